@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.rig import Broker, Rig, error_kind, free_port, info, text, wait_for
+from tests.rig import Broker, Rig, as_repeat, error_kind, free_port, info, text, wait_for
 from tests.rig.clients import TASKS, http_client
 from toolbus import backups, snapshots
 from toolbus.backup_folder import BackupFolder
@@ -144,7 +144,7 @@ def test_the_catalog_and_its_pins_are_back_before_any_worker(story):
 async def test_a_repeat_gets_its_first_outcome_and_runs_nothing(story):
     for tag, first in zip(("small", LARGE), story.first, strict=True):
         assert text(first) == f"write did {tag}"
-        assert await keyed(story.bridge, "write", tag) == first
+        assert await keyed(story.bridge, "write", tag) == as_repeat(first)
         assert starts(story, tag) == 1
     assert text(await keyed(story.bridge, "write", "new")) == "write did new"
 

@@ -9,7 +9,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from tests.rig import TOOLBUS, Broker, Rig, error_kind, info, rpc, text, wait_for
+from tests.rig import TOOLBUS, Broker, Rig, as_repeat, error_kind, info, rpc, text, wait_for
 from tests.rig.clients import http_client
 from toolbus import codec
 from toolbus.bus import Bus
@@ -130,7 +130,7 @@ async def test_a_worker_serves_retries_and_acks(rig, bridge):
     result = await bridge.call("shop_find", {"tag": "a", "script": script})
     assert (text(result), info(result)["attempts"]) == ("shop_find did a", 3)
     keyed = ("shop_write", {"tag": "once"}, {"toolbus/idempotency-key": "k"})
-    assert await bridge.call(*keyed) == await bridge.call(*keyed)
+    assert as_repeat(await bridge.call(*keyed)) == await bridge.call(*keyed)
     assert len(rig.journal(event="start", tag="once")) == 1
     async with joined(rig, "bridge") as bus:
         await wait_for(lambda: is_drained(bus, "shop"), 2.5)  # Before a redelivery or a sweep.

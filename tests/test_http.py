@@ -9,12 +9,18 @@ from mcp import Client
 from tests.rig import error_kind, rpc, text, wait_for
 from tests.rig.clients import ACCEPT, http_client, messages, modern
 
+CONFIG = """
+tools.read.idempotent = true
+tools.shell.on_cancel = "stop"
+bridge.allowed_hosts = ["bus.test"]
+"""
+
 
 @pytest.fixture(scope="module")
 async def bridges(module_rig):
-    module_rig.config('[tools.read]\nidempotent = true\n[bridge]\nallowed_hosts = ["bus.test"]')
+    module_rig.config(CONFIG)
     module_rig.worker("shapes.py")
-    module_rig.worker("scripted.py", env={"TOOLS": "read write"})
+    module_rig.worker("scripted.py", env={"TOOLS": "read write shell"})
     return [
         await each.offers("echo", "read") for each in (module_rig.bridge(), module_rig.bridge())
     ]
@@ -67,7 +73,7 @@ async def test_a_2025_03_26_client_can_send_a_batch(bridges, http):
     assert (text(first["result"]), second["id"], second["result"]) == ("hi", 2, {})
 
 
-@pytest.mark.parametrize("tool", ["read", "write"])
+@pytest.mark.parametrize("tool", ["read", "shell"])
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_the_official_client_cancels_a_running_tool(bridges, module_rig, mode, tool):
     tag = f"cancel {mode} {tool}"

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.rig import error_kind, info, text, wait_for
+from tests.rig import as_repeat, error_kind, info, text, wait_for
 
 CONFIG = """
 [tools.read]
@@ -37,7 +37,8 @@ async def test_repeats_on_any_bridge_get_the_first_outcome(bridges, module_rig, 
         bridges[n % 2].call(tool, [arguments, reordered][n // 5], key(name)) for n in range(10)
     ]
     results = [*await asyncio.gather(*during), await bridges[1].call(tool, reordered, key(name))]
-    assert results == [results[0]] * 11 and text(results[0]) == f"{tool} did {tool}"
+    (first,) = [each for each in results if "repeat" not in info(each)]
+    assert results.count(as_repeat(first)) == 10 and text(first) == f"{tool} did {tool}"
     assert [each["key"] for each in module_rig.journal(tag=tool, event="start")] == [name]
 
 
@@ -45,7 +46,7 @@ async def test_the_header_is_the_same_key(bridges):
     first = await bridges[0].call(
         "write", {"tag": "h"}, headers={"Idempotency-Key": "\u00e9".encode()}
     )
-    assert await bridges[1].call("write", {"tag": "h"}, key("\u00e9")) == first
+    assert await bridges[1].call("write", {"tag": "h"}, key("\u00e9")) == as_repeat(first)
 
 
 async def test_other_arguments_are_refused(bridges, module_rig):
@@ -61,7 +62,7 @@ async def test_a_repeat_follows_hand_overs_and_gets_failures_too(bridges, module
     first = await bridges[0].call("backed", arguments, key(step))
     starts = module_rig.journal(tag=step)
     assert info(first)["served_by"] == {"missing": "write", "transient": "backed"}[step]
-    assert await bridges[1].call("backed", arguments, key(step)) == first
+    assert await bridges[1].call("backed", arguments, key(step)) == as_repeat(first)
     assert module_rig.journal(tag=step) == starts
 
 
@@ -127,7 +128,6 @@ async def test_a_repeat_keeps_its_own_deadline(bridges, module_rig):
 
 async def test_a_repeat_gets_its_outcome_although_a_new_call_would_be_refused(bridges):
     first = await bridges[0].call("write", {"tag": "then"}, key("then"))
-    assert (
-        await bridges[1].call("write", {"tag": "then"}, key("then") | {"toolbus/version": "9"})
-        == first
-    )
+    assert await bridges[1].call(
+        "write", {"tag": "then"}, key("then") | {"toolbus/version": "9"}
+    ) == as_repeat(first)

@@ -28,6 +28,7 @@ bob = { tokens = ["bob"], roles = ["clerk"], search_mode = true, versions = { lo
 root = { tokens = ["root"], roles = ["operator"] }
 [tools]
 publish = { risk = 3 }
+write = { on_cancel = "stop" }
 """
 THREE = ["call_tool", "describe_tool", "search_tools"]
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])

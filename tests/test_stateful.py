@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from tests.rig import error_kind, info, rpc, text, wait_for
+from tests.rig import as_repeat, error_kind, info, rpc, text, wait_for
 from tests.rig.clients import TASKS
 
 CONFIG = "".join(
@@ -53,7 +53,7 @@ async def test_each_caller_keeps_its_own_state_until_its_worker_dies(rig):
     before = await bridges[0].call(*keyed)
     next(worker for worker in workers if worker.pid == home).kill()
     await bridges[0].sees_workers(3)
-    assert await bridges[0].call(*keyed) == before
+    assert await bridges[0].call(*keyed) == as_repeat(before)
     told = await notes(bridges[1], "a")
     assert error_kind(told) == "unavailable" and "state that it kept for you is gone" in text(told)
     assert text(await notes(bridges[0], "a", "anew")) == "anew"
@@ -96,7 +96,7 @@ async def test_keys_and_tasks_belong_to_their_caller(rig):
     callers = [as_("a"), {"Authorization": "bearer a-old"}, as_("b")]
     key = {"toolbus/idempotency-key": "k"}
     first, rotated, other = [await bridge.call("about", {}, key, each) for each in callers]
-    assert first == rotated and info(other)["id"] != info(first)["id"]
+    assert as_repeat(first) == rotated and info(other)["id"] != info(first)["id"]
     assert [each["structuredContent"]["caller"] for each in (first, other)] == ["a", "b"]
 
     task = await bridge.call("blocking", {"tag": "t"}, TASKS, as_("a"))

@@ -19,14 +19,14 @@ def test_nothing_public_is_removed_or_changed(current):
     fail_for(
         surface.recorded() - current,
         "This breaks the promise that a program written against a release keeps working. "
-        "Keep the old form beside the new one. Removed or changed:",
+        "If users gain by it, give the upgrade step in CHANGELOG.md, and delete from surface.txt:",
     )
 
 
 def test_all_that_is_public_is_recorded(current):
     fail_for(
         current - surface.recorded(),
-        "These are new, and once released can never be taken back. If they are meant to be "
+        "These are new, and once released, programs will rely on them. If they are meant to be "
         "public, record them with `.venv/bin/python -m tests.surface`:",
     )
 

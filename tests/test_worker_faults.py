@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.rig import error_kind, info, text
+from tests.rig import as_repeat, error_kind, info, text
 
 TOOLS = {"TOOLS": "read write"}
 CONFIG = "[tools.read]\nidempotent = true\n"
@@ -53,5 +53,5 @@ async def test_a_frozen_worker_that_wakes_up_does_no_harm(rig):
     sleeper.thaw()
     await rig.noted(tag="running", event="stopped")
     assert await sleeper.stop() == 0
-    assert await bridge.call(*held("write", "running"), key) == await running
+    assert await bridge.call(*held("write", "running"), key) == as_repeat(await running)
     assert [each["tag"] for each in rig.journal(event="start")] == ["running", "delivered"]

@@ -40,6 +40,7 @@ from toolbus_bridge.libraries import Libraries
 from toolbus_bridge.pins import Pins
 from toolbus_bridge.preloading import Preloading
 from toolbus_bridge.questions import take_response
+from toolbus_bridge.repeats.waiters import Waiters
 from toolbus_bridge.request import Request
 from toolbus_bridge.search.listings import LISTINGS, SEARCH
 from toolbus_bridge.search.mode import SearchMode
@@ -67,8 +68,16 @@ class Bridge:
         self._following = Following(bus, directory, self.auditor, self.recorder.counter)
         self.sessions = Sessions(bus)
         self.tasks = Tasks(bus, self._following, settings.task_after)
+        self._waiters = Waiters(bus, self._following.supersede)
         self.dispatcher = Dispatcher(
-            bus, directory, self.gate, self.auditor, self._following, self.sessions, self.tasks
+            bus,
+            directory,
+            self.gate,
+            self.auditor,
+            self._following,
+            self.sessions,
+            self.tasks,
+            self._waiters,
         )
         self.reports = Reports(bus)
         self.forgetting = Forgetting(
@@ -159,6 +168,7 @@ class Bridge:
         try:
             await self._following.listen()
             await self.bus.signals.join(BRIDGES)
+            await self.bus.repeats.answer_with(self._waiters.standing, background)
             if self.settings.preload:
                 self.dispatcher.preloading = Preloading(self.bus, directory)
                 await self.dispatcher.preloading.listen()
@@ -167,6 +177,7 @@ class Bridge:
                 directory.beat,
                 self.audience.keep_subscribed,
                 self.auditor.run,
+                self._waiters.run,
                 self.pins.run,
                 self.controlling.run,
                 self.forgetting.run,
@@ -184,7 +195,7 @@ class Bridge:
         finally:
             await self._following.close()
             await background.cancel()
-            await asyncio.gather(self.auditor.close(), self.recorder.close())
+            await asyncio.gather(self.auditor.close(), self.recorder.close(), self._waiters.close())
 
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import operator
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 import msgspec
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from toolbus.keys import fingerprint
 from toolbus_bridge.access.callers import Caller
 
 Capabilities = dict[str, dict[str, dict[str, None]]]
@@ -59,6 +61,9 @@ class Client:
     """Sends a notification or a request ahead of the response, where the transport can."""
     is_disconnected: Callable[[], bool] = bool
     """Tells a client that went away from one that cancelled."""
+    when_sent: Callable[[Callable[[], None]], None] = operator.call
+    """Does something as the last of the response goes out."""
+    is_on_stdio: bool = False
     is_modern: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,6 +77,17 @@ class Client:
     def session_key(self) -> str | None:
         named = self.session and f"{self.caller} {self.session}".encode()
         return hashlib.sha256(named).hexdigest() if named else None
+
+    @property
+    def has_session(self) -> bool:
+        """Whether its requests' ids tell them from those of other clients."""
+        return self.session is not None or self.is_on_stdio
+
+    def request_name(self, request_id: object) -> str:
+        """What a cancellation of a request is called. Without a session, it gives the call's id."""
+        if self.has_session:
+            return fingerprint([self.caller, self.session, request_id])
+        return f"{request_id} {self.caller}"
 
     async def notify(self, method: str, params: dict[str, Any]) -> None:
         if self.send:

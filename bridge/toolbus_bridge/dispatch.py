@@ -3,7 +3,7 @@
 1. `call_tool` finds the tool.
 2. `call` makes the envelope and checks the caller's roles.
 3. `_start` checks the arguments, paces the caller, and gets approval where the risk needs it.
-4. `_start_anew` resolves the fallbacks, takes the key, and audits the start.
+4. `_start_anew` resolves the fallbacks, tells a repeat from a new call, and audits the start.
 5. `_wait` runs a `Follower`, which publishes the call and hears from its worker (`serving.py`).
 6. `call` renders the outcome. `Following` counts and audits it on the event loop's next turn.
 
@@ -11,6 +11,7 @@ The methods below `_wait` are side roads: repeats, answers to questions, version
 """
 
 import asyncio
+import contextlib
 import math
 import time
 from typing import Any
@@ -25,11 +26,11 @@ from toolbus.bounds import MAX_DEPTH, MAX_MESSAGE, MAX_PAYLOAD, too_deep
 from toolbus.bus import Bus
 from toolbus.connection import persist
 from toolbus.envelopes import TOOLS_CALL, Call, Hop, Outcome, Payload, new_call_id
-from toolbus.errors import BrokerError, Kind
+from toolbus.errors import BrokerError, FullError, Kind
 from toolbus.logs import current_call
 from toolbus.masking import Secrets, current_secrets
 from toolbus.notices import Question
-from toolbus.policy import CONFIRMED_ONCE
+from toolbus.policy import CONFIRMED_ONCE, STOP
 from toolbus_bridge import chains, results, retirement, spans
 from toolbus_bridge.access import approving
 from toolbus_bridge.access.callers import Caller
@@ -37,14 +38,17 @@ from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.auditor import Auditor
 from toolbus_bridge.conversation import Conversation
 from toolbus_bridge.directory import Directory
-from toolbus_bridge.follower import BROKER_AWAY, Follower, answer_margin
-from toolbus_bridge.following import Following
+from toolbus_bridge.follower import BROKER_AWAY, Follower, Interest, answer_margin
+from toolbus_bridge.following import Answer, Following
 from toolbus_bridge.homes import Homes
 from toolbus_bridge.idempotency import STILL_UNDER_WAY, earlier_call, use_key
 from toolbus_bridge.listing import Listed
 from toolbus_bridge.preloading import Preloading
-from toolbus_bridge.refusal import RefusedError
+from toolbus_bridge.refusal import RefusedError, StillRunningError
+from toolbus_bridge.repeats.recognition import Recognition, window_for
+from toolbus_bridge.repeats.waiters import Waiters
 from toolbus_bridge.request import Request
+from toolbus_bridge.results import Repeat
 from toolbus_bridge.sessions import Sessions
 from toolbus_bridge.stragglers import Stragglers
 from toolbus_bridge.tasks import Tasks
@@ -68,6 +72,7 @@ class Dispatcher:
         following: Following,
         sessions: Sessions,
         tasks: Tasks,
+        waiters: Waiters,
     ) -> None:
         self._bus = bus
         self._directory = directory
@@ -76,6 +81,8 @@ class Dispatcher:
         self._following = following
         self._sessions = sessions
         self._tasks = tasks
+        self._waiters = waiters
+        self._recognition = Recognition(bus, following, waiters)
         self._homes = Homes(bus, directory)
         self.stragglers = Stragglers(bus.stragglers)
         self.preloading: Preloading | None = None
@@ -97,34 +104,64 @@ class Dispatcher:
 
     async def call(self, request: Request, tool: Listed, key: str | None = None) -> dict[str, Any]:
         """Send a request over the bus, to a tool or a library."""
+        while True:
+            try:
+                if (result := await self._serve(request, tool, key)) is not None:
+                    return result
+            finally:
+                if request.waiter:
+                    self._waiters.abandon(request.waiter)
+                    request.waiter = None
+
+    async def _serve(
+        self, request: Request, tool: Listed, key: str | None
+    ) -> dict[str, Any] | None:
+        """None if the request joined a call just as that was given up, having changed nothing."""
         with spans.opening(request, parent := request.trace) as span:
             call = self._new_call(request, tool, key, parent)
             current_call.set(call)
             given = [request.arguments, request.meta, request.given.get("uri")]
             current_secrets.set(Secrets(given, lambda: call.sensitive))
             conversation = Conversation(self._bus, self._sessions, request)
+            repeat = None
             try:
                 self._gate.check_roles(request, tool)
                 state = request.given.get("requestState")
                 if state is not None and not state.startswith(approving.PREFIX):
-                    follower = await self._resume(conversation, state)
+                    follower = await self._resume(request, conversation, state)
                 else:
                     follower = await self._start(request, tool, call, key)
+                    if follower.adopted:
+                        repeat = Repeat.BY_KEY if key else Repeat.BY_ARGUMENTS
                 if self.preloading and not follower.adopted:
                     self.preloading.note(request)
                 call, ended = follower.call, await self._wait(request, conversation, follower, key)
             except approving.AskFirstError as asking:
                 return asking.result
+            except StillRunningError as impatience:
+                told = Answer(impatience.outcome(impatience.call), None)
+                return results.render(impatience.call, told, request.client.is_modern, wraps=False)
             except RefusedError as refusal:
-                ended = refusal.outcome(call)
+                ended, repeat = refusal.outcome(call), None
                 self._auditor.refuse(call, request, ended)
                 if str(refusal) != STILL_UNDER_WAY:
                     self._following.counter.count(call, ended)
             if not isinstance(ended, Outcome):
+                self._deliver(request)
                 return ended
-            answer = await self._following.answer(call, ended, keep=key is not None)
+            if repeat and ended.caller_left and (key is None or ended.never_ran):
+                return None
+            keep = key is not None or request.waiter is not None
+            answer = await self._following.answer(call, ended, keep)
+            self._deliver(request, ended.answer)
             spans.describe(span, call, answer)
-            return results.render(call, answer, request.client.is_modern, tool.wraps_result)
+            return results.render(call, answer, request.client.is_modern, tool.wraps_result, repeat)
+
+    def _deliver(self, request: Request, result: Payload | None = None) -> None:
+        """The caller gets an outcome, a task or a question, so an equal call is a new one."""
+        if request.waiter:
+            self._waiters.answer(request.waiter, request.client, result)
+            request.waiter = None
 
     def _new_call(
         self, request: Request, tool: Listed, key: str | None, trace: dict[str, str]
@@ -153,7 +190,7 @@ class Dispatcher:
         )
 
     async def _start(self, request: Request, tool: Listed, call: Call, key: str | None) -> Follower:
-        """A follower for the call, or for the earlier one that its key names."""
+        """A follower for the call, or for the earlier one that it repeats."""
         needs_clearing = tool.link.policy.risk >= CONFIRMED_ONCE
         if needs_clearing and (repeat := await self._repeat(request, call, key)):
             return repeat
@@ -164,6 +201,8 @@ class Dispatcher:
             if needs_clearing:
                 await self._gate.clear(request, tool, call)
             return await self._start_anew(request, tool, call, params, key)
+        except FullError:
+            raise RefusedError(Kind.UNAVAILABLE, "found the broker's disk full", 5.0) from None
         except BrokerError:
             raise RefusedError(Kind.UNAVAILABLE, BROKER_AWAY, 5.0, key is None) from None
         except RefusedError as refusal:
@@ -210,14 +249,19 @@ class Dispatcher:
             call.links, call.output_schema = tuple(link for _, link in chain), tool.output_schema
         if any(each.provider.is_stateful for each, _ in chain):
             call.links = await persist(lambda: self._homes.pin(chain, call), by)
+        if call.later_links:
+            call.links = (*(link.giving_way() for link in call.links[:-1]), call.links[-1])
+        if key is None and (window := window_for(request, tool.link.policy, call.has_effects)):
+            call.repeat_window, call.kept = window, True
         # The ledger also keeps an approved call from being sent a second time.
-        if key is None and (call.kept or call.decision or not call.is_safe_to_repeat):
+        if key is None and (call.kept or call.decision or call.has_effects):
             call.generation = await persist(self._bus.ledger.generation, by)
-        # Once a key names the call any bridge may publish it, so what must be on record goes first.
+        # Any bridge may publish a call that a repeat can find, so its record goes first.
         if call.decision:
             await self._auditor.admit(call, request)
         if key is None:
-            follower = self._following.follower(call, params)
+            first = await self._recognition.begin(request, call, by) if call.repeat_window else call
+            follower = self._following.follower(first, params, adopted=first is not call)
         else:
             follower = await use_key(
                 self._bus, self._following, call, params, key, request.arguments
@@ -233,13 +277,18 @@ class Dispatcher:
         follower.listener = conversation.hear
         # A repeat may be in more of a hurry than the call that it follows.
         seconds = request.seconds if follower.adopted else math.inf
-        own_deadline = time.time() + seconds - answer_margin(seconds)
+        own_deadline = request.came + seconds - answer_margin(seconds)
+        can_come_back = key is not None or request.waiter is not None
+        patience = request.client.who.answer_within if can_come_back else math.inf
+        pause_at = min(own_deadline, request.came + patience)
         try:
             while True:
                 if request.takes_tasks and follower.call.kept:
                     ended = await self._tasks.outcome_or_task(follower)
-                elif (ended := await follower.run(own_deadline)) is None:
+                elif (ended := await follower.run(pause_at)) is None:
                     self._following.continue_alone(follower)
+                    if request.waiter or pause_at < own_deadline:
+                        raise StillRunningError(follower.call)
                     kind = Kind.TIMEOUT if follower.call.is_safe_to_repeat else Kind.OUTCOME_UNKNOWN
                     raise RefusedError(kind, STILL_UNDER_WAY, never_ran=False)
                 if not isinstance(ended, Question):
@@ -248,9 +297,7 @@ class Dispatcher:
                     self._following.forget(follower)
                     return asking
         except asyncio.CancelledError:
-            # A caller with a key may come back for the outcome.
-            if key is None or not request.client.is_disconnected():
-                follower.cancel()
+            _give_up(follower, key, request.client.is_disconnected())
             self._following.continue_alone(follower)
             raise
         if self.preloading:  # Once more, since a long call outlasts what was warmed as it began.
@@ -260,16 +307,22 @@ class Dispatcher:
         return ended or self._tasks.created(follower.call)
 
     async def _repeat(self, request: Request, call: Call, key: str | None) -> Follower | None:
-        bus, following = self._bus, self._following
-        if key and (first := await earlier_call(bus, following, call, key, request.arguments)):
-            return following.follower(first, msgspec.json.encode(request.params), adopted=True)
-        return None
+        bus, following, policy, first = self._bus, self._following, call.links[0].policy, None
+        if key:
+            first = await earlier_call(bus, following, call, key, request.arguments)
+        elif window_for(request, policy, call.has_effects or bool(policy.fallback)):
+            with contextlib.suppress(BrokerError):  # Then a new call cannot begin either.
+                first = await self._recognition.find(request, call)
+        if first is None:
+            return None
+        return following.follower(first, msgspec.json.encode(request.params), adopted=True)
 
-    async def _resume(self, conversation: Conversation, state: str) -> Follower:
+    async def _resume(self, request: Request, conversation: Conversation, state: str) -> Follower:
         """A follower for the call whose question this request answers."""
-        follower = self._following.follower(
-            await conversation.next_round(state), None, adopted=True
-        )
+        if (call := await conversation.next_round(state)).repeat_window:
+            with contextlib.suppress(BrokerError):  # The answer matters more.
+                await self._recognition.resume(request, call)
+        follower = self._following.follower(call, None, adopted=True)
         await conversation.send_replies()
         return follower
 
@@ -293,3 +346,15 @@ class Dispatcher:
             return f" Use {gone.link.policy.replacement} instead."
         hint = len(name) <= 128 and values.suggestion(name, self._directory.index.tools_for(who))
         return f" {hint}" if hint else ""
+
+
+def _give_up(follower: Follower, key: str | None, is_disconnected: bool) -> None:
+    """A timeout looks just like a person's Stop, and a caller with a key may come back."""
+    if key is None:
+        follower.leave(Interest.ATTEMPT_ONLY)
+    elif is_disconnected:
+        pass
+    elif follower.call.link.policy.on_cancel == STOP:
+        follower.cancel()
+    elif not follower.adopted:
+        follower.leave(Interest.IF_STARTED)

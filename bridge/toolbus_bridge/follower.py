@@ -11,6 +11,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from enum import Enum
 
 from msgspec.structs import replace
 
@@ -22,7 +23,7 @@ from toolbus.errors import BrokerError, FullError, Kind, NotStoredError
 from toolbus.ledger import OWNER_GRACE, RECONNECT_GRACE, Claim, Entry, Silence
 from toolbus.notices import HandedOver, Held, Log, Notice, Progress, Question
 from toolbus.queue import ACK_WAIT, Ticket
-from toolbus.signals import Cancel, Follow
+from toolbus.signals import CallerLeft, Cancel, Follow
 from toolbus.subjects import tool_scope
 from toolbus_bridge.chains import no_worker
 from toolbus_bridge.directory import Directory
@@ -41,6 +42,15 @@ _FORGOTTEN = "was under way when the broker lost its data"
 
 Listener = Callable[[Progress | Log | Question], Awaitable[bool]]
 """Passes on what a running tool says. Returns True if the client must first get this question."""
+
+
+class Interest(Enum):
+    """What is still wanted of the call."""
+
+    WANTED = "all of it"
+    IF_STARTED = "all of it, if it has started"
+    ATTEMPT_ONLY = "the attempt that is running, if its tool is one that finishes"
+    NONE = "nothing: it is cancelled"
 
 
 def answer_margin(seconds: float) -> float:
@@ -66,7 +76,9 @@ class Follower:
         self._on_outcome = on_outcome
         self._notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
         self._wake: asyncio.Future[None] | None = None
-        self._cancelled = False
+        self._interest = Interest.WANTED
+        self._repeat_due = 0.0
+        self._is_superseded = False
         self._may_be_stored = call.kept or adopted
         self._answer_by = call.deadline + answer_margin(call.deadline - call.accepted) / 2
         if adopted and call.deadline < time.time():
@@ -119,15 +131,39 @@ class Follower:
             question.answered = tuple({*question.answered, *keys})
 
     def cancel(self) -> None:
-        self._cancelled, self._look_at = True, 0.0
+        self._want(Interest.NONE)
+
+    def leave(self, interest: Interest) -> None:
+        """The request that the follower serves has gone. The ledger says what has started."""
+        if self._interest is Interest.WANTED and not self._is_superseded:
+            self._repeat_due = time.time() + self.call.repeat_window
+            self._want(interest if self.call.generation else Interest.NONE)
+
+    def supersede(self) -> bool:
+        """Leave the say to a repeat. Returns whether the worker may think that nobody waits."""
+        self._is_superseded, had_left = True, self._interest is Interest.ATTEMPT_ONLY
+        self._want(Interest.WANTED if had_left else self._interest)
+        return had_left
+
+    def _want(self, interest: Interest) -> None:
+        self._interest, self._look_at = interest, 0.0
         self._wake_up()
+
+    @property
+    def _is_wanted(self) -> bool:
+        return self._interest is Interest.WANTED
+
+    @property
+    def _is_spare(self) -> bool:
+        """It served a repeat, and a later one has a follower of its own."""
+        return self._is_superseded and self.adopted and self._is_wanted and not self.listener
 
     def _wake_up(self) -> None:
         if self._wake and not self._wake.done():
             self._wake.set_result(None)
 
     async def run(self, pause_at: float = math.inf) -> Outcome | Question | None:
-        """Returns by the call's deadline, or with None at `pause_at`.
+        """Returns by the call's deadline, or with None at `pause_at` or once it is spare.
 
         Until it has given an outcome, it can be run again.
         """
@@ -136,7 +172,7 @@ class Follower:
                 while not isinstance(ending := await self._step(pause_at), Outcome):
                     if isinstance(ending, Hop):
                         self._enter(ending)
-                    elif ending or time.time() >= pause_at:
+                    elif ending or time.time() >= pause_at or self._is_spare:
                         return ending
         except TimeoutError:
             ending = self._overdue()
@@ -171,7 +207,7 @@ class Follower:
                 return notice
             case HandedOver(hop, sequence) if hop.link > link:
                 self._enter(hop, Ticket(sequence, self._bus.connection.epoch) if sequence else None)
-            case Held() if notice.link >= link and not self._cancelled:
+            case Held() if notice.link >= link and self._is_wanted:
                 self._held_at = self._waiting_since = time.time()
                 self._look_at = self._held_at + QUIET
             case Progress() | Log() if self.listener:
@@ -183,6 +219,8 @@ class Follower:
         return None
 
     async def _look(self) -> Ending | None:
+        if self._interest is Interest.IF_STARTED and self.call.hop.link > 0:
+            self._interest = Interest.WANTED
         if not self._is_over and (link := successor(self._directory, self.call)):
             await self._move_to(link)
         call, bus, ticket = self.call, self._bus, self._ticket
@@ -241,7 +279,7 @@ class Follower:
 
     @property
     def _is_over(self) -> bool:
-        return self._cancelled or time.time() >= self.call.deadline
+        return not self._is_wanted or time.time() >= self.call.deadline
 
     @property
     def _withdraw_at(self) -> float:
@@ -253,8 +291,9 @@ class Follower:
 
     def _reason_to_withdraw(self) -> Failure | None:
         link, is_live = self.call.link, self._directory.is_live(self.call.link)
-        if self._cancelled:
-            return Failure(link.tool, Kind.CANCELLED, "was cancelled")
+        if not self._is_wanted:
+            has_left = self._interest is not Interest.NONE
+            return Failure(link.tool, Kind.CANCELLED, "was cancelled", caller_left=has_left)
         if link.worker and not is_live:
             return Failure(link.tool, Kind.UNAVAILABLE, STATE_GONE)
         is_paused = self._directory.is_paused(link)
@@ -284,8 +323,14 @@ class Follower:
     async def _leave_to_owner(self) -> None:
         self._waiting_since = time.time()
         self._look_again()
-        if self._cancelled:
-            await self._signal_cancel(self.call)
+        match self._interest:
+            case Interest.NONE:
+                await self._signal_cancel(self.call)
+            case Interest.ATTEMPT_ONLY:
+                left = CallerLeft(self.call.key, self._repeat_due)
+                await self._bus.signals.send(tool_scope(self.call.link.tool), left)
+            case Interest.IF_STARTED:
+                self._interest = Interest.WANTED
 
     async def packed(self) -> Call:
         """The call with its params, which are stored anew if the broker may have lost them."""
@@ -316,7 +361,7 @@ class Follower:
             full = Failure(self.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
             return await self._withdraw(full, entry)
         self.was_accepted = self._link_was_accepted = True
-        if not self._cancelled:
+        if self._is_wanted:
             self._look_again(None if self.adopted else QUIET)
         return None
 
@@ -367,7 +412,7 @@ class Follower:
 
     async def _signal_cancel(self, call: Call) -> None:
         # A cancelled call may have been handed over meanwhile.
-        for link in (call.link, *(call.later_links if self._cancelled else ())):
+        for link in (call.link, *(call.later_links if self._interest is Interest.NONE else ())):
             await self._bus.signals.send(tool_scope(link.tool), Cancel(call.key_at(link)))
 
     def _unknown(self, reason: str) -> Outcome:

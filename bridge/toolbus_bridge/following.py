@@ -16,6 +16,8 @@ from toolbus.envelopes import Call, Failure, Hop, Outcome, Payload
 from toolbus.errors import BrokerError, Kind
 from toolbus.notices import Notice
 from toolbus.payloads import PayloadGoneError
+from toolbus.signals import CallerBack
+from toolbus.subjects import tool_scope
 from toolbus_bridge.directory import Directory
 from toolbus_bridge.follower import Follower
 from toolbus_bridge.stats.counter import Counter
@@ -73,7 +75,23 @@ class Following:
         """Go on following a call for which no request waits."""
         follower.listener = None
         if follower in self.of(follower.call.id):
-            self._background.spawn(follower.run())
+            self._background.spawn(self._run_alone(follower))
+
+    async def _run_alone(self, follower: Follower) -> None:
+        if await follower.run() is None:
+            self._drop(follower)
+
+    def supersede(self, call_id: str) -> None:
+        """A repeat waits for this call now, so the requests that followed it have no more say."""
+        for follower in self.of(call_id):
+            if follower.supersede():
+                # The repeat's bridge says so too, but its word can be overtaken by our last one.
+                self._background.spawn(self.welcome_back(follower.call))
+
+    async def welcome_back(self, call: Call) -> None:
+        """Tell the call's worker that somebody waits again."""
+        for link in call.links:
+            await self._bus.signals.send(tool_scope(link.tool), CallerBack(call.key_at(link)))
 
     async def settle(self, call: Call, params: bytes | None, cancel: bool = False) -> Outcome:
         """The outcome of a call from another request, which is overdue or is to be cancelled."""

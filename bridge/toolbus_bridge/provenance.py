@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from toolbus.controls import NO_CONTROL, Controls, Order
-from toolbus.policy import DECORATOR, HINT, Policy, Rate
+from toolbus.policy import DECORATOR, FINISH, HINT, STOP, Policy, Rate
 from toolbus.subjects import tool_scope
 from toolbus.values import rate_text
 from toolbus_bridge.access.guards import Guards
@@ -104,6 +104,8 @@ def _pace(rate: Rate | None) -> dict[str, Any]:
 
 def _shown(policy: Policy, key: str) -> object:
     value = getattr(policy, key)
+    if key == "on_cancel":
+        return FINISH if policy.finishes_on_cancel else STOP
     if key in ("sunset", "removed") and value is not None:
         return timestamp(value) if value else True
     return msgspec.to_builtins(value)

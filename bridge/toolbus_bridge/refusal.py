@@ -29,3 +29,12 @@ class RefusedError(Exception):
         return Outcome(
             0, call.tool, version, time.time(), failures=(failure,), never_ran=self.never_ran
         )
+
+
+class StillRunningError(RefusedError):
+    """The caller will wait no longer for now. Its call goes on, and a repeat joins it."""
+
+    def __init__(self, call: Call) -> None:
+        reason = f"is still under way after {time.time() - call.accepted:.0f} s"
+        super().__init__(Kind.STILL_RUNNING, reason, never_ran=False)
+        self.call = call

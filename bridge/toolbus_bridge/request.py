@@ -1,6 +1,7 @@
 """A request that goes over the bus, as any transport hands it to dispatch."""
 
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from toolbus import values
 from toolbus.envelopes import TOOLS_CALL
 from toolbus.telemetry import CARRIER_KEYS
 from toolbus_bridge.client import Capabilities, Client, questions_in, read_session_id
+from toolbus_bridge.repeats.waiters import Waiter
 
 TASKS = "io.modelcontextprotocol/tasks"
 KEY = "toolbus/idempotency-key"
@@ -40,6 +42,9 @@ class Request:
     client: Client
     is_check: bool = False
     """Made by a self-test or `toolbus check`, and so no part of anyone's work."""
+    came: float = field(default_factory=time.time)
+    waiter: Waiter | None = None
+    """Set from when a repeat could take its place, until it is answered."""
     meta: dict[str, Any] = field(init=False)
     arguments: dict[str, Any] = field(init=False)
     takes_tasks: bool = field(init=False)

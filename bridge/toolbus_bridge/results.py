@@ -1,7 +1,9 @@
 """An outcome, as the MCP result that the caller gets. A tool's own JSON passes through unparsed."""
 
 import math
+import time
 from datetime import UTC, datetime
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -29,16 +31,30 @@ _NEXT_STEP = {
     Kind.NOT_FOUND: "check what you asked for",
     Kind.FAILED: "try another way, or tell the user",
     Kind.CANCELLED: "call it again if you still need it",
+    Kind.STILL_RUNNING: "send the same call again, with the same arguments, to go on waiting",
 }
 
 
-def render(call: Call, answer: Answer, is_modern: bool, wraps: bool) -> dict[str, Any]:
+class Repeat(Enum):
+    """How a request came to get the outcome of an earlier one."""
+
+    BY_KEY = "key"
+    BY_ARGUMENTS = "arguments"
+
+
+def render(
+    call: Call, answer: Answer, is_modern: bool, wraps: bool, repeat: Repeat | None = None
+) -> dict[str, Any]:
     """The result, with some values still as raw JSON. Raises a mounted server's own error."""
     outcome, ours = answer.outcome, identify(call)
     ours |= {"served_by": outcome.tool, "version": outcome.version}
     ours["attempts"] = len(outcome.attempts)
     if cost := sum(attempt.cost for attempt in outcome.attempts):
         ours["cost"] = cost
+    if repeat:
+        ours["repeat"] = True
+    # A caller that sent a key knows what it does, but a model never sees `_meta`.
+    last = [_repeat_notice(call, outcome)] if repeat is Repeat.BY_ARGUMENTS else []
     result: dict[str, Any]
     if answer.json is None:
         failure = outcome.failure
@@ -47,7 +63,8 @@ def render(call: Call, answer: Answer, is_modern: bool, wraps: bool) -> dict[str
         if call.method != TOOLS_CALL:
             code = INVALID_PARAMS if failure.kind is Kind.PERMISSION else INTERNAL_ERROR
             raise MCPError(code, sentence(outcome), {CALL_META: ours})
-        result = {"content": [{"type": "text", "text": sentence(outcome)}], "isError": True}
+        content = [{"type": "text", "text": sentence(outcome)}, *_blocks(last)]
+        result = {"content": content, "isError": True}
     elif outcome.is_rpc_error:
         error = msgspec.json.decode(answer.json)
         if (code := error["code"]) in _RETIRED_CODES and is_modern:
@@ -55,7 +72,7 @@ def render(call: Call, answer: Answer, is_modern: bool, wraps: bool) -> dict[str
             code = INVALID_PARAMS if is_missing else INTERNAL_ERROR
         raise MCPError(code, error["message"], error.get("data"))
     elif call.method == TOOLS_CALL:
-        notices = _notices(call, outcome, ours)
+        notices = _notices(call, outcome, ours) + last
         result = _tool_result(answer.json, notices, is_modern, wraps)
     else:
         result = _library_result(call.method, answer.json, is_modern)
@@ -81,13 +98,22 @@ def _notices(call: Call, outcome: Outcome, ours: dict[str, Any]) -> list[str]:
     return notices
 
 
+def _repeat_notice(call: Call, outcome: Outcome) -> str:
+    ran = "it ran once" if outcome.answer else "this request did not start it again"
+    seconds = max(1, round(time.time() - call.accepted))
+    return f"This is the result of the same call sent {seconds} s ago, and {ran}."
+
+
+def _blocks(notices: list[str]) -> list[dict[str, str]]:
+    return [{"type": "text", "text": f"[toolbus] {each}"} for each in notices]
+
+
 def _tool_result(json: bytes, notices: list[str], is_modern: bool, wraps: bool) -> dict[str, Any]:
     result: dict[str, Any] = _fields(json)
     content = result["content"] if _starts(result.get("content"), b"[") else msgspec.Raw(b"[]")
     result["content"] = content
     if notices:
-        added = ({"type": "text", "text": f"[toolbus] {each}"} for each in notices)
-        result["content"] = [*_items(content), *added]
+        result["content"] = [*_items(content), *_blocks(notices)]
     if not is_modern:
         result.pop("resultType", None)
         structured = result.get("structuredContent")

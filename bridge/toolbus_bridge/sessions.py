@@ -16,8 +16,8 @@ from toolbus import codec
 from toolbus.bus import Bus
 from toolbus.codec import Codec, Record
 from toolbus.connection import persist
+from toolbus.envelopes import CALL_ID
 from toolbus.errors import BrokerError
-from toolbus.keys import fingerprint
 from toolbus.signals import BRIDGES, CancelRequest, SessionChanged
 from toolbus_bridge.client import Client
 
@@ -76,7 +76,7 @@ class Sessions:
     ) -> AbstractContextManager[None]:
         if client.session is None:
             return _NEVER
-        return self._cancellable(fingerprint([client.caller, client.session, request_id]), cancel)
+        return self._cancellable(client.request_name(request_id), cancel)
 
     @contextlib.contextmanager
     def _cancellable(self, name: str, cancel: Callable[[], object]) -> Iterator[None]:
@@ -87,10 +87,13 @@ class Sessions:
             self._requests.pop(name, None)
 
     async def cancel(self, client: Client, request_id: object) -> None:
-        signal = CancelRequest(fingerprint([client.caller, client.session, request_id]))
-        if signal.request in self._requests:
-            self._on_cancel(signal)
-        else:
+        """Stop a request on whichever bridge, or take back its answer if it has just had one."""
+        if not (client.has_session or CALL_ID.fullmatch(str(request_id))):
+            return
+        signal = CancelRequest(client.request_name(request_id))
+        is_here = signal.request in self._requests or client.is_on_stdio
+        self._bus.signals.hear(signal)
+        if not is_here:
             await self._bus.signals.send(BRIDGES, signal)
 
     def _on_cancel(self, signal: CancelRequest) -> None:

@@ -32,7 +32,11 @@ class _Connection:
         self._has_ended = False
         self._announcing: asyncio.Task[None] | None = None
         self.client = Client(
-            "", bridge.rules.anonymous, send=self._send, is_disconnected=lambda: self._has_ended
+            "",
+            bridge.rules.anonymous,
+            send=self._send,
+            is_disconnected=lambda: self._has_ended,
+            is_on_stdio=True,
         )
 
     async def _send(self, message: dict[str, Any]) -> None:
@@ -52,6 +56,10 @@ class _Connection:
                         self._announcing = self._announcing or bus.background.spawn(
                             self._announce()
                         )
+                    case JSONRPCNotification(
+                        method="notifications/cancelled", params={"requestId": str() | int() as n}
+                    ):
+                        await self._bridge.sessions.cancel(client, n)
                     case JSONRPCResponse() | JSONRPCError():
                         response = message.model_dump(exclude_unset=True)
                         if await self._bridge.take_response(client.who, response):

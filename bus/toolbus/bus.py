@@ -27,6 +27,7 @@ from toolbus.openings import Openings
 from toolbus.payloads import Payloads
 from toolbus.queue import MAX_AGE, Queue
 from toolbus.queue_reader import QueueReader
+from toolbus.repeats import RepeatRecords
 from toolbus.signals import Signals
 from toolbus.stream import Stream
 from toolbus.subjects import Subjects
@@ -82,7 +83,9 @@ class Bus:
         self.notices = Notices(connection, subjects, cipher)
         self.catalog = Catalog(bucket("catalog", cipher=PLAIN))
         self.ledger = Ledger(connection, bucket("ledger", keep_records), self.catalog.bucket)
-        self.keys = Keys(bucket("keys", max(MAX_AGE, settings.keep_keys)), settings.keep_keys)
+        keys = bucket("keys", max(MAX_AGE, settings.keep_keys))
+        self.keys = Keys(keys, settings.keep_keys)
+        self.repeats = RepeatRecords(connection, subjects, cipher, keys, self.process)
         self.clients = bucket("clients", keep=7 * 24 * 3600)
         """What bridges remember about sessions, and where callers' state is kept."""
         self.approvals = bucket("approvals", keep=25 * 3600)

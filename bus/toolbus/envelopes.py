@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from toolbus.codec import Record
 from toolbus.errors import FALL_BACK, Kind
-from toolbus.policy import Policy
+from toolbus.policy import FINISH, Policy
 from toolbus.subjects import lane_of, queue_of, token
 
 TOOLS_CALL = "tools/call"
@@ -58,6 +58,14 @@ class Link(Record):
     def queue(self) -> str:
         return queue_of(self.tool, self.version, self.worker, self.provider)
 
+    def giving_way(self) -> "Link":
+        """The link as it runs when a fallback stands behind it."""
+        policy = self.policy
+        if not (policy.idempotent and policy.fallback_after):
+            return self
+        timeout = min(policy.timeout, policy.fallback_after)
+        return replace(self, policy=replace(policy, timeout=timeout))
+
     def renamed(self, arguments: dict[str, object]) -> dict[str, object]:
         """The caller's arguments, as this link names them."""
         kept = {name: value for name, value in arguments.items() if name not in self.rename}
@@ -93,6 +101,8 @@ class Failure(Record):
     retry_after: float | None = None
     advice: str = ""
     """What to do next, if not what the kind suggests."""
+    caller_left: bool = False
+    """The link was given up, having changed nothing, because nobody waited for it."""
 
 
 class Hop(Record, tag="hop"):
@@ -132,6 +142,11 @@ class Outcome(Record, tag="outcome"):
         )
         return next(telling, self.failures[0])
 
+    @property
+    def caller_left(self) -> bool:
+        """Whether the call ended only for want of a caller, so that a repeat starts afresh."""
+        return not self.answer and self.failures[-1].caller_left
+
 
 Ending = Hop | Outcome
 
@@ -160,7 +175,9 @@ class Call(Record):
     generation: str = ""
     """Set if the call uses the ledger: which life of the broker's data it began in."""
     kept: bool = False
-    """It has a key or may become a task, so someone may ask for its outcome later."""
+    """It has a key or a repeat window, or may become a task, so its outcome may be asked for."""
+    repeat_window: float = 0.0
+    """Set if an equal call without a key can join it: for how long after it has ended."""
     patient: bool = False
     """It may become a task, so its last link waits until the deadline."""
     hurried: bool = False
@@ -197,6 +214,14 @@ class Call(Record):
     def is_safe_to_repeat(self) -> bool:
         """Whether this link and all later ones are idempotent."""
         return all(map(_is_idempotent, self.links[self.hop.link :]))
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether any link must not run twice, or must not be stopped halfway."""
+        for link in self.links:
+            if not link.policy.idempotent or link.policy.on_cancel == FINISH:
+                return True
+        return False
 
     @property
     def sensitive(self) -> set[str]:

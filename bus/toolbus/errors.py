@@ -20,6 +20,8 @@ class Kind(StrEnum):
     FAILED = "failed"
     CANCELLED = "cancelled"
     OUTCOME_UNKNOWN = "outcome_unknown"
+    STILL_RUNNING = "still_running"
+    """Ends a request, but not its call."""
 
 
 RETRIED = frozenset({Kind.TRANSIENT, Kind.RATE_LIMIT, Kind.TIMEOUT})

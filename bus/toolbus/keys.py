@@ -56,6 +56,13 @@ class Keys:
         """A key or task is never forgotten while its call can still run."""
         return max(call.accepted + self._keep, call.deadline)
 
+    def result_kept_until(self, call: Call) -> float:
+        """Until when someone may ask for the call's result."""
+        has_key = call.kept and not call.repeat_window
+        if has_key or call.patient:
+            return self.kept_until(call)
+        return call.deadline + call.repeat_window
+
     async def find(self, name: str) -> Found:
         if not (stored := await self._bucket.get_latest(name)):
             return Found(None, 0)

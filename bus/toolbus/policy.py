@@ -20,6 +20,11 @@ DECORATOR, HINT = "decorator", "hint"
 AUDITED, CONFIRMED_ONCE, CONFIRMED, SANDBOXED = 1, 2, 3, 4
 """The risk levels from which each rule applies."""
 
+FINISH, STOP = "finish", "stop"
+"""What `on_cancel` can do with an attempt that is running."""
+FALLBACK_AFTER = 25.0
+"""Two links can hang this long, and a third still answer a client that waits for a minute."""
+
 
 class Rate(msgspec.Struct, frozen=True):
     scope: str
@@ -51,6 +56,10 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     max_wait: float = 30.0
     timeout: float = 60.0
     deadline: float = 300.0
+    fallback_after: float | None = None
+    """The timeout of an idempotent link that has a fallback in the call, with no retry after it."""
+    on_cancel: str = ""
+    repeat_window: float = 300.0
     retries: int = 3
     backoff: float = 1.0
     max_backoff: float = 30.0
@@ -70,6 +79,10 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def is_retiring(self) -> bool:
         return self.deprecated or self.sunset is not None or self.removed is not None
+
+    @property
+    def finishes_on_cancel(self) -> bool:
+        return self.on_cancel == FINISH if self.on_cancel else not self.idempotent
 
     def changes_to(self, other: "Policy") -> str:
         pairs = ((key, getattr(self, key), getattr(other, key)) for key in self.__struct_fields__)
@@ -100,6 +113,12 @@ def _tool_name(value: object) -> str:
     if not (isinstance(value, str) and TOOL_NAME.fullmatch(value)):
         raise ValueError("the name of a tool")
     return value
+
+
+def _on_cancel(value: object) -> str:
+    if str(value).lower() not in (FINISH, STOP):
+        raise ValueError(f'"{FINISH}" or "{STOP}"')
+    return str(value).lower()
 
 
 def _fallback(value: object) -> Fallback:
@@ -135,6 +154,9 @@ KEYS: dict[str, values.Reader] = {
     "max_wait": values.duration("0s", "12h"),
     "timeout": values.duration("1ms", "12h"),
     "deadline": values.duration("1ms", "12h"),
+    "fallback_after": values.duration("1ms", "12h"),
+    "on_cancel": _on_cancel,
+    "repeat_window": values.duration("0s", "1h"),
     "retries": values.count(0, 100),
     "backoff": values.duration("0s", "1h"),
     "max_backoff": values.duration("0s", "1h"),
@@ -159,14 +181,17 @@ def read_layer(
 def merge(layers: Iterable[Layer]) -> dict[str, Any]:
     """Lay stronger settings over weaker ones, keeping the deadline at or above the timeout."""
     merged: dict[str, Any] = {"timeout": Policy().timeout, "deadline": Policy().deadline}
+    has_timeout = False
     for layer in layers:
-        marked = merged.get("sensitive", ())
+        marked, has_timeout = merged.get("sensitive", ()), has_timeout or "timeout" in layer
         merged |= layer
         if marked:  # Marks add up, so that a glob cannot unmask what a tool has marked.
             merged["sensitive"] = tuple(dict.fromkeys((*marked, *merged["sensitive"])))
         if "deadline" in layer:
             merged["timeout"] = min(merged["timeout"], merged["deadline"])
         merged["deadline"] = max(merged["timeout"], merged["deadline"])
+    if merged.get("idempotent") and merged.get("fallback") and not has_timeout:
+        merged.setdefault("fallback_after", FALLBACK_AFTER)
     return merged
 
 

@@ -31,6 +31,19 @@ class Cancel(Record, tag="cancel"):
     key: str
 
 
+class CallerLeft(Record, tag="caller-left"):
+    """Nobody waits for this link any more, though a repeat may come until the time `until`."""
+
+    key: str
+    until: float
+
+
+class CallerBack(Record, tag="caller-back"):
+    """A repeat has joined the call."""
+
+    key: str
+
+
 class Nudge(Record, tag="nudge"):
     """A call waits, and no worker seems to be pulling from its queue."""
 
@@ -71,9 +84,16 @@ class Forgotten(Record, tag="forgotten"):
 
 
 class CancelRequest(Record, tag="cancel-request"):
-    """An older client cancelled a request, which another bridge may be serving."""
+    """A client cancelled a request, which another bridge may be serving, or have just answered."""
 
     request: str
+
+
+class Superseded(Record, tag="superseded"):
+    """A repeat now waits in the place of this bridge's request."""
+
+    bridge: str
+    waiter: int
 
 
 class Follow(Record, tag="follow"):
@@ -157,10 +177,11 @@ class AskBridges(Record, tag="ask-bridges"):
     """From when the failures that you remember are wanted."""
 
 
-ForWorkers = Cancel | Follow | Nudge | Reply | Watch | Warm | SlowDown | BreakerState
+ForJob = Cancel | CallerLeft | CallerBack | Follow | Reply
+ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
 Inquiry = AskWorkers | AskBridges
 Update = ResourceUpdated | ElicitationCompleted
-ForBridges = CancelRequest | Update | SessionChanged | Called
+ForBridges = CancelRequest | Superseded | Update | SessionChanged | Called
 Signal = ForWorkers | ForBridges | Inquiry | Controlled | Drain | Forgotten
 S = TypeVar("S", bound=Signal)
 _signals: Codec[Signal] = Codec(Signal)
@@ -169,7 +190,7 @@ _signals: Codec[Signal] = Codec(Signal)
 def _belongs(signal: Signal, scope: str) -> bool:
     """The right to speak on one scope, such as a shared limit, must give no say in another."""
     match signal:
-        case Cancel() | Follow() | Reply():
+        case Cancel() | CallerLeft() | CallerBack() | Follow() | Reply():
             return scope == tool_scope(signal.key.partition(".")[0])
         case Nudge():
             return scope == tool_scope(signal.queue.partition(".")[0])
@@ -209,6 +230,11 @@ class Signals:
         subject = self._subjects.signals(UPDATES if isinstance(signal, Update) else scope)
         await self._connection.publish(subject, self._cipher.seal(codec.encode(signal), subject))
 
+    def hear(self, signal: Signal) -> None:
+        """Handle a signal, which may also be one that only this process needs."""
+        for handler in self._handlers[type(signal)]:
+            handler(signal)
+
     async def _on_message(self, message: Msg) -> None:
         try:
             signal = _signals.decode(self._cipher.open(message.data, message.subject))
@@ -217,5 +243,4 @@ class Signals:
         except FormatError as error:
             log.warning("Ignored a signal: %s.", error)
             return
-        for handler in self._handlers[type(signal)]:
-            handler(signal)
+        self.hear(signal)

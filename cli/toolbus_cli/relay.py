@@ -30,6 +30,8 @@ _POST = {"accept": "application/json, text/event-stream", "content-type": "appli
 _LOST = "The connection to the bridge was lost, so the request may have taken effect."
 _LONGEST_PAUSE = 15.0
 _CANCEL_TRIES = 5
+_LATE = 10.0
+_CALL = "toolbus/call"
 
 
 @dataclass
@@ -65,6 +67,8 @@ class Relay:
         self._remote, self._http, self._lines = remote, http, lines
         self._streams, self._notices = Background(), Background()
         self._requests: dict[object, _Request] = {}
+        self._answered: dict[object, object] = {}
+        """What the bridge calls each request that it has just answered."""
         self._session: dict[str, str] = {}
         """The headers that an older client's `initialize` settled."""
         self._schemas: dict[str, Any] = {}
@@ -88,6 +92,8 @@ class Relay:
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int() as n}}:
                 if n in self._requests:
                     self._notices.spawn(self._cancel(self._requests[n], line))
+                if n in self._answered:
+                    self._notices.spawn(self._take_back(self._answered.pop(n)))
             case {"method": "notifications/initialized"} if self._session:
                 self._listening = self._listening or self._streams.spawn(self._listen())
             case {"method": str()} | {"result": _} | {"error": _}:
@@ -128,9 +134,26 @@ class Relay:
                     if is_mismatch and may_repeat and response.is_error and method == "tools/call":
                         return False
                     self._learn(method, answer.get("result"), response)
-                    request.is_over = True
+                    self._note_answer(request, answer)
                 self._write(data)
         return True
+
+    def _note_answer(self, request: _Request, answer: Message) -> None:
+        if request.message["method"] == "tools/call":
+            number = known_as = request.message["id"]
+            if _SESSION not in self._session or _modern_version(request.message):
+                known_as = _field(answer, "result", "_meta", _CALL, "id")
+            if request.is_over:
+                self._notices.spawn(self._take_back(known_as))
+            else:
+                self._answered[number] = known_as
+                asyncio.get_running_loop().call_later(_LATE, self._answered.pop, number, None)
+        request.is_over = True
+
+    async def _take_back(self, known_as: object) -> None:
+        """The host's cancellation crossed with the answer, which the bridge must keep for it."""
+        notice = {"method": "notifications/cancelled", "params": {"requestId": known_as}}
+        await self._tell(msgspec.json.encode({"jsonrpc": "2.0", **notice}))
 
     def _post(
         self, body: bytes, headers: dict[str, str]

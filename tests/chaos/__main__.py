@@ -14,7 +14,7 @@ import msgspec
 
 from tests.chaos import footprint
 from tests.chaos.callers import Callers, plan_calls
-from tests.chaos.checker import Finding, check, tally
+from tests.chaos.checker import Finding, check, repeats, tally
 from tests.chaos.faults import Faults, plan_faults
 from tests.chaos.fleet import BROKERS, Fleet
 from tests.chaos.history import Call, History, runs_in
@@ -27,7 +27,7 @@ async def run(setup, folder, options):
     print(f"{setup}: {options.calls} calls, {options.faults} faults, seed {options.seed}")
     began = time.monotonic()
     with Fleet() as fleet:
-        await fleet.start(folder, setup, options.without_claim)
+        await fleet.start(folder, setup, options.without_claim, options.without_recognition)
         idle = await footprint.measure(fleet)
         history = await make_history(fleet, options)
         (folder / "history.json").write_bytes(msgspec.json.encode(history))
@@ -35,6 +35,7 @@ async def run(setup, folder, options):
         faults = Counter(f"{f.target.split()[0]} {f.action}s" for f in history.faults)
         print("  faults:", ", ".join(f"{count} {kind}" for kind, count in sorted(faults.items())))
         print("  calls:", ", ".join(f"{count} {result}" for result, count in results))
+        print("  sent again without a key:", repeats(history))
         report(findings := check(history))
         await fleet.is_whole()
         after = await footprint.settle(fleet, idle, history)
@@ -62,7 +63,9 @@ async def make_history(fleet, options):
         survivors = {"bridge 0", "worker 1" if victim == "worker 0" else "worker 0"}
         planned = plan_faults(options.seed, options.faults - 1, list(fleet.processes), survivors)
         seconds = 3 + max((fault.at for fault in planned), default=0)
-        calls = plan_calls(options.seed, options.calls - 1, seconds)
+        calls = plan_calls(options.seed, max(1, options.calls - 1), seconds)
+        # Nor does this call, whose client times out in the middle of a write.
+        calls[0] = Call("call-impatient", "write", seconds=2, timeout=1)
         group.create_task(faults.inflict_all(planned))
         group.create_task(callers.send_all(calls))
     # A worker that has just thawed, or a call that has lost its caller, may still do harm.
@@ -98,6 +101,9 @@ def parse():
     add("--seed", type=int, default=1)
     add("--keep", type=Path, metavar="DIR", help="keep logs, journal and history under DIR")
     add("--without-claim", action="store_true", help="break the workers: the run must fail")
+    add(
+        "--without-recognition", action="store_true", help="set repeat_window = 0: it must fail too"
+    )
     return parser.parse_args()
 
 

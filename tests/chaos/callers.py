@@ -1,4 +1,4 @@
-"""Callers that know nothing of the faults, and do what the promises ask of them."""
+"""Callers that know nothing of the faults, and call again when they time out or are cut off."""
 
 import asyncio
 import contextlib
@@ -6,9 +6,10 @@ import hashlib
 import itertools
 import json
 import random
+import secrets
 import time
 
-from tests.chaos.history import DEADLINE, SHARED_LIMIT, Answer, Call, Request
+from tests.chaos.history import CUT_OFF, DEADLINE, SHARED_LIMIT, Answer, Call, Request
 from tests.rig.clients import ACCEPT, TASKS, error_kind, info, modern, text
 
 MIX = {
@@ -42,6 +43,10 @@ def plan_calls(seed, count, seconds):
         call.keyed = chance.random() < 0.5
         if call.keyed and chance.random() < 0.25:
             call.repeat_after = chance.choice([0, call.seconds / 2, chance.uniform(1, 10)])
+        if not (call.keyed or call.takes_tasks) and chance.random() < 0.3:
+            # Some give up early, some late, and some just as the answer comes.
+            call.seconds = round(chance.uniform(0.5, 3), 3)
+            call.timeout = call.seconds * chance.choice([0.2, 0.5, 0.8, chance.uniform(1, 1.02)])
         calls.append(call)
     return calls
 
@@ -69,22 +74,30 @@ class Callers:
         await asyncio.gather(*callers)
 
     async def _pursue(self, call, names, delay):
-        """Ask one bridge after another, for as long as that is safe and there is no answer."""
+        """Ask one bridge after another, for as long as there is no answer."""
         await asyncio.sleep(delay)
         message, is_task, give_up = _tools_call(call), False, time.time() + PATIENCE
+        timeout, cancellation = call.timeout, None
         for name in itertools.cycle(names):
             if time.time() > give_up:
                 return
-            if request := await self._ask(name, *message):
+            if cancellation:
+                if not await self._ask(name, *cancellation, timeout):
+                    continue
+                cancellation = None
+            message[1]["id"] += 1
+            if request := await self._ask(name, *message, timeout):
                 call.requests.append(request)
                 if request.ending == "working":
                     message, is_task = _tasks_get(request.detail), True
-                may_repeat = request.ending == "dropped" and (call.keyed or is_task)
-                if not may_repeat and request.ending not in ("working", "not ready"):
+                if request.ending not in ("working", "not ready", *CUT_OFF):
                     return
+                if request.ending in ("timed out", "crossed"):
+                    timeout, cancellation = timeout * 2, call.legacy and _cancellation(*message)
+                    continue
             await asyncio.sleep(0.5 if is_task else 0.05)
 
-    async def _ask(self, bridge, headers, body):
+    async def _ask(self, bridge, headers, body, timeout):
         """None if nothing listens. Plain streams leave the processors to the bus."""
         try:
             reader, writer = await asyncio.open_connection("127.0.0.1", self._ports[bridge])
@@ -93,18 +106,36 @@ class Callers:
         data, sent = json.dumps(body).encode(), time.time()
         headers = headers | {"Host": "127.0.0.1", "Connection": "close"}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        start = f"POST /mcp HTTP/1.1\r\n{head}Content-Length: {len(data)}\r\n\r\n"
+        writer.write(start.encode() + data)
+        response = asyncio.ensure_future(_response(reader))
         try:
-            async with asyncio.timeout(PATIENCE):
-                start = f"POST /mcp HTTP/1.1\r\n{head}Content-Length: {len(data)}\r\n\r\n"
-                writer.write(start.encode() + data)
-                ending = _understand(*await _response(reader))
+            ending = _understand(
+                *await asyncio.wait_for(asyncio.shield(response), timeout or PATIENCE)
+            )
         except TimeoutError:
-            ending = ("silent",)
+            ending = (await _hang_up(writer, response),) if timeout else ("silent",)
         except (ConnectionError, asyncio.IncompleteReadError):
             ending = ("dropped",)
         finally:
+            response.cancel()
             writer.transport.abort()
         return Request(bridge, sent, time.time(), *ending)
+
+
+async def _hang_up(writer, response):
+    """Close our side, and see whether the bridge had sent an answer before it could know."""
+    with contextlib.suppress(OSError):
+        writer.write_eof()
+    with contextlib.suppress(OSError, asyncio.IncompleteReadError):
+        if _understand(*await asyncio.wait_for(response, 0.5))[0] == "answered":
+            return "crossed"
+    return "timed out"
+
+
+def _cancellation(headers, body):
+    params = {"requestId": body["id"]}
+    return headers, {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
 
 
 def _tools_call(call):
@@ -113,7 +144,9 @@ def _tools_call(call):
     if call.legacy:
         key = {"Idempotency-Key": call.token} if call.keyed else {}
         body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        return ACCEPT | {"MCP-Protocol-Version": "2025-11-25"} | key, body
+        # A bridge takes any well-formed session id. This one declares no capabilities.
+        session = {"Mcp-Session-Id": f"{secrets.token_hex(16)}.e30="} if call.timeout else {}
+        return ACCEPT | {"MCP-Protocol-Version": "2025-11-25"} | key | session, body
     key = {"toolbus/idempotency-key": call.token} if call.keyed else {}
     return modern("tools/call", params | {"_meta": key | (TASKS if call.takes_tasks else {})})
 

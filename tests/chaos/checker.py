@@ -5,10 +5,9 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from tests.chaos.history import DEADLINE, LOST, NOT_IDEMPOTENT, OWN_LIMIT, SHARED_LIMIT
+from tests.chaos.history import DEADLINE, NOT_IDEMPOTENT, OWN_LIMIT, SHARED_LIMIT
 
 MIN_SUCCESS = 0.95
-"""Of the calls that were promised an answer."""
 IN_TRANSIT = 0.5
 """For a request to reach its bridge, and the answer its caller, on a busy machine."""
 LATE_TURN = 0.1
@@ -37,7 +36,7 @@ def check(history):
     for limit in (SHARED_LIMIT, OWN_LIMIT):
         findings += _over_the_rate(limit, history)
     results = tally(history)
-    successes, calls = results["success"], results.total() - results[LOST]
+    successes, calls = results["success"], results.total()
     if successes < MIN_SUCCESS * calls:
         findings.append(Finding("few successes", f"{successes} of {calls} calls succeeded"))
     return findings
@@ -45,6 +44,15 @@ def check(history):
 
 def tally(history):
     return Counter({"success": 0, "outcome_unknown": 0, **Counter(c.result for c in history.calls)})
+
+
+def repeats(history):
+    """How the writes that were sent again without a key have fared."""
+    effects = Counter(run.token for run in history.runs if _took_effect(run))
+    calls = [c for c in history.calls if c.was_repeated_without_key and effects[c.token]]
+    crossed = [c for c in calls if any(request.ending == "crossed" for request in c.requests)]
+    twice = sum(effects[call.token] > 1 for call in calls)
+    return f"{len(calls)} writes, {len(crossed)} with an answer on its way, {twice} ran twice"
 
 
 def _covered(start, end, spans):
@@ -86,8 +94,35 @@ def _found_again(call, runs, faults):
 def _started_once(call, runs, faults):
     writes = [run for run in runs if run.tool in NOT_IDEMPOTENT]
     for first, again in itertools.pairwise(writes):
-        if not first.changed_nothing:
-            yield "second start", f"started in process {first.pid}, then in {again.pid}"
+        if first.changed_nothing:
+            continue
+        where = f"started in process {first.pid}, then in {again.pid}"
+        if first.call_id == again.call_id or not call.was_repeated_without_key:
+            yield "second start", where
+        elif not any(_went_unread(call, each, first, again, faults) for each in call.requests):
+            yield "repeat ran again", where
+
+
+def _went_unread(call, request, first, again, faults):
+    """Whether the first run's answer left its bridge in the window that promise 6 leaves open.
+
+    An older client's cancellation takes the answer back, unless a fault keeps it from the bridge.
+    """
+    if request.ending != "crossed" or not first.started <= request.ended <= again.started:
+        return False
+    in_the_way = (f for f in faults if not f.target.startswith("worker"))
+    return not call.legacy or any(
+        f.began <= again.started and request.sent <= f.ended + ELECTION for f in in_the_way
+    )
+
+
+def _write_finished(call, runs, faults):
+    for run in runs:
+        is_hit = any(
+            f.pid == run.pid and _loses_a_worker(f) and f.ended >= run.started for f in faults
+        )
+        if run.tool in NOT_IDEMPOTENT and run.ended is None and not is_hit:
+            yield "write cut short", f"never ended in process {run.pid}"
 
 
 def _did_not_run_is_true(call, runs, faults):
@@ -95,14 +130,25 @@ def _did_not_run_is_true(call, runs, faults):
         answer = request.answer
         # A key whose call did not run is free again, so a repeat may start another call.
         ran = [r for r in runs if r.call_id == answer.call_id or not call.keyed]
+        if call.was_repeated_without_key:
+            # So may a repeat without a key, if the first call has changed nothing.
+            ran = [r for r in ran if r.call_id == answer.call_id or _took_effect(r)]
         writes = [run for run in ran if run.tool in NOT_IDEMPOTENT]
         is_called_harmless = answer.error and "may have taken effect" not in answer.text
         if (answer.says_did_not_run and ran) or (answer.error == "unavailable" and writes):
             yield "ran after all", f"was told: {answer.text}"
-        elif answer.says_did_not_run and any(run.started < request.sent for run in runs):
+        elif (
+            call.keyed
+            and answer.says_did_not_run
+            and any(run.started < request.sent for run in runs)
+        ):
             yield "ran after all", f"ran under its key, and was then told: {answer.text}"
         elif is_called_harmless and not all(run.changed_nothing for run in writes):
             yield "ran after all", f"took effect, and was told: {answer.text}"
+
+
+def _took_effect(run):
+    return run.tool in NOT_IDEMPOTENT and not run.changed_nothing
 
 
 def _got_its_own_answer(call, runs, faults):
@@ -173,6 +219,7 @@ _RULES = (
     _answered_in_time,
     _found_again,
     _started_once,
+    _write_finished,
     _did_not_run_is_true,
     _got_its_own_answer,
     _repeats_agree,

@@ -29,12 +29,13 @@ class Fleet:
     def named(self, role):
         return {name: each for name, each in self.processes.items() if name.startswith(role)}
 
-    async def start(self, folder, setup, without_claim):
+    async def start(self, folder, setup, without_claim, without_recognition):
         (self._start_cluster if setup == "cluster" else self._start_single)(folder)
         brokers = list(self.named("broker").values())
         self.rig = rig = Rig(folder, brokers[0])
         rig.nats = ",".join(broker.url for broker in brokers)
-        rig.config(f"[bus]\nreplicas = {len(brokers)}\n{_CONFIG}")
+        window = "[tools.write]\nrepeat_window = 0" if without_recognition else ""
+        rig.config(f"[bus]\nreplicas = {len(brokers)}\n{_CONFIG}{window}")
         paths = [os.environ.get("PYTHONPATH"), str(_HERE.parent.parent)]
         env = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         env["CHAOS_WITHOUT_CLAIM"] = "1" if without_claim else ""

@@ -72,7 +72,7 @@ def leftovers(idle, after, history):
     kills = [f for f in history.faults if f.action == "kill" and not f.target.startswith("broker")]
     recent = sum(fault.began > after.at - HEARTBEATS_KEPT for fault in kills)
     expiries, calls = after.payload_expiries, history.calls
-    failed = sum(call.result != "success" for call in calls)
+    failed = sum(call.result != "success" or call.was_repeated_without_key for call in calls)
     sizes = {
         "calls in the queue": (after.messages["calls"], 0),
         "catalog entries": (after.messages["catalog"], idle.messages["catalog"] + recent),
@@ -108,7 +108,7 @@ def describe(idle, after, history):
     yield from after.stuck
     retained = sum(at > after.at + _HOUR for at in after.payload_expiries)
     orphans = len(after.payload_expiries) - retained
-    yield f"payloads: {retained} retained, {orphans} orphans that expire within two minutes"
+    yield f"payloads: {retained} retained, {orphans} that expire within minutes"
     for name, size in after.memory.items():
         life = "" if name in killed else ", never killed"
         yield f"memory of {name}: {size >> 20} MiB, {size / idle.memory[name]:.2f} of idle{life}"

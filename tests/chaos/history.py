@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 DEADLINE = 60.0
 NOT_IDEMPOTENT = {"write", "careful_write", "paced_write", "write_or_read", "write_or_write"}
-LOST = "lost with their bridge"
-"""Calls with neither a key nor a task, to which nothing is promised once their bridge dies."""
+CUT_OFF = ("dropped", "timed out", "crossed")
+"""The endings of a request after which its client calls again."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Request:
     sent: float
     ended: float
     ending: str
-    """answered, working (a task), not ready, dropped, silent, or refused (in any other way)."""
+    """answered, working (a task), not ready, dropped, timed out, crossed (it timed out, but its
+    answer was already on the way), silent, or refused (in any other way)."""
     answer: Answer | None = None
     detail: str = ""
 
@@ -61,6 +62,8 @@ class Call:
     takes_tasks: bool = False
     legacy: bool = False
     repeat_after: float | None = None
+    timeout: float | None = None
+    """After how long its client gives up on the first request. It waits twice as long each time."""
     requests: list[Request] = field(default_factory=list)
 
     @property
@@ -70,12 +73,13 @@ class Call:
 
     @property
     def result(self):
-        """`success`, an error kind, LOST or `no answer`."""
-        if self.answered:
-            return self.answered[-1].answer.error or "success"
-        endings = {request.ending for request in self.requests}
-        can_ask_again = self.keyed or "working" in endings
-        return LOST if "dropped" in endings and not can_ask_again else "no answer"
+        """`success`, an error kind or `no answer`."""
+        return (self.answered[-1].answer.error or "success") if self.answered else "no answer"
+
+    @property
+    def was_repeated_without_key(self):
+        is_cut_off = any(each.ending in CUT_OFF for each in self.requests)
+        return is_cut_off and not self.keyed
 
 
 @dataclass

@@ -54,12 +54,13 @@ def test_a_protocol_error_is_no_answer():
 
 
 def test_only_a_killed_bridge_may_drop_a_connection():
-    assert found([DROPPED]) == {"dropped by a living bridge"}
-    assert not found([DROPPED], faults=[BRIDGE_KILL])
+    assert found([DROPPED, answered(sent=3)], [RAN]) == {"dropped by a living bridge"}
+    assert not found([DROPPED, answered(sent=3)], [RAN], [BRIDGE_KILL])
 
 
-def test_a_keyed_call_or_a_task_outlives_its_bridge():
+def test_a_call_outlives_its_bridge():
     task = Request("bridge 0", 0, 1, "working")
+    assert found([DROPPED], [], [BRIDGE_KILL]) == {"never answered"}
     assert found([DROPPED], [], [BRIDGE_KILL], keyed=True) == {"never answered"}
     assert found([task, DROPPED], [], [BRIDGE_KILL]) == {"never answered"}
     assert not found([task, DROPPED, answered(sent=3)], [RAN], [BRIDGE_KILL])
@@ -72,8 +73,28 @@ def test_a_task_does_not_work_for_ever():
 
 @pytest.mark.parametrize("tool", ["write", "write_or_write"])
 def test_a_second_start_is_found_on_any_link(tool):
-    first = replace(CUT_SHORT, tool=tool, started=0.5)
+    first = replace(RAN, tool=tool, started=0.5, digest="first")
     assert found([answered()], [first, RAN]) == {"second start"}
+
+
+def test_a_repeat_without_a_key_runs_again_only_if_the_answer_had_left_the_bridge():
+    runs = [replace(RAN, call_id="first", digest="first"), replace(RAN, started=3, ended=4)]
+
+    def after(ending, faults=(), **call):
+        return found([Request("bridge 0", 0, 2, ending), answered(sent=2)], runs, faults, **call)
+
+    assert after("timed out") == after("dropped", [BRIDGE_KILL]) == {"repeat ran again"}
+    assert not after("crossed")
+    assert after("crossed", legacy=True) == {"repeat ran again"}
+    assert not after("crossed", [BRIDGE_KILL], legacy=True)
+    assert after("crossed", keyed=True) == {"second start"}
+
+
+def test_a_started_write_finishes_unless_its_worker_is_lost():
+    requests = [Request("bridge 0", 0, 2, "timed out"), answered(UNKNOWN, sent=2)]
+    assert "write cut short" in found(requests, [CUT_SHORT])
+    assert "write cut short" in found(requests, [CUT_SHORT], [worker("kill", 2, pid=2)])
+    assert not found(requests, [CUT_SHORT], [worker("kill", 2)])
 
 
 def test_a_start_may_follow_one_that_was_harmless():
@@ -138,7 +159,8 @@ def test_losing_its_worker_explains_an_unknown_outcome(runs, faults):
     ],
 )
 def test_nothing_else_does(runs, faults):
-    assert found([answered(UNKNOWN)], runs, faults) == {"unexplained unknown"}
+    also = {"write cut short"} if CUT_SHORT in runs else set()
+    assert found([answered(UNKNOWN)], runs, faults) == {"unexplained unknown", *also}
 
 
 def paced(*times, faults=(), tool="paced_write"):

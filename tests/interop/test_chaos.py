@@ -36,3 +36,11 @@ def test_without_the_claim_a_write_starts_twice(tmp_path):
     assert status == 1, output
     assert "FOUND second start" in output
     assert "call-first (write) started in process" in output
+
+
+def test_without_recognition_a_repeat_runs_again(tmp_path):
+    size = ["--calls", "2", "--faults", "1"]
+    status, output = chaos(tmp_path, "--setup", "single", *size, "--without-recognition")
+    assert status == 1, output
+    assert "FOUND repeat ran again" in output
+    assert "call-impatient (write) started in process" in output

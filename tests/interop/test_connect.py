@@ -20,6 +20,7 @@ CONFIG = """
 tls.cert = "ca-bridge.pem"
 callers.ann.tokens = ["ann"]
 tools.write.risk = 3
+tools.search.on_cancel = "stop"
 """
 both_eras = pytest.mark.parametrize("era", [OLDER, MODERN])
 

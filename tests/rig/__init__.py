@@ -1,7 +1,7 @@
 """Real brokers, bridges and workers on loopback, for tests to start, break and stop."""
 
 from tests.rig.broker import Broker
-from tests.rig.clients import error_kind, info, rpc, text
+from tests.rig.clients import as_repeat, error_kind, info, rpc, text
 from tests.rig.processes import TOOLBUS, Process, free_port, program, wait_for
 from tests.rig.rig import FIXTURES, Rig
 
@@ -11,6 +11,7 @@ __all__ = [
     "Broker",
     "Process",
     "Rig",
+    "as_repeat",
     "error_kind",
     "free_port",
     "info",

@@ -61,3 +61,9 @@ def info(result):
 
 def error_kind(result):
     return info(result).get("error", {}).get("kind")
+
+
+def as_repeat(result):
+    """What a repeat with the same key gets for this result."""
+    ours = info(result) | {"repeat": True}
+    return result | {"_meta": result["_meta"] | {"toolbus/call": ours}}

@@ -35,7 +35,8 @@ class UnansweredError(ToolError):
 @dataclass
 class OpenQuestion:
     notice: Question
-    replies: asyncio.Queue[Reply] = field(default_factory=asyncio.Queue)
+    replies: asyncio.Queue[Reply | None] = field(default_factory=asyncio.Queue)
+    """None means that nobody is left to reply."""
 
 
 def can_ask(capabilities: dict[str, Any], request: dict[str, Any]) -> bool:
@@ -66,10 +67,14 @@ async def ask(job: Job, requests: Requests) -> Responses:
             job.tell(question.notice)
             responses: Responses = {}
             while not requests.keys() <= responses.keys():
-                reply = await question.replies.get()
+                if (reply := await question.replies.get()) is None:
+                    raise UnansweredError("The question was cancelled, since the caller has gone.")
                 given = msgspec.json.decode(await payloads.unpack(reply.responses, by))
                 if reply.bridge:
                     return dict(given)
+                if job.repeat_due is not None:
+                    # A client that closes fails its open questions, which a repeat may yet answer.
+                    given = {key: each for key, each in given.items() if "result" in each}
                 responses = {key: given[key] for key in given if key in requests} | responses
                 question.notice.answered = tuple(responses)
             return responses

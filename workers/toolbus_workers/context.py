@@ -45,6 +45,14 @@ class Context:
         return self._run.seconds_left
 
     @property
+    def cancelled(self) -> bool:
+        """Whether the caller has gone, so that the tool may stop at a safe point.
+
+        It turns false again if a repeat joins the call.
+        """
+        return self._run.job.cancelled or self._run.job.repeat_due is not None
+
+    @property
     def idempotency_key(self) -> str:
         """The caller's key, or else the call id. Pass it on to services that take one."""
         return str(self._run.job.meta.get("toolbus/idempotency-key", self.call_id))

@@ -75,6 +75,8 @@ class Job:
         """The seconds that the next attempt has waited."""
         self.scope: Timeout | None = None
         self.cancelled = False
+        self.repeat_due: float | None = None
+        """Set while the caller is gone: by when a repeat must come."""
         self.bridges = {call.bridge}
         self.questions: dict[str, OpenQuestion] = {}
         self._renewal: asyncio.Task[None] | None = None
@@ -107,6 +109,17 @@ class Job:
         if self.scope:
             self.scope.restart(0)
 
+    def caller_left(self, repeat_due: float) -> None:
+        """A running attempt goes on if its tool is one that finishes. All else stops."""
+        self.repeat_due, policy = repeat_due, self.policy
+        finishes = policy.finishes_on_cancel if policy.on_cancel else not self.idempotent
+        if not (self.running and finishes):
+            self.cancel()
+
+    def caller_back(self) -> None:
+        if not self.cancelled:
+            self.repeat_due = None
+
     def tell(self, notice: Notice) -> None:
         """Send a notice to the caller's bridge, in order."""
         self.bus.notices.send(self.call, notice, self.bridges)
@@ -135,6 +148,9 @@ class Job:
         for delivery in self.deliveries:
             await delivery.keep()
         self._say_where_it_stands()
+        if self.repeat_due is not None and self.repeat_due < time.time():
+            for question in self.questions.values():
+                question.replies.put_nowait(None)
         if self.lease and self.lease.since and (not self._renewal or self._renewal.done()):
             self._renewal = self.bus.background.spawn(self._renew(self.lease))
 

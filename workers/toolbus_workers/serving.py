@@ -19,6 +19,7 @@ from toolbus.lease import LedgerLostError
 from toolbus.logs import current_call
 from toolbus.notices import HandedOver, Held
 from toolbus_workers.job import Job, Next, Pass, Verdict
+from toolbus_workers.steps.absence import absence
 from toolbus_workers.steps.arguments import arguments
 from toolbus_workers.steps.attempt import attempt
 from toolbus_workers.steps.breaker import breaker
@@ -41,9 +42,10 @@ STEPS = (
     risk,  # The call was checked for the risk that the tool has here, and has its sandbox.
     checksum,  # A pinned tool is the one that the caller was shown.
     breaker,  # A tool that keeps failing is left alone for a while.
-    deadline,  # Everything below stops at the deadline, or when the caller cancels.
+    absence,  # No fallback starts for a caller who has gone.
+    deadline,  # Everything below stops at the deadline, or when the call is cancelled.
     wake,  # A lazy server is started, and may turn out to be another version.
-    retry,  # Everything below repeats, with backoff, where that is safe.
+    retry,  # Everything below repeats, with backoff, where that is safe and somebody waits.
     arguments,  # They are renamed for this link and converted to its types.
     pause,  # No attempt starts while an operator has the tool paused.
     turn,  # Every attempt waits for the rate limit.
@@ -112,7 +114,7 @@ async def _record(job: Job, verdict: Verdict) -> Ending | None:
         return verdict
     call = job.call
     if isinstance(verdict, Answer):
-        keep_until = job.bus.keys.kept_until(call) if call.kept else call.deadline
+        keep_until = job.bus.keys.result_kept_until(call)
         try:
             packed = await job.bus.payloads.pack(
                 verdict.json, job.link.tool, keep_until + 60, by=float("inf")

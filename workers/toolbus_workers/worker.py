@@ -13,7 +13,7 @@ from toolbus.config import Policies
 from toolbus.envelopes import Call
 from toolbus.inquiries import Slots
 from toolbus.pulling import Delivery, Puller
-from toolbus.signals import Cancel, Drain, Follow, Nudge, Reply, Watch
+from toolbus.signals import CallerBack, CallerLeft, Cancel, Drain, Follow, Nudge, Reply, Watch
 from toolbus.subjects import worker_scope
 from toolbus.weights import weighted_pullers
 from toolbus_workers.job import Job
@@ -60,6 +60,8 @@ class Worker:
         bus.controls.on_change.append(lambda _: self._hold_paused())
         bus.signals.on(Drain, self._be_drained)
         bus.signals.on(Cancel, self._cancel)
+        bus.signals.on(CallerLeft, self._caller_left)
+        bus.signals.on(CallerBack, self._caller_back)
         bus.signals.on(Follow, self._follow)
         bus.signals.on(Nudge, self._nudge)
         bus.signals.on(Reply, self._reply)
@@ -149,6 +151,14 @@ class Worker:
         self._cancelled[signal.key] = None
         if len(self._cancelled) > _REMEMBERED_CANCELS:
             self._cancelled.popitem(last=False)
+
+    def _caller_left(self, signal: CallerLeft) -> None:
+        if held := self._jobs.get(signal.key):
+            held[0].caller_left(signal.until)
+
+    def _caller_back(self, signal: CallerBack) -> None:
+        if held := self._jobs.get(signal.key):
+            held[0].caller_back()
 
     def _follow(self, signal: Follow) -> None:
         if held := self._jobs.get(signal.key):

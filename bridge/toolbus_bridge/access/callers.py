@@ -37,6 +37,7 @@ class Role:
     versions: Ranges = ()
     search_mode: bool | None = None
     metrics: bool = False
+    answer_within: float = math.inf
 
     @cached_property
     def _tools(self) -> re.Pattern[str]:
@@ -70,6 +71,8 @@ class Caller:
     versions: Ranges = ()
     search_mode: bool | None = None
     """None leaves it to `[bridge]`."""
+    answer_within: float = math.inf
+    """After how many seconds it is told that its call is still running."""
 
     @cached_property
     def is_operator(self) -> bool:

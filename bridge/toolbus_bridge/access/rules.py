@@ -36,6 +36,7 @@ _SHARED_KEYS = {
     "grants": _names,
     "versions": _ranges,
     "search_mode": values.flag,
+    "answer_within": values.duration("100ms", "12h"),
     **policy.RATE_KEYS,
 }
 CALLER_KEYS = {**CREDENTIAL_KEYS, **_SHARED_KEYS, "roles": _names, "approved_by": _names}
@@ -119,8 +120,17 @@ class Rules:
         versions = (*settings.get("versions", ()), *(e for role in roles for e in role.versions))
         modes = [role.search_mode for role in roles if role.search_mode is not None]
         mode = settings.get("search_mode", max(modes, default=None))
+        patience = min((role.answer_within for role in roles), default=math.inf)
         return Caller(
-            name, roles, grants, pace, approved_by, claimed, versions=versions, search_mode=mode
+            name,
+            roles,
+            grants,
+            pace,
+            approved_by,
+            claimed,
+            versions=versions,
+            search_mode=mode,
+            answer_within=settings.get("answer_within", patience),
         )
 
     def _read_caller(self, name: str, table: object, where: str) -> dict[str, Any]:

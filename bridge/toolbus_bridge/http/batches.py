@@ -6,10 +6,9 @@ from typing import Any
 
 import msgspec
 from mcp_types import INVALID_REQUEST
-from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Send
 
-from toolbus_bridge.http.exchange import send_error, send_json
+from toolbus_bridge.http.exchange import Exchange, send_error
 
 BATCH_PROTOCOL = "2025-03-26"
 MAX_BATCH = 100
@@ -18,9 +17,8 @@ MAX_BATCH = 100
 async def serve_batch(
     messages: list[Any],
     serve_one: Callable[[bytes, Receive, Send], Awaitable[None]],
-    scope: Scope,
-    receive: Receive,
     send: Send,
+    whole: Exchange,
 ) -> None:
     if len(messages) > MAX_BATCH:
         reason = f"A batch may hold {MAX_BATCH} messages at most."
@@ -40,5 +38,5 @@ async def serve_batch(
 
     answers = [msgspec.Raw(each) for each in await asyncio.gather(*map(answer, messages)) if each]
     if answers:
-        return await send_json(send, 200, answers)
-    return await Response(status_code=202)(scope, receive, send)
+        return await whole.finish(answers)
+    return await whole.finish_unanswered()

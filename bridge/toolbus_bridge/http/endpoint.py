@@ -31,6 +31,7 @@ from toolbus_bridge.bridge import Bridge
 from toolbus_bridge.client import Client, new_session_id, read_session_id
 from toolbus_bridge.http.batches import BATCH_PROTOCOL, serve_batch
 from toolbus_bridge.http.exchange import (
+    IS_CLOSED,
     MAX_BODY,
     BodyTooLargeError,
     Exchange,
@@ -103,7 +104,7 @@ class Endpoint:
     ) -> None:
         protocol = headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, DEFAULT_NEGOTIATED_VERSION)
         session = headers.get(SESSION_HEADER) if protocol in HANDSHAKE_PROTOCOL_VERSIONS else None
-        client = Client(protocol, who, session, headers)
+        client = Client(protocol, who, session, headers, is_disconnected=scope["state"][IS_CLOSED])
         if session is not None and read_session_id(session) is None:
             return await send_error(send, 404, INVALID_REQUEST, "Session not found")
         if session and scope["method"] == "GET" and _accepts(headers.get("accept", ""))[1]:
@@ -136,20 +137,25 @@ class Endpoint:
             case {"method": "tools/call" | "prompts/get" | "resources/read" as method}:
                 if is_well_formed(message, scope, client, self._bridge):
                     exchange = Exchange(receive, send, takes_stream and not in_batch)
-                    client = dataclasses.replace(client) if in_batch else client
+                    if in_batch:
+                        client = dataclasses.replace(client)
+                    else:
+                        client.when_sent = exchange.before_end.append
                     request = Request(message["id"], method, message["params"], client)
                     return await self._call(request, exchange)
             case {"method": "initialize", "params": dict(params)} if is_legacy:
                 send = _with_session(send, new_session_id(params.get("capabilities")))
             case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
-                if client.session and isinstance(cancelled, str | int):
+                if isinstance(cancelled, str | int):
                     await self._bridge.sessions.cancel(client, cancelled)
             case {"result": _} | {"error": _} if is_legacy:
                 if await self._bridge.take_response(client.who, message):
                     return await Response(status_code=202)(scope, receive, send)
             case [_, *_] if client.protocol == BATCH_PROTOCOL and not in_batch:
+                whole = Exchange(receive, send, can_stream=False)
+                client.when_sent = whole.before_end.append
                 serve_one = functools.partial(self._post, scope, client, in_batch=True)
-                return await serve_batch(message, serve_one, scope, receive, send)
+                return await serve_batch(message, serve_one, send, whole)
         return await self._leave_to_sdk(scope, client, _replaying(body, receive), send)
 
     async def _leave_to_sdk(
@@ -162,7 +168,6 @@ class Endpoint:
         task, client = asyncio.current_task(), request.client
         assert task is not None
         client.send = exchange.send if exchange.can_stream else None
-        client.is_disconnected = lambda: exchange.is_disconnected
         # Only in the newer protocol does a closed stream mean "cancel".
         exchange.watch(self._bridge.bus, task.cancel if client.is_modern else bool)
         answer: dict[str, Any]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from starlette.types import Receive, Send
+from starlette.types import Message, Receive, Send
 
 from toolbus.alarms import Alarm
 from toolbus.bounds import MAX_MESSAGE
@@ -13,7 +13,10 @@ from toolbus.bus import Bus
 
 PING_EVERY = 15.0
 MAX_BODY = MAX_MESSAGE
+IS_CLOSED = "toolbus.is_closed"
+"""In a request's state, a function that says whether its connection is closed."""
 _WATCH_AFTER = 0.5
+_SENT_AT_ONCE = 64 * 1024
 _JSON = (b"content-type", b"application/json")
 _STREAM = [
     (b"content-type", b"text/event-stream"),
@@ -42,9 +45,13 @@ async def read_body(receive: Receive, declared_length: str | None) -> bytes | No
 
 async def send_json(send: Send, status: int, body: object, *extra: tuple[bytes, bytes]) -> None:
     data = msgspec.json.encode(body)
-    headers = [_JSON, (b"content-length", b"%d" % len(data)), *extra]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send(_json_head(status, data, *extra))
     await send({"type": "http.response.body", "body": data})
+
+
+def _json_head(status: int, data: bytes, *extra: tuple[bytes, bytes]) -> Message:
+    headers = [_JSON, (b"content-length", b"%d" % len(data)), *extra]
+    return {"type": "http.response.start", "status": status, "headers": headers}
 
 
 async def send_error(send: Send, status: int, code: int, message: str) -> None:
@@ -62,7 +69,8 @@ class Exchange:
         self._is_streaming = False
         self._timer: Alarm | None = None
         self._watcher: asyncio.Task[None] | None = None
-        self.is_disconnected = False
+        self.before_end: list[Callable[[], None]] = []
+        """What to do when nothing but the last of the answer is left to send."""
 
     def watch(self, bus: Bus, on_disconnect: Callable[[], object]) -> None:
         """Notice a disconnect, and keep proxies from closing a quiet response."""
@@ -80,10 +88,11 @@ class Exchange:
         self._timer = self._watcher = None  # Each leads back here, and would keep the request.
 
     async def _watch(self, on_disconnect: Callable[[], object]) -> None:
-        while not self.is_disconnected:
+        is_disconnected = False
+        while not is_disconnected:
             try:
                 async with asyncio.timeout(PING_EVERY):
-                    self.is_disconnected = (await self._receive())["type"] == "http.disconnect"
+                    is_disconnected = (await self._receive())["type"] == "http.disconnect"
             except TimeoutError:
                 await self.ping()
         on_disconnect()
@@ -95,12 +104,19 @@ class Exchange:
     async def send(self, message: dict[str, Any]) -> None:
         await self._write(_event(message))
 
-    async def finish(self, message: dict[str, Any], status: int = 200) -> None:
+    async def finish(self, message: object, status: int = 200) -> None:
         self.stop_watching()
-        if self._is_streaming:
-            await self._write(_event(message), more=False)
-        else:
-            await send_json(self._send, status, message)
+        data = _event(message) if self._is_streaming else msgspec.json.encode(message)
+        if not self._is_streaming:
+            await self._send(_json_head(status, data))
+        if len(data) > _SENT_AT_ONCE:
+            # The second of these waits until the client has taken the first, or has gone.
+            for part in (data[:-1], b""):
+                await self._send({"type": "http.response.body", "body": part, "more_body": True})
+            data = data[-1:]
+        for action in self.before_end:
+            action()
+        await self._send({"type": "http.response.body", "body": data})
 
     async def finish_unanswered(self) -> None:
         self.stop_watching()
@@ -117,6 +133,6 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
 
 
-def _event(message: dict[str, Any]) -> bytes:
+def _event(message: object) -> bytes:
     # In raw JSON from a mounted server, a line break can only be white space.
     return b"event: message\ndata: %b\n\n" % msgspec.json.encode(message).translate(None, b"\r\n")

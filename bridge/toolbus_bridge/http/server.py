@@ -14,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from toolbus.errors import SetupError
 from toolbus_bridge.http.app import App
+from toolbus_bridge.http.exchange import IS_CLOSED
 from toolbus_bridge.http.tls import PEER, certificate_of
 
 _RECENT = 5.0
@@ -75,8 +76,9 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _HeadWithBody(transport, self.loop)))
+        self.app_state = {**self.app_state, IS_CLOSED: transport.is_closing}
         if certificate := certificate_of(transport.get_extra_info("peercert")):
-            self.app_state = {**self.app_state, PEER: certificate}
+            self.app_state[PEER] = certificate
 
     def shutdown(self) -> None:
         is_idle = self.cycle is None or self.cycle.response_complete

@@ -7,14 +7,18 @@ import tenacity
 
 from toolbus import telemetry
 from toolbus.envelopes import Failure
-from toolbus.errors import RETRIED
+from toolbus.errors import RETRIED, Kind
 from toolbus_workers.job import Job, Next, Verdict
 
 
 async def retry(below: Next, job: Job) -> Verdict:
     def is_worth_a_retry(verdict: Verdict) -> bool:
         # Only an attempt's failure: a call that found no turn has waited all that it may.
-        return verdict is job.last_failure and verdict.kind in RETRIED and verdict.safe
+        if verdict is not job.last_failure or job.repeat_due is not None:
+            return False
+        if verdict.kind is Kind.TIMEOUT and job.policy.fallback_after and job.call.later_links:
+            return False
+        return verdict.kind in RETRIED and verdict.safe
 
     # tenacity costs as much as the rest of a call, so a first-try success never meets it.
     pending = [await below(job)]

@@ -9,7 +9,9 @@ import { Table } from "../../parts/table.js";
 import { visible } from "../../parts/text.js";
 import { confirmed } from "./confirmed.js";
 
-const DURATIONS = ["max_wait", "timeout", "deadline", "backoff", "max_backoff", "breaker_cooldown"];
+const DURATIONS = [
+  "max_wait", "timeout", "deadline", "fallback_after", "repeat_window", "backoff", "max_backoff", "breaker_cooldown",
+];
 const LABELS = { rate: "Rate, such as 20/s or 600/min", burst: "Burst", concurrency: "Concurrency" };
 
 function shown(key, value) {
