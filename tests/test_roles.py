@@ -145,6 +145,8 @@ def test_a_file_without_roles_opens_every_tool_to_its_own_callers_only(tmp_path)
         ("roles.reader.burst = 5", "burst needs a rate"),
         ('approval.by = ["users"]', "Did you mean 'user'"),
         ('tools.a = { risk = 5, rate = "${UNSET}" }', "risk must be"),
+        ('tools.a = { riks = 3, rate = "${UNSET}" }', "Did you mean 'risk'"),
+        ("tools.a = { Pinned = true }", "Did you mean 'pinned'"),
     ],
 )
 def test_a_mistake_in_the_rules_is_named(tmp_path, toml, said):

@@ -14,6 +14,8 @@ from toolbus.subjects import caller_token
 OPERATOR = "operator"
 USER = "user"
 """Among approvers, the caller's own user, who is asked by elicitation."""
+DESTRUCTIVE = AUDITED + 1
+"""The `max_risk` from which a glob reaches a tool that says it destroys."""
 
 
 Ranges = tuple[tuple[str, str], ...]
@@ -49,10 +51,19 @@ class Role:
     def covers(self, name: str) -> bool:
         return self._tools.match(name) is not None
 
+    def allows(self, link: Link, alias: str = "") -> bool:
+        """`alias` is a prompt's own name."""
+        policy = link.policy
+        if policy.risk > self.max_risk:
+            return False
+        # A glob also matches tools that its author never saw.
+        if policy.destructive and self.max_risk < DESTRUCTIVE:
+            return link.tool in self.tools
+        return self.covers(link.tool) or (bool(alias) and self.covers(alias))
+
     def has_grant(self, link: Link) -> bool:
         """A role's grant reaches no further than the role does."""
-        is_allowed = self.covers(link.tool) and link.policy.risk <= self.max_risk
-        return is_allowed and self._grants.match(link.tool) is not None
+        return self.allows(link) and self._grants.match(link.tool) is not None
 
 
 @dataclass(frozen=True)
@@ -95,11 +106,9 @@ class Caller:
         return ()
 
     def may_use(self, link: Link, alias: str = "") -> bool:
-        """One role must allow both the name and the risk. `alias` is a prompt's own name."""
-        for role in self.roles:
-            if link.policy.risk <= role.max_risk and (
-                role.covers(link.tool) or (alias and role.covers(alias))
-            ):
+        """One role must allow both the name and the risk."""
+        for role in self.roles:  # noqa: SIM110  A generator would cost every call more.
+            if role.allows(link, alias):
                 return True
         return False
 
@@ -107,8 +116,16 @@ class Caller:
         is_own = self._grants.match(link.tool) is not None
         return is_own or any(role.has_grant(link) for role in self.roles)
 
-    def why_not(self, link: Link) -> str:
-        """The rest of a sentence that starts with the tool's name."""
-        if limits := [role.max_risk for role in self.roles if role.covers(link.tool)]:
-            return f"has risk {link.policy.risk}, and your roles allow {max(limits)} at most"
-        return "is not among the tools that your roles allow"
+    def why_not(self, link: Link) -> tuple[str, str]:
+        """The rest of a sentence that starts with the tool's name, and any advice."""
+        limits = [role.max_risk for role in self.roles if role.covers(link.tool)]
+        if not limits:
+            return "is not among the tools that your roles allow", ""
+        if link.policy.risk > max(limits):
+            return f"has risk {link.policy.risk}, and your roles allow {max(limits)} at most", ""
+        table = f'"{link.tool}"' if "." in link.tool else link.tool
+        return (
+            "is destructive, says its server, and your roles match it only by a glob",
+            f"ask an operator to list it by name in your role's tools, to give that role "
+            f"max_risk = {DESTRUCTIVE}, or to set its risk in [tools.{table}]",
+        )

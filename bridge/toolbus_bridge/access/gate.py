@@ -43,7 +43,8 @@ class Gate:
     def check_roles(self, request: Request, tool: Listed) -> None:
         who = request.client.who
         if not who.may_use(tool.link, "" if request.method == TOOLS_CALL else request.prompt):
-            raise RefusedError(Kind.PERMISSION, who.why_not(tool.link))
+            reason, advice = who.why_not(tool.link)
+            raise RefusedError(Kind.PERMISSION, reason, advice=advice)
 
     async def pace(self, who: Caller, call: Call, params: bytes) -> None:
         """Wait for the caller's own turn, so that it cannot use up a quota that others share."""

@@ -1,11 +1,12 @@
-"""What a bridge's own `[tools.*]` adds to the catalog's policy. It can tighten, never loosen."""
+"""What a bridge's own `[tools.*]` adds to the catalog's policy. It cannot loosen a worker's."""
 
 from msgspec.structs import replace
 
 from toolbus import values
 from toolbus.catalog import Definition
 from toolbus.config import Config, Policies
-from toolbus.policy import GUARD_KEYS, Layer, Policy
+from toolbus.destructive import destructive
+from toolbus.policy import GUARD_KEYS, KEYS, Layer, Policy
 
 
 class Guards:
@@ -15,7 +16,7 @@ class Guards:
         for name, table in config.sections.get("tools", {}).items():
             where = f"{config.path}, [tools.{name}]"
             if isinstance(table, dict):
-                table = {key: table[key] for key in table.keys() & GUARD_KEYS}
+                table = {key: value for key, value in table.items() if _is_meant_to_guard(key)}
             layers[name] = values.read_table(values.expand(table, where), GUARD_KEYS, where)
         self._policies = Policies(config.path, layers)
         self.tables = [name for name, layer in layers.items() if layer]
@@ -33,6 +34,7 @@ class Guards:
         return replace(
             theirs,
             risk=max(theirs.risk, ours.get("risk", 0)),
+            destructive=destructive(definition, is_rated="risk" in ours),
             sensitive=tuple(dict.fromkeys((*theirs.sensitive, *marked))),
             pinned=theirs.pinned or ours.get("pinned", False),
             deprecated=theirs.deprecated or ours.get("deprecated", False),
@@ -40,6 +42,11 @@ class Guards:
             removed=_earlier(theirs.removed, ours.get("removed")),
             replacement=ours.get("replacement", theirs.replacement),
         )
+
+
+def _is_meant_to_guard(key: str) -> bool:
+    """A misspelt one is read too, to be refused. Skipping it would drop a restriction."""
+    return key in GUARD_KEYS or (key not in KEYS and bool(values.suggestion(key, GUARD_KEYS)))
 
 
 def _earlier(*moments: float | None) -> float | None:

@@ -2,6 +2,7 @@
 
 import logging
 
+from toolbus.destructive import destructive
 from toolbus.errors import Kind
 from toolbus.policy import SANDBOXED
 from toolbus_workers.job import Job, Next, Verdict
@@ -21,5 +22,9 @@ async def risk(below: Next, job: Job) -> Verdict:
             *(job.link.tool, own, checked),
         )
         reason = f"has risk {own} on its worker, but the call was checked for risk {checked}"
+        return job.failure(Kind.UNAVAILABLE, reason, retry_after=5.0)
+    is_another = job.link.checksum != job.definition.checksum
+    if is_another and job.policy.destructive is None and destructive(job.definition):
+        reason = "is destructive on its worker, but was not when the call was checked"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=5.0)
     return await below(job)
