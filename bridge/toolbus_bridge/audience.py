@@ -17,7 +17,7 @@ from toolbus_bridge.access.callers import Caller
 from toolbus_bridge.client import Client
 from toolbus_bridge.directory import Directory
 from toolbus_bridge.index import ALIAS, library_id
-from toolbus_bridge.libraries import Libraries
+from toolbus_bridge.libraries import Libraries, offers
 from toolbus_bridge.listing import Listed
 from toolbus_bridge.sessions import Sessions
 
@@ -25,6 +25,8 @@ LISTS = ("tools", "prompts", "resources")
 _RENEW_EVERY = 10.0
 _URIS_PER_SIGNAL = 50
 _MAX_UNSENT = 10_000
+_Wanted = dict[tuple[Listed, str], list[str]]
+"""The URIs that each caller has subscribed to in each library."""
 
 
 class Listener:
@@ -139,15 +141,19 @@ class Audience:
                 await asyncio.wait_for(self._renew_now.wait(), _RENEW_EVERY)
             self._renew_now.clear()
             self.turn_out(lambda who: who.expires < time.time())
-            wanted: dict[tuple[Listed, str], list[str]] = defaultdict(list)
-            for who, uri in {(each.who, uri) for each in self._listeners for uri in each.uris}:
-                with contextlib.suppress(MCPError):
-                    for library, own in self._libraries.candidates(who, uri, "subscribe"):
-                        if who.may_use(library.link):
-                            wanted[library, who.name].append(own)
+            wanted: _Wanted = defaultdict(list)
+            pairs = {(each.who, uri) for each in self._listeners for uri in each.uris}
+            # All at once, since finding an owner can take a read that the broker is slow to answer.
+            await asyncio.gather(*(self._add(wanted, who, uri) for who, uri in pairs))
             for (library, caller), uris in wanted.items():
                 for start in range(0, len(uris), _URIS_PER_SIGNAL):
                     some = tuple(uris[start : start + _URIS_PER_SIGNAL])
                     signal = Watch(library_id(library), caller, some)
                     await self._bus.signals.send(tool_scope(library.link.tool), signal)
             await asyncio.sleep(0.1)
+
+    async def _add(self, wanted: _Wanted, who: Caller, uri: str) -> None:
+        with contextlib.suppress(MCPError):
+            library, own = await self._libraries.owner(who, uri) or (None, uri)
+            if library and offers(library, "subscribe") and who.may_use(library.link):
+                wanted[library, who.name].append(own)

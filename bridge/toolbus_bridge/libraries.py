@@ -7,14 +7,17 @@ from typing import Any
 
 import msgspec
 from mcp import MCPError
-from mcp_types import INVALID_PARAMS
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
+from toolbus.errors import BrokerError
+from toolbus_bridge import resource_owners
 from toolbus_bridge.access.callers import Caller
 from toolbus_bridge.directory import Directory
 from toolbus_bridge.dispatch import Dispatcher
 from toolbus_bridge.index import ALIAS, alias, library_id
 from toolbus_bridge.listing import Listed
 from toolbus_bridge.request import Request
+from toolbus_bridge.resource_links import ResourceLinks
 from toolbus_bridge.results import RESOURCE_NOT_FOUND, plain
 
 log = logging.getLogger(__name__)
@@ -23,18 +26,13 @@ _LIST_PATIENCE = 10
 _MAX_URI = 8192
 
 
-def _offers(library: Listed, capability: str) -> bool:
+def offers(library: Listed, capability: str) -> bool:
     return capability in library.definition.listing["capabilities"]
 
 
-def _knows_scheme(library: Listed, uri: str) -> bool:
-    listing, scheme = library.definition.listing, uri.partition(":")[0] + ":"
-    templates = (template["uriTemplate"] for template in listing["templates"])
-    return any(known.startswith(scheme) for known in (*templates, *listing["uris"]))
-
-
 class Libraries:
-    def __init__(self, directory: Directory, dispatcher: Dispatcher) -> None:
+    def __init__(self, directory: Directory, dispatcher: Dispatcher, links: ResourceLinks) -> None:
+        self._links = links
         self._directory = directory
         self._call = dispatcher.call
 
@@ -54,10 +52,8 @@ class Libraries:
                 listings[uri] = template | {"uriTemplate": uri}
         return listings
 
-    def candidates(
-        self, who: Caller, uri: str, capability: str = "resources"
-    ) -> list[tuple[Listed, str]]:
-        """The libraries that may have a resource, each with its own URI for it.
+    async def owner(self, who: Caller, uri: str) -> tuple[Listed, str] | None:
+        """The one library to ask for a resource, and its own URI for it.
 
         One that is closed to the caller is given only if it is known to have it, to be refused.
         """
@@ -66,47 +62,51 @@ class Libraries:
             raise MCPError(INVALID_PARAMS, f"A URI may have {_MAX_URI} characters at most.")
         name, _, own = uri.removeprefix(ALIAS).partition("/")
         if uri.startswith(ALIAS) and (library := index.libraries.get(name)):
-            return [(library, own)] if _offers(library, capability) else []
-        matching = (each for t, some in index.matchers if t.match(uri) is not None for each in some)
-        known = index.by_uri.get(uri) or index.by_template.get(uri) or list(dict.fromkeys(matching))
-        known = [each for each in known if who.may_use(each.link)] or known[:1]
-        if len(found := index.strongest(known)) > 1:
+            return library, own
+        if len(found := self._listing(who, uri)) > 1:
             choices = " or ".join(alias(library, uri) for library in found)
             raise MCPError(INVALID_PARAMS, f"Several servers have {uri}. Ask for {choices}.")
-        if not found:
-            # Servers have resources that they do not list, such as those that tools link to.
-            live = [
-                each for each in self.open_to(who).values() if self._directory.is_live(each.link)
-            ]
-            found = [each for each in live if _knows_scheme(each, uri)] or live
-            found.sort(key=lambda library: -library.provider.priority)
-        return [(library, uri) for library in found if _offers(library, capability)]
+        library = found[0] if found else await self._linking(who, uri) or self._likely(who, uri)
+        return (library, uri) if library else None
+
+    def _listing(self, who: Caller, uri: str) -> list[Listed]:
+        index = self._directory.index
+        known = resource_owners.listing(index, uri)
+        return index.strongest([each for each in known if who.may_use(each.link)] or known[:1])
+
+    async def _linking(self, who: Caller, uri: str) -> Listed | None:
+        try:
+            return await self._links.find(who.name, uri)
+        except BrokerError:
+            raise MCPError(INTERNAL_ERROR, "The broker is away; ask again shortly.") from None
+
+    def _likely(self, who: Caller, uri: str) -> Listed | None:
+        likely = resource_owners.likely(self._directory.index, uri)
+        allowed = [each for each in likely if who.may_use(each.link)]
+        return allowed[0] if len(allowed) == 1 else None
+
+    def _not_found(self, request: Request, uri: str) -> MCPError:
+        code = INVALID_PARAMS if request.client.is_modern else RESOURCE_NOT_FOUND
+        open_ones = self.open_to(request.client.who).items()
+        names = ", ".join(name for name, each in open_ones if offers(each, "resources"))
+        advice = f". No server lists it. To ask one, put {ALIAS}SERVER/ before it: {names}."
+        return MCPError(code, f"Resource not found{advice if names else ''}", {"uri": uri})
 
     async def read(self, request: Request) -> dict[str, Any]:
-        uri, errors = request.given["uri"], []
-        for library, own in self.candidates(request.client.who, uri):
-            try:
-                return await self._call(request.with_params(request.method, uri=own), library)
-            except MCPError as error:
-                errors.append(error)
-        code = INVALID_PARAMS if request.client.is_modern else RESOURCE_NOT_FOUND
-        raise errors[0] if errors else MCPError(code, "Resource not found", {"uri": uri})
+        found = await self.owner(request.client.who, uri := request.given["uri"])
+        if not (found and offers(found[0], "resources")):
+            raise self._not_found(request, uri)
+        return await self._call(request.with_params(request.method, uri=found[1]), found[0])
 
     async def subscribe(self, request: Request, uri: str) -> None:
         """Make sure that a worker has subscribed before the client hears that it has."""
-        params = {"uri": uri, "_meta": {"toolbus/deadline-seconds": _LIST_PATIENCE}}
-        errors = []
-        candidates = self.candidates(request.client.who, uri, "subscribe")
-        for library, own in candidates:
-            asking = Request(
-                request.id, "resources/subscribe", params | {"uri": own}, request.client
-            )
-            try:
-                await self._call(asking, library)
-            except MCPError as error:
-                errors.append(error)
-        if errors and len(errors) == len(candidates):
-            raise errors[0]
+        if not (found := await self.owner(request.client.who, uri)):
+            raise self._not_found(request, uri)
+        library, own = found
+        if offers(library, "subscribe"):
+            params = {"uri": own, "_meta": {"toolbus/deadline-seconds": _LIST_PATIENCE}}
+            asking = Request(request.id, "resources/subscribe", params, request.client)
+            await self._call(asking, library)
 
     async def get_prompt(self, request: Request) -> dict[str, Any]:
         return await self._call(request, self._prompt(request.given["name"]))
@@ -115,14 +115,14 @@ class Libraries:
         """None if the library has no completions."""
         reference = request.given["ref"]
         if reference["type"] == "ref/prompt":
-            asked = [(self._prompt(reference["name"]), reference)]
+            library = self._prompt(reference["name"])
+        elif found := await self.owner(request.client.who, reference["uri"]):
+            library, reference = found[0], reference | {"uri": found[1]}
         else:
-            found = self.candidates(request.client.who, reference["uri"])
-            asked = [(library, reference | {"uri": own}) for library, own in found]
-        for library, own in asked:
-            if _offers(library, "completions"):
-                return await self._call(request.with_params(request.method, ref=own), library)
-        return None
+            return None
+        if not offers(library, "completions"):
+            return None
+        return await self._call(request.with_params(request.method, ref=reference), library)
 
     def _prompt(self, name: str) -> Listed:
         if library := self._directory.index.prompts.get(name):
@@ -142,19 +142,28 @@ class Libraries:
         asked = [
             library
             for name, library in self.open_to(request.client.who).items()
-            if name in cursors and _offers(library, "resources")
+            if name in cursors and offers(library, "resources")
             if self._directory.is_live(library.link)
         ]
         pages = (self._page(request, each, cursors[library_id(each)]) for each in asked)
         resources, onward = [], {}
         for library, page in zip(asked, await asyncio.gather(*pages), strict=True):
             for resource in page.get("resources", []):
-                uri = index.public_uri(library, resource["uri"], index.by_uri)
+                uri = self._as_listed(request.client.who, library, resource["uri"])
                 resources.append(resource | {"uri": uri})
             if page.get("nextCursor") is not None:
                 onward[library_id(library)] = str(page["nextCursor"])
         more = base64.urlsafe_b64encode(msgspec.json.encode(onward)).decode()
         return {"resources": resources} | ({"nextCursor": more} if onward else {})
+
+    def _as_listed(self, who: Caller, library: Listed, uri: str) -> str:
+        """The catalog lacks the end of a long list, and what a server has added unannounced."""
+        index = self._directory.index
+        if library in index.by_uri.get(uri, ()):
+            return index.public_uri(library, uri, index.by_uri)
+        listing = self._listing(who, uri)
+        leads_there = listing == [library] if listing else self._likely(who, uri) is library
+        return uri if leads_there else alias(library, uri)
 
     async def _page(self, request: Request, library: Listed, cursor: str | None) -> Any:
         params = {"cursor": cursor, "_meta": {"toolbus/deadline-seconds": _LIST_PATIENCE}}
