@@ -29,6 +29,7 @@ by = ["lead"]
 [roles]
 agent = { tools = ["*"] }
 lead = {}
+operator = {}
 [callers]
 root = { tokens = ["root"], roles = ["operator"] }
 agent = { tokens = ["agent"], roles = ["agent"] }
@@ -117,12 +118,13 @@ def strangers(issuer):
         "wrongly signed": bearer(issuer.token(key=new_key(), roles=["operator"])),
         "another audience": bearer(issuer.token(aud="other", roles=["operator"])),
         "expired": bearer(issuer.token(exp=1, roles=["operator"])),
+        "an ID token": bearer(issuer.token(nonce="n", roles=["operator"])),
     }
 
 
 @pytest.fixture(scope="module")
 def weak(issuer):
-    return [bearer("nobody"), bearer(issuer.token(sub="agent", roles=["unknown"]))]
+    return [bearer("nobody"), bearer(issuer.token(sub="agent", roles=["unknown"], scope="tools"))]
 
 
 async def refuses(strangers, http, verb, path, headers=None, body=None):
@@ -156,7 +158,7 @@ async def test_a_public_route_tells_no_details(http, strangers, weak, path):
 
 
 async def test_an_operator_gets_the_details_of_health(http, issuer):
-    for token in ("root", issuer.token(roles=["operator"])):
+    for token in ("root", issuer.token(roles=["operator"], scope="tools")):
         assert (await http.get("/healthz", headers=bearer(token))).json()["workers"] == 2
 
 
@@ -171,7 +173,7 @@ async def test_an_admin_route(http, issuer, strangers, weak, route):
     await refuses(strangers, http, route.method, path)
     assert {await status(headers) for headers in (*weak, bearer("agent"))} == {403}
     assert (await status(bearer("lead")) == 403) == (route.needs is not Needs.APPROVER)
-    for token in ("root", issuer.token(roles=["operator"])):
+    for token in ("root", issuer.token(roles=["operator"], scope="tools")):
         assert await status(bearer(token)) in (200, 400, 404, 409)
 
 
@@ -254,7 +256,7 @@ async def test_the_challenge_leads_a_client_to_the_issuer(bridge, http, issuer, 
     about = ProtectedResourceMetadata.model_validate(found.json())
     assert str(about.resource) == bridge.url
     assert found.json()["authorization_servers"] == [issuer.url]
-    token = issuer.token(roles=["agent"])
+    token = issuer.token(roles=["agent"], scope="tools")
     assert text(await bridge.call("search", {"tag": "a"}, None, bearer(token))) == "search did a"
 
 
@@ -262,7 +264,7 @@ async def test_while_the_issuer_is_away_only_its_tokens_wait(rig):
     with Issuer() as issuer:
         issuer.is_away = True
         rig.config(issuer.toml + 'refresh = "1s"' + CONFIG)
-        bridge, token = await rig.bridge(token="root").offers(), bearer(issuer.token())
+        bridge, token = await rig.bridge(token="root").offers(), bearer(issuer.token(scope="tools"))
         async with http_client(headers=token) as http:
             response = await http.post(bridge.url)
         assert (response.status_code, response.headers["retry-after"]) == (503, "10")

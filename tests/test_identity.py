@@ -87,6 +87,26 @@ async def test_beyond_loopback_a_bridge_needs_callers_or_the_flag(rig, toml, fla
     assert code == 1 and said in err
 
 
+async def test_an_open_bridge_serves_a_proxys_clients_only_with_the_flag(rig):
+    strict, lax = [await each.offers() for each in (rig.bridge(), rig.bridge("--allow-anonymous"))]
+    for name in ("X-Forwarded-For", "Forwarded", "X-Real-IP"):
+        async with http_client(headers={name: "192.0.2.7"}) as http:
+            for path in ("/mcp", "/admin/dead", "/ui/session"):
+                refused = await http.get(strict.base + path)
+                assert refused.status_code == 403 and "--allow-anonymous" in refused.text
+            assert (await http.get(f"{strict.base}/healthz")).json() == {"status": "ok"}
+            assert (await http.get(f"{lax.base}/admin/dead")).status_code == 200
+    rig.config(ROOT)
+    await strict.logged("Reloaded callers")
+    async with http_client(headers={"X-Forwarded-For": "192.0.2.7"} | bearer("root")) as http:
+        assert (await http.get(f"{strict.base}/admin/dead")).status_code == 200
+
+
+async def test_no_cache_may_keep_what_the_admin_api_says(secured):
+    for path in ("/admin/approvals", "/admin/audit", "/admin/dead/none"):
+        assert (await secured.get(path)).headers.get("cache-control") == "no-store"
+
+
 def test_what_counts_as_loopback():
     assert all(map(is_loopback, ["127.0.0.1", "127.0.0.2", "::1", "localhost"]))
     assert not any(map(is_loopback, ["", "0", "::", "0.0.0.0", "localhost.test", "127.0.0.1.test"]))
@@ -276,7 +296,9 @@ async def test_a_token_reaches_no_broker_worker_or_upstream(rig):
         seen.append(f"{message.subject} {message.headers} {message.data}")
 
     with Issuer() as issuer:
-        rig.config(issuer.toml + ROOT.replace('["root"]', json.dumps([static])))
+        rig.config(
+            issuer.toml + "[roles.operator]\n" + ROOT.replace('["root"]', json.dumps([static]))
+        )
         bridge = await rig.bridge("--log-level", "debug", token=static).offers("up_header")
         await tap.subscribe(">", cb=note)
         await tap.flush()

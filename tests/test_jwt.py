@@ -92,6 +92,11 @@ async def test_only_a_listed_subject_is_a_configured_caller(issuer, checker):
     assert (namesake.name, namesake.is_operator) == ("jwt:ci", False)
 
 
+def test_a_replay_gets_no_operators_role_from_a_claim_that_the_file_does_not_define(issuer, rules):
+    assert not rules(issuer.toml).caller("jwt:ada", ["operator"]).roles
+    assert rules(issuer.toml + "[roles.operator]").caller("jwt:ada", ["operator"]).is_operator
+
+
 @pytest.mark.parametrize(
     ("claims", "said"),
     [

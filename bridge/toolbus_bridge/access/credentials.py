@@ -1,14 +1,17 @@
 """Tell callers apart by their credentials."""
 
 import hashlib
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from toolbus_bridge.access.callers import Caller
+from toolbus_bridge.access.callers import OPERATOR, Caller
 from toolbus_bridge.access.key_set import Keys, KeySet
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.access.tokens import NOT_VALID, UnknownCallerError, verify
+
+log = logging.getLogger(__name__)
 
 _MAX_REMEMBERED = 10_000
 
@@ -40,6 +43,7 @@ class Credentials:
         self._tokens = {_digest(token): name for token, name in owners("tokens").items()}
         self._subjects, self._certificates = owners("subjects"), owners("certificates")
         self._verified: dict[bytes, tuple[Caller, Keys]] = {}
+        self._warns_of_operator = OPERATOR not in rules.claimable
         if not (self._key_set and self._key_set.issuer == rules.issuer):
             self._key_set = KeySet(rules.issuer) if rules.issuer else None
 
@@ -71,7 +75,13 @@ class Credentials:
             if known[1] is await key_set.get() and time.time() < known[0].expires:
                 return known[0]
             remembered.pop(digest, None)
-        verified = await verify(token, key_set)
+        verified = await verify(token, key_set, rules.claimable)
+        if self._warns_of_operator and OPERATOR in verified.roles:
+            self._warns_of_operator = False
+            log.warning(
+                "A token claims the role operator, which gives it nothing. If its issuer is to "
+                "name operators, add [roles.operator] to the file."
+            )
         name = subjects.get(verified.subject, f"jwt:{verified.subject}")
         caller = rules.caller(name, verified.roles, verified.expires)
         if len(remembered) >= _MAX_REMEMBERED:

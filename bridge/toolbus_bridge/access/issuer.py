@@ -61,6 +61,7 @@ KEYS = {
     "roles_claim": values.text,
     "resource": _resource,
     "scopes": values.each(_scope),
+    "accept_id_tokens": values.flag,
 }
 
 
@@ -75,6 +76,7 @@ class Issuer:
     roles_claim: str = "roles"
     resource: str | None = None
     scopes: tuple[str, ...] = ()
+    accept_id_tokens: bool = False
 
     @classmethod
     def read(cls, config: Config) -> "Issuer | None":

@@ -33,6 +33,8 @@ class NoKeysError(Exception):
 class KeySet:
     def __init__(self, issuer: Issuer, clock: Callable[[], float] = time.monotonic) -> None:
         self.issuer = issuer
+        self.signs_users_in = False
+        """Whether its metadata says so, which that of an issuer for CI jobs or pods does not."""
         self._clock = clock
         self._keys: Keys = ()
         self._fetched = self._tried = -math.inf
@@ -85,6 +87,9 @@ class KeySet:
             found = await _get(http, parts._replace(path=path).geturl())
         if found.get("issuer") != name:
             raise ValueError(f"it calls itself {found.get('issuer')!r:.200}; correct [jwt] issuer.")
+        self.signs_users_in = (
+            "authorization_endpoint" in found and "id_token_signing_alg_values_supported" in found
+        )
         try:
             return safe_url(found.get("jwks_uri"))
         except ValueError as expected:

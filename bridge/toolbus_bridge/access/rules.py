@@ -65,7 +65,8 @@ class Rules:
         self._approved_by: tuple[str, ...] = approval.get("by", (USER, OPERATOR))
         self.approval_expires: float = approval.get("expires", 15 * 60.0)
         self._check_roles(self._approved_by, f"{config.path}, [approval]", USER)
-        self._has_roles = bool(config.sections.get("roles"))
+        self.claimable = frozenset(config.sections.get("roles", ()))
+        """The roles that the file defines. An issuer may use the built-in name for anything."""
         self.callers: dict[str, dict[str, Any]] = {}
         """The settings of each configured caller."""
         for name, table, where in config.tables("callers"):
@@ -78,7 +79,7 @@ class Rules:
 
     def caller(self, name: str, claimed: Iterable[str] = (), expires: float = math.inf) -> Caller:
         """The caller of this name, with the roles that its token `claimed` beside the file's."""
-        return self._known(name, tuple(sorted(self.roles.keys() & claimed)), expires)
+        return self._known(name, tuple(sorted(self.claimable.intersection(claimed))), expires)
 
     def treats_alike(self, other: "Rules", who: Caller) -> bool:
         """Whether both give this caller the same credentials and the same roles."""
@@ -109,7 +110,7 @@ class Rules:
     def _build(self, name: str, settings: dict[str, Any], claimed: tuple[str, ...]) -> Caller:
         names = dict.fromkeys((*settings.get("roles", ()), *claimed))
         roles = tuple(self.roles[each] for each in names)
-        if "roles" not in settings and not self._has_roles:
+        if "roles" not in settings and not self.claimable:
             roles += (_EVERY_TOOL,)
         grants = settings.get("grants", ())
         paces = [(role.rate, role.burst) for role in roles if role.rate]
@@ -138,7 +139,7 @@ class Rules:
                     raise SetupError(f"{where}: one of its {key} also belongs to {other}.")
         self._check_roles(settings.get("roles", ()), where)
         self._check_roles(settings.get("approved_by", ()), where, USER)
-        if self._has_roles and "roles" not in settings and not settings.get("subjects"):
+        if self.claimable and "roles" not in settings and not settings.get("subjects"):
             log.warning("%s has no roles, so it may use nothing.", where)
         return settings
 

@@ -1,6 +1,8 @@
 """Verify a JWT, and read who it stands for."""
 
 import contextlib
+import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,10 @@ import jwt
 
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.access.key_set import Keys, KeySet
+from toolbus_bridge.access.scopes import missing_scopes, names_in
+from toolbus_bridge.access.token_kinds import TokenKind, kind_of
+
+log = logging.getLogger(__name__)
 
 MAX_TOKEN = 16 * 1024
 _MAX_SUBJECT = 255
@@ -15,18 +21,25 @@ _ALGORITHMS = (
     *(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)),
     "EdDSA",
 )
-_OPTIONS: Any = {"require": ["exp", "iss", "aud", "sub"], "enforce_minimum_key_length": True}
+_OPTIONS: Any = {
+    "require": ["exp", "iss", "sub"],
+    "verify_aud": False,  # `_check_audience` does, since Cognito has it in another claim.
+    "enforce_minimum_key_length": True,
+}
 NOT_VALID = "The bearer token is not valid."
 _REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "The token has expired.",
     jwt.ImmatureSignatureError: "The token is not valid yet.",
-    jwt.InvalidAudienceError: "The token is for another audience.",
     jwt.InvalidIssuerError: "The token is from another issuer.",
 }
 
 
 class UnknownCallerError(Exception):
     """Its message is for the caller, fits in a header, and quotes nothing that the caller sent."""
+
+
+class MissingScopeError(UnknownCallerError):
+    """The token is sound, but was granted for less than the bridge asks for."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +51,8 @@ class Verified:
     """The set in which its key was found."""
 
 
-async def verify(token: str, key_set: KeySet) -> Verified:
-    """Raises UnknownCallerError or NoKeysError."""
+async def verify(token: str, key_set: KeySet, roles: Collection[str] = ()) -> Verified:
+    """`roles` are those that a token can claim. Raises UnknownCallerError or NoKeysError."""
     try:
         header = jwt.get_unverified_header(token) if len(token) <= MAX_TOKEN else {}
     except (jwt.PyJWTError, ValueError, RecursionError):
@@ -52,11 +65,15 @@ async def verify(token: str, key_set: KeySet) -> Verified:
         claims, keys = _claims(token, header, newer, issuer), newer
     if claims is None:
         raise UnknownCallerError("The token is not signed by a key of the issuer.")
+    _check_audience(claims, issuer)
+    _check_kind(kind_of(header, claims, key_set.signs_users_in), issuer)
     subject = claims["sub"]
     if not (isinstance(subject, str) and 0 < len(subject) <= _MAX_SUBJECT):
         raise UnknownCallerError(f"The token's sub must have 1 to {_MAX_SUBJECT} characters.")
     if not subject.isprintable():
         raise UnknownCallerError("The token's sub must be printable.")
+    if missing := missing_scopes(claims, issuer, roles):
+        raise MissingScopeError(f"The token lacks the scope {' '.join(missing)}.")
     expires = min(int(claims["exp"]), 2**53) + issuer.leeway
     return Verified(subject, _roles(claims, issuer.roles_claim), expires, keys)
 
@@ -73,7 +90,6 @@ def _claims(token: str, header: dict[str, Any], keys: Keys, issuer: Issuer) -> A
                     token,
                     jwt.PyJWK(key, algorithm),
                     algorithms=[algorithm],
-                    audience=issuer.audience,
                     issuer=[issuer.issuer],
                     leeway=issuer.leeway,
                     options=_OPTIONS,
@@ -85,11 +101,40 @@ def _claims(token: str, header: dict[str, Any], keys: Keys, issuer: Issuer) -> A
     return None
 
 
+def _check_audience(claims: dict[str, Any], issuer: Issuer) -> None:
+    named = claims.get("aud")
+    # Unless a resource was asked for, Cognito's access token names only its client.
+    if named is None and claims.get("token_use") == "access":
+        named = claims.get("client_id")
+    if not named:
+        raise UnknownCallerError("The token has no aud claim.")
+    if not any(each in issuer.audience for each in (named if isinstance(named, list) else [named])):
+        raise UnknownCallerError("The token is for another audience.")
+
+
+def _check_kind(kind: TokenKind, issuer: Issuer) -> None:
+    if kind is TokenKind.OTHER:
+        raise UnknownCallerError("The token is not an access token.")
+    if kind is TokenKind.ID and not issuer.accept_id_tokens:
+        raise UnknownCallerError(
+            "This is an ID token. Send the access token; if the issuer has none that is a JWT, "
+            "an operator can set accept_id_tokens in [jwt]."
+        )
+
+
 def _roles(claims: dict[str, Any], name: str) -> tuple[str, ...]:
     """A claim's name may hold dots, as a URL does. Otherwise they lead into objects."""
     found: Any = claims
     for step in [name] if name in claims else name.split("."):
         found = found.get(step) if isinstance(found, dict) else None
-    if isinstance(found, str):
-        return tuple(found.split())
-    return tuple(each for each in found if isinstance(each, str)) if isinstance(found, list) else ()
+    if (
+        found is None
+        and isinstance(left_out := claims.get("_claim_names"), dict)
+        and name in left_out
+    ):
+        log.warning(
+            "The issuer left %s out of the token of %s, as Entra does beyond 200 groups, so it "
+            "claims no role. Use app roles, or only the groups that are assigned to the app.",
+            *(name, claims["sub"]),
+        )
+    return names_in(found)

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from toolbus_bridge.access.callers import Caller
 from toolbus_bridge.access.credentials import Credentials
 from toolbus_bridge.access.key_set import PAUSE, NoKeysError
-from toolbus_bridge.access.tokens import UnknownCallerError
+from toolbus_bridge.access.tokens import MissingScopeError, UnknownCallerError
 from toolbus_bridge.bridge import Bridge
 from toolbus_bridge.http import console
 from toolbus_bridge.http.admin import admin_app
@@ -22,11 +22,17 @@ from toolbus_bridge.http.tls import PEER
 
 Headers = dict[str, str]
 _NO_KEYS = "The bridge cannot fetch the keys to check this token. Try again."
+_FROM_A_PROXY = frozenset(("forwarded", "x-forwarded-for", "x-real-ip"))
+_OPEN_TO_A_PROXY = (
+    "No callers are configured, so all of this proxy's clients would be operators. Add "
+    "[callers.*] or [jwt] to toolbus.toml, or start `toolbus bridge` with --allow-anonymous."
+)
 
 
 class App:
-    def __init__(self, bridge: Bridge) -> None:
+    def __init__(self, bridge: Bridge, allow_anonymous: bool = False) -> None:
         self._bridge = bridge
+        self._allow_anonymous = allow_anonymous
         self._guard = Guard(bridge.settings.allowed_hosts, bridge.settings.allowed_origins)
         self._credentials = Credentials(lambda: bridge.rules)
         self._admin = admin_app(bridge)
@@ -49,7 +55,7 @@ class App:
         try:
             caller = await self._identify(scope, headers)
         except UnknownCallerError as error:
-            return await self._turn_away(scope, headers, str(error), send)
+            return await self._turn_away(scope, headers, error, send)
         except NoKeysError:
             # Not 401, on which a client would throw away a token that may be good.
             return await send_json(send, 503, {"error": _NO_KEYS}, (b"retry-after", b"%d" % PAUSE))
@@ -65,16 +71,23 @@ class App:
         return await self._admin({**scope, "toolbus.caller": caller}, receive, send)
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
+        # Loopback keeps strangers from an open bridge only until a proxy lets them in.
+        may_be_proxied = self._allow_anonymous or not self._bridge.rules.is_open
+        if not (may_be_proxied or _FROM_A_PROXY.isdisjoint(headers)):
+            return 403, _OPEN_TO_A_PROXY
         return self._guard.refusal(scope["scheme"], headers.get("host", ""), headers.get("origin"))
 
     def _identify(self, scope: Scope, headers: Headers) -> Awaitable[Caller]:
         return self._credentials.identify(headers.get("authorization"), scope["state"].get(PEER))
 
-    async def _turn_away(self, scope: Scope, headers: Headers, reason: str, send: Send) -> None:
-        self._bridge.auditor.turn_away("", f"{scope['method']} {scope['path'][:200]}", reason)
-        fault = reason if headers.get("authorization", "").lower().startswith("bearer ") else None
+    async def _turn_away(
+        self, scope: Scope, headers: Headers, error: UnknownCallerError, send: Send
+    ) -> None:
+        self._bridge.auditor.turn_away("", f"{scope['method']} {scope['path'][:200]}", str(error))
+        fault = error if headers.get("authorization", "").lower().startswith("bearer ") else None
         header = challenge(self._bridge.rules.issuer, scope["scheme"], headers["host"], fault)
-        await send_json(send, 401, {"error": reason}, (b"www-authenticate", header))
+        status = 403 if isinstance(error, MissingScopeError) else 401
+        await send_json(send, status, {"error": str(error)}, (b"www-authenticate", header))
 
     async def _health(self, scope: Scope, headers: Headers) -> tuple[int, object]:
         # Probes come under any name and without credentials, so they are only refused the details.

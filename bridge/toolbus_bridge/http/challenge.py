@@ -4,6 +4,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from toolbus_bridge.access.issuer import Issuer, is_url
+from toolbus_bridge.access.tokens import MissingScopeError, UnknownCallerError
 
 METADATA = "/.well-known/oauth-protected-resource"
 
@@ -26,11 +27,14 @@ def metadata(issuer: Issuer, url: str) -> dict[str, Any]:
     }
 
 
-def challenge(issuer: Issuer | None, scheme: str, host: str, fault: str | None) -> bytes:
+def challenge(
+    issuer: Issuer | None, scheme: str, host: str, fault: UnknownCallerError | None
+) -> bytes:
     """A WWW-Authenticate header. `fault` is what is wrong with the token, if there was one."""
     fields = {"realm": "toolbus"}
     if fault:
-        fields |= {"error": "invalid_token", "error_description": fault}
+        code = "insufficient_scope" if isinstance(fault, MissingScopeError) else "invalid_token"
+        fields |= {"error": code, "error_description": str(fault)}
     if issuer:
         parts = urlsplit(resource(issuer, scheme, host))
         fields["resource_metadata"] = parts._replace(

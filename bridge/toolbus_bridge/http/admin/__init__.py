@@ -32,6 +32,8 @@ from toolbus_bridge.http.admin import (
 from toolbus_bridge.http.admin.openapi import describe
 from toolbus_bridge.http.admin.routes import Asked, Needs, Route
 
+# Answers hold arguments, and those for approvers hold them unmasked.
+_NO_STORE = {"cache-control": "no-store"}
 ROUTES = [
     route
     for part in (
@@ -72,7 +74,10 @@ async def _serve(bridge: Bridge, route: Route, http: HttpRequest) -> Response:
         raise HTTPException(403, reason)
     asked = Asked(bridge, who, http)
     body = await (route.handler(asked) if route.method == "GET" else _act(route, asked))
-    return body if isinstance(body, Response) else _json(body)
+    if isinstance(body, Response):
+        body.headers.update(_NO_STORE)
+        return body
+    return _json(body)
 
 
 async def _act(route: Route, asked: Asked) -> object:
@@ -98,7 +103,7 @@ def _forbidden(bridge: Bridge, route: Route, who: Caller, http: HttpRequest) -> 
 
 
 def _json(body: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(body), status, media_type="application/json")
+    return Response(msgspec.json.encode(body), status, _NO_STORE, "application/json")
 
 
 def _refusal(_: HttpRequest, error: Exception) -> Response:
