@@ -17,6 +17,7 @@ agent = { tools = ["*"], max_risk = 4 }
 reader = { tools = ["read"] }
 [callers]
 ann = { tokens = ["ann"], roles = ["agent"], grants = ["run_code"] }
+ci = { tokens = ["ci"], roles = ["agent"], grants = ["publish"] }
 bob = { tokens = ["bob"], roles = ["reader"] }
 eve = { tokens = ["eve"], roles = ["reader"] }
 root = { tokens = ["root"], roles = ["operator"] }
@@ -194,7 +195,7 @@ async def test_an_approval_is_on_record_with_who_gave_it(bridge):
     ]
 
 
-async def test_risk_4_and_operators_act_only_on_record(bridge, module_rig):
+async def test_risks_3_and_4_and_operators_act_only_on_record(bridge, module_rig):
     stream = f"{module_rig.namespace}_audit"
 
     def run_code(tag):
@@ -210,12 +211,13 @@ async def test_risk_4_and_operators_act_only_on_record(bridge, module_rig):
         await js.update_stream(config.evolve(max_msg_size=1))
         try:
             refused = await run_code("unrecorded")
+            unpublished = await bridge.call("publish", {"tag": "unrecorded"}, None, as_("ci"))
             assert (await admin(bridge, "dead/any", method="DELETE")).status_code == 503
             ordinary = await call(bridge, "read", "meanwhile")
         finally:
             await js.update_stream(config)
     assert error_kind(refused) == "unavailable" and "did not run" in text(refused)
-    assert not module_rig.journal(tag="unrecorded")
+    assert error_kind(unpublished) == "unavailable" and not module_rig.journal(tag="unrecorded")
     assert [each["kind"] for each in await records_of(bridge, refused)] == ["refusal"]
     assert [each["outcome"] for each in await records_of(bridge, ordinary)] == ["success"]
 

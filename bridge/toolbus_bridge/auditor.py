@@ -13,7 +13,7 @@ from toolbus.bounds import too_deep
 from toolbus.bus import Bus
 from toolbus.envelopes import Call, Outcome
 from toolbus.errors import Kind
-from toolbus.policy import SANDBOXED
+from toolbus.policy import CONFIRMED
 from toolbus_bridge.audit import entries, excerpts
 from toolbus_bridge.audit.backlog import Backlog
 from toolbus_bridge.audit.floods import Floods
@@ -38,7 +38,8 @@ class Auditor:
         """The call is about to be published. Raises BrokerError if it must not run unrecorded."""
         if entries.has_start(call):
             entry = entries.start(call, request.given)
-            if entry.risk == SANDBOXED:
+            # A spent approval is deleted, so this may be the only proof of who gave it.
+            if (entry.risk or 0) >= CONFIRMED:
                 await self._backlog.store(entry)
             else:
                 self._backlog.add(entry)
