@@ -14,9 +14,11 @@ from toolbus.sensitive import marked_in
 SECRET = "k7Qp'Zx\"9\\w\u00e4 /+Lm2vR8t\nYb4"
 KNOWN = """password PASSWORD db_passwd newPassword2 password_confirmation api_key apiKey X-Api-Key
     api_keys authorization Proxy-Authorization access_token token GITHUB_TOKEN client_secret auth
-    aws_secret_access_key private_key Set-Cookie credentials connectionString card_number pin"""
+    aws_secret_access_key private_key Set-Cookie credentials connectionString card_number pin
+    DB_PASS smtpPass credit_card security_code AccountKey seed_phrase recovery_phrase mnemonic"""
 ORDINARY = """max_tokens tokens page_token nextPageToken progressToken author keyword key sort_key
-    token_count tokenizer secretary secret_name public_key passenger compass shipping oauth_url"""
+    token_count tokenizer secretary secret_name public_key passenger compass shipping oauth_url
+    bypass first_pass signature phrase"""
 
 
 def test_well_known_names_are_masked_at_any_depth_and_others_are_not():
@@ -36,10 +38,28 @@ def test_well_known_names_are_masked_at_any_depth_and_others_are_not():
         ("see pg://ann:p@ss:1@db:5/x?a=b", [], "see pg://ann:***@db:5/x?a=b"),
         ("https://h/#access_token=x&state=y", [], "https://h/#access_token=***&state=y"),
         ("https://h:8/a@b?page=2&api_key=x#top", [], "https://h:8/a@b?page=2&api_key=***#top"),
+        ("https://h/o?X-Amz-Signature=x&se=1", [], "https://h/o?X-Amz-Signature=***&se=1"),
+        ("https://h/o?sp=r&sig=x", [], "https://h/o?sp=r&sig=***"),
+        (f"https://h/?key={'k' * 39}&key=name", [], "https://h/?key=***&key=name"),
+        (f"https://{'t' * 40}@h/a ssh://git@h/a", [], "https://***@h/a ssh://git@h/a"),
+        ([{"Name": "DB_PASSWORD", "Value": "x"}], [], [{"Name": "DB_PASSWORD", "Value": "***"}]),
+        (["API_KEY=x ./deploy", "TZ=UTC"], [], ["API_KEY=*** ./deploy", "TZ=UTC"]),
+        ("Authorization: Basic eDp5", [], "Authorization: Basic ***"),
+        ("DSN=pg://a:b@h;rm x", [], "DSN=***;rm x"),
+        ('{"a": {"iban": "x"}, "b": 1}', ["iban"], '{"a":{"iban":"***"},"b":1}'),
+        (['{"a":  1}', '{"token": '], [], ['{"a":  1}', '{"token": ']),
+        (f"curl -H 'A: Bearer {'t' * 20}' h", [], "curl -H 'A: Bearer ***' h"),
+        ("Bearer of bad news", [], "Bearer of bad news"),
     ],
 )
 def test_marked_fields_and_urls(value, marked, expected):
     assert masked(value, marked) == expected
+
+
+@pytest.mark.parametrize("given", ['{"password": "%s"}', "TOKEN=%s", "curl -H 'A: Bearer %s'"])
+def test_a_value_inside_a_string_is_found_in_a_text(given):
+    secret = "k7QpZx9wLm2vR8tYb4"
+    assert scrubbed(f"<{secret}> was refused", {"body": given % secret}) == "<***> was refused"
 
 
 def test_huge_and_deep_input_is_left_out_and_never_shown():

@@ -1,5 +1,6 @@
 """Keeps the values of sensitive fields out of what people read."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -19,7 +20,17 @@ MAX_VALUES = 100_000
 MAX_TEXT = 64 * 1024
 
 _URL_PASSWORD = re.compile(r'(://[^\s/:"]{0,256}+:)([^\s/"]{1,1024})(?=@)')
+# A user's name that is this long, and has no password, is a token.
+_URL_TOKEN = re.compile(r"(://)([\w%.~-]{20,1024}+)(?=@)")
 _URL_PARAMETER = re.compile(r"""([?&#][\w.-]{1,64}+=)([^\s&#?"']++)""")
+# What opens a signed URL, or the API behind it. A short `key` is more often the name of a thing.
+_URL_SECRET = re.compile(r".(?:(?:[\w-]*signature|sig)=|key=[\w-]{32})", re.IGNORECASE)
+_BEARER = re.compile(r"(Bearer )([\w.~+/-]{16,}+=*)")
+# Fields also come inside a string: as JSON, or as a header or variable at its start. Of those only
+# one word is hidden, so that the audit log keeps the command in `TOKEN=x ./deploy`.
+_FIELDS_IN_TEXT = re.compile(
+    r'\s*+\[?\s*+\{\s*+"|(([\w-]{1,64}+)(?:=|: (?:Basic |Bearer |Token )?))([^\s;&|]++)'
+)
 
 
 def masked(value: Any, sensitive: Collection[str] = ()) -> Any:
@@ -103,6 +114,10 @@ def _without(text: str, places: list[tuple[int, int]]) -> str:
     return "".join(parts) + text[done:]
 
 
+def _label(fields: dict[str, Any]) -> object:
+    return next((fields[each] for each in ("name", "key", "Name", "Key") if each in fields), None)
+
+
 class _Masker:
     def __init__(self, sensitive: Collection[str], room: int) -> None:
         # A name counts at any depth, so a path such as "card.number" needs only its end.
@@ -114,7 +129,7 @@ class _Masker:
     def copy(self, value: Any, depth: int) -> Any:
         self.room -= 1
         if isinstance(value, str):
-            return self.in_urls(value) if "://" in value else value
+            return self._text(value, depth)
         if not isinstance(value, dict | list):
             return value
         if depth > MAX_DEPTH + 1:
@@ -122,13 +137,29 @@ class _Masker:
             return LEFT_OUT
         return self._fields(value, depth) if isinstance(value, dict) else self._items(value, depth)
 
+    def _text(self, text: str, depth: int) -> str:
+        if len(text) <= MAX_TEXT and (start := _FIELDS_IN_TEXT.match(text)):
+            if not start[1]:
+                with contextlib.suppress(ValueError, RecursionError):
+                    fields = msgspec.json.decode(text)
+                    copy = self.copy(fields, depth + 1)
+                    return text if copy == fields else msgspec.json.encode(copy).decode()
+            elif self._hides(start[2], text):
+                text = start[1] + self._hide(start[3]) + text[start.end() :]
+        if "Bearer " in text:
+            if (starts := text.count("Bearer ")) > self.room:
+                self.room -= starts
+                return LEFT_OUT
+            text = _BEARER.sub(self._hide_match, text)
+        return self.in_urls(text) if "://" in text else text
+
     def _fields(self, fields: dict[str, Any], depth: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
         for name, value in fields.items():
             if self.room < 0:
                 return copy | {LEFT_OUT: LEFT_OUT}
             # Headers and variables also come as {"name": "Authorization", "value": ...}.
-            label = fields.get("name", fields.get("key")) if name == "value" else None
+            label = _label(fields) if name in ("value", "Value") else None
             if self._hides(name, value) or (isinstance(label, str) and self._hides(label, value)):
                 copy[name] = self._hide(value)
             else:
@@ -153,16 +184,19 @@ class _Masker:
         self.hidden.append(value)
         return MASK
 
+    def _hide_match(self, match: re.Match[str]) -> str:
+        return match[1] + self._hide(match[2])
+
     def in_urls(self, text: str) -> str:
         def parameter(match: re.Match[str]) -> str:
             self.room -= 1
-            if self._hides(match[1], match[2]):
-                return match[1] + self._hide(match[2])
-            return match[0]
+            is_secret = self._hides(match[1], match[2]) or _URL_SECRET.match(match[0])
+            return self._hide_match(match) if is_secret else match[0]
 
         # Each of these may start a match, which costs as much as a value does.
         if (starts := text.count("://") + text.count("=")) > self.room:
             self.room -= starts
             return LEFT_OUT
-        text = _URL_PASSWORD.sub(lambda match: match[1] + self._hide(match[2]), text)
+        if "@" in text:
+            text = _URL_TOKEN.sub(self._hide_match, _URL_PASSWORD.sub(self._hide_match, text))
         return _URL_PARAMETER.sub(parameter, text)

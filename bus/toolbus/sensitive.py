@@ -12,8 +12,9 @@ _SECRET = re.compile(
     passw(or)?d | passphrase | secret(?!ar)(?!.*(name|id|arn|path|ref)s?$)
     | (pwd | passcode | authorization | credentials? | cookies? | bearer | jwt | dsn | cv[cv]
       | (api|access|private|signing|encryption|license|subscription|master|ssh|auth|app)keys?
+      | accountkeys? | (db|user|admin|root|smtp|mail|ftp|proxy)pass | (seed|recovery)phrase
       | (api|access|auth|refresh|session|bearer)tokens
-      | token | connectionstring | cardnumber)\d*$
+      | token | connectionstring | cardnumber | creditcard | securitycode | mnemonic)\d*$
     | ^(auth|pass|pin|t?otp|ssn)$
     """,
     re.VERBOSE,
