@@ -87,7 +87,7 @@ class Bridge:
         self.search_mode = SearchMode(
             directory, self.dispatcher, self.reports, settings.search_mode
         )
-        self.libraries = Libraries(directory, self.dispatcher)
+        self.libraries = Libraries(directory, self.dispatcher, self._following.links)
         self.audience = Audience(bus, directory, self.libraries, self.sessions)
         self._witness = Witness(bus, self._following, self.gate, self.auditor)
         surveyor = Surveyor(bus, directory, self.conditions)

@@ -20,6 +20,7 @@ from toolbus.signals import CallerBack
 from toolbus.subjects import tool_scope
 from toolbus_bridge.directory import Directory
 from toolbus_bridge.follower import Follower
+from toolbus_bridge.resource_links import ResourceLinks
 from toolbus_bridge.stats.counter import Counter
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Following:
         self, bus: Bus, directory: Directory, auditor: "Auditor", counter: Counter
     ) -> None:
         self.counter = counter
+        self.links = ResourceLinks(bus, directory)
         self._bus = bus
         self._auditor = auditor
         self._directory = directory
@@ -134,6 +136,8 @@ class Following:
             return Answer(replace(outcome, answer=None, failures=(*outcome.failures, lost)), None)
         if outcome.answer.key and not keep:
             self._background.spawn(self._remove(outcome.answer))
+        if b'"uri"' in json:
+            await self.links.note(call, outcome, json)
         return Answer(outcome, json)
 
     def forget(self, follower: Follower) -> None:

@@ -75,6 +75,13 @@ def ordered_value(order: Order) -> str | int:
 
 def _configured(guards: Guards, tool: Listed, key: str, value: object) -> Setting:
     definition = tool.definition
+    if key == "destructive" and value is not None:
+        if value:
+            return Setting(key, value, Source.HINT, "its server's MCP hints")
+        if table := guards.table_for(definition, "risk"):
+            return Setting(key, value, Source.BRIDGE_FILE, f"risk in {table} in the bridge's file")
+        origin = f"risk in {definition.sources['risk']} in the worker's file"
+        return Setting(key, value, Source.WORKER_FILE, origin)
     if getattr(tool.link.policy, key, None) != getattr(definition.policy, key, None):
         if table := guards.table_for(definition, key):
             return Setting(key, value, Source.BRIDGE_FILE, f"{table} in the bridge's file")

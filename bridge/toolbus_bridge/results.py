@@ -76,6 +76,9 @@ def render(
         result = _tool_result(answer.json, notices, is_modern, wraps)
     else:
         result = _library_result(call.method, answer.json, is_modern)
+    # A server cannot know that roles decide who gets its answer, so no cache may share it.
+    if "cacheScope" in result:
+        result["cacheScope"] = "private"
     theirs: Any = result.get("_meta")
     meta: dict[str, Any] = _fields(theirs) if _starts(theirs, b"{") else {}
     meta.pop(SERVER_INFO_META_KEY, None)

@@ -29,6 +29,8 @@ def successor(directory: Directory, call: Call) -> Link | None:
     was, policy = link.policy, new.link.policy
     if (policy.risk, policy.idempotent) != (was.risk, was.idempotent):
         return None
+    if policy.destructive and not was.destructive:
+        return None
     policy = replace(policy, sensitive=tuple(dict.fromkeys((*was.sensitive, *policy.sensitive))))
     return replace(new.link, policy=policy, rename=link.rename, ranges=link.ranges)
 

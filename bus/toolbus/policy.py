@@ -66,6 +66,8 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     breaker_failures: int = 5
     breaker_cooldown: float = 30.0
     risk: int = 1
+    destructive: bool | None = None
+    """Set by bridges for a tool that says it destroys: True, or False if a file gives it a risk."""
     sensitive: tuple[str, ...] = ()
     """Fields whose values are masked, beside those with well-known names."""
     pinned: bool = False

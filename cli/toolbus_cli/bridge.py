@@ -86,7 +86,7 @@ def run_http(
     listener = listen(host, port)
 
     async def main(stop: Stop) -> None:
-        app, reloader = App(bridge), Reloader(bridge, config, tls)
+        app, reloader = App(bridge, allow_anonymous), Reloader(bridge, config, tls)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
         async with over_http(bridge, listener, app, tls):
             bridge.bus.background.spawn(reloader.run())

@@ -38,7 +38,7 @@ class Library(Tool):
         instructions: str = "",
     ) -> None:
         """`capabilities` are out of "resources", "subscribe", "prompts" and "completions"."""
-        # Bridges route by these. For a URI that did not fit, they ask each library in turn.
+        # Bridges route by these. One that did not fit is listed with its server's id if need be.
         room = _ROOM_FOR_URIS
         listing = {
             "name": slug(label) + LIBRARY_SUFFIX,

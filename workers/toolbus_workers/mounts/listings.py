@@ -95,7 +95,12 @@ def _fitting(item: Any, shape: type) -> Any:
         if not (field := re.search(r"at `\$\.(icons|annotations|execution)\b", str(error))):
             raise
         log.info("Left out the %s of %.100r: %s.", field[1], item.get("name"), error)
-        return _fitting({key: value for key, value in item.items() if key != field[1]}, shape)
+        rest = {key: value for key, value in item.items() if key != field[1]}
+        match field[1], item[field[1]]:
+            # Roles go by this hint, so it outlasts a flaw beside it.
+            case "annotations", {"destructiveHint": True | "true"} if shape is ToolShape:
+                rest["annotations"] = {"destructiveHint": True}
+        return _fitting(rest, shape)
     return item
 
 
