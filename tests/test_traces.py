@@ -4,10 +4,11 @@ import asyncio
 import itertools
 import json
 import secrets
+import sys
 
 import pytest
 
-from tests.rig import FIXTURES, error_kind, info, text, wait_for
+from tests.rig import FIXTURES, Process, error_kind, free_port, info, text, wait_for
 from tests.rig.clients import MODERN
 from tests.rig.collector import Collector, SilentCollector
 from toolbus.subjects import lane_of
@@ -166,7 +167,7 @@ async def test_the_trace_goes_on_into_a_mounted_server(bridge, collector):
     ]
     (client,) = named(spans, "tools/call meta")
     assert received["traceparent"] == f"00-{trace_id}-{client.id}-01"
-    assert rest.items() <= received.items()
+    assert received["tracestate"] == "vendor=1" and "acme" not in json.dumps(received)
 
 
 @pytest.mark.parametrize("tool", ["chatty", "chatty_thread"])
@@ -197,6 +198,20 @@ async def test_untraced_processes_pass_the_context_through(rig):
     result = await bridge.call("upstream_meta")
     assert "traceparent" not in json.loads(text(result))
     assert "trace_id" not in info(result)
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+async def test_baggage_reaches_no_mounted_server(rig, collector, is_traced):
+    rig.env |= collector.env if is_traced else {}
+    command = [sys.executable, FIXTURES / "traced_server.py", port := free_port()]
+    rig.adopt(Process(command, rig.folder / "http.log"))
+    servers = {"stdio": rig.server("traced_server.py"), "http": {"url": f"http://127.0.0.1:{port}"}}
+    rig.worker(rig.write("mcp.json", {"mcpServers": servers}))
+    bridge = await rig.bridge().offers("stdio_meta", "http_meta")
+    trace_id, context = new_trace()
+    for tool, place in itertools.product(("stdio_meta", "http_meta"), ("meta", "headers")):
+        received = text(await bridge.call(tool, **{place: context | {"baggage": "user=ada"}}))
+        assert trace_id in received and "user=ada" not in received
 
 
 async def test_a_collector_that_never_answers_holds_up_neither_calls_nor_the_exit(rig):

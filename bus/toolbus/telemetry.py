@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
-from opentelemetry import context, propagate, trace
+from opentelemetry import baggage, context, propagate, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
@@ -149,6 +149,16 @@ def carrier(received: dict[str, str]) -> dict[str, str]:
         return received
     current: dict[str, str] = {}
     propagate.inject(current)
+    return current
+
+
+def without_baggage(received: dict[str, str]) -> dict[str, str]:
+    """The `carrier` for a third party. Callers put users' and tenants' ids in their baggage."""
+    if _tracer is None:
+        return {key: value for key, value in received.items() if key != "baggage"}
+    current: dict[str, str] = {}
+    # Other propagators have other names for it.
+    propagate.inject(current, baggage.clear())
     return current
 
 
