@@ -1,15 +1,18 @@
 """Runs a Toolset's functions: `async` ones on the event loop, plain ones in threads."""
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from toolbus_workers.context import Context
+from toolbus_workers.context import Context, attempt_of
 from toolbus_workers.signature import Signature
+
+T = TypeVar("T")
 
 # Slots bound the threads that do work. This bounds those left over from timed-out attempts.
 _MAX_THREADS = 1024
@@ -27,13 +30,19 @@ class Runner:
         if signature.is_async:
             value = signature.function(**arguments)
         else:
+            attempt_of(context).leaves_our_hands()
             value = await self._in_thread(context.call_id, signature.function, arguments)
         # A plain decorator around an async function also returns something to await.
         return await value if inspect.isawaitable(value) else value
 
-    async def stopped(self, call_id: str) -> None:
+    async def stopped(self, call_id: str, answer: Callable[[Any], T] | None = None) -> T | None:
+        """Wait for a thread that was left running. Gives what `answer` makes of its value."""
         if waiter := self._left_running.get(call_id):
             await asyncio.wait([waiter])
+            with contextlib.suppress(Exception):
+                if answer and not (waiter.exception() or inspect.isawaitable(waiter.result())):
+                    return answer(waiter.result())
+        return None
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -20,6 +20,9 @@ from toolbus_workers.asking import Requests, Responses, UnansweredError
 if TYPE_CHECKING:
     from toolbus_workers.job import Job
 
+_EARLY_TIMER = 0.01
+"""A timer may fire a little early, and before the deadline a call would still be handed over."""
+
 
 class RunningAttempt:
     """The worker's side of a Context, which mounts also use."""
@@ -40,7 +43,18 @@ class RunningAttempt:
 
     @property
     def trace(self) -> dict[str, str]:
-        return telemetry.carrier(self.job.call.trace)
+        """The context for a server that may be somebody else's."""
+        return telemetry.without_baggage(self.job.call.trace)
+
+    @property
+    def has_timed_out(self) -> bool:
+        return self._timeout.has_expired and not self.job.cancelled
+
+    def leaves_our_hands(self) -> None:
+        """The work goes where we cannot stop it, so a write no longer gives way to a fallback."""
+        job = self.job
+        if job.call.later_links and job.tool.is_write and job.scope and not job.cancelled:
+            job.scope.restart(job.call.deadline + _EARLY_TIMER - time.time())
 
     def report(self, notice: Progress | Log) -> None:
         if threading.get_ident() != self._thread:

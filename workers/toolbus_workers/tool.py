@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from toolbus.catalog import Provider
+from toolbus.catalog import LIBRARY_SUFFIX, Provider
 from toolbus.policy import DECORATOR, Layer
 from toolbus.sensitive import marked_in
 
@@ -48,6 +48,8 @@ class Tool(ABC):
         self.name: str = listing["name"]
         self.version = version
         self.listing = listing
+        is_read_only = listing.get("annotations", {}).get("readOnlyHint")
+        self.is_write = not (is_read_only or self.name.endswith(LIBRARY_SUFFIX))
         self.declared = declared
         """The policy that the tool itself asks for."""
         self.mark_sensitive(listing.get("inputSchema"))
@@ -69,5 +71,9 @@ class Tool(ABC):
     def bind(self, params: dict[str, Any]) -> Run:
         """Prepare one attempt from the request's params, without starting anything."""
 
-    async def stopped(self, call_id: str) -> None:  # noqa: B027
-        """Wait until a cancelled attempt has really ended."""
+    async def stopped(self, call_id: str) -> Answer | None:
+        """Wait until an interrupted attempt has really ended. Gives its answer, if it had one.
+
+        Cancelling the wait gives the attempt up.
+        """
+        return None

@@ -181,6 +181,7 @@ class Session:
             meta[f"{_RESERVED}clientCapabilities"] = run.job.call.capabilities
             if run.job.call.log_level:
                 meta[f"{_RESERVED}logLevel"] = run.job.call.log_level
+        run.leaves_our_hands()
         with self.switchboard.carrying(number, context), self.peer.confided.during_call():
             return await self.request(method, params | {"_meta": meta}, number)
 
