@@ -1,14 +1,14 @@
-"""`mcpServers` files, as Claude Desktop, Claude Code, Cursor and VS Code save them."""
+"""`mcpServers` files, as Claude Desktop, Claude Code, Cursor, VS Code and others save them."""
 
 import difflib
 import io
-import json
+import itertools
 import logging
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -18,68 +18,50 @@ import msgspec
 
 from toolbus import values
 from toolbus.errors import SetupError
-from toolbus_workers.mounts import jsonc
+from toolbus_workers.mounts import jsonc, tool_filter
 from toolbus_workers.mounts.entry import Entry, OAuth, Program, Remote
+from toolbus_workers.mounts.host_settings import HostSettings
+from toolbus_workers.mounts.jsonc import Object
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _Scalar = str | int | float | bool
+# Gemini CLI fills in `$NAME` anywhere. Elsewhere a `$` may be part of a password, so only a value
+# such as `$TOKEN` or `Bearer $TOKEN` is taken for a variable.
+_ANYWHERE = re.compile(r"\$\{[^}]*\}|()\$([A-Za-z_]\w*)", re.ASCII)
+_AS_A_CREDENTIAL = re.compile(r"\A(\w+ |)\$([A-Z_][A-Z0-9_]+)\Z")
 
 
 def read_entries(path: Path) -> list[Entry | str]:
     """Each enabled server of the file, and a sentence for each that is withheld."""
     entries: list[Entry | str] = []
-    servers = _servers(path)
+    document = jsonc.parse(values.read_file(path), path)
+    servers, host = _servers(path, document), HostSettings(path, document)
     for name, table in servers.items():
         origin = f"{path.name}, server {name!r}"
         if name in servers.repeated:
             entries.append(f"{origin} is defined more than once. Only the last one counts.")
         try:
-            if entry := _entry(name, _Table(table, origin, path)):
+            if host.allows(origin, name) and (
+                entry := _entry(name, _Table(table, origin, path), host)
+            ):
                 entries.append(entry)
         except SetupError as error:
             entries.append(f"{error} It is withheld.")
     return entries
 
 
-class _Object(dict[str, Any]):
-    """A JSON object that remembers which keys it was given twice."""
-
-    repeated: frozenset[str] = frozenset()
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key in self:
-            self.repeated |= {key}
-        super().__setitem__(key, value)
-
-
-def _object(pairs: list[tuple[str, Any]]) -> _Object:
-    made = _Object()
-    for key, value in pairs:
-        made[key] = value
-    return made
-
-
-def _servers(path: Path) -> _Object:
-    text = values.read_file(path)
-    try:
-        document = json.loads(jsonc.to_json(text), object_pairs_hook=_object)
-        json.dumps(document, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
-    except json.JSONDecodeError as error:
-        reason = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise SetupError(f"{path}, line {error.lineno}: not valid JSON. {reason}.") from None
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{path}: not valid JSON. {error}.") from None
-    root = document if isinstance(document, _Object) else _Object()
+def _servers(path: Path, document: object) -> Object:
+    root = document if isinstance(document, Object) else Object()
     if twice := root.repeated & {"mcpServers", "servers"}:
         raise SetupError(f'{path} has "{min(twice)}" twice. Put all the servers in one.')
     groups = [root.get("mcpServers"), root.get("servers")]
     if isinstance(root.get("mcp"), dict):  # VS Code's settings.json
         groups.append(root["mcp"].get("servers"))
-    if not (objects := [group for group in groups if isinstance(group, _Object)]):
+    if not (objects := [group for group in groups if isinstance(group, Object)]):
         found = ", ".join(map(repr, list(root)[:5])) or "no keys"
         raise SetupError(f'{path} needs an "mcpServers" object, by server name; it has {found}.')
-    servers = _Object()
+    servers = Object()
     for group in objects:
         servers.repeated |= group.repeated
         for name, table in group.items():
@@ -99,6 +81,7 @@ class _Table:
         self.written = {key: value for key, value in table.items() if value is not None}
         folder = path.resolve().parent
         self.workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
+        self._bare_variable = _ANYWHERE if folder.name in (".gemini", ".qwen") else _AS_A_CREDENTIAL
         self._variables = {
             "workspaceFolder": str(self.workspace),
             "workspaceFolderBasename": self.workspace.name,
@@ -127,12 +110,22 @@ class _Table:
         return default
 
     def strings(self, key: str) -> dict[str, str]:
+        if isinstance(given := self.written.get(key), dict):
+            self.written[key] = {name: self._with_braces(value) for name, value in given.items()}
         pairs: dict[str, _Scalar | None] = self.get(dict[str, _Scalar | None], {}, key)
         return {name: _as_text(value) for name, value in pairs.items() if value is not None}
+
+    def _with_braces(self, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return self._bare_variable.sub(lambda m: f"{m[1]}${{{m[2]}}}" if m[2] else m[0], value)
 
     def settings(self, readers: Mapping[str, values.Reader]) -> dict[str, Any]:
         given = {key: self._expanded(key) for key in readers if key in self.written}
         return values.read_table(given, readers, self.origin)
+
+    def any_spelling(self, keys: Container[str], reader: values.Reader) -> dict[str, Any]:
+        return self.settings({k: reader for k in self.written if tool_filter.plain(k) in keys})
 
     def path(self, key: str) -> Path | None:
         written = self.get(str, "", key)
@@ -159,8 +152,6 @@ def _renames(value: object) -> dict[str, str]:
 
 _SETTINGS: dict[str, values.Reader] = {
     "prefix": _prefix,
-    "include": values.each(values.text),
-    "exclude": values.each(values.text),
     "rename": _renames,
     "priority": _priority,
     "lazy": values.flag,
@@ -180,12 +171,13 @@ _TRANSPORTS = {
 }
 
 
-def _entry(name: str, table: _Table) -> Entry | None:
-    switches = table.settings(dict.fromkeys(("disabled", "enabled"), values.flag))
-    if switches.get("disabled") or not switches.get("enabled", True):
+def _entry(name: str, table: _Table, host: HostSettings) -> Entry | None:
+    switches = table.any_spelling(tool_filter.SWITCHES, values.flag)
+    if any(value != tool_filter.SWITCHES[tool_filter.plain(k)] for k, value in switches.items()):
         return None
+    tool_filter.refuse_unknown_restrictions(table.written, table.origin)
     kind = table.get(str, "", "type", "transport", "transportType")
-    if (plain := re.sub(r"[-_ ]", "", kind.lower())) not in _TRANSPORTS:
+    if (plain := tool_filter.plain(kind)) not in _TRANSPORTS:
         hint = values.nearest(kind, ["stdio", "http", "sse"])
         raise SetupError(f"{table.origin}: unknown type {kind!r}. {hint}")
     transport = _TRANSPORTS[plain]
@@ -199,11 +191,32 @@ def _entry(name: str, table: _Table) -> Entry | None:
         server = Program(command, _env_file(table) | table.strings("env"), table.path("cwd"))
     else:
         server = _remote(table, transport or ("http" if "httpUrl" in table.written else None))
+    if not host.allows(table.origin, name, server):
+        return None
     for key in table.written.keys() - _SETTINGS.keys():
         for close in difflib.get_close_matches(key.lower(), _SPELLINGS, 1, 0.85):
             log.warning("%s: %r is ignored. Did you mean %r?", table.origin, key, _SPELLINGS[close])
     settings = {_FIELDS.get(key, key): value for key, value in table.settings(_SETTINGS).items()}
-    return Entry(name, table.origin, server, settings.pop("prefix", name), **settings)
+    prefix = settings.pop("prefix", name)
+    settings |= _chosen_tools(name, prefix, settings.get("rename", {}), table, host)
+    return Entry(name, table.origin, server, prefix, **settings)
+
+
+def _chosen_tools(
+    name: str, prefix: str, renames: dict[str, str], table: _Table, host: HostSettings
+) -> dict[str, tuple[str, ...]]:
+    allow_lists = table.any_spelling(tool_filter.ALLOW_LISTS, tool_filter.names).values()
+    deny_lists = table.any_spelling(tool_filter.DENY_LISTS, tool_filter.names).values()
+    denied = [*itertools.chain(*deny_lists), *host.tools_off(table.origin, name)]
+    # People also deny a tool by the name under which they see it listed.
+    start = f"{prefix.removesuffix('_')}_" if prefix else ""
+    aliases = {each: each.removeprefix(start) for each in denied if "*" not in each}
+    aliases |= {listed: own for own, listed in renames.items()}
+    if not (include := tool_filter.in_all([*allow_lists, *host.allow_lists(name)])):
+        log.warning("%s: its allow lists leave no tool, so none is served.", table.origin)
+        return {"exclude": ("*",)}
+    exclude = (own for each in denied for own in (each, aliases.get(each, each)))
+    return {"include": include, "exclude": tuple(dict.fromkeys(exclude))}
 
 
 def _command(table: _Table) -> list[str]:
