@@ -25,11 +25,13 @@ x-toolbus: &toolbus
 services:
   nats:
     image: nats:2.15-alpine
-    command: [nats-server, --jetstream, --store_dir, /data, --port, "4222", --http_port, "8222"]
+    command: [nats-server, --config, /etc/nats/toolbus.conf, --jetstream, --store_dir, /data,
+              --port, "4222", --http_port, "8222"]
     ports:
       - 127.0.0.1:4222:4222
     volumes:
       - nats-data:/data
+      - ./deploy/nats/nats.conf:/etc/nats/toolbus.conf:ro
     healthcheck:
       test: [CMD, wget, -qO, /dev/null, "http://127.0.0.1:8222/healthz"]
       interval: 5s

@@ -98,12 +98,13 @@ async def answers(url):
 
 
 async def test_its_commands_serve_a_call(services, rig):
-    (volume,) = services["nats"]["volumes"]
+    (volume,) = (each for each in services["nats"]["volumes"] if each["type"] == "volume")
     data = rig.folder / "volume"
     with Collector() as collector:
         jaeger = collector.server_address[1]
         ports = {"4222": free_port(), "8222": free_port(), "4318": jaeger}
         own = {volume["target"]: data, "0.0.0.0": "127.0.0.1"} | ports
+        own |= {e["target"]: e["source"] for e in services["nats"]["volumes"] if e != volume}
 
         def local(word):
             """What a container's word is on this machine. An unknown host or port fails."""
@@ -116,6 +117,7 @@ async def test_its_commands_serve_a_call(services, rig):
 
         def start(name, *extra, kind=Process):
             first, *rest = map(local, services[name]["command"])
+            first = {"nats-server": "nats-server-current"}.get(first, first)
             found = Path(sys.executable).with_name(first) if first == "toolbus" else program(first)
             env = {k: local(v) for k, v in services[name].get("environment", {}).items()}
             log = rig.folder / f"{len(rig.processes)}-{name}.log"
@@ -133,6 +135,9 @@ async def test_its_commands_serve_a_call(services, rig):
         result = await bridge.call("greet", {"name": "Ada"})
         assert text(result) == "Hello, Ada!"
         assert (data / "jetstream").is_dir()
+        async with http_client() as http:
+            varz = (await http.get(local("http://127.0.0.1:8222/varz"))).json()
+        assert varz["jetstream"]["config"].get("sync_always")
 
         (published,) = services["bridge"]["ports"]
         _, _, *probe = services["bridge"]["healthcheck"]["test"]

@@ -116,6 +116,9 @@ async def test_its_pods_serve_scale_and_drain(objects, rig):
 
     for pod in (*servers, *bridges, prometheus):
         await wait_for(pod.passes, 120)
+    async with http_client() as http:
+        varz = (await http.get(servers[0].url("monitor") + "/varz")).json()
+    assert varz["jetstream"]["config"].get("sync_always")
     await reads([2], 'count(toolbus_tool_workers{tool="greet"} == 1)')
     await reads([0])
 

@@ -87,6 +87,9 @@ def _check_version(area: Area, bus: Bus) -> None:
         area.add("version", "problem", f"toolbus refuses {name}: {reason}.", "Upgrade it.")
     else:
         area.add("version", "ok", f"toolbus accepts {name}.")
+    if bus.connection.version < (2, 10):
+        said = f"{name} cannot sync each write, so after a power loss a write can run twice."
+        area.add("sync", "warning", said, "Upgrade it, and set sync_interval: always.")
 
 
 def judge_exposure(area: Area, address: str, needs_login: bool, is_encrypted: bool) -> None:

@@ -52,7 +52,7 @@ def check(area: Area, monitors: Sequence[str], patience: float) -> None:
             area.add("sync", "ok", f"{where} syncs each write to its disk.")
         else:
             every = f"{limits.sync_interval / NANOSECONDS:g} s"
-            said = f"{where} syncs every {every}, so a power loss can lose accepted calls."
+            said = f"{where} syncs every {every}, so a power loss can lose or repeat calls."
             fix = "Set sync_interval: always (from 2.10), or see docs/production.md#syncing."
             area.add("sync", "warning", said, fix)
 
