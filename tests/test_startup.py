@@ -125,14 +125,15 @@ def test_dev_says_how_to_get_a_broker(monkeypatch):
         broker.find_nats_server()
 
 
-def test_dev_avoids_a_taken_default_port_unless_it_keeps_data(monkeypatch):
+def test_dev_avoids_a_taken_default_port(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     ports = []
     monkeypatch.setattr("toolbus_cli.dev.run_dev", lambda *given: ports.append(given[3]))
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         defaults = {"dev": {"nats_port": port}}
         moved = CliRunner().invoke(main, ["dev"], default_map=defaults)
-        CliRunner().invoke(main, ["dev", "--data", "kept"], default_map=defaults)
+        CliRunner().invoke(main, ["dev", "--nats-port", port])
     assert ports[0] != port == ports[1]
     assert f"--nats nats://127.0.0.1:{ports[0]}" in moved.output
 

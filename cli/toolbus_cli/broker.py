@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator
+from asyncio.subprocess import DEVNULL
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from toolbus.errors import SetupError
 from toolbus.tether import tethered
+
+log = logging.getLogger(__name__)
 
 _HOW_TO_GET = """toolbus needs nats-server, and found none on PATH. To get it:
   Debian, Ubuntu:  sudo apt-get install nats-server
@@ -40,18 +44,38 @@ def find_nats_server() -> str:
 
 
 @contextlib.asynccontextmanager
-async def local_broker(port: int, data: Path | None) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Without `data`, what the broker stores is discarded afterwards."""
+async def local_broker(
+    port: int, data: Path | None, locks: Sequence[int] = ()
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    """Without `data`, what the broker stores is discarded afterwards. It inherits `locks`."""
     program = find_nats_server()
     if not is_free(port):
         raise SetupError(f"Port {port} is in use. Choose another with --nats-port.")
     with tempfile.TemporaryDirectory(prefix="toolbus-") as scratch:
-        log = Path(scratch, "nats.log")
-        command = [program, "-js", "-a", "127.0.0.1", "-p", str(port), "-l", str(log)]
-        async with tethered([*command, "-sd", str(data or scratch)], grace=10) as process:
-            while not (log.exists() and "Server is ready" in log.read_text(errors="replace")):
+        (output := Path(scratch, "nats.log")).touch()
+        command = [program, "-js", "-a", "127.0.0.1", "-p", str(port), "-l", str(output)]
+        command += ["-sd", str(data or scratch)]
+        command += await _syncing(program, Path(scratch, "nats.conf")) if data else []
+        async with tethered(command, grace=10, pass_fds=locks) as process:
+            while "Server is ready" not in output.read_text(errors="replace"):
                 if process.returncode is not None:
-                    said = log.read_text(errors="replace").splitlines() if log.exists() else [""]
+                    said = output.read_text(errors="replace").splitlines() or [""]
                     raise SetupError(f"nats-server did not start: {said[-1].rpartition('] ')[2]}")
                 await asyncio.sleep(0.02)
             yield process
+
+
+async def _syncing(program: str, config: Path) -> list[str]:
+    """The arguments with which a write is confirmed only once it is on the disk, if any."""
+    config.write_text("jetstream { sync_interval: always }\n")
+    arguments = ["-c", str(config)]
+    check = await asyncio.create_subprocess_exec(
+        program, "-t", *arguments, stdout=DEVNULL, stderr=DEVNULL
+    )
+    if await check.wait() == 0:
+        return arguments
+    log.warning(
+        "This nats-server cannot sync each write, so after a power loss a call can be lost or run "
+        "twice. Versions from 2.10 can."
+    )
+    return []

@@ -5,25 +5,27 @@ import contextlib
 import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from toolbus.errors import SetupError
+from toolbus.queue import MAX_AGE
 from toolbus.tether import tethered
 from toolbus_cli.broker import local_broker
+from toolbus_cli.dev_data import Data, forget_last_run
 from toolbus_cli.process import Server, Stop, run
 
 if TYPE_CHECKING:
     from toolbus_bridge.directory import Directory
 
 _LONGEST_START = 20.0
-_DRAIN = 10.0
+_DRAIN = MAX_AGE
+"""A write is not cut short. The worker ends by its calls' deadlines, or on a second signal."""
 
 
 def run_dev(
-    server: Server, targets: Sequence[str], port: int, nats_port: int, data: Path | None
+    server: Server, targets: Sequence[str], port: int, nats_port: int, data: Data | None
 ) -> None:
     config = server.prepare("bridge")
     config.policies()
@@ -33,7 +35,11 @@ def run_dev(
 
     async def main(stop: Stop) -> None:
         async with contextlib.AsyncExitStack() as stack:
-            children = {"broker": await stack.enter_async_context(local_broker(nats_port, data))}
+            folder, locks = (data.folder, [data.lock]) if data else (None, [])
+            broker = local_broker(nats_port, folder, locks)
+            children = {"broker": await stack.enter_async_context(broker)}
+            if data:
+                await forget_last_run(server.bus(config, "bridge"), data)
             worker_stack = await stack.enter_async_context(contextlib.AsyncExitStack())
 
             async def start_worker() -> None:
@@ -68,6 +74,8 @@ def run_dev(
             app.has_started = stop.is_graceful = True
             base = f"{tls.scheme}://127.0.0.1:{port}"
             click.echo(f"toolbus is ready at {base}/mcp\nIts console is at {base}/ui")
+            if data:
+                click.echo(f"Its data is kept in {data.folder}")
             while not stop.is_set():
                 if targets and children["worker"].returncode == 0:
                     click.echo("The worker was drained, so a new one starts.")

@@ -1,5 +1,6 @@
 """The commands that run until they are stopped."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +20,34 @@ a JSON file with mcpServers (mcp.json), or the word builtin, for the config's [b
     "--nats-port", default=4222, type=options.PORT, show_default=True, help="The broker's port."
 )
 @click.option(
-    "--data", type=Path, metavar="DIR", help="Keep the broker's data here. [default: discard it]"
+    "--data", type=Path, metavar="DIR", help="Keep the bus's data here. [default: .toolbus]"
 )
+@click.option("--no-data", is_flag=True, help="Keep nothing: a throwaway bus.")
 @options.server
 def dev(
-    targets: tuple[str, ...], port: int, nats_port: int, data: Path | None, **server: Any
+    targets: tuple[str, ...],
+    port: int,
+    nats_port: int,
+    data: Path | None,
+    no_data: bool,
+    **server: Any,
 ) -> None:
     """Run a broker, a bridge and a worker on this machine. Restart it after editing a TARGET."""
+    from toolbus_cli import dev_data
     from toolbus_cli.broker import free_port, is_free
     from toolbus_cli.dev import run_dev
     from toolbus_cli.process import Server
 
-    # Debian's package starts a nats-server of its own on the default port. With --data the port
-    # must not move, since it may be all that keeps a second broker out of that folder.
-    source = click.get_current_context().get_parameter_source("nats_port")
-    if source is not ParameterSource.COMMANDLINE and not data and not is_free(nats_port):
-        taken, nats_port = nats_port, free_port()
-        advice = f"Give other workers --nats nats://127.0.0.1:{nats_port}"
-        click.echo(f"Port {taken} is in use, so the broker takes another. {advice}", err=True)
-    run_dev(Server(f"nats://127.0.0.1:{nats_port}", **server), targets, port, nats_port, data)
+    if data and no_data:
+        raise click.UsageError("Give --data or --no-data, not both.")
+    with contextlib.nullcontext() if no_data else dev_data.opened(data) as kept:
+        # Debian's package starts a nats-server of its own on the default port.
+        source = click.get_current_context().get_parameter_source("nats_port")
+        if source is not ParameterSource.COMMANDLINE and not is_free(nats_port):
+            taken, nats_port = nats_port, free_port()
+            advice = f"Give other workers --nats nats://127.0.0.1:{nats_port}"
+            click.echo(f"Port {taken} is in use, so the broker takes another. {advice}", err=True)
+        run_dev(Server(f"nats://127.0.0.1:{nats_port}", **server), targets, port, nats_port, kept)
 
 
 @click.command()
