@@ -26,6 +26,7 @@ from benchmarks import (
     scale,
     search,
     speed,
+    syncing,
     workers,
 )
 from benchmarks.client import Scenario
@@ -45,6 +46,7 @@ TARGETS = {
 REPORTS = {
     "neighbours": neighbours.report,
     "safeguards": safeguards.report,
+    "syncing": syncing.report,
     "preloading": preloading.report,
     "search": search.report,
     "catalog": catalog.report,

@@ -59,11 +59,11 @@ class Setup:
                 raise ChildProcessError(f"{command[0]} did not start")
             time.sleep(0.1)
 
-    def start_broker(self, program: str = "nats-server") -> None:
+    def start_broker(self, program: str = "nats-server", *options: str) -> None:
         port = _free_port()
         self.nats = f"nats://127.0.0.1:{port}"
         where = ["--store_dir", self.folder, "--addr", "127.0.0.1", "--port", port]
-        self.start("broker", program, "--jetstream", *where, listens_on=port)
+        self.start("broker", program, "--jetstream", *options, *where, listens_on=port)
 
     def start_bridge(self) -> None:
         self.port = _free_port()

@@ -175,8 +175,14 @@ def servers():
         mock.patch.object(table, "get", autospec=True, side_effect=table.get) as get,
     ):
         oauth = {"clientId": "a", "clientSecret": "b", "issuer": "http://127.0.0.1"}
-        for given in ({"command": "server"}, {"url": "http://127.0.0.1", "oauth": oauth}):
-            servers_file._entry("name", table(given, "", ROOT / "mcp.json"))
+        # These are read only where an entry has them.
+        lists = ("include", "exclude", "includeTools", "excludeTools", "disabledTools", "tools")
+        local = {"command": "server", "disabled": False, "enabled": True} | dict.fromkeys(
+            lists, "a"
+        )
+        path = ROOT / "mcp.json"
+        for given in (local, {"url": "http://127.0.0.1", "oauth": oauth}):
+            servers_file._entry("name", table(given, "", path), servers_file.HostSettings(path, {}))
     keys.update(*(call.args[3:] for call in get.call_args_list), *(each[1] for each in tables))
     keys.update(f"oauth.{field.encode_name}" for field in msgspec.structs.fields(entry.OAuth))
     for key in keys:

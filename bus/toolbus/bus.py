@@ -78,7 +78,7 @@ class Bus:
 
         # A record outlives every delivery of its call, and every key that points to it.
         keep_records = MAX_AGE + 3600 + max(0.0, settings.keep_keys - MAX_AGE)
-        limits = bucket("limits", keep=31 * 24 * 3600, cipher=PLAIN)
+        self.limits = limits = bucket("limits", keep=31 * 24 * 3600, cipher=PLAIN)
         self.inquiries = Inquiries(connection, subjects, cipher, self.signals, self.process)
         self.notices = Notices(connection, subjects, cipher)
         self.catalog = Catalog(bucket("catalog", cipher=PLAIN))

@@ -48,5 +48,5 @@ class FunctionTool(Tool):
 
         return run
 
-    async def stopped(self, call_id: str) -> None:
-        await self.runner.stopped(call_id)
+    async def stopped(self, call_id: str) -> Answer | None:
+        return await self.runner.stopped(call_id, lambda value: result(value, self._schema))

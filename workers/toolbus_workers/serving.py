@@ -26,6 +26,7 @@ from toolbus_workers.steps.breaker import breaker
 from toolbus_workers.steps.checksum import checksum
 from toolbus_workers.steps.claim import claim
 from toolbus_workers.steps.deadline import deadline
+from toolbus_workers.steps.overrun import overrun
 from toolbus_workers.steps.pause import pause
 from toolbus_workers.steps.quarantine import quarantine
 from toolbus_workers.steps.recall import recall
@@ -46,6 +47,7 @@ STEPS = (
     deadline,  # Everything below stops at the deadline, or when the call is cancelled.
     wake,  # A lazy server is started, and may turn out to be another version.
     retry,  # Everything below repeats, with backoff, where that is safe and somebody waits.
+    overrun,  # A write that runs on after its timeout is waited for, and may still answer.
     arguments,  # They are renamed for this link and converted to its types.
     pause,  # No attempt starts while an operator has the tool paused.
     turn,  # Every attempt waits for the rate limit.
@@ -85,8 +87,10 @@ async def serve(job: Job) -> None:
                 if call.generation:
                     await bus.dead_letters.consider(call, ending, patience=60)
             job.tell(ending)
-    if job.policy.concurrency and job.attempts:
-        # The ack frees a place under the concurrency limit, which a thread may still be using.
+    if job.attempts and (
+        job.policy.concurrency or (job.attempts[-1].timed_out and job.tool.is_write)
+    ):
+        # The ack frees the call's place, which a thread or a mounted server may still be using.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(call.deadline - time.time()):
                 await job.tool.stopped(call.id)

@@ -60,6 +60,9 @@ class Roots:
         holders = [root for root in self._folders if real.is_relative_to(root)]
         if not holders:
             raise self._refusal(f"{path!r:.200} leads outside the roots")
+        if ".toolbus" in (part.lower() for part in real.relative_to(max(holders)).parts):
+            # `toolbus dev` puts it in its working folder, which is often a root.
+            raise PermissionDeniedError(f"{path!r:.200} is in the bus's own data.")
         # The outermost, because the folders on the way to an inner root can be swapped as well.
         return min(holders), real
 
