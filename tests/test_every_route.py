@@ -171,6 +171,10 @@ async def test_an_admin_route(http, issuer, strangers, weak, route):
             return response.status_code
 
     await refuses(strangers, http, route.method, path)
+    if route.needs is Needs.CALLER:
+        assert route.path.startswith("/own/")
+        assert await status(bearer("nobody")) == (404 if "{" in route.path else 200)
+        return
     assert {await status(headers) for headers in (*weak, bearer("agent"))} == {403}
     assert (await status(bearer("lead")) == 403) == (route.needs is not Needs.APPROVER)
     for token in ("root", issuer.token(roles=["operator"], scope="tools")):

@@ -102,7 +102,7 @@ async def test_real_answers_fit_the_description(rig):
         ask = Described(http, (await http.get("/admin/openapi.json")).json())
         for route in (f"{each.method} {each.path}" for each in ROUTES):
             await ask(route, "nothing", 401, headers=bearer("wrong"))
-            await ask(route, "nothing", 403, headers=AGENT)
+            await ask(route, "nothing", None if " /own/" in route else 403, headers=AGENT)
             await ask(route, "nothing", None)
         ask.succeeded.clear()
 
@@ -130,6 +130,11 @@ async def test_real_answers_fit_the_description(rig):
         await ask("GET /admin/calls/{id}", dropped)
         (live,) = (await ask("GET /admin/calls", state="running"))["live"]
         await ask("POST /admin/calls/{id}/cancel", live["id"])
+        await running
+        running = call("plain", "sleep 61")
+        await rig.noted(tag="sleep 61")
+        (own,) = (await ask("GET /own/calls", headers=AGENT))["live"]
+        await ask("POST /own/calls/{id}/cancel", own["id"], headers=AGENT)
         await running
 
         await ask("GET /admin/dead/{id}", replayed)

@@ -70,6 +70,23 @@ async def test_joining_spends_no_approval(bridge, module_rig):
     assert "needs a person's approval" in text(await call())
 
 
+async def test_a_caller_stops_its_own_call_and_no_other(bridge, module_rig):
+    _, call_id = await abandon(module_rig, bridge, "ann", "pay", "regretted")
+
+    def as_(caller, *args):
+        return module_rig.run("calls", *args, "--url", bridge.base, "--token", caller)
+
+    assert call_id in (await as_("ann"))[1] and call_id not in (await as_("bob"))[1]
+    status, _, err = await as_("bob", "cancel", call_id)
+    assert status == 1 and "no such call" in err
+    async with http_client(headers=bearer("bob")) as http:
+        assert (await http.post(f"{bridge.base}/own/calls/{call_id}/cancel")).status_code == 404
+    assert not module_rig.journal(event="stopped", tag="regretted")
+    status, out, _ = await as_("ann", "cancel", call_id[-8:])
+    assert status == 0 and "may have taken effect" in out
+    assert module_rig.journal(event="stopped", tag="regretted")
+
+
 async def test_a_repeat_is_counted_and_audited_as_one_call(bridge, module_rig):
     other = await module_rig.bridge(token="root").offers("pay")
     arguments, call_id = await abandon(module_rig, bridge, "bob", "brief", "counted")

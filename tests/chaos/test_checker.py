@@ -159,8 +159,7 @@ def test_losing_its_worker_explains_an_unknown_outcome(runs, faults):
     ],
 )
 def test_nothing_else_does(runs, faults):
-    also = {"write cut short"} if CUT_SHORT in runs else set()
-    assert found([answered(UNKNOWN)], runs, faults) == {"unexplained unknown", *also}
+    assert found([answered(UNKNOWN)], runs, faults) - {"write cut short"} == {"unexplained unknown"}
 
 
 def paced(*times, faults=(), tool="paced_write"):

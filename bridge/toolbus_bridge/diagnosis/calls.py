@@ -119,7 +119,7 @@ class Calls:
         return (await self._find(call_id))[0]
 
     async def cancel(self, call_id: str) -> CallDetail | None:
-        """Do what its caller's cancellation does. Gives the call as it is a moment later."""
+        """Stop the call, even a started write. Gives the call as it is a moment later."""
         survey = await self._surveyor.ask_bridges(AskBridges(call_id=call_id, cancel=True))
         if call_id not in survey.live and (queued := (await self._find(call_id))[1]):
             withdrawing = self._bus.background.spawn(self._withdraw(queued))

@@ -11,7 +11,7 @@ import click
 
 from toolbus.errors import SetupError
 from toolbus.id_tails import tail_in
-from toolbus_cli import layout
+from toolbus_cli import layout, own_calls
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo, echo_json
 
@@ -56,8 +56,13 @@ def calls() -> None:
 @click.option("--follow", "-f", is_flag=True, help="Go on printing each call whose state changes.")
 @options.remote
 def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) -> None:
-    """List the calls that finished last, and then those under way."""
+    """List the calls that finished last, and then those under way.
+
+    A caller who is no operator gets its own calls that are under way, and can use no filter.
+    """
     query = {name: value for name, value in filters.items() if value}
+    if not (query or follow) and own_calls.is_all_there_is(remote):
+        return own_calls.list_calls(remote)
     listing = remote.ask("GET", "/admin/calls", limit=limit, **query)
     table = layout.Table("BEGAN", "TOOL", "CALLER", "STATE", "TOOK", "ID")
     if follow:
@@ -74,6 +79,7 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
             echo("Only the end of the audit log was searched. See `toolbus audit`.", err=True)
         for warning in listing["warnings"]:
             echo(warning, err=True)
+    return None
 
 
 @calls.command()
@@ -115,27 +121,32 @@ def show(remote: Remote, call_id: str) -> None:
 @click.argument("call_ids", nargs=-1, required=True, metavar="CALL_ID...")
 @options.remote
 def cancel(remote: Remote, call_ids: tuple[str, ...]) -> None:
-    """Cancel calls, as their callers could, and say what became of each.
+    """Stop calls, even writes that have started, and say what became of each.
 
-    Exits with 1 if any could not be cancelled.
+    A caller who is no operator can stop its own. Exits with 1 if any could not be cancelled.
     """
-    ended = []
+    ended, stop = [], own_calls.cancel if own_calls.is_all_there_is(remote) else _cancel
     for call_id in call_ids:
         try:
-            whole = remote.ask("GET", _path(call_id))["id"] if tail_in(call_id) else call_id
-            call = remote.ask("POST", f"{_path(whole)}/cancel")
+            call, said = stop(remote, call_id)
         except SetupError as error:
             echo(f"{call_id}: {error}", err=True)
             continue
         ended.append(call)
         if not remote.as_json:
-            late = "" if call["can_cancel"] else "It had just succeeded."
-            told = "It has been told to stop. " if call["can_cancel"] else ""
-            echo(layout.one_line(f"{call_id}: {told}{call['cause'] or late}"))
+            echo(layout.one_line(f"{call_id}: {said}"))
     if remote.as_json:
         echo_json(ended)
     if sum(each["state"] != "succeeded" for each in ended) < len(call_ids):
         raise SystemExit(1)
+
+
+def _cancel(remote: Remote, call_id: str) -> tuple[Any, str]:
+    whole = remote.ask("GET", _path(call_id))["id"] if tail_in(call_id) else call_id
+    call = remote.ask("POST", f"{_path(whole)}/cancel")
+    if call["can_cancel"]:
+        return call, f"It has been told to stop. {call['cause']}"
+    return call, call["cause"] or "It had just succeeded."
 
 
 def _follow(

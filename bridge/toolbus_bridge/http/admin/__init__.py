@@ -24,6 +24,7 @@ from toolbus_bridge.http.admin import (
     checks,
     controls,
     dead_letters,
+    own_calls,
     pins,
     stats,
     tools,
@@ -38,7 +39,7 @@ ROUTES = [
     route
     for part in (
         *(dead_letters, approvals, audit, pins, versions, checks),
-        *(calls, tools, stats, controls),
+        *(calls, own_calls, tools, stats, controls),
     )
     for route in part.ROUTES
 ]
@@ -96,7 +97,7 @@ def _forbidden(bridge: Bridge, route: Route, who: Caller, http: HttpRequest) -> 
     origin = http.headers.get("origin")
     if origin is not None and urlsplit(origin).netloc != http.headers.get("host"):
         return "A page from another origin may not use the admin API."
-    if route.needs is Needs.SCRAPER and who.may_scrape:
+    if route.needs is Needs.CALLER or (route.needs is Needs.SCRAPER and who.may_scrape):
         return None
     is_approver = route.needs is Needs.APPROVER and bridge.rules.is_approver(who)
     return None if who.is_operator or is_approver else f"This needs {route.needs.value}."

@@ -49,7 +49,7 @@ async def show_call(asked: Asked) -> CallDetail:
 
 
 async def cancel_call(asked: Asked) -> CallDetail:
-    """Cancel a call, as its caller could. Answers with what became of it."""
+    """Stop a call, even a write that has started. Answers with what became of it."""
     call = await show_call(asked)
     if call.why is Why.APPROVAL:
         advice = f"An approver refuses it with `toolbus approvals deny {call.id}`."

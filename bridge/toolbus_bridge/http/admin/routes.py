@@ -21,6 +21,7 @@ class Needs(Enum):
     OPERATOR = "an operator's role"
     APPROVER = "a role that may approve calls"
     SCRAPER = "a role that may read metrics"
+    CALLER = "only a caller's credentials"
 
 
 @dataclass(frozen=True)

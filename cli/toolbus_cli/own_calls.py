@@ -1,0 +1,42 @@
+"""`toolbus calls` for a caller who is no operator: its own calls that are under way."""
+
+from typing import Any
+
+from toolbus.errors import SetupError
+from toolbus.id_tails import tail_in
+from toolbus_cli import layout
+from toolbus_cli.remote import Remote, echo, echo_json, echo_table
+
+_BECAME = {
+    "cancelled": "It was cancelled.",
+    "failed": "It was stopped, and may have taken effect.",
+    "succeeded": "It had just succeeded.",
+}
+
+
+def is_all_there_is(remote: Remote) -> bool:
+    """Whether the caller may see no other calls. Only an operator is told the details of health."""
+    return "workers" not in remote.ask("GET", "/healthz")
+
+
+def list_calls(remote: Remote) -> None:
+    listing = remote.ask("GET", "/own/calls")
+    if remote.as_json:
+        echo_json(listing)
+    elif live := listing["live"]:
+        rows = ([e["tool"], e["state"], layout.duration(e["seconds"]), e["id"]] for e in live)
+        echo_table([["TOOL", "STATE", "SO FAR", "ID"], *rows])
+    else:
+        echo("You have no calls under way. Only an operator sees the others.")
+
+
+def cancel(remote: Remote, call_id: str) -> tuple[Any, str]:
+    """The call as it then stands, and what became of it in words."""
+    tail = tail_in(call_id) or call_id
+    found = [e["id"] for e in remote.ask("GET", "/own/calls")["live"] if e["id"].endswith(tail)]
+    if len(found) != 1 or (found[0] != call_id and not tail_in(call_id)):
+        raise SetupError("You have no such call under way. `toolbus calls` lists yours.")
+    call = remote.ask("POST", f"/own/calls/{found[0]}/cancel")
+    is_other_failure = call["state"] == "failed" and call["kind"] != "outcome_unknown"
+    said = "It had just failed." if is_other_failure else _BECAME.get(call["state"])
+    return call, said or "It has been told to stop."
