@@ -22,6 +22,7 @@ from benchmarks import (
     footprint,
     neighbours,
     preloading,
+    repeats,
     safeguards,
     scale,
     search,
@@ -45,6 +46,7 @@ TARGETS = {
 }
 REPORTS = {
     "neighbours": neighbours.report,
+    "repeats": repeats.report,
     "safeguards": safeguards.report,
     "syncing": syncing.report,
     "preloading": preloading.report,
