@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import signal
 
 import mcp_types as types
 import pytest
@@ -333,6 +334,16 @@ async def test_an_operator_still_stops_a_write_and_its_repeat_is_told(
         assert (await http.post(f"{bridges[0].base}/admin/calls/{call_id}/cancel")).is_success
     assert error_kind(await repeat) == "outcome_unknown"
     assert events()[-1] == "stopped" and events().count("charge") == 1
+
+
+async def test_ctrl_c_says_that_the_write_goes_on(bridges, module_rig, tag, gated):
+    command = ("call", "pay", json.dumps(gated), "--url", bridges[0].base)
+    interrupted = module_rig.start(*command)
+    await module_rig.noted(tag=tag)
+    interrupted.popen.send_signal(signal.SIGINT)
+    assert await interrupted.ended() and "toolbus calls cancel" in interrupted.log
+    module_rig.write(tag, "")
+    assert "and it ran once" in (await module_rig.run(*command))[1]
 
 
 async def test_a_task_that_was_handed_out_is_a_delivery(bridges, module_rig, tag, gated):

@@ -19,6 +19,10 @@ _LOST = (
     "The connection to the bridge was lost, so a call may have taken effect. "
     "One sent with --key can be repeated safely, to get its outcome."
 )
+_GOES_ON = (
+    "A write that has started goes on, and the same command gets its outcome. "
+    "`toolbus calls` lists it, and `toolbus calls cancel ID` stops it."
+)
 
 
 @contextlib.asynccontextmanager
@@ -104,4 +108,8 @@ def call_tool(remote: Remote, tool: str, arguments: dict[str, Any], meta: Any) -
             return await client.call_tool(tool, arguments, progress_callback=on_progress, meta=meta)
 
     remote.ask("GET", "/healthz")
-    echo_result(remote, _dump(asyncio.run(ask())))
+    try:
+        echo_result(remote, _dump(asyncio.run(ask())))
+    except KeyboardInterrupt:
+        echo(_GOES_ON, err=True)
+        raise

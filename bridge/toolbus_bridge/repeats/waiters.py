@@ -166,7 +166,7 @@ class Waiters:
             await asyncio.sleep(1)
             now = time.time()
             for waiter in [each for each in self._unanswered.values() if each.expires < now]:
-                if waiter.state is State.GONE:
+                if waiter.is_gone:
                     self.drop(waiter)
             with contextlib.suppress(BrokerError):  # The sweep finds the results that this leaves.
                 await self._forget_answered(now - UNDO_WITHIN)
