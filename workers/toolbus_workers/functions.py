@@ -1,13 +1,15 @@
 """A Python function as a tool."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from toolbus.errors import SetupError
+from toolbus.masking import masked
 from toolbus.policy import Layer
 from toolbus.schemas import Schema
 from toolbus_workers.context import Context
 from toolbus_workers.results import result
+from toolbus_workers.returns import Returns
 from toolbus_workers.runner import Runner
 from toolbus_workers.signature import Signature
 from toolbus_workers.tool import Answer, Run, Tool
@@ -25,7 +27,8 @@ class FunctionTool(Tool):
     ) -> None:
         try:
             self._signature = signature = Signature(function)
-            output_schema = signature.output_schema()
+            self._returns = Returns(signature.returns, is_listed=True)
+            output_schema = self._returns.schema
             self._schema = Schema(output_schema) if output_schema else None
         except (TypeError, NameError, ValueError) as error:
             raise SetupError(f"{origin}: {name} cannot be a tool: {error}.") from None
@@ -38,15 +41,37 @@ class FunctionTool(Tool):
             "annotations": {hint: True for hint, holds in hints.items() if holds},
         }
         super().__init__(version, {k: v for k, v in listing.items() if v}, declared, origin)
+        _unlist_secrets([signature.input_schema, output_schema], self.declared.get("sensitive", ()))
         self.runner = Runner(name)
 
     def bind(self, params: dict[str, Any]) -> Run:
         arguments = self._signature.convert(params["arguments"])
 
         async def run(context: Context) -> Answer:
-            return result(await self.runner.run(self._signature, arguments, context), self._schema)
+            value = await self.runner.run(self._signature, arguments, context)
+            return result(value, self._returns, self._schema)
 
         return run
 
     async def stopped(self, call_id: str) -> None:
         await self.runner.stopped(call_id)
+
+
+def _unlist_secrets(schema: object, sensitive: Collection[str]) -> None:
+    """Every caller reads the schema, so `key: Secret = os.environ["KEY"]` must not be in it."""
+    if isinstance(schema, dict):
+        fields = schema.get("properties")
+        for name, field in fields.items() if isinstance(fields, dict) else ():
+            if isinstance(field, dict) and _has_secret_default(name, field, sensitive):
+                del field["default"]
+        schema = list(schema.values())
+    for each in schema if isinstance(schema, list) else ():
+        _unlist_secrets(each, sensitive)
+
+
+def _has_secret_default(name: str, field: dict[str, Any], sensitive: Collection[str]) -> bool:
+    default = field.get("default")
+    # An empty value, a flag or one of the listed choices gives nothing away.
+    if not default or default is True or "enum" in field:
+        return False
+    return bool(masked({name: default}, sensitive) != {name: default})

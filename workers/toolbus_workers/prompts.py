@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from toolbus_workers.completions import Completers, Completions
-from toolbus_workers.hints import fits_in_text
 from toolbus_workers.results import Image, block
+from toolbus_workers.returns import Returns
 from toolbus_workers.signature import Signature
 from toolbus_workers.tool import UnusableResultError
 
@@ -20,13 +20,14 @@ class Prompt:
         self.name = name
         self.signature = signature = Signature(function)
         self.completions = Completions(signature, complete)
-        self._required = signature.input_schema.get("required", [])
+        self._required = signature.required
+        self._returns = Returns(signature.returns)
         self._about = _description(signature.description)
         arguments = [self._argument(each) for each in signature.parameters]
         self.listing = {"name": name, **self._about, "arguments": arguments}
 
     def _argument(self, name: str) -> dict[str, Any]:
-        if not fits_in_text(self.signature.parameters[name].annotation):
+        if not self.signature.takes_text(name):
             raise TypeError(f"{name} comes from the client as text, which its type cannot take")
         about = _description(self.signature.input_schema["properties"][name].get("description"))
         return {"name": name, **about, "required": name in self._required}
@@ -38,6 +39,7 @@ class Prompt:
         return self.signature.convert(filled)
 
     def result(self, value: object) -> dict[str, Any]:
+        value = self._returns.checked(value)
         items = value if isinstance(value, list | tuple) else [value]
         return {**self._about, "messages": [_message(item) for item in items]}
 

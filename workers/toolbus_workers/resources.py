@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from toolbus_workers.completions import Completers, Completions
-from toolbus_workers.hints import fits_in_text
 from toolbus_workers.results import Image, encode
+from toolbus_workers.returns import Returns
 from toolbus_workers.signature import Signature
 from toolbus_workers.tool import InvalidArgumentsError
 
@@ -41,6 +41,7 @@ class Resource:
         _check_variables(self.template, signature)
         self.completions = Completions(signature, complete)
         self._mime_type = mime_type
+        self._returns = Returns(signature.returns)
         listing = {
             "uriTemplate" if self.template else "uri": uri,
             "name": name,
@@ -60,7 +61,8 @@ class Resource:
                 raise InvalidArgumentsError(f"{name} is a path that leads outside")
         return self.signature.convert(variables)
 
-    def result(self, uri: str, value: object) -> dict[str, Any]:
+    def result(self, uri: str, returned: object) -> dict[str, Any]:
+        value = self._returns.checked(returned)
         if isinstance(value, Image):
             kind, body = value.mime_type, {"blob": base64.b64encode(value.data).decode()}
         elif isinstance(value, bytes | bytearray | memoryview):
@@ -68,7 +70,7 @@ class Resource:
         elif isinstance(value, str):
             kind, body = _TEXT, {"text": value}
         else:
-            kind, body = _JSON, {"text": encode(value).decode()}
+            kind, body = _JSON, {"text": encode(self._returns.written(value)).decode()}
         return {"contents": [{"uri": uri, "mimeType": self._mime_type or kind, **body}]}
 
 
@@ -93,12 +95,12 @@ def _check_variables(template: "UriTemplate | None", signature: Signature) -> No
     variables = {each.name: each for each in template.variables} if template else {}
     optional = template.query_variable_names if template else frozenset()
     for name, variable in variables.items():
-        if not (parameter := signature.parameters.get(name)):
+        if name not in signature.parameters:
             raise TypeError(f"its URI has {{{name}}}, but it takes no {name}")
-        if name in optional and parameter.default is parameter.empty:
+        if name in optional and name in signature.required:
             raise TypeError(f"{name} needs a default, because a URI may leave its query out")
-        if not variable.explode and not fits_in_text(parameter.annotation):
+        if not variable.explode and not signature.takes_text(name):
             raise TypeError(f"{name} comes from the URI as text, which its type cannot take")
-    for name, parameter in signature.parameters.items():
-        if name not in variables and parameter.default is parameter.empty:
+    for name in signature.required:
+        if name not in variables:
             raise TypeError(f"it takes {name}, but its URI has no {{{name}}}")

@@ -6,15 +6,21 @@ import mimetypes
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from toolbus.bounds import MAX_DEPTH, too_deep
 from toolbus.schemas import Schema
 from toolbus_workers.hints import encode_model
+from toolbus_workers.members import is_a, is_kind_of
 from toolbus_workers.tool import Answer, UnusableResultError
 
+if TYPE_CHECKING:
+    from toolbus_workers.returns import Returns
+
+_PLAIN = frozenset({str, dict, list, int, float, bool, type(None)})
+_BLOCKS = ("TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource")
 encode = msgspec.json.Encoder(enc_hook=encode_model).encode
 
 
@@ -34,9 +40,19 @@ def error_result(text: str) -> Answer:
     return Answer(encode({"content": [block(text)], "isError": True}), is_error=True)
 
 
-def result(value: object, schema: Schema | None) -> Answer:
+def is_result(kind: object) -> bool:
+    """Whether this is the class of a whole MCP result: the SDK's, or FastMCP's."""
+    return is_kind_of(kind, "mcp", "CallToolResult") or is_kind_of(kind, "fastmcp", "ToolResult")
+
+
+def is_content(kind: object) -> bool:
+    return is_kind_of(kind, __name__, "Image") or is_kind_of(kind, "mcp", *_BLOCKS)
+
+
+def result(value: object, returns: "Returns", schema: Schema | None) -> Answer:
     with encoding():
-        return Answer(encode(_result(value, schema) | {"isError": False}))
+        fields = _result(value, returns, schema)
+        return Answer(encode(fields), is_error=fields["isError"])
 
 
 @contextlib.contextmanager
@@ -48,14 +64,37 @@ def encoding() -> Iterator[None]:
         raise UnusableResultError(f"its result is not JSON ({error})") from None
 
 
-def _result(value: object, schema: Schema | None) -> dict[str, Any]:
+def _result(value: Any, returns: "Returns", schema: Schema | None) -> dict[str, Any]:
+    if type(value) not in _PLAIN:
+        if is_result(type(value)):
+            return _own_result(value, returns, schema)
+        if is_a(value, "mcp", "InputRequiredResult"):
+            raise UnusableResultError("it returned an InputRequiredResult; ask with ctx.elicit")
+    value = returns.checked(value)
     if schema is None:
         if value is None:
-            return {"content": []}
-        if isinstance(value, str | Image):
-            return {"content": [block(value)]}
-        if isinstance(value, list | tuple) and any(isinstance(item, Image) for item in value):
-            return {"content": [block(item) for item in value]}
+            return {"content": [], "isError": False}
+        if isinstance(value, str) or is_content(type(value)):
+            return {"content": [block(value)], "isError": False}
+        if isinstance(value, list | tuple) and any(map(is_content, set(map(type, value)))):
+            return {"content": [block(item) for item in value], "isError": False}
+    json = _structured(returns.written(value), schema)
+    content = [block(json.decode())]
+    return {"content": content, "structuredContent": msgspec.Raw(json), "isError": False}
+
+
+def _own_result(value: Any, returns: "Returns", schema: Schema | None) -> dict[str, Any]:
+    is_error, data = bool(getattr(value, "is_error", False)), value.structured_content
+    fields = {"content": [block(each) for each in value.content], "isError": is_error}
+    if schema and not is_error:
+        data = returns.written(returns.checked(data))
+        fields["structuredContent"] = msgspec.Raw(_structured(data, schema))
+    elif data is not None:
+        fields["structuredContent"] = msgspec.Raw(_structured(data, None))
+    return fields | ({"_meta": value.meta} if value.meta else {})
+
+
+def _structured(value: object, schema: Schema | None) -> bytes:
     json = encode(value)
     plain = msgspec.json.decode(json)
     if too_deep(plain):
@@ -63,11 +102,15 @@ def _result(value: object, schema: Schema | None) -> dict[str, Any]:
     # Clients reject a result that breaks the listed schema, without saying whose fault it is.
     if schema and (problems := schema.problems(plain)):
         raise UnusableResultError(f"its result does not fit its return type ({problems})")
-    return {"content": [block(json.decode())], "structuredContent": msgspec.Raw(json)}
+    return json
 
 
-def block(item: object) -> dict[str, str]:
+def block(item: Any) -> dict[str, Any]:
+    if isinstance(item, str):
+        return {"type": "text", "text": item}
     if isinstance(item, Image):
         data = base64.b64encode(item.data).decode()
         return {"type": "image", "data": data, "mimeType": item.mime_type}
-    return {"type": "text", "text": item if isinstance(item, str) else encode(item).decode()}
+    if is_content(type(item)):
+        return dict(item.model_dump(mode="json", by_alias=True, exclude_none=True))
+    return {"type": "text", "text": encode(item).decode()}
