@@ -2,6 +2,8 @@
 
 The bucket decides. Each change is also broadcast, so that a healthy tool's calls read nothing.
 A breaker never holds up a call because the broker is away.
+
+Failures that bad input could have caused open it for their caller alone, until another fails.
 """
 
 import contextlib
@@ -14,8 +16,9 @@ from toolbus import codec
 from toolbus.bucket import Bucket
 from toolbus.cipher import Cipher
 from toolbus.codec import Codec, FormatError
-from toolbus.envelopes import Link
+from toolbus.envelopes import Call, Link
 from toolbus.errors import BrokerError
+from toolbus.keys import fingerprint
 from toolbus.signals import BreakerState, Signals
 from toolbus.subjects import tool_scope
 
@@ -28,12 +31,22 @@ def breaker_key(link: Link) -> str:
     return f"{tool_scope(link.tool)}.{link.queue.partition('.')[2]}.breaker"
 
 
+def _caller(call: Call) -> str:
+    return fingerprint(call.caller)[:16]
+
+
+def _holds_for(state: BreakerState, call: Call) -> bool:
+    return not state.only_caller or state.only_caller == _caller(call)
+
+
 class Breakers:
     def __init__(self, bucket: Bucket, signals: Signals, cipher: Cipher) -> None:
         self._cipher = cipher
         self._bucket = bucket
         self._signals = signals
         self._failing: dict[str, BreakerState] = {}
+        self._probes: dict[str, tuple[str, float]] = {}
+        """By key, the last call that this process let through to test, and the time that it set."""
         signals.on(BreakerState, self._remember)
 
     def _remember(self, state: BreakerState) -> None:
@@ -62,10 +75,12 @@ class Breakers:
             return self._cipher.open(state.last_failure, state.key).decode(errors="replace")
         return ""
 
-    async def open_for(self, link: Link) -> float:
+    async def open_for(self, call: Call) -> float:
         """Seconds for which calls are refused. 0 lets this one through, perhaps as the probe."""
-        state = self._failing.get(breaker_key(link)) if self._failing else None
-        if state is None or not link.policy.breaker_failures:
+        if not self._failing:
+            return 0.0
+        state = self._failing.get(breaker_key(link := call.link))
+        if not (state and link.policy.breaker_failures and _holds_for(state, call)):
             return 0.0
         with contextlib.suppress(BrokerError):
             while 0 < state.open_until <= time.time():
@@ -74,8 +89,18 @@ class Breakers:
                     # Whoever moves the time on is the probe. If it dies, there will be another.
                     until = time.time() + link.policy.breaker_cooldown
                     if await self._write(link, replace(state, open_until=until), revision):
+                        self._probes[state.key] = (call.id, until)
                         return 0.0
-        return max(0.0, state.open_until - time.time())
+        return max(0.0, state.open_until - time.time()) if _holds_for(state, call) else 0.0
+
+    async def learned_nothing(self, call: Call) -> None:
+        """If this call was the probe, the next one is. Bad input must not keep a breaker open."""
+        probe, until = self._probes.get(breaker_key(call.link), ("", 0.0))
+        if probe == call.id:
+            with contextlib.suppress(BrokerError):
+                state, revision = await self.read(call.link)
+                if state.open_until == until:
+                    await self._write(call.link, replace(state, open_until=time.time()), revision)
 
     async def succeeded(self, link: Link) -> None:
         if self._failing and (state := self._failing.get(breaker_key(link))):
@@ -87,14 +112,17 @@ class Breakers:
                 await self._bucket.put(closed.key, codec.encode(closed))
                 await self._signals.send(tool_scope(link.tool), closed)
 
-    async def failed(self, link: Link, reason: str) -> None:
-        policy = link.policy
+    async def failed(self, call: Call, reason: str, may_be_input: bool) -> None:
+        link, policy = call.link, call.link.policy
         with contextlib.suppress(BrokerError):
             while policy.breaker_failures:
                 before, revision = await self.read(link)
-                if before.open_until > time.time():
+                is_same_caller = not before.failures or before.only_caller == _caller(call)
+                is_alone = may_be_input and is_same_caller
+                if before.open_until > time.time() and (is_alone or not before.only_caller):
                     return
                 after = BreakerState(before.key, before.failures + 1)
+                after.only_caller = _caller(call) if is_alone else ""
                 after.last_failure = self._cipher.seal(reason[:_MAX_REASON].encode(), after.key)
                 if after.failures >= policy.breaker_failures:
                     after.open_until = time.time() + policy.breaker_cooldown

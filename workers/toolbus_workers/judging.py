@@ -13,6 +13,7 @@ from toolbus.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.errors import Kind
 from toolbus.masking import hidden
 from toolbus.schemas import Schema
+from toolbus_workers.blame import blame
 from toolbus_workers.context import printable
 from toolbus_workers.job import Job
 from toolbus_workers.library import INTERNAL_ERROR, rpc_error
@@ -48,11 +49,14 @@ def judge_exception(job: Job, error: BaseException) -> Answer | Failure:
             return job.interrupted(Kind.TRANSIENT, "lost a connection")
         case UnusableResultError():
             reason = f"ran, but {_quoted(error)}"
+            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
         case _:
             # The text of an exception that nobody expected is for the log, not for a model.
             log.error("%s raised an exception.", job.link.tool, exc_info=error)
             reason = f"failed with an unexpected {type(error).__name__}"
-    return Failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
+            params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
+            failure = blame(error, params.get("arguments"))
+            return failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
 
 
 def judge_answer(job: Job, answer: Answer) -> Answer | Failure:

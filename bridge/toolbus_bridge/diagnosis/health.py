@@ -116,6 +116,8 @@ class Examination:
             left = duration(condition.open_until - time.time())
             after = f"after {count(condition.failures, 'failure')} in a row"
             cause = f"Its circuit breaker is open {after}, and refuses calls for {left} more."
+            if condition.is_for_one_caller:
+                cause += " That holds for the only caller whose calls failed; others are served."
             reset = f" Once that is mended, run `toolbus reset-breaker {link.tool}`."
             yield Finding(Health.BREAKER_OPEN, cause + last, look + reset)
         if condition.failures >= FAILING_FROM or condition.open_until:

@@ -2,6 +2,7 @@
 
 from toolbus.envelopes import Failure
 from toolbus.errors import Kind
+from toolbus_workers.blame import Outage, Rejection
 from toolbus_workers.job import Job, Next, Verdict
 from toolbus_workers.tool import Answer
 
@@ -9,17 +10,20 @@ _TOOL_FAULTS = {Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN}
 
 
 async def breaker(below: Next, job: Job) -> Verdict:
-    breakers = job.bus.breakers
-    if seconds := await breakers.open_for(job.link):
+    breakers, call = job.bus.breakers, job.call
+    if seconds := await breakers.open_for(call):
         reason = "has failed several times in a row, and its circuit breaker is open"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=seconds)
     verdict = await below(job)
     if isinstance(verdict, Answer) or job.answered_for_another_schema:
         await breakers.succeeded(job.link)
-    elif isinstance(verdict, Failure) and job.attempts:
-        stopped_by_caller = job.cancelled or (job.call.hurried and job.running)
-        if verdict.kind in _TOOL_FAULTS and not stopped_by_caller:
-            await breakers.failed(job.link, verdict.reason)
+    elif isinstance(verdict, Failure):
+        stopped_by_caller = job.cancelled or (call.hurried and job.running)
+        if isinstance(verdict, Rejection) or not job.attempts:
+            await breakers.learned_nothing(call)
+        elif verdict.kind in _TOOL_FAULTS and not stopped_by_caller:
+            may_be_input = verdict.kind is Kind.FAILED and not isinstance(verdict, Outage)
+            await breakers.failed(call, verdict.reason, may_be_input)
         elif verdict.kind in (Kind.NOT_FOUND, Kind.PERMISSION):
             await breakers.succeeded(job.link)
     return verdict
