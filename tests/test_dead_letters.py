@@ -19,6 +19,12 @@ idempotent = true
 breaker_failures = 3
 breaker_cooldown = "3s"
 fallback = ["read"]
+[tools.write]
+max_wait = "1s"
+breaker_failures = 0
+[tools.brittle]
+breaker_failures = 1
+breaker_cooldown = "1h"
 [tools.absent]
 max_wait = "200ms"
 """
@@ -29,7 +35,7 @@ TRACE_ID = "ab" * 16
 async def bridge(module_rig):
     module_rig.config(CONFIG)
     for _ in range(2):
-        module_rig.worker("scripted.py", env={"TOOLS": "read write fragile"})
+        module_rig.worker("scripted.py", env={"TOOLS": "read write fragile brittle"})
     bridge = module_rig.bridge()
     await bridge.sees_workers(2)
     return bridge
@@ -89,6 +95,59 @@ async def test_a_tool_that_raised_needs_force_unless_it_is_idempotent(
     assert ("--force" in call["advice"]) == needs_force
 
 
+async def admin(bridge, route):
+    async with http_client(base_url=f"{bridge.base}/admin/") as http:
+        return await http.post(route)
+
+
+async def letters_of(bridge, tag):
+    listed = (await bridge.get("/admin/dead")).json()["dead_letters"]
+    letters = [(await bridge.get(f"/admin/dead/{each['id']}")).json() for each in listed]
+    return [each for each in letters if each["arguments"]["tag"] == tag]
+
+
+@pytest.mark.parametrize(("tool", "mend"), [("write", "resume"), ("brittle", "reset-breaker")])
+async def test_doubt_outlasts_a_replay_that_never_ran(bridge, dead, module_rig, tool, mend):
+    tag = f"{tool} in doubt"
+    result = await bridge.call(tool, {"tag": tag, "script": {tool: [f"unless {mend}"]}})
+    call_id = info(result)["id"]
+    if mend == "resume":
+        await admin(bridge, f"tools/{tool}/pause")
+    replayed = await admin(bridge, f"dead/{call_id}/replay?force=true")
+    await admin(bridge, f"tools/{tool}/{mend}")
+    assert error_kind(replayed.json()) == "unavailable"
+    (letter,) = await letters_of(bridge, tag)
+    assert (letter["needs_force"], letter["id"]) == (True, call_id)
+    (row,) = (each for each in (await dead("list"))[1].splitlines() if call_id in each)
+    assert row.endswith("yes")
+    assert (await admin(bridge, f"dead/{call_id}/replay")).status_code == 409
+
+    module_rig.write(mend, "")
+    assert not (await admin(bridge, f"dead/{call_id}/replay?force=true")).json()["isError"]
+    assert not await letters_of(bridge, tag)
+    assert len(module_rig.journal(tag=tag, event="start")) == 2
+
+
+async def test_doubt_outlasts_replays_that_changed_nothing(bridge, module_rig):
+    arguments = {"tag": "harmless", "script": {"write": ["once tried"]}}
+    first = call_id = info(await bridge.call("write", arguments))["id"]
+    for _ in range(2):
+        replayed = await admin(bridge, f"dead/{call_id}/replay?force=true")
+        assert error_kind(replayed.json()) == "transient"
+        (letter,) = await letters_of(bridge, "harmless")
+        assert letter["needs_force"] and first in letter["message"]
+        assert "no harm" not in letter["message"]
+        call_id = letter["id"]
+    assert (await admin(bridge, f"dead/{call_id}/replay")).status_code == 409
+
+
+async def test_a_replay_has_the_key_that_the_tool_passed_on_at_first(bridge, module_rig):
+    result = await bridge.call("write", {"tag": "same key", "script": {"write": ["transient"]}})
+    await admin(bridge, f"dead/{info(result)['id']}/replay?force=true")
+    starts = module_rig.journal(tag="same key", event="start")
+    assert [each["key"] for each in starts] == [info(result)["id"]] * 2
+
+
 async def test_a_call_that_found_no_worker_can_be_replayed_later(bridge, dead, module_rig):
     worker = module_rig.worker("scripted.py", env={"TOOLS": "absent"})
     await bridge.offers("absent")
@@ -123,3 +182,21 @@ async def test_the_breaker_opens_for_all_workers_and_closes_after_a_probe(bridge
     assert len(await wait_for(probed)) == 1
     closed = await asyncio.gather(*(call("closed", "ok") for _ in range(10)))
     assert {text(each) for each in closed} == {"fragile did closed"}
+
+
+async def test_a_letter_needs_force_once_its_key_cannot_show_a_repeat(rig):
+    rig.config('bus.keep_keys = "1s"\ntools.write = { max_wait = "100ms", deadline = "3s" }')
+    rig.worker("scripted.py", env={"TOOLS": "write"})
+    bridge = await rig.bridge().offers("write")
+    await admin(bridge, "tools/write/pause")
+    keyed = ({"tag": "keyed"}, {"toolbus/idempotency-key": "k"})
+    call_id = info(await bridge.call("write", *keyed))["id"]
+    await admin(bridge, "tools/write/resume")
+    assert text(await bridge.call("write", *keyed)) == "write did keyed"
+
+    async def needs_force():
+        return (await bridge.get(f"/admin/dead/{call_id}")).json()["needs_force"]
+
+    await wait_for(needs_force)
+    assert "key has expired" in (await admin(bridge, f"dead/{call_id}/replay")).text
+    assert len(rig.journal(tag="keyed", event="start")) == 1

@@ -28,13 +28,17 @@ class DeadLetter(Record):
     call: Call
     outcome: Outcome
 
-    def doubt(self, generation: str) -> str | None:
+    def doubt(self, generation: str, key_kept_until: float) -> str | None:
         """Why a replay could repeat an effect, given the ledger's present generation."""
         if not self.outcome.failure.safe:
             return "This call may already have taken effect."
+        if self.call.doubted:
+            return f"This replays call {self.call.doubted}, which may already have taken effect."
         has_effects = not all(link.policy.idempotent for link in self.call.links)
         if has_effects and self.call.generation not in ("", generation):
             return "This letter is from a backup, so a replay since then may have taken effect."
+        if has_effects and self.call.kept and key_kept_until < time.time():
+            return "This call's key has expired, so a repeat since then may have taken effect."
         return None
 
 
@@ -62,6 +66,8 @@ class DeadLetters:
         """Keep the call if its outcome calls for it. The first letter for a call stands."""
         if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
             return
+        if call.doubted and outcome.never_ran:
+            return  # The letter that was replayed stays, with its warning and its attempts.
         call, by = call.at(replace(call.hop, link=outcome.link)), time.time() + patience
         try:
             if call.params.key:
@@ -71,7 +77,7 @@ class DeadLetters:
                         json, call.link.tool, time.time() + self._keep, by
                     )
             letter = codec.encode(DeadLetter(call, outcome))
-            bucket = self._buckets[outcome.failure.safe]
+            bucket = self._buckets[outcome.failure.safe and not call.doubted]
             if (
                 not await persist(lambda: bucket.swap(_key(call), letter, 0), by)
                 and call.params.key

@@ -231,7 +231,9 @@ class Calls:
     async def _summary(self, entry: Entry) -> CallSummary:
         may_have_one = entry.kind == "call" and not entry.served_by
         letter = await self._bus.dead_letters.get(entry.call_id) if may_have_one else None
-        doubt = letter.doubt(await self._bus.ledger.generation()) if letter else None
+        doubt, bus = None, self._bus
+        if letter:
+            doubt = letter.doubt(await bus.ledger.generation(), bus.keys.kept_until(letter.call))
         return telling.of_record(entry, letter is not None, doubt is not None)
 
     async def _flush(self) -> None:

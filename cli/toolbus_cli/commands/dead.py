@@ -19,6 +19,10 @@ def _whole_path(remote: Remote, call_id: str) -> str:
     return _path(remote.ask("GET", _path(call_id))["id"] if tail_in(call_id) else call_id)
 
 
+def _needs_force(letter: dict[str, object]) -> str:
+    return "yes" if letter["needs_force"] else "no"
+
+
 @click.group()
 def dead() -> None:
     """Look at, replay or drop the calls that gave up."""
@@ -35,8 +39,11 @@ def list_letters(remote: Remote, limit: int) -> None:
         echo_json(letters)
     elif letters:
         columns = ["id", "ended", "tool", "kind"]
-        rows = [[*(each[name] for name in columns), str(len(each["attempts"]))] for each in letters]
-        echo_table([[name.upper() for name in (*columns, "attempts")], *rows])
+        rows = [
+            [*(each[name] for name in columns), str(len(each["attempts"])), _needs_force(each)]
+            for each in letters
+        ]
+        echo_table([[name.upper() for name in (*columns, "attempts", "needs_force")], *rows])
     elif "unreadable" not in listing:
         echo("No dead letters.")
 
@@ -52,7 +59,7 @@ def show(remote: Remote, call_id: str) -> None:
         return
     attempts = letter.pop("attempts")
     letter["arguments"] = json.dumps(letter["arguments"], ensure_ascii=False)
-    letter["needs_force"] = "yes" if letter["needs_force"] else "no"
+    letter["needs_force"] = _needs_force(letter)
     rows = [[name, value or "-"] for name, value in letter.items()]
     for number, each in enumerate(attempts, 1):
         where = f"{each['tool']} on {each['worker'] or 'a worker'}"

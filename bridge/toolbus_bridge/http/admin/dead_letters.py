@@ -15,7 +15,7 @@ from toolbus_bridge import results
 from toolbus_bridge.client import Client
 from toolbus_bridge.http.admin import answers
 from toolbus_bridge.http.admin.routes import LIMIT, SHARED_TAIL, Asked, Route, parameter
-from toolbus_bridge.request import Request
+from toolbus_bridge.request import KEY, Request
 
 
 async def list_letters(asked: Asked) -> object:
@@ -43,14 +43,19 @@ async def drop(asked: Asked) -> object:
 async def replay(asked: Asked) -> object:
     """Send a dead letter's call again, as its first caller, and wait for the result."""
     letter, letters, rules = await _find(asked), asked.bridge.bus.dead_letters, asked.bridge.rules
-    call = letter.call
-    if not asked.flag("force") and (doubt := await _doubt(asked, letter)):
+    call, doubt = letter.call, await _doubt(asked, letter)
+    if doubt and not asked.flag("force"):
         raise HTTPException(409, f"{doubt} Check that it did not, then replay it with --force.")
     params = await _params(asked, letter) | {"name": call.tool}
     params["_meta"].pop("toolbus/deadline-seconds", None)
+    if not letter.outcome.never_ran:
+        # `ctx.idempotency_key` stays the same, so a service that was given it knows the repeat.
+        params["_meta"].setdefault(KEY, call.id)
     # It is a new call of the first caller's, under today's rules, and needs a new approval.
     who = rules.anonymous if call.caller == ANONYMOUS else rules.caller(call.caller, call.roles)
     request = Request(call.id, TOOLS_CALL, params, Client(LATEST_MODERN_VERSION, who))
+    # The doubt travels with the call, so whichever process writes its letter also writes that.
+    request.doubted = (call.doubted or call.id) if doubt else ""
     # Under this key, two operators who replay at once run the tool once.
     key = f"toolbus/replay/{call.id}"
     # The caller's own key is free again if nothing ran, and the caller may have used it since.
@@ -63,19 +68,24 @@ async def replay(asked: Asked) -> object:
 
 
 async def _doubt(asked: Asked, letter: DeadLetter) -> str | None:
-    return letter.doubt(await asked.bridge.bus.ledger.generation())
+    bus = asked.bridge.bus
+    return letter.doubt(await bus.ledger.generation(), bus.keys.kept_until(letter.call))
 
 
 async def _summary(asked: Asked, letter: DeadLetter) -> dict[str, Any]:
     call, outcome = letter.call, letter.outcome
+    message, doubt = results.sentence(outcome), await _doubt(asked, letter)
+    if call.doubted and outcome.failure.safe:
+        # The usual sentence would say that a repeat does no harm.
+        message = f"{outcome.failure.tool} {outcome.failure.reason}. {doubt}"
     return {
         "id": call.id,
         "tool": call.tool,
         "caller": call.caller,
         "ended": results.timestamp(outcome.ended),
         "kind": outcome.failure.kind,
-        "message": results.sentence(outcome),
-        "needs_force": bool(await _doubt(asked, letter)),
+        "message": message,
+        "needs_force": bool(doubt),
         "trace_id": telemetry.trace_id(call.trace),
         "attempts": [
             msgspec.structs.asdict(each) | {"started": results.timestamp(each.started)}
