@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import stat
+import struct
 import threading
 from pathlib import Path
 
@@ -419,3 +420,58 @@ def test_pages_add_up_to_the_text(whole, size):
 def test_a_missing_file_says_where_a_relative_path_starts(root):
     with pytest.raises(NotFoundError, match=re.escape(f"starts in {root}.")):
         read(root, "data/sub/a.txt")
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/a.txt").write_text("inside")
+    return tmp_path
+
+
+def served(toolbus, folder, settings):
+    (config := folder / "prod.toml").write_text(f"[builtin.files]\n{settings}")
+    granted = 'callers.a = { tokens = ["a-token-for-the-file-tests"], grants = ["*_file*"] }'
+    return toolbus(*builtin.toolsets(Config.load(config)), config=granted)
+
+
+def test_credentials_and_hooks_in_a_root_are_off_limits(toolbus, project):
+    private = [".env", "sub/.ENV.local", ".git/config", ".toolbus/keys", "toolbus.toml", "mcp.json"]
+    for name in [*private, ".gitignore", ".env.example"]:
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text("kept")
+    (project / "link").symlink_to(".git")
+    bus = served(toolbus, project, 'roots = ["."]')
+    for path in [*private, "prod.toml", "link/config", ".git/hooks/pre-commit"]:
+        assert bus.call("read_file", path=path).error_kind == "permission", path
+        assert bus.call("write_file", path=path, content="").error_kind == "permission", path
+    assert {(project / name).read_text() for name in private} == {"kept"}
+    assert not (project / ".git/hooks").exists()
+    listed = [each["path"] for each in bus.call("list_files", depth=3).structured["entries"]]
+    assert listed == [".env.example", ".gitignore", "link", "sub", "sub/a.txt"]
+    assert bus.call("read_file", path=".env.example").text == "kept"
+
+
+@pytest.mark.parametrize("settings", ['roots = [".", ".git"]', 'roots = ["."]\ndeny = ["*.txt"]'])
+def test_what_is_off_limits_can_be_chosen(toolbus, project, settings):
+    (project / ".git").mkdir()
+    (project / ".git/config").write_text("kept")
+    bus = served(toolbus, project, settings)
+    assert bus.call("read_file", path=".git/config").text == "kept"
+    assert bus.call("read_file", path="sub/a.txt").is_error == ("deny" in settings)
+
+
+def test_a_replaced_file_keeps_its_access_list(root):
+    """Its mode alone would give the whole group what the list gives to one user."""
+    name, nobody = "system.posix_acl_access", 2**32 - 1
+    entries = [(1, 6, nobody), (2, 6, 1234), (4, 0, nobody), (16, 6, nobody), (32, 0, nobody)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *each) for each in entries)
+    (root / "sub/plain.txt").write_text("old")
+    os.setxattr(root / "sub/a.txt", name, acl)
+    os.setxattr(root / "sub", "system.posix_acl_default", acl)
+    os.setxattr(root / "sub/a.txt", "user.label", b"private")
+    write(root, "sub/a.txt")
+    write(root, "sub/plain.txt")
+    assert os.getxattr(root / "sub/a.txt", name) == acl
+    assert os.getxattr(root / "sub/a.txt", "user.label") == b"private"
+    assert name not in os.listxattr(root / "sub/plain.txt")

@@ -272,7 +272,7 @@ async def test_the_best_passage_comes_first_and_names_count(kb, root):
 
 async def test_which_files_are_read(kb, root, caplog):
     await titles(kb)
-    for name in ".env", ".git/config", "a.md~", "node_modules/a.md":
+    for name in ".env", ".git/config", "a.md~", "node_modules/a.md", "toolbus.toml", "mcp.json":
         write(root / name, "apple")
     write(root / "image.png", b"apple \0")
     write(root / "paper.pdf", b"%PDF-1.4 apple")

@@ -4,6 +4,7 @@ This module loads them. They import only what `toolbus` and `toolbus_workers` ex
 can be copied as the start of your own.
 """
 
+import glob
 import importlib
 
 from toolbus import values
@@ -24,6 +25,8 @@ def toolsets(config: Config) -> list[Toolset]:
             raise SetupError(f"{where}: there is no such family. {values.nearest(name, FAMILIES)}")
         family = importlib.import_module(f"{__name__}.{name}")
         section = Section.read(table, family.KEYS, where=where, folder=config.path.parent)
+        if name == "files":  # The config holds tokens, whatever it is called.
+            section.settings.setdefault("deny", (*family.DENY, glob.escape(config.path.name)))
         found.append(family.toolset(section))
     if not found:
         sections = ", ".join(f"[builtin.{name}]" for name in FAMILIES)

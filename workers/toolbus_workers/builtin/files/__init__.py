@@ -16,7 +16,18 @@ from toolbus_workers.builtin.files.content import Encoding, decode, encode, page
 from toolbus_workers.builtin.files.listing import Listing, walk
 from toolbus_workers.builtin.files.roots import Roots
 
-KEYS: dict[str, readers.Reader] = {"roots": readers.each(readers.text), "read_only": readers.flag}
+KEYS: dict[str, readers.Reader] = {
+    "roots": readers.each(readers.text),
+    "read_only": readers.flag,
+    "deny": readers.each(readers.text),
+}
+DENY = (
+    *("toolbus.toml", ".toolbus", "mcp.json", ".mcp.json"),
+    *(".env", ".env.local", ".env.*.local", ".env.dev*", ".env.prod*", ".env.staging", ".envrc"),
+    *(".git", ".git-credentials", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker"),
+    *(".netrc", ".npmrc", ".pypirc", ".pgpass"),
+)
+"""Names that hold credentials, the bus's own data, or commands that get run."""
 
 T = TypeVar("T")
 FilePath = Annotated[str, Meta(min_length=1, max_length=4096)]
@@ -118,7 +129,7 @@ def _roots(section: Section) -> Roots:
             raise section.mistake(f"the root {given!r} is not a folder.")
     if not folders:
         raise section.mistake('name the folders that agents may use, as in roots = ["data"].')
-    return Roots(folders)
+    return Roots(folders, section.settings.get("deny", DENY))
 
 
 async def _stoppable(work: Callable[[threading.Event], T]) -> T:

@@ -1,5 +1,6 @@
 """Reading and replacing regular files."""
 
+import errno
 import os
 import secrets
 import stat
@@ -11,6 +12,7 @@ from toolbus import PermissionDeniedError, ToolError
 from toolbus_workers.builtin.files.roots import Roots, link_met
 
 MAX_BYTES = 10 * 1024 * 1024
+_ACL = "system.posix_acl_access"
 
 
 def read(roots: Roots, path: str) -> bytes:
@@ -34,6 +36,7 @@ def write(roots: Roots, path: str, data: bytes, stop: threading.Event) -> bool:
     _check_size(len(data), path)
     with roots.parent_of(path, create=True) as (folder, name, _):
         old = _replaceable(folder, name, path)
+        attributes = _attributes_of(folder, name) if old else {}
         draft = f".toolbus-{secrets.token_hex(8)}.tmp"
         # The new content of a private file must not be readable even for a moment.
         opener = partial(os.open, mode=0o600 if old else 0o666, dir_fd=folder)
@@ -42,6 +45,7 @@ def write(roots: Roots, path: str, data: bytes, stop: threading.Event) -> bool:
                 file.write(data)
                 file.flush()
                 if old:
+                    _set_attributes(file.fileno(), attributes)
                     _inherit(file.fileno(), old)
                 os.fsync(file.fileno())
             if stop.is_set():
@@ -74,6 +78,31 @@ def _inherit(file: int, old: os.stat_result) -> None:
         os.fchown(file, -1, old.st_gid)
         os.fchown(file, old.st_uid, -1)
     os.fchmod(file, old.st_mode & 0o777)
+
+
+def _attributes_of(folder: int, name: str) -> dict[str, bytes]:
+    """Without its access list, a file's mode would give its whole group what one user had."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+    with os.fdopen(os.open(name, flags, dir_fd=folder), "rb") as file:
+        kept = (each for each in _names(file.fileno()) if each == _ACL or each.startswith("user."))
+        return {each: os.getxattr(file.fileno(), each) for each in kept}
+
+
+def _set_attributes(file: int, attributes: dict[str, bytes]) -> None:
+    if _ACL in _names(file):
+        os.removexattr(file, _ACL)  # The folder's default, which the old file need not have had.
+    for name, value in attributes.items():
+        os.setxattr(file, name, value)
+
+
+def _names(file: int) -> list[str]:
+    """Those of its extended attributes, which Python reads only on Linux."""
+    try:
+        return os.listxattr(file) if hasattr(os, "listxattr") else []
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return []
 
 
 def _check_regular(found: os.stat_result, path: str) -> None:

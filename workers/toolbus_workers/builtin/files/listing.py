@@ -48,6 +48,8 @@ def walk(
             for name in sorted(os.listdir(folder)):  # noqa: PTH208 (Path takes no descriptor)
                 if stop.is_set():
                     return
+                if roots.denies(name):
+                    continue
                 try:
                     found = os.lstat(name, dir_fd=folder)
                 except FileNotFoundError:

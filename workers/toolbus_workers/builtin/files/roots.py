@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from toolbus import NotFoundError, PermissionDeniedError, ToolError, TransientError
@@ -19,10 +20,15 @@ _PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EMFILE, errno.ENFILE, e
 
 
 class Roots:
-    def __init__(self, folders: Sequence[Path]) -> None:
-        """`folders` are absolute, and have no links in them."""
+    def __init__(self, folders: Sequence[Path], deny: Sequence[str] = ()) -> None:
+        """`folders` are absolute, and have no links in them. `deny` has globs for names."""
+        self._deny = [glob.casefold() for glob in deny]
         self._folders = folders
         self.names = [spelled(folder) for folder in folders]
+
+    def denies(self, name: str) -> bool:
+        # Some disks ignore case.
+        return any(fnmatchcase(name.casefold(), glob) for glob in self._deny)
 
     def name_of(self, real: Path) -> str:
         """The short spelling that leads an agent to a path."""
@@ -60,6 +66,12 @@ class Roots:
         holders = [root for root in self._folders if real.is_relative_to(root)]
         if not holders:
             raise self._refusal(f"{path!r:.200} leads outside the roots")
+        # The innermost, because a folder that was named as a root is meant to be used.
+        if denied := next(filter(self.denies, real.relative_to(max(holders)).parts), None):
+            raise PermissionDeniedError(
+                f"{spelled(denied)!r} is off limits: `deny` in the worker's config keeps out "
+                "credentials and the like. Use another file."
+            )
         # The outermost, because the folders on the way to an inner root can be swapped as well.
         return min(holders), real
 

@@ -10,11 +10,12 @@ from pathlib import Path, PurePath
 log = logging.getLogger(__name__)
 
 MAX_FILE = 5_000_000
+_IGNORED = ("node_modules", "__pycache__", "toolbus.toml", "mcp.json")
 
 
 def is_ignored(name: str) -> bool:
-    """Hidden files, editors' backups, and what package managers install."""
-    return name.startswith(".") or name.endswith("~") or name in ("node_modules", "__pycache__")
+    """Hidden files, editors' backups, what package managers install, and configs with tokens."""
+    return name.startswith(".") or name.endswith("~") or name in _IGNORED
 
 
 def status_of(root: Path) -> os.stat_result:
