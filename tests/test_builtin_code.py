@@ -84,6 +84,8 @@ def test_only_mathematics_is_allowed(expression):
         ("sum(1,200, 950)", "write 1,000 as 1000"),
         ("mean([950, 1,200.50])", "write 1,000 as 1000"),
         ("max(1,000)", "write 1,000 as 1000"),
+        ("log(1,200)", "write 1,000 as 1000"),
+        ("round(12,345)", "write 1,000 as 1000"),
         ("2(3 + 4)", r"a \* is missing"),
         ("(1 + 2)(3 + 4)", r"a \* is missing"),
         ("15% of 80", "15/100"),

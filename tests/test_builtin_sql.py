@@ -229,3 +229,18 @@ def test_a_mistake_in_the_section_names_the_fix(tmp_path, monkeypatch, url, word
     with pytest.raises(SetupError, match=words) as caught:
         load(tmp_path, url=url)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_misspelt_name_in_double_quotes_is_no_text(toolbus, shop):
+    bus = toolbus(load(shop.parent, url=URL, writable=True), config=APPROVED)
+    for tool, sql in [
+        ("sql_query", 'SELECT "nmae" FROM items WHERE id > ?'),
+        ("sql_execute", 'UPDATE items SET updated_at = "nmae" WHERE id > ?'),
+        ("sql_execute", """DELETE FROM items /* ' */ WHERE "nmae" != 'tea' AND id > ?"""),
+    ]:
+        result = bus.call(tool, sql=sql, params=[0])
+        assert result.is_error and "no such column: nmae" in result.text
+    right = """SELECT "name", '"x"' AS "a`""b", "updated_at" || '' FROM "items" -- "y'"""
+    found = bus.call("sql_query", sql=right).structured
+    assert [each["name"] for each in found["columns"]] == ["name", 'a`"b', """"updated_at" || ''"""]
+    assert found["rows"] == [["tea", '"x"', "2024-02-29"], ["茶; DROP", '"x"', None]]

@@ -36,6 +36,8 @@ _SPELLINGS = str.maketrans(
 )
 # In sum(1,200, 950) or max(1,000), a comma is meant to group digits. In gcd(48,180) it is not.
 _GROUPED_DIGITS = re.compile(r"\d,0\d\d|(?<![\d.])\d{1,3},\d{3}(\.\d+)?, |, \d{1,3},\d{3}\b")
+# These take one number or two, so log(1,200) has a value whichever way it is read.
+_ONE_OR_TWO = re.compile(r"\b(log|round)\s*\(\s*-?\d{1,3},\d{3}(\.\d+)?\s*\)")
 _COMMAS = "commas only separate a function's arguments; write 1,000 as 1000"
 
 Number = int | float
@@ -74,7 +76,7 @@ def evaluate(expression: str) -> Number:
 
 
 def _parse(source: str) -> ast.expr:
-    if _GROUPED_DIGITS.search(source):
+    if _GROUPED_DIGITS.search(source) or _ONE_OR_TWO.search(source):
         raise ValueError(f"{_COMMAS}, and put a space after each comma between arguments")
     tree = ast.parse(source, mode="eval").body
     for node in ast.walk(tree):

@@ -61,6 +61,31 @@ def connect(uri: str, writes: bool, seconds: float, max_row: int) -> sqlite3.Con
     return db
 
 
+def check_names(
+    db: sqlite3.Connection, sql: str, params: "list[object] | dict[str, object]"
+) -> None:
+    """Raise for a name in double quotes that is no column, which SQLite would take for text.
+
+    It never does so with backticks, so a copy with those is compiled, but not run. Turning the
+    habit off would take Python 3.12, and break the views and triggers that rely on it.
+    """
+    import re  # Slow to import, and most statements have no double quote.
+
+    def with_backticks(token: re.Match[str]) -> str:
+        if token[1] is None:
+            return token[0]
+        return "`" + token[1].replace('""', '"').replace("`", "``") + "`"
+
+    tokens = r"""(?s)"((?:[^"]|"")*+)"|'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?(?:\*/|\Z)"""
+    try:
+        db.execute(f"EXPLAIN {re.sub(tokens, with_backticks, sql)}", params).close()
+    except sqlite3.Error as error:
+        # Any other fault is the statement's own to report.
+        if str(error).startswith("no such column"):
+            error.args = (f"{error}. Double quotes are for names; put text in single quotes.",)
+            raise
+
+
 def send(*message: object) -> None:
     data = marshal.dumps(message)  # type: ignore[arg-type]
     sys.stdout.buffer.write(len(data).to_bytes(4) + data)
@@ -72,6 +97,8 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, seconds)
     db = connect(uri, writes, seconds, max_row)
+    if '"' in sql:
+        check_names(db, sql, params)
     cursor = db.execute(sql, params)
     send("columns", [column[0] for column in cursor.description or ()])
     for row in itertools.islice(cursor, *wanted):
