@@ -116,6 +116,15 @@ def test_what_an_allowance_covers(entry, inside, outside):
     assert answers == [True, False]
 
 
+def test_root_gets_a_browser_without_its_sandbox_only_by_asking(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.geteuid", lambda: 0)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    assert offered(tmp_path) == 1
+    assert offered(tmp_path, chromium_sandbox=False) == 2
+    with pytest.raises(SetupError, match="no sandbox as root"):
+        offered(tmp_path, browser=True)
+
+
 def test_mistakes_in_the_section(tmp_path):
     for entry in ("", "*.corp", "http://wiki", "10.0.0.1/8", "10.0.0", "wiki:0", "wiki:70000", 80):
         with pytest.raises(SetupError, match="allow must be names, addresses or networks"):

@@ -82,26 +82,24 @@ def _browser(section: Section, guard: Guard, max_bytes: int) -> "Browser | None"
         return None
     name = settings.get("chromium", "chromium")
     program = shutil.which(section.path(name) if "/" in name else name)
-    has_playwright = importlib.util.find_spec("playwright") is not None
-    if not (has_playwright and program):
+    sandbox, lack = settings.get("chromium_sandbox", True), ""
+    if importlib.util.find_spec("playwright") is None:
+        lack = "Playwright is missing. Install toolbus with the extra: toolbus[browser]."
+    elif not program:
+        lack = f"{name} was not found. Install Chromium, or set chromium to its path."
+    elif sandbox and os.geteuid() == 0:
         lack = (
-            f"{name} was not found. Install Chromium, or set chromium to its path."
-            if has_playwright
-            else "Playwright is missing. Install toolbus with the extra: toolbus[browser]."
+            "Chromium has no sandbox as root. Run the worker as another user, or set "
+            "chromium_sandbox = false to open strangers' pages without one."
         )
+    if lack or not program:
         if settings.get("browser") or "chromium" in settings:
             raise section.mistake(lack)
         log.warning("browser_navigate is not offered, because %s", lack)
         return None
 
-    is_root = os.geteuid() == 0
-    if is_root and settings.get("chromium_sandbox"):
-        raise section.mistake("Chromium has no sandbox as root. Run the worker as another user.")
-    if is_root and "chromium_sandbox" not in settings:
-        log.warning("Chromium runs without its sandbox, because this worker runs as root.")
-
     from toolbus_workers.builtin.web.browsing import Browser
     from toolbus_workers.builtin.web.chromium import Chromium
 
-    chromium = Chromium(program, sandbox=settings.get("chromium_sandbox", not is_root))
+    chromium = Chromium(program, sandbox=sandbox)
     return Browser(chromium, guard, max_bytes, settings.get("browser_max_bytes", 50_000_000))
