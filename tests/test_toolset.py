@@ -6,6 +6,8 @@ import pytest
 from mcp import Client, MCPError
 
 from tests.rig import error_kind, info, text
+from toolbus.errors import SetupError
+from toolbus_workers import Section, readers
 
 
 @pytest.fixture(scope="module")
@@ -134,3 +136,10 @@ async def test_a_cancelled_thread_keeps_its_place(bridge, module_rig):
 
 async def test_a_type_that_refuses_a_value_in_its_own_way(bridge):
     assert error_kind(await bridge.call("blocking", {"tag": "x", "size": {"n": 0}})) == "validation"
+
+
+def test_a_bad_setting_is_quoted_unless_it_is_a_secret():
+    for key, is_quoted in [("folder", True), ("db_password", False)]:
+        with pytest.raises(SetupError, match=f"{key} must be") as raised:
+            Section.read({key: 314159}, {key: readers.text})
+        assert ("314159" in str(raised.value)) == is_quoted
