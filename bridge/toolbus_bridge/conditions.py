@@ -37,6 +37,7 @@ class Condition:
     """0 while the breaker is closed. Once it has passed, the next call is let through as a test."""
     last_failure: str = ""
     """The reason of the last of those failures."""
+    is_for_one_caller: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -67,6 +68,7 @@ class Snapshot:
             max((each.failures for each in breakers), default=0),
             max((each.open_until for each in breakers), default=0.0),
             self.last_failures.get(worst.key, "") if worst else "",
+            bool(worst and worst.only_caller),
         )
 
 

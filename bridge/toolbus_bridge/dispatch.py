@@ -187,6 +187,7 @@ class Dispatcher:
             capabilities=request.capabilities,
             trace=telemetry.carrier(trace),
             roles=request.client.who.claimed,
+            doubted=request.doubted,
         )
 
     async def _start(self, request: Request, tool: Listed, call: Call, key: str | None) -> Follower:

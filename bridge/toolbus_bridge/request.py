@@ -42,6 +42,8 @@ class Request:
     client: Client
     is_check: bool = False
     """Made by a self-test or `toolbus check`, and so no part of anyone's work."""
+    doubted: str = ""
+    """For a replay, the id of the call that may already have taken effect."""
     came: float = field(default_factory=time.time)
     waiter: Waiter | None = None
     """Set from when a repeat could take its place, until it is answered."""

@@ -197,6 +197,8 @@ class Call(Record):
     decision: str = ""
     """What let a call of risk 2 or more through: "approved", "confirmed earlier" or "granted"."""
     decided_by: str = ""
+    doubted: str = ""
+    """The id of an earlier call that this one replays, and which may have taken effect."""
 
     @property
     def accepted(self) -> float:

@@ -65,6 +65,8 @@ class BreakerState(Record, tag="breaker"):
     open_until: float = 0.0
     last_failure: bytes = b""
     """Its reason. It quotes the tool, so it is sealed, though the bucket is not encrypted."""
+    only_caller: str = ""
+    """A hash of the one caller who is refused, while its input may be all that is wrong."""
 
 
 class Controlled(Record, tag="controlled"):

@@ -17,6 +17,7 @@ from typing import Any
 from semantic_version import NpmSpec
 
 from toolbus.errors import SetupError
+from toolbus.sensitive import is_well_known
 
 Reader = Callable[[Any], Any]
 
@@ -71,7 +72,8 @@ def read_table(table: object, readers: Mapping[str, Reader], where: str) -> dict
             values[key] = readers[key](value)
         except ValueError as expected:
             given = value.isoformat() if isinstance(value, date | time) else repr(value)
-            raise SetupError(f"{where}: {key} must be {expected}, not {given}.") from None
+            quoted = "" if is_well_known(key) else f", not {given}"
+            raise SetupError(f"{where}: {key} must be {expected}{quoted}.") from None
     return values
 
 

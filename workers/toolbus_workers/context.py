@@ -11,8 +11,9 @@ import msgspec
 
 from toolbus.notices import LOG_LEVELS, Log, Progress, is_wanted
 from toolbus_workers.asking import UnansweredError
-from toolbus_workers.hints import decode_model, encode_model, schema_of
+from toolbus_workers.hints import encode_model
 from toolbus_workers.running import RunningAttempt
+from toolbus_workers.shapes import shape_of
 
 _MAX_MESSAGE = 4000
 
@@ -92,15 +93,14 @@ class Context:
         """
 
         async def asked() -> Any:
-            schema = form if isinstance(form, dict) else _form_schema(form)
+            shape = shape_of(dict if isinstance(form, dict) else form)
+            schema = form if isinstance(form, dict) else _form_schema(shape.schema())
             params = {"message": message, "requestedSchema": schema}
             result = await self._run.ask_one("elicitation/create", params)
             if result.get("action") != "accept":
                 return None
             try:
-                wanted = dict if isinstance(form, dict) else form
-                content = result.get("content") or {}
-                return msgspec.convert(content, wanted, strict=False, dec_hook=decode_model)
+                return shape.read(result.get("content") or {})
             except msgspec.ValidationError as error:
                 raise UnansweredError(f"The answer does not fit the form: {error}.") from None
 
@@ -124,9 +124,8 @@ class Context:
         return self._run.for_tool(asked())
 
 
-def _form_schema(form: type) -> dict[str, Any]:
+def _form_schema(schema: dict[str, Any]) -> dict[str, Any]:
     """A class's schema, in the flat subset that elicitation allows."""
-    schema = schema_of(form)
 
     def flat(field: dict[str, Any]) -> dict[str, Any]:
         field = {key: value for key, value in field.items() if value is not None}
