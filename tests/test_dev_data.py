@@ -123,5 +123,5 @@ async def test_a_folder_that_cannot_be_used_is_named(rig, args, words):
 async def test_the_file_tools_keep_out_of_it(rig):
     rig.config('[builtin.files]\nroots = ["."]\n[tools."*"]\nrisk = 1')
     bus = await dev(rig, "builtin")
-    assert error_kind(await bus.call("read_file", {"path": "toolbus.toml"})) is None
+    assert error_kind(await bus.call("read_file", {"path": "journal"})) is None
     assert error_kind(await bus.call("read_file", {"path": ".toolbus/.gitignore"})) == "permission"

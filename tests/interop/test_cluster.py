@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rig import Broker, Rig, free_port, info, text, wait_for
+from tests.rig import Broker, Rig, as_repeat, free_port, info, text, wait_for
 from tests.test_confined_workers import CONFIG, LARGE, PASSWORDS, as_, written_users
 from toolbus.subjects import lane_of
 
@@ -36,7 +36,7 @@ async def test_every_stream_is_replicated_and_outlives_a_server(cluster):
         async with rig.broker.jetstream() as js:
             assert {each.config.num_replicas for each in await js.streams_info()} == {3}
         rig.broker.kill()
-        assert await bridge.call(*call) == first
+        assert await bridge.call(*call) == as_repeat(first)
         assert text(await bridge.call("write", {"tag": "next"})) == "write did next"
         # A tool in a lane that nothing has used, while a server is missing.
         assert lane_of("", "read") != lane_of("", "write")
@@ -86,7 +86,7 @@ async def test_a_backup_moves_a_bus_into_a_cluster_and_out_again(cluster, tmp_pa
             assert f"streams have replicas = {replicas}" in await done(rig, "doctor")
             await done(rig, "backup", f"of-{replicas}")
             rig.worker("scripted.py", env={"TOOLS": "write"})
-            assert await (await rig.bridge().offers("write")).call(*call) == first
+            assert await (await rig.bridge().offers("write")).call(*call) == as_repeat(first)
         assert len(rig.journal(event="start")) == 1
 
 
