@@ -119,7 +119,14 @@ class Directory:
         return self._offered.get(name, [])
 
     def is_live(self, link: Link) -> bool:
-        return link.worker in self._presence.workers if link.worker else link.queue in self._live
+        return link.queue in self._live
+
+    def heartbeat_of(self, worker: str) -> Heartbeat | None:
+        """None unless the worker is alive and takes calls."""
+        return self._presence.workers.get(worker)
+
+    def has_heard_of(self, worker: str) -> bool:
+        return self._presence.has_heard_of(worker)
 
     def is_paused(self, link: Link) -> bool:
         return self._bus.controls.is_paused(link.tool)

@@ -81,6 +81,9 @@ class Presence:
     def workers_of(self, group: str, key: str) -> list[str]:
         return self._servers.get((group, key), [])
 
+    def has_heard_of(self, process: str) -> bool:
+        return any(each.heartbeat.process == process for each in self._processes.values())
+
     def serving(self, keys: set[str]) -> list[tuple[Heartbeat, frozenset[str]]]:
         """The live workers that serve any of these definitions, and which."""
         return [(each.heartbeat, found) for each in self._alive() if (found := each.serves & keys)]

@@ -17,7 +17,7 @@ def successor(directory: Directory, call: Call) -> Link | None:
     """Where the call's link would go if it were sent now, if it can go there as it is."""
     link = call.link
     # An approval is for the definition that its approver saw.
-    if link.worker or directory.is_live(link) or call.decision == "approved":
+    if directory.is_live(link) or call.decision == "approved":
         return None
     old, new = directory.find(link), directory.index.tool(link.tool, link.ranges)
     if not (old and new and directory.is_live(new.link) and new.stage.runs and _fits(old, new)):
@@ -30,10 +30,12 @@ def successor(directory: Directory, call: Call) -> Link | None:
     if (policy.risk, policy.idempotent) != (was.risk, was.idempotent):
         return None
     policy = replace(policy, sensitive=tuple(dict.fromkeys((*was.sensitive, *policy.sensitive))))
-    return replace(new.link, policy=policy, rename=link.rename, ranges=link.ranges)
+    return replace(
+        new.link, policy=policy, rename=link.rename, ranges=link.ranges, worker=link.worker
+    )
 
 
 @functools.lru_cache(maxsize=256)
 def _fits(old: Listed, new: Listed) -> bool:
-    is_same_source = old.provider == new.provider and not new.provider.is_stateful
+    is_same_source = old.provider == new.provider
     return is_same_source and not breaking_changes(old.input_schema, new.input_schema)

@@ -38,6 +38,9 @@ class Provider(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str = ""
     priority: int = 0
     is_stateful: bool = False
+    """Each caller has an instance of its own from its first call."""
+    may_keep_state: bool = False
+    """A caller has an instance of its own at least from its first call that is not read-only."""
 
 
 def definition_key(tool: str, version: str, provider: str) -> str:
@@ -66,10 +69,23 @@ class Definition(Record):
     def key(self) -> str:
         return definition_key(self.name, self.version, self.provider.id)
 
-    def link_on(self, worker: str = "") -> Link:
-        """The link to this tool. Only a stateful one is tied to the worker."""
-        worker = worker if self.provider.is_stateful else ""
-        where = (self.provider.id, worker)
+    @property
+    def is_read_only(self) -> bool:
+        """`idempotent = false` in the config overrules a server's hint."""
+        hints = self.listing.get("annotations")
+        says_so = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+        return says_so and self.policy.idempotent
+
+    def needs_own_instance(self, method: str) -> bool:
+        """Whether a request gives its caller an instance of the server, if it has none yet."""
+        if self.provider.is_stateful:
+            # A host lists by itself, which neither needs state nor makes any.
+            return method != "resources/list"
+        return self.provider.may_keep_state and not (self.is_library or self.is_read_only)
+
+    def link_on(self) -> Link:
+        """The link to this tool, for any worker."""
+        where = (self.provider.id, "")
         return Link(self.name, self.version, self.policy, {}, *where, self.checksum, self.group)
 
 

@@ -37,26 +37,28 @@ _calls: Codec[Call] = Codec(Call)
 class Delivery:
     """A call that this worker holds until it acks."""
 
-    def __init__(self, connection: Connection, message: Msg) -> None:
-        self.subject = message.subject
+    def __init__(self, connection: Connection, subject: str, reply: str) -> None:
+        self.subject = subject
+        self.reply = reply
         self._connection = connection
-        self._reply = message.reply
-        tokens = message.reply.split(".")
-        self.is_repeat = tokens[4 if len(tokens) == 9 else 6] != "1"
+        tokens = reply.split(".")
+        self.number = int(tokens[4 if len(tokens) == 9 else 6])
+        """How often the broker has delivered the call."""
+        self.is_repeat = self.number != 1
         """Only a hint: after a broker crash, a call that has run can come as a first delivery."""
 
     async def keep(self) -> None:
-        await self._connection.publish(self._reply, b"+WPI")
+        await self._connection.publish(self.reply, b"+WPI")
 
     async def ack(self) -> None:
-        await self._connection.publish(self._reply, b"+ACK")
+        await self._connection.publish(self.reply, b"+ACK")
 
 
 class Puller:
     _running = 0
 
     def __init__(self, connection: Connection, queues: Queue, queue: str, slots: int) -> None:
-        self.free = slots
+        self.slots = self.free = slots
         self.after_call: Callable[[], None] = lambda: None
         self._connection = connection
         stream = queues.stream_of(lane_of(connection.group, queue))
@@ -74,6 +76,12 @@ class Puller:
         self._pulled_at = self._called_at = -math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._due = asyncio.Event()
+
+    def occupy(self) -> None:
+        """Give a slot to a call that came by another way."""
+        self.free -= 1
+        if self.free <= 0 and self._asked:
+            self._doubt()
 
     def release(self) -> None:
         self.free += 1
@@ -170,7 +178,7 @@ class Puller:
         self._called_at = time.monotonic()
         self._asked = max(0, self._asked - 1)
         self._reconsider()
-        delivery = Delivery(self._connection, message)
+        delivery = Delivery(self._connection, message.subject, message.reply)
         try:
             call = _calls.decode(self._cipher.open(message.data, message.subject))
         except NewerFormatError as error:

@@ -114,8 +114,6 @@ class Queue:
             "ack_wait": int(ACK_WAIT * NANOSECONDS),
             "max_ack_pending": link.policy.concurrency or -1,
             "max_waiting": 10_000,
-            # One worker's own queue goes away after the worker.
-            "inactive_threshold": 3600 * NANOSECONDS if link.worker else 0,
         }
         # Creating one again costs the broker far more than describing it.
         with contextlib.suppress(ApiError):

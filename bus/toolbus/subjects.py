@@ -45,8 +45,8 @@ def group_token(group: str) -> str:
 
 
 @_remembered
-def queue_of(tool: str, version: str, worker: str, provider: str) -> str:
-    taker = f"{worker or 'any'}-{provider}".removesuffix("-")
+def queue_of(tool: str, version: str, provider: str) -> str:
+    taker = f"any-{provider}".removesuffix("-")
     return f"{versioned(tool, version)}.{taker}"
 
 

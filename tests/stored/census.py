@@ -11,7 +11,7 @@ from tests.stored.clients import KEYS
 from toolbus import audit, breaker, catalog, controls, dead_letters, keys, ledger, limiter, queue
 from toolbus.cipher import PLAIN, Cipher
 from toolbus.config import Config
-from toolbus_bridge import homes, pinboard, sessions, stragglers
+from toolbus_bridge import affinity, pinboard, sessions, stragglers
 from toolbus_bridge.access import approvals
 from toolbus_bridge.checks import reports
 from toolbus_bridge.stats import attendance, history, slots
@@ -40,7 +40,7 @@ DECODERS = {
     "keys.task.*": keys._calls.decode,
     "keys.counted.*": _digest,
     "clients.session.*": sessions._sessions.decode,
-    "clients.home.*": homes._homes.decode,
+    "clients.home.*": affinity._homes.decode,
     "approvals.*": approvals._approvals.decode,
     "consents.*": approvals._consents.decode,
     "catalog.tool.*": catalog.definitions.decode,

@@ -184,7 +184,7 @@ class Offers:
         self.by_queue = {}
         for offer in offers:
             if uses[offer.definition.key] == 1:
-                self.by_queue[offer.definition.link_on(self.bus.process).queue] = offer
+                self.by_queue[offer.definition.link_on().queue] = offer
             else:
                 name, origin = offer.tool.name, offer.tool.origin
                 problems.append(f"{origin}: {name} is offered twice. It is withheld.")

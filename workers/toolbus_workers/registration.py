@@ -195,7 +195,7 @@ class Registration:
 
     async def _open(self, definition: Definition) -> None:
         bus = self._bus
-        link = replace(definition.link_on(bus.process), group=bus.group)
+        link = replace(definition.link_on(), group=bus.group)
         for scope in scopes_of(link):
             await bus.signals.join(scope)
             await bus.controls.read(scope)

@@ -16,11 +16,13 @@ from toolbus.pulling import Delivery, Puller
 from toolbus.signals import Cancel, Drain, Follow, Nudge, Reply, Watch
 from toolbus.subjects import worker_scope
 from toolbus.weights import weighted_pullers
+from toolbus_workers.affinity import Relays
 from toolbus_workers.job import Job
 from toolbus_workers.library import Library
 from toolbus_workers.offers import Offer, Offers, Source
 from toolbus_workers.registration import Registration
 from toolbus_workers.serving import serve
+from toolbus_workers.waiting_room import Arrival, WaitingRoom
 from toolbus_workers.witness import Witness
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,8 @@ class Worker:
         self._cancelled: OrderedDict[str, None] = OrderedDict()
         self._quarantine = asyncio.Lock()
         self._background = Background()
+        self._relays = Relays(bus, self._take_relayed)
+        self._waiting_room = WaitingRoom(self._start)
         self._witness = Witness(bus, lambda: [job for job, _ in self._jobs.values()], self._slots)
         self._is_drained = asyncio.Event()
         bus.controls.listen()
@@ -92,11 +96,13 @@ class Worker:
         for queue in self._pullers.keys() - offers.keys():
             for pulling in self._pullers.pop(queue).values():
                 pulling.cancel()
+            self._waiting_room.close(queue)
         for queue in offers.keys() - self._pullers.keys():
             self._pullers[queue] = {
                 puller: self._background.spawn(puller.run(partial(self._take, queue, puller)))
                 for puller in self._new_pullers(queue)
             }
+            self._waiting_room.open(queue, sum(puller.slots for puller in self._pullers[queue]))
         self._hold_paused()
 
     async def _stop_pulling(self) -> None:
@@ -118,6 +124,29 @@ class Worker:
         self._is_drained.set()
 
     def _take(self, queue: str, puller: Puller, call: Call, delivery: Delivery) -> None:
+        is_tied = call.link.worker and not self._needs_no_slot(call)
+        if is_tied and self._relays.pass_on(call, delivery):
+            puller.release()
+        else:
+            self._admit(Arrival(queue, puller, call, delivery))
+
+    def _take_relayed(self, call: Call, delivery: Delivery) -> None:
+        # If we no longer serve it, the call is delivered again, and its bridge redirects it.
+        if pullers := self._pullers.get(queue := call.link.queue):
+            puller = max(pullers, key=lambda each: each.free)
+            puller.occupy()
+            self._admit(Arrival(queue, puller, call, delivery))
+
+    def _admit(self, arrival: Arrival) -> None:
+        if self._needs_no_slot(arrival.call) or not self._waiting_room.keeps(arrival):
+            self._start(arrival)
+
+    def _needs_no_slot(self, call: Call) -> bool:
+        """It runs here already, or has been cancelled and only has to be ended."""
+        return (key := call.key) in self._jobs or key in self._cancelled
+
+    def _start(self, arrival: Arrival) -> None:
+        queue, puller, call, delivery = arrival
         key = call.key
         if held := self._jobs.get(key):
             held[0].deliveries.append(delivery)
@@ -135,12 +164,14 @@ class Worker:
             finally:
                 del self._jobs[key]
                 puller.release()
+                self._waiting_room.note_end(queue)
 
+        self._waiting_room.note_start(queue)
         self._jobs[key] = (job, self._background.spawn(work()))
 
     def _slots(self) -> list[Slots]:
         pullers = self._pullers.items()
-        return [Slots(queue, sum(puller.free for puller in each)) for queue, each in pullers]
+        return [Slots(queue, sum(max(0, one.free) for one in each)) for queue, each in pullers]
 
     def _cancel(self, signal: Cancel) -> None:
         if held := self._jobs.get(signal.key):
@@ -149,6 +180,7 @@ class Worker:
         self._cancelled[signal.key] = None
         if len(self._cancelled) > _REMEMBERED_CANCELS:
             self._cancelled.popitem(last=False)
+        self._waiting_room.let_through(signal.key)
 
     def _follow(self, signal: Follow) -> None:
         if held := self._jobs.get(signal.key):
@@ -173,6 +205,7 @@ class Worker:
             if self._bus.connection.is_up:
                 for job, _ in list(self._jobs.values()):
                     await job.keep_alive()
+                await self._waiting_room.keep_alive()
 
     async def _drain(self) -> None:
         began = time.time()
