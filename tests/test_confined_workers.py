@@ -31,7 +31,7 @@ group = "${GROUP:-}"
 [workers.shop]
 tools = ["shop_*", "touch", "shelf.library", "shelf-annex.library"]
 [workers.bank]
-tools = ["bank_pay", "bank_echo", "notes_*"]
+tools = ["bank_pay", "bank_echo", "notes_*", "notes_two.library"]
 
 [limits.shared]
 rate = "10/s"
@@ -235,6 +235,28 @@ async def test_resources_and_stateful_mounts_are_served(rig, bridge):
     read = await rpc(bridge.url, "resources/read", {"uri": "shelf://pages/first"})
     assert read["result"]["contents"][0]["text"] == "the first page"
     assert "NATS denies" not in mount.log + shelf.log
+
+
+async def test_a_call_is_relayed_to_its_callers_instance_within_a_group(rig, bridge):
+    file = rig.write("two.json", {"mcpServers": {"notes_two": rig.server("notebook_server.py")}})
+    workers = [rig.worker(file, env=as_("bank")) for _ in range(2)]
+
+    async def both_serve():
+        return (await bridge.get("/admin/tools/notes_two_read")).json().get("workers") == 2
+
+    await wait_for(both_serve)
+    await bridge.offers("notes_two_write")
+    await bridge.call("notes_two_write", {"text": "mine"})
+    reads = [await bridge.call("notes_two_read", {"by": "relay"}) for _ in range(10)]
+    assert {(text(each), info(each)["attempts"]) for each in reads} == {("mine", 1)}
+    assert len(rig.journal(event="start", by="relay")) == 10
+
+    async def are_acked():
+        held = await rig.broker.queued("bus", user="free", password="secret-of-free")
+        return "notes_two" not in str(held)
+
+    await wait_for(are_acked)
+    assert not any("NATS denies" in each.log for each in workers)
 
 
 async def test_a_worker_withholds_what_it_lacks_a_right_for(rig, bridge):

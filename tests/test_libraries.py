@@ -95,7 +95,7 @@ async def test_names_across_workers(rig):
         entry = rig.server("raw_server.py", prefix="", env=rig.env | {"LABEL": name}, **entry)
         return rig.worker(rig.write(f"{name}.json", {"mcpServers": {name: entry}}))
 
-    twins = [mount("a", include=["e*"], exclude=["echo"]) for _ in range(2)]
+    twins = [mount("a", include=["e*"], exclude=["echo"], stateful=False) for _ in range(2)]
     bridge = rig.bridge()
     await bridge.sees_workers(2)
     await bridge.offers("environment")

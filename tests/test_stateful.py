@@ -5,7 +5,8 @@ import signal
 
 import psutil
 
-from tests.rig import error_kind, info, rpc, text, wait_for
+from tests.rig import info, rpc, text, wait_for
+from tests.rig.affinity import is_told
 from tests.rig.clients import TASKS
 
 CONFIG = "".join(
@@ -54,23 +55,25 @@ async def test_each_caller_keeps_its_own_state_until_its_worker_dies(rig):
     next(worker for worker in workers if worker.pid == home).kill()
     await bridges[0].sees_workers(3)
     assert await bridges[0].call(*keyed) == before
-    told = await notes(bridges[1], "a")
-    assert error_kind(told) == "unavailable" and "state that it kept for you is gone" in text(told)
-    assert text(await notes(bridges[0], "a", "anew")) == "anew"
+    told = await notes(bridges[1], "a", "anew")
+    assert text(told) == "anew" and is_told(told)
+    assert not is_told(await notes(bridges[0], "a"))
 
     os.kill(instance(rig).pid, signal.SIGKILL)
     await wait_for(lambda: any("for a: it exited" in each.log for each in rig.processes))
-    assert "is gone" in text(await notes(bridges[0], "a"))
-    assert text(await notes(bridges[0], "a")) == ""
+    told = await notes(bridges[0], "a")
+    assert text(told) == "" and is_told(told)
 
 
 async def test_instances_are_bounded_and_closed_when_idle(rig):
     _, _, (bridge, _) = await stateful(rig, 1, maxInstances=1, idleTimeout="2s")
     await notes(bridge, "a", "mine")
     process = instance(rig)
-    assert "as many callers as it may" in text(await notes(bridge, "b"))
+    assert text(await notes(bridge, "b", "yours")) == "yours" and not process.is_running()
+    process = instance(rig)
     await wait_for(lambda: not process.is_running())
-    assert text(await notes(bridge, "b")) == ""
+    told = await notes(bridge, "b")
+    assert text(told) == "" and is_told(told)
 
 
 async def test_the_longest_names_still_fit_a_consumers_name(rig):

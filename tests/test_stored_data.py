@@ -17,6 +17,7 @@ import pytest
 
 from tests import stored
 from tests.rig import Broker, Rig, error_kind, text, wait_for
+from tests.rig.affinity import is_told
 from tests.stored.census import DECODERS, census, differences, kind_of
 from tests.stored.clients import ANN, KEYS, LARGE, admin, as_older_client, keyed, task_result
 from toolbus.bus import Bus
@@ -158,7 +159,11 @@ async def test_clients_are_remembered(bus):
     call = {"name": "read", "arguments": {"text": "logged"}}
     _, heard = await as_older_client(bus.bridge, bus.told["session"], "tools/call", **call)
     assert heard[0]["params"] == {"level": "debug", "data": "a detail"}
-    assert "state that it kept for you is gone" in text(await bus.bridge.call("notes", headers=ANN))
+    notes = bus.rig.server("raw_server.py", "notes", prefix="", stateful=True)
+    await bus.rig.worker(bus.rig.write("mcp.json", {"mcpServers": {"notes": notes}})).logged(
+        "Serving"
+    )
+    assert is_told(await bus.bridge.call("notes", headers=ANN))
     (old,) = (await admin(bus.bridge, "versions?retiring=true"))["versions"]
     assert [(each["caller"], each["calls"]) for each in old["callers"]] == [("ann", 1)]
 

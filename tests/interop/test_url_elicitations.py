@@ -18,7 +18,7 @@ CONFIG = "".join(f'[callers.{name}]\ntokens = ["{name}"]\n' for name in ("ann", 
 @pytest.fixture
 async def bridges(rig):
     rig.config(CONFIG)
-    server = rig.server("raw_server.py", "signing-in", prefix="", isolate=True)
+    server = rig.server("raw_server.py", "signing-in", prefix="", isolate=True, stateful=False)
     rig.worker(rig.write("mcp.json", {"mcpServers": {"raw": server}}))
     return [await each.offers("sign_in") for each in [rig.bridge(token="ann") for _ in range(2)]]
 

@@ -10,7 +10,7 @@ from toolbus.background import Background
 from toolbus_workers.mounts.peer import RpcError, UpstreamLostError
 from toolbus_workers.mounts.session import Session
 
-_LEASE = 35.0
+LEASE = 35.0
 """Bridges renew their clients' subscriptions more often than this."""
 _PATIENCE = 5.0
 _LISTS = ("tools", "prompts", "resources")
@@ -44,7 +44,7 @@ class Changes:
         return max(self._wanted.values(), default=0.0) > time.monotonic()
 
     def renew(self, uris: Iterable[str]) -> None:
-        self._wanted |= dict.fromkeys(uris, time.monotonic() + _LEASE)
+        self._wanted |= dict.fromkeys(uris, time.monotonic() + LEASE)
         if not self._wanted.keys() <= self._subscribed and not self._lock.locked():
             self._background.spawn(self.sync())
 
@@ -54,7 +54,7 @@ class Changes:
             if not self._session.is_modern and uri not in self._subscribed:
                 await self._session.request("resources/subscribe", {"uri": uri})
                 self._subscribed.add(uri)
-            self._wanted[uri] = time.monotonic() + _LEASE
+            self._wanted[uri] = time.monotonic() + LEASE
         await self.sync()
 
     async def keep_in_sync(self) -> None:

@@ -44,7 +44,8 @@ class Entry:
     exclude: tuple[str, ...] = ()
     rename: dict[str, str] = field(default_factory=dict)
     priority: int = 0
-    stateful: bool = False
+    stateful: bool | None = None
+    """If it is not set, a caller gets an instance of its own once it does more than read."""
     max_instances: int = 32
     idle_timeout: float = 900.0
     isolate: bool = False

@@ -12,6 +12,9 @@ from toolbus_workers.mounts.transports import import_sdk
 
 log = logging.getLogger(__name__)
 
+PAGES_FOR_ROUTING = 20
+"""Of a server's resources, so many pages tell bridges which URIs are its own."""
+
 
 class _Icon(msgspec.Struct, rename="camel"):
     src: str

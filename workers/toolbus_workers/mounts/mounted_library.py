@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from toolbus.errors import TransientError
 from toolbus_workers.context import Context
 from toolbus_workers.library import Library
 from toolbus_workers.mounts import listings
@@ -19,10 +18,9 @@ from toolbus_workers.mounts.upstream import Upstream
 from toolbus_workers.tool import Answer
 
 Running = Callable[[str], Upstream | None]
-"""The upstream that serves a caller now, without starting one."""
+"""A caller's own upstream, or for "" the common one, without starting one."""
 Watch = Callable[[str, Sequence[str]], None]
 _ALL_PAGES = 1000
-_PAGES_FOR_ROUTING = 20
 
 
 class MountedLibrary(Library):
@@ -31,6 +29,7 @@ class MountedLibrary(Library):
         entry: Entry,
         session: Session,
         lists: dict[str, list[dict[str, Any]]],
+        uris: Sequence[str],
         use: Use,
         running: Running,
         watch: Watch,
@@ -53,7 +52,7 @@ class MountedLibrary(Library):
             | ({"subscribe"} if session.offers("resources", "subscribe") else set()),
             prompts=[prompt | {"name": names[own]} for own, prompt in prompts.items()],
             templates=lists["resourceTemplates"],
-            uris=[resource["uri"] for resource in lists["resources"]],
+            uris=uris,
             instructions=session.instructions[:32_000],
         )
 
@@ -61,7 +60,7 @@ class MountedLibrary(Library):
     async def read_lists(
         entry: Entry, session: Session, problems: list[str]
     ) -> dict[str, list[dict[str, Any]]]:
-        resource_pages = _ALL_PAGES if entry.lazy else _PAGES_FOR_ROUTING
+        resource_pages = _ALL_PAGES if entry.lazy else listings.PAGES_FOR_ROUTING
         lists: dict[str, list[dict[str, Any]]] = {}
         for method, key, shape, pages in (
             ("prompts/list", "prompts", listings.PromptShape, _ALL_PAGES),
@@ -98,6 +97,8 @@ class MountedLibrary(Library):
                 raise await lost(error, context) from None
             except RpcError as error:
                 return refused(error)
+            # The subscription must follow its caller, whose next call may start another instance.
+            self._watch(context.caller, [params["uri"]])
             return Answer(b"{}")
 
     def _with_own_name(self, named: dict[str, Any]) -> dict[str, Any]:
@@ -122,8 +123,12 @@ class MountedLibrary(Library):
     async def _list_resources(self, params: dict[str, Any], context: Context) -> Answer:
         # A host lists by itself, so this neither starts a caller's instance nor counts as a call
         # that could have raised a question.
-        if not (upstream := self._running(context.caller) or self._running("")):
-            raise TransientError("its server is restarting")
+        if upstream := self._running(context.caller) or self._running(""):
+            return await self._page(upstream, params, context)
+        async with self._use(context) as upstream:
+            return await self._page(upstream, params, context)
+
+    async def _page(self, upstream: Upstream, params: dict[str, Any], context: Context) -> Answer:
         cursor = {"cursor": params["cursor"]} if "cursor" in params else {}
         try:
             page = as_object(await upstream.session.request("resources/list", cursor))

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 
 class HttpWithSse:
+    has_session = True
+
     def __init__(self, endpoint: http.Endpoint, peer: Peer) -> None:
         self._endpoint, self._peer = endpoint, peer
         self._address: asyncio.Future[httpx2.URL] = asyncio.Future()

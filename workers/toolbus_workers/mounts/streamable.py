@@ -100,6 +100,10 @@ class StreamableHttp:
         self._requests: dict[int, tuple[asyncio.Task[None], Message]] = {}
         self._trouble: str | None = None
 
+    @property
+    def has_session(self) -> bool:
+        return bool(self._session_id)
+
     def send(self, message: Message) -> None:
         spawn, method = self._endpoint.tasks.spawn, message.get("method")
         if method and "id" in message:

@@ -3,17 +3,23 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from typing import Any, NamedTuple
 
 from toolbus_workers.mounts import stdio
 from toolbus_workers.mounts.entry import Entry, Program, Remote
 from toolbus_workers.mounts.peer import Peer
 
 
-def connect(entry: Entry) -> contextlib.AbstractAsyncContextManager[Peer]:
+class Connection(NamedTuple):
+    peer: Peer
+    can_keep_state: Callable[[], bool]
+    """Whether the server can tell this connection from another. Known after the handshake."""
+
+
+def connect(entry: Entry) -> contextlib.AbstractAsyncContextManager[Connection]:
     if isinstance(entry.server, Program):
-        return stdio.connect(entry.name, entry.server)
+        return _start_program(entry.name, entry.server)
     return _connect_remote(entry.name, entry.server)
 
 
@@ -23,7 +29,13 @@ async def import_sdk() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Peer]:
+async def _start_program(name: str, program: Program) -> AsyncIterator[Connection]:
+    async with stdio.connect(name, program) as peer:
+        yield Connection(peer, lambda: True)
+
+
+@contextlib.asynccontextmanager
+async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection]:
     await import_sdk()
     from toolbus_workers.mounts.http import Endpoint
     from toolbus_workers.mounts.sse import HttpWithSse
@@ -45,7 +57,7 @@ async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Peer]:
         else StreamableHttp(endpoint, peer, None if remote.transport else fall_back)
     )
     try:
-        yield peer
+        yield Connection(peer, lambda: transport.has_session)
     finally:
         peer.close("it was stopped")
         try:

@@ -24,6 +24,7 @@ HANDSHAKE_TIMEOUT = 120.0
 class Upstream:
     session: Session
     changes: Changes
+    can_keep_state: bool
 
     @property
     def is_lost(self) -> bool:
@@ -47,7 +48,7 @@ async def connected(
     """Whatever goes wrong with the server, in the block too, is raised as UpstreamLostError."""
     background = Background()
     failure: UpstreamLostError | None = None
-    async with transports.connect(entry) as peer:
+    async with transports.connect(entry) as (peer, can_keep_state):
         peer.input_schemas = input_schemas
         try:
             session = Session(peer, background, entry.isolate, owner, relist)
@@ -55,7 +56,7 @@ async def connected(
             async with asyncio.timeout(HANDSHAKE_TIMEOUT):
                 await session.open(probe)
             background.spawn(changes.keep_in_sync())
-            yield Upstream(session, changes)
+            yield Upstream(session, changes, can_keep_state())
         except UpstreamLostError as error:
             failure = error
         except TimeoutError:
