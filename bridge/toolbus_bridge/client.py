@@ -64,6 +64,8 @@ class Client:
     when_sent: Callable[[Callable[[], None]], None] = operator.call
     """Does something as the last of the response goes out."""
     is_on_stdio: bool = False
+    is_stand_in: bool = False
+    """An operator calls in the caller's name, so the caller will not see the result."""
     is_modern: bool = field(init=False)
 
     def __post_init__(self) -> None:

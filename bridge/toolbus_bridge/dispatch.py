@@ -40,7 +40,6 @@ from toolbus_bridge.conversation import Conversation
 from toolbus_bridge.directory import Directory
 from toolbus_bridge.follower import BROKER_AWAY, Follower, Interest, answer_margin
 from toolbus_bridge.following import Answer, Following
-from toolbus_bridge.homes import Homes
 from toolbus_bridge.idempotency import STILL_UNDER_WAY, earlier_call, use_key
 from toolbus_bridge.listing import Listed
 from toolbus_bridge.preloading import Preloading
@@ -83,7 +82,6 @@ class Dispatcher:
         self._tasks = tasks
         self._waiters = waiters
         self._recognition = Recognition(bus, following, waiters)
-        self._homes = Homes(bus, directory)
         self.stragglers = Stragglers(bus.stragglers)
         self.preloading: Preloading | None = None
 
@@ -152,7 +150,8 @@ class Dispatcher:
             if repeat and ended.caller_left and (key is None or ended.never_ran):
                 return None
             keep = key is not None or request.waiter is not None
-            answer = await self._following.answer(call, ended, keep)
+            is_for_caller = not (request.is_check or request.client.is_stand_in)
+            answer = await self._following.answer(call, ended, keep, is_for_caller)
             self._deliver(request, ended.answer)
             spans.describe(span, call, answer)
             return results.render(call, answer, request.client.is_modern, tool.wraps_result, repeat)
@@ -248,8 +247,8 @@ class Dispatcher:
                 lambda each: persist(lambda: self._gate.lets_stand_in(who, each, call), by),
             )
             call.links, call.output_schema = tuple(link for _, link in chain), tool.output_schema
-        if any(each.provider.is_stateful for each, _ in chain):
-            call.links = await persist(lambda: self._homes.pin(chain, call), by)
+        if any(each.provider.may_keep_state for each, _ in chain):
+            call.links = await persist(lambda: self._following.affinity.tie(chain, call), by)
         if call.later_links:
             call.links = (*(link.giving_way() for link in call.links[:-1]), call.links[-1])
         if key is None and (window := window_for(request, tool.link.policy, call.has_effects)):
@@ -303,8 +302,6 @@ class Dispatcher:
             raise
         if self.preloading:  # Once more, since a long call outlasts what was warmed as it began.
             self.preloading.warm_next(request)
-        if ended and ended.failures:
-            await self._homes.were_told(follower.call, ended)
         return ended or self._tasks.created(follower.call)
 
     async def _repeat(self, request: Request, call: Call, key: str | None) -> Follower | None:

@@ -25,9 +25,9 @@ from toolbus.notices import HandedOver, Held, Log, Notice, Progress, Question
 from toolbus.queue import ACK_WAIT, Ticket
 from toolbus.signals import CallerLeft, Cancel, Follow
 from toolbus.subjects import tool_scope
+from toolbus_bridge.affinity import Affinity
 from toolbus_bridge.chains import no_worker
 from toolbus_bridge.directory import Directory
-from toolbus_bridge.homes import STATE_GONE
 from toolbus_bridge.succession import successor
 
 BROKER_AWAY = "could not be queued, because the broker is away"
@@ -63,6 +63,7 @@ class Follower:
         self,
         bus: Bus,
         directory: Directory,
+        affinity: Affinity,
         call: Call,
         params: bytes | None,
         adopted: bool,
@@ -71,6 +72,7 @@ class Follower:
         """`params` is None if the call carries them. An `adopted` call began in another request."""
         self._bus = bus
         self._directory = directory
+        self._affinity = affinity
         self.params = params
         self._packed_in: int | None = None
         self._on_outcome = on_outcome
@@ -224,6 +226,8 @@ class Follower:
         if not self._is_over and (link := successor(self._directory, self.call)):
             await self._move_to(link)
         call, bus, ticket = self.call, self._bus, self._ticket
+        if call.link.worker:
+            await self._affinity.redirect(call)
         if self.adopted:
             await bus.signals.send(tool_scope(call.link.tool), Follow(call.key, bus.process))
         may_just_wait = ticket and not self.adopted and not self._reason_to_withdraw()
@@ -294,8 +298,6 @@ class Follower:
         if not self._is_wanted:
             has_left = self._interest is not Interest.NONE
             return Failure(link.tool, Kind.CANCELLED, "was cancelled", caller_left=has_left)
-        if link.worker and not is_live:
-            return Failure(link.tool, Kind.UNAVAILABLE, STATE_GONE)
         is_paused = self._directory.is_paused(link)
         if time.time() < self._withdraw_at and (is_live or is_paused or not self.call.later_links):
             return None
@@ -371,7 +373,7 @@ class Follower:
         lost: list[Attempt] = []
         if isinstance(entry.record, Claim):
             lost = entry.record.lost_attempts(call)
-            if failure.kind is not Kind.CANCELLED and failure.reason != STATE_GONE:
+            if failure.kind is not Kind.CANCELLED:
                 failure = Failure(failure.tool, Kind.TIMEOUT, "lost its worker")
         if not self._may_be_stored:
             ending = (call.failed if bus.connection.is_up else call.given_up)(failure, [])

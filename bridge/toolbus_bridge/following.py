@@ -18,6 +18,7 @@ from toolbus.notices import Notice
 from toolbus.payloads import PayloadGoneError
 from toolbus.signals import CallerBack
 from toolbus.subjects import tool_scope
+from toolbus_bridge.affinity import Affinity
 from toolbus_bridge.directory import Directory
 from toolbus_bridge.follower import Follower
 from toolbus_bridge.resource_links import ResourceLinks
@@ -35,6 +36,8 @@ class Answer:
 
     outcome: Outcome
     json: bytes | None
+    state_lost: bool = False
+    """The caller's instance of the mounted server had been replaced."""
 
 
 class Following:
@@ -43,6 +46,7 @@ class Following:
     ) -> None:
         self.counter = counter
         self.links = ResourceLinks(bus, directory)
+        self.affinity = Affinity(bus, directory)
         self._bus = bus
         self._auditor = auditor
         self._directory = directory
@@ -69,7 +73,9 @@ class Following:
     def follower(self, call: Call, params: bytes | None, adopted: bool = False) -> Follower:
         """A new follower, which the caller must run until it has an outcome."""
         call = replace(call, bridge=self._bus.process) if adopted else call
-        follower = Follower(self._bus, self._directory, call, params, adopted, self._ended)
+        follower = Follower(
+            self._bus, self._directory, self.affinity, call, params, adopted, self._ended
+        )
         self._followers.setdefault(call.id, []).append(follower)
         return follower
 
@@ -113,8 +119,16 @@ class Following:
             call = call.at(record)
         return record if isinstance(record, Outcome) else None
 
-    async def answer(self, call: Call, outcome: Outcome, keep: bool) -> Answer:
+    async def answer(
+        self, call: Call, outcome: Outcome, keep: bool, is_for_caller: bool = True
+    ) -> Answer:
         """Without `keep`, nobody will ask again."""
+        answer = await self._fetch(call, outcome, keep)
+        if outcome.instance:
+            answer.state_lost = await self.affinity.conclude(call, outcome, is_for_caller)
+        return answer
+
+    async def _fetch(self, call: Call, outcome: Outcome, keep: bool) -> Answer:
         if call.bridge != self._bus.process:
             # A task that ended while nobody here followed it. Its own bridge may be gone.
             self._auditor.conclude(call, None, outcome, adopted=True)

@@ -13,7 +13,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, SERVER_INFO_META_KEY, URL_
 from toolbus import __version__, telemetry
 from toolbus.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.errors import Kind
-from toolbus_bridge import retirement
+from toolbus_bridge import affinity, retirement
 from toolbus_bridge.following import Answer
 
 RESOURCE_NOT_FOUND = -32002
@@ -53,8 +53,11 @@ def render(
         ours["cost"] = cost
     if repeat:
         ours["repeat"] = True
+    if answer.state_lost:
+        ours["state_lost"] = True
+    last = [affinity.notice(outcome)] if answer.state_lost else []
     # A caller that sent a key knows what it does, but a model never sees `_meta`.
-    last = [_repeat_notice(call, outcome)] if repeat is Repeat.BY_ARGUMENTS else []
+    last += [_repeat_notice(call, outcome)] if repeat is Repeat.BY_ARGUMENTS else []
     result: dict[str, Any]
     if answer.json is None:
         failure = outcome.failure

@@ -8,6 +8,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
+from toolbus.affinity import InstanceMark
 from toolbus.codec import Record
 from toolbus.errors import FALL_BACK, Kind
 from toolbus.policy import FINISH, Policy
@@ -42,7 +43,7 @@ class Link(Record):
     provider: str = ""
     """Which mounted server, since two can offer one name."""
     worker: str = ""
-    """The only worker that may take the call, because it holds the caller's state."""
+    """The worker that is to run the call, because it holds the caller's state."""
     checksum: str = ""
     """Of the definition that the caller was shown."""
     group: str = ""
@@ -56,7 +57,7 @@ class Link(Record):
 
     @property
     def queue(self) -> str:
-        return queue_of(self.tool, self.version, self.worker, self.provider)
+        return queue_of(self.tool, self.version, self.provider)
 
     def giving_way(self) -> "Link":
         """The link as it runs when a fallback stands behind it."""
@@ -130,6 +131,8 @@ class Outcome(Record, tag="outcome"):
     """True only where that is certain."""
     is_error: bool = False
     """The answer is the tool's own error, of either sort."""
+    instance: InstanceMark | None = None
+    """Where the last attempt ran, if that was in a mounted server that can keep state."""
 
     @property
     def failure(self) -> Failure:

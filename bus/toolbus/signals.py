@@ -4,16 +4,17 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 from nats.aio.msg import Msg
 
 from toolbus import codec
 from toolbus.cipher import Cipher
 from toolbus.codec import Codec, FormatError, Record
 from toolbus.connection import Connection
-from toolbus.envelopes import Payload
-from toolbus.subjects import Subjects, tool_scope
+from toolbus.envelopes import Call, Payload
+from toolbus.subjects import Subjects, tool_scope, worker_scope
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +106,26 @@ class Follow(Record, tag="follow"):
     bridge: str
 
 
+class Relay(Record, tag="relay"):
+    """A worker has pulled a call that is for the one in its link, which is to run and ack it."""
+
+    call: Call
+    reply: Annotated[str, msgspec.Meta(pattern=r"\A\$JS\.ACK(\.[^\s.]+){7,}\Z")]
+
+    @property
+    def scope(self) -> str:
+        """A confined worker may not address another, so there all of the tool's workers hear it."""
+        link = self.call.link
+        return tool_scope(link.tool) if link.group else worker_scope(link.worker, "")
+
+
+class Redirect(Record, tag="redirect"):
+    """The worker that this link of a call was for has gone. Empty lets any worker run it."""
+
+    key: str
+    worker: str
+
+
 class Reply(Record, tag="reply"):
     """A caller's responses to a question."""
 
@@ -181,10 +202,11 @@ class AskBridges(Record, tag="ask-bridges"):
 
 ForJob = Cancel | CallerLeft | CallerBack | Follow | Reply
 ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
+ForAffinity = Relay | Redirect
 Inquiry = AskWorkers | AskBridges
 Update = ResourceUpdated | ElicitationCompleted
 ForBridges = CancelRequest | Superseded | Update | SessionChanged | Called
-Signal = ForWorkers | ForBridges | Inquiry | Controlled | Drain | Forgotten
+Signal = ForWorkers | ForAffinity | ForBridges | Inquiry | Controlled | Drain | Forgotten
 S = TypeVar("S", bound=Signal)
 _signals: Codec[Signal] = Codec(Signal)
 
@@ -192,11 +214,11 @@ _signals: Codec[Signal] = Codec(Signal)
 def _belongs(signal: Signal, scope: str) -> bool:
     """The right to speak on one scope, such as a shared limit, must give no say in another."""
     match signal:
-        case Cancel() | CallerLeft() | CallerBack() | Follow() | Reply():
+        case Cancel() | CallerLeft() | CallerBack() | Follow() | Reply() | Redirect():
             return scope == tool_scope(signal.key.partition(".")[0])
         case Nudge():
             return scope == tool_scope(signal.queue.partition(".")[0])
-        case SlowDown() | Controlled():
+        case SlowDown() | Controlled() | Relay():
             return scope == signal.scope
         case Drain() | Forgotten():
             return scope.startswith("worker.")

@@ -49,6 +49,7 @@ async def worker(module_rig, upstream):
     servers["abroad"] = upstream.entry("abroad", headers={"X-Key": "hush-4"})
     servers["lost"] = {"url": f"http://me:hush-5@127.0.0.1:{upstream.port}/hush-6"}
     await upstream.logged("Uvicorn running")
+    module_rig.config('[tools."*_meet"]\non_cancel = "stop"')
     file = module_rig.write("mcp.json", {"mcpServers": servers})
     return module_rig.worker(file, "--slots-per-tool", "128", env={"KEY": "k"})
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from enum import Enum
 from typing import Any
 
+from toolbus.affinity import InstanceMark
 from toolbus.alarms import Timeout
 from toolbus.bus import Bus
 from toolbus.catalog import Definition
@@ -66,6 +67,7 @@ class Job:
         self.meta: dict[str, Any] = {}
         self.attempts: list[Attempt] = []
         self.running: Attempt | None = None
+        self.instance: InstanceMark | None = None
         self.last_failure: Failure | None = None
         self.answered_for_another_schema = False
         self.turn_expires = float("inf")

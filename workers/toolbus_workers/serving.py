@@ -129,9 +129,12 @@ async def _record(job: Job, verdict: Verdict) -> Ending | None:
 
     def ours() -> Ending:
         if isinstance(verdict, Failure):
-            return call.failed(verdict, job.history)
+            ending = call.failed(verdict, job.history)
+            if isinstance(ending, Outcome):
+                ending.instance = job.instance
+            return ending
         outcome = call.answered(packed, job.history, verdict.is_rpc_error)
-        outcome.is_error = verdict.is_error
+        outcome.is_error, outcome.instance = verdict.is_error, job.instance
         return outcome
 
     if not job.lease:

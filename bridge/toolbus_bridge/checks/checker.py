@@ -24,10 +24,7 @@ from toolbus_bridge.request import Request
 
 
 def is_read_only(tool: Listed) -> bool:
-    """`idempotent = false` in the config overrules a server's hint."""
-    hints = tool.definition.listing.get("annotations")
-    says_so = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-    return says_so and tool.link.policy.idempotent
+    return tool.definition.is_read_only and tool.link.policy.idempotent
 
 
 def sensitive_in(tool: Listed) -> tuple[str, ...]:

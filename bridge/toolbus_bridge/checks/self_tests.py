@@ -7,6 +7,7 @@ import time
 
 from msgspec.structs import replace
 
+from toolbus.affinity import SELF_TEST
 from toolbus.errors import BrokerError
 from toolbus.policy import AUDITED
 from toolbus_bridge.access.callers import Caller, Role
@@ -19,7 +20,6 @@ from toolbus_bridge.listing import Listed
 
 log = logging.getLogger(__name__)
 
-CALLER = "(self-test)"
 _LOOK_EVERY = 0.5
 _TOOLS_AT_ONCE = 4
 _CLAIM_LASTS = 30.0
@@ -82,7 +82,7 @@ class SelfTests:
 
     async def _test(self, tool: Listed, revision: int | None) -> None:
         reports = self._reports
-        before = reports.entry(tool) or Report(reports.basis(tool), CALLER, 0)
+        before = reports.entry(tool) or Report(reports.basis(tool), SELF_TEST, 0)
         claim = replace(before, rounds=before.rounds + 1)
         work: asyncio.Task[tuple[Finding, ...]] | None = None
         try:
@@ -104,7 +104,7 @@ class SelfTests:
 
     async def _examples(self, tool: Listed, before: Report) -> tuple[Finding, ...]:
         """Go on from where `before` was blocked, so that no example uses up a quota twice."""
-        who = Caller(CALLER, (Role(CALLER, (tool.link.tool,)),))
+        who = Caller(SELF_TEST, (Role(SELF_TEST, (tool.link.tool,)),))
         checker = Checker(self._dispatcher, tool, who)
         findings = [each for each in before.findings if each.status is not Status.BLOCKED]
         for case in cases.examples(tool)[len(findings) :]:

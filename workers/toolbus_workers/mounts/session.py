@@ -58,6 +58,11 @@ class Session:
         self.server_info: dict[str, Any] = {}
         self.instructions = ""
 
+    def give_to(self, owner: str) -> None:
+        """From now on it is this caller's own instance."""
+        self._owner = owner
+        self.switchboard.is_private = True
+
     @property
     def is_modern(self) -> bool:
         return self.peer.protocol == MODERN

@@ -36,7 +36,7 @@ class Switchboard:
         self._peer = peer
         self._background = background
         # Anonymous clients share one name, but are not one person.
-        self._is_private = owner not in (None, ANONYMOUS)
+        self.is_private = owner not in (None, ANONYMOUS)
         self._calls: dict[str, Context] = {}
         self._abandoned: dict[str, float] = {}
         self._last_answered: dict[str, float] = {}
@@ -94,7 +94,7 @@ class Switchboard:
     def _cause(self, related: int | None) -> Context | None:
         if related is not None:
             return self._calls.get(str(related))
-        if self._is_private:
+        if self.is_private:
             return next(reversed(self._calls.values()), None)
         if len(self._calls) != 1 or self.has_abandoned_calls:
             return None

@@ -23,5 +23,5 @@ async def wake(below: Next, job: Job) -> Verdict:
 
 def _may_move(job: Job, version: Version) -> bool:
     """False where the call would only wait in vain."""
-    is_tied = job.link.worker or job.breaks_pin or job.call.decision == "approved"
+    is_tied = job.breaks_pin or job.call.decision == "approved"
     return not is_tied and all(version in values.version_range(each) for each in job.link.ranges)

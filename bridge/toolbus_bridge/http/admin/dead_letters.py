@@ -53,7 +53,8 @@ async def replay(asked: Asked) -> object:
         params["_meta"].setdefault(KEY, call.id)
     # It is a new call of the first caller's, under today's rules, and needs a new approval.
     who = rules.anonymous if call.caller == ANONYMOUS else rules.caller(call.caller, call.roles)
-    request = Request(call.id, TOOLS_CALL, params, Client(LATEST_MODERN_VERSION, who))
+    client = Client(LATEST_MODERN_VERSION, who, is_stand_in=True)
+    request = Request(call.id, TOOLS_CALL, params, client)
     # The doubt travels with the call, so whichever process writes its letter also writes that.
     request.doubted = (call.doubted or call.id) if doubt else ""
     # Under this key, two operators who replay at once run the tool once.
