@@ -10,7 +10,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.rig import error_kind, info, rpc, text, wait_for
+from tests.rig import as_repeat, error_kind, info, rpc, text, wait_for
 from tests.rig.affinity import is_told
 from tests.rig.clients import TASKS, bearer, http_client
 
@@ -290,7 +290,8 @@ async def test_an_exit_is_told_once_to_its_caller_and_costs_others_nothing(rig):
     assert info(await fleet.ask("a", "resources/read", uri="notes://all"))["state_lost"]
     keyed = ("read", {}, {"toolbus/idempotency-key": "k"}, as_("a"))
     told = await fleet.bridge.call(*keyed)
-    assert text(told) == "" and is_told(told) and await fleet.bridge.call(*keyed) == told
+    assert text(told) == "" and is_told(told)
+    assert await fleet.bridge.call(*keyed) == as_repeat(told)
     assert not is_told(await fleet.write("a", "again"))
     kept = await fleet.read("b")
     assert text(kept) == "b" and not is_told(kept)

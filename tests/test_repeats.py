@@ -10,7 +10,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from tests.rig import FIXTURES, TOOLBUS, error_kind, info, rpc, text, wait_for
-from tests.rig.clients import TASKS, http_client, modern
+from tests.rig.clients import TASKS, http_client, messages, modern
 from tests.rig.older import OlderClient
 from tests.rig.processes import clean_environment
 
@@ -206,6 +206,66 @@ async def test_a_cancellation_that_crosses_the_answer_takes_it_back(bridges, tag
     again = await client.begin(bridges[other], "pay", arguments)
     assert is_repeat(again) and text(again) == text(unread)
     assert events() == ["charge", "receipt"]
+
+
+@pytest.mark.parametrize("other", [0, 1])
+async def test_a_cancellation_may_overtake_its_request(bridges, tag, events, other):
+    client, may_go_on = await OlderClient.of(bridges[0]), asyncio.Event()
+    request = client.request("tools/call", {"name": "pay", "arguments": {"tag": tag}})
+
+    async def slowly():
+        await may_go_on.wait()
+        yield json.dumps(request).encode()
+
+    async with http_client(headers=client.headers) as http:
+        first = asyncio.ensure_future(http.post(bridges[0].url, content=slowly()))
+        first.id = request["id"]
+        await client.cancel(bridges[other], first)
+        assert text(await client.begin(bridges[0], "pay", {"tag": tag})).startswith("paid")
+        may_go_on.set()
+        assert messages(await first) == []
+    assert events() == ["charge", "receipt"]
+
+
+async def test_a_client_may_use_a_cancelled_id_again(bridges, module_rig, tag, gated):
+    client = await OlderClient.of(bridges[0])
+    first = client.begin(bridges[0], "pay", gated)
+    await module_rig.noted(tag=tag)
+    await client.cancel(bridges[1], first)
+    await module_rig.noted(event="caller left", tag=tag)
+    module_rig.write(tag, "")
+    again = client.request("tools/call", {"name": "pay", "arguments": gated}) | {"id": first.id}
+    assert is_repeat(messages(await client.post(bridges[1], again))[-1]["result"])
+
+
+async def test_on_stdio_a_cancellation_and_the_outcome_may_arrive_together(
+    bridges, module_rig, tag
+):
+    command = (*TOOLBUS, "bridge", "--stdio", *module_rig.options)
+    pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+    bridge = await asyncio.create_subprocess_exec(*command, env=clean_environment(), **pipes)
+
+    def send(message):
+        bridge.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    try:
+        for number in range(1, 20, 2):
+            arguments = {"tag": f"{tag}-{number}", "gate": True}
+            call = modern("tools/call", {"name": "pay", "arguments": arguments})[1]
+            send(call | {"id": number})
+            await module_rig.noted(tag=arguments["tag"])
+            bridge.send_signal(signal.SIGSTOP)
+            send({"method": "notifications/cancelled", "params": {"requestId": number}})
+            module_rig.write(arguments["tag"], "")
+            await module_rig.noted(event="receipt", tag=arguments["tag"])
+            bridge.send_signal(signal.SIGCONT)
+            send(call | {"id": number + 1})
+            while (answer := json.loads(await bridge.stdout.readline())).get("id") != number + 1:
+                pass
+            assert is_repeat(answer["result"])
+    finally:
+        bridge.kill()
+        await bridge.wait()
 
 
 async def test_an_answer_to_a_closed_connection_is_no_delivery(bridges, module_rig, tag, gated):
@@ -410,32 +470,47 @@ async def signs(context, params):
     return types.ElicitResult(action="accept", content={"name": "Ada"})
 
 
-async def leave_a_question_open(rig, bridge, tool, tag):
+async def leave_a_question_open(bridge, mode, tool, tag):
     asked = asyncio.Event()
 
     async def never_answers(context, params):
         asked.set()
         await asyncio.Future()
 
-    async with Client(bridge.url, mode="legacy", elicitation_callback=never_answers) as client:
+    async with Client(bridge.url, mode=mode, elicitation_callback=never_answers) as client:
         call = asyncio.ensure_future(client.call_tool(tool, {"tag": tag}))
         await asked.wait()
+        await asyncio.sleep(0.3)  # No client gives up sooner.
         call.cancel()
         await asyncio.wait([call])
-        await asyncio.sleep(0.5)  # The SDK sends its cancellation in the background.
 
 
 @both_eras
-async def test_an_open_question_goes_to_the_repeat(bridges, module_rig, tag, events, mode):
+@pytest.mark.parametrize("first_mode", ["legacy", "auto"])
+async def test_an_open_question_goes_to_the_repeat(
+    bridges, module_rig, tag, events, first_mode, mode
+):
     module_rig.write(tag, "")
-    await leave_a_question_open(module_rig, bridges[0], "sign", tag)
+    await leave_a_question_open(bridges[0], first_mode, "sign", tag)
     async with Client(bridges[1].url, mode=mode, elicitation_callback=signs) as client:
-        assert (await client.call_tool("sign", {"tag": tag})).content[0].text == f"Ada paid {tag}"
-    assert events() == ["charge", "receipt"]
+        result = (await client.call_tool("sign", {"tag": tag})).model_dump(by_alias=True)
+        assert text(result) == f"Ada paid {tag}" and is_repeat(result)
+        assert events() == ["charge", "receipt"]
+        assert not is_repeat(
+            (await client.call_tool("sign", {"tag": tag})).model_dump(by_alias=True)
+        )
+
+
+@both_eras
+async def test_equal_calls_that_ask_at_once_both_run(bridges, module_rig, tag, events, mode):
+    module_rig.write(tag, "")
+    async with Client(bridges[0].url, mode=mode, elicitation_callback=signs) as client:
+        await asyncio.gather(*(client.call_tool("sign", {"tag": tag}) for _ in range(4)))
+    assert events().count("receipt") == 4
 
 
 async def test_an_open_question_is_cancelled_when_the_window_ends(bridges, module_rig, tag):
-    await leave_a_question_open(module_rig, bridges[0], "sign_soon", tag)
+    await leave_a_question_open(bridges[0], "legacy", "sign_soon", tag)
     (unsigned,) = await module_rig.noted(event="unsigned", tag=tag)
     assert "the caller has gone" in unsigned["why"]
 

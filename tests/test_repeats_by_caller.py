@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.rig import FIXTURES, error_kind, info, text, wait_for
+from tests.rig import FIXTURES, Broker, Rig, error_kind, info, text, wait_for
 from tests.rig.clients import bearer, http_client
+from toolbus.keys import fingerprint
 
 CONFIG = """
 [tools]
@@ -19,6 +20,7 @@ hasty = { tools = ["*"], answer_within = "500ms" }
 root = { tokens = ["root"], roles = ["operator"] }
 ann = { tokens = ["ann"], roles = ["payer"] }
 bob = { tokens = ["bob"], roles = ["payer"] }
+slow = { tokens = ["slow"], roles = ["payer"], rate = "1/h" }
 host = { tokens = ["host"], roles = ["hasty"] }
 """
 
@@ -68,6 +70,13 @@ async def test_joining_spends_no_approval(bridge, module_rig):
     module_rig.write("approved", "")
     assert text(await call()) == f"paid approved in {call_id}"
     assert "needs a person's approval" in text(await call())
+
+
+async def test_joining_waits_for_no_turn_of_the_callers_rate(bridge, module_rig):
+    arguments, call_id = await abandon(module_rig, bridge, "slow", "pay", "paced")
+    module_rig.write("paced", "")
+    assert info(await bridge.call("pay", arguments, headers=bearer("slow")))["id"] == call_id
+    assert error_kind(await bridge.call("pay", arguments, headers=bearer("slow"))) == "rate_limit"
 
 
 async def test_a_caller_stops_its_own_call_and_no_other(bridge, module_rig):
@@ -120,6 +129,7 @@ async def test_answer_within_lets_a_host_follow_a_longer_call(bridge, module_rig
     told = [await call() for _ in range(3)]
     assert {error_kind(each) for each in told} == {"still_running"}
     assert told[0]["isError"] and "send the same call again" in text(told[0])
+    assert "no harm" not in text(told[0])
     module_rig.write(tag, "")
     while error_kind(result := await call()) == "still_running":
         pass
@@ -130,6 +140,51 @@ async def test_answer_within_lets_a_host_follow_a_longer_call(bridge, module_rig
 async def test_without_a_window_no_repeat_is_invited(bridge):
     result = await bridge.call("forgetful", {"tag": "t", "seconds": 1}, headers=bearer("host"))
     assert text(result).startswith("paid")
+
+
+async def test_a_replay_waits_longer_than_its_first_caller_would(rig):
+    rig.config(CONFIG)
+    worker = rig.worker("paying_tools.py")
+    bridge = await rig.bridge(token="root").offers("pay")
+    await worker.stop()
+    await bridge.sees_workers(0)
+    meta = {"toolbus/deadline-seconds": 0.4}
+    failed = await bridge.call("pay", {"tag": "t", "seconds": 1}, meta, bearer("host"))
+    worker.start()
+    await bridge.sees_workers(1)
+    async with http_client(headers=bridge.headers) as http:
+        replayed = await http.post(f"{bridge.base}/admin/dead/{info(failed)['id']}/replay")
+    assert text(replayed.json()).startswith("paid")
+
+
+async def test_with_encryption_a_records_name_gives_no_arguments_away(rig):
+    rig.config(f'[encryption]\nkeys = ["{"ab" * 32}"]')
+    rig.worker("paying_tools.py")
+    bridges = [await rig.bridge().offers("pay") for _ in range(2)]
+    arguments, call_id = await abandon(rig, bridges[0], None, "pay", "4711")
+    rig.write("4711", "")
+    assert info(await bridges[1].call("pay", arguments))["id"] == call_id
+    async with rig.broker.jetstream() as js:
+        names = await (await js.key_value(f"{rig.namespace}_keys")).keys()
+    (name,) = [each for each in names if each.startswith("repeat.")]
+    assert fingerprint(["anonymous", arguments]) not in name
+
+
+async def test_on_a_full_disk_a_repeat_is_not_told_that_it_did_not_run(tmp_path):
+    broker = Broker(tmp_path / "broker", jetstream="max_file_store: 3MB")
+    with Rig(tmp_path, broker) as rig:
+        rig.adopt(broker)
+        rig.worker("paying_tools.py")
+        bridges = [await rig.bridge().offers("pay") for _ in range(2)]
+        arguments, _ = await abandon(rig, bridges[0], None, "pay", "full")
+        async with broker.jetstream() as js:
+            await js.add_stream(name="filler", subjects=["filler"])
+            for size in (100_000, 1000, 10):
+                with pytest.raises(Exception, match="resource"):
+                    for _ in range(200):
+                        await js.publish("filler", bytes(size))
+        for bridge in bridges:
+            assert error_kind(await bridge.call("pay", arguments)) == "outcome_unknown"
 
 
 async def test_a_hanging_read_gives_way_to_its_fallback_without_a_retry(rig):

@@ -24,6 +24,7 @@ from toolbus_bridge.access.misspellings import misspellings
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.audience import Audience
 from toolbus_bridge.auditor import Auditor
+from toolbus_bridge.cancellations import Cancellations
 from toolbus_bridge.checks.reports import Reports
 from toolbus_bridge.checks.self_tests import SelfTests
 from toolbus_bridge.conditions import Conditions
@@ -69,6 +70,7 @@ class Bridge:
         self.sessions = Sessions(bus)
         self.tasks = Tasks(bus, self._following, settings.task_after)
         self._waiters = Waiters(bus, self._following.supersede)
+        self.cancellations = Cancellations(bus, self._waiters.take_back)
         self.dispatcher = Dispatcher(
             bus,
             directory,

@@ -19,6 +19,8 @@ from toolbus_bridge.questions import open_requests, request_id, send_reply
 from toolbus_bridge.request import Request
 from toolbus_bridge.sessions import Sessions
 
+_OF_A_REPEAT = "/repeat"
+
 
 class Conversation:
     def __init__(self, bus: Bus, sessions: Sessions, request: Request) -> None:
@@ -26,6 +28,8 @@ class Conversation:
         self._sessions = sessions
         self._request = request
         self._client = request.client
+        self.is_repeat = False
+        """Whether the request has joined an earlier one's call, in this round or a former one."""
         self._highest, self._is_catching_up = -math.inf, False
         self._log_level: str | None = None
         self._asked: set[str] = set()
@@ -92,16 +96,19 @@ class Conversation:
             await self._bus.keys.keep_round(question.id, Keyed(call, self._fingerprint()))
         except BrokerError:
             return None
+        # The last round must still say that it is a repeat. With a key, the caller knows.
+        mark = _OF_A_REPEAT if self.is_repeat and self._request.key is None else ""
         return {
             "resultType": "input_required",
             "inputRequests": requests,
-            "requestState": question.id,
+            "requestState": question.id + mark,
             "_meta": {results.CALL_META: results.identify(call), **results.SERVER_META},
         }
 
     async def next_round(self, state: str) -> Call:
         """Give the request's responses to the call that asked for them, and return that call."""
         bus, caller = self._bus, self._client.caller
+        self.is_repeat, state = state.endswith(_OF_A_REPEAT), state.removesuffix(_OF_A_REPEAT)
         try:
             found = await persist(lambda: bus.keys.find_round(state), time.time() + 10)
         except BrokerError:

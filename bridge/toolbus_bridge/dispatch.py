@@ -45,7 +45,7 @@ from toolbus_bridge.listing import Listed
 from toolbus_bridge.preloading import Preloading
 from toolbus_bridge.refusal import RefusedError, StillRunningError
 from toolbus_bridge.repeats.recognition import Recognition, window_for
-from toolbus_bridge.repeats.waiters import Waiters
+from toolbus_bridge.repeats.waiters import State, Waiters
 from toolbus_bridge.request import Request
 from toolbus_bridge.results import Repeat
 from toolbus_bridge.sessions import Sessions
@@ -108,7 +108,7 @@ class Dispatcher:
                     return result
             finally:
                 if request.waiter:
-                    self._waiters.abandon(request.waiter)
+                    self._waiters.move(request.waiter, State.GONE)
                     request.waiter = None
 
     async def _serve(
@@ -121,16 +121,15 @@ class Dispatcher:
             given = [request.arguments, request.meta, request.given.get("uri")]
             current_secrets.set(Secrets(given, lambda: call.sensitive))
             conversation = Conversation(self._bus, self._sessions, request)
-            repeat = None
+            state = request.given.get("requestState")
+            resumes = state is not None and not state.startswith(approving.PREFIX)
             try:
                 self._gate.check_roles(request, tool)
-                state = request.given.get("requestState")
-                if state is not None and not state.startswith(approving.PREFIX):
-                    follower = await self._resume(request, conversation, state)
+                if resumes:
+                    follower = await self._resume(request, conversation)
                 else:
                     follower = await self._start(request, tool, call, key)
-                    if follower.adopted:
-                        repeat = Repeat.BY_KEY if key else Repeat.BY_ARGUMENTS
+                    conversation.is_repeat = follower.adopted
                 if self.preloading and not follower.adopted:
                     self.preloading.note(request)
                 call, ended = follower.call, await self._wait(request, conversation, follower, key)
@@ -140,14 +139,17 @@ class Dispatcher:
                 told = Answer(impatience.outcome(impatience.call), None)
                 return results.render(impatience.call, told, request.client.is_modern, wraps=False)
             except RefusedError as refusal:
-                ended, repeat = refusal.outcome(call), None
+                ended, conversation.is_repeat = refusal.outcome(call), False
                 self._auditor.refuse(call, request, ended)
                 if str(refusal) != STILL_UNDER_WAY:
                     self._following.counter.count(call, ended)
             if not isinstance(ended, Outcome):
                 self._deliver(request)
                 return ended
-            if repeat and ended.caller_left and (key is None or ended.never_ran):
+            repeat = (
+                (Repeat.BY_KEY if key else Repeat.BY_ARGUMENTS) if conversation.is_repeat else None
+            )
+            if repeat and not resumes and ended.caller_left and (key is None or ended.never_ran):
                 return None
             keep = key is not None or request.waiter is not None
             is_for_caller = not (request.is_check or request.client.is_stand_in)
@@ -157,9 +159,9 @@ class Dispatcher:
             return results.render(call, answer, request.client.is_modern, tool.wraps_result, repeat)
 
     def _deliver(self, request: Request, result: Payload | None = None) -> None:
-        """The caller gets an outcome, a task or a question, so an equal call is a new one."""
+        """The caller gets an outcome or a task, so an equal call is a new one."""
         if request.waiter:
-            self._waiters.answer(request.waiter, request.client, result)
+            self._waiters.answer(request.waiter, result)
             request.waiter = None
 
     def _new_call(
@@ -192,7 +194,9 @@ class Dispatcher:
     async def _start(self, request: Request, tool: Listed, call: Call, key: str | None) -> Follower:
         """A follower for the call, or for the earlier one that it repeats."""
         needs_clearing = tool.link.policy.risk >= CONFIRMED_ONCE
-        if needs_clearing and (repeat := await self._repeat(request, call, key)):
+        # A repeat needs no approval, and one without a key has no time to wait for a turn.
+        looks_first = needs_clearing or (key is None and request.client.who.rates)
+        if looks_first and (repeat := await self._repeat(request, call, key)):
             return repeat
         try:
             params = self._check(request, tool, call)
@@ -279,7 +283,7 @@ class Dispatcher:
         seconds = request.seconds if follower.adopted else math.inf
         own_deadline = request.came + seconds - answer_margin(seconds)
         can_come_back = key is not None or request.waiter is not None
-        patience = request.client.who.answer_within if can_come_back else math.inf
+        patience = request.patience if can_come_back else math.inf
         pause_at = min(own_deadline, request.came + patience)
         try:
             while True:
@@ -295,6 +299,9 @@ class Dispatcher:
                     break
                 if asking := await conversation.end_round(follower.call, ended):
                     self._following.forget(follower)
+                    if request.waiter:
+                        self._waiters.move(request.waiter, State.ASKED)
+                        request.waiter = None
                     return asking
         except asyncio.CancelledError:
             _give_up(follower, key, request.client.is_disconnected())
@@ -315,9 +322,10 @@ class Dispatcher:
             return None
         return following.follower(first, msgspec.json.encode(request.params), adopted=True)
 
-    async def _resume(self, request: Request, conversation: Conversation, state: str) -> Follower:
+    async def _resume(self, request: Request, conversation: Conversation) -> Follower:
         """A follower for the call whose question this request answers."""
-        if (call := await conversation.next_round(state)).repeat_window:
+        call = await conversation.next_round(request.given["requestState"])
+        if call.repeat_window:
             with contextlib.suppress(BrokerError):  # The answer matters more.
                 await self._recognition.resume(request, call)
         follower = self._following.follower(call, None, adopted=True)

@@ -1,5 +1,6 @@
 """A request that goes over the bus, as any transport hands it to dispatch."""
 
+import math
 import re
 import time
 from collections.abc import Mapping
@@ -99,6 +100,12 @@ class Request:
         if type(seconds) not in (int, float) or not seconds > 0:
             raise MCPError(INVALID_PARAMS, "toolbus/deadline-seconds must be a number above 0.")
         return float(min(seconds, 1e9))
+
+    @property
+    def patience(self) -> float:
+        """After how many seconds it would rather hear that its call is still running."""
+        is_for_caller = not (self.is_check or self.client.is_stand_in)
+        return self.client.who.answer_within if is_for_caller else math.inf
 
     @property
     def ranges(self) -> tuple[str, ...]:

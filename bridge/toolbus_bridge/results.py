@@ -31,7 +31,6 @@ _NEXT_STEP = {
     Kind.NOT_FOUND: "check what you asked for",
     Kind.FAILED: "try another way, or tell the user",
     Kind.CANCELLED: "call it again if you still need it",
-    Kind.STILL_RUNNING: "send the same call again, with the same arguments, to go on waiting",
 }
 
 
@@ -149,6 +148,8 @@ def sentence(outcome: Outcome) -> str:
     """What happened, whether it took effect, and what to do next."""
     failure = outcome.failure
     what = ", and its fallback ".join(f"{each.tool} {each.reason}" for each in outcome.failures)
+    if failure.kind is Kind.STILL_RUNNING:
+        return f"{what}; send the same call again, with the same arguments, to go on waiting."
     if not failure.safe:
         return f"{what}; it may have taken effect, so check that before you call it again."
     when = "later" if failure.retry_after is None else f"in {math.ceil(failure.retry_after)} s"

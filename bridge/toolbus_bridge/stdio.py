@@ -59,7 +59,7 @@ class _Connection:
                     case JSONRPCNotification(
                         method="notifications/cancelled", params={"requestId": str() | int() as n}
                     ):
-                        await self._bridge.sessions.cancel(client, n)
+                        await self._bridge.cancellations.cancel(client, n)
                     case JSONRPCResponse() | JSONRPCError():
                         response = message.model_dump(exclude_unset=True)
                         if await self._bridge.take_response(client.who, response):

@@ -57,7 +57,7 @@ class Query(Record):
     waiters: list[int]
     wanted: int
     """How many equal calls have come, each of which may be a repeat."""
-    came: float
+    age: float
     """How many seconds ago the last of them did."""
 
 
@@ -75,10 +75,6 @@ _queries: Codec[Query] = Codec(Query)
 _standings: Codec[Standing] = Codec(Standing)
 
 
-def record_name(call: Call, arguments: object) -> str:
-    return f"repeat.{token(call.tool)}.{fingerprint([call.caller, arguments])}"
-
-
 class RepeatRecords:
     def __init__(
         self, connection: Connection, subjects: Subjects, cipher: Cipher, bucket: Bucket, me: str
@@ -90,6 +86,10 @@ class RepeatRecords:
         self._me = me
         self._numbers = itertools.count()
         self._asked: dict[str, asyncio.Future[Msg]] = {}
+
+    def name(self, call: Call, arguments: object) -> str:
+        digest = self._cipher.blind(fingerprint([call.caller, arguments]))
+        return f"repeat.{token(call.tool)}.{digest}"
 
     async def read(self, name: str) -> tuple[list[Awaited], int]:
         stored = await self._bucket.get_latest(name)

@@ -90,6 +90,9 @@ class CancelRequest(Record, tag="cancel-request"):
     """A client cancelled a request, which another bridge may be serving, or have just answered."""
 
     request: str
+    heard_by: str = ""
+    is_done: bool = False
+    """Its bridge has found the request."""
 
 
 class Superseded(Record, tag="superseded"):
@@ -254,11 +257,6 @@ class Signals:
         subject = self._subjects.signals(UPDATES if isinstance(signal, Update) else scope)
         await self._connection.publish(subject, self._cipher.seal(codec.encode(signal), subject))
 
-    def hear(self, signal: Signal) -> None:
-        """Handle a signal, which may also be one that only this process needs."""
-        for handler in self._handlers[type(signal)]:
-            handler(signal)
-
     async def _on_message(self, message: Msg) -> None:
         try:
             signal = _signals.decode(self._cipher.open(message.data, message.subject))
@@ -267,4 +265,5 @@ class Signals:
         except FormatError as error:
             log.warning("Ignored a signal: %s.", error)
             return
-        self.hear(signal)
+        for handler in self._handlers[type(signal)]:
+            handler(signal)

@@ -30,7 +30,7 @@ _POST = {"accept": "application/json, text/event-stream", "content-type": "appli
 _LOST = "The connection to the bridge was lost, so the request may have taken effect."
 _LONGEST_PAUSE = 15.0
 _CANCEL_TRIES = 5
-_LATE = 10.0
+_LATE = 3.0
 _CALL = "toolbus/call"
 
 

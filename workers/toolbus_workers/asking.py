@@ -26,6 +26,8 @@ Requests = dict[str, dict[str, Any]]
 """Each has a `method` and `params`."""
 Responses = dict[str, dict[str, Any]]
 """Each has a `result` or an `error`."""
+_CONNECTION_CLOSED = -32000
+_CANCEL_LAG = 2.0
 
 
 class UnansweredError(ToolError):
@@ -72,9 +74,8 @@ async def ask(job: Job, requests: Requests) -> Responses:
                 given = msgspec.json.decode(await payloads.unpack(reply.responses, by))
                 if reply.bridge:
                     return dict(given)
-                if job.repeat_due is not None:
-                    # A client that closes fails its open questions, which a repeat may yet answer.
-                    given = {key: each for key, each in given.items() if "result" in each}
+                if await _is_a_goodbye(job, given):
+                    continue
                 responses = {key: given[key] for key in given if key in requests} | responses
                 question.notice.answered = tuple(responses)
             return responses
@@ -82,6 +83,15 @@ async def ask(job: Job, requests: Requests) -> Responses:
         raise UnansweredError("The question to the caller got no answer in time.") from None
     finally:
         job.questions.pop(notice_id, None)
+
+
+async def _is_a_goodbye(job: Job, responses: Responses) -> bool:
+    """A client that gives up and closes fails its open questions, which a repeat may yet answer."""
+    match list(responses.values()):
+        case [{"error": {"code": code}}] if code == _CONNECTION_CLOSED and job.call.repeat_window:
+            await asyncio.sleep(0 if job.was_left else _CANCEL_LAG)
+            return job.was_left
+    return False
 
 
 def results_of(responses: Responses) -> dict[str, Any]:

@@ -79,6 +79,7 @@ class Job:
         self.cancelled = False
         self.repeat_due: float | None = None
         """Set while the caller is gone: by when a repeat must come."""
+        self.was_left = False
         self.bridges = {call.bridge}
         self.questions: dict[str, OpenQuestion] = {}
         self._renewal: asyncio.Task[None] | None = None
@@ -113,7 +114,7 @@ class Job:
 
     def caller_left(self, repeat_due: float) -> None:
         """A running attempt goes on if its tool is one that finishes. All else stops."""
-        self.repeat_due, policy = repeat_due, self.policy
+        self.repeat_due, self.was_left, policy = repeat_due, True, self.policy
         finishes = policy.finishes_on_cancel if policy.on_cancel else not self.idempotent
         if not (self.running and finishes):
             self.cancel()

@@ -147,7 +147,7 @@ class Endpoint:
                 send = _with_session(send, new_session_id(params.get("capabilities")))
             case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
                 if isinstance(cancelled, str | int):
-                    await self._bridge.sessions.cancel(client, cancelled)
+                    await self._bridge.cancellations.cancel(client, cancelled)
             case {"result": _} | {"error": _} if is_legacy:
                 if await self._bridge.take_response(client.who, message):
                     return await Response(status_code=202)(scope, receive, send)
@@ -173,7 +173,7 @@ class Endpoint:
         answer: dict[str, Any]
         status = 200
         try:
-            with self._bridge.sessions.cancellable(client, request.id, task.cancel):
+            with self._bridge.cancellations.cancellable(client, request.id, task.cancel):
                 answer = {"result": await self._bridge.serve(request)}
         except asyncio.CancelledError:
             task.uncancel()

@@ -10,46 +10,51 @@ import math
 import time
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
+from enum import Enum
 
 import msgspec
 
+from toolbus.alarms import Timeout
 from toolbus.bounds import too_deep
 from toolbus.bus import Bus
 from toolbus.connection import persist
 from toolbus.envelopes import TOOLS_CALL, Call
-from toolbus.errors import Kind
+from toolbus.errors import BrokerError, FullError, Kind
 from toolbus.policy import Policy
-from toolbus.repeats import Awaited, Query, Standing, record_name
+from toolbus.repeats import Awaited, Query, Standing
 from toolbus_bridge.following import Following
 from toolbus_bridge.refusal import RefusedError
-from toolbus_bridge.repeats.waiters import Waiter, Waiters
+from toolbus_bridge.repeats.waiters import State, Waiter, Waiters
 from toolbus_bridge.request import Request
 
 MAX_RECORD = 128 * 1024
 """In bytes, which is some hundreds of calls. Further equal calls run, but are not recognised."""
 _REMEMBERED = 64
+_PATIENCE = 10.0
+"""Enough to wait out a doubt and a silent bridge, whatever the tool's `max_wait`."""
 
 
 def window_for(request: Request, policy: Policy, has_effects: bool) -> float:
     """For how long a repeat of this request, which has no key, is recognised. Reads need none."""
-    is_needed = has_effects or request.client.who.answer_within < math.inf
+    is_needed = has_effects or request.patience < math.inf
     is_callers = request.method == TOOLS_CALL and not request.is_check
     return policy.repeat_window if is_needed and is_callers else 0.0
+
+
+class _Aim(Enum):
+    BEGIN = "join an earlier call, or else begin its own"
+    FIND = "only join an earlier call"
+    RESUME = "go on with the call whose question it answers"
 
 
 @dataclass(slots=True, eq=False)
 class _Arrival:
     waiter: Waiter
-    call: Call | None
-    """What it begins if it is no repeat. None if it only looks for an earlier call."""
-    resumes: bool
-    """It answers a question of its call, and so repeats no other."""
+    call: Call
+    aim: _Aim
     placed: Awaited | None = None
     earlier: Awaited | None = None
     """What it has tried to take over. A write that was not confirmed may have been stored."""
-
-    def may_take(self, orphan: Awaited) -> bool:
-        return not (self.resumes and self.call and orphan.decoded().id != self.call.id)
 
 
 @dataclass(slots=True)
@@ -65,7 +70,7 @@ class _Equals:
 
 
 class Recognition:
-    """Methods raise BrokerError. They leave a waiter in the request, for dispatch to settle."""
+    """Methods leave a waiter in the request, for dispatch to settle. They can raise BrokerError."""
 
     def __init__(self, bus: Bus, following: Following, waiters: Waiters) -> None:
         self._bus = bus
@@ -76,78 +81,88 @@ class Recognition:
 
     async def begin(self, request: Request, call: Call, by: float) -> Call:
         """The earlier call that this one repeats, or else this one."""
-        if earlier := await self._arrive(request, call, by, may_begin=True):
+        if earlier := await self._arrive(request, call, _Aim.BEGIN, by):
             return earlier
         # The request may have lain in a frozen bridge while its repeat ran through another.
         if request.client.is_disconnected():
             if request.waiter:
-                self._waiters.drop(request.waiter)
+                self._waiters.move(request.waiter, State.CLOSED)
             raise RefusedError(Kind.CANCELLED, "was cancelled")
         return call
 
     async def find(self, request: Request, call: Call) -> Call | None:
         """The earlier call that this one repeats, if any."""
-        if too_deep(request.arguments):
-            return None
-        with contextlib.suppress(UnicodeError):  # These arguments have begun no call.
-            return await self._arrive(request, call, by=0, may_begin=False)
+        # Arguments that have no fingerprint have begun no call.
+        with contextlib.suppress(UnicodeError):
+            if not too_deep(request.arguments):
+                return await self._arrive(request, call, _Aim.FIND)
         return None
 
     async def resume(self, request: Request, call: Call) -> None:
         """The request answers a question of this call, and now waits for its outcome."""
-        await self._arrive(request, call, by=0, may_begin=True, resumes=True)
+        await self._arrive(request, call, _Aim.RESUME)
 
-    async def _arrive(
-        self, request: Request, call: Call, by: float, may_begin: bool, resumes: bool = False
-    ) -> Call | None:
-        name = record_name(call, request.arguments)
+    async def _arrive(self, request: Request, call: Call, aim: _Aim, by: float = 0) -> Call | None:
+        name = self._bus.repeats.name(call, request.arguments)
         equals = self._busy.get(name) or self._idle.pop(name, None) or _Equals(name)
         waiter = self._waiters.add(request.client, request.id, request.came)
-        waiter.call_id, waiter.expires = call.id, call.deadline + call.repeat_window
-        arrival = _Arrival(waiter, call if may_begin else None, resumes)
+        arrival = _Arrival(waiter, call, aim)
         self._busy[name], equals.arrivals[arrival] = equals, None
         try:
             await self._await_place(equals, arrival, by)
-        except BaseException:
-            (self._waiters.abandon if arrival.earlier else self._waiters.drop)(waiter)
+        except BaseException as error:
+            self._waiters.move(waiter, State.GONE if arrival.earlier else State.CLOSED)
+            if arrival.earlier and aim is not _Aim.RESUME and isinstance(error, BrokerError):
+                reason = "was sent before, and the broker could not hand that call over"
+                raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False) from None
             raise
         finally:
-            equals.arrivals.pop(arrival, None)
-            if not equals.arrivals and self._busy.get(name) is equals:
-                self._idle[name] = self._busy.pop(name)
-                if len(self._idle) > _REMEMBERED:
-                    self._idle.popitem(last=False)
+            self._leave(equals, arrival)
         if not (placed := arrival.placed):
-            self._waiters.drop(waiter)
+            self._waiters.move(waiter, State.CLOSED)
             return None
-        request.waiter, waiter.expires = waiter, placed.expires
+        request.waiter = waiter
         if not ((earlier := arrival.earlier) and earlier.call == placed.call):
             return None
-        joined = placed.decoded()
         await self._waiters.take_over(earlier.bridge, earlier.waiter)
-        await self._following.welcome_back(joined)
-        waiter.call_id = joined.id
+        await self._following.welcome_back(joined := placed.decoded())
         return joined
+
+    def _leave(self, equals: _Equals, arrival: _Arrival) -> None:
+        equals.arrivals.pop(arrival, None)
+        if not equals.arrivals and self._busy.get(equals.name) is equals:
+            self._idle[equals.name] = self._busy.pop(equals.name)
+            if len(self._idle) > _REMEMBERED:
+                self._idle.popitem(last=False)
 
     async def _await_place(self, equals: _Equals, arrival: _Arrival, by: float) -> None:
         """One request at a time does the work, for all that have arrived."""
-        while arrival in equals.arrivals:
-            if equals.is_placing:
-                equals.placed = equals.placed or asyncio.Event()
-                await equals.placed.wait()
-                continue
-            equals.is_placing = True
-            try:
-                await persist(lambda: self._place(equals), by)
-            finally:
-                waiting, equals.placed, equals.is_placing = equals.placed, None, False
-                if waiting:
-                    waiting.set()
+        now = time.time()
+        seconds = min(max(by - now, _PATIENCE), arrival.call.deadline - now)
+        try:
+            with Timeout(self._bus.alarms, seconds):
+                while arrival in equals.arrivals:
+                    if equals.is_placing:
+                        equals.placed = equals.placed or asyncio.Event()
+                        await equals.placed.wait()
+                    else:
+                        await self._place_all(equals, by)
+        except TimeoutError:
+            raise BrokerError("the record of equal calls was not written in time") from None
+
+    async def _place_all(self, equals: _Equals, by: float) -> None:
+        equals.is_placing = True
+        try:
+            await persist(lambda: self._place(equals), by)
+        finally:
+            waiting, equals.placed, equals.is_placing = equals.placed, None, False
+            if waiting:
+                waiting.set()
 
     async def _place(self, equals: _Equals) -> None:
         batch, records = list(equals.arrivals), self._bus.repeats
         # What we remember of the record is tried first, since the write fails if it has changed.
-        is_fresh = any(each.call is None for each in batch)
+        is_fresh = any(each.aim is not _Aim.BEGIN for each in batch)
         if is_fresh:
             equals.calls, equals.revision = await records.read(equals.name)
         orphans, over = await self._sort_out(equals.calls, batch) if equals.calls else ([], [])
@@ -156,9 +171,13 @@ class Recognition:
             calls = self._with(batch, equals.calls, orphans, over)
             if is_fresh and not any(each.placed for each in batch):
                 break
-            if revision := await records.write(equals.name, calls, equals.revision):
-                equals.calls, equals.revision = calls, revision
-                break
+            try:
+                if revision := await records.write(equals.name, calls, equals.revision):
+                    equals.calls, equals.revision = calls, revision
+                    break
+            except FullError:
+                if is_fresh:  # Otherwise we read first, so that no repeat hears "it did not run".
+                    raise
             equals.calls, equals.revision = await records.read(equals.name)
             # What comes into the record after this read is younger than the batch, unless it has
             # taken an orphan's place.
@@ -178,26 +197,22 @@ class Recognition:
         me, calls = self._bus.process, {(each.bridge, each.waiter): each for each in stored}
         for each in over:
             calls.pop((each.bridge, each.waiter), None)
-        free = [each for each in orphans if (each.bridge, each.waiter) in calls]
         room = min(MAX_RECORD, self._bus.payloads.inline_limit)
         room -= sum(len(each.call) for each in calls.values())
         for arrival in batch:
-            number = arrival.waiter.number
-            if placed := calls.get((me, number)):
-                pass  # An earlier try was stored after all.
-            elif arrival.waiter.is_gone:
-                pass
-            elif free and (earlier := next(filter(arrival.may_take, free), None)):
-                arrival.earlier = earlier
-                free.remove(earlier)
-                del calls[earlier.bridge, earlier.waiter]
-                placed = Awaited(me, number, earlier.expires, earlier.call)
-            elif arrival.call and room > 0:
-                json = msgspec.Raw(msgspec.json.encode(arrival.call))
-                placed, room = Awaited(me, number, arrival.waiter.expires, json), room - len(json)
-            arrival.placed = placed
-            if placed:
-                calls[me, number] = placed
+            waiter, call = arrival.waiter, arrival.call
+            if (me, waiter.number) in calls or waiter.is_gone:
+                pass  # An earlier try was stored after all, or nobody is left to place.
+            elif earlier := _to_take(arrival, calls, orphans):
+                arrival.earlier, taken = calls.pop((earlier.bridge, earlier.waiter)), earlier.call
+                calls[me, waiter.number] = Awaited(me, waiter.number, earlier.expires, taken)
+                waiter.call_id, waiter.expires = earlier.decoded().id, earlier.expires
+            elif arrival.aim is not _Aim.FIND and room > 0:
+                json = msgspec.Raw(msgspec.json.encode(call))
+                waiter.call_id, waiter.expires = call.id, call.deadline + call.repeat_window
+                calls[me, waiter.number] = Awaited(me, waiter.number, waiter.expires, json)
+                room -= len(json)
+            arrival.placed = calls.get((me, waiter.number))
         return list(calls.values())
 
     async def _sort_out(
@@ -205,8 +220,9 @@ class Recognition:
     ) -> tuple[list[Awaited], list[Awaited]]:
         """The calls whose outcome waits for a repeat, oldest first, and those that are over."""
         me, now = self._bus.process, time.time()
+        if not (came := [each.waiter.came for each in batch if each.aim is not _Aim.RESUME]):
+            return [], []
         own = {each.waiter.number for each in batch}
-        wanted, came = sum(not each.resumes for each in batch), max(e.waiter.came for e in batch)
         over = [each for each in calls if each.expires < now]
         by_bridge: dict[str, list[Awaited]] = defaultdict(list)
         for each in calls:
@@ -215,7 +231,7 @@ class Recognition:
         orphans: list[Awaited] = []
 
         async def ask(bridge: str, theirs: list[Awaited]) -> None:
-            query = Query([each.waiter for each in theirs], wanted, time.time() - came)
+            query = Query([each.waiter for each in theirs], len(came), time.time() - max(came))
             standing = await self._standing(bridge, query)
             gone, waiting = set(standing.gone), set(standing.waiting)
             for each in theirs:
@@ -237,3 +253,11 @@ class Recognition:
             return True
         is_void = outcome.never_ran or outcome.caller_left
         return not is_void and time.time() < outcome.ended + call.repeat_window
+
+
+def _to_take(
+    arrival: _Arrival, calls: dict[tuple[str, int], Awaited], orphans: list[Awaited]
+) -> Awaited | None:
+    if arrival.aim is _Aim.RESUME:
+        return next((each for each in calls.values() if each.decoded().id == arrival.call.id), None)
+    return next((each for each in orphans if (each.bridge, each.waiter) in calls), None)
