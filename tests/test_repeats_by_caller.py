@@ -143,13 +143,14 @@ async def test_without_a_window_no_repeat_is_invited(bridge):
 
 
 async def test_a_replay_waits_longer_than_its_first_caller_would(rig):
-    rig.config(CONFIG)
+    rig.config(f'{CONFIG}[tools.pay]\nmax_wait = "2s"')
     worker = rig.worker("paying_tools.py")
     bridge = await rig.bridge(token="root").offers("pay")
     await worker.stop()
     await bridge.sees_workers(0)
-    meta = {"toolbus/deadline-seconds": 0.4}
-    failed = await bridge.call("pay", {"tag": "t", "seconds": 1}, meta, bearer("host"))
+    call = ("pay", {"tag": "t", "seconds": 1}, None, bearer("host"))
+    while error_kind(failed := await bridge.call(*call)) == "still_running":
+        pass
     worker.start()
     await bridge.sees_workers(1)
     async with http_client(headers=bridge.headers) as http:

@@ -23,6 +23,7 @@ deadline = "3s"
 fallback = ["standby"]
 [tools."*_charge"]
 concurrency = 1
+max_wait = "2s"
 [tools."*_get"]
 retries = 0
 fallback = ["standby"]
@@ -89,9 +90,7 @@ async def test_it_keeps_its_place_under_concurrency(bridge, source, tag, events)
 async def test_so_does_one_whose_outcome_is_unknown(bridge, module_rig, source, tag, events):
     first = await bridge.call(f"{source}_charge", {"tag": tag, "until": f"{tag}-go"})
     assert error_kind(first) == "outcome_unknown"
-    second = await bridge.call(
-        f"{source}_charge", {"tag": f"{tag}b"}, {"toolbus/deadline-seconds": 1}
-    )
+    second = await bridge.call(f"{source}_charge", {"tag": f"{tag}b"})
     assert error_kind(second) == "unavailable"
     module_rig.write(f"{tag}-go", "")
     assert text(await bridge.call(f"{source}_charge", {"tag": f"{tag}c"})) == f"did {tag}c"
