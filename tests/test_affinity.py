@@ -147,6 +147,15 @@ async def test_a_tool_that_a_later_instance_adds_can_be_called(rig):
     assert text(await fleet.read("b")) == ""
 
 
+async def test_a_tool_that_the_first_caller_hides_stays_for_the_others(rig):
+    """As a server does with `login`, once it has been called."""
+    fleet = await start(rig, 1)
+    await fleet.write("a", "mine", hide="write")
+    await fleet.bridge.call("grow", headers=as_("a"))
+    await fleet.bridge.offers("grown")
+    assert text(await fleet.write("b", "b")) == "b"
+
+
 @pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
 async def test_a_subscription_follows_its_caller_and_hears_of_nobody_else(rig):
     fleet, heard = await start(rig, 1), []

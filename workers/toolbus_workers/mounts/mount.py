@@ -67,6 +67,8 @@ class Mount:
         self._sleep = Sleep(entry.idle_timeout, affinity.running_primary) if entry.lazy else None
         self._listed: list[Any] = []
         self._lists: dict[str, list[dict[str, Any]]] = {}
+        self._common_tools: dict[str, dict[str, Any]] = {}
+        """As listed before a named caller took the instance over. What it hides, others need."""
         self._additions: _Additions = ({}, [])
         self._tools: list[Tool] = []
         self._offered: dict[str, dict[str, Any]] = {}
@@ -263,7 +265,9 @@ class Mount:
         primary.tools = {each["name"]: each for each in listed}
         primary.uris = [resource["uri"] for resource in lists["resources"]]
         self._additions = added_tools, added_uris = self._additions_to(primary)
-        every = primary.tools | added_tools
+        if primary.owner in (None, ANONYMOUS):
+            self._common_tools = primary.tools
+        every = self._common_tools | primary.tools | added_tools
         chosen = {own: listing for own, listing in every.items() if self._is_chosen(own)}
         names = listed_names(entry.prefix, chosen) | entry.rename
         version = session.server_info.get("version")
