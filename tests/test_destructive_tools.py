@@ -42,10 +42,14 @@ HINTS = {
 }
 
 
-def mount(rig, hints, *options, version="1.0.0"):
+def describe(rig, hints, version="1.0.0"):
     tools = [{"name": name, "annotations": each} for name, each in hints.items()]
     rig.write("db.json", {"version": version, "tools": tools})
-    servers = {"db": rig.server("listed_server.py", str(rig.folder / "db.json"))}
+
+
+def mount(rig, hints, *options, version="1.0.0", **entry):
+    describe(rig, hints, version)
+    servers = {"db": rig.server("listed_server.py", str(rig.folder / "db.json"), **entry)}
     return rig.worker(rig.write("mcp.json", {"mcpServers": servers}), *options)
 
 
@@ -166,3 +170,25 @@ async def test_a_queued_call_does_not_run_once_its_tool_has_turned_destructive(r
     mount(rig, {"drop": DESTROYS, "add": {}}, version=version)
     assert list(map(error_kind, await asyncio.gather(*calls))) == ["unavailable", None]
     assert runs(rig, "queued") == ["add"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "then"),
+    [({}, DESTROYS, "permission"), ({"readOnlyHint": True}, {}, None)],
+    ids=["destroys", "writes"],
+)
+async def test_nor_does_the_call_that_wakes_a_tool_that_does_more_now(rig, before, after, then):
+    """A write that passed for a read would land in the instance that all callers share."""
+    rig.config(RULES)
+    worker = mount(rig, {"drop": before}, lazy=True, idleTimeout="200ms")
+    bridge = await rig.bridge(token="root").offers("db_drop")
+    await worker.logged("until it is needed")
+    describe(rig, {"drop": after})
+    waking = await bridge.call("db_drop", {"tag": "waking"}, None, bearer("glob"))
+    assert error_kind(waking) == "unavailable" and not runs(rig, "waking")
+
+    async def is_checked_anew():
+        result = await bridge.call("db_drop", {"tag": ""}, None, bearer("glob"))
+        return error_kind(result) == then
+
+    await wait_for(is_checked_anew)

@@ -10,6 +10,7 @@ from toolbus.affinity import InstanceMark
 from toolbus.alarms import Timeout
 from toolbus.bus import Bus
 from toolbus.catalog import Definition
+from toolbus.destructive import destructive
 from toolbus.envelopes import Attempt, Call, Ending, Failure
 from toolbus.errors import Kind
 from toolbus.lease import Lease
@@ -41,7 +42,7 @@ class Job:
         bus: Bus,
         tool: Tool,
         definition: Definition,
-        checksum_now: Callable[[], str | None],
+        definition_now: Callable[[], Definition | None],
         call: Call,
         delivery: Delivery,
         quarantine: asyncio.Lock,
@@ -50,7 +51,7 @@ class Job:
         self.tool = tool
         self.definition = definition
         """This worker's own, which need not be the one in the catalog."""
-        self.checksum_now = checksum_now
+        self.definition_now = definition_now
         """A mounted server can change its tool, or drop it, while the job waits."""
         self.call = call
         self.link = call.link
@@ -93,7 +94,20 @@ class Job:
     def breaks_pin(self) -> bool:
         """Whether the tool is pinned, and is not now what its caller was shown."""
         is_pinned = self.policy.pinned or self.definition.policy.pinned
-        return is_pinned and self.link.checksum != self.checksum_now()
+        now = self.definition_now()
+        return is_pinned and not (now and now.checksum == self.link.checksum)
+
+    @property
+    def has_turned_destructive(self) -> bool:
+        """Whether the tool says now that it destroys, and did not when the call was checked."""
+        now = self.definition_now() or self.definition
+        is_another = now.checksum != self.link.checksum
+        return is_another and self.policy.destructive is None and bool(destructive(now))
+
+    @property
+    def has_turned_into_a_write(self) -> bool:
+        now = self.definition_now() or self.definition
+        return self.definition.is_read_only and not now.is_read_only
 
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
         """A failure that is known to have changed nothing."""

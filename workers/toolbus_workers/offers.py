@@ -172,9 +172,9 @@ class Offers:
     def dropped(self) -> tuple[str, ...]:
         return tuple(sorted(key for outlet in self._outlets for key in outlet.dropped))
 
-    def checksum_at(self, queue: str) -> str | None:
-        """The checksum of the tool that this queue leads to now, if there is one."""
-        return offer.definition.checksum if (offer := self.by_queue.get(queue)) else None
+    def definition_at(self, queue: str) -> Definition | None:
+        """That of the tool that this queue leads to now, if there is one."""
+        return offer.definition if (offer := self.by_queue.get(queue)) else None
 
     def combine(self) -> None:
         # Different sources have different queues, and bridges settle who gets a shared name.

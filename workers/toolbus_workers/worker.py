@@ -156,8 +156,8 @@ class Worker:
             puller.release()
             return
         tool, definition = self._served[queue]
-        checksum_now = partial(self._offers.checksum_at, queue)
-        job = Job(self._bus, tool, definition, checksum_now, call, delivery, self._quarantine)
+        definition_now = partial(self._offers.definition_at, queue)
+        job = Job(self._bus, tool, definition, definition_now, call, delivery, self._quarantine)
         job.cancelled = key in self._cancelled
 
         async def work() -> None:

@@ -229,6 +229,9 @@ class Mount:
         async with awake, self._affinity.use(context) as instance:
             assert instance.upstream
             job = attempt_of(context).job
+            # The server may have been started, or have changed its list, since the checks above.
+            if job.has_turned_destructive or job.has_turned_into_a_write:
+                raise UnavailableError("may change more now than when the call was checked")
             if job.policy.pinned or job.definition.policy.pinned:
                 # The instance may be younger than the checks above, and run an updated server.
                 offered = self._offered.get(job.link.tool)

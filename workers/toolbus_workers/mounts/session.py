@@ -174,7 +174,7 @@ class Session:
             if error.error.get("code") != _HEADER_MISMATCH or not await self._relist():
                 raise
             # Only a new schema gives other headers. But the worker's steps checked the old one.
-            if schemas.get(params["name"]) == schema or job.breaks_pin or not job.checksum_now():
+            if schemas.get(params["name"]) == schema or job.breaks_pin or not job.definition_now():
                 raise
         return await self._send(method, params, context)
 

@@ -70,7 +70,7 @@ class Sleep:
             with run.not_started():
                 upstream = await stack.enter_async_context(self.awake(run.job))
             # The worker's steps may have checked the definition of an earlier process.
-            if run.job.breaks_pin or run.job.checksum_now() is None:
+            if run.job.breaks_pin or run.job.definition_now() is None:
                 raise UnavailableError("no longer has the definition that was listed")
             yield upstream
 

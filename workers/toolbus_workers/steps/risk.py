@@ -2,7 +2,6 @@
 
 import logging
 
-from toolbus.destructive import destructive
 from toolbus.errors import Kind
 from toolbus.policy import SANDBOXED
 from toolbus_workers.job import Job, Next, Verdict
@@ -23,8 +22,7 @@ async def risk(below: Next, job: Job) -> Verdict:
         )
         reason = f"has risk {own} on its worker, but the call was checked for risk {checked}"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=5.0)
-    is_another = job.link.checksum != job.definition.checksum
-    if is_another and job.policy.destructive is None and destructive(job.definition):
+    if job.has_turned_destructive:
         reason = "is destructive on its worker, but was not when the call was checked"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=5.0)
     return await below(job)

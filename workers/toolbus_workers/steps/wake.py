@@ -13,7 +13,7 @@ async def wake(below: Next, job: Job) -> Verdict:
         return await below(job)
     try:
         async with job.tool.awake(job) as version:
-            if version and job.checksum_now() is None and _may_move(job, Version(version)):
+            if version and job.definition_now() is None and _may_move(job, Version(version)):
                 # Only a bridge knows whether its caller may run the new version.
                 return Pass.NOT_NEEDED
             return await below(job)
