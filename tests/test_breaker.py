@@ -1,8 +1,10 @@
 """The breaker opens for a sick service, and not for input that a tool rejects."""
 
+import sys
+
 import pytest
 
-from tests.rig import error_kind, text, wait_for
+from tests.rig import FIXTURES, Process, error_kind, free_port, text, wait_for
 from tests.rig.clients import bearer, http_client, rpc
 
 CONFIG = """
@@ -14,6 +16,8 @@ tokens = ["token-of-bob-0123456789"]
 roles = ["operator"]
 [roles.operator]
 tools = ["*"]
+[tools.remote_parse]
+retries = 0
 """
 
 
@@ -21,11 +25,17 @@ tools = ["*"]
 async def bridge(module_rig):
     module_rig.config(CONFIG)
     module_rig.worker("picky_tools.py")
-    servers = {"mcpServers": {"mounted": module_rig.server("picky_server.py")}}
-    module_rig.worker("picky_tools.py", module_rig.write("mcp.json", servers))
+    command = [sys.executable, FIXTURES / "picky_http_server.py", port := free_port()]
+    folder = module_rig.folder
+    module_rig.adopt(Process(command, folder / "http.log", module_rig.env, folder))
+    servers = {
+        "mounted": module_rig.server("picky_server.py"),
+        "remote": {"url": f"http://127.0.0.1:{port}/mcp"},
+    }
+    module_rig.worker("picky_tools.py", module_rig.write("mcp.json", {"mcpServers": servers}))
     bridge = module_rig.bridge(token="token-of-ann-0123456789")
     await bridge.sees_workers(2)
-    return await bridge.offers("picky", "mending", "mounted_parse")
+    return await bridge.offers("picky", "mending", "mounted_parse", "remote_parse")
 
 
 @pytest.fixture
@@ -37,7 +47,8 @@ async def call(bridge):
         return "refused" if "breaker is open" in text(results[-1]) else error_kind(results[-1])
 
     async with http_client(base_url=bridge.base, headers=bridge.headers) as http:
-        (await http.post("/admin/tools/picky/reset-breaker")).raise_for_status()
+        for tool in ("picky", "remote_parse"):
+            (await http.post(f"/admin/tools/{tool}/reset-breaker")).raise_for_status()
     return call
 
 
@@ -86,3 +97,17 @@ async def test_a_mounted_servers_errors_are_answers(call, bridge, act):
         response = await rpc(bridge.url, "tools/call", params, bridge.headers)
         assert "error" in response or response["result"]["isError"]
     assert await call("bob", "ok", tool="mounted_parse") is None
+
+
+@pytest.mark.parametrize("status", ["403", "500"])
+async def test_a_status_that_input_can_cause_takes_a_second_caller(call, status):
+    assert await call("ann", status, 6, "remote_parse") == "refused"
+    assert await call("bob", "ok", tool="remote_parse") is None
+    await call("ann", status, 5, "remote_parse")
+    await call("bob", status, tool="remote_parse")
+    assert await call("bob", "ok", tool="remote_parse") == "refused"
+
+
+async def test_a_gateway_that_has_lost_its_server_opens_it_for_everyone(call):
+    await call("ann", "502", 5, "remote_parse")
+    assert await call("bob", "ok", tool="remote_parse") == "refused"

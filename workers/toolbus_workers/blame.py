@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Iterator
 
 from toolbus.envelopes import Failure
+from toolbus.errors import TransientError
 
 
 class Rejection(Failure):
@@ -15,6 +16,14 @@ class Rejection(Failure):
 
 class Outage(Failure):
     """Something that the tool depends on is broken, for every caller."""
+
+
+class Unclear(Failure):
+    """It is handled as a passing fault, but this call's values may be all that is wrong."""
+
+
+class UnclearError(TransientError):
+    """Ends an attempt as `Unclear`."""
 
 
 _OF_VALUES = (ValueError, TypeError, ArithmeticError, IndexError, AssertionError, re.error)

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
 from toolbus import errors
 from toolbus.bounds import MAX_MESSAGE, MAX_PAYLOAD
@@ -13,7 +14,7 @@ from toolbus.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.errors import Kind
 from toolbus.masking import hidden
 from toolbus.schemas import Schema
-from toolbus_workers.blame import blame
+from toolbus_workers.blame import Unclear, UnclearError, blame
 from toolbus_workers.context import printable
 from toolbus_workers.job import Job
 from toolbus_workers.library import INTERNAL_ERROR, rpc_error
@@ -38,10 +39,10 @@ def judge_exception(job: Job, error: BaseException) -> Answer | Failure:
             return job.failure(Kind.NOT_FOUND, f"did not find what was asked for{said}")
         case errors.RateLimitError(retry_after=seconds):
             return job.failure(Kind.RATE_LIMIT, f"was rate limited{said}", seconds)
-        case errors.TransientError(changed_nothing=True):
-            return job.failure(Kind.TRANSIENT, f"hit a temporary fault{said}")
         case errors.TransientError():
-            return job.interrupted(Kind.TRANSIENT, f"hit a temporary fault{said}")
+            ended = job.failure if error.changed_nothing else job.interrupted
+            fault = ended(Kind.TRANSIENT, f"hit a temporary fault{said}")
+            return Unclear(*astuple(fault)) if isinstance(error, UnclearError) else fault
         case UnavailableError():
             return job.failure(Kind.UNAVAILABLE, _quoted(error))
         case ConnectionError():

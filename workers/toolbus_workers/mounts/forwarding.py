@@ -10,9 +10,10 @@ from opentelemetry.trace import SpanKind
 from toolbus import telemetry
 from toolbus.bounds import MAX_DEPTH, too_deep
 from toolbus.errors import RateLimitError, TransientError
+from toolbus_workers.blame import UnclearError
 from toolbus_workers.context import Context, attempt_of
 from toolbus_workers.library import INTERNAL_ERROR
-from toolbus_workers.mounts.peer import BusyError, RpcError, UpstreamLostError
+from toolbus_workers.mounts.peer import BusyError, RequestFailedError, RpcError, UpstreamLostError
 from toolbus_workers.mounts.session import Session
 from toolbus_workers.mounts.upstream import Upstream
 from toolbus_workers.tool import Answer, UnusableResultError
@@ -56,7 +57,8 @@ async def lost(error: UpstreamLostError, context: Context) -> Exception:
         await job.bus.limiter.slow_down(job.link, pause)
         return TransientError(said)
     what = "was lost" if error.was_sent else "could not be reached"
-    return TransientError(f"its server {what}", changed_nothing=not error.was_sent)
+    fault = UnclearError if isinstance(error, RequestFailedError) else TransientError
+    return fault(f"its server {what}", changed_nothing=not error.was_sent)
 
 
 def refused(error: RpcError) -> Answer:

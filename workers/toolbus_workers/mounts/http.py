@@ -16,7 +16,7 @@ from toolbus.errors import RateLimitError
 from toolbus.limiter import MAX_PAUSE
 from toolbus_workers.mounts import oauth
 from toolbus_workers.mounts.entry import Remote
-from toolbus_workers.mounts.peer import BusyError, Peer, UpstreamLostError
+from toolbus_workers.mounts.peer import BusyError, Peer, RequestFailedError, UpstreamLostError
 
 Message = dict[str, Any]
 EVENTS = {"accept": "text/event-stream"}
@@ -149,7 +149,9 @@ def refusal(response: httpx2.Response) -> UpstreamLostError:
     if status == 429:
         return BusyError(reason, was_sent)
     hint = "; check its headers or oauth" if status in (401, 403) else ""
-    return UpstreamLostError(reason + hint, was_sent)
+    # A firewall answers 403 to text that looks like an attack, and a handler 500 to a bad value.
+    error = RequestFailedError if status in (403, 500) else UpstreamLostError
+    return error(reason + hint, was_sent)
 
 
 def answer_with_error(peer: Peer, request_id: int, code: int, words: str) -> None:

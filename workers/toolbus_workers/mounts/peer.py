@@ -38,6 +38,10 @@ class BusyError(UpstreamLostError):
     """The server is there, but has turned a request away for now."""
 
 
+class RequestFailedError(UpstreamLostError):
+    """The server is there, and this request's own values may be why it failed."""
+
+
 class RpcError(Exception):
     """The server answered with a JSON-RPC error."""
 

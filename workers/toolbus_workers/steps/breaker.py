@@ -2,7 +2,7 @@
 
 from toolbus.envelopes import Failure
 from toolbus.errors import Kind
-from toolbus_workers.blame import Outage, Rejection
+from toolbus_workers.blame import Outage, Rejection, Unclear
 from toolbus_workers.job import Job, Next, Verdict
 from toolbus_workers.tool import Answer
 
@@ -22,8 +22,12 @@ async def breaker(below: Next, job: Job) -> Verdict:
         if isinstance(verdict, Rejection) or not job.attempts:
             await breakers.learned_nothing(call)
         elif verdict.kind in _TOOL_FAULTS and not stopped_by_caller:
-            may_be_input = verdict.kind is Kind.FAILED and not isinstance(verdict, Outage)
-            await breakers.failed(call, verdict.reason, may_be_input)
+            await breakers.failed(call, verdict.reason, _may_be_input(verdict))
         elif verdict.kind in (Kind.NOT_FOUND, Kind.PERMISSION):
             await breakers.succeeded(job.link)
     return verdict
+
+
+def _may_be_input(failure: Failure) -> bool:
+    is_unexplained = failure.kind is Kind.FAILED and not isinstance(failure, Outage)
+    return is_unexplained or isinstance(failure, Unclear)
