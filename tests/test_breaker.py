@@ -52,7 +52,9 @@ async def call(bridge):
     return call
 
 
-@pytest.mark.parametrize("act", ["number", "key", "zero", "json", "file", "row", "404", "wrapped"])
+@pytest.mark.parametrize(
+    "act", ["number", "key", "zone", "zero", "json", "file", "row", "404", "wrapped"]
+)
 async def test_bad_values_open_it_for_nobody(call, act):
     assert await call("ann", act, 6) == "failed"
     assert await call("bob", act, 6) == "failed"

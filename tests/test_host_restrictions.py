@@ -187,6 +187,8 @@ async def test_a_tool_that_is_switched_off_is_neither_listed_nor_run(rig):
         "gemini": rig.server(
             "raw_server.py", includeTools=["echo", "sized"], excludeTools=["sized"]
         ),
+        "glob": rig.server("raw_server.py", include=["echo", "sized"], exclude=["glob_si*", "g*"]),
+        "all": rig.server("raw_server.py", disabledTools=["all_*"]),
         "none": rig.server("raw_server.py", tools=[]),
         "empty": rig.server("raw_server.py", include=[]),
         "odd": rig.server("raw_server.py", "odd-names", include=["get*"]),
@@ -197,7 +199,7 @@ async def test_a_tool_that_is_switched_off_is_neither_listed_nor_run(rig):
     dev = rig.start("dev", "mcp.json", "--nats-port", free_port(), kind=Bridge)
     await dev.logged("is ready")
     tools = await dev.tools()
-    assert [name for name in tools if not name.startswith("roo")] == ["gemini_echo"]
+    assert [name for name in tools if not name.startswith("roo")] == ["gemini_echo", "glob_echo"]
     call = {"name": "roo_sized", "arguments": {"size": 1}}
     assert "roo_sized" not in tools and "error" in await rpc(dev.url, "tools/call", call)
     assert not rig.journal(event="start")

@@ -9,7 +9,7 @@ from toolbus_cli.remote import Remote, echo, echo_json, echo_table
 
 _BECAME = {
     "cancelled": "It was cancelled.",
-    "failed": "It was stopped, and may have taken effect.",
+    "failed": "It was told to stop. It may have taken effect, or still do so if its tool goes on.",
     "succeeded": "It had just succeeded.",
 }
 

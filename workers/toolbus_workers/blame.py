@@ -60,7 +60,9 @@ def _is_rejection(error: BaseException, given: set[str]) -> bool:
     if isinstance(error, json.JSONDecodeError):
         return error.doc.casefold() in given
     if isinstance(error, KeyError):
-        return any(str(key).casefold() in given for key in error.args)
+        # Some put the key at the end of a sentence, as `zoneinfo` does.
+        said = [str(key).casefold() for key in error.args]
+        return any(each in given or each.rpartition(" ")[2] in given for each in said)
     if isinstance(
         error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError
     ):

@@ -168,7 +168,9 @@ def _has_role(who: Caller, names: Iterable[str]) -> bool:
 def _read(
     name: str, table: object, keys: dict[str, values.Reader], where: str, reserved: str
 ) -> dict[str, Any]:
-    if not TOOL_NAME.fullmatch(name) or name == reserved:
+    if name == reserved:
+        raise SetupError(f"{where}: the name {name!r} is reserved, so choose another name.")
+    if not TOOL_NAME.fullmatch(name):
         raise SetupError(f"{where}: choose another name, of letters, digits, '_' and '-'.")
     settings = values.read_table(table, keys, where)
     if "burst" in settings and "rate" not in settings:

@@ -36,7 +36,8 @@ class _Calls(click.Group):
 def calls() -> None:
     """List calls, and see why one waits or failed.
 
-    By itself it is `toolbus calls list`, and with an id, `toolbus calls show`.
+    By itself it is `toolbus calls list`, and with an id, `toolbus calls show`. A caller who is
+    no operator can list and cancel its own calls.
     """
 
 

@@ -9,7 +9,6 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from enum import Enum
-from fnmatch import fnmatchcase
 from typing import Any
 
 from toolbus.catalog import DEFAULT_VERSION, Provider
@@ -17,7 +16,7 @@ from toolbus.config import ANONYMOUS
 from toolbus_workers.context import Context, attempt_of
 from toolbus_workers.job import Job
 from toolbus_workers.library import slug
-from toolbus_workers.mounts import listings
+from toolbus_workers.mounts import listings, tool_filter
 from toolbus_workers.mounts.affinity import Affinity
 from toolbus_workers.mounts.entry import Entry, Program
 from toolbus_workers.mounts.instances import SHARING_ADVICE, Instance, Instances
@@ -271,7 +270,7 @@ class Mount:
         if primary.owner in (None, ANONYMOUS):
             self._common_tools = primary.tools
         every = self._common_tools | primary.tools | added_tools
-        chosen = {own: listing for own, listing in every.items() if self._is_chosen(own)}
+        chosen = {own: every[own] for own in tool_filter.chosen(entry, every)}
         names = listed_names(entry.prefix, chosen) | entry.rename
         version = session.server_info.get("version")
         version = str(version) if is_version(version) else DEFAULT_VERSION
@@ -308,8 +307,3 @@ class Mount:
             )
         self._tools = tools
         self._outlet.offer(tools, [f"{entry.origin}: {each}. It is withheld." for each in problems])
-
-    def _is_chosen(self, name: str) -> bool:
-        include, exclude = self._entry.include or ("*",), self._entry.exclude
-        is_included = any(fnmatchcase(name, pattern) for pattern in include)
-        return bool(name) and is_included and not any(fnmatchcase(name, each) for each in exclude)

@@ -2,11 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from toolbus.errors import SetupError
+from toolbus_workers.mounts.entry import Entry
+from toolbus_workers.mounts.names import listed_names
 
 # Keys are compared in lower case and without separators: Codex's `disabled_tools` is Roo's.
 _DENYING = ("disabled", "exclude", "excluded", "blocked", "denied", "deny", "disallowed")
@@ -63,3 +65,16 @@ def in_all(allow_lists: Iterable[Iterable[str]]) -> tuple[str, ...]:
 def _within(narrow: Iterable[str], wide: Iterable[str]) -> list[str]:
     """Two globs that only overlap are both left out, which errs on the safe side."""
     return [each for each in narrow if any(each == w or fnmatchcase(each, w) for w in wide)]
+
+
+def chosen(entry: Entry, own_names: Collection[str]) -> list[str]:
+    """The server's tools that are on."""
+    listed, off = listed_names(entry.prefix, own_names) | entry.rename, set[str]()
+    for pattern in entry.exclude:
+        denied = {own for own in own_names if fnmatchcase(own, pattern)}
+        # A glob such as `s*` would match every listed name of a server called `search`.
+        if not denied and "_" in pattern:
+            denied = {own for own in own_names if fnmatchcase(listed[own], pattern)}
+        off |= denied
+    on = (own for own in own_names if own and own not in off)
+    return [own for own in on if any(fnmatchcase(own, each) for each in entry.include or ("*",))]
