@@ -306,6 +306,23 @@ async def test_a_request_that_lay_in_a_frozen_bridge_does_not_run_late(
     assert events() == ["charge", "receipt"]
 
 
+async def test_a_repeat_that_left_while_it_waited_for_a_frozen_bridge_takes_nothing(
+    bridges, module_rig, tag, gated, events
+):
+    slow, client = await module_rig.bridge().offers("pay"), await OlderClient.of(bridges[0])
+    first = client.begin(slow, "pay", gated)
+    await module_rig.noted(tag=tag)
+    slow.freeze()
+    first.cancel()
+    module_rig.write(tag, "")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(client.begin(bridges[0], "pay", gated), 1)
+    await asyncio.sleep(7)  # Its bridge goes on asking the frozen one.
+    slow.kill()
+    assert is_repeat(await client.begin(bridges[0], "pay", gated))
+    assert events() == ["charge", "receipt"]
+
+
 async def test_an_answer_in_a_batch_is_delivered_only_with_the_batch(
     bridges, module_rig, tag, gated
 ):

@@ -43,7 +43,8 @@ def plan_calls(seed, count, seconds):
         call.keyed = chance.random() < 0.5
         if call.keyed and chance.random() < 0.25:
             call.repeat_after = chance.choice([0, call.seconds / 2, chance.uniform(1, 10)])
-        if not (call.keyed or call.takes_tasks) and chance.random() < 0.3:
+        # Each repeat of a read takes new turns, and would push the limit into lasting overload.
+        if not (call.keyed or call.takes_tasks or tool == "paced_read") and chance.random() < 0.3:
             # Some give up early, some late, and some just as the answer comes.
             call.seconds = round(chance.uniform(0.5, 3), 3)
             call.timeout = call.seconds * chance.choice([0.2, 0.5, 0.8, chance.uniform(1, 1.02)])

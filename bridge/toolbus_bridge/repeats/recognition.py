@@ -201,7 +201,7 @@ class Recognition:
         room -= sum(len(each.call) for each in calls.values())
         for arrival in batch:
             waiter, call = arrival.waiter, arrival.call
-            if (me, waiter.number) in calls or waiter.is_gone:
+            if (me, waiter.number) in calls or not waiter.is_waiting:
                 pass  # An earlier try was stored after all, or nobody is left to place.
             elif earlier := _to_take(arrival, calls, orphans):
                 arrival.earlier, taken = calls.pop((earlier.bridge, earlier.waiter)), earlier.call

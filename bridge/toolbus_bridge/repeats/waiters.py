@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -51,7 +52,8 @@ class Waiter:
     """What a cancellation of the request is called."""
     state: State = State.WAITING
     answered: float = 0.0
-    expires: float = 0.0
+    expires: float = math.inf
+    """Known once it has a call."""
     call_id: str = ""
     result: Payload | None = None
     """A large one, which stays stored for as long as a repeat may need it."""
@@ -59,6 +61,10 @@ class Waiter:
     @property
     def is_gone(self) -> bool:
         return self.client.is_disconnected() if self.client else self.state is State.GONE
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.state is State.WAITING and not self.is_gone
 
     def doubted_until(self, equal_came: float) -> float:
         """Until when we may yet learn whether the equal call is this one's retry. 0: it is not."""
