@@ -3,7 +3,7 @@
 #
 # MCP at http://127.0.0.1:8700/mcp, traces at http://127.0.0.1:16686. Nothing here asks for a
 # password, so every port is published on loopback only. Before you publish the bridge's further,
-# mount a toolbus.toml with callers in /app and drop --allow-anonymous: see docs/identity.md.
+# mount a toolbus.toml with callers in /app and drop --allow-anonymous: see docs/guides/identity.md.
 name: toolbus
 
 x-toolbus: &toolbus

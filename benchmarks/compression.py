@@ -15,10 +15,10 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from benchmarks.table import print_head, print_row
-from toolbus import codec, compression
-from toolbus.catalog import Definition, Provider
-from toolbus.checksums import checksum
-from toolbus.policy import Policy
+from toolbus.model import codec, compression
+from toolbus.model.checksums import checksum
+from toolbus.model.policy import Policy
+from toolbus.stores.catalog import Definition, Provider
 
 SERVERS = ("git", "time", "filesystem", "everything")
 

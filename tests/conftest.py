@@ -2,7 +2,7 @@ import pytest
 
 from tests.rig import Broker, Rig
 from toolbus.bus import Bus
-from toolbus.config import Config
+from toolbus.config.config_file import Config
 
 
 @pytest.fixture(scope="session")

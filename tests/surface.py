@@ -22,18 +22,21 @@ import msgspec
 
 import toolbus
 import toolbus_workers
-from toolbus import config, policy, values
-from toolbus.errors import Kind
-from toolbus_bridge import results
-from toolbus_bridge.http import admin, app, console
-from toolbus_bridge.search.listings import LISTINGS
-from toolbus_bridge.stats import prometheus
+from toolbus.config import config_file
+from toolbus.model import policy
+from toolbus.model.errors import Kind
+from toolbus.text import values
+from toolbus_bridge.admin import api, console
+from toolbus_bridge.http import routes
+from toolbus_bridge.mcp import results
+from toolbus_bridge.mcp.search_listings import LISTINGS
+from toolbus_bridge.operations.metrics import prometheus
 from toolbus_cli import main, testing
 from toolbus_cli.broker import free_port, local_broker
 from toolbus_cli.doctor import config as doctor
 from toolbus_cli.doctor.report import Area
 from toolbus_workers import builtin
-from toolbus_workers.mounts import entry, servers_file
+from toolbus_workers.sources.mcp.config import entry, servers_file
 
 ROOT = Path(__file__).parent.parent
 LISTING = ROOT / "tests/surface.txt"
@@ -142,15 +145,15 @@ def tables_read():
 def settings():
     known = {
         "tools.name": defaults(policy.Policy),
-        "bus": defaults(config.BusSettings),
-        "bridge": defaults(config.BridgeSettings),
+        "bus": defaults(config_file.BusSettings),
+        "bridge": defaults(config_file.BridgeSettings),
     }
-    for section in config.SECTIONS:
+    for section in config_file.SECTIONS:
         # Whether a section is a table of settings or of named tables shows in how it is read.
         with tables_read() as tables:
             for name in builtin.FAMILIES if section == "builtin" else ["name"]:
-                given = config.Config(sections={section: {name: {}}})
-                with mock.patch.object(config.Config, "load", return_value=given):
+                given = config_file.Config(sections={section: {name: {}}})
+                with mock.patch.object(config_file.Config, "load", return_value=given):
                     doctor.check(Area("config"), None, is_worker=False)
         found = {
             (match[1], key)
@@ -186,7 +189,7 @@ def servers():
     keys.update(*(call.args[3:] for call in get.call_args_list), *(each[1] for each in tables))
     keys.update(f"oauth.{field.encode_name}" for field in msgspec.structs.fields(entry.OAuth))
     for key in keys:
-        default = defaults(entry.Entry).get(servers_file._FIELDS.get(key, key), "")
+        default = defaults(entry.ServerEntry).get(servers_file._FIELDS.get(key, key), "")
         yield f"mcpServers {key}" + ("" if default == "" else f" (default {default})")
 
 
@@ -210,7 +213,7 @@ def fields_in(schema, named, path):
 
 
 def admin_routes():
-    described = admin.describe(admin.ROUTES)
+    described = api.describe(api.ROUTES)
     named = described["components"]["schemas"]
     yield from fields_in(named["Refusal"], named, "http /admin refusal")
     for path, methods in described["paths"].items():
@@ -222,7 +225,7 @@ def admin_routes():
             yield from (f"{route} ?{each['name']}" for each in query)
             (content,) = operation["responses"]["200"]["content"].values()
             yield from fields_in(content["schema"], named, f"{route} answer")
-    for route in admin.ROUTES:
+    for route in api.ROUTES:
         for field in msgspec.structs.fields(route.body) if route.body else ():
             yield f"http {route.method} {route.path} body {field.encode_name}"
 
@@ -257,7 +260,7 @@ def of_a_running_bus():
             yield from paths_in(ours, "_meta toolbus/call")
         base = bus.url.removesuffix("/mcp")
         http = stack.enter_context(httpx2.Client(base_url=base, trust_env=False, verify=False))
-        for path in (*app.PUBLIC, console.HOME):
+        for path in (*routes.PUBLIC, console.HOME):
             # What lies below the console's address is its own.
             yield from [] if path.startswith(f"{console.HOME}/") else [f"http GET {path}"]
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
@@ -280,7 +283,9 @@ def of_a_running_bus():
 def words():
     for package in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
         for file in (ROOT / package).rglob("*.py"):
-            yield from (f"_meta {k}" for k in re.findall(r'"(toolbus/[a-z-]+)"', file.read_text()))
+            yield from (
+                f"_meta {k}" for k in re.findall(r'"(toolbus/[a-z-]+)"', file.read_text())
+            )
     traced = mock.Mock(trace={"traceparent": f"00-{'1' * 32}-{'1' * 16}-01"})
     yield from paths_in(results.identify(traced), "_meta toolbus/call")
     yield from (f"error {kind.value}" for kind in Kind)

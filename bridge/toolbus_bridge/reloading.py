@@ -6,15 +6,15 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from toolbus import audit
-from toolbus.cipher import Cipher
-from toolbus.config import Config
-from toolbus.errors import BrokerError, SetupError
-from toolbus.login import Login
-from toolbus.policy import GUARD_KEYS
-from toolbus.values import MissingVariableError
+from toolbus.broker.cipher import Cipher
+from toolbus.broker.login import Login
+from toolbus.config.config_file import Config
+from toolbus.model.errors import BrokerError, SetupError
+from toolbus.model.policy import GUARD_KEYS
+from toolbus.stores import audit
+from toolbus.text.values import MissingVariableError
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.bridge import Bridge
+from toolbus_bridge.app import Bridge
 from toolbus_bridge.http.tls import Tls
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """The bus between agents and tools. Tool authors need only the exceptions exported here."""
 
-from toolbus.errors import (
+from toolbus.model.errors import (
     NotFoundError,
     PermissionDeniedError,
     RateLimitError,

@@ -6,31 +6,31 @@ import secrets
 import socket
 import time
 
-from toolbus.audit import AuditLog
-from toolbus.background import Background
-from toolbus.breaker import Breakers
-from toolbus.bucket import Bucket
-from toolbus.catalog import Catalog
-from toolbus.cipher import PLAIN, Cipher
-from toolbus.config import Config
-from toolbus.connection import Connection, persist
-from toolbus.controls import Controls
-from toolbus.dead_letters import MAX_LETTERS, DeadLetters
-from toolbus.errors import BrokerError, DeniedError, SetupError
-from toolbus.inquiries import Inquiries
-from toolbus.keys import Keys
-from toolbus.ledger import Ledger
-from toolbus.limiter import Limiter
-from toolbus.login import Login
-from toolbus.notices import Notices
-from toolbus.openings import Openings
-from toolbus.payloads import Payloads
-from toolbus.queue import MAX_AGE, Queue
-from toolbus.queue_reader import QueueReader
-from toolbus.repeats import RepeatRecords
-from toolbus.signals import Signals
-from toolbus.stream import Stream
-from toolbus.subjects import Subjects
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.cipher import PLAIN, Cipher
+from toolbus.broker.connection import Connection, persist
+from toolbus.broker.inquiries import Inquiries
+from toolbus.broker.login import Login
+from toolbus.broker.notices import Notices
+from toolbus.broker.signals import Signals
+from toolbus.broker.stream import Stream
+from toolbus.concurrency.background import Background
+from toolbus.config.config_file import Config
+from toolbus.model.errors import BrokerError, DeniedError, SetupError
+from toolbus.model.subjects import Subjects
+from toolbus.stores.audit import AuditLog
+from toolbus.stores.breaker import Breakers
+from toolbus.stores.catalog import Catalog
+from toolbus.stores.controls import Controls
+from toolbus.stores.dead_letters import MAX_LETTERS, DeadLetters
+from toolbus.stores.keys import Keys
+from toolbus.stores.ledger import Ledger
+from toolbus.stores.limiter import Limiter
+from toolbus.stores.payloads import Payloads
+from toolbus.stores.queues.openings import Openings
+from toolbus.stores.queues.queue import MAX_AGE, Queue
+from toolbus.stores.queues.reader import QueueReader
+from toolbus.stores.repeats import RepeatRecords
 
 log = logging.getLogger(__name__)
 

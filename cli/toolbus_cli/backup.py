@@ -5,9 +5,9 @@ import dataclasses
 from collections.abc import Awaitable
 from pathlib import Path
 
-from toolbus import backups
-from toolbus.backup_folder import BackupFolder, Manifest
 from toolbus.bus import Bus
+from toolbus.maintenance import backups
+from toolbus.maintenance.backup_folder import BackupFolder, Manifest
 from toolbus_cli.process import Server
 from toolbus_cli.remote import echo, echo_table
 

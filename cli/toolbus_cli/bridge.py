@@ -8,18 +8,18 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Sequence
 
-from toolbus.config import Config, Policies
-from toolbus.errors import SetupError
-from toolbus.values import MissingVariableError
+from toolbus.config.config_file import Config, Policies
+from toolbus.model.errors import SetupError
+from toolbus.text.values import MissingVariableError
 from toolbus_bridge.access.issuer import is_loopback
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.bridge import Bridge
-from toolbus_bridge.http.app import App
+from toolbus_bridge.app import Bridge
+from toolbus_bridge.http.routes import App
 from toolbus_bridge.http.server import listen, serving
 from toolbus_bridge.http.tls import Tls
+from toolbus_bridge.mcp.stdio import serve_stdio
+from toolbus_bridge.operations.metrics.pushing import pushing
 from toolbus_bridge.reloading import Reloader
-from toolbus_bridge.stats.pushing import pushing
-from toolbus_bridge.stdio import serve_stdio
 from toolbus_cli.process import Server, Stop, run
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from asyncio.subprocess import DEVNULL
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from toolbus.errors import SetupError
-from toolbus.tether import tethered
+from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.model.errors import SetupError
 
 log = logging.getLogger(__name__)
 

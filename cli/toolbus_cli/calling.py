@@ -10,9 +10,9 @@ import httpx2
 from mcp import Client, ConnectionClosedError, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
-from toolbus.bounds import MAX_MESSAGE
-from toolbus.envelopes import ALL_TOOLS
-from toolbus.errors import SetupError
+from toolbus.model.bounds import MAX_MESSAGE
+from toolbus.model.envelopes import ALL_TOOLS
+from toolbus.model.errors import SetupError
 from toolbus_cli.remote import Remote, echo, echo_json, echo_result, echo_table
 
 _LOST = (

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from toolbus.errors import SetupError
-from toolbus.queue import MAX_AGE
-from toolbus.tether import tethered
+from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.model.errors import SetupError
+from toolbus.stores.queues.queue import MAX_AGE
 from toolbus_cli.broker import local_broker
 from toolbus_cli.dev_data import Data, forget_last_run
 from toolbus_cli.process import Server, Stop, run
 
 if TYPE_CHECKING:
-    from toolbus_bridge.directory import Directory
+    from toolbus_bridge.catalog.directory import Directory
 
 _LONGEST_START = 20.0
 _DRAIN = MAX_AGE
@@ -52,7 +52,7 @@ def run_dev(
             if targets:
                 await start_worker()
             # Imported only now, so that it happens while the worker starts.
-            from toolbus_bridge.http.app import App
+            from toolbus_bridge.http.routes import App
             from toolbus_bridge.http.server import listen
             from toolbus_bridge.http.tls import Tls
             from toolbus_bridge.reloading import Reloader

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from toolbus.text import visible
+from toolbus.text.printable import visible
 
 _COLOURS = {
     **dict.fromkeys(("ok", "succeeded"), "green"),

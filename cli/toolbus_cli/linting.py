@@ -10,9 +10,10 @@ from pathlib import Path
 
 import click
 
-from toolbus import logs, values
-from toolbus.config import Config
-from toolbus.errors import SetupError
+from toolbus.config.config_file import Config
+from toolbus.model.errors import SetupError
+from toolbus.telemetry import logs
+from toolbus.text import values
 from toolbus_cli.remote import echo, echo_json
 from toolbus_workers.lint import RULES, Finding, lint
 from toolbus_workers.survey import Survey, survey

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from toolbus.errors import SetupError
-from toolbus.id_tails import tail_in
+from toolbus.model.errors import SetupError
+from toolbus.model.id_tails import tail_in
 from toolbus_cli import layout
 from toolbus_cli.remote import Remote, echo, echo_json, echo_table
 

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import uvloop
 
-from toolbus import logs, telemetry
 from toolbus.bus import Bus
-from toolbus.config import Config
-from toolbus.errors import SetupError
+from toolbus.config.config_file import Config
+from toolbus.model.errors import SetupError
+from toolbus.telemetry import logs, tracing
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def run(role: str, main: Callable[[Stop], Awaitable[None]]) -> None:
     gc.freeze()  # What has been imported stays, so no collection need look at it.
     # Calls in flight hold thousands of objects, which nearly all go without a collection.
     gc.set_threshold(50_000)
-    with telemetry.exporting(f"toolbus-{role}"):
+    with tracing.exporting(f"toolbus-{role}"):
         uvloop.run(with_signals())
     # Python would wait for ever for the thread of a tool that hangs, or one that reads stdin.
     watchdog = threading.Timer(1, os._exit, [0])

@@ -15,10 +15,10 @@ import msgspec
 from mcp.shared import inbound
 from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
 
-from toolbus.background import Background
-from toolbus.bounds import MAX_MESSAGE
-from toolbus.errors import SetupError
-from toolbus_bridge.lines import Lines
+from toolbus.concurrency.background import Background
+from toolbus.model.bounds import MAX_MESSAGE
+from toolbus.model.errors import SetupError
+from toolbus_bridge.mcp.lines import Lines
 from toolbus_cli.remote import Remote, echo
 
 Message = dict[str, Any]

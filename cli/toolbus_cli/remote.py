@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from toolbus.errors import SetupError
+from toolbus.model.errors import SetupError
 
 if TYPE_CHECKING:
     import ssl

@@ -107,7 +107,7 @@ def toolbus(
 
 @pytest.fixture(scope="session")
 def _toolbus_broker() -> Iterator[str]:
-    from toolbus.errors import SetupError
+    from toolbus.model.errors import SetupError
     from toolbus_cli.broker import free_port, local_broker
 
     port = free_port()
@@ -125,16 +125,16 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
     from mcp import Client
     from mcp.client.streamable_http import streamable_http_client
 
-    from toolbus.background import Background
-    from toolbus.bounds import MAX_MESSAGE
-    from toolbus.config import Config
+    from toolbus.concurrency.background import Background
+    from toolbus.config.config_file import Config
+    from toolbus.model.bounds import MAX_MESSAGE
     from toolbus_bridge.access.rules import Rules
-    from toolbus_bridge.http.app import App
+    from toolbus_bridge.http.routes import App
     from toolbus_bridge.http.server import listen
     from toolbus_cli.bridge import build, over_http, without_callers
     from toolbus_cli.process import Server
-    from toolbus_workers.function_source import Functions
-    from toolbus_workers.worker import Worker
+    from toolbus_workers.runtime.worker import Worker
+    from toolbus_workers.sources.python.function_source import Functions
 
     server, config = Server(nats, f"test-{secrets.token_hex(6)}", path, "info"), Config.load(path)
     token = next((t for each in Rules(config).callers.values() for t in each["tokens"]), None)

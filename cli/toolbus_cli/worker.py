@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from toolbus.errors import SetupError
+from toolbus.model.errors import SetupError
 from toolbus_cli.process import Server, Stop, run
+from toolbus_workers.runtime.worker import Worker
+from toolbus_workers.sources.python.toolset import sandbox_name
 from toolbus_workers.targets import load
-from toolbus_workers.toolset import sandbox_name
-from toolbus_workers.worker import Worker
 
 _MAX_WEIGHT = 16
 """Each unit is an open pull, and a queue has room for 10,000."""

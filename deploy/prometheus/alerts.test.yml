@@ -24,7 +24,7 @@ tests:
           - exp_labels: { job: bus, tool: slow, severity: warning }
             exp_annotations:
               summary: slow's last 3 attempts timed out.
-              runbook_url: docs/runbook.md#timeouts-in-a-row
+              runbook_url: docs/guides/runbook.md#timeouts-in-a-row
       - { eval_time: 4m, alertname: ToolbusTimeoutsInARow, exp_alerts: *timeouts }
       - { eval_time: 5m, alertname: ToolbusTimeoutsInARow, exp_alerts: *timeouts }
       - { eval_time: 6m, alertname: ToolbusTimeoutsInARow }
@@ -60,7 +60,7 @@ tests:
           - exp_labels: { job: bus, severity: critical }
             exp_annotations:
               summary: 6% of registrations fail, and discovery is slow.
-              runbook_url: docs/runbook.md#registrations-failing
+              runbook_url: docs/guides/runbook.md#registrations-failing
       - { eval_time: 7m, alertname: ToolbusRegistrationsFailing, exp_alerts: *registrations }
       - { eval_time: 10m, alertname: ToolbusRegistrationsFailing, exp_alerts: *registrations }
       - { eval_time: 16m, alertname: ToolbusRegistrationsFailing }
@@ -114,7 +114,7 @@ tests:
           - exp_labels: { job: bus, tool: invoice, severity: critical }
             exp_annotations:
               summary: invoice has no worker, and 2 queued.
-              runbook_url: docs/runbook.md#queued-with-no-worker
+              runbook_url: docs/guides/runbook.md#queued-with-no-worker
       - { eval_time: 4m, alertname: ToolbusQueuedWithNoWorker, exp_alerts: *queued }
       - { eval_time: 5m, alertname: ToolbusQueuedWithNoWorker, exp_alerts: *queued }
       # One bridge that sees a worker is enough.
@@ -137,7 +137,7 @@ tests:
           - exp_labels: { job: bus, tool: weather, severity: critical }
             exp_annotations:
               summary: weather is not being tried, after too many failures in a row.
-              runbook_url: docs/runbook.md#breaker-open
+              runbook_url: docs/guides/runbook.md#breaker-open
       - { eval_time: 3m, alertname: ToolbusBreakerOpen, exp_alerts: *breaker }
       - { eval_time: 4m, alertname: ToolbusBreakerOpen, exp_alerts: *breaker }
       - { eval_time: 5m, alertname: ToolbusBreakerOpen }
@@ -161,7 +161,7 @@ tests:
           - exp_labels: { job: bus, severity: warning }
             exp_annotations:
               summary: A call became a dead letter in the last five minutes; 1 in all.
-              runbook_url: docs/runbook.md#new-dead-letters
+              runbook_url: docs/guides/runbook.md#new-dead-letters
       - { eval_time: 3m, alertname: ToolbusNewDeadLetters, exp_alerts: *letter }
       - { eval_time: 5m, alertname: ToolbusNewDeadLetters, exp_alerts: *letter }
       - { eval_time: 6m, alertname: ToolbusNewDeadLetters }

@@ -9,7 +9,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.tool }}'s last {{ $value }} attempts timed out."
-          runbook_url: docs/runbook.md#timeouts-in-a-row
+          runbook_url: docs/guides/runbook.md#timeouts-in-a-row
 
       - alert: ToolbusRegistrationsFailing
         expr: |
@@ -24,7 +24,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value | humanizePercentage }} of registrations fail, and discovery is slow."
-          runbook_url: docs/runbook.md#registrations-failing
+          runbook_url: docs/guides/runbook.md#registrations-failing
 
       - alert: ToolbusQueuedWithNoWorker
         expr: |
@@ -35,7 +35,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.tool }} has no worker, and {{ $value }} queued."
-          runbook_url: docs/runbook.md#queued-with-no-worker
+          runbook_url: docs/guides/runbook.md#queued-with-no-worker
 
       - alert: ToolbusBreakerOpen
         expr: max by (job, tool) (toolbus_breaker_open) == 1
@@ -43,7 +43,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.tool }} is not being tried, after too many failures in a row."
-          runbook_url: docs/runbook.md#breaker-open
+          runbook_url: docs/guides/runbook.md#breaker-open
 
       # Not the counter's increase, which misses a letter from before a bridge's first scrape.
       - alert: ToolbusNewDeadLetters
@@ -55,4 +55,4 @@ groups:
           severity: warning
         annotations:
           summary: "A call became a dead letter in the last five minutes; {{ $value }} in all."
-          runbook_url: docs/runbook.md#new-dead-letters
+          runbook_url: docs/guides/runbook.md#new-dead-letters

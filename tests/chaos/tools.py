@@ -8,7 +8,7 @@ import secrets
 from tests.chaos.history import NOT_IDEMPOTENT, OWN_LIMIT
 from tests.fixtures.journal import note
 from toolbus import NotFoundError, TransientError
-from toolbus.lease import Lease
+from toolbus.stores.lease import Lease
 from toolbus_workers import Context, Toolset
 
 if os.environ.get("CHAOS_WITHOUT_CLAIM"):

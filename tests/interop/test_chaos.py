@@ -2,18 +2,18 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from tests.rig import ROOT
 
 pytestmark = pytest.mark.timeout(400)
 
 
 def chaos(folder, *args):
     command = [sys.executable, "-m", "tests.chaos", "--keep", folder, *args]
-    root = Path(__file__).parents[2]
     with subprocess.Popen(
-        command, cwd=root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as run:
         try:
             output, _ = run.communicate(timeout=360)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.rig import TOOLBUS, Process, free_port, wait_for
-from tests.rig.collector import Collector
+from tests.rig.services.collector import Collector
 from toolbus_cli.demo import waterfall
 from toolbus_cli.demo.receiver import Span
 

@@ -12,12 +12,11 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.rig import Process, free_port, program
+from tests.rig import ROOT, Process, free_port, program
 from tests.rig.builtin import write_all_families
 from tests.rig.clients import http_client
 from tests.rig.processes import clean_environment
 
-ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip"]
 
 # The first test of each installation also waits for pip.
@@ -109,8 +108,8 @@ async def test_the_console_is_installed_whole(doors, toolbus):
     def files(folder):
         return {path.relative_to(folder) for path in folder.rglob("*")}
 
-    (installed,) = toolbus.parents[1].glob("lib/*/site-packages/toolbus_bridge/ui")
-    assert files(installed) == files(ROOT / "bridge/toolbus_bridge/ui")
+    (installed,) = toolbus.parents[1].glob("lib/*/site-packages/toolbus_bridge/admin/ui")
+    assert files(installed) == files(ROOT / "bridge/toolbus_bridge/admin/ui")
     async with http_client(follow_redirects=True) as http:
         assert "main.js" in (await http.get(doors["console"])).text
 

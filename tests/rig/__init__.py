@@ -3,10 +3,11 @@
 from tests.rig.broker import Broker
 from tests.rig.clients import as_repeat, error_kind, info, rpc, text
 from tests.rig.processes import TOOLBUS, Process, free_port, program, wait_for
-from tests.rig.rig import FIXTURES, Rig
+from tests.rig.rig import FIXTURES, ROOT, Rig
 
 __all__ = [
     "FIXTURES",
+    "ROOT",
     "TOOLBUS",
     "Broker",
     "Process",

@@ -1,7 +1,7 @@
 import time
 
-from toolbus.envelopes import Call, Hop, Link, Payload, new_call_id
-from toolbus.policy import Policy
+from toolbus.model.envelopes import Call, Hop, Link, Payload, new_call_id
+from toolbus.model.policy import Policy
 
 
 def new_call():

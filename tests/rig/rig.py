@@ -11,7 +11,8 @@ from tests.rig.broker import Broker
 from tests.rig.clients import bearer, http_client, rpc
 from tests.rig.processes import TOOLBUS, Process, free_port, launch, wait_for
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
 
 
 class Bridge(Process):
@@ -111,8 +112,8 @@ class Rig:
         return self.start("worker", FIXTURES / target, *self.options, *args, env=env)
 
     def server(self, script, *args, **entry):
-        """An `mcpServers` entry for a script in tests/fixtures."""
-        command = {"command": sys.executable, "args": [str(FIXTURES / script), *args]}
+        """An `mcpServers` entry for a script in tests/fixtures/servers."""
+        command = {"command": sys.executable, "args": [str(FIXTURES / "servers" / script), *args]}
         return command | {"env": self.env} | entry
 
     async def run(self, *args, env=None):

@@ -2,9 +2,9 @@
 
 import json
 
-from toolbus.config import Config
+from toolbus.config.config_file import Config
 from toolbus_workers import builtin
-from toolbus_workers.toolset import tools_of
+from toolbus_workers.sources.python.toolset import tools_of
 
 TOKEN = "a-token-for-the-sql-tests"
 APPROVED = f'[callers.test]\ntokens = ["{TOKEN}"]\ngrants = ["sql_execute"]\n'

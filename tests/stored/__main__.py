@@ -25,7 +25,7 @@ from tests.rig.clients import TASKS, bearer
 from tests.rig.rig import Bridge
 from tests.stored.census import DECODERS, census, kind_of
 from tests.stored.clients import ANN, KEYS, LARGE, admin, as_older_client, keyed, task_result
-from toolbus.codec import FORMAT
+from toolbus.model.codec import FORMAT
 
 HERE = Path(__file__).parent
 MADE = datetime(2100, 1, 1, 12, tzinfo=UTC).timestamp()

@@ -8,14 +8,17 @@ import nats
 from nats.js.errors import NotFoundError
 
 from tests.stored.clients import KEYS
-from toolbus import audit, breaker, catalog, controls, dead_letters, keys, ledger, limiter, queue
-from toolbus.cipher import PLAIN, Cipher
-from toolbus.config import Config
-from toolbus_bridge import affinity, pinboard, sessions, stragglers
+from toolbus.broker.cipher import PLAIN, Cipher
+from toolbus.config.config_file import Config
+from toolbus.stores import audit, breaker, catalog, controls, dead_letters, keys, ledger, limiter
+from toolbus.stores.queues import queue
 from toolbus_bridge.access import approvals
-from toolbus_bridge.checks import reports
-from toolbus_bridge.stats import attendance, history, slots
-from toolbus_workers import baselines
+from toolbus_bridge.calls import affinity
+from toolbus_bridge.catalog import pin_store, reports
+from toolbus_bridge.mcp import sessions
+from toolbus_bridge.observers import retiring_callers
+from toolbus_bridge.observers.stats import attendance, history, slots
+from toolbus_workers.runtime import baselines
 
 
 def _slot_of(kind):
@@ -45,12 +48,12 @@ DECODERS = {
     "consents.*": approvals._consents.decode,
     "catalog.tool.*": catalog.definitions.decode,
     "catalog.line.*": baselines._lines.decode,
-    "catalog.pin.*": pinboard.verified,
+    "catalog.pin.*": pin_store.verified,
     "catalog.control.*": controls.records.decode,
     "catalog.beat.*": catalog.heartbeats.decode,
     "catalog.roster.*": catalog.rosters.decode,
     "catalog.generation": ledger._generations.decode,
-    "stragglers.*": stragglers._stragglers.decode,
+    "stragglers.*": retiring_callers._stragglers.decode,
     "reports.*": reports._reports.decode,
     "history.minute.*": _slot_of(history._Period),
     "history.hour.*": _slot_of(history._Period),

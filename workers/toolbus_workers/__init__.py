@@ -1,14 +1,14 @@
 """Write tools as typed functions, and serve them with `toolbus worker`."""
 
-from toolbus import terms
-from toolbus.examples import Example
-from toolbus.values import nearest
-from toolbus_workers import readers
-from toolbus_workers.context import Context
-from toolbus_workers.hints import Secret
-from toolbus_workers.results import Image
-from toolbus_workers.section import Section
-from toolbus_workers.toolset import Toolset
+from toolbus.model.examples import Example
+from toolbus.text import terms
+from toolbus.text.values import nearest
+from toolbus_workers.model.context import Context
+from toolbus_workers.sources.python import readers
+from toolbus_workers.sources.python.hints.schemas import Secret
+from toolbus_workers.sources.python.results import Image
+from toolbus_workers.sources.python.section import Section
+from toolbus_workers.sources.python.toolset import Toolset
 
 __all__ = [
     "Context",

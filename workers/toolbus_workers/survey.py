@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from toolbus.config import Policies
-from toolbus.errors import SetupError
-from toolbus_workers.library import Library
-from toolbus_workers.mounts.mount import Mount
-from toolbus_workers.offers import Outlet, Source, define
-from toolbus_workers.tool import Tool
+from toolbus.config.config_file import Policies
+from toolbus.model.errors import SetupError
+from toolbus_workers.model.library import Library
+from toolbus_workers.model.offers import Outlet, Source, define
+from toolbus_workers.model.tool import Tool
+from toolbus_workers.sources.mcp.mount import Mount
 
 # A sound server can be down three times first: slow, ended by our probe for its era, slow again.
 _MAX_PAUSES = 4

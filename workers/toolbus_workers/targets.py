@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from toolbus import values
-from toolbus.config import Config, Policies
-from toolbus.errors import SetupError
+from toolbus.config.config_file import Config, Policies
+from toolbus.model.errors import SetupError
+from toolbus.text import values
 from toolbus_workers import builtin
-from toolbus_workers.function_source import Functions
-from toolbus_workers.mounts import load_mounts
-from toolbus_workers.offers import Source
-from toolbus_workers.toolset import Toolset, entries_of, tools_of
+from toolbus_workers.model.offers import Source
+from toolbus_workers.sources.mcp import load_mounts
+from toolbus_workers.sources.python.function_source import Functions
+from toolbus_workers.sources.python.toolset import Toolset, entries_of, tools_of
 
 log = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from toolbus import codec
 from toolbus.bus import Bus
-from toolbus.codec import Codec, FormatError, Record
-from toolbus.envelopes import Call, Link, Payload
-from toolbus.errors import BrokerError
-from toolbus.keys import fingerprint
-from toolbus.masking import masked
-from toolbus.subjects import caller_token, token
+from toolbus.model import codec
+from toolbus.model.codec import Codec, FormatError, Record
+from toolbus.model.envelopes import Call, Link, Payload
+from toolbus.model.errors import BrokerError
+from toolbus.model.subjects import caller_token, token
+from toolbus.stores.keys import fingerprint
+from toolbus.text.masking import masked
 
 MAX_PENDING = 100
 """For each caller."""

@@ -7,12 +7,11 @@ from typing import Any
 
 import msgspec
 
-from toolbus.connection import persist
-from toolbus.envelopes import TOOLS_CALL, Call, Link
-from toolbus.errors import BrokerError, Kind
-from toolbus.policy import CONFIRMED_ONCE
-from toolbus.text import plain_json
-from toolbus_bridge import results
+from toolbus.broker.connection import persist
+from toolbus.model.envelopes import TOOLS_CALL, Call, Link
+from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.policy import CONFIRMED_ONCE
+from toolbus.text.printable import plain_json
 from toolbus_bridge.access.approvals import (
     MAX_PENDING,
     Approval,
@@ -20,9 +19,10 @@ from toolbus_bridge.access.approvals import (
     State,
     TooManyPendingError,
 )
-from toolbus_bridge.access.callers import USER, Caller
-from toolbus_bridge.refusal import RefusedError
-from toolbus_bridge.request import Request
+from toolbus_bridge.mcp import results
+from toolbus_bridge.model.caller import USER, Caller
+from toolbus_bridge.model.refusal import RefusedError
+from toolbus_bridge.model.request import Request
 
 PREFIX = "toolbus/approval/"
 """Starts the `requestState`, or for an older client the request's id, of our own question."""

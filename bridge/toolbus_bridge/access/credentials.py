@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from toolbus_bridge.access.callers import OPERATOR, Caller
 from toolbus_bridge.access.key_set import Keys, KeySet
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.access.tokens import NOT_VALID, UnknownCallerError, verify
+from toolbus_bridge.model.caller import OPERATOR, Caller
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,16 @@ import time
 from typing import NamedTuple
 
 from toolbus.bus import Bus
-from toolbus.envelopes import READ_BY_CALLER, TOOLS_CALL, Call, Link
-from toolbus.errors import Kind
-from toolbus.policy import CONFIRMED_ONCE, SANDBOXED
+from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL, Call, Link
+from toolbus.model.errors import Kind
+from toolbus.model.policy import CONFIRMED_ONCE, SANDBOXED
 from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.approving import Approving
-from toolbus_bridge.access.callers import Caller
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.listing import Listed
-from toolbus_bridge.refusal import RefusedError
-from toolbus_bridge.request import Request
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.refusal import RefusedError
+from toolbus_bridge.model.request import Request
 
 
 class Pacing(NamedTuple):

@@ -9,14 +9,15 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from toolbus import policy, values
-from toolbus.config import ANONYMOUS, Config
-from toolbus.errors import SetupError
-from toolbus.policy import SANDBOXED
-from toolbus.subjects import TOOL_NAME
-from toolbus_bridge.access.callers import OPERATOR, USER, Caller, Ranges, Role
-from toolbus_bridge.access.guards import Guards
+from toolbus.config.config_file import ANONYMOUS, Config
+from toolbus.model import policy
+from toolbus.model.errors import SetupError
+from toolbus.model.policy import SANDBOXED
+from toolbus.model.subjects import TOOL_NAME
+from toolbus.text import values
 from toolbus_bridge.access.issuer import Issuer
+from toolbus_bridge.catalog.guards import Guards
+from toolbus_bridge.model.caller import OPERATOR, USER, Caller, Ranges, Role
 
 log = logging.getLogger(__name__)
 

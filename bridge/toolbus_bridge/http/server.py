@@ -13,10 +13,10 @@ from typing import Any, cast
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from toolbus.errors import SetupError
-from toolbus_bridge.http.app import App
-from toolbus_bridge.http.exchange import IS_CLOSED
+from toolbus.model.errors import SetupError
+from toolbus_bridge.http.routes import App
 from toolbus_bridge.http.tls import PEER, certificate_of
+from toolbus_bridge.mcp.exchange import IS_CLOSED
 
 _RECENT = 5.0
 _GOODBYE = 2.0

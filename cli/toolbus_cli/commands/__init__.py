@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from toolbus import __version__
-from toolbus.errors import SetupError
+from toolbus.model.errors import SetupError
 from toolbus_cli.commands import (
     approvals,
     audit,

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from toolbus.errors import SetupError
-from toolbus.text import visible
+from toolbus.model.errors import SetupError
+from toolbus.text.printable import visible
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo
 

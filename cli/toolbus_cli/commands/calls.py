@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from toolbus.errors import SetupError
-from toolbus.id_tails import tail_in
+from toolbus.model.errors import SetupError
+from toolbus.model.id_tails import tail_in
 from toolbus_cli import layout, own_calls
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo, echo_json

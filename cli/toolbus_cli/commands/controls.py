@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import click
 
-from toolbus.errors import SetupError
-from toolbus.subjects import TOOL_NAME
-from toolbus.text import visible
+from toolbus.model.errors import SetupError
+from toolbus.model.subjects import TOOL_NAME
+from toolbus.text.printable import visible
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo, echo_json, echo_table
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import click
 
-from toolbus.id_tails import tail_in
+from toolbus.model.id_tails import tail_in
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo, echo_json, echo_result, echo_table, echo_unreadable
 

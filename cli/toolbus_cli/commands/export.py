@@ -6,8 +6,8 @@ from typing import IO, Any
 
 import click
 
-from toolbus.errors import SetupError
-from toolbus.function_calling import FORMS, UnfitError, function_name
+from toolbus.model.errors import SetupError
+from toolbus.model.function_calling import FORMS, UnfitError, function_name
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo, echo_json
 

@@ -16,11 +16,11 @@ def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
 
     The output holds no secret. nats-server takes the passwords from its environment.
     """
-    from toolbus import accounts
-    from toolbus.config import Config
-    from toolbus.errors import SetupError
-    from toolbus.groups import read_groups
-    from toolbus.subjects import Subjects
+    from toolbus.config.config_file import Config
+    from toolbus.config.groups import read_groups
+    from toolbus.maintenance import accounts
+    from toolbus.model.errors import SetupError
+    from toolbus.model.subjects import Subjects
 
     settings = Config.load(config)
     if not (groups := read_groups(settings)):

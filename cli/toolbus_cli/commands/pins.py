@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import click
 
-from toolbus.text import visible
+from toolbus.text.printable import visible
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo, echo_json, echo_table
 

@@ -9,11 +9,11 @@ from typing import Any
 import click
 from mcp_types import CallToolResult, TextContent
 
-from toolbus.errors import SetupError
+from toolbus.model.errors import SetupError
 from toolbus_cli.demo import tools, waterfall
 from toolbus_cli.demo.receiver import Span
 from toolbus_cli.demo.stage import WORKERS, Stage
-from toolbus_workers.toolset import tools_of
+from toolbus_workers.sources.python.toolset import tools_of
 
 _BURST = 40
 _TICKS_A_SECOND = 12

@@ -15,12 +15,12 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from toolbus.errors import SetupError
-from toolbus.tether import tethered
+from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.model.errors import SetupError
 from toolbus_cli.broker import free_port, local_broker
 from toolbus_cli.demo import tools
 from toolbus_cli.demo.receiver import Span, receiving
-from toolbus_workers.toolset import tools_of
+from toolbus_workers.sources.python.toolset import tools_of
 
 WORKERS = {"worker-1": "primary", "worker-2": "primary", "worker-3": "standby"}
 """Each worker's Toolset in tools.py."""

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from toolbus import inspection
+from toolbus.broker.login import Login
 from toolbus.bus import Bus, unsafe_because
-from toolbus.config import Config
-from toolbus.errors import BrokerError, DeniedError, SetupError
-from toolbus.login import Login
+from toolbus.config.config_file import Config
+from toolbus.maintenance import inspection
+from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus_bridge.access.issuer import is_loopback
 from toolbus_cli.doctor import clocks
 from toolbus_cli.doctor.monitoring import judge_room, size
@@ -19,7 +19,9 @@ _AS_A_BRIDGE = "Run the doctor with a bridge's credentials."
 
 async def check(report: Report, config: Config, url: str, namespace: str, patience: float) -> None:
     area, is_connected = report.area("broker"), False
-    with area.trying("connection", "Check --nats, --namespace and [nats]; see docs/broker.md."):
+    with area.trying(
+        "connection", "Check --nats, --namespace and [nats]; see docs/guides/broker.md."
+    ):
         bus = Bus(url, namespace, _usable(config), "worker")
         try:
             await bus.connection.open(patience)
@@ -101,7 +103,7 @@ def judge_exposure(area: Area, address: str, needs_login: bool, is_encrypted: bo
         area.add("credentials", "ok", "It asks for no credentials, and we reach it on loopback.")
     else:
         said = "It asks for no credentials, so whoever reaches it can call and answer every tool."
-        area.add("credentials", "warning", said, "Give it users; see docs/broker.md.")
+        area.add("credentials", "warning", said, "Give it users; see docs/guides/broker.md.")
     if not (is_local or is_encrypted):
         said = "The connection is not encrypted."
         area.add("tls", "warning", said, "Give the broker a certificate, and set ca in [nats].")

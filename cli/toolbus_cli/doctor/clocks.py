@@ -1,8 +1,8 @@
 """Compares clocks with the broker's. Deadlines and turns are times of day."""
 
-from toolbus import inspection
 from toolbus.bus import Bus
-from toolbus.errors import BrokerError
+from toolbus.maintenance import inspection
+from toolbus.model.errors import BrokerError
 from toolbus_cli.doctor.report import Area, Status
 
 _NOTICEABLE = 0.5

@@ -6,21 +6,21 @@ import ssl
 import httpx2
 from opentelemetry.util.re import parse_env_headers
 
-from toolbus import telemetry
-from toolbus_bridge.stats import pushing
+from toolbus.telemetry import tracing
+from toolbus_bridge.operations.metrics import pushing
 from toolbus_cli.doctor.addresses import shown
 from toolbus_cli.doctor.report import Area
 
-_VARIABLES = "Correct the OTEL_* variables; see docs/tracing.md."
+_VARIABLES = "Correct the OTEL_* variables; see docs/guides/tracing.md."
 # The exporters' own defaults, which hold only once a variable has chosen that exporter.
 _OTLP = "http://localhost:4318"
 _ZIPKIN = "http://localhost:9411/api/v2/spans"
 
 
 def check(area: Area, patience: float) -> None:
-    for name in telemetry.exporter_names():
+    for name in tracing.exporter_names():
         with area.trying("traces", _VARIABLES):
-            telemetry.exporter(name).shutdown()
+            tracing.exporter(name).shutdown()
             if name == "otlp":
                 _probe_otlp(area, "traces", patience)
             else:

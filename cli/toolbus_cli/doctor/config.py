@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from toolbus import audit
-from toolbus.cipher import Cipher
-from toolbus.config import DEFAULT_FILE, Config
-from toolbus.groups import read_groups
-from toolbus.login import Login
-from toolbus.values import MissingVariableError
+from toolbus.broker.cipher import Cipher
+from toolbus.broker.login import Login
+from toolbus.config.config_file import DEFAULT_FILE, Config
+from toolbus.config.groups import read_groups
+from toolbus.stores import audit
+from toolbus.text.values import MissingVariableError
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.http.tls import Tls
@@ -44,7 +44,7 @@ _OF_WORKERS: Readers = {
 
 def check(area: Area, path: Path | None, is_worker: bool) -> Config:
     """Returns the file, or an empty one if it cannot be read."""
-    config, fix = Config(), f"Correct {path or DEFAULT_FILE}; see docs/configuration.md."
+    config, fix = Config(), f"Correct {path or DEFAULT_FILE}; see docs/reference/configuration.md."
     with area.trying("file", fix):
         config = Config.load(path)
     foreign = _OF_BRIDGES if is_worker else _OF_WORKERS

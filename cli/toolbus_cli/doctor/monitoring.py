@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import httpx2
 import msgspec
 
-from toolbus.stream import NANOSECONDS
+from toolbus.broker.stream import NANOSECONDS
 from toolbus_cli.doctor.addresses import shown
 from toolbus_cli.doctor.report import Area
 
@@ -53,7 +53,7 @@ def check(area: Area, monitors: Sequence[str], patience: float) -> None:
         else:
             every = f"{limits.sync_interval / NANOSECONDS:g} s"
             said = f"{where} syncs every {every}, so a power loss can lose or repeat calls."
-            fix = "Set sync_interval: always (from 2.10), or see docs/production.md#syncing."
+            fix = "Set sync_interval: always (from 2.10), or see docs/guides/production.md#syncing."
             area.add("sync", "warning", said, fix)
 
 

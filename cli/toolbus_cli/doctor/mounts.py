@@ -5,13 +5,15 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from toolbus.config import Config, Policies
-from toolbus.errors import SetupError
+from toolbus.config.config_file import Config, Policies
+from toolbus.model.errors import SetupError
 from toolbus_cli.doctor.report import Area
 from toolbus_workers.survey import Survey, survey
 from toolbus_workers.targets import load
 
-_FIX = "Correct the target, or run its server by hand to see why it fails; see docs/mounts.md."
+_FIX = (
+    "Correct the target, or run its server by hand to see why it fails; see docs/guides/mounts.md."
+)
 
 
 def check(area: Area, config: Config, targets: Sequence[str], seconds: float) -> None:

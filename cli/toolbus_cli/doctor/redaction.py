@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from toolbus import masking, values
-from toolbus.config import Config
-from toolbus.errors import SetupError
-from toolbus.sensitive import is_well_known
-from toolbus_workers.mounts.servers_file import read_entries
+from toolbus.config.config_file import Config
+from toolbus.model.errors import SetupError
+from toolbus.text import masking, values
+from toolbus.text.sensitive import is_well_known
+from toolbus_workers.sources.mcp.config.servers_file import read_entries
 
 _REFUSED_VALUE = re.compile(r"(must be .*?), not [\['\"{\d-].*", re.S)
 """A secret under the wrong key is known to nobody as one."""

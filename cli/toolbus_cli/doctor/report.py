@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from logging.handlers import BufferingHandler
 from typing import Literal
 
-from toolbus.errors import SetupError
+from toolbus.model.errors import SetupError
 from toolbus_cli.remote import echo, echo_json
 
 Status = Literal["ok", "warning", "problem", "unchecked"]

@@ -7,11 +7,11 @@ can be copied as the start of your own.
 import glob
 import importlib
 
-from toolbus import values
-from toolbus.config import Config
-from toolbus.errors import SetupError
-from toolbus_workers.section import Section
-from toolbus_workers.toolset import Toolset
+from toolbus.config.config_file import Config
+from toolbus.model.errors import SetupError
+from toolbus.text import values
+from toolbus_workers.sources.python.section import Section
+from toolbus_workers.sources.python.toolset import Toolset
 
 TARGET = "builtin"
 FAMILIES = ("files", "sql", "search", "code", "web", "notify")

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from toolbus_workers.functions import FunctionTool
 from toolbus_workers.lint import parameter_rules, tool_rules
 from toolbus_workers.lint.parameters import parameters_of
 from toolbus_workers.lint.rule import Level, Rule
-from toolbus_workers.tool import Tool
+from toolbus_workers.model.tool import Tool
+from toolbus_workers.sources.python.functions import FunctionTool
 
 RULES = [rule.id for rule in tool_rules.RULES] + [rule.id for rule in parameter_rules.RULES]
 

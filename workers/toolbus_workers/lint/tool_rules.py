@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from toolbus_workers.lint.rule import Rule
 from toolbus_workers.lint.words import GRAMMAR, VAGUE, VERBS, is_english, stem, words
-from toolbus_workers.tool import Tool
+from toolbus_workers.model.tool import Tool
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _WHEN = {"use", "used", "useful", "when", "whenever", "if", "before", "after", "instead", "for"}

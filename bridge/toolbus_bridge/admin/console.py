@@ -1,0 +1,60 @@
+"""The console's files. They hold no data, so they need no credentials."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+HOME = "/ui"
+_FOLDER = Path(__file__).parent / "ui"
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+_TYPES |= {".svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'",
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
+    *(f"{what} 'none'" for what in ("base-uri", "form-action", "frame-ancestors")),
+    # With no policy to make a trusted value, the browser parses no string as markup.
+    "require-trusted-types-for 'script'",
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "content-security-policy": "; ".join(_POLICY),
+    "x-frame-options": "DENY",
+    "x-content-type-options": "nosniff",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-cache",
+}
+
+
+@functools.cache
+def _files() -> dict[str, tuple[bytes, str]]:
+    """Each file and its media type, by its path in a URL. No request names a path on disk."""
+    files = {
+        f"{HOME}/{path.relative_to(_FOLDER).as_posix()}": (path.read_bytes(), _TYPES[path.suffix])
+        for path in _FOLDER.rglob("*")
+        if path.suffix in _TYPES
+    }
+    return files | {f"{HOME}/": files[f"{HOME}/index.html"]}
+
+
+def to_home() -> Response:
+    # Relative, like all of the console's URLs, since a proxy may serve it under a prefix.
+    return RedirectResponse("ui/")
+
+
+def respond(method: str, path: str, cached: str | None) -> Response:
+    """`cached` is the request's If-None-Match."""
+    if method not in ("GET", "HEAD"):
+        return PlainTextResponse("The console's files are read-only.", 405, {"allow": "GET, HEAD"})
+    if path == HOME:
+        return to_home()
+    if path not in _files():
+        return PlainTextResponse("The console has no such file.", 404, _HEADERS)
+    content, media_type = _files()[path]
+    headers = _HEADERS | {"etag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
+    if cached == headers["etag"]:
+        return Response(status_code=304, headers=headers)
+    return Response(content, headers=headers, media_type=media_type)

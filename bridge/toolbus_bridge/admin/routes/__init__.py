@@ -1,0 +1,1 @@
+"""One file for each group of routes. `api.py` lists them."""

@@ -1,0 +1,70 @@
+"""`/own/calls`: any caller can find and stop its own calls, since its client's Stop may not."""
+
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+
+from toolbus_bridge.admin.routing import Asked, Needs, Route
+from toolbus_bridge.operations.diagnosis.finished import Wanted
+from toolbus_bridge.operations.diagnosis.views import CallSummary, State, Why
+
+_MOST = 1000
+_NOT_FOUND = "You have no such call under way."
+
+
+class OwnCall(Struct):
+    """Less than an operator sees, since why a call waits can tell of other callers."""
+
+    id: str
+    tool: str
+    state: State
+    began: str
+    seconds: float
+    kind: str | None
+    """Of a failure: an error kind, or `tool_error`."""
+
+
+class OwnCalls(Struct):
+    live: list[OwnCall]
+
+
+async def list_calls(asked: Asked) -> OwnCalls:
+    """List your own calls that are under way, oldest first."""
+    found: dict[str, CallSummary] = {}
+    for state in (State.WAITING, State.RUNNING):
+        wanted = Wanted(caller=asked.who.name, state=state)
+        listing = await asked.bridge.calls.matching(wanted, _MOST, None)
+        found |= {each.id: each for each in listing.live if each.why is not Why.APPROVAL}
+    return OwnCalls([_own(found[call_id]) for call_id in sorted(found)])
+
+
+async def cancel_call(asked: Asked) -> OwnCall:
+    """Stop one of your own calls, even a write that has started. Answers with what became of it."""
+    if call := await asked.bridge.calls.cancel(asked.http.path_params["id"]):
+        return _own(call)
+    raise HTTPException(404, _NOT_FOUND)
+
+
+async def _own_id(asked: Asked) -> dict[str, object]:
+    """Refuses another caller's call, before anything is recorded or done."""
+    call_id = asked.http.path_params["id"]
+    if all(each.id != call_id for each in (await list_calls(asked)).live):
+        raise HTTPException(404, _NOT_FOUND)
+    return {"id": call_id}
+
+
+def _own(call: CallSummary) -> OwnCall:
+    return OwnCall(call.id, call.tool, call.state, call.began, call.seconds, call.kind)
+
+
+ROUTES = [
+    Route("GET", "/own/calls", list_calls, Needs.CALLER),
+    Route(
+        "POST",
+        "/own/calls/{id}/cancel",
+        cancel_call,
+        Needs.CALLER,
+        action="cancel",
+        about=_own_id,
+        errors={404: _NOT_FOUND},
+    ),
+]

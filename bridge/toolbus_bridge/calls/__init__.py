@@ -1,0 +1,1 @@
+"""The way of a call through the bridge. Start at `path.py`."""

@@ -1,0 +1,251 @@
+"""Affinity: which worker keeps a caller's own instance of a mounted server.
+
+Rendezvous hashing picks it. The choice is recorded, so that a worker that joins later takes no
+caller away from its state. The record also names the instance that served the caller last. An
+outcome from a later one shows that the state is gone, whatever the cause was.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import math
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from toolbus.broker.connection import REQUEST_TIMEOUT
+from toolbus.broker.signals import Redirect
+from toolbus.bus import Bus
+from toolbus.model import codec
+from toolbus.model.codec import Codec, Record
+from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
+from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.instances import InstanceMark
+from toolbus.model.subjects import caller_token, tool_scope
+from toolbus.stores.catalog import DEAD_AFTER
+from toolbus_bridge.calls.chains import Chain
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.model.refusal import RefusedError
+
+log = logging.getLogger(__name__)
+
+_TRUSTED_FOR = 0.1
+"""How long a bridge goes by a record that it has read, so that a busy caller's calls read nothing.
+
+In return, the call that ties a caller to a worker is not answered any sooner than this.
+"""
+_RENEW_AFTER = 3600.0
+_REMEMBERED = 10_000
+_NOBODY = "nobody"
+"""Stands for the worker while none runs. The call is redirected once one does."""
+
+
+class Home(Record):
+    worker: str = ""
+    written: float = 0.0
+    instance: InstanceMark = InstanceMark()
+    """The one that served the caller last. Its number is 0 if that was on another worker."""
+    told_with: str = ""
+    """The call whose result said that the state was gone, which its repeats say too."""
+
+    @property
+    def has_state(self) -> bool:
+        return bool(self.worker) and not self.instance.is_common
+
+
+_homes: Codec[Home] = Codec(Home)
+
+
+@dataclass
+class _Copy:
+    """What this bridge last saw of one record."""
+
+    key: str
+    home: Home = field(default_factory=Home)
+    revision: int = 0
+    trusted_until: float = -math.inf
+    known_to_all_at: float = -math.inf
+    """When no bridge can still go by an earlier worker, or by none."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """One read serves all calls that wait for it. A silent broker does not line them up."""
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                await self.lock.acquire()
+        except TimeoutError:
+            raise BrokerError("the broker did not say where a caller's state is") from None
+        try:
+            yield
+        finally:
+            self.lock.release()
+
+    def take(self, home: Home, revision: int, asked_at: float) -> None:
+        if home.worker != self.home.worker:
+            self.known_to_all_at = time.monotonic() + _TRUSTED_FOR
+        self.home, self.revision, self.trusted_until = home, revision, asked_at + _TRUSTED_FOR
+
+
+def notice(outcome: Outcome) -> str:
+    return (
+        f"The server behind {outcome.tool} was restarted before this call, "
+        "so any state that it kept for you is gone."
+    )
+
+
+class Affinity:
+    def __init__(self, bus: Bus, directory: Directory) -> None:
+        self._bus = bus
+        self._directory = directory
+        self._copies: OrderedDict[tuple[str, str], _Copy] = OrderedDict()
+
+    async def tie(self, chain: Chain, call: Call) -> tuple[Link, ...]:
+        """The chain's links, each with the worker that has, or is to have, the caller's state."""
+        links = []
+        for tool, link in chain:
+            try:
+                worker = tool.provider.may_keep_state and await self._worker_for(tool, call)
+            except FullError:
+                raise RefusedError(Kind.UNAVAILABLE, "found the broker's disk full", 5.0) from None
+            links.append(replace(link, worker=worker) if worker else link)
+        return tuple(links)
+
+    async def redirect(self, call: Call) -> None:
+        """Tell the workers where a quiet call is to run, if its caller has had to move."""
+        link = call.link
+        if not (self._directory.is_live(link) and (tool := self._directory.find(link))):
+            return
+        # The next look tries again, and this one must still be able to withdraw the call.
+        with contextlib.suppress(BrokerError):
+            if (worker := await self._worker_for(tool, call)) != link.worker:
+                await self._bus.signals.send(tool_scope(link.tool), Redirect(call.key, worker))
+
+    async def conclude(self, call: Call, outcome: Outcome, is_for_caller: bool) -> bool:
+        """Record which instance ran a call. Returns whether the caller's had been replaced."""
+        link = next((each for each in call.links if each.tool == outcome.tool), None)
+        mark = outcome.instance
+        if not (link and mark) or (mark.is_common and not link.worker):
+            return False
+        copy = self._copy_of(link, call.caller)
+        # Only a tool's result has room for words, so until one has said them the loss stays news.
+        is_told = is_for_caller and call.method == TOOLS_CALL and not outcome.is_rpc_error
+        is_lost = False
+        if _is_news(copy.home, mark):
+            try:
+                is_lost = await self._record(copy, mark, call.id if is_told else "")
+            except BrokerError as error:
+                log.warning("Could not record the instance that ran %s: %s.", link.tool, error)
+        early = copy.known_to_all_at - time.monotonic()
+        if early > 0 and not mark.is_common and self._has_choice(link):
+            await asyncio.sleep(early)
+        return (is_lost or copy.home.told_with == call.id) and is_for_caller
+
+    async def _record(self, copy: _Copy, mark: InstanceMark, told_with: str) -> bool:
+        async with copy.turn():
+            while True:
+                home = await self._read(copy)
+                if not _is_news(home, mark) or self._is_from_former_worker(home, mark):
+                    return False
+                if home.has_state and not told_with:
+                    return True
+                told = told_with if home.has_state else home.told_with
+                if await self._write(copy, Home(mark.worker, time.time(), mark, told)):
+                    return home.has_state
+
+    def _is_from_former_worker(self, home: Home, mark: InstanceMark) -> bool:
+        """Another than the recorded one counts only if it has stood in for a dead one."""
+        is_alive = self._directory.heartbeat_of
+        return home.worker != mark.worker and bool(
+            is_alive(home.worker) or not is_alive(mark.worker)
+        )
+
+    def _has_choice(self, link: Link) -> bool:
+        tool = self._directory.find(link)
+        return tool is not None and len(self._directory.workers_of(tool)) > 1
+
+    async def _worker_for(self, tool: Listed, call: Call) -> str:
+        """Empty if any will do."""
+        copy, began = self._copy_of(tool.link, call.caller), time.monotonic()
+        needs_own = tool.definition.needs_own_instance(call.method)
+        if (
+            began < copy.trusted_until
+            and (worker := self._settled(copy, tool, needs_own)) is not None
+        ):
+            return worker
+        async with copy.turn():
+            while True:
+                home = copy.home if began < copy.trusted_until else await self._read(copy)
+                if home.worker and home.worker not in self._directory.workers_of(tool):
+                    await self._catch_up(home)
+                if (worker := self._settled(copy, tool, needs_own)) is not None:
+                    return worker
+                if home.worker in self._directory.workers_of(tool):
+                    home = replace(home, written=time.time())
+                elif worker := self._choose(tool, copy.key):
+                    mark = InstanceMark(worker, is_common=not home.has_state)
+                    home = Home(worker, time.time(), mark, home.told_with)
+                else:
+                    return home.worker or _NOBODY
+                if await self._write(copy, home):
+                    return home.worker
+
+    def _settled(self, copy: _Copy, tool: Listed, needs_own: bool) -> str | None:
+        """The worker that the record gives as it is. None if it has to be changed or renewed."""
+        home = copy.home
+        is_serving = home.worker in self._directory.workers_of(tool)
+        if not (needs_own or home.has_state):
+            return home.worker if is_serving else ""
+        is_fresh = copy.revision and time.time() < home.written + _RENEW_AFTER
+        return home.worker if is_serving and is_fresh else None
+
+    async def _catch_up(self, home: Home) -> None:
+        """Another bridge may have chosen a worker that we are just about to hear of."""
+        directory = self._directory
+        directory.settle()
+        if time.time() < home.written + DEAD_AFTER:
+            await directory.catch_up(lambda: directory.has_heard_of(home.worker))
+
+    def _choose(self, tool: Listed, key: str) -> str | None:
+        def rank(worker: str) -> tuple[bool, bytes]:
+            # One that is still starting may not serve the server's other tools yet.
+            heartbeat = self._directory.heartbeat_of(worker)
+            is_ready = heartbeat is not None and not heartbeat.starting
+            return is_ready, hashlib.sha256(f"{key} {worker}".encode()).digest()
+
+        return max(self._directory.workers_of(tool), key=rank, default=None)
+
+    def _copy_of(self, link: Link, caller: str) -> _Copy:
+        if (name := (link.provider, caller)) not in self._copies:
+            self._copies[name] = _Copy(f"home.{link.provider}.{caller_token(caller)}")
+            if len(self._copies) > _REMEMBERED:
+                self._copies.popitem(last=False)
+        self._copies.move_to_end(name)
+        return self._copies[name]
+
+    async def _read(self, copy: _Copy) -> Home:
+        asked_at = time.monotonic()
+        if stored := await self._bus.clients.get_latest(copy.key):
+            copy.take(_homes.decode(stored.data), stored.sequence, asked_at)
+        else:
+            # A broker that came back empty has lost the record, but the worker has the state.
+            copy.take(copy.home if copy.home.has_state else Home(), 0, asked_at)
+        return copy.home
+
+    async def _write(self, copy: _Copy, home: Home) -> bool:
+        asked_at, copy.trusted_until = time.monotonic(), -math.inf
+        if revision := await self._bus.clients.swap(copy.key, codec.encode(home), copy.revision):
+            copy.take(home, revision, asked_at)
+        return bool(revision)
+
+
+def _is_news(home: Home, mark: InstanceMark) -> bool:
+    """Outcomes arrive in any order, and a key brings back old ones."""
+    if mark.is_common and not home.has_state:
+        return False
+    return mark.worker != home.worker or mark > home.instance

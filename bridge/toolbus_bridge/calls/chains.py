@@ -1,0 +1,87 @@
+"""Resolve the chain of a call: the tool that was called, then its fallbacks, depth first."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolbus.model.bounds import MAX_LINKS
+from toolbus.model.envelopes import Failure, Link
+from toolbus.model.errors import Kind
+from toolbus.stores.controls import paused
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.model.caller import Caller
+
+log = logging.getLogger(__name__)
+
+Chain = list[tuple[Listed, Link]]
+
+
+async def resolve(
+    directory: Directory,
+    called: Listed,
+    first: Link,
+    who: Caller,
+    arguments: dict[str, Any],
+    is_allowed: Callable[[Listed], Awaitable[bool]],
+) -> tuple[Chain, tuple[Failure, ...]]:
+    """The links that can take these arguments, and the failures of those skipped at the start."""
+    tried = {called.link.tool}
+
+    def fallbacks_of(link: Link) -> Iterator[tuple[Listed, Link]]:
+        for fallback in link.policy.fallback:
+            ranges = who.ranges_for(fallback.tool)
+            if fallback.tool in tried or not (tool := directory.index.tool(fallback.tool, ranges)):
+                continue
+            tried.add(fallback.tool)
+            names = {name: link.rename.get(name, name) for name in arguments}
+            names = {name: fallback.rename.get(own, own) for name, own in names.items()}
+            rename = {old: new for old, new in names.items() if old != new}
+            onward = replace(tool.link, rename=rename, ranges=ranges)
+            if not tool.stage.runs:
+                log.warning("%s is retired, so it cannot stand in for %s.", onward.tool, link.tool)
+            elif problems := tool.arguments.problems(onward.renamed(arguments)):
+                log.warning("%s cannot stand in for %s: %s.", onward.tool, link.tool, problems)
+            elif called.has_output_schema and not (
+                tool.has_output_schema or tool.link.policy.idempotent
+            ):
+                log.warning(
+                    "%s would run, but has no result for %s.", onward.tool, called.link.tool
+                )
+            else:
+                yield tool, onward
+            yield from fallbacks_of(onward)
+
+    allowed = [each for each in list(fallbacks_of(called.link)) if await is_allowed(each[0])]
+    chain = [(called, first), *allowed][:MAX_LINKS]
+    skipped = []
+    # The last link is never skipped: it waits out a restart.
+    while len(chain) > 1 and (failure := _reason_to_skip(directory, chain)):
+        (_, gone), (tool, link) = chain[:2]
+        skipped.append(failure)
+        chain[:2] = [(tool, _with_marks_of(gone, link))]
+    return chain, tuple(skipped)
+
+
+def _reason_to_skip(directory: Directory, chain: Chain) -> Failure | None:
+    link = chain[0][1]
+    if directory.is_paused(link):
+        # With no fallback that could take the call, it had better wait for the pause to end.
+        later = (each for _, each in chain[1:] if not directory.is_paused(each))
+        return paused(link) if any(map(directory.is_live, later)) else None
+    return None if directory.is_live(link) else no_worker(link)
+
+
+def _with_marks_of(skipped: Link, link: Link) -> Link:
+    """What a skipped tool marks as sensitive stays so, though its link leaves the call."""
+    if not (marked := skipped.policy.sensitive):
+        return link
+    as_given = (given for given, own in skipped.rename.items() if own in marked)
+    sensitive = tuple(dict.fromkeys((*link.policy.sensitive, *marked, *as_given)))
+    return replace(link, policy=replace(link.policy, sensitive=sensitive))
+
+
+def no_worker(link: Link) -> Failure:
+    return Failure(link.tool, Kind.UNAVAILABLE, "has no running worker", retry_after=5.0)

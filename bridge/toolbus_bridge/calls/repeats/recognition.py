@@ -1,0 +1,263 @@
+"""Tell a repeat from a new call, and put either on record for the repeats that may follow.
+
+Nearly always the call is the first of its kind, and this is one write. Equal calls that arrive
+together are placed in one write, so that a burst of them does not fight over their record.
+"""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections import OrderedDict, defaultdict
+from dataclasses import dataclass, field
+from enum import Enum
+
+import msgspec
+
+from toolbus.broker.connection import persist
+from toolbus.bus import Bus
+from toolbus.concurrency.timers import Timeout
+from toolbus.model.bounds import too_deep
+from toolbus.model.envelopes import TOOLS_CALL, Call
+from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.policy import Policy
+from toolbus.stores.repeats import Awaited, Query, Standing
+from toolbus_bridge.calls.repeats.waiters import State, Waiter, Waiters
+from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.model.refusal import RefusedError
+from toolbus_bridge.model.request import Request
+
+MAX_RECORD = 128 * 1024
+"""In bytes, which is some hundreds of calls. Further equal calls run, but are not recognised."""
+_REMEMBERED = 64
+_PATIENCE = 10.0
+"""Enough to wait out a doubt and a silent bridge, whatever the tool's `max_wait`."""
+
+
+def window_for(request: Request, policy: Policy, has_effects: bool) -> float:
+    """For how long a repeat of this request, which has no key, is recognised. Reads need none."""
+    is_needed = has_effects or request.patience < math.inf
+    is_callers = request.method == TOOLS_CALL and not request.is_check
+    return policy.repeat_window if is_needed and is_callers else 0.0
+
+
+class _Aim(Enum):
+    BEGIN = "join an earlier call, or else begin its own"
+    FIND = "only join an earlier call"
+    RESUME = "go on with the call whose question it answers"
+
+
+@dataclass(slots=True, eq=False)
+class _Arrival:
+    waiter: Waiter
+    call: Call
+    aim: _Aim
+    placed: Awaited | None = None
+    earlier: Awaited | None = None
+    """What it has tried to take over. A write that was not confirmed may have been stored."""
+
+
+@dataclass(slots=True)
+class _Equals:
+    """What this bridge last saw of one record, and the requests that wait to get into it."""
+
+    name: str
+    calls: list[Awaited] = field(default_factory=list)
+    revision: int = 0
+    arrivals: dict[_Arrival, None] = field(default_factory=dict)
+    is_placing: bool = False
+    placed: asyncio.Event | None = None
+
+
+class Recognition:
+    """Methods leave a waiter in the request, for dispatch to settle. They can raise BrokerError."""
+
+    def __init__(self, bus: Bus, following: Following, waiters: Waiters) -> None:
+        self._bus = bus
+        self._following = following
+        self._waiters = waiters
+        self._busy: dict[str, _Equals] = {}
+        self._idle: OrderedDict[str, _Equals] = OrderedDict()
+
+    async def begin(self, request: Request, call: Call, by: float) -> Call:
+        """The earlier call that this one repeats, or else this one."""
+        if earlier := await self._arrive(request, call, _Aim.BEGIN, by):
+            return earlier
+        # The request may have lain in a frozen bridge while its repeat ran through another.
+        if request.client.is_disconnected():
+            if request.waiter:
+                self._waiters.move(request.waiter, State.CLOSED)
+            raise RefusedError(Kind.CANCELLED, "was cancelled")
+        return call
+
+    async def find(self, request: Request, call: Call) -> Call | None:
+        """The earlier call that this one repeats, if any."""
+        # Arguments that have no fingerprint have begun no call.
+        with contextlib.suppress(UnicodeError):
+            if not too_deep(request.arguments):
+                return await self._arrive(request, call, _Aim.FIND)
+        return None
+
+    async def resume(self, request: Request, call: Call) -> None:
+        """The request answers a question of this call, and now waits for its outcome."""
+        await self._arrive(request, call, _Aim.RESUME)
+
+    async def _arrive(self, request: Request, call: Call, aim: _Aim, by: float = 0) -> Call | None:
+        name = self._bus.repeats.name(call, request.arguments)
+        equals = self._busy.get(name) or self._idle.pop(name, None) or _Equals(name)
+        waiter = self._waiters.add(request.client, request.id, request.came)
+        arrival = _Arrival(waiter, call, aim)
+        self._busy[name], equals.arrivals[arrival] = equals, None
+        try:
+            await self._await_place(equals, arrival, by)
+        except BaseException as error:
+            self._waiters.move(waiter, State.GONE if arrival.earlier else State.CLOSED)
+            if arrival.earlier and aim is not _Aim.RESUME and isinstance(error, BrokerError):
+                reason = "was sent before, and the broker could not hand that call over"
+                raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False) from None
+            raise
+        finally:
+            self._leave(equals, arrival)
+        if not (placed := arrival.placed):
+            self._waiters.move(waiter, State.CLOSED)
+            return None
+        request.waiter = waiter
+        if not ((earlier := arrival.earlier) and earlier.call == placed.call):
+            return None
+        await self._waiters.take_over(earlier.bridge, earlier.waiter)
+        await self._following.welcome_back(joined := placed.decoded())
+        return joined
+
+    def _leave(self, equals: _Equals, arrival: _Arrival) -> None:
+        equals.arrivals.pop(arrival, None)
+        if not equals.arrivals and self._busy.get(equals.name) is equals:
+            self._idle[equals.name] = self._busy.pop(equals.name)
+            if len(self._idle) > _REMEMBERED:
+                self._idle.popitem(last=False)
+
+    async def _await_place(self, equals: _Equals, arrival: _Arrival, by: float) -> None:
+        """One request at a time does the work, for all that have arrived."""
+        now = time.time()
+        seconds = min(max(by - now, _PATIENCE), arrival.call.deadline - now)
+        try:
+            with Timeout(self._bus.alarms, seconds):
+                while arrival in equals.arrivals:
+                    if equals.is_placing:
+                        equals.placed = equals.placed or asyncio.Event()
+                        await equals.placed.wait()
+                    else:
+                        await self._place_all(equals, by)
+        except TimeoutError:
+            raise BrokerError("the record of equal calls was not written in time") from None
+
+    async def _place_all(self, equals: _Equals, by: float) -> None:
+        equals.is_placing = True
+        try:
+            await persist(lambda: self._place(equals), by)
+        finally:
+            waiting, equals.placed, equals.is_placing = equals.placed, None, False
+            if waiting:
+                waiting.set()
+
+    async def _place(self, equals: _Equals) -> None:
+        batch, records = list(equals.arrivals), self._bus.repeats
+        # What we remember of the record is tried first, since the write fails if it has changed.
+        is_fresh = any(each.aim is not _Aim.BEGIN for each in batch)
+        if is_fresh:
+            equals.calls, equals.revision = await records.read(equals.name)
+        orphans, over = await self._sort_out(equals.calls, batch) if equals.calls else ([], [])
+        while True:
+            batch = [each for each in batch if each in equals.arrivals]
+            calls = self._with(batch, equals.calls, orphans, over)
+            if is_fresh and not any(each.placed for each in batch):
+                break
+            try:
+                if revision := await records.write(equals.name, calls, equals.revision):
+                    equals.calls, equals.revision = calls, revision
+                    break
+            except FullError:
+                if is_fresh:  # Otherwise we read first, so that no repeat hears "it did not run".
+                    raise
+            equals.calls, equals.revision = await records.read(equals.name)
+            # What comes into the record after this read is younger than the batch, unless it has
+            # taken an orphan's place.
+            if orphans or not is_fresh:
+                is_fresh, (orphans, over) = True, await self._sort_out(equals.calls, batch)
+        for each in batch:
+            equals.arrivals.pop(each, None)
+
+    def _with(
+        self,
+        batch: list[_Arrival],
+        stored: list[Awaited],
+        orphans: list[Awaited],
+        over: list[Awaited],
+    ) -> list[Awaited]:
+        """The record, once each arrival has taken over an orphan or added its own call."""
+        me, calls = self._bus.process, {(each.bridge, each.waiter): each for each in stored}
+        for each in over:
+            calls.pop((each.bridge, each.waiter), None)
+        room = min(MAX_RECORD, self._bus.payloads.inline_limit)
+        room -= sum(len(each.call) for each in calls.values())
+        for arrival in batch:
+            waiter, call = arrival.waiter, arrival.call
+            if (me, waiter.number) in calls or not waiter.is_waiting:
+                pass  # An earlier try was stored after all, or nobody is left to place.
+            elif earlier := _to_take(arrival, calls, orphans):
+                arrival.earlier, taken = calls.pop((earlier.bridge, earlier.waiter)), earlier.call
+                calls[me, waiter.number] = Awaited(me, waiter.number, earlier.expires, taken)
+                waiter.call_id, waiter.expires = earlier.decoded().id, earlier.expires
+            elif arrival.aim is not _Aim.FIND and room > 0:
+                json = msgspec.Raw(msgspec.json.encode(call))
+                waiter.call_id, waiter.expires = call.id, call.deadline + call.repeat_window
+                calls[me, waiter.number] = Awaited(me, waiter.number, waiter.expires, json)
+                room -= len(json)
+            arrival.placed = calls.get((me, waiter.number))
+        return list(calls.values())
+
+    async def _sort_out(
+        self, calls: list[Awaited], batch: list[_Arrival]
+    ) -> tuple[list[Awaited], list[Awaited]]:
+        """The calls whose outcome waits for a repeat, oldest first, and those that are over."""
+        me, now = self._bus.process, time.time()
+        if not (came := [each.waiter.came for each in batch if each.aim is not _Aim.RESUME]):
+            return [], []
+        own = {each.waiter.number for each in batch}
+        over = [each for each in calls if each.expires < now]
+        by_bridge: dict[str, list[Awaited]] = defaultdict(list)
+        for each in calls:
+            if each.expires >= now and not (each.bridge == me and each.waiter in own):
+                by_bridge[each.bridge].append(each)
+        orphans: list[Awaited] = []
+
+        async def ask(bridge: str, theirs: list[Awaited]) -> None:
+            query = Query([each.waiter for each in theirs], len(came), time.time() - max(came))
+            standing = await self._standing(bridge, query)
+            gone, waiting = set(standing.gone), set(standing.waiting)
+            for each in theirs:
+                if each.waiter in gone and await self._is_worth_joining(each.decoded()):
+                    orphans.append(each)
+                elif each.waiter not in waiting:
+                    over.append(each)
+
+        await asyncio.gather(*(ask(*each) for each in by_bridge.items()))
+        return sorted(orphans, key=lambda each: each.expires), over
+
+    async def _standing(self, bridge: str, query: Query) -> Standing:
+        if bridge == self._bus.process:
+            return await self._waiters.standing(query)
+        return await self._bus.repeats.standing(bridge, query)
+
+    async def _is_worth_joining(self, call: Call) -> bool:
+        if (outcome := await self._following.recorded(call)) is None:
+            return True
+        is_void = outcome.never_ran or outcome.caller_left
+        return not is_void and time.time() < outcome.ended + call.repeat_window
+
+
+def _to_take(
+    arrival: _Arrival, calls: dict[tuple[str, int], Awaited], orphans: list[Awaited]
+) -> Awaited | None:
+    if arrival.aim is _Aim.RESUME:
+        return next((each for each in calls.values() if each.decoded().id == arrival.call.id), None)
+    return next((each for each in orphans if (each.bridge, each.waiter) in calls), None)

@@ -1,0 +1,1 @@
+"""Following a call that has been sent, until it has an outcome."""

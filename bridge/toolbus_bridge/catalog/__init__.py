@@ -1,0 +1,1 @@
+"""Which tools exist now, and in which versions."""

@@ -1,0 +1,337 @@
+"""The bridge's own copy of the catalog, so that neither a call nor a list waits on the broker."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from toolbus.broker.bucket import Change
+from toolbus.bus import Bus
+from toolbus.config.config_file import Policies
+from toolbus.model.codec import FormatError
+from toolbus.model.envelopes import Link
+from toolbus.model.errors import BrokerError
+from toolbus.stores import catalog, controls
+from toolbus.stores.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
+from toolbus_bridge.catalog import pin_store
+from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
+from toolbus_bridge.catalog.guards import Guards
+from toolbus_bridge.catalog.index import Index
+from toolbus_bridge.catalog.listing import Listed, Withheld, effective_policy
+from toolbus_bridge.catalog.presence import TICK, Presence
+
+log = logging.getLogger(__name__)
+
+_LONGEST_ECHO = 2.0
+_REST_FACTOR = 4
+"""After indexing, changes pile up for this many times as long as it took."""
+
+
+class Directory:
+    def __init__(self, bus: Bus, keep_listed: float, policies: Policies, guards: Guards) -> None:
+        self._bus = bus
+        self._keep_listed = keep_listed
+        self._policies = policies
+        self._guards = guards
+        self._own = Heartbeat(bus.process)
+        self._feed = Feed(bus, self._apply, self._complete)
+        self._presence = Presence()
+        self._revisions: dict[str, int] = {}
+        self._definitions: dict[str, Listed] = {}
+        self._keys_by_pin: dict[str, list[str]] = {}
+        """The keys of each tool's definitions, under the key that its pin has or would have."""
+        self._forgotten: set[str] = set()
+        self._live: set[str] = set()
+        self._indexed: tuple[list[Listed], set[str], dict[Listed, str]] = ([], set(), {})
+        self._offered: dict[str, list[Listed]] = {}
+        self._unlists_at = math.inf
+        self._rests_until = 0.0
+        self._refreshing: asyncio.TimerHandle | None = None
+        self.pinboard = pin_store.Pinboard()
+        self.unpinned: set[str] = set()
+        """Pinned tools that wait for their first pin."""
+        self.damaged: dict[str, tuple[int, str]] = {}
+        """What the last scan found: for each key, the revision and a sentence."""
+        self.reindexed = asyncio.Event()
+        self.index = Index([], self.is_live)
+        self.loaded = asyncio.Event()
+        self.on_change: list[Callable[[list[str]], None]] = []
+        """Called with the lists that changed: "tools", "prompts", "resources"."""
+        self.on_definition: list[Callable[[Definition], None]] = []
+        """Called with each definition that is new or has changed."""
+        self.on_heartbeat: list[Callable[[Heartbeat, float], None]] = []
+        """Called with each of another process, and when the broker stored it."""
+        self.on_echo: list[Callable[[float, float | None], None]] = []
+        """Called with when it stored one of ours, and how long we have waited for one."""
+        self._unechoed_since: float | None = None
+
+    @property
+    def is_current(self) -> bool:
+        silence = time.monotonic() - self._presence.echoed_at
+        return self._bus.connection.is_up and silence < BLIND_AFTER
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it is current, and has put back what the broker may have lost."""
+        return self.is_current and not self._feed.is_in_snapshot
+
+    @property
+    def workers(self) -> list[Heartbeat]:
+        workers = list(self._presence.workers.values())
+        # Whoever waits for a worker to start expects its tools to be listed then.
+        return [replace(beat, starting=True) for beat in workers] if self.unpinned else workers
+
+    @property
+    def problems(self) -> list[str]:
+        reported = {problem for worker in self.workers for problem in worker.problems}
+        withheld = {each.definition.key for each in self.index.withheld if each.damage}
+        damage = [
+            problem
+            for key, (revision, problem) in self.damaged.items()
+            if self._revisions.get(key, 0) <= revision and key not in withheld
+        ]
+        return [*sorted(reported), *self.index.problems, *damage]
+
+    @property
+    def warnings(self) -> list[str]:
+        return sorted({warning for worker in self.workers for warning in worker.warnings})
+
+    @property
+    def known(self) -> list[Listed]:
+        """Every tool version that was registered, and has not been forgotten."""
+        return [tool for tool in self._definitions.values() if not tool.definition.is_library]
+
+    def known_as(self, name: str) -> list[Listed]:
+        named = (
+            self._definitions[key] for key in self._keys_by_pin.get(pin_store.key_of(name), ())
+        )
+        return [e for e in named if e.link.tool == name and not e.definition.is_library]
+
+    def forgotten_but_served(self) -> list[tuple[Heartbeat, frozenset[str]]]:
+        """The workers that serve definitions which the catalog has forgotten, and the keys."""
+        return self._presence.serving(self._forgotten)
+
+    def offered_as(self, name: str) -> list[Listed]:
+        """What workers offer under a name, whether or not it is withheld."""
+        return self._offered.get(name, [])
+
+    def is_live(self, link: Link) -> bool:
+        return link.queue in self._live
+
+    def heartbeat_of(self, worker: str) -> Heartbeat | None:
+        """None unless the worker is alive and takes calls."""
+        return self._presence.workers.get(worker)
+
+    def has_heard_of(self, worker: str) -> bool:
+        return self._presence.has_heard_of(worker)
+
+    def is_paused(self, link: Link) -> bool:
+        return self._bus.controls.is_paused(link.tool)
+
+    def workers_of(self, tool: Listed) -> list[str]:
+        return self._presence.workers_of(tool.definition.group, tool.definition.key)
+
+    @property
+    def bridges(self) -> list[str]:
+        return self._presence.bridges
+
+    @property
+    def draining(self) -> list[Heartbeat]:
+        return list(self._presence.draining.values())
+
+    def holders_of(self, group: str, key: str) -> list[str]:
+        """The workers that may hold calls of a definition: its own, and those that drain."""
+        return [*self._presence.workers_of(group, key), *self._presence.draining_with(group, key)]
+
+    def find(self, link: Link) -> Listed | None:
+        return self._definitions.get(definition_key(link.tool, link.version, link.provider))
+
+    def find_unlisted(self, name: str) -> Listed | None:
+        known = self.known_as(name)
+        tool = max(known, key=lambda tool: tool.version, default=None)
+        # What is on offer and yet unlisted is withheld, as when two sources offer one name.
+        if tool and (
+            self.pinboard.objection(tool) or not set(known).isdisjoint(self.offered_as(name))
+        ):
+            return Withheld(tool.definition, self._guards)
+        return tool
+
+    def tighten(self, guards: Guards) -> None:
+        self._guards = guards
+        self._renew_policies(list(self._definitions))
+        self._refresh()
+
+    def settle(self) -> None:
+        """Index now the changes that have piled up."""
+        if self._refreshing:
+            self._refresh()
+
+    async def catch_up(self, has_arrived: Callable[[], bool]) -> None:
+        """Wait for a write of ours, so that an operator's next request finds the change made."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_ECHO):
+                while not has_arrived():
+                    await asyncio.sleep(0.01)
+        self.settle()
+
+    async def follow(self) -> None:
+        await self._feed.follow()
+
+    async def beat(self) -> None:
+        while True:
+            if self.loaded.is_set() and not self._unechoed_since:
+                self._unechoed_since = time.monotonic()
+            try:
+                await self._bus.catalog.beat(self._own)
+            except BrokerError:
+                # Perhaps the broker came back empty.
+                with contextlib.suppress(BrokerError):
+                    await self._bus.provision()
+            await asyncio.sleep(TICK)
+
+    async def sweep(self) -> None:
+        """Remove the heartbeats and rosters of processes that are long gone."""
+        longest = 10 * DEAD_AFTER + (self._keep_listed if self._keep_listed < math.inf else 0)
+        # A worker that finds its heartbeat gone writes its roster again, so this is the order.
+        while silent := self._presence.silent_for(longest):
+            for key in (silent[0].roster_key, silent[0].key):
+                if key in self._revisions:
+                    await self._bus.catalog.bucket.remove(key)
+                    del self._revisions[key]
+            self._presence.forget(silent[0])
+
+    def _renew_policies(self, keys: list[str]) -> None:
+        for key in keys:
+            known = self._definitions[key]
+            has_pin = self.pinboard.get(known.definition.name) is not None
+            if effective_policy(known.definition, self._guards, has_pin) != known.link.policy:
+                self._definitions[key] = Listed(known.definition, self._guards, has_pin)
+
+    async def _complete(self) -> None:
+        await self.pinboard.reconcile(self._bus.catalog.bucket)
+        await self._bus.controls.reconcile()
+        self._renew_policies(list(self._definitions))
+        self._refresh()
+        self.loaded.set()
+
+    def _apply(self, change: Change) -> None:
+        try:
+            is_news = self._take_in(change) if change.data else self._forget(change)
+        except (FormatError, KeyError, ValueError) as error:
+            log.warning("Ignored %s in the catalog: %s.", change.key, error)
+            return
+        if is_news and not (self._refreshing or self._feed.is_in_snapshot):
+            rest = max(0.0, self._rests_until - time.monotonic())
+            self._refreshing = asyncio.get_running_loop().call_later(rest, self._refresh)
+
+    def _take_in(self, change: Change) -> bool:
+        """Returns whether the list of tools may have changed."""
+        key, presence = change.key, self._presence
+        is_known = self._revisions.get(key) == change.revision
+        self._revisions[key] = change.revision
+        # Pins and rosters go by their content: revisions start over if the broker loses its data.
+        if key.startswith(pin_store.PREFIX) and self.pinboard.apply(key, change.data):
+            self._renew_policies(self._keys_by_pin.get(key, []))
+            return True
+        if key.startswith(controls.PREFIX):
+            control = controls.records.decode(change.data)
+            self._bus.controls.take(key.removeprefix(controls.PREFIX), control)
+            return False
+        if key.startswith("roster."):
+            check_key(roster := catalog.rosters.decode(change.data), key)
+            presence.enrol(roster)
+            return True
+        if is_known:
+            return False
+        if key == self._own.key:
+            sent, self._unechoed_since = self._unechoed_since, None
+            for on_echo in self.on_echo:
+                on_echo(change.written, sent and time.monotonic() - sent)
+            return presence.tick() or presence.clock > self._unlists_at or self.index.is_outdated
+        if key.startswith("beat."):
+            check_key(heartbeat := catalog.heartbeats.decode(change.data), key)
+            for on_heartbeat in self.on_heartbeat:
+                on_heartbeat(heartbeat, change.written)
+            age = 0.0 if self.loaded.is_set() else max(0.0, time.time() - change.written)
+            return presence.hear(heartbeat, age)
+        if key.startswith("tool."):
+            check_key(definition := catalog.definitions.decode(change.data), key)
+            return self._define(definition)
+        return False
+
+    def _forget(self, change: Change) -> bool:
+        if not (key := change.key).startswith("tool."):
+            return False
+        self._revisions[key] = change.revision
+        self._forgotten.add(key)
+        if known := self._definitions.pop(key, None):
+            self._keys_by_pin[pin_store.key_of(known.definition.name)].remove(key)
+        return bool(known)
+
+    def _define(self, definition: Definition) -> bool:
+        self._forgotten.discard(key := definition.key)
+        if (known := self._definitions.get(key)) and known.definition == definition:
+            return False
+        has_pin = self.pinboard.get(definition.name) is not None
+        self._definitions[key] = Listed(definition, self._guards, has_pin)
+        if not known:
+            self._keys_by_pin.setdefault(pin_store.key_of(definition.name), []).append(key)
+        for callback in self.on_definition:
+            callback(definition)
+        policies = self._policies.without_globs() if definition.is_library else self._policies
+        if differences := policies.disagreement(
+            definition.name, definition.version, definition.policy
+        ):
+            log.warning(
+                "%s gives %s another policy than its workers did (%s). Theirs holds.",
+                *(self._policies.path, definition.name, differences),
+            )
+        # A new one is listed only once a heartbeat names it.
+        return bool(known) or self._presence.unserved_for(definition.group, key) < math.inf
+
+    def _refresh(self) -> None:
+        if self._refreshing:
+            self._refreshing.cancel()
+        self._refreshing, began = None, time.thread_time()
+        self._presence.count()
+        listed = self._find_listed()
+        withheld = {tool: why for tool in listed if (why := self.pinboard.objection(tool))}
+        if (listed, self._live, withheld) != self._indexed or self.index.is_outdated:
+            self._reindex(listed, withheld)
+        self._rests_until = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
+
+    def _find_listed(self) -> list[Listed]:
+        presence, listed = self._presence, []
+        self._live, self._unlists_at = set(), math.inf
+        for key, tool in self._definitions.items():
+            group = tool.definition.group
+            if presence.workers_of(group, key):
+                self._live.add(tool.link.queue)
+            elif (unserved := presence.unserved_for(group, key)) <= self._keep_listed:
+                if self._keep_listed < math.inf:
+                    left = self._keep_listed - unserved
+                    self._unlists_at = min(self._unlists_at, presence.clock + left)
+            else:
+                continue
+            listed.append(tool)
+        return listed
+
+    def _reindex(self, listed: list[Listed], withheld: dict[Listed, str]) -> None:
+        before, self._indexed = self.index, (listed, self._live, withheld)
+        self.index = Index(listed, self.is_live, withheld)
+        self._offered = defaultdict(list)
+        for tool in listed:
+            self._offered[tool.link.tool].append(tool)
+        self.unpinned = self.pinboard.wanted(withheld)
+        self.reindexed.set()
+        routine = {why for tool, why in withheld.items() if tool.link.tool in self.unpinned}
+        for problem in set(self.index.problems) - set(before.problems) - routine:
+            log.warning("%s", problem)
+        if changed := self.index.changes_since(before):
+            for callback in self.on_change:
+                callback(changed)

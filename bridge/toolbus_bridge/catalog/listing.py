@@ -1,0 +1,108 @@
+"""One tool version as the bridge shows and checks it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import semantic_version
+from mcp.shared.inbound import X_MCP_HEADER_KEY
+from msgspec.structs import replace
+
+from toolbus.model import checksums
+from toolbus.model.envelopes import NO_JSON
+from toolbus.model.errors import Kind
+from toolbus.model.policy import Policy
+from toolbus.model.schemas import Schema
+from toolbus.stores.catalog import Definition
+from toolbus.text import values
+from toolbus_bridge.catalog.guards import Guards
+from toolbus_bridge.model import retirement
+from toolbus_bridge.model.refusal import RefusedError
+
+
+def effective_policy(definition: Definition, guards: Guards, has_pin: bool) -> Policy:
+    """A pin that exists holds, whatever the worker now says."""
+    policy = guards.tightened(definition)
+    return replace(policy, pinned=True) if has_pin else policy
+
+
+class Listed:
+    def __init__(self, definition: Definition, guards: Guards, has_pin: bool = False) -> None:
+        self.definition = definition
+        checksum = checksums.checksum(definition.listing)
+        self.damage = checksums.damage(definition, checksum)
+        policy = effective_policy(definition, guards, has_pin)
+        self.link = replace(definition.link_on(), policy=policy, checksum=checksum)
+        self.provider = definition.provider
+        self.version = semantic_version.Version(definition.version)
+        self.input_schema: dict[str, Any] = definition.listing.get("inputSchema", {})
+        self._output_schema: dict[str, Any] | None = definition.listing.get("outputSchema")
+        self.has_output_schema = bool(self._output_schema)
+        self.wraps_result = self.has_output_schema and not _is_object(self._output_schema)
+        """Older clients take only objects as structured results."""
+
+    @cached_property
+    def arguments(self) -> Schema:
+        return Schema(self.input_schema)
+
+    @cached_property
+    def has_header_arguments(self) -> bool:
+        return X_MCP_HEADER_KEY.encode() in msgspec.json.encode(self.input_schema)
+
+    @cached_property
+    def output_schema(self) -> msgspec.Raw:
+        schema = self._output_schema
+        return msgspec.Raw(msgspec.json.encode(schema)) if schema else NO_JSON
+
+    @property
+    def stage(self) -> retirement.Stage:
+        return retirement.stage(self.link.policy)
+
+    def is_in(self, ranges: Iterable[str]) -> bool:
+        return all(self.version in values.version_range(each) for each in ranges)
+
+    def listing(self, is_modern: bool) -> dict[str, Any]:
+        listing, policy = self.definition.listing, self.link.policy
+        if policy.is_retiring:
+            said = f"{retirement.notice('This tool', policy)}\n\n{listing.get('description') or ''}"
+            meta = {**(listing.get("_meta") or {}), retirement.META: retirement.facts(policy)}
+            listing = listing | {"description": said.strip(), "_meta": meta}
+        if is_modern or not self.wraps_result:
+            return listing
+        inner = _moved(self._output_schema)
+        outer = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+        dialect = {"$schema": inner.pop("$schema")} if "$schema" in inner else {}
+        return listing | {"outputSchema": dialect | outer}
+
+
+class Withheld(Listed):
+    """A tool that takes no arguments at all, so that a key can only get an earlier outcome."""
+
+    def __init__(self, definition: Definition, guards: Guards) -> None:
+        super().__init__(definition, guards, has_pin=True)
+        # Were a call published all the same, no worker would have this checksum.
+        self.link.checksum = "withheld"
+        self.link.policy = replace(self.link.policy, fallback=())
+
+    @cached_property
+    def arguments(self) -> Schema:
+        reason = "is withheld until an operator has looked at its definition"
+        raise RefusedError(Kind.UNAVAILABLE, reason)
+
+
+def _is_object(schema: Any) -> bool:
+    return bool(schema.get("type") == "object")
+
+
+def _moved(schema: Any) -> Any:
+    """A schema whose references still work once it stands under `properties.result`."""
+    if isinstance(schema, list):
+        return [_moved(item) for item in schema]
+    if not isinstance(schema, dict) or "$id" in schema:
+        return schema.copy() if isinstance(schema, dict) else schema
+    moved = {key: _moved(item) for key, item in schema.items()}
+    reference = schema.get("$ref")
+    if isinstance(reference, str) and (reference == "#" or reference.startswith("#/")):
+        moved["$ref"] = f"#/properties/result{reference[1:]}"
+    return moved

@@ -1,0 +1,137 @@
+"""Which workers are alive, and what each of them serves.
+
+Silence is measured on a clock that moves only when this bridge's own heartbeat comes back through
+the watch. An outage, a blind watch or a frozen bridge therefore never makes a worker look dead.
+"""
+
+import math
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from toolbus.stores.catalog import DEAD_AFTER, Heartbeat, Roster
+
+TICK = 1.0
+
+_Served = tuple[str, str]
+"""A group and a definition's key, since a heartbeat has no say about another group's."""
+
+
+@dataclass
+class _Process:
+    heartbeat: Heartbeat
+    at: float
+    serves: frozenset[str] = frozenset()
+
+
+class Presence:
+    def __init__(self) -> None:
+        self.clock = 0.0
+        self.echoed_at = -math.inf
+        self._processes: dict[str, _Process] = {}
+        self._rosters: dict[str, Roster] = {}
+        self._last_served: dict[_Served, float] = {}
+        self._servers: dict[_Served, list[str]] = {}
+        self.workers: dict[str, Heartbeat] = {}
+        """By process, as of the last `count`."""
+
+    def tick(self) -> bool:
+        """Our own heartbeat is back. Returns whether a worker has died since the last `count`."""
+        now = time.monotonic()
+        self.clock += min(now - self.echoed_at, 1.5 * TICK) if self.echoed_at > 0 else 0
+        self.echoed_at = now
+        return {each.heartbeat.process for each in self._alive()} != self.workers.keys()
+
+    def hear(self, heartbeat: Heartbeat, age: float) -> bool:
+        """Returns whether it is news."""
+        before = self._processes.get(heartbeat.key)
+        if before and before.heartbeat == heartbeat:
+            was_dead = self.clock - before.at >= DEAD_AFTER
+            before.at = self.clock - age
+            return was_dead
+        if before:
+            self._note_served(before)
+        serves = heartbeat.all_served(self._rosters.get(heartbeat.roster_key))
+        self._processes[heartbeat.key] = _Process(heartbeat, self.clock - age, serves)
+        return True
+
+    def enrol(self, roster: Roster) -> None:
+        self._rosters[roster.key] = roster
+        beat = Heartbeat(roster.process, group=roster.group)
+        # One whose first heartbeat never comes counts as dead, and so is swept.
+        absent = _Process(beat, self.clock - DEAD_AFTER)
+        if (process := self._processes.setdefault(beat.key, absent)) is not absent:
+            self._note_served(process)
+            process.serves = process.heartbeat.all_served(roster)
+
+    def count(self) -> None:
+        """Work out who serves what."""
+        alive, servers = self._alive(), defaultdict(list)
+        for process in self._processes.values():
+            self._note_served(process)
+        for process in alive:
+            beat = process.heartbeat
+            for key in process.serves:
+                servers[beat.group, key].append(beat.process)
+            for key in beat.dropped:
+                self._last_served.pop((beat.group, key), None)
+        self._servers = dict(servers)
+        self.workers = {each.heartbeat.process: each.heartbeat for each in alive}
+
+    def workers_of(self, group: str, key: str) -> list[str]:
+        return self._servers.get((group, key), [])
+
+    def has_heard_of(self, process: str) -> bool:
+        return any(each.heartbeat.process == process for each in self._processes.values())
+
+    def serving(self, keys: set[str]) -> list[tuple[Heartbeat, frozenset[str]]]:
+        """The live workers that serve any of these definitions, and which."""
+        return [(each.heartbeat, found) for each in self._alive() if (found := each.serves & keys)]
+
+    def unserved_for(self, group: str, key: str) -> float:
+        """The seconds since a worker last served a definition."""
+        return self.clock - self._last_served.get((group, key), -math.inf)
+
+    @property
+    def bridges(self) -> list[str]:
+        """Those heard of lately. They beat often, and do not say when they leave."""
+        beats = (each.heartbeat for each in self._heard_within(3 * TICK))
+        return [each.process for each in beats if each.process.startswith("bridge")]
+
+    @property
+    def draining(self) -> dict[str, Heartbeat]:
+        """The workers that take no more calls, and may still be finishing some."""
+        beats = (each.heartbeat for each in self._heard_within(DEAD_AFTER))
+        return {each.process: each for each in beats if each.leaving and each.draining}
+
+    def draining_with(self, group: str, key: str) -> list[str]:
+        return [
+            name
+            for name, beat in self.draining.items()
+            if beat.group == group and key in self._processes[beat.key].serves
+        ]
+
+    def _heard_within(self, seconds: float) -> list[_Process]:
+        return [each for each in self._processes.values() if self.clock - each.at < seconds]
+
+    def silent_for(self, seconds: float) -> list[Heartbeat]:
+        processes = self._processes.values()
+        return [each.heartbeat for each in processes if self.clock - each.at > seconds]
+
+    def forget(self, heartbeat: Heartbeat) -> None:
+        self._processes.pop(heartbeat.key, None)
+        self._rosters.pop(heartbeat.roster_key, None)
+
+    def _alive(self) -> list[_Process]:
+        return [
+            each
+            for each in self._processes.values()
+            if self.clock - each.at < DEAD_AFTER
+            and each.heartbeat.process.startswith("worker")
+            and not each.heartbeat.leaving
+        ]
+
+    def _note_served(self, process: _Process) -> None:
+        last, group = self._last_served, process.heartbeat.group
+        for key in process.serves:
+            last[group, key] = max(process.at, last.get((group, key), -math.inf))

@@ -1,0 +1,152 @@
+"""The latest report on each tool version: stored in the broker, and copied by every bridge."""
+
+import asyncio
+import contextlib
+import logging
+import weakref
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from toolbus.bus import Bus
+from toolbus.model import codec
+from toolbus.model.codec import Codec, FormatError, Record
+from toolbus.model.errors import BrokerError
+from toolbus.model.subjects import tool_scope
+from toolbus.stores.keys import fingerprint
+from toolbus_bridge.catalog.listing import Listed
+
+log = logging.getLogger(__name__)
+
+META = "toolbus/check"
+_REREAD_EVERY = 300.0
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+    """A role, an approval, a limit or a missing worker kept the call from the tool."""
+
+
+class Finding(Record):
+    case: str
+    status: Status
+    seconds: float
+    detail: str = ""
+
+
+class Report(Record):
+    basis: str
+    """A digest of the listing and the examples. A report on others is out of date."""
+    by: str
+    at: float
+    findings: tuple[Finding, ...] = ()
+    rounds: int = 0
+    """How often a bridge has taken it up by itself."""
+    resume_at: float | None = None
+    """Set while it is unfinished: when any bridge may go on with it."""
+
+    @property
+    def status(self) -> Status:
+        found = {each.status for each in self.findings}
+        if Status.FAILED in found:
+            return Status.FAILED
+        return Status.BLOCKED if Status.BLOCKED in found else Status.PASSED
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """It holds no free text, which would reach a model past a pin."""
+        passed = sum(each.status is Status.PASSED for each in self.findings)
+        return {"status": self.status, "passed": passed, "cases": len(self.findings)}
+
+
+_reports: Codec[Report] = Codec(Report)
+
+
+class Reports:
+    def __init__(self, bus: Bus) -> None:
+        self._bucket = bus.reports
+        self._connection = bus.connection
+        self._known: dict[str, Report] = {}
+        self._bases: weakref.WeakKeyDictionary[Listed, str] = weakref.WeakKeyDictionary()
+
+    def basis(self, tool: Listed) -> str:
+        if tool not in self._bases:
+            examples = msgspec.to_builtins(list(tool.definition.examples))
+            self._bases[tool] = fingerprint([tool.link.checksum, examples])
+        return self._bases[tool]
+
+    def entry(self, tool: Listed) -> Report | None:
+        """What this bridge's copy holds on the tool as it is now, even a bare claim."""
+        if not tool.definition.examples:
+            return None
+        report = self._known.get(tool.definition.key)
+        return report if report and report.basis == self.basis(tool) else None
+
+    def of(self, tool: Listed) -> Report | None:
+        return report if (report := self.entry(tool)) and report.findings else None
+
+    def listing(self, tool: Listed, is_modern: bool) -> dict[str, Any]:
+        """The tool's listing, with the summary of its report."""
+        listing = tool.listing(is_modern)
+        if not (report := self.of(tool)):
+            return listing
+        return listing | {"_meta": {**(listing.get("_meta") or {}), META: report.summary}}
+
+    async def read(self, tool: Listed) -> int:
+        """Bring the copy up to date for one tool. Returns the revision, for `swap`."""
+        key = tool.definition.key
+        stored = await self._bucket.get_latest(key)
+        self._take(key, stored.data if stored else b"")
+        return stored.sequence if stored else 0
+
+    async def swap(self, tool: Listed, report: Report, revision: int) -> int | None:
+        written = await self._bucket.swap(tool.definition.key, codec.encode(report), revision)
+        if written:
+            self._known[tool.definition.key] = report
+        return written
+
+    async def put(self, tool: Listed, report: Report) -> None:
+        await self._bucket.put(tool.definition.key, codec.encode(report))
+        self._known[tool.definition.key] = report
+
+    async def forget(self, tool: str) -> None:
+        for key in await self._bucket.keys(f"{tool_scope(tool)}.>"):
+            await self._bucket.put(key, b"")  # Other bridges would not see a removal.
+            self._known.pop(key, None)
+
+    async def follow(self) -> None:
+        while True:
+            with contextlib.suppress(BrokerError, TimeoutError):
+                await self._watch()
+            await asyncio.sleep(1)
+
+    async def _watch(self) -> None:
+        async with asyncio.timeout(_REREAD_EVERY) as limit, self._bucket.watch() as feed:
+
+            def start_over() -> None:
+                if not limit.expired():
+                    limit.reschedule(0)
+
+            self._connection.on_reconnect.append(start_over)
+            try:
+                lost = set(self._known)
+                async for change in feed:
+                    if change is None:  # What the snapshot lacked, the broker has lost.
+                        self._known = {k: v for k, v in self._known.items() if k not in lost}
+                        continue
+                    lost.discard(change.key)
+                    with contextlib.suppress(BrokerError):
+                        self._take(change.key, self._bucket.opened(change))
+            finally:
+                self._connection.on_reconnect.remove(start_over)
+
+    def _take(self, key: str, data: bytes) -> None:
+        self._known.pop(key, None)
+        try:
+            if data:
+                self._known[key] = _reports.decode(data)
+        except FormatError as error:
+            log.warning("Ignored the report on %s: %s.", key, error)

@@ -1,0 +1,156 @@
+"""The bridge's routes. All need credentials but those in PUBLIC and the console's files."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
+from starlette.types import Receive, Scope, Send
+
+from toolbus_bridge.access.credentials import Credentials
+from toolbus_bridge.access.key_set import PAUSE, NoKeysError
+from toolbus_bridge.access.tokens import MissingScopeError, UnknownCallerError
+from toolbus_bridge.admin import console
+from toolbus_bridge.admin.api import admin_app
+from toolbus_bridge.app import Bridge
+from toolbus_bridge.http.challenge import METADATA, challenge, metadata, resource
+from toolbus_bridge.http.guard import Guard
+from toolbus_bridge.http.tls import PEER
+from toolbus_bridge.mcp.endpoint import Endpoint
+from toolbus_bridge.mcp.exchange import send_error, send_json
+from toolbus_bridge.model.caller import Caller
+
+Headers = dict[str, str]
+_NO_KEYS = "The bridge cannot fetch the keys to check this token. Try again."
+_FROM_A_PROXY = frozenset(("forwarded", "x-forwarded-for", "x-real-ip"))
+_OPEN_TO_A_PROXY = (
+    "No callers are configured, so all of this proxy's clients would be operators. Add "
+    "[callers.*] or [jwt] to toolbus.toml, or start `toolbus bridge` with --allow-anonymous."
+)
+
+
+class App:
+    def __init__(self, bridge: Bridge, allow_anonymous: bool = False) -> None:
+        self._bridge = bridge
+        self._allow_anonymous = allow_anonymous
+        self._guard = Guard(bridge.settings.allowed_hosts, bridge.settings.allowed_origins)
+        self._credentials = Credentials(lambda: bridge.rules)
+        self._admin = admin_app(bridge)
+        self.endpoint = Endpoint(bridge)
+        self.has_started = False
+        self.is_stopping = False
+        self.last_request = 0.0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"].rstrip("/")
+        # Of a header that is given twice the first counts, as in the SDK.
+        headers = {key.decode(): value.decode("latin-1") for key, value in scope["headers"][::-1]}
+        if public := PUBLIC.get(path):
+            return await send_json(send, *await public(self, scope, headers))
+        if refusal := self._refusal(scope, headers):
+            return await send_error(send, refusal[0], INVALID_REQUEST, refusal[1])
+        if path == "/ui" or path.startswith("/ui/"):
+            response = console.respond(scope["method"], scope["path"], headers.get("if-none-match"))
+            return await response(scope, receive, send)
+        try:
+            caller = await self._identify(scope, headers)
+        except UnknownCallerError as error:
+            return await self._turn_away(scope, headers, error, send)
+        except NoKeysError:
+            # Not 401, on which a client would throw away a token that may be good.
+            return await send_json(send, 503, {"error": _NO_KEYS}, (b"retry-after", b"%d" % PAUSE))
+        if not self.has_started:
+            return await send_error(
+                send, 503, INTERNAL_ERROR, "The bridge is waiting for its broker."
+            )
+        if path == "/mcp":
+            self.last_request = time.monotonic()
+            return await self.endpoint.serve(scope, headers, caller, receive, send)
+        if not path:
+            return await console.to_home()(scope, receive, send)
+        return await self._admin({**scope, "toolbus.caller": caller}, receive, send)
+
+    def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
+        # Loopback keeps strangers from an open bridge only until a proxy lets them in.
+        may_be_proxied = self._allow_anonymous or not self._bridge.rules.is_open
+        if not (may_be_proxied or _FROM_A_PROXY.isdisjoint(headers)):
+            return 403, _OPEN_TO_A_PROXY
+        return self._guard.refusal(scope["scheme"], headers.get("host", ""), headers.get("origin"))
+
+    def _identify(self, scope: Scope, headers: Headers) -> Awaitable[Caller]:
+        return self._credentials.identify(headers.get("authorization"), scope["state"].get(PEER))
+
+    async def _turn_away(
+        self, scope: Scope, headers: Headers, error: UnknownCallerError, send: Send
+    ) -> None:
+        self._bridge.auditor.turn_away("", f"{scope['method']} {scope['path'][:200]}", str(error))
+        fault = error if headers.get("authorization", "").lower().startswith("bearer ") else None
+        header = challenge(self._bridge.rules.issuer, scope["scheme"], headers["host"], fault)
+        status = 403 if isinstance(error, MissingScopeError) else 401
+        await send_json(send, status, {"error": str(error)}, (b"www-authenticate", header))
+
+    async def _health(self, scope: Scope, headers: Headers) -> tuple[int, object]:
+        # Probes come under any name and without credentials, so they are only refused the details.
+        try:
+            if (
+                not self._refusal(scope, headers)
+                and (await self._identify(scope, headers)).is_operator
+            ):
+                return 200, self._details()
+        except (UnknownCallerError, NoKeysError) as error:
+            # The details tell a right token from a wrong one, so guesses must be on record.
+            if isinstance(error, UnknownCallerError) and "authorization" in headers:
+                self._bridge.auditor.turn_away("", f"{scope['method']} /healthz", str(error))
+        return 200, {"status": "ok"}
+
+    async def _session(self, scope: Scope, headers: Headers) -> tuple[int, object]:
+        """What the console may show. It asks without a token first, which is no fault to record."""
+        if refusal := self._refusal(scope, headers):
+            return refusal[0], {"error": refusal[1]}
+        try:
+            who = await self._identify(scope, headers)
+        except NoKeysError:
+            return 503, {"error": _NO_KEYS}
+        except UnknownCallerError as error:
+            reason = str(error)
+            if "authorization" in headers:
+                self._bridge.auditor.turn_away("", f"{scope['method']} /ui/session", reason)
+            return 200, {"role": None, "reason": reason}
+        if who.is_operator or self._bridge.rules.is_approver(who):
+            return 200, {"role": "operator" if who.is_operator else "approver", "name": who.name}
+        reason = "The console needs an operator's role, or one that may approve calls."
+        self._bridge.auditor.turn_away(who.name, f"{scope['method']} /ui/session", reason)
+        return 200, {"role": None, "reason": reason}
+
+    async def _readiness(self, *_: object) -> tuple[int, object]:
+        is_ready = self.has_started and not self.is_stopping and self._bridge.directory.is_current
+        return 200 if is_ready else 503, {"ready": is_ready}
+
+    async def _metadata(self, scope: Scope, headers: Headers) -> tuple[int, object]:
+        if refusal := self._refusal(scope, headers):
+            return refusal[0], {"error": refusal[1]}
+        if not (issuer := self._bridge.rules.issuer):
+            return 404, {"error": "This bridge has no authorization server."}
+        return 200, metadata(issuer, resource(issuer, scope["scheme"], headers["host"]))
+
+    def _details(self) -> dict[str, Any]:
+        directory = self._bridge.directory
+        is_connected = self._bridge.bus.connection.is_up
+        problems = [*directory.problems, *self._bridge.self_tests.problems]
+        return {
+            "status": "ok" if is_connected and not problems else "degraded",
+            "broker": "connected" if is_connected else "away",
+            "workers": len(directory.workers),
+            "tools": len(directory.index.tools),
+            "problems": problems,
+            "warnings": self._bridge.warnings,
+        }
+
+
+PUBLIC: dict[str, Callable[[App, Scope, Headers], Awaitable[tuple[int, object]]]] = {
+    "/healthz": App._health,
+    "/readyz": App._readiness,
+    "/ui/session": App._session,
+    METADATA: App._metadata,
+    f"{METADATA}/mcp": App._metadata,
+}

@@ -1,0 +1,201 @@
+"""`/mcp`. A well-formed call takes a short way; the SDK answers all else, errors too.
+
+The SDK's per-request machinery costs several times a call's whole trip through the bus.
+"""
+
+import asyncio
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import msgspec
+from mcp import MCPError
+from mcp.server.streamable_http import check_accept_headers
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared import inbound
+from mcp_types import (
+    DEFAULT_NEGOTIATED_VERSION,
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+)
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from toolbus.model.bounds import MAX_PAYLOAD
+from toolbus_bridge.app import Bridge
+from toolbus_bridge.mcp.batches import BATCH_PROTOCOL, serve_batch
+from toolbus_bridge.mcp.exchange import (
+    IS_CLOSED,
+    MAX_BODY,
+    BodyTooLargeError,
+    Exchange,
+    read_body,
+    send_error,
+)
+from toolbus_bridge.mcp.sdk_server import SdkServer, current_caller
+from toolbus_bridge.mcp.well_formed import is_well_formed
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.client import Client, new_session_id, read_session_id
+from toolbus_bridge.model.request import Request
+
+log = logging.getLogger(__name__)
+
+SESSION_HEADER = "mcp-session-id"
+
+
+@functools.lru_cache(maxsize=64)
+def _accepts(accept: str) -> tuple[bool, bool]:
+    """Whether a client takes JSON, and whether it takes an event stream."""
+    headers = [(b"accept", accept.encode("latin-1"))]
+    return check_accept_headers(HttpRequest({"type": "http", "headers": headers}))
+
+
+def _decoded(body: bytes) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
+def _with_session(send: Send, session: str) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "http.response.start" and message["status"] == 200:
+            header = (SESSION_HEADER.encode(), session.encode())
+            message = {**message, "headers": [*message["headers"], header]}
+        await send(message)
+
+    return sending
+
+
+def _client_of(context: Any) -> Client:
+    client: Client = context.request.scope["toolbus.client"]
+    return client
+
+
+class Endpoint:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self.sdk = StreamableHTTPSessionManager(
+            SdkServer(bridge, _client_of),
+            json_response=True,
+            stateless=True,
+            max_request_body_size=MAX_BODY,
+        )
+
+    def end_streams(self) -> None:
+        """End the responses that would otherwise stay open for ever."""
+        self._bridge.audience.dismiss()
+
+    async def serve(
+        self, scope: Scope, headers: dict[str, str], who: Caller, receive: Receive, send: Send
+    ) -> None:
+        protocol = headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, DEFAULT_NEGOTIATED_VERSION)
+        session = headers.get(SESSION_HEADER) if protocol in HANDSHAKE_PROTOCOL_VERSIONS else None
+        client = Client(protocol, who, session, headers, is_disconnected=scope["state"][IS_CLOSED])
+        if session is not None and read_session_id(session) is None:
+            return await send_error(send, 404, INVALID_REQUEST, "Session not found")
+        if session and scope["method"] == "GET" and _accepts(headers.get("accept", ""))[1]:
+            return await self._announce(client, Exchange(receive, send, can_stream=True))
+        if scope["method"] != "POST":
+            return await self._leave_to_sdk(scope, client, receive, send)
+        try:
+            body = await read_body(receive, headers.get("content-length"))
+        except BodyTooLargeError:
+            reason = f"The request is over the limit of {MAX_PAYLOAD >> 20} MiB."
+            return await send_error(send, 413, INVALID_REQUEST, reason)
+        if body is None:
+            return await Response(status_code=400)(scope, receive, send)
+        return await self._post(scope, client, body, receive, send)
+
+    async def _post(
+        self,
+        scope: Scope,
+        client: Client,
+        body: bytes,
+        receive: Receive,
+        send: Send,
+        in_batch: bool = False,
+    ) -> None:
+        headers, is_legacy = client.headers, client.protocol in HANDSHAKE_PROTOCOL_VERSIONS
+        takes_json, takes_stream = _accepts(headers.get("accept", ""))
+        is_json = headers.get("content-type", "").partition(";")[0] == "application/json"
+        message: Any = _decoded(body) if is_json and takes_json else None
+        match message:
+            case {"method": "tools/call" | "prompts/get" | "resources/read" as method}:
+                if is_well_formed(message, scope, client, self._bridge):
+                    exchange = Exchange(receive, send, takes_stream and not in_batch)
+                    if in_batch:
+                        client = dataclasses.replace(client)
+                    else:
+                        client.when_sent = exchange.before_end.append
+                    request = Request(message["id"], method, message["params"], client)
+                    return await self._call(request, exchange)
+            case {"method": "initialize", "params": dict(params)} if is_legacy:
+                send = _with_session(send, new_session_id(params.get("capabilities")))
+            case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
+                if isinstance(cancelled, str | int):
+                    await self._bridge.cancellations.cancel(client, cancelled)
+            case {"result": _} | {"error": _} if is_legacy:
+                if await self._bridge.take_response(client.who, message):
+                    return await Response(status_code=202)(scope, receive, send)
+            case [_, *_] if client.protocol == BATCH_PROTOCOL and not in_batch:
+                whole = Exchange(receive, send, can_stream=False)
+                client.when_sent = whole.before_end.append
+                serve_one = functools.partial(self._post, scope, client, in_batch=True)
+                return await serve_batch(message, serve_one, send, whole)
+        return await self._leave_to_sdk(scope, client, _replaying(body, receive), send)
+
+    async def _leave_to_sdk(
+        self, scope: Scope, client: Client, receive: Receive, send: Send
+    ) -> None:
+        current_caller.set(client.who)
+        await self.sdk.handle_request({**scope, "toolbus.client": client}, receive, send)
+
+    async def _call(self, request: Request, exchange: Exchange) -> None:
+        task, client = asyncio.current_task(), request.client
+        assert task is not None
+        client.send = exchange.send if exchange.can_stream else None
+        # Only in the newer protocol does a closed stream mean "cancel".
+        exchange.watch(self._bridge.bus, task.cancel if client.is_modern else bool)
+        answer: dict[str, Any]
+        status = 200
+        try:
+            with self._bridge.cancellations.cancellable(client, request.id, task.cancel):
+                answer = {"result": await self._bridge.serve(request)}
+        except asyncio.CancelledError:
+            task.uncancel()
+            return await exchange.finish_unanswered()
+        except MCPError as error:
+            answer = {"error": error.error.model_dump(exclude_none=True)}
+            if client.is_modern and error.code == MISSING_REQUIRED_CLIENT_CAPABILITY:
+                status = inbound.ERROR_CODE_HTTP_STATUS[error.code]
+        except Exception:
+            log.exception("A call broke in the bridge.")
+            answer = {"error": {"code": INTERNAL_ERROR, "message": "Internal server error"}}
+        return await exchange.finish({"jsonrpc": "2.0", "id": request.id, **answer}, status)
+
+    async def _announce(self, client: Client, exchange: Exchange) -> None:
+        """An older client's GET stream."""
+        client.send = exchange.send
+        with self._bridge.audience.listening(client) as listener:
+            exchange.watch(self._bridge.bus, listener.end)
+            try:
+                await exchange.ping()
+                async for method, params in listener:
+                    await client.notify(method, params)
+                await exchange.finish_unanswered()
+            finally:
+                exchange.stop_watching()

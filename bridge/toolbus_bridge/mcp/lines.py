@@ -1,0 +1,36 @@
+"""Standard input by lines. The SDK's own reader cannot be stopped, and has no size limit."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator
+
+from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
+
+log = logging.getLogger(__name__)
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._reader = asyncio.StreamReader(limit=2 * MAX_MESSAGE)
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._read, args=[loop], daemon=True).start()
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            while data := os.read(0, 1 << 20):
+                loop.call_soon_threadsafe(self._reader.feed_data, data)
+            loop.call_soon_threadsafe(self.end)
+
+    def end(self) -> None:
+        self._reader.feed_eof()
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while not self._reader.at_eof():
+            try:
+                if line := await self._reader.readline():
+                    yield line.decode(errors="replace")
+            except ValueError:
+                log.error("Dropped a message of over %d MiB.", 2 * MAX_PAYLOAD >> 20)

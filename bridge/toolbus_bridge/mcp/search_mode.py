@@ -1,0 +1,162 @@
+"""Serve the three tools. A call becomes an ordinary one before dispatch sees it."""
+
+import asyncio
+import itertools
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from toolbus.model.envelopes import ALL_TOOLS, TOOLS_CALL
+from toolbus.model.policy import CONFIRMED_ONCE
+from toolbus.model.schemas import Schema
+from toolbus.text import values
+from toolbus_bridge.calls.path import Dispatcher, UnknownToolError
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.mcp import results
+from toolbus_bridge.mcp.search_listings import CALL, DEFAULT_LIMIT, DESCRIBE, LISTINGS, SEARCH
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.request import Request
+
+if TYPE_CHECKING:
+    from toolbus_bridge.catalog.ranking import Ranking
+
+_MAX_SUMMARY = 300
+_MAX_PARAMETERS = 20
+_FIND_IT = f"Find the right name with {SEARCH}."
+_NO_MATCH = (
+    "No tool matches. Try other words for the action and what it acts on, "
+    "or another language: the query must share a word with the tool's description."
+)
+_EXAMPLES = {
+    SEARCH: '{"query": "create github issue"}',
+    DESCRIBE: '{"name": "TOOL"}',
+    CALL: '{"name": "TOOL", "arguments": {"PARAMETER": "VALUE"}}, '
+    "with the tool's own arguments in an object, not in a string",
+}
+
+
+class SearchMode:
+    def __init__(
+        self, directory: Directory, dispatcher: Dispatcher, reports: Reports, by_default: bool
+    ) -> None:
+        self._directory = directory
+        self._dispatcher = dispatcher
+        self._reports = reports
+        self._by_default = by_default
+        self._is_behind = True
+        self._catching_up = asyncio.Lock()
+        directory.on_change.append(self._on_change)
+
+    def is_on_for(self, who: Caller) -> bool:
+        return self._by_default if who.search_mode is None else who.search_mode
+
+    def shortens(self, listing: Request) -> bool:
+        """The mode spares a model's context and hides nothing, so any client may ask for all."""
+        return self.is_on_for(listing.client.who) and listing.meta.get(ALL_TOOLS) is not True
+
+    def serves(self, who: Caller, name: str) -> bool:
+        """A real tool of such a name is still there for this caller, through `call_tool`."""
+        return name in LISTINGS and self.is_on_for(who)
+
+    async def serve(self, request: Request) -> dict[str, Any]:
+        name = request.given["name"]
+        # Models often send null for what they mean to leave out.
+        given = {key: value for key, value in request.arguments.items() if value is not None}
+        if problems := self._schemas[name].problems(given):
+            said = (
+                f"{name} got invalid arguments ({problems}); nothing ran; send {_EXAMPLES[name]}."
+            )
+            return _result(request, said, is_error=True)
+        if name == SEARCH:
+            limit = int(given.get("limit", DEFAULT_LIMIT))
+            return await self._search(request, given["query"], limit)
+        real = request.with_params(
+            TOOLS_CALL, name=given["name"], arguments=given.get("arguments", {})
+        )
+        return self._describe(real) if name == DESCRIBE else await self._call(real)
+
+    async def _search(self, request: Request, query: str, limit: int) -> dict[str, Any]:
+        await self._catch_up()
+        index, who = self._directory.index, request.client.who
+
+        def is_on_offer(tool: Listed) -> bool:
+            name = tool.link.tool
+            is_theirs = index.tool(name, who.ranges_for(name)) is tool
+            return is_theirs and tool.stage.runs and who.may_use(tool.link)
+
+        ranked = dict.fromkeys([*index.tools.get(query.strip(), ()), *self._ranking.matches(query)])
+        best = itertools.islice(filter(is_on_offer, ranked), limit)
+        found = [_summary(tool, who) for tool in best]
+        return _data(request, {"tools": found} | ({} if found else {"advice": _NO_MATCH}))
+
+    def _describe(self, request: Request) -> dict[str, Any]:
+        index, name, who = self._directory.index, request.given["name"], request.client.who
+        if (tool := index.tool(name, request.ranges)) and who.may_use(tool.link):
+            listing = self._reports.listing(tool, request.client.is_modern)
+            return _data(request, listing | {"version": tool.link.version} | _caution(tool, who))
+        hint = values.suggestion(name, index.tools_for(who).keys() - {name})
+        advice = f"{hint} {_FIND_IT}" if hint else _FIND_IT
+        return _result(request, f"Unknown tool: {name}. {advice}", is_error=True)
+
+    async def _call(self, request: Request) -> dict[str, Any]:
+        try:
+            return await self._dispatcher.call_tool(request)
+        except UnknownToolError as unknown:
+            # Many hosts do not show a JSON-RPC error to the model, which chose this name.
+            advice = "Call it directly." if request.given["name"] in LISTINGS else _FIND_IT
+            return _result(request, f"{unknown.message} {advice}", is_error=True)
+
+    def _on_change(self, lists: list[str]) -> None:
+        self._is_behind |= "tools" in lists
+
+    async def _catch_up(self) -> None:
+        async with self._catching_up:
+            if self._is_behind:
+                self._is_behind = False
+                versions = self._directory.index.tools.values()
+                try:
+                    await self._ranking.hold({tool for each in versions for tool in each})
+                except BaseException:  # A cancelled search leaves the rest to the next one.
+                    self._is_behind = True
+                    raise
+
+    @cached_property
+    def _ranking(self) -> "Ranking":
+        from toolbus_bridge.catalog.ranking import Ranking  # Only now is SQLite loaded.
+
+        return Ranking()
+
+    @cached_property
+    def _schemas(self) -> dict[str, Schema]:
+        return {name: Schema(listing["inputSchema"]) for name, listing in LISTINGS.items()}
+
+
+def _summary(tool: Listed, who: Caller) -> dict[str, Any]:
+    """The listing's description starts with the notice, if the tool is deprecated."""
+    said = " ".join(str(tool.listing(is_modern=True).get("description") or "").split())
+    return {
+        "name": tool.link.tool,
+        "description": said if len(said) <= _MAX_SUMMARY else f"{said[:_MAX_SUMMARY]}...",
+        "parameters": list(tool.input_schema.get("properties", ()))[:_MAX_PARAMETERS],
+        **_caution(tool, who),
+    }
+
+
+def _caution(tool: Listed, who: Caller) -> dict[str, str]:
+    risk = tool.link.policy.risk
+    if risk < CONFIRMED_ONCE or who.has_grant(tool.link):
+        return {}
+    return {"approval": "for the first call" if risk == CONFIRMED_ONCE else "for every call"}
+
+
+def _data(request: Request, data: dict[str, Any]) -> dict[str, Any]:
+    return _result(request, msgspec.json.encode(data).decode()) | {"structuredContent": data}
+
+
+def _result(request: Request, text: str, is_error: bool = False) -> dict[str, Any]:
+    result = {"content": [{"type": "text", "text": text}], "isError": is_error}
+    newer = {"resultType": "complete", "_meta": results.SERVER_META}
+    return result | newer if request.client.is_modern else result

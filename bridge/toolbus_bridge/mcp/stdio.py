@@ -1,0 +1,85 @@
+"""The bridge over standard input and output, for a host that starts its servers itself."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterable
+from typing import Any
+
+import anyio
+from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
+from mcp_types import (
+    JSONRPCError,
+    JSONRPCNotification,
+    JSONRPCRequest,
+    JSONRPCResponse,
+    jsonrpc_message_adapter,
+)
+
+from toolbus_bridge.app import Bridge
+from toolbus_bridge.mcp.lines import Lines
+from toolbus_bridge.mcp.results import plain
+from toolbus_bridge.mcp.sdk_server import SdkServer
+from toolbus_bridge.model.client import Client, new_session_id
+
+
+class _Connection:
+    """Stands between the host and the SDK, for what the SDK keeps to itself."""
+
+    def __init__(self, bridge: Bridge, write: Any) -> None:
+        self._bridge = bridge
+        self._write = write
+        self._has_ended = False
+        self._announcing: asyncio.Task[None] | None = None
+        self.client = Client(
+            "",
+            bridge.rules.anonymous,
+            send=self._send,
+            is_disconnected=lambda: self._has_ended,
+            is_on_stdio=True,
+        )
+
+    async def _send(self, message: dict[str, Any]) -> None:
+        with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+            await self._write.send(
+                SessionMessage(jsonrpc_message_adapter.validate_python(plain(message)))
+            )
+
+    async def relay(self, read: AsyncIterable[SessionMessage | Exception], to_server: Any) -> None:
+        bus, client = self._bridge.bus, self.client
+        async with to_server:
+            async for item in read:
+                match message := getattr(item, "message", None):
+                    case JSONRPCRequest(method="initialize"):
+                        client.session = new_session_id((message.params or {}).get("capabilities"))
+                    case JSONRPCNotification(method="notifications/initialized"):
+                        self._announcing = self._announcing or bus.background.spawn(
+                            self._announce()
+                        )
+                    case JSONRPCNotification(
+                        method="notifications/cancelled", params={"requestId": str() | int() as n}
+                    ):
+                        await self._bridge.cancellations.cancel(client, n)
+                    case JSONRPCResponse() | JSONRPCError():
+                        response = message.model_dump(exclude_unset=True)
+                        if await self._bridge.take_response(client.who, response):
+                            continue
+                await to_server.send(item)
+            self._has_ended = True
+
+    async def _announce(self) -> None:
+        with self._bridge.audience.listening(self.client) as listener:
+            async for method, params in listener:
+                await self.client.notify(method, params)
+
+
+async def serve_stdio(bridge: Bridge, stop: asyncio.Event) -> None:
+    """Serve until the input ends or `stop` is set. The bridge must be running."""
+    lines: Any = Lines()
+    to_server, from_client = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    async with stdio_server(lines) as (read, write):
+        connection = _Connection(bridge, write)
+        bridge.bus.background.spawn(connection.relay(read, to_server))
+        bridge.bus.background.spawn(stop.wait()).add_done_callback(lambda _: lines.end())
+        server = SdkServer(bridge, lambda _: connection.client)
+        await server.run(from_client, write, server.create_initialization_options())

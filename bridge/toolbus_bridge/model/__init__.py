@@ -1,0 +1,1 @@
+"""A request, its caller and its answer, free of any protocol revision."""

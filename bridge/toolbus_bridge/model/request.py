@@ -1,0 +1,145 @@
+"""A request that goes over the bus, as any transport hands it to dispatch."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp import MCPError
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, INVALID_PARAMS, LOG_LEVEL_META_KEY
+
+from toolbus.model.envelopes import TOOLS_CALL
+from toolbus.telemetry.tracing import CARRIER_KEYS
+from toolbus.text import values
+from toolbus_bridge.calls.repeats.waiters import Waiter
+from toolbus_bridge.model.client import Capabilities, Client, questions_in, read_session_id
+
+TASKS = "io.modelcontextprotocol/tasks"
+KEY = "toolbus/idempotency-key"
+_MAX_TRACE_FIELD = 8192
+USUAL_PARAMS = {"name", "arguments", "_meta"}
+_OURS_TO_SET = "|".join(("progressToken", *CARRIER_KEYS))
+_is_passed_on = re.compile(rf"(?!(?:{_OURS_TO_SET})\Z|io\.modelcontextprotocol/)").match
+_PASSED_ON = ("name", "arguments", "uri", "cursor", "ref", "argument", "context", "inputResponses")
+
+
+def takes_tasks(meta: Mapping[str, Any]) -> bool:
+    match meta.get(CLIENT_CAPABILITIES_META_KEY):
+        case {"extensions": dict(extensions)}:
+            return TASKS in extensions
+    return False
+
+
+@dataclass(slots=True)
+class Request:
+    """Its properties raise MCPError for a `_meta` value that is not what its key asks for."""
+
+    id: str | int
+    method: str
+    given: Mapping[str, Any]
+    """Its params, which the SDK's checks have passed."""
+    client: Client
+    is_check: bool = False
+    """Made by a self-test or `toolbus check`, and so no part of anyone's work."""
+    doubted: str = ""
+    """For a replay, the id of the call that may already have taken effect."""
+    came: float = field(default_factory=time.time)
+    waiter: Waiter | None = None
+    """Set from when a repeat could take its place, until it is answered."""
+    meta: dict[str, Any] = field(init=False)
+    arguments: dict[str, Any] = field(init=False)
+    takes_tasks: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.meta = self.given.get("_meta") or {}
+        self.arguments = self.given.get("arguments") or {}
+        is_modern_call = self.client.is_modern and self.method == TOOLS_CALL
+        self.takes_tasks = is_modern_call and takes_tasks(self.meta)
+
+    def with_params(self, method: str, **params: object) -> "Request":
+        return Request(self.id, method, {**self.given, **params}, self.client)
+
+    @property
+    def prompt(self) -> str:
+        """The name of the prompt that it is about, if any."""
+        if self.method == "completion/complete" and self.given["ref"]["type"] == "ref/prompt":
+            return str(self.given["ref"]["name"])
+        return str(self.given["name"]) if self.method == "prompts/get" else ""
+
+    @property
+    def capabilities(self) -> Capabilities:
+        client = self.client
+        if client.is_modern:
+            return questions_in(self.meta.get(CLIENT_CAPABILITIES_META_KEY))
+        return (read_session_id(client.session) or {}) if client.session and client.send else {}
+
+    @property
+    def log_level(self) -> str | None:
+        """An older client's level is in its session, which is read only if a message comes."""
+        if self.client.send is None:
+            return None
+        return self.meta.get(LOG_LEVEL_META_KEY) if self.client.is_modern else "debug"
+
+    @property
+    def key(self) -> str | None:
+        header = self.client.headers.get("idempotency-key")
+        if header is not None:
+            header = header.encode("latin-1").decode(errors="backslashreplace")
+        key = self.meta.get(KEY, header)
+        if key is not None and not (isinstance(key, str) and key):
+            raise MCPError(INVALID_PARAMS, f"{KEY} must be a string that is not empty.")
+        if header is not None and key != header:
+            raise MCPError(INVALID_PARAMS, f"{KEY} differs from the Idempotency-Key header.")
+        return key
+
+    @property
+    def seconds(self) -> float:
+        seconds = self.meta.get("toolbus/deadline-seconds", float("inf"))
+        if type(seconds) not in (int, float) or not seconds > 0:
+            raise MCPError(INVALID_PARAMS, "toolbus/deadline-seconds must be a number above 0.")
+        return float(min(seconds, 1e9))
+
+    @property
+    def patience(self) -> float:
+        """After how many seconds it would rather hear that its call is still running."""
+        is_for_caller = not (self.is_check or self.client.is_stand_in)
+        return self.client.who.answer_within if is_for_caller else math.inf
+
+    @property
+    def ranges(self) -> tuple[str, ...]:
+        """The SemVer ranges that the called tool must be in: the caller's, and the request's."""
+        configured = self.client.who.ranges_for(self.given["name"])
+        if (text := self.meta.get("toolbus/version")) is None:
+            return configured
+        try:
+            values.version_range(text)
+        except ValueError as expected:
+            raise MCPError(INVALID_PARAMS, f"toolbus/version must be {expected}.") from None
+        return (*configured, text)
+
+    @property
+    def trace(self) -> dict[str, str]:
+        source = self.meta if "traceparent" in self.meta else self.client.headers
+        if source.keys().isdisjoint(CARRIER_KEYS):
+            return {}
+        fields = ((key, source.get(key)) for key in CARRIER_KEYS)
+        return {k: v for k, v in fields if isinstance(v, str) and len(v) <= _MAX_TRACE_FIELD}
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """What the tool gets: the params, with the `_meta` that is not about this hop."""
+        given, key = self.given, self.key
+        meta = {name: self.meta[name] for name in filter(_is_passed_on, self.meta)}
+        if key is not None:
+            meta[KEY] = key
+        if self.method == TOOLS_CALL and given.keys() <= USUAL_PARAMS:
+            return {"arguments": self.arguments, "_meta": meta}
+        params = {name: given[name] for name in _PASSED_ON if given.get(name) is not None}
+        if given.get("requestState") is not None:
+            params.pop("inputResponses", None)  # They answer a question of ours.
+        if self.method == TOOLS_CALL:
+            params.pop("name", None)
+            return params | {"arguments": self.arguments, "_meta": meta}
+        return params | {"method": self.method, "_meta": meta}

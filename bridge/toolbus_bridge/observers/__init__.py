@@ -1,0 +1,1 @@
+"""The parts that hear of calls and decide nothing."""

@@ -1,0 +1,148 @@
+"""Which calls leave a record, and what it says."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from toolbus.model.envelopes import (
+    READ_BY_CALLER,
+    TOOLS_CALL,
+    Attempt,
+    Call,
+    Failure,
+    Link,
+    Outcome,
+)
+from toolbus.model.errors import Kind
+from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
+from toolbus.stores.audit import Entry
+from toolbus.telemetry import tracing
+from toolbus.text import masking
+from toolbus_bridge.mcp import results
+from toolbus_bridge.observers.audit import excerpts
+
+MAX_ATTEMPTS = 20
+MAX_MESSAGE = 1000
+MAX_NAME = 256
+_MAX_REASON = 300
+
+R = TypeVar("R", Attempt, Failure)
+Params = Mapping[str, Any] | None
+"""A request's params, or None if they are large and another request brought them."""
+
+
+def risk(links: tuple[Link, ...]) -> int:
+    return links[0].policy.risk if len(links) == 1 else max(link.policy.risk for link in links)
+
+
+def is_audited(call: Call) -> bool:
+    """Whether the call leaves a record, whatever becomes of it."""
+    first = call.links[0]
+    # If the called tool was skipped, its risk is not known here.
+    return call.method in READ_BY_CALLER and (
+        first.policy.risk >= AUDITED
+        or first.tool != call.tool
+        or risk(call.links) >= CONFIRMED_ONCE
+    )
+
+
+def has_start(call: Call) -> bool:
+    """Whether the call leaves a record before it runs, in case its bridge is killed."""
+    for link in call.links:
+        if link.policy.risk >= CONFIRMED_ONCE or not link.policy.idempotent:
+            return is_audited(call)
+    return False
+
+
+def has_end(call: Call, outcome: Outcome) -> bool:
+    if is_audited(call) or (not outcome.answer and outcome.failure.kind is Kind.PERMISSION):
+        return True
+    return call.method in READ_BY_CALLER and risk(call.links[: outcome.link + 1]) >= AUDITED
+
+
+def has_failed(call: Call, outcome: Outcome) -> bool:
+    """Whether it ended in an error, be that the tool's own."""
+    if not outcome.answer or outcome.is_rpc_error:
+        return call.method in READ_BY_CALLER
+    return outcome.is_error
+
+
+def so_far(call: Call, params: Params) -> Entry:
+    """A call under way, with what its earlier links did."""
+    entry, arguments = start(call, params), _arguments(call, params)
+    entry.attempts = _with_scrubbed_reasons(call.hop.attempts, call, arguments)
+    entry.failures = _with_scrubbed_reasons(call.hop.failures, call, arguments)
+    return entry
+
+
+def start(call: Call, params: Params) -> Entry:
+    return _entry("start", call, _arguments(call, params), call.links)
+
+
+def end(kind: str, call: Call, params: Params, outcome: Outcome) -> Entry:
+    arguments = _arguments(call, params)
+    entry = _entry(kind, call, arguments, call.links[: outcome.link + 1])
+    entry.seconds = max(0.0, outcome.ended - call.accepted)
+    attempts = outcome.attempts
+    entry.cost = sum(attempt.cost for attempt in attempts)
+    if len(attempts) > MAX_ATTEMPTS:
+        entry.attempts_left_out = len(attempts) - MAX_ATTEMPTS
+        attempts = attempts[: MAX_ATTEMPTS // 2] + attempts[-MAX_ATTEMPTS // 2 :]
+    if len(attempts) > 1 or not outcome.answer or (attempts and attempts[0].reason):
+        attempts = _with_scrubbed_reasons(attempts, call, arguments)
+    entry.attempts = attempts
+    if len(outcome.failures) > (0 if outcome.answer else 1):
+        entry.failures = _with_scrubbed_reasons(outcome.failures, call, arguments)
+    if not outcome.answer:
+        entry.outcome = outcome.failure.kind.value
+        entry.message = _scrubbed(results.sentence(outcome), call, arguments, MAX_MESSAGE)
+        return entry
+    entry.served_by, entry.served_version = outcome.tool, outcome.version
+    entry.outcome = "tool_error" if outcome.is_error else "success"
+    return entry
+
+
+def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) -> Entry:
+    first = call.links[0]
+    entry = Entry(
+        time.time(),
+        kind,
+        excerpts.text(call.caller, MAX_NAME),
+        call.method,
+        call.tool,
+        first.version if first.tool == call.tool else "",
+        call.id,
+        risk(reached),
+    )
+    if arguments is not None:
+        is_marked = len(call.links) > 1 or first.policy.sensitive
+        sensitive = call.sensitive if is_marked else ()
+        entry.arguments, entry.arguments_bytes = excerpts.arguments(arguments, sensitive)
+    if call.decision:
+        entry.decision, entry.decided_by = call.decision, excerpts.text(call.decided_by, MAX_NAME)
+    if call.trace:
+        entry.trace_id = tracing.trace_id(call.trace) or ""
+    return entry
+
+
+def _arguments(call: Call, params: Params) -> Params:
+    if params is None:
+        return None
+    if call.method == TOOLS_CALL:
+        return params.get("arguments") or {}
+    return {name: params[name] for name in ("name", "uri", "arguments") if params.get(name)}
+
+
+def _with_scrubbed_reasons(items: tuple[R, ...], call: Call, arguments: Params) -> tuple[R, ...]:
+    return tuple(
+        replace(each, reason=_scrubbed(each.reason, call, arguments, _MAX_REASON)) for each in items
+    )
+
+
+def _scrubbed(text: str, call: Call, arguments: Params, most: int) -> str:
+    """Without the arguments, nothing says which words of the text are secret."""
+    if not text or arguments is None:
+        return ""
+    return excerpts.text(masking.scrubbed(text, arguments, call.sensitive), most)

@@ -1,0 +1,149 @@
+"""Counts each call once, however many bridges learn its outcome.
+
+The bridge that took a call counts it. But a call with a key, a task or a question can be adopted,
+and can outlive that bridge. So unless it is answered at once, whoever learns the outcome claims the
+count in the broker, later and off the call's path. All of them judge by the same outcome, and so
+agree on which rule holds.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from toolbus.bus import Bus
+from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
+from toolbus.model.errors import FullError
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.observers.stats.tallies import SUCCESS, Histogram, Summary
+from toolbus_bridge.operations.shared_read import in_batches
+
+_AT_ONCE = 1.0
+"""In seconds. A bridge that stops follows its calls for this long."""
+_MAX_CLAIMS = 10_000
+_MAX_NAME = 128
+
+
+class _Claim(NamedTuple):
+    counts: Summary
+    token: bytes
+    is_ours: bool
+
+
+class Counter:
+    def __init__(self, bus: Bus, directory: Directory) -> None:
+        self._keys = bus.keys
+        self._directory = directory
+        self._fresh = Summary()
+        self._claims: dict[str, _Claim] = {}
+        self._claimed: OrderedDict[str, None] = OrderedDict()
+        self._claiming = asyncio.Lock()
+        self._asking: dict[str, Call] = {}
+        self.unknown_tool_calls = 0
+
+    def count(self, call: Call, outcome: Outcome) -> None:
+        """A call of which no other bridge will learn."""
+        if call.method == TOOLS_CALL:
+            self._tally(self._fresh, call, outcome, time.time())
+
+    def conclude(self, call: Call, outcome: Outcome, adopted: bool) -> None:
+        """The call has its outcome. Any number of requests, on any bridges, may say so."""
+        if adopted or call.kept:
+            self._share(call, outcome, is_ours=not adopted)
+        else:
+            self.count(call, outcome)
+
+    def let_go(self, call: Call) -> None:
+        """A call of ours has asked a question, whose answer any bridge may get, or none."""
+        self._asking[call.id] = call
+
+    def overhear(self, call_id: str, outcome: Outcome) -> None:
+        """A worker tells the outcome to the call's first bridge, even if that has let it go."""
+        call = self._asking.get(call_id)
+        if call and any(link.tool == outcome.tool for link in call.links):
+            self._share(self._asking.pop(call_id), outcome, is_ours=True)
+
+    def discovered(self, step: str, seconds: float) -> None:
+        self._fresh.discovery.setdefault(step, Histogram()).observe(seconds)
+
+    @contextlib.contextmanager
+    def listing(self, is_listing: bool) -> Iterator[None]:
+        """Times the block, if it lists or searches tools."""
+        began = time.monotonic()
+        yield
+        if is_listing:
+            self.discovered("list", time.monotonic() - began)
+
+    def take(self) -> Summary:
+        """What has been counted since the last time."""
+        fresh, self._fresh = self._fresh, Summary()
+        too_late = time.time() - 60
+        self._asking = {key: call for key, call in self._asking.items() if call.deadline > too_late}
+        return fresh
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._claims)
+
+    async def claim(self) -> None:
+        """Settle who counts the calls that other bridges may know. Raises BrokerError."""
+        async with self._claiming:
+            await in_batches(self._claim, list(self._claims))
+
+    async def _claim(self, call_id: str) -> None:
+        if not (claim := self._claims.get(call_id)):
+            return
+        try:
+            has_won = await self._keys.claim_count(call_id, claim.token)
+        except FullError:
+            has_won = claim.is_ours
+        # After an error in its batch, this may have run beside a second try.
+        if self._claims.pop(call_id, None) and has_won:
+            self._fresh.add(claim.counts)
+        self._claimed[call_id] = None
+        if len(self._claimed) > _MAX_CLAIMS:
+            self._claimed.popitem(last=False)
+
+    def _share(self, call: Call, outcome: Outcome, is_ours: bool) -> None:
+        if call.method != TOOLS_CALL or call.id in self._claims or call.id in self._claimed:
+            return
+        is_prompt = outcome.answer and not outcome.link and outcome.ended < call.accepted + _AT_ONCE
+        if not is_prompt and len(self._claims) < _MAX_CLAIMS:
+            claim = self._claims[call.id] = _Claim(Summary(), secrets.token_bytes(8), is_ours)
+            self._tally(claim.counts, call, outcome, time.time() if is_ours else outcome.ended)
+        elif is_ours:
+            self.count(call, outcome)
+
+    def _tally(self, summary: Summary, call: Call, outcome: Outcome, ended: float) -> None:
+        tool, caller = summary.tool(call.tool), summary.caller(call.caller[:_MAX_NAME])
+        if outcome.answer:
+            name = "tool_error" if outcome.is_error else SUCCESS
+        else:
+            name = outcome.failure.kind.value
+        tool.outcomes[name] = tool.outcomes.get(name, 0) + 1
+        tool.durations.observe(max(0.0, ended - call.accepted))
+        tool.fallbacks += outcome.tool != call.tool
+        caller.calls += 1
+        if (link := call.links[0]).tool == call.tool:
+            tool.deprecated += link.policy.is_retiring
+            if link.ranges and (newest := self._directory.index.tool(call.tool)):
+                caller.outdated += link.version != newest.link.version
+        tried = {link.tool: False for link in call.links}
+        for attempt in outcome.attempts:
+            if attempt.tool not in tried:
+                continue  # A worker has no say about other tools.
+            ran, until = summary.tool(attempt.tool), attempt.started + attempt.seconds
+            ran.retries += tried[attempt.tool]
+            tried[attempt.tool] = True
+            ran.cost += attempt.cost
+            caller.cost += attempt.cost
+            if attempt.turn_wait:
+                ran.turn_waits.observe(attempt.turn_wait)
+            if attempt.timed_out:
+                ran.timeouts += 1
+                ran.note_timeouts(until)
+            elif until > ran.in_time_at:
+                ran.in_time_at = until

@@ -1,0 +1,90 @@
+"""Moves what a bridge has counted and heard into its totals and the broker's history."""
+
+import asyncio
+import contextlib
+import random
+import time
+
+from toolbus.bus import Bus
+from toolbus.model.errors import BrokerError
+from toolbus.stores.catalog import Definition, Heartbeat
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.observers.stats.attendance import AttendanceBook
+from toolbus_bridge.observers.stats.counter import Counter
+from toolbus_bridge.observers.stats.fleet import Fleet
+from toolbus_bridge.observers.stats.history import History
+from toolbus_bridge.observers.stats.tallies import Summary, Traffic
+
+_STORE_EVERY = 2.0
+_WHEN_IDLE = 10.0
+
+
+class Recorder:
+    def __init__(self, bus: Bus, directory: Directory) -> None:
+        self._bus = bus
+        self._directory = directory
+        self.counter = Counter(bus, directory)
+        self.fleet = Fleet()
+        self.history = History(bus)
+        self.attendance = AttendanceBook(bus.history)
+        self.totals = Summary()
+        """This bridge's own, since it started, as of the last `collect`."""
+        self.started = time.time()
+        self._has_news = False
+        directory.on_echo.append(self._on_echo)
+        directory.on_heartbeat.append(self._on_heartbeat)
+        directory.on_definition.append(self._on_definition)
+
+    def collect(self) -> None:
+        fresh, now = self.counter.take(), time.time()
+        self.totals.add(fresh)
+        if (calls := fresh.all_tools()).outcomes:
+            fresh.traffic[int(now)] = Traffic(calls.failures, calls.durations)
+        fresh.add(self.fleet.take())
+        self.history.add(fresh, now)
+        self._has_news |= bool(fresh.tools or fresh.registrations)
+
+    async def store_counts(self) -> None:
+        """Raises BrokerError."""
+        try:
+            await self.counter.claim()
+        finally:
+            self.collect()
+        self._has_news = False
+        await self.history.store()
+
+    async def run(self) -> None:
+        due = 0.0
+        while True:
+            await asyncio.sleep(_STORE_EVERY * random.uniform(0.75, 1))
+            with contextlib.suppress(BrokerError):
+                self.collect()
+                is_due = time.monotonic() > due
+                if self._has_news or self.counter.has_claims or is_due:
+                    await self.store_counts()
+                if is_due:
+                    await self.attendance.store()
+                    due = time.monotonic() + _WHEN_IDLE
+
+    async def close(self) -> None:
+        """Store what is left, unless the broker keeps us waiting."""
+        if self._bus.connection.is_up:
+            with contextlib.suppress(BrokerError, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.store_counts()
+                    await self.attendance.store()
+
+    def _on_echo(self, written: float, seconds: float | None) -> None:
+        self.attendance.watched(written)
+        self.fleet.watched(written)
+        if seconds is not None:
+            self.counter.discovered("catalog", seconds)
+
+    def _on_heartbeat(self, heartbeat: Heartbeat, written: float) -> None:
+        if heartbeat.process.startswith("worker"):
+            self.attendance.heard(heartbeat, written)
+            self.fleet.heard(heartbeat, written, is_news=self._directory.loaded.is_set())
+
+    def _on_definition(self, definition: Definition) -> None:
+        if self._directory.loaded.is_set():
+            self.fleet.changed(definition)

@@ -1,0 +1,75 @@
+"""Runs a tool's cases as ordinary calls, so that roles, limits, approval and audit all apply."""
+
+import asyncio
+import copy
+import time
+
+from mcp import MCPError
+from mcp_types.version import LATEST_MODERN_VERSION
+from msgspec.structs import replace
+
+from toolbus.model.envelopes import TOOLS_CALL
+from toolbus.model.policy import CONFIRMED
+from toolbus.text.sensitive import marked_in
+from toolbus_bridge.calls.path import Dispatcher
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.reports import Finding, Status
+from toolbus_bridge.mcp import results
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.client import Client
+from toolbus_bridge.model.request import Request
+from toolbus_bridge.operations.checks import cases
+from toolbus_bridge.operations.checks.cases import Case
+from toolbus_bridge.operations.checks.judging import Reply, judge
+
+
+def is_read_only(tool: Listed) -> bool:
+    return tool.definition.is_read_only and tool.link.policy.idempotent
+
+
+def sensitive_in(tool: Listed) -> tuple[str, ...]:
+    return (*tool.link.policy.sensitive, *marked_in(tool.definition.listing.get("outputSchema")))
+
+
+class Checker:
+    def __init__(self, dispatcher: Dispatcher, tool: Listed, who: Caller) -> None:
+        self._dispatcher = dispatcher
+        self._who = who
+        self._sensitive = sensitive_in(tool)
+        self._tool = copy.copy(tool)
+        # Only this very definition may run, and its faults must not shut real callers out.
+        policy = replace(tool.link.policy, fallback=(), pinned=True, breaker_failures=0)
+        self._tool.link = replace(tool.link, policy=policy)
+
+    async def check(self, with_probes: bool) -> tuple[Finding, ...]:
+        tool = self._tool
+        findings = [await self.run(case) for case in cases.examples(tool)]
+        tried = zip(tool.definition.examples, findings, strict=True)
+        sound = [each for each, found in tried if found.status is Status.PASSED and not each.error]
+        # An approval allows one call, with the arguments that its approver saw.
+        needs_approval = tool.link.policy.risk >= CONFIRMED and not self._who.has_grant(tool.link)
+        if with_probes and sound and not needs_approval:
+            findings += [await self.run(case) for case in cases.probes(tool, sound[0])]
+        return tuple(findings)
+
+    async def run(self, case: Case) -> Finding:
+        began = time.monotonic()
+        replies = await asyncio.gather(*(self._call(case) for _ in range(case.times)))
+        seconds = round(time.monotonic() - began, 3)
+        verdicts = dict(judge(case, reply, self._sensitive) for reply in replies)
+        worst = next(s for s in (Status.FAILED, Status.BLOCKED, Status.PASSED) if s in verdicts)
+        return Finding(case.name, worst, seconds, verdicts[worst])
+
+    async def _call(self, case: Case) -> Reply:
+        link = self._tool.link
+        meta = {"toolbus/version": link.version.partition("+")[0]}
+        params = {"name": link.tool, "arguments": case.arguments, "_meta": meta}
+        client = Client(LATEST_MODERN_VERSION, self._who)
+        request = Request("check", TOOLS_CALL, params, client, is_check=True)
+        try:
+            result = results.plain(await self._dispatcher.call(request, self._tool))
+        except MCPError as error:
+            return Reply.of_error(error)
+        if "retirement" in result["_meta"][results.CALL_META]:
+            result["content"].pop()  # That notice is ours.
+        return Reply.of_result(result)

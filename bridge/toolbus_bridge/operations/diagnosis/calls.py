@@ -1,0 +1,241 @@
+"""List calls, explain one, and cancel one, whichever bridge has it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from toolbus.broker.inquiries import Live
+from toolbus.broker.signals import AskBridges
+from toolbus.bus import Bus
+from toolbus.model.envelopes import CALL_ID
+from toolbus.model.errors import BrokerError
+from toolbus.stores.audit import Entry
+from toolbus.stores.audit_search import Position
+from toolbus.stores.queues.reader import Queued
+from toolbus_bridge.access.approvals import Approval
+from toolbus_bridge.access.approvals import State as ApprovalState
+from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.observers.audit import excerpts
+from toolbus_bridge.observers.audit.auditor import Auditor
+from toolbus_bridge.operations.diagnosis import finished, telling, waiting
+from toolbus_bridge.operations.diagnosis.finished import Wanted
+from toolbus_bridge.operations.diagnosis.survey import Survey, Surveyor
+from toolbus_bridge.operations.diagnosis.views import CallDetail, CallList, CallSummary, State
+from toolbus_bridge.operations.shared_read import in_batches
+
+LIVE = (State.WAITING, State.RUNNING)
+_RECORDED_WITHIN = 0.15
+"""Another bridge holds its records back for a moment, to send them in a batch."""
+_CANCEL_PATIENCE = 3.0
+
+
+class Cursor(NamedTuple):
+    position: Position
+    """In the audit log."""
+    time: float
+    """For the failures that bridges only remember."""
+
+    def __str__(self) -> str:
+        return f"{self.position}.{round(self.time * 1000)}"
+
+
+class Calls:
+    def __init__(
+        self,
+        bus: Bus,
+        directory: Directory,
+        surveyor: Surveyor,
+        following: Following,
+        gate: Gate,
+        auditor: Auditor,
+        trace_url: str,
+    ) -> None:
+        self._bus = bus
+        self._directory = directory
+        self._surveyor = surveyor
+        self._following = following
+        self._approvals = gate.approvals
+        self._auditor = auditor
+        self._trace_url = trace_url
+
+    async def matching(self, wanted: Wanted, limit: int, cursor: Cursor | None) -> CallList:
+        now = round(time.time(), 3)
+        survey = await self._surveyor.ask_bridges(AskBridges(since=cursor.time if cursor else 0))
+        await self._surveyor.add_unfollowed(survey, wanted.tool)
+        survey.live = {
+            call_id: live
+            for call_id, live in survey.live.items()
+            if wanted.takes(live.caller, live.tool, live.link)
+        }
+        await self._surveyor.add_hands(survey)
+        remembered = [each for each in survey.failed if each.time <= now]
+        ended, position, more = await self._ended(wanted, limit, cursor, remembered)
+        for entry in ended:
+            survey.live.pop(entry.call_id, None)
+        explain = self._explainer(survey)
+        reasons = [(survey.live[key], explain(survey.live[key])) for key in sorted(survey.live)]
+        running = [each for each in reasons if not each[1].why]
+        pending = await self._pending(wanted)
+        live: list[CallSummary] = []
+        if not wanted.outcome and wanted.state in (None, *LIVE):
+            shown = running if wanted.state is State.RUNNING else reasons
+            shown = [each for each in shown if each[1].why or wanted.state is not State.WAITING]
+            live = [telling.of_live(*each) for each in shown[:limit]]
+            live += [] if wanted.state is State.RUNNING else map(telling.of_approval, pending)
+        return CallList(
+            live=sorted(live, key=lambda each: each.began)[:limit],
+            finished=await in_batches(self._summary, ended),
+            waiting=len(reasons) - len(running) + len(pending),
+            running=len(running),
+            more=more,
+            cursor=str(Cursor(position, now)),
+            warnings=survey.warnings,
+        )
+
+    async def ids_for(self, tail: str) -> set[str]:
+        """Ids among which to look for one with this tail: all at hand, or else from the log."""
+        survey = await self._surveyor.ask_bridges(AskBridges())
+        await self._surveyor.add_unfollowed(survey, "")
+        ids = {*survey.live, *await self._bus.dead_letters.ids()}
+        ids.update(each.call_id for each in survey.failed)
+        ids.update(each.id for each in await self._pending(Wanted()))
+        if any(each.endswith(tail) for each in ids):
+            return ids
+        await asyncio.sleep(_RECORDED_WITHIN)
+        await self._flush()
+        page = await finished.from_audit(self._bus, Wanted(call_id=tail), 1, None)
+        return {each.call_id for each in page.entries}
+
+    async def find(self, call_id: str) -> CallDetail | None:
+        if not CALL_ID.fullmatch(call_id):
+            return await self._awaiting_approval(call_id)
+        return (await self._find(call_id))[0]
+
+    async def cancel(self, call_id: str) -> CallDetail | None:
+        """Stop the call, even a started write. Gives the call as it is a moment later."""
+        survey = await self._surveyor.ask_bridges(AskBridges(call_id=call_id, cancel=True))
+        if call_id not in survey.live and (queued := (await self._find(call_id))[1]):
+            withdrawing = self._bus.background.spawn(self._withdraw(queued))
+            await asyncio.wait([withdrawing], timeout=_CANCEL_PATIENCE)
+        until, question = time.monotonic() + _CANCEL_PATIENCE, AskBridges(call_id=call_id)
+        while call_id in survey.live and time.monotonic() < until:
+            await asyncio.sleep(0.05)
+            survey = await self._surveyor.ask_bridges(question)
+        return await self.find(call_id)
+
+    async def _withdraw(self, queued: Queued) -> None:
+        await self._following.settle(queued.call, None, cancel=True)
+        # A follower deletes only what it has stored itself.
+        with contextlib.suppress(BrokerError):
+            limit = self._bus.controls.policy(queued.call.link).concurrency
+            await self._bus.queue.delete(queued.call, queued.ticket, limit)
+
+    async def _find(self, call_id: str) -> tuple[CallDetail | None, Queued | None]:
+        """The call, and where it is stored if no bridge follows it."""
+        survey = await self._surveyor.ask_bridges(AskBridges(call_id=call_id))
+        if call_id in survey.live:
+            return await self._live_detail(survey, call_id), None
+        entry = survey.failed[0] if survey.failed else await self._record(call_id)
+        if not entry or entry.kind == "start":
+            await self._surveyor.find_unfollowed(survey, call_id)
+            if queued := survey.unfollowed.get(call_id):
+                return await self._live_detail(survey, call_id), queued
+            await asyncio.sleep(_RECORDED_WITHIN)
+            entry = await self._record(call_id)
+        if entry and entry.kind == "start":
+            entry = await finished.from_ledger(self._bus, self._directory, entry)
+        if not entry:
+            return None, None
+        return telling.in_detail(await self._summary(entry), entry, self._trace_url), None
+
+    async def _record(self, call_id: str) -> Entry | None:
+        if letter := await self._bus.dead_letters.get(call_id):
+            return await finished.from_letter(self._bus, letter)
+        await self._flush()
+        return await finished.record_of(self._bus, call_id)
+
+    async def _live_detail(self, survey: Survey, call_id: str) -> CallDetail:
+        await self._surveyor.add_hands(survey, call_id)
+        live = survey.live[call_id]
+        summary = telling.of_live(live, self._explainer(survey)(live))
+        held = survey.hands.holdings.get((live.link, call_id))
+        entry = live.entry or Entry(0, "start")
+        detail = telling.in_detail(
+            summary, entry, self._trace_url, held[1].attempts if held else ()
+        )
+        detail.bridge, detail.deadline = survey.bridges.get(call_id), timestamp(live.deadline)
+        detail.can_cancel = True
+        return detail
+
+    async def _awaiting_approval(self, approval_id: str) -> CallDetail | None:
+        approval = await self._approvals.find(approval_id)
+        if not approval or approval.state is not ApprovalState.PENDING:
+            return None
+        entry = Entry(approval.asked, "start", version=approval.version)
+        # Which fields are secret is known only from the tool.
+        if versions := self._directory.known_as(approval.tool):
+            sensitive = {name for each in versions for name in each.link.policy.sensitive}
+            given = msgspec.json.decode(await self._approvals.arguments(approval))
+            entry.arguments = excerpts.arguments(given, sensitive)[0]
+        return telling.in_detail(telling.of_approval(approval), entry, self._trace_url)
+
+    def _explainer(self, survey: Survey) -> Callable[[Live], waiting.Reason]:
+        queues = {}
+
+        def explain(live: Live) -> waiting.Reason:
+            if (key := (live.link, live.version, live.provider, live.worker)) not in queues:
+                link = self._surveyor.link_of(live)
+                pause = self._bus.controls.of(link.tool).pause
+                queues[key] = link, waiting.of_queue(self._directory, link, survey.hands, pause)
+            link, behind = queues[key]
+            return waiting.of_call(live, link, survey.hands, behind)
+
+        return explain
+
+    async def _pending(self, wanted: Wanted) -> list[Approval]:
+        return [
+            each
+            async for each in self._approvals.each()
+            if isinstance(each, Approval)
+            and each.is_open
+            and each.state is ApprovalState.PENDING
+            and wanted.takes(each.caller, each.tool)
+        ]
+
+    async def _ended(
+        self, wanted: Wanted, limit: int, cursor: Cursor | None, remembered: list[Entry]
+    ) -> tuple[list[Entry], Position, bool]:
+        """The records, newest first; where to follow the log from; and whether there are more."""
+        if wanted.state in LIVE:
+            return [], Position((await self._bus.audit.sequences()).stop), False
+        await self._flush()
+        page = await finished.from_audit(self._bus, wanted, limit, cursor and cursor.position)
+        found = [each for each in remembered if wanted.matches(each, each.time)]
+        if not cursor:
+            since = page.entries[-1].time if len(page.entries) == limit else 0.0
+            found = [*await finished.from_letters(self._bus, wanted, since, limit), *found]
+        # Several bridges can record one call. That of the first request has the arguments.
+        records = sorted(page.entries, key=lambda each: not each.adopted)
+        ended = sorted({e.call_id: e for e in (*found, *records)}.values(), key=lambda e: -e.time)
+        if cursor:
+            return ended, page.cursor, page.more
+        return ended[:limit], page.end, page.more or len(ended) > limit
+
+    async def _summary(self, entry: Entry) -> CallSummary:
+        may_have_one = entry.kind == "call" and not entry.served_by
+        letter = await self._bus.dead_letters.get(entry.call_id) if may_have_one else None
+        doubt, bus = None, self._bus
+        if letter:
+            doubt = letter.doubt(await bus.ledger.generation(), bus.keys.kept_until(letter.call))
+        return telling.of_record(entry, letter is not None, doubt is not None)
+
+    async def _flush(self) -> None:
+        with contextlib.suppress(BrokerError):  # A broker whose disk is full can still be read.
+            await self._auditor.flush()

@@ -1,0 +1,162 @@
+"""A call's record, or its present state, as an operator is shown it."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
+
+from toolbus.broker.inquiries import Live
+from toolbus.model.envelopes import Attempt, began_at
+from toolbus.model.errors import Kind
+from toolbus.stores.audit import Entry
+from toolbus_bridge.access.approvals import Approval
+from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.operations.diagnosis.finished import state_of
+from toolbus_bridge.operations.diagnosis.views import CallDetail, CallSummary, Event, State, Why
+from toolbus_bridge.operations.diagnosis.waiting import Reason
+
+_IN_DOUBT = "it may have taken effect"
+_LOOK_AT_TOOL = "`toolbus status {tool}` shows how the tool is now."
+_ADVICE: dict[str, str] = {
+    Kind.VALIDATION: "The caller must correct its arguments.",
+    Kind.PERMISSION: "Check the caller's roles, and `toolbus approvals list`.",
+    Kind.FAILED: "Search the worker's log for the call's id.",
+    Kind.OUTCOME_UNKNOWN: "Find out whether it took effect before anything repeats it.",
+    **dict.fromkeys((Kind.TRANSIENT, Kind.TIMEOUT, Kind.RATE_LIMIT), _LOOK_AT_TOOL),
+    Kind.UNAVAILABLE: _LOOK_AT_TOOL,
+}
+
+
+def of_live(live: Live, reason: Reason) -> CallSummary:
+    began = began_at(live.id)
+    return CallSummary(
+        id=live.id,
+        tool=live.tool,
+        caller=live.caller,
+        state=State.WAITING if reason.why else State.RUNNING,
+        began=timestamp(began),
+        seconds=_rounded(time.time() - began),
+        cause=reason.cause,
+        advice=reason.advice,
+        why=reason.why,
+        limit=reason.limit,
+        until=timestamp(reason.until) if time.time() < reason.until < 1e11 else None,
+        served_by=live.link,
+    )
+
+
+def of_approval(approval: Approval) -> CallSummary:
+    return CallSummary(
+        id=approval.id,
+        tool=approval.tool,
+        caller=approval.caller,
+        state=State.WAITING,
+        began=timestamp(approval.asked),
+        seconds=_rounded(time.time() - approval.asked),
+        cause=f"Waits for a person's approval, since {approval.tool} has risk {approval.risk}.",
+        advice=f"An approver decides with `toolbus approvals approve {approval.id}`, or `deny`.",
+        why=Why.APPROVAL,
+        until=timestamp(approval.expires),
+    )
+
+
+def of_record(entry: Entry, has_letter: bool, needs_force: bool) -> CallSummary:
+    state = state_of(entry)
+    advice = _ADVICE.get(entry.outcome, "").format(tool=entry.tool)
+    if has_letter:
+        if needs_force and entry.outcome != Kind.OUTCOME_UNKNOWN:
+            advice += f" {_ADVICE[Kind.OUTCOME_UNKNOWN]}"
+        force = " --force" * needs_force
+        advice += f" `toolbus dead replay {entry.call_id}{force}` sends it again."
+    return CallSummary(
+        id=entry.call_id,
+        tool=entry.tool,
+        caller=entry.caller,
+        state=state,
+        began=timestamp(began_at(entry.call_id)),
+        seconds=_rounded(entry.seconds or 0.0),
+        cause=_cause(entry, state),
+        advice=advice.strip(),
+        kind=entry.outcome if state in (State.FAILED, State.CANCELLED) else None,
+        served_by=entry.served_by or None,
+        dead_letter=has_letter,
+        needs_force=needs_force,
+    )
+
+
+def _cause(entry: Entry, state: State) -> str:
+    if state is State.UNKNOWN:
+        return "No bridge has recorded how it ended."
+    if entry.outcome == "tool_error":
+        return f"{entry.served_by} answered with an error of its own, which only its caller saw."
+    if state is not State.SUCCEEDED:
+        what, _, advice = entry.message.rpartition("; ")
+        # The rest is advice for the model.
+        warning = f"; {_IN_DOUBT}" if advice.startswith(_IN_DOUBT) else ""
+        return f"{what or entry.message or entry.outcome}{warning}."
+    if entry.failures and (first := entry.failures[0]):
+        return f"{entry.served_by} stood in, since {first.tool} {first.reason or first.kind}."
+    return ""
+
+
+def in_detail(
+    summary: CallSummary, entry: Entry, trace_url: str, current: Sequence[Attempt] = ()
+) -> CallDetail:
+    """`current` are the attempts that a worker has made, and has not yet reported."""
+    attempts = [*entry.attempts, *current]
+    is_linked = trace_url and entry.trace_id
+    return CallDetail(
+        **asdict(summary),
+        version=entry.version,
+        arguments=entry.arguments,
+        timeline=_timeline(summary, entry, attempts),
+        bridge=entry.bridge or None,
+        cost=entry.cost or sum(each.cost for each in attempts),
+        trace_id=entry.trace_id or None,
+        trace_url=trace_url.replace("{trace_id}", entry.trace_id) if is_linked else None,
+    )
+
+
+def _timeline(summary: CallSummary, entry: Entry, attempts: list[Attempt]) -> list[Event]:
+    decided = f" ({entry.decision} by {entry.decided_by})" if entry.decided_by else ""
+    said = f"{summary.caller} called {summary.tool}{decided}."
+    events, at = [Event(time=summary.began, what="began", text=said)], summary.began
+    is_live = summary.state in (State.WAITING, State.RUNNING)
+    # The failure of the last link is the call's own, and hands nothing over.
+    handed_over = entry.failures if is_live or entry.served_by else entry.failures[:-1]
+    chain = [*(each.tool for each in entry.failures), summary.served_by]
+    numbered = list(enumerate(attempts, 1))
+    for failure, onward in zip(handed_over, chain[1:], strict=False):
+        while numbered and numbered[0][1].tool == failure.tool:
+            number, attempt = numbered.pop(0)
+            events.append(_attempt(entry, number, attempt, is_running=False))
+            at = timestamp(attempt.started + attempt.seconds)
+        said = f"{failure.tool} {failure.reason or 'failed'}, so {onward} took over."
+        events.append(Event(time=at, what="fallback", text=said, tool=onward, kind=failure.kind))
+    events += (_attempt(entry, number, attempt, is_live) for number, attempt in numbered)
+    if summary.state is State.WAITING:
+        events.append(Event(time=timestamp(time.time()), what="waiting", text=summary.cause))
+    elif not is_live and summary.state is not State.UNKNOWN:
+        ended = timestamp(began_at(summary.id) + (entry.seconds or 0.0))
+        said = summary.cause if summary.kind else "Succeeded."
+        events.append(Event(time=ended, what="ended", text=said, kind=summary.kind))
+    return events
+
+
+def _attempt(entry: Entry, number: int, attempt: Attempt, is_running: bool) -> Event:
+    number += entry.attempts_left_out if 2 * number > len(entry.attempts) else 0
+    is_running = is_running and attempt.kind is None and not attempt.seconds
+    how = attempt.reason or ("failed" if attempt.kind else "runs" if is_running else "answered")
+    return Event(
+        time=timestamp(attempt.started),
+        what="attempt",
+        text=f"Attempt {number}: {attempt.tool} {how}.",
+        tool=attempt.tool,
+        worker=attempt.worker or None,
+        seconds=_rounded(time.time() - attempt.started if is_running else attempt.seconds),
+        kind=attempt.kind,
+    )
+
+
+def _rounded(seconds: float) -> float:
+    return round(max(0.0, seconds), 3)

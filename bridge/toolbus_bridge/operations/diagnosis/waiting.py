@@ -1,0 +1,164 @@
+"""Why a call waits, in words for an operator."""
+
+import math
+import re
+import time
+from typing import NamedTuple
+
+from toolbus.broker.inquiries import Holding, Live, Phase
+from toolbus.model.envelopes import Link
+from toolbus.stores.controls import Order
+from toolbus.text.values import rate_text
+from toolbus_bridge.calls.tracking.follower import QUIET
+from toolbus_bridge.catalog import provenance
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.operations.diagnosis.survey import Hands
+from toolbus_bridge.operations.diagnosis.views import Why
+
+SERVICES_PAUSE = "a pause that its service asked for"
+_DOWN = re.compile(r"""server ['"](.+?)['"] is down""")
+
+
+class Reason(NamedTuple):
+    why: Why | None
+    """None for a call that runs."""
+    cause: str
+    advice: str = ""
+    limit: str | None = None
+    until: float = 0.0
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, math.ceil(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def limit_text(link: Link, scope: str) -> tuple[str, str]:
+    """What to call a rate limit, and what to do about it."""
+    rates = (rate_text(r.interval) for r in link.policy.rates if r.scope == scope)
+    rate, name, named = next((f" of {each}" for each in rates), ""), link.tool, ""
+    limit = f"its rate limit{rate}"
+    if scope.startswith("limit."):
+        name, named = provenance.limit_name(scope), "--named "
+        limit = f"the shared rate limit {name}{rate}"
+    return limit, f"If the service allows more: `toolbus limit {named}{name} --rate RATE`."
+
+
+def limit_name(link: Link, scope: str) -> str:
+    is_named = scope.startswith("limit.")
+    return f"limit.{provenance.limit_name(scope)}" if is_named else f"tool.{link.tool}"
+
+
+def ask_less(link: Link) -> str:
+    return f"Set a rate that the service accepts: `toolbus limit {link.tool} --rate RATE`."
+
+
+def of_call(live: Live, link: Link, hands: Hands, behind: Reason) -> Reason:
+    """`behind` is why the calls in its queue wait."""
+    if live.paced_until is not None:
+        cause = f"Waits for its caller's own rate limit{_eta(live.paced_until)}."
+        advice = "Have the caller slow down, or raise the rate of the caller or its role."
+        return Reason(Why.CALLER_RATE, cause, advice, f"caller.{live.caller}", live.paced_until)
+    if held := hands.holdings.get((live.link, live.id)):
+        is_paused = behind.why is Why.PAUSED and held[1].phase in (Phase.STARTING, Phase.TURN)
+        return behind if is_paused else _of_holding(link, *held)
+    if 0 < live.held_at < time.time() - QUIET and behind.why is Why.STARTING:
+        return _LOST
+    return behind
+
+
+def of_queue(directory: Directory, link: Link, hands: Hands, pause: Order | None) -> Reason:
+    """Why no worker takes the next call."""
+    tool, held = link.tool, hands.by_queue.get(link.queue, [])
+    if pause:
+        why, ago = f" ({pause.text})" if pause.text else "", duration(time.time() - pause.at)
+        cause = f"{tool} was paused by {pause.by} {ago} ago{why}."
+        return Reason(Why.PAUSED, cause, f"`toolbus resume {tool}` lets its calls go on.")
+    if not directory.is_live(link):
+        return no_worker(directory, link)
+    limit = link.policy.concurrency
+    is_capped = limit is not None and len(held) >= limit
+    if not is_capped and (hands.free_slots[link.queue] > 0 or not held):
+        if silent := hands.silent.get(tool):
+            cause = f"{silent[0]} serves {tool} but does not answer."
+            return Reason(Why.LOST_WORKER, cause, "See whether it is frozen, or has just died.")
+        return Reason(Why.STARTING, "On its way to or from a worker.")
+    # More room would only let more calls wait for the same turns.
+    if slowed := next((each for each in held if each.phase is Phase.SLOWED), None):
+        cause = f"Calls of {tool} are held up by {SERVICES_PAUSE}{_eta(slowed.until)}."
+        return Reason(Why.TURN, cause, ask_less(link), limit_name(link, slowed.scope))
+    paced = [each for each in held if each.phase is Phase.TURN]
+    if 2 * len(paced) > len(held):
+        name, advice = limit_text(link, paced[0].scope)
+        cause = f"Queued behind {count(len(paced), 'call')} waiting for a turn under {name}."
+        return Reason(Why.TURN, cause, advice, limit_name(link, paced[0].scope))
+    retrying = sum(each.phase is Phase.BACKOFF for each in held)
+    aside = f", {retrying} of them waiting to retry" if retrying else ""
+    if is_capped:
+        cause = f"{tool} is at its concurrency limit, with {count(len(held), 'call')} in progress"
+        advice = f"Cancel calls that are stuck, or run `toolbus limit {tool} --concurrency N`."
+        return Reason(Why.CONCURRENCY, f"{cause}{aside}.", advice)
+    cause = f"All slots of the workers of {tool} are busy, with {count(len(held), 'call')}{aside}."
+    return Reason(Why.SLOTS, cause, "Start more workers, or raise --slots-per-tool.")
+
+
+def no_worker(directory: Directory, link: Link) -> Reason:
+    if problem := problem_of(directory, link):
+        cause = f"No worker serves {link.tool}. {problem}"
+        return Reason(Why.NO_WORKER, cause, "Put that right; the worker's log says more.")
+    where = f" in the group {link.group}" if link.group else ""
+    advice = f"Start one{where} with `toolbus worker TARGET`."
+    return Reason(Why.NO_WORKER, f"No worker serves {link.tool}.", advice)
+
+
+def problem_of(directory: Directory, link: Link) -> str:
+    """What a worker reports of the tool, or of the mounted server behind it."""
+    # A worker that withholds a tool first says where the tool came from.
+    mentions = (f": {link.tool} has ", f": {link.tool} is ", f" of {link.tool} is ")
+    for problem in (each for worker in directory.workers for each in worker.problems):
+        if down := _DOWN.search(problem):
+            # A provider's id is its server's name, made safe for a subject, and a digest.
+            if re.sub(r"[^A-Za-z0-9_-]", "_", down[1])[:24] == link.provider.rpartition("-")[0]:
+                return problem
+        elif problem.startswith(f"{link.tool} ") or any(each in problem for each in mentions):
+            return problem
+    return ""
+
+
+def _of_holding(link: Link, worker: str, held: Holding) -> Reason:
+    match held.phase:
+        case Phase.RUNNING:
+            again = f", in attempt {held.tries}" if held.tries > 1 else ""
+            return Reason(None, f"Runs on {worker}{again}.")
+        case Phase.ASKING:
+            return Reason(Why.QUESTION, f"{link.tool} waits for its caller to answer a question.")
+        case Phase.TURN:
+            name, advice = limit_text(link, held.scope)
+            cause = f"Waits for its turn under {name}{_eta(held.until)}."
+            return Reason(Why.TURN, cause, advice, limit_name(link, held.scope), held.until)
+        case Phase.SLOWED:
+            cause = f"The service behind {link.tool} has asked for a pause{_eta(held.until)}."
+            return Reason(Why.TURN, cause, ask_less(link), limit_name(link, held.scope), held.until)
+        case Phase.BACKOFF:
+            failed = f"Attempt {held.tries} {held.attempts[-1].reason}" if held.attempts else "It"
+            cause = f"{failed}, so it backs off before a retry{_eta(held.until)}."
+            return Reason(Why.BACKOFF, cause, until=held.until)
+        case Phase.AWAITING_OWNER:
+            return _LOST
+    return Reason(Why.STARTING, f"{worker} is starting or finishing it.")
+
+
+def _eta(until: float) -> str:
+    left = until - time.time()
+    return f", for about {duration(left)} more" if left > 0 else ""
+
+
+_LOST = Reason(
+    Why.LOST_WORKER,
+    "Its worker has gone silent. Within seconds it moves to another, if a repeat is safe.",
+)

@@ -1,0 +1,82 @@
+"""Forgetting a tool that is gone for good. Its pin stays, so it cannot come back changed.
+
+Nothing stops a worker from registering the tool meanwhile, or from being only frozen. So the
+definitions go last, and a worker that serves a forgotten one is told to register it again.
+"""
+
+import asyncio
+
+from toolbus.broker.signals import Forgotten
+from toolbus.bus import Bus
+from toolbus.model.errors import BrokerError
+from toolbus.model.subjects import tool_scope, worker_scope
+from toolbus.stores.catalog import BEAT_EVERY, FORGOTTEN, LINE_PREFIX
+from toolbus.stores.controls import Control
+from toolbus_bridge.access.approvals import Consents
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.operations.controlling import Controlling
+
+_KEYS_IN_A_SIGNAL = 500
+
+
+class InUseError(Exception):
+    """A sentence on why a tool cannot be forgotten."""
+
+
+class Forgetting:
+    def __init__(
+        self,
+        bus: Bus,
+        directory: Directory,
+        controlling: Controlling,
+        reports: Reports,
+        consents: Consents,
+    ) -> None:
+        self._bus = bus
+        self._directory = directory
+        self._controlling = controlling
+        self._reports = reports
+        self._consents = consents
+
+    async def forget(self, name: str) -> None:
+        """Raises InUseError, or BrokerError, after which it can be repeated."""
+        bus, scope, catalog = self._bus, tool_scope(name), self._bus.catalog.bucket
+        await self._refuse_if_in_use(name)
+        versions = self._directory.known_as(name)
+        # Another tool may take the name, and nobody has confirmed the use of that one.
+        for consent in await self._consents.all():
+            if consent.tool == name:
+                await self._consents.revoke(consent)
+        await self._controlling.change(scope, lambda was: Control(was.number))
+        await bus.breakers.reset(name)
+        await self._reports.forget(name)
+        await catalog.remove(f"{LINE_PREFIX}{scope}.>")
+        for tool in versions:
+            await bus.queue.close(tool.link)
+        # The broker may have lost a definition that we hold, or hold one that we cannot read.
+        for key in {*(tool.definition.key for tool in versions), *await catalog.keys(f"{scope}.>")}:
+            await catalog.put(key, FORGOTTEN)
+        await self._directory.catch_up(lambda: not self._directory.known_as(name))
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_EVERY)
+            for worker, keys in self._directory.forgotten_but_served():
+                signal = Forgotten(tuple(keys)[:_KEYS_IN_A_SIGNAL])
+                await self._bus.signals.send(worker_scope(worker.process, worker.group), signal)
+
+    async def _refuse_if_in_use(self, name: str) -> None:
+        directory = self._directory
+        stored = sum(e.stored for e in await self._bus.queue_reader.occupied() if e.tool == name)
+        if not directory.is_complete:
+            raise BrokerError("this bridge's copy of the catalog is out of date")
+        directory.settle()
+        for tool in directory.known_as(name):
+            if workers := directory.holders_of(tool.link.group, tool.definition.key):
+                raise InUseError(f"{workers[0]} still serves {name}. Stop its workers first.")
+        if stored:
+            raise InUseError(
+                f"Calls of {name} are still queued ({stored:,}). "
+                f"List them with `toolbus calls --tool {name}`, and cancel them first."
+            )

@@ -1,0 +1,1 @@
+"""The counts as metrics, alerts and an overview."""

@@ -1,0 +1,110 @@
+"""Every metric, in a form that suits both Prometheus and OTLP."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from toolbus.model.errors import BrokerError
+from toolbus_bridge.app import Bridge
+from toolbus_bridge.observers.stats.tallies import OTHER, Histogram, Summary, ToolTally
+from toolbus_bridge.operations.metrics.standing import Standing, ToolStanding, read_standing
+
+Kind = Literal["counter", "gauge", "histogram"]
+
+
+class Family(NamedTuple):
+    name: str
+    """Without the `_total` that Prometheus gives a counter."""
+    kind: Kind
+    text: str
+    labels: tuple[str, ...]
+    series: dict[Any, Any]
+    """A Histogram or a number, by the tuple of its labels' values."""
+
+
+_OF_CALLS: list[tuple[str, Kind, str, Callable[[ToolTally], float | Histogram]]] = [
+    ("call_duration_seconds", "histogram", "From acceptance to outcome", lambda t: t.durations),
+    ("turn_wait_seconds", "histogram", "Attempts' waits for a turn", lambda t: t.turn_waits),
+    ("retries", "counter", "Attempts after a tool's first in a call", lambda t: t.retries),
+    ("timeouts", "counter", "Attempts that ran out of time", lambda t: t.timeouts),
+    ("fallbacks", "counter", "Calls that went on to a fallback", lambda t: t.fallbacks),
+    ("deprecated_calls", "counter", "Calls to a version being retired", lambda t: t.deprecated),
+    ("cost", "counter", "The cost that a tool reported", lambda t: t.cost),
+]
+_OF_TOOLS: list[tuple[str, str, Callable[[ToolStanding], float]]] = [
+    ("queue_depth", "Calls that no worker has taken", lambda t: t.condition.queued),
+    ("calls_held", "Calls that workers hold", lambda t: t.condition.in_progress),
+    ("queue_age_seconds", "The oldest queued call's age", lambda t: t.condition.oldest_queued),
+    ("tool_workers", "Live workers that serve a tool", lambda t: t.workers),
+    ("breaker_open", "Whether a tool's breaker is open", lambda t: t.condition.is_open),
+    ("tool_callable", "Whether a call would run now", lambda t: t.is_callable),
+    ("timeouts_in_a_row", "The latest attempts that timed out", lambda t: t.timeouts_in_a_row),
+]
+
+
+async def families(bridge: Bridge) -> list[Family]:
+    """A copy of the figures, which another thread may read."""
+    standing = None
+    if bridge.bus.connection.is_up:
+        with contextlib.suppress(BrokerError):
+            await bridge.recorder.store_counts()
+        with contextlib.suppress(BrokerError):
+            standing = await read_standing(bridge)
+    bridge.recorder.collect()
+    shared = [*_of_the_catalog(bridge), *(_of_the_broker(standing) if standing else ())]
+    alike = [each._replace(text=f"{each.text}; alike on every bridge") for each in shared]
+    return [each._replace(name=f"toolbus_{each.name}") for each in (*_own(bridge), *alike)]
+
+
+def _own(bridge: Bridge) -> Iterator[Family]:
+    (totals := Summary()).add(bridge.recorder.totals)
+    tools = totals.tools.items()
+    calls = {(name, outcome): n for name, tool in tools for outcome, n in tool.outcomes.items()}
+    yield Family("calls", "counter", "Calls that ended", ("tool", "outcome"), calls)
+    for metric, kind, text, read in _OF_CALLS:
+        values = {name: value for name, tool in tools if (value := read(tool)) != Histogram()}
+        yield _by("tool", metric, kind, text, values)
+    named = {*bridge.rules.callers, bridge.rules.anonymous.name}
+    costs: dict[str, float] = collections.defaultdict(float)
+    for name, caller in totals.callers.items():
+        costs[name if name in named else OTHER] += caller.cost
+    yield _by("caller", "caller_cost", "counter", "The cost of a caller's calls", costs)
+    unknown = bridge.recorder.counter.unknown_tool_calls
+    yield _single("unknown_tool_calls", "counter", "Requests that named no tool", unknown)
+    steps = {"list": Histogram(), "catalog": Histogram()} | totals.discovery
+    yield _by("step", "discovery_seconds", "histogram", "How long finding tools takes", steps)
+    is_up = bridge.bus.connection.is_up
+    yield _single("broker_connected", "gauge", "Whether this bridge reaches the broker", is_up)
+    started = bridge.recorder.started
+    yield _single("start_timestamp_seconds", "gauge", "When this bridge started", started)
+
+
+def _of_the_catalog(bridge: Bridge) -> Iterator[Family]:
+    fleet, directory = bridge.recorder.fleet, bridge.directory
+    changes = {each.link.tool: fleet.definition_changes[each.link.tool] for each in directory.known}
+    yield _by("tool", "definition_changes", "counter", "New and changed definitions", changes)
+    yield _by("result", "registrations", "counter", "Tries to register a tool", fleet.registrations)
+    yield _single(
+        "missed_heartbeats", "counter", "Beats that did not come", fleet.missed_heartbeats
+    )
+    yield _single("workers", "gauge", "Live workers", len(directory.workers))
+
+
+def _of_the_broker(standing: Standing) -> Iterator[Family]:
+    for metric, text, read in _OF_TOOLS:
+        values = {name: read(tool) for name, tool in standing.tools.items()}
+        yield _by("tool", metric, "gauge", text, values)
+    letters = standing.dead_letters
+    yield _single("dead_letters", "counter", "Dead letters ever written", letters.written)
+    yield _single("dead_letters_kept", "gauge", "Dead letters that are kept", letters.kept)
+    last = letters.last_written
+    yield _single("last_dead_letter_timestamp_seconds", "gauge", "When one was last written", last)
+
+
+def _by(label: str, name: str, kind: Kind, text: str, values: dict[str, Any]) -> Family:
+    return Family(name, kind, text, (label,), {(key,): value for key, value in values.items()})
+
+
+def _single(name: str, kind: Kind, text: str, value: float) -> Family:
+    return Family(name, kind, text, (), {(): value})

@@ -1,0 +1,94 @@
+"""The overview of a window of history, and of how the bus stands now."""
+
+import heapq
+import math
+from collections.abc import Iterable
+
+from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.observers.stats.history import Window
+from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary, ToolTally, Traffic
+from toolbus_bridge.operations.metrics.shapes import (
+    ChartPoint,
+    Cost,
+    FiringAlert,
+    HealthFigures,
+    Overview,
+    ToolCounts,
+)
+from toolbus_bridge.operations.metrics.standing import Standing
+
+_MAX_POINTS = 200
+
+
+def overview(window: Window, standing: Standing, alerts: Iterable[FiringAlert]) -> Overview:
+    summary = window.summary
+    tools = [_counts(name, tally) for name, tally in sorted(summary.tools.items())]
+    step = window.step * math.ceil((window.until - window.since) / window.step / _MAX_POINTS)
+    callers = summary.callers.items()
+    return Overview(
+        since=timestamp(window.since),
+        until=timestamp(window.until),
+        step_seconds=step,
+        health=_health(summary, standing),
+        series=_series(window, step),
+        tools=tools,
+        busiest=heapq.nlargest(10, (each for each in tools if each.calls), lambda it: it.calls),
+        cost_by_tool=_highest_first(Cost(each.tool, each.cost, each.calls) for each in tools),
+        cost_by_caller=_highest_first(Cost(name, each.cost, each.calls) for name, each in callers),
+        alerts=list(alerts),
+    )
+
+
+def _health(summary: Summary, standing: Standing) -> HealthFigures:
+    total, callers = summary.all_tools(), summary.callers.values()
+    return HealthFigures(
+        tools_callable=sum(each.is_callable for each in standing.tools.values()),
+        tools_registered=len(standing.tools),
+        calls=total.calls,
+        success_rate=_share(total.calls - total.failures, total.calls),
+        mean_seconds=total.durations.mean,
+        errors=_errors(total),
+        callers_on_newest=_share(sum(not each.outdated for each in callers), len(callers)),
+        deprecated_calls=_share(total.deprecated, total.calls),
+    )
+
+
+def _series(window: Window, step: int) -> list[ChartPoint]:
+    # Steps begin at multiples of their length, so that a chart does not shift as time passes.
+    starts = range(window.since - window.since % step, int(window.until) + 1, step)
+    (stepped := Summary()).add(Summary(traffic=window.summary.traffic), step)
+    return [_point(start, stepped.traffic.get(start) or Traffic()) for start in starts]
+
+
+def _point(start: int, traffic: Traffic) -> ChartPoint:
+    took = traffic.durations
+    percentiles = map(took.percentile, (0.5, 0.95, 0.99))
+    return ChartPoint(timestamp(start), took.count, traffic.failures, took.mean, *percentiles)
+
+
+def _counts(name: str, tally: ToolTally) -> ToolCounts:
+    return ToolCounts(
+        tool=name,
+        calls=tally.calls,
+        failures=tally.failures,
+        errors=_errors(tally),
+        mean_seconds=tally.durations.mean,
+        p95_seconds=tally.durations.percentile(0.95),
+        retries=tally.retries,
+        fallbacks=tally.fallbacks,
+        turn_wait_seconds=tally.turn_waits.seconds,
+        cost=tally.cost,
+    )
+
+
+def _errors(tally: ToolTally) -> dict[str, int]:
+    by_count = sorted(tally.outcomes.items(), key=lambda each: (-each[1], each[0]))
+    return {kind: count for kind, count in by_count if kind != SUCCESS}
+
+
+def _highest_first(costs: Iterable[Cost]) -> list[Cost]:
+    return sorted((each for each in costs if each.cost), key=lambda each: (-each.cost, each.name))
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None

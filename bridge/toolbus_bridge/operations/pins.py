@@ -1,0 +1,108 @@
+"""How pins change: at first sight, and when an operator accepts a change or removes a pin."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from toolbus.bus import Bus
+from toolbus.model import codec
+from toolbus.model.errors import BrokerError
+from toolbus_bridge.catalog import pin_store
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.pin_store import Accepted, Pin
+from toolbus_bridge.catalog.scan import scan_daily
+from toolbus_bridge.observers.audit.auditor import Auditor
+
+log = logging.getLogger(__name__)
+
+
+class Pins:
+    def __init__(self, bus: Bus, directory: Directory, auditor: Auditor) -> None:
+        self._bucket = bus.catalog.bucket
+        self._process = bus.process
+        self._directory = directory
+        self._auditor = auditor
+        self._recorded: set[tuple[str, str]] = set()
+
+    async def run(self) -> None:
+        """Runs for as long as the bridge does."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(scan_daily(self._bucket, self._directory))
+            await self._follow()
+
+    def offered(self, name: str) -> list[Listed]:
+        """The sound definitions that workers offer under a name, by rising version."""
+        sound = (each for each in self._directory.offered_as(name) if not each.damage)
+        return sorted(sound, key=lambda each: each.version)
+
+    def changes(self, name: str) -> list[Listed]:
+        """Those that wait for an operator, one for each checksum."""
+        pin = self._directory.pinboard.get(name)
+        waiting = (each for each in self.offered(name) if pin and not pin.accepts(each))
+        return list({each.link.checksum: each for each in waiting}.values())
+
+    async def accept(self, tool: Listed, by: str) -> None:
+        name = tool.link.tool
+        await self._change(name, lambda pin: self._adding(pin or Pin(), tool, by))
+        await self._echo(name, lambda pin: pin is not None and pin.accepts(tool))
+
+    async def remove(self, name: str) -> None:
+        before = self._directory.pinboard.get(name)
+        await self._change(name, lambda _: Pin(is_removed=True))
+        await self._echo(name, lambda pin: pin is not before)
+
+    async def _follow(self) -> None:
+        directory = self._directory
+        while True:
+            directory.reindexed.clear()
+            try:
+                await asyncio.gather(*map(self._pin_at_first_sight, directory.unpinned))
+                await self._record_withheld()
+            except BrokerError:
+                await asyncio.sleep(1)
+            else:
+                await directory.reindexed.wait()
+
+    async def _pin_at_first_sight(self, name: str) -> None:
+        first = Pin()
+        for tool in self.offered(name):
+            first = self._adding(first, tool, by="")
+        # Of several bridges one wins, and the others learn from the watch what it saw.
+        if first.accepted and await self._change(name, lambda pin: None if pin else first):
+            for each in first.accepted:
+                log.info("Pinned %s %s at first sight: %s.", name, each.version, each.checksum)
+
+    async def _record_withheld(self) -> None:
+        """Write to the audit log what this bridge has begun to withhold."""
+        directory = self._directory
+        withheld = {
+            (tool.definition.key, tool.link.checksum): (tool.link, why)
+            for tool, why in directory.index.withheld.items()
+            if tool.link.tool not in directory.unpinned
+        }
+        self._recorded &= withheld.keys()
+        for seen in withheld.keys() - self._recorded:
+            link, why = withheld[seen]
+            details = {"tool": link.tool, "version": link.version, "checksum": link.checksum}
+            await self._auditor.act(self._process, "withhold", details | {"reason": why})
+            self._recorded.add(seen)
+
+    def _adding(self, pin: Pin, tool: Listed, by: str) -> Pin:
+        link = tool.link
+        accepted = Accepted(link.version, link.checksum, tool.definition.listing, time.time(), by)
+        return pin.plus(accepted, {each.link.checksum for each in self.offered(link.tool)})
+
+    async def _change(self, name: str, change: Callable[[Pin | None], Pin | None]) -> bool:
+        """Store what `change` makes of the stored pin, unless that is None."""
+        key = pin_store.key_of(name)
+        while True:
+            stored = await self._bucket.get_latest(key)
+            if (pin := change(pin_store.read(stored.data) if stored else None)) is None:
+                return False
+            if await self._bucket.swap(key, codec.encode(pin), stored.sequence if stored else 0):
+                return True
+
+    async def _echo(self, name: str, is_in_force: Callable[[Pin | None], bool]) -> None:
+        await self._directory.catch_up(lambda: is_in_force(self._directory.pinboard.get(name)))

@@ -1,1 +1,0 @@
-"""Search mode: three tools that stand in for the list of all."""

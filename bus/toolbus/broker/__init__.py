@@ -1,0 +1,1 @@
+"""NATS itself: the connection, streams, buckets and messages. No other code imports nats."""

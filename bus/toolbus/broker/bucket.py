@@ -1,0 +1,121 @@
+"""A NATS key-value bucket.
+
+nats-py's own needs the bucket to exist when it is opened, and follows each lost `create()` with a
+read that may be stale. Here a write is one request, and only its answer decides.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import nats.errors
+
+from toolbus.broker.cipher import PLAIN, Cipher
+from toolbus.broker.connection import ApiError, Connection
+from toolbus.broker.stream import NANOSECONDS, Stored, Stream
+from toolbus.model.errors import BrokerError
+
+_WRONG_REVISION = {10071, 10164}
+
+
+class Change(NamedTuple):
+    key: str
+    data: bytes
+    """Empty for a key that was deleted in a way that watchers see, as NATS's own tools do."""
+    revision: int
+    written: float
+
+
+class Bucket:
+    def __init__(
+        self,
+        connection: Connection,
+        name: str,
+        replicas: int,
+        keep: float = 0,
+        max_keys: int = -1,
+        cipher: Cipher = PLAIN,
+    ) -> None:
+        self._connection = connection
+        self._cipher = cipher
+        self._name = name
+        self._prefix = f"$KV.{name}."
+        config = {
+            "subjects": [f"{self._prefix}>"],
+            "num_replicas": replicas,
+            "max_age": int(keep * NANOSECONDS),
+            "duplicate_window": NANOSECONDS,
+            "max_msgs": max_keys,
+            "max_msgs_per_subject": 1,
+            "discard": "old" if max_keys > 0 else "new",
+            "allow_direct": True,
+            # With this header, whoever may write one key could erase all the others.
+            "allow_rollup_hdrs": False,
+        }
+        self.stream = Stream(connection, f"KV_{name}", config, cipher)
+
+    async def get(self, key: str) -> Stored | None:
+        """Read from any replica, so perhaps an old value. A worker can be confined to its keys."""
+        subject = f"$JS.API.DIRECT.GET.{self.stream.name}.{self._prefix}{key}"
+        message = await self._connection.request(subject)
+        headers = message.headers or {}
+        if headers.get("Status") == "404":
+            return None
+        if "Status" in headers:
+            raise BrokerError(headers.get("Description", "the read failed"))
+        data = self._cipher.open(message.data, self._prefix + key)
+        return Stored(data, int(headers["Nats-Sequence"]))
+
+    async def get_latest(self, key: str) -> Stored | None:
+        """Read from the leader, which takes the right to read the whole bucket."""
+        return await self.stream.get(last_by_subj=self._prefix + key)
+
+    def opened(self, change: Change) -> bytes:
+        """A watch gives values as they are stored, which may be encrypted."""
+        return self._cipher.open(change.data, self._prefix + change.key)
+
+    async def put(self, key: str, data: bytes, headers: dict[str, str] | None = None) -> int:
+        return await self.stream.append(self._prefix + key, data, headers)
+
+    async def swap(
+        self, key: str, data: bytes, revision: int, headers: dict[str, str] | None = None
+    ) -> int | None:
+        """Write if the key is still at `revision` (0: absent). Returns the new one, or None."""
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(revision), **(headers or {})}
+        try:
+            return await self.stream.append(self._prefix + key, data, headers)
+        except ApiError as error:
+            if error.code in _WRONG_REVISION:
+                return None
+            raise
+
+    async def keys(self, pattern: str = ">") -> list[str]:
+        subjects = await self.stream.subjects(self._prefix + pattern)
+        return [subject.removeprefix(self._prefix) for subject in subjects]
+
+    async def remove(self, pattern: str) -> None:
+        """Remove keys without leaving a marker. Watchers are not told."""
+        await self.stream.purge(self._prefix + pattern)
+
+    @contextlib.asynccontextmanager
+    async def watch(self) -> AsyncIterator[AsyncIterator[Change | None]]:
+        """Every key's value, then None, then each change."""
+
+        async def changes() -> AsyncIterator[Change | None]:
+            async for entry in watcher:
+                if entry is None:
+                    yield None
+                else:
+                    written = entry.created.timestamp()
+                    yield Change(entry.key, entry.value or b"", entry.revision, written)
+
+        try:
+            bucket = await self._connection.client.jetstream(timeout=2).key_value(self._name)
+            watcher = await bucket.watchall(inactive_threshold=5)
+        except (nats.errors.Error, TimeoutError) as error:
+            raise BrokerError(str(error)) from None
+        try:
+            yield changes()
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await watcher.stop()  # type: ignore[no-untyped-call]

@@ -1,0 +1,130 @@
+"""What workers tell the bridge that waits for a call. Any notice may be lost."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+from nats.aio.msg import Msg
+
+from toolbus.broker.cipher import Cipher
+from toolbus.broker.connection import Connection
+from toolbus.model import codec
+from toolbus.model.codec import Codec, FormatError, Record
+from toolbus.model.envelopes import Call, Hop, Outcome, Payload
+from toolbus.model.subjects import Subjects, path
+
+log = logging.getLogger(__name__)
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+class _FromTool(Record, kw_only=True):
+    tool: str = ""
+    """Who says it. It is also in the subject, so the broker's permissions vouch for it."""
+
+
+class Held(_FromTool, tag="held"):
+    """A worker has the call. It says so every second, so quick calls never do."""
+
+    link: int
+
+
+class Progress(_FromTool, tag="progress"):
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+class Log(_FromTool, tag="log"):
+    level: str
+    data: msgspec.Raw
+    logger: str | None = None
+
+
+def is_wanted(level: str, least: str | None) -> bool:
+    return least in LOG_LEVELS and LOG_LEVELS.index(level) >= LOG_LEVELS.index(least)
+
+
+class Question(_FromTool, tag="question"):
+    """A tool waits for its caller's input. It asks again every second, until it has a reply."""
+
+    id: str
+    key: str
+    """The link of the call that asks."""
+    requests: Payload
+    answered: tuple[str, ...] = ()
+
+
+class HandedOver(_FromTool, tag="handed-over"):
+    hop: Hop
+    sequence: int | None = None
+    """Where the next link was stored, if it was."""
+
+
+Notice = Held | Progress | Log | Question | HandedOver | Outcome
+_batches: Codec[list[msgspec.Raw]] = Codec(list[msgspec.Raw])
+_decode = msgspec.json.Decoder(tuple[str, Notice]).decode
+_BATCH_BYTES = 32 * 1024
+_MAX_UNSENT = 10_000
+
+
+class Notices:
+    """Those that one turn of the event loop has for a bridge, from one tool, share a message."""
+
+    def __init__(self, connection: Connection, subjects: Subjects, cipher: Cipher) -> None:
+        self._connection = connection
+        self._cipher = cipher
+        self._subjects = subjects
+        self._unsent: dict[tuple[str, str], list[msgspec.Raw]] = {}
+        self._sender: asyncio.Task[None] | None = None
+
+    def send(self, call: Call, notice: Notice, bridges: Iterable[str]) -> None:
+        notice.tool = tool = call.link.tool
+        encoded = msgspec.Raw(msgspec.json.encode((call.id, notice)))
+        for bridge in bridges:
+            unsent = self._unsent.setdefault((bridge, tool), [])
+            if len(unsent) < _MAX_UNSENT or not isinstance(notice, Progress | Log):
+                unsent.append(encoded)
+        if not self._sender or self._sender.done():
+            self._sender = asyncio.create_task(self._send_all())
+
+    async def _send_all(self) -> None:
+        most = min(_BATCH_BYTES, self._connection.max_size // 2)
+        while self._unsent:
+            unsent, self._unsent = self._unsent, {}
+            for (bridge, tool), notices in unsent.items():
+                subject = self._subjects.replies(bridge, path(tool))
+                for batch in _in_batches(notices, most):
+                    data = self._cipher.seal(codec.encode(batch), subject)
+                    await self._connection.publish(subject, data)
+
+    async def listen(self, bridge: str, on_notice: Callable[[str, Notice], None]) -> None:
+        def hear(encoded: msgspec.Raw, subject: str) -> None:
+            try:
+                call_id, notice = _decode(encoded)
+                if subject != self._subjects.replies(bridge, path(notice.tool)):
+                    raise ValueError(f"it came on {subject}, but speaks for another tool")
+            except (ValueError, RecursionError) as error:
+                log.warning("Ignored a notice: %s.", error)
+            else:
+                on_notice(call_id, notice)
+
+        async def on_message(message: Msg) -> None:
+            try:
+                for each in _batches.decode(self._cipher.open(message.data, message.subject)):
+                    hear(each, message.subject)
+            except FormatError as error:
+                log.warning("Ignored a notice: %s.", error)
+
+        await self._connection.subscribe(self._subjects.replies(bridge, ">"), on_message)
+
+
+def _in_batches(notices: list[msgspec.Raw], most: int) -> Iterator[list[msgspec.Raw]]:
+    """Each has at most `most` bytes, or else a single notice."""
+    start = size = 0
+    for number, notice in enumerate(notices):
+        if (size := size + len(notice) + 1) > most and number > start:
+            yield notices[start:number]
+            start, size = number, len(notice) + 1
+    yield notices[start:]

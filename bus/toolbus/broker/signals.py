@@ -1,0 +1,269 @@
+"""Broadcasts to all who serve a tool, share a limit, or are a bridge. Any signal may be lost."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from nats.aio.msg import Msg
+
+from toolbus.broker.cipher import Cipher
+from toolbus.broker.connection import Connection
+from toolbus.model import codec
+from toolbus.model.codec import Codec, FormatError, Record
+from toolbus.model.envelopes import Call, Payload
+from toolbus.model.subjects import Subjects, tool_scope, worker_scope
+
+log = logging.getLogger(__name__)
+
+BRIDGES = "bridges"
+UPDATES = "bridges.updates"
+"""The part of BRIDGES on which workers may speak."""
+SEQUENCES = "bridges.sequences"
+"""Joined only by bridges that preload."""
+_PROCESS = re.compile(r"[A-Za-z0-9-]{1,100}")
+
+
+class Cancel(Record, tag="cancel"):
+    """Stop this link of a call."""
+
+    key: str
+
+
+class CallerLeft(Record, tag="caller-left"):
+    """Nobody waits for this link any more, though a repeat may come until the time `until`."""
+
+    key: str
+    until: float
+
+
+class CallerBack(Record, tag="caller-back"):
+    """A repeat has joined the call."""
+
+    key: str
+
+
+class Nudge(Record, tag="nudge"):
+    """A call waits, and no worker seems to be pulling from its queue."""
+
+    queue: str
+
+
+class SlowDown(Record, tag="slow-down"):
+    """A service has asked for a pause."""
+
+    scope: str
+    seconds: float
+    needs_relay: bool = False
+    """From a confined worker, whose signals reach only its own group and the bridges."""
+
+
+class BreakerState(Record, tag="breaker"):
+    key: str
+    failures: int = 0
+    open_until: float = 0.0
+    last_failure: bytes = b""
+    """Its reason. It quotes the tool, so it is sealed, though the bucket is not encrypted."""
+    only_caller: str = ""
+    """A hash of the one caller who is refused, while its input may be all that is wrong."""
+
+
+class Controlled(Record, tag="controlled"):
+    """Read this scope's control again. Workers can send signals too, so it says no more."""
+
+    scope: str
+
+
+class Drain(Record, tag="drain"):
+    """Finish the calls in hand, and exit."""
+
+
+class Forgotten(Record, tag="forgotten"):
+    """You serve these definitions, but an operator has had the catalog forget them."""
+
+    keys: tuple[str, ...]
+
+
+class CancelRequest(Record, tag="cancel-request"):
+    """A client cancelled a request, which another bridge may be serving, or have just answered."""
+
+    request: str
+    heard_by: str = ""
+    is_done: bool = False
+    """Its bridge has found the request."""
+
+
+class Superseded(Record, tag="superseded"):
+    """A repeat now waits in the place of this bridge's request."""
+
+    bridge: str
+    waiter: int
+
+
+class Follow(Record, tag="follow"):
+    """Another bridge also wants the notices about this link of a call."""
+
+    key: str
+    bridge: str
+
+
+class Relay(Record, tag="relay"):
+    """A worker has pulled a call that is for the one in its link, which is to run and ack it."""
+
+    call: Call
+    reply: Annotated[str, msgspec.Meta(pattern=r"\A\$JS\.ACK(\.[^\s.]+){7,}\Z")]
+
+    @property
+    def scope(self) -> str:
+        """A confined worker may not address another, so there all of the tool's workers hear it."""
+        link = self.call.link
+        return tool_scope(link.tool) if link.group else worker_scope(link.worker, "")
+
+
+class Redirect(Record, tag="redirect"):
+    """The worker that this link of a call was for has gone. Empty lets any worker run it."""
+
+    key: str
+    worker: str
+
+
+class Reply(Record, tag="reply"):
+    """A caller's responses to a question."""
+
+    key: str
+    question: str
+    caller: str
+    responses: Payload
+    bridge: str = ""
+    """Set for a newer client's next round, which is its whole reply and brings the call along."""
+
+
+class Watch(Record, tag="watch"):
+    """Clients are subscribed to these resources of a library."""
+
+    library: str
+    caller: str
+    uris: tuple[str, ...]
+
+
+class Warm(Record, tag="warm"):
+    """The tool with this key in the catalog will probably be called soon."""
+
+    key: str
+
+
+class Called(Record, tag="called"):
+    """A bridge has let a call through. Its caller and session are hashes."""
+
+    caller: str
+    session: str | None
+    tool: str
+
+
+class ResourceUpdated(Record, tag="resource-updated"):
+    library: str
+    uri: str
+    caller: str | None = None
+    """Set if the resource belongs to one caller's instance of a server."""
+
+
+class ElicitationCompleted(Record, tag="elicitation-completed"):
+    """What a mounted server sent this caller's user to a URL for has been done."""
+
+    caller: str
+    id: str
+
+
+class SessionChanged(Record, tag="session-changed"):
+    """An older client's subscriptions changed, and another bridge may hold its stream."""
+
+    session: str
+    uris: tuple[str, ...]
+
+
+class AskWorkers(Record, tag="ask-workers"):
+    """Say what you are doing with this tool's calls, and all about one of them."""
+
+    inquiry: str
+    asker: str
+    tool: str
+    call_id: str = ""
+
+
+class AskBridges(Record, tag="ask-bridges"):
+    """Say which calls you have under way, or all about one of them, and perhaps cancel that."""
+
+    inquiry: str = ""
+    asker: str = ""
+    call_id: str = ""
+    cancel: bool = False
+    since: float = 0.0
+    """From when the failures that you remember are wanted."""
+
+
+ForJob = Cancel | CallerLeft | CallerBack | Follow | Reply
+ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
+ForAffinity = Relay | Redirect
+Inquiry = AskWorkers | AskBridges
+Update = ResourceUpdated | ElicitationCompleted
+ForBridges = CancelRequest | Superseded | Update | SessionChanged | Called
+Signal = ForWorkers | ForAffinity | ForBridges | Inquiry | Controlled | Drain | Forgotten
+S = TypeVar("S", bound=Signal)
+_signals: Codec[Signal] = Codec(Signal)
+
+
+def _belongs(signal: Signal, scope: str) -> bool:
+    """The right to speak on one scope, such as a shared limit, must give no say in another."""
+    match signal:
+        case Cancel() | CallerLeft() | CallerBack() | Follow() | Reply() | Redirect():
+            return scope == tool_scope(signal.key.partition(".")[0])
+        case Nudge():
+            return scope == tool_scope(signal.queue.partition(".")[0])
+        case SlowDown() | Controlled() | Relay():
+            return scope == signal.scope
+        case Drain() | Forgotten():
+            return scope.startswith("worker.")
+        case BreakerState() | Warm():
+            return signal.key.startswith(f"{scope}.")
+        case AskWorkers():
+            return scope == tool_scope(signal.tool) and bool(_PROCESS.fullmatch(signal.asker))
+        case Watch():
+            return scope.startswith("tool.")
+        case ResourceUpdated() | ElicitationCompleted():
+            return scope == UPDATES
+        case Called():
+            return scope == SEQUENCES
+    return scope == BRIDGES
+
+
+class Signals:
+    def __init__(self, connection: Connection, subjects: Subjects, cipher: Cipher) -> None:
+        self._connection = connection
+        self._cipher = cipher
+        self._subjects = subjects
+        self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
+
+    def on(self, kind: type[S], handler: Callable[[S], None]) -> None:
+        self._handlers[kind].append(handler)
+
+    async def join(self, scope: str) -> None:
+        await self._connection.subscribe(self._subjects.signals(scope), self._on_message)
+        if scope == BRIDGES:
+            await self.join(UPDATES)
+
+    async def send(self, scope: str, signal: Signal) -> None:
+        subject = self._subjects.signals(UPDATES if isinstance(signal, Update) else scope)
+        await self._connection.publish(subject, self._cipher.seal(codec.encode(signal), subject))
+
+    async def _on_message(self, message: Msg) -> None:
+        try:
+            signal = _signals.decode(self._cipher.open(message.data, message.subject))
+            if not _belongs(signal, message.subject.removeprefix(self._subjects.signals(""))):
+                raise FormatError(f"it does not belong on {message.subject}")
+        except FormatError as error:
+            log.warning("Ignored a signal: %s.", error)
+            return
+        for handler in self._handlers[type(signal)]:
+            handler(signal)

@@ -1,0 +1,1 @@
+"""Timers, background tasks and child processes."""

@@ -1,0 +1,1 @@
+"""toolbus.toml and its values."""

@@ -1,0 +1,1 @@
+"""Setting up, inspecting, backing up and restoring a broker."""

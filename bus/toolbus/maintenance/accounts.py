@@ -1,0 +1,64 @@
+"""The accounts and users of a bus, in nats-server's configuration format.
+
+NATS checks no permission on the reply subject of a request. In one account, a worker could thus
+have JetStream's answer written to any subject. So each group has an account of its own, which
+imports exactly the subjects that its user may use.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from toolbus.config.groups import BRIDGE_USER, Group
+from toolbus.maintenance import rights
+from toolbus.maintenance.rights import Rights
+from toolbus.model.subjects import Subjects
+
+
+def password_variable(user: str) -> str:
+    return f"NATS_PASSWORD_{user.upper().replace('-', '_')}"
+
+
+def render(subjects: Subjects, groups: Sequence[Group], may_restore: bool = False) -> str:
+    home = json.dumps(subjects.namespace)
+    exports: list[str] = []
+    shared: dict[tuple[str, str], list[str]] = {}
+    others: list[str] = []
+    for group in groups:
+        name, granted = f"{subjects.namespace}-{group.name}", rights.of_group(subjects, group)
+        crossing = [("service", each) for each in granted.publish]
+        on_the_bus = (each for each in granted.subscribe if each.startswith(subjects.signals("")))
+        crossing += [("stream", each) for each in on_the_bus]
+        for each in crossing:
+            shared.setdefault(each, []).append(name)
+        imports = (f'{{{kind}: {{account: {home}, subject: "{to}"}}}}' for kind, to in crossing)
+        body = [*_user(group.name, granted), *_block("imports: [", imports, "]")]
+        others += _block(f'"{name}": {{', body, "}")
+    for (kind, subject), accounts in shared.items():
+        many = ", response_type: stream" if subject.startswith(rights.PULL) else ""
+        exports.append(f'{{{kind}: "{subject}", accounts: {json.dumps(accounts)}{many}}}')
+    own = ["jetstream: enabled", *_user(BRIDGE_USER, rights.of_bridges(subjects, may_restore))]
+    own += _block("exports: [", exports, "]")
+    lines = [
+        "# Written by `toolbus nats-config`. Include it in nats-server's configuration.",
+        "# nats-server takes the passwords from its environment:",
+        *(f"#   {password_variable(user)}" for user in (BRIDGE_USER, *(g.name for g in groups))),
+        *_block("accounts: {", [*_block(f"{home}: {{", own, "}"), *others], "}"),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _user(name: str, granted: Rights) -> list[str]:
+    def listed(label: str, subjects: Sequence[str]) -> list[str]:
+        return _block(f"{label}: [", map(json.dumps, subjects), "]") if subjects else []
+
+    publish = [*listed("allow", granted.publish), *listed("deny", granted.never_publish)]
+    permissions = [
+        *_block("publish: {", publish, "}"),
+        *_block("subscribe: {", listed("allow", granted.subscribe), "}"),
+    ]
+    user = [f'user: "{name}"', f"password: ${password_variable(name)}"]
+    return _block("users: [{", [*user, *_block("permissions: {", permissions, "}")], "}]")
+
+
+def _block(opening: str, lines: Iterable[str], closing: str) -> list[str]:
+    return [opening, *(f"  {line}" for line in lines), closing]

@@ -1,0 +1,27 @@
+"""The checksum of a definition, which covers all that a model reads of it."""
+
+from typing import Any
+
+import msgspec
+
+from toolbus.stores.catalog import Definition
+from toolbus.stores.keys import fingerprint
+
+
+def checksum(listing: dict[str, Any]) -> str:
+    """SHA-256, whatever the order of keys. Raises ValueError for a listing that has none."""
+    try:
+        # Through JSON first, so that a worker's tuples and enums give what a bridge will read.
+        return fingerprint(msgspec.json.decode(msgspec.json.encode(listing)))
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+
+
+def damage(definition: Definition, actual: str) -> str | None:
+    """What is wrong with a definition whose listing has the checksum `actual`, if anything."""
+    # Workers of earlier releases state none.
+    if definition.checksum not in ("", actual):
+        return "it does not match its checksum"
+    if definition.listing.get("name") != definition.name:
+        return "it lists another tool's name"
+    return None

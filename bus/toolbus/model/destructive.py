@@ -1,0 +1,14 @@
+"""Whether a tool says that it destroys, which keeps it from roles that did not ask for that."""
+
+from toolbus.stores.catalog import Definition
+
+
+def destructive(definition: Definition, is_rated: bool = False) -> bool | None:
+    """The value of `Policy.destructive`. `is_rated` if the bridge's file gives the tool a risk."""
+    hints = definition.listing.get("annotations")
+    if not (isinstance(hints, dict) and hints.get("destructiveHint") is True):
+        return None
+    # MCP gives the hint no meaning on a tool that only reads, and some SDKs send it with all.
+    if hints.get("readOnlyHint") is True and definition.policy.idempotent:
+        return None
+    return not (is_rated or "risk" in definition.sources)

@@ -1,0 +1,289 @@
+"""A call on its way through the bus, and what becomes of it. Times are Unix seconds."""
+
+import operator
+import os
+import re
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from toolbus.model.codec import Record
+from toolbus.model.errors import FALL_BACK, Kind
+from toolbus.model.instances import InstanceMark
+from toolbus.model.policy import FINISH, Policy
+from toolbus.model.subjects import lane_of, queue_of, token
+
+TOOLS_CALL = "tools/call"
+READ_BY_CALLER = (TOOLS_CALL, "prompts/get", "resources/read")
+"""Methods whose errors reach a model or a person. A host sends the others by itself."""
+ALL_TOOLS = "toolbus/all-tools"
+"""In the `_meta` of `tools/list`, it gets a caller in search mode the usual list."""
+CALL_ID = re.compile(r"[0-9a-f]{44}")
+NO_JSON = msgspec.Raw(b"null")
+_is_idempotent = operator.attrgetter("policy.idempotent")
+
+
+class Payload(Record):
+    """JSON that travels inline, or else the key under which its chunks are stored."""
+
+    json: msgspec.Raw = NO_JSON
+    key: str = ""
+    chunks: int = 0
+
+
+class Link(Record):
+    """One tool of a call's chain: first the tool that was called, then its fallbacks."""
+
+    tool: str
+    version: str
+    policy: Policy
+    """The catalog's. It travels with the call, so every worker obeys the same one."""
+    rename: dict[str, str] = {}
+    provider: str = ""
+    """Which mounted server, since two can offer one name."""
+    worker: str = ""
+    """The worker that is to run the call, because it holds the caller's state."""
+    checksum: str = ""
+    """Of the definition that the caller was shown."""
+    group: str = ""
+    """The group of confined workers in whose stream the call waits."""
+    ranges: tuple[str, ...] = ()
+    """The SemVer ranges within which another version may take the call over."""
+
+    @property
+    def lane(self) -> str:
+        return lane_of(self.group, self.queue)
+
+    @property
+    def queue(self) -> str:
+        return queue_of(self.tool, self.version, self.provider)
+
+    def giving_way(self) -> "Link":
+        """The link as it runs when a fallback stands behind it."""
+        policy = self.policy
+        if not (policy.idempotent and policy.fallback_after):
+            return self
+        timeout = min(policy.timeout, policy.fallback_after)
+        return replace(self, policy=replace(policy, timeout=timeout))
+
+    def renamed(self, arguments: dict[str, object]) -> dict[str, object]:
+        """The caller's arguments, as this link names them."""
+        kept = {name: value for name, value in arguments.items() if name not in self.rename}
+        return kept | {new: arguments[old] for old, new in self.rename.items() if old in arguments}
+
+
+class Attempt(Record):
+    """One run of a tool."""
+
+    tool: str
+    worker: str
+    started: float
+    seconds: float = 0.0
+    kind: Kind | None = None
+    """None if the tool answered."""
+    reason: str = ""
+    cost: float = 0.0
+    turn_wait: float = 0.0
+    """The seconds that it first waited for its turn."""
+    timed_out: bool = False
+    """Its kind does not say so if the tool may have taken effect."""
+
+
+class Failure(Record):
+    """Why one link gave no answer."""
+
+    tool: str
+    kind: Kind
+    reason: str
+    """The rest of a sentence that starts with the tool's name."""
+    safe: bool = True
+    """Whether a repeat is safe."""
+    retry_after: float | None = None
+    advice: str = ""
+    """What to do next, if not what the kind suggests."""
+    caller_left: bool = False
+    """The link was given up, having changed nothing, because nobody waited for it."""
+
+
+class Hop(Record, tag="hop"):
+    """Where a call stands in its chain. As a link's ending, it hands the call to the next."""
+
+    link: int
+    entered: float
+    failures: tuple[Failure, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+
+
+class Outcome(Record, tag="outcome"):
+    """How a call ended: with a tool's answer, or else with the failure of each link."""
+
+    link: int
+    tool: str
+    version: str
+    ended: float
+    answer: Payload | None = None
+    is_rpc_error: bool = False
+    """The answer is a mounted server's JSON-RPC error, not a result."""
+    failures: tuple[Failure, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    never_ran: bool = False
+    """True only where that is certain."""
+    is_error: bool = False
+    """The answer is the tool's own error, of either sort."""
+    instance: InstanceMark | None = None
+    """Where the last attempt ran, if that was in a mounted server that can keep state."""
+
+    @property
+    def failure(self) -> Failure:
+        """The failure that says most: of the last link that ran or may have, else of the first."""
+        ran = {attempt.tool for attempt in self.attempts}
+        telling = (
+            each
+            for each in reversed(self.failures)
+            if each.tool in ran or each.kind not in (Kind.UNAVAILABLE, Kind.RATE_LIMIT)
+        )
+        return next(telling, self.failures[0])
+
+    @property
+    def caller_left(self) -> bool:
+        """Whether the call ended only for want of a caller, so that a repeat starts afresh."""
+        return not self.answer and self.failures[-1].caller_left
+
+
+Ending = Hop | Outcome
+
+
+def new_call_id() -> str:
+    """Sorts by time, and cannot be guessed: it is also the id of the call's task."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(16).hex()}"
+
+
+def began_at(call_id: str) -> float:
+    return int(call_id[:12], 16) / 1000
+
+
+class Call(Record):
+    id: str
+    tool: str
+    """The tool that was called."""
+    links: tuple[Link, ...]
+    hop: Hop
+    params: Payload
+    """The request's `arguments` and `_meta`."""
+    deadline: float
+    """When work stops. The caller is answered a moment later."""
+    bridge: str
+    caller: str
+    generation: str = ""
+    """Set if the call uses the ledger: which life of the broker's data it began in."""
+    kept: bool = False
+    """It has a key or a repeat window, or may become a task, so its outcome may be asked for."""
+    repeat_window: float = 0.0
+    """Set if an equal call without a key can join it: for how long after it has ended."""
+    patient: bool = False
+    """It may become a task, so its last link waits until the deadline."""
+    hurried: bool = False
+    """The caller shortened the deadline."""
+    is_copy: bool = False
+    """Published by a bridge that adopted the call, in case the first bridge never did."""
+    method: str = TOOLS_CALL
+    wants_progress: bool = False
+    log_level: str | None = None
+    capabilities: dict[str, dict[str, dict[str, None]]] = {}
+    """The kinds of question that the client takes."""
+    output_schema: msgspec.Raw = NO_JSON
+    """The called tool's, which a fallback's result must fit."""
+    trace: dict[str, str] = {}
+    roles: tuple[str, ...] = ()
+    """The roles that the caller's token claimed, which a replay is held to."""
+    decision: str = ""
+    """What let a call of risk 2 or more through: "approved", "confirmed earlier" or "granted"."""
+    decided_by: str = ""
+    doubted: str = ""
+    """The id of an earlier call that this one replays, and which may have taken effect."""
+
+    @property
+    def accepted(self) -> float:
+        return began_at(self.id)
+
+    @property
+    def link(self) -> Link:
+        return self.links[self.hop.link]
+
+    @property
+    def later_links(self) -> tuple[Link, ...]:
+        return self.links[self.hop.link + 1 :]
+
+    @property
+    def is_safe_to_repeat(self) -> bool:
+        """Whether this link and all later ones are idempotent."""
+        return all(map(_is_idempotent, self.links[self.hop.link :]))
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether any link must not run twice, or must not be stopped halfway."""
+        for link in self.links:
+            if not link.policy.idempotent or link.policy.on_cancel == FINISH:
+                return True
+        return False
+
+    @property
+    def sensitive(self) -> set[str]:
+        """The marked fields of every link, also under the names that the caller gave them."""
+        marked = {name for link in self.links for name in link.policy.sensitive}
+        renames = (pair for link in self.links for pair in link.rename.items())
+        return marked.union(*(pair for pair in renames if marked.intersection(pair)))
+
+    @property
+    def key(self) -> str:
+        """Names this link of this call, in the ledger and among a worker's jobs."""
+        return self.key_at(self.link)
+
+    def key_at(self, link: Link) -> str:
+        return f"{token(link.tool)}.{self.id}"
+
+    @property
+    def end_by(self) -> float:
+        """When this link gives way, so that later ones get their timeout or an equal share."""
+        if not (later := self.later_links):
+            return self.deadline
+        share = (self.deadline - self.hop.entered) * len(later) / (len(later) + 1)
+        return self.deadline - min(share, sum(link.policy.timeout for link in later))
+
+    def start_by(self, waiting_since: float) -> float:
+        if self.patient and not self.later_links:
+            return self.deadline
+        return min(waiting_since + self.link.policy.max_wait, self.end_by)
+
+    def answered(self, answer: Payload, attempts: list[Attempt], is_rpc_error: bool) -> Outcome:
+        hop, link = self.hop, self.link
+        history = (*hop.attempts, *attempts)
+        now = time.time()
+        return Outcome(
+            hop.link, link.tool, link.version, now, answer, is_rpc_error, hop.failures, history
+        )
+
+    def failed(self, failure: Failure, attempts: list[Attempt]) -> Ending:
+        """How this link ends: by handing over where the failure allows it, else for good."""
+        now = time.time()
+        if failure.kind in FALL_BACK and failure.safe and self.later_links and now < self.deadline:
+            failures, history = (*self.hop.failures, failure), (*self.hop.attempts, *attempts)
+            return Hop(self.hop.link + 1, now, failures, history)
+        return self.given_up(failure, attempts)
+
+    def given_up(self, failure: Failure, attempts: list[Attempt]) -> Outcome:
+        hop, link = self.hop, self.link
+        history = (*hop.attempts, *attempts)
+        return Outcome(
+            hop.link,
+            link.tool,
+            link.version,
+            time.time(),
+            failures=(*hop.failures, failure),
+            attempts=history,
+            never_ran=bool(self.generation) and failure.safe and not history,
+        )
+
+    def at(self, hop: Hop) -> "Call":
+        return replace(self, hop=hop, is_copy=False)

@@ -1,0 +1,122 @@
+"""Every name on the broker. The tool comes early in each, so that permissions can select by it."""
+
+import functools
+import hashlib
+import re
+import zlib
+from dataclasses import dataclass
+
+from toolbus.model.errors import SetupError
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+GROUP_NAME = re.compile(r"[a-z0-9-]{1,32}")
+SHARDS = tuple(f"_{number}" for number in range(32))
+"""The lanes of workers that are not confined. No group's name holds `_`."""
+_VERSION_TOKEN = str.maketrans(".+", "_=")
+_remembered = functools.lru_cache(maxsize=4096)
+"""For the names that each call needs."""
+
+
+def token(name: str) -> str:
+    """A tool's name as one token of a subject or key. No legal name holds `=`."""
+    return name.replace(".", "=")
+
+
+@_remembered
+def path(name: str) -> str:
+    """A tool's name, cut into tokens after each `_`, since a permission matches only whole ones.
+
+    The last token never ends in `_`, so no tool's path begins with another's.
+    """
+    return token(name).replace("_", "_.") + ("/" if name.endswith("_") else "")
+
+
+def version_token(version: str) -> str:
+    return version.translate(_VERSION_TOKEN)
+
+
+def versioned(tool: str, version: str) -> str:
+    return f"{token(tool)}.{version_token(version)}"
+
+
+def group_token(group: str) -> str:
+    """Begins the keys of a group of workers. No tool's name holds `/`."""
+    return f"group/{group}"
+
+
+@_remembered
+def queue_of(tool: str, version: str, provider: str) -> str:
+    taker = f"any-{provider}".removesuffix("-")
+    return f"{versioned(tool, version)}.{taker}"
+
+
+@_remembered
+def lane_of(group: str, queue: str) -> str:
+    """Which stream holds a queue. All queues of a tool share one.
+
+    A consumer's name is one token, so only a stream of its own can confine a group. The others are
+    spread out, because at each ack a current nats-server looks at every consumer of the stream.
+    """
+    return group or SHARDS[zlib.crc32(queue.partition(".")[0].encode()) % len(SHARDS)]
+
+
+def inbox_prefix(group: str) -> str:
+    return f"_INBOX.{group_token(group)}" if group else "_INBOX"
+
+
+@_remembered
+def tool_scope(tool: str) -> str:
+    return f"tool.{path(tool)}"
+
+
+def limit_scope(limit: str) -> str:
+    return f"limit.{token(limit)}"
+
+
+def worker_scope(process: str, group: str) -> str:
+    return f"worker.{group_token(group)}.{process}" if group else f"worker.{process}"
+
+
+def registration_scope(group: str) -> str:
+    """Each confined group has its own, since who may book turns can also take them all."""
+    return f"registrations.{group_token(group)}" if group else "registrations"
+
+
+def caller_token(caller: str) -> str:
+    """A caller's name can come from a JWT, and be any text."""
+    return hashlib.sha256(caller.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Subjects:
+    namespace: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,48}", self.namespace):
+            raise SetupError(
+                f"The namespace {self.namespace!r} must be 1 to 48 letters, digits, '_' or '-'."
+            )
+
+    def store(self, name: str) -> str:
+        """The name of a stream or bucket."""
+        return f"{self.namespace}_{name}"
+
+    def restore_mark(self) -> str:
+        """The name of a stream that exists from the start of a restore to its end."""
+        return self.store("restoring")
+
+    def queue_store(self, lane: str) -> str:
+        return self.store(f"calls~{lane}")
+
+    def calls(self, queue: str, lane: str) -> str:
+        within = f"call.{lane}" if lane.startswith("_") else f"group.{lane}.call"
+        return f"{self.namespace}.{within}.{queue}"
+
+    def openings(self, group: str) -> str:
+        return f"{self.namespace}.open.{group}"
+
+    def replies(self, bridge: str, tool_path: str) -> str:
+        return f"{self.namespace}.reply.{bridge}.{tool_path}"
+
+    def signals(self, scope: str) -> str:
+        return f"{self.namespace}.signal.{scope}"

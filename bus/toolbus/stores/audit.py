@@ -1,0 +1,179 @@
+"""The audit stream. Each of its messages is a batch of entries from one bridge."""
+
+import base64
+import re
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from toolbus.broker.cipher import Cipher
+from toolbus.broker.connection import ApiError, Connection
+from toolbus.broker.stream import NANOSECONDS, Stream
+from toolbus.config.config_file import Config
+from toolbus.model import codec
+from toolbus.model.codec import Codec, FormatError, Record
+from toolbus.model.envelopes import NO_JSON, Attempt, Failure
+from toolbus.model.errors import FullError, SetupError
+from toolbus.model.subjects import Subjects
+from toolbus.text import values
+
+KINDS = ("call", "start", "refusal", "turned_away", "action", "dropped", "unreadable")
+KEEP = 30 * 24 * 3600.0
+_UNLIMITED = -1
+_MAX_BATCH = 64 * 1024
+_NO_MESSAGE = 10037
+
+
+class Entry(Record, gc=False):
+    """One audit record. docs/guides/audit.md describes the fields."""
+
+    time: float
+    kind: str
+    caller: str = ""
+    method: str = ""
+    tool: str = ""
+    version: str = ""
+    call_id: str = ""
+    risk: int | None = None
+    arguments: msgspec.Raw = NO_JSON
+    arguments_bytes: int = 0
+    decision: str = ""
+    decided_by: str = ""
+    trace_id: str = ""
+    outcome: str = ""
+    message: str = ""
+    served_by: str = ""
+    served_version: str = ""
+    seconds: float | None = None
+    cost: float | None = None
+    attempts: tuple[Attempt, ...] = ()
+    attempts_left_out: int = 0
+    failures: tuple[Failure, ...] = ()
+    adopted: bool = False
+    action: str = ""
+    count: int = 0
+    bridge: str = ""
+    number: int = 0
+
+
+class Batch(NamedTuple):
+    stored: float
+    """By the broker's clock."""
+    data: bytes
+
+
+_entries: Codec[list[Entry]] = Codec(list[Entry])
+
+
+def _size(value: object) -> int:
+    if value == "unlimited":
+        return _UNLIMITED
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(i?)B", str(value), re.IGNORECASE)
+    if match:
+        unit = (1024 if match[3] else 1000) ** ("MGT".index(match[2].upper()) + 2)
+        if 10**6 <= (size := int(float(match[1]) * unit)) <= 1 << 50:
+            return size
+    raise ValueError('"unlimited" or a size such as "500MB" or "20GiB", from 1MB to 1024TiB')
+
+
+def _keep(value: object) -> float:
+    # Whoever writes 90 means days, and 90 seconds would erase the log.
+    if str(value).strip()[-1:].isalpha() and 1 <= values.seconds(value) <= values.seconds("3650d"):
+        return values.seconds(value)
+    raise ValueError('a duration with its unit, such as "90d", from 1s to 3650d')
+
+
+KEYS: dict[str, values.Reader] = {"keep": _keep, "max_size": _size}
+
+
+def _retention(keep: float | None = None, max_size: int | None = None) -> dict[str, int]:
+    """The stream's settings for those of ours that are given."""
+    settings = {} if max_size is None else {"max_bytes": max_size}
+    if keep is not None:
+        settings["max_age"] = int(keep * NANOSECONDS)
+        settings["duplicate_window"] = int(min(keep, 60) * NANOSECONDS)
+    return settings
+
+
+class _KeptStream(Stream):
+    """Only retention that a file sets is applied, so a bridge with a bare file deletes nothing."""
+
+    def __init__(
+        self, connection: Connection, subjects: Subjects, config: Config, cipher: Cipher
+    ) -> None:
+        name, self.subject = subjects.store("audit"), f"{subjects.namespace}.audit"
+        given = {"subjects": [self.subject], "num_replicas": config.bus().replicas}
+        given |= _retention(**config.section("audit", KEYS))
+        # No size by default: a broker reserves all of it at once, for each namespace.
+        super().__init__(connection, name, _retention(KEEP) | given, cipher)
+        self._as_given = Stream(connection, name, given)
+        self._size_set_in = config.path if given.get("max_bytes", _UNLIMITED) != _UNLIMITED else ""
+
+    async def ensure(self, update: bool) -> None:
+        try:
+            await super().ensure(update=False)
+            if update:
+                await self._as_given.ensure(update=True)
+        except FullError:
+            if not self._size_set_in:
+                raise
+            problem = f"{self._size_set_in}, [audit]: the broker has no room for max_size."
+            raise SetupError(f"{problem} Lower it, or raise its max_file_store.") from None
+
+
+class AuditLog:
+    def __init__(
+        self, connection: Connection, subjects: Subjects, config: Config, cipher: Cipher
+    ) -> None:
+        self._connection = connection
+        self.stream = _KeptStream(connection, subjects, config, cipher)
+        self._subject = self.stream.subject
+
+    @property
+    def batch_size(self) -> int:
+        """The most bytes of entries in one batch."""
+        return min(_MAX_BATCH, self._connection.max_size // 2)
+
+    async def append(self, entries: list[bytes], batch_id: str) -> None:
+        """Store encoded entries. The broker ignores a prompt repeat of the same `batch_id`."""
+        data = codec.encode(msgspec.Raw(b"[%b]" % b",".join(entries)))
+        await self.stream.append(self._subject, data, {"Nats-Msg-Id": batch_id})
+
+    async def sequences(self) -> range:
+        """The sequence numbers of the batches that are kept."""
+        return await self.stream.sequences()
+
+    async def batch(self, sequence: int) -> Batch | None:
+        return await self._get(seq=sequence)
+
+    async def seek(self, moment: float, within: range) -> int:
+        """The sequence number from which batches were stored at `moment` or later."""
+        low, high = within.start, within.stop
+        while low < high:
+            middle = (low + high) // 2
+            batch = await self._get(seq=middle, next_by_subj=self._subject)
+            if batch and batch.stored < moment:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def entries(self, batch: Batch) -> list[Entry]:
+        """A batch that cannot be read gives one entry that says so."""
+        try:
+            return _entries.decode(self.stream.cipher.open(batch.data, self._subject))
+        except FormatError as error:
+            message = f"This bridge cannot read a batch of records: {str(error)[:200]}"
+            return [Entry(batch.stored, "unreadable", message=message)]
+
+    async def _get(self, **query: Any) -> Batch | None:
+        # Stream.get leaves out the time, which a batch has even when its key is gone.
+        try:
+            found = await self._connection.api(f"STREAM.MSG.GET.{self.stream.name}", query)
+        except ApiError as error:
+            if error.code == _NO_MESSAGE:
+                return None
+            raise
+        stored = datetime.fromisoformat(found["message"]["time"]).timestamp()
+        return Batch(stored, base64.b64decode(found["message"].get("data", "")))

@@ -1,0 +1,101 @@
+"""What lets a caller find a call again from any bridge: keys, task ids and open questions."""
+
+import hashlib
+import re
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from toolbus.broker.bucket import Bucket
+from toolbus.model import codec
+from toolbus.model.codec import Codec, Record
+from toolbus.model.envelopes import Call
+from toolbus.model.subjects import token
+
+
+class Keyed(Record):
+    call: Call
+    """Without its params, which a repeat brings along."""
+    fingerprint: str
+
+
+class Found(NamedTuple):
+    keyed: Keyed | None
+    revision: int
+
+
+_ID = re.compile(r"[0-9a-f]{1,64}")
+_keyed: Codec[Keyed] = Codec(Keyed)
+_calls: Codec[Call] = Codec(Call)
+
+
+def _by_value(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _by_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_by_value(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def fingerprint(value: object) -> str:
+    """The same for equal JSON values, whatever the order of keys, and for 1 and 1.0."""
+    return hashlib.sha256(msgspec.json.encode(_by_value(value), order="sorted")).hexdigest()
+
+
+def key_name(caller: str, tool: str, key: str) -> str:
+    return f"key.{token(tool)}.{fingerprint([caller, key])}"
+
+
+class Keys:
+    def __init__(self, bucket: Bucket, keep: float) -> None:
+        self._bucket = bucket
+        self._keep = keep
+
+    def kept_until(self, call: Call) -> float:
+        """A key or task is never forgotten while its call can still run."""
+        return max(call.accepted + self._keep, call.deadline)
+
+    def result_kept_until(self, call: Call) -> float:
+        """Until when someone may ask for the call's result."""
+        has_key = call.kept and not call.repeat_window
+        if has_key or call.patient:
+            return self.kept_until(call)
+        return call.deadline + call.repeat_window
+
+    async def find(self, name: str) -> Found:
+        if not (stored := await self._bucket.get_latest(name)):
+            return Found(None, 0)
+        keyed = _keyed.decode(stored.data)
+        return Found(keyed if time.time() < self.kept_until(keyed.call) else None, stored.sequence)
+
+    async def point(self, name: str, keyed: Keyed, revision: int) -> bool:
+        """Point a key to a call, if it is still at `revision` (0: unused)."""
+        return await self._bucket.swap(name, codec.encode(keyed), revision) is not None
+
+    async def keep_round(self, question: str, keyed: Keyed) -> None:
+        await self._bucket.put(f"round.{question}", codec.encode(keyed))
+
+    async def find_round(self, question: str) -> Keyed | None:
+        stored = (
+            await self._bucket.get_latest(f"round.{question}") if _ID.fullmatch(question) else None
+        )
+        return _keyed.decode(stored.data) if stored else None
+
+    async def claim_count(self, call_id: str, token: bytes) -> bool:
+        """Whether the holder of `token` is the first to count this call. It may ask again."""
+        key = f"counted.{call_id}"
+        if await self._bucket.swap(key, token, 0):
+            return True
+        first = await self._bucket.get_latest(key)
+        return first is not None and first.data == token
+
+    async def keep_task(self, call: Call) -> None:
+        await self._bucket.put(f"task.{call.id}", codec.encode(call))
+
+    async def find_task(self, task_id: str) -> Call | None:
+        if not _ID.fullmatch(task_id):
+            return None
+        stored = await self._bucket.get_latest(f"task.{task_id}")
+        call = _calls.decode(stored.data) if stored else None
+        return call if call and time.time() < self.kept_until(call) else None

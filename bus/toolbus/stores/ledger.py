@@ -1,0 +1,132 @@
+"""The ledger: one record for each link of a call, which decides who runs it and how it ended.
+
+A record is absent, a claim, or an ending. It changes only by compare-and-swap, an ending never
+changes, and no record is deleted while its call could still be delivered.
+"""
+
+import secrets
+import time
+from typing import NamedTuple
+
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.connection import Connection
+from toolbus.broker.stream import Stored
+from toolbus.model import codec
+from toolbus.model.codec import Codec, Record
+from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Outcome
+from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.subjects import group_token
+
+OWNER_GRACE = 12.0
+"""Long enough for a worker to notice a frozen server and reconnect to another."""
+RECONNECT_GRACE = 4.0
+GENERATION = "generation"
+
+
+class Claim(Record, tag="claim"):
+    """A worker's word that it runs the link. It writes this again every second."""
+
+    worker: str
+    token: str
+    """Lets a worker recognise a write of its own that the broker did not confirm."""
+    since: float
+    idempotent: bool
+    lost: tuple[Attempt, ...] = ()
+    """The attempts of earlier owners that went silent."""
+
+    @property
+    def grace(self) -> float:
+        """How long its owner may be silent."""
+        return 3.0 if self.idempotent else OWNER_GRACE
+
+    def lost_attempts(self, call: Call) -> list[Attempt]:
+        kind = Kind.TRANSIENT if self.idempotent else Kind.OUTCOME_UNKNOWN
+        last = Attempt(call.link.tool, self.worker, self.since, kind=kind, reason="lost its worker")
+        return [*self.lost, last]
+
+    def abandoned(self, call: Call) -> Outcome:
+        """The outcome of a link that must not start again."""
+        reason = "lost its worker while it ran"
+        failure = Failure(call.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False)
+        return call.given_up(failure, self.lost_attempts(call))
+
+
+class Entry(NamedTuple):
+    record: Claim | Ending | None
+    revision: int
+
+
+_records: Codec[Claim | Ending] = Codec(Claim | Ending)
+_generations: Codec[str] = Codec(str)
+
+
+class Ledger:
+    def __init__(self, connection: Connection, records: Bucket, lasting: Bucket) -> None:
+        self.connection = connection
+        self._records = records
+        self._lasting = lasting
+        self._generation = (-1, "")
+
+    async def read(self, call: Call) -> Entry:
+        """The record of the call's current link. On a cluster it may be stale."""
+        return _entry(await self._records.get(_key(call)))
+
+    async def read_latest(self, call: Call) -> Entry:
+        return _entry(await self._records.get_latest(_key(call)))
+
+    async def write(self, call: Call, record: Claim | Ending, revision: int) -> int | None:
+        """Replace the record at `revision` (0: none). None means that someone else was first."""
+        return await self._records.swap(_key(call), codec.encode(record), revision)
+
+    async def generation(self) -> str:
+        """A token that changes when the broker loses its data, and with it every claim."""
+        epoch = self.connection.epoch
+        if self._generation[0] != epoch:
+            if not (stored := await self._lasting.get(GENERATION)):
+                raise BrokerError("the broker is not set up yet")
+            self._generation = (epoch, _generations.decode(stored.data))
+        return self._generation[1]
+
+    async def ensure_generation(self) -> None:
+        if not await self._lasting.get(GENERATION):
+            await self._lasting.swap(GENERATION, codec.encode(secrets.token_hex(6)), 0)
+
+    async def begin_generation(self) -> None:
+        """After a restore, which brings back only the claims that were made before the backup."""
+        await self._lasting.put(GENERATION, codec.encode(secrets.token_hex(6)))
+
+
+def _key(call: Call) -> str:
+    return f"{group_token(group)}.{call.key}" if (group := call.link.group) else call.key
+
+
+def _entry(stored: Stored | None) -> Entry:
+    return Entry(_records.decode(stored.data), stored.sequence) if stored else Entry(None, 0)
+
+
+class Silence:
+    """For how long a record has not changed, counting only time in which it could have."""
+
+    _LONGEST_GAP = 2.5
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._revision = self._epoch = -1
+        self._last_look = self._total = self._unbroken = 0.0
+
+    def has_lasted(self, seconds: float, revision: int) -> bool:
+        """Call this after each successful read.
+
+        An outage, or a freeze of this process, stops the count. After one, the owner also gets
+        time to come back, however long it has been silent before.
+        """
+        now, epoch = time.monotonic(), self._connection.epoch
+        gap = now - self._last_look
+        if revision != self._revision:
+            self._total = self._unbroken = 0.0
+        elif epoch == self._epoch and gap < self._LONGEST_GAP:
+            self._total, self._unbroken = self._total + gap, self._unbroken + gap
+        else:
+            self._unbroken = 0.0
+        self._revision, self._epoch, self._last_look = revision, epoch, now
+        return self._total >= seconds and self._unbroken >= min(seconds, RECONNECT_GRACE)

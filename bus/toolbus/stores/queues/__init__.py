@@ -1,0 +1,1 @@
+"""The work queues, in which calls wait for a worker."""

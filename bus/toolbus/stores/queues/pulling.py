@@ -1,0 +1,192 @@
+"""A worker's standing pull on one queue.
+
+It asks for no more calls than it has free slots, so load follows capacity. nats-py's `fetch()` is
+not used: it stalls after a timeout, and captures a message even when cancelled.
+"""
+
+import asyncio
+import logging
+import math
+import random
+import re
+import time
+from collections.abc import Callable
+
+from nats.aio.msg import Msg
+
+from toolbus.broker.connection import Connection
+from toolbus.broker.stream import NANOSECONDS
+from toolbus.model.codec import Codec, FormatError, NewerFormatError
+from toolbus.model.envelopes import Call
+from toolbus.model.subjects import lane_of
+from toolbus.stores.queues.queue import Queue, consumer_name
+
+log = logging.getLogger(__name__)
+
+_EXPIRES = 4
+"""Short, because a worker that is frozen or cut off is dealt calls until its pull expires."""
+_IDLE_EXPIRES = 30
+"""For a queue that has had no call for this long. If such a pull is lost, a bridge nudges us."""
+_RENEWALS_A_SECOND = 30
+"""Idle pulls last only as much longer as keeps a process's renewals near this."""
+_IN_TRANSIT = 1.0
+_TOO_MANY = re.compile(r"MaxRequestBatch of (\d+)")
+_calls: Codec[Call] = Codec(Call)
+
+
+class Delivery:
+    """A call that this worker holds until it acks."""
+
+    def __init__(self, connection: Connection, subject: str, reply: str) -> None:
+        self.subject = subject
+        self.reply = reply
+        self._connection = connection
+        tokens = reply.split(".")
+        self.number = int(tokens[4 if len(tokens) == 9 else 6])
+        """How often the broker has delivered the call."""
+        self.is_repeat = self.number != 1
+        """Only a hint: after a broker crash, a call that has run can come as a first delivery."""
+
+    async def keep(self) -> None:
+        await self._connection.publish(self.reply, b"+WPI")
+
+    async def ack(self) -> None:
+        await self._connection.publish(self.reply, b"+ACK")
+
+
+class Puller:
+    _running = 0
+
+    def __init__(self, connection: Connection, queues: Queue, queue: str, slots: int) -> None:
+        self.slots = self.free = slots
+        self.after_call: Callable[[], None] = lambda: None
+        self._connection = connection
+        stream = queues.stream_of(lane_of(connection.group, queue))
+        self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream.name}.{consumer_name(queue)}"
+        self._cipher = stream.cipher
+        self._inbox = connection.new_inbox()
+        self._asked = 0
+        self._pulls = 0
+        self._largest_pull = slots
+        """Lower on a broker that sets max_request_batch."""
+        self._is_in_doubt = False
+        """The open pull may be dead, or may not."""
+        self._was_answered = False
+        self._is_held = False
+        self._pulled_at = self._called_at = -math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = asyncio.Event()
+
+    def occupy(self) -> None:
+        """Give a slot to a call that came by another way."""
+        self.free -= 1
+        if self.free <= 0 and self._asked:
+            self._doubt()
+
+    def release(self) -> None:
+        self.free += 1
+        self._reconsider()
+
+    def hold(self, is_held: bool) -> None:
+        """While it is held it asks for nothing, so calls stay in the queue."""
+        if is_held != self._is_held:
+            self._is_held = is_held
+            self._doubt()
+
+    def nudge(self) -> None:
+        """A bridge has found no pull on the queue. Ours may only have been on its way."""
+        if time.monotonic() > max(self._pulled_at, self._called_at) + _IN_TRANSIT:
+            self._doubt()
+
+    async def run(self, on_call: Callable[[Call, Delivery], None]) -> None:
+        """Keep one pull open until cancelled. Each call takes a slot until it is `release`d."""
+        self._on_call = on_call
+        self._connection.on_reconnect.append(self._doubt)
+        Puller._running += 1
+        try:
+            await self._connection.subscribe(f"{self._inbox}.*", self._on_message)
+            self._due.set()
+            # nats-py can swallow a cancellation while it subscribes or drains.
+            while (task := asyncio.current_task()) and not task.cancelling():
+                await self._due.wait()
+                self._due.clear()
+                if self._connection.is_up:
+                    if self._is_in_doubt:
+                        await self._withdraw()
+                    if not (self._asked or self._is_held) and (wanted := self._wanted()) > 0:
+                        await self._pull(min(wanted, self._largest_pull))
+        finally:
+            Puller._running -= 1
+            if self._timer:
+                self._timer.cancel()
+            self._connection.on_reconnect.remove(self._doubt)
+            await self._connection.unsubscribe(f"{self._inbox}.*")
+
+    def _wanted(self) -> int:
+        return self.free
+
+    def _reconsider(self) -> None:
+        if not self._asked:
+            self._due.set()
+
+    def _doubt(self) -> None:
+        self._is_in_doubt, self._was_answered = self._asked > 0, False
+        self._due.set()
+
+    def _start_over(self) -> None:
+        self._asked, self._is_in_doubt = 0, False
+        self._due.set()
+
+    def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, action)
+
+    async def _pull(self, calls: int) -> None:
+        self._pulled_at = time.monotonic()
+        is_idle = self._was_answered and self._pulled_at > self._called_at + _IDLE_EXPIRES
+        longest = min(_IDLE_EXPIRES, Puller._running / _RENEWALS_A_SECOND) if is_idle else 0
+        # A renewed pull goes to the back of the line, so renewals must not fall into step.
+        expires = max(_EXPIRES, longest) * random.uniform(0.6, 1)
+        # A pull can die without a word when its server or its consumer's leader does.
+        self._set_timer(expires + 1, self._doubt)
+        self._asked = calls
+        self._pulls += 1
+        pull = b'{"batch":%d,"expires":%d}' % (calls, expires * NANOSECONDS)
+        await self._connection.publish(self._next, pull, self._reply_subject)
+
+    async def _withdraw(self) -> None:
+        """The only way to take a pull back is to stop listening on its inbox."""
+        await self._connection.unsubscribe(f"{self._inbox}.*")
+        self._inbox = self._connection.new_inbox()
+        await self._connection.subscribe(f"{self._inbox}.*", self._on_message)
+        self._asked, self._is_in_doubt = 0, False
+
+    @property
+    def _reply_subject(self) -> str:
+        return f"{self._inbox}.{self._pulls}"
+
+    async def _on_message(self, message: Msg) -> None:
+        if not message.reply:
+            if message.subject == self._reply_subject:
+                headers = message.headers or {}
+                self._was_answered = headers.get("Status") == "408"
+                if limit := _TOO_MANY.search(headers.get("Description", "")):
+                    self._largest_pull = int(limit[1])
+                self._set_timer(0 if self._was_answered else 0.25, self._start_over)
+            return
+        self._called_at = time.monotonic()
+        self._asked = max(0, self._asked - 1)
+        self._reconsider()
+        delivery = Delivery(self._connection, message.subject, message.reply)
+        try:
+            call = _calls.decode(self._cipher.open(message.data, message.subject))
+        except NewerFormatError as error:
+            log.warning("Left a call on %s for another worker: %s.", message.subject, error)
+        except FormatError as error:
+            log.error("Dropped a message on %s that is not a call: %s.", message.subject, error)
+            await delivery.ack()
+        else:
+            self.free -= 1
+            self._on_call(call, delivery)
+            self.after_call()

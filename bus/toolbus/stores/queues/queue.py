@@ -1,0 +1,272 @@
+"""The work queues: a subject and a consumer for each tool version, in the stream of its lane."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from toolbus.broker.cipher import Cipher
+from toolbus.broker.connection import ApiError, Connection
+from toolbus.broker.signals import Nudge, Signals
+from toolbus.broker.stream import NANOSECONDS, NO_STREAM, Stored, Stream
+from toolbus.config.config_file import BusSettings
+from toolbus.model import codec
+from toolbus.model.bounds import MAX_DEADLINE
+from toolbus.model.codec import Codec, FormatError
+from toolbus.model.envelopes import Call, Link
+from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError
+from toolbus.model.subjects import SHARDS, Subjects, tool_scope
+from toolbus.telemetry import tracing
+
+log = logging.getLogger(__name__)
+
+ACK_WAIT = 3.0
+"""A call whose worker has been silent for this long goes to another."""
+MAX_AGE = MAX_DEADLINE + 3600
+NO_CONSUMER = 10014
+_TOO_MANY_PENDING = 10121
+_SWEPT_AT_ONCE = 500
+_LONG_OVERDUE = 20.0
+_calls: Codec[Call] = Codec(Call)
+
+
+@dataclass
+class Ticket:
+    """Where one link of a call was stored."""
+
+    sequence: int
+    epoch: int
+
+
+class _Position(NamedTuple):
+    """The sequence numbers up to which a consumer has delivered, and has been acked."""
+
+    delivered: int
+    acked: int
+    is_pulled: bool = False
+
+
+def consumer_name(queue: str) -> str:
+    return queue.replace(".", "~")
+
+
+class Queue:
+    def __init__(
+        self,
+        connection: Connection,
+        subjects: Subjects,
+        settings: BusSettings,
+        cipher: Cipher,
+        signals: Signals,
+    ) -> None:
+        self._connection = connection
+        self._subjects = subjects
+        self._consumers: dict[str, asyncio.Future[_Position | None]] = {}
+        self._signals = signals
+        self._nudged: set[str] = set()
+        self._swept_to: dict[str, int] = {}
+        self._streams: dict[str, Stream] = {}
+        self._remaking: dict[str, asyncio.Future[None]] = {}
+        self._cipher = cipher
+        # Without the two discard settings, a full queue silently drops its oldest call.
+        self._config = {
+            "retention": "workqueue",
+            "num_replicas": settings.replicas,
+            "max_age": int(MAX_AGE * NANOSECONDS),
+            "max_msgs_per_subject": settings.max_queued,
+            "discard": "new",
+            "discard_new_per_subject": True,
+            # From 2.15, a stream that names no limit gets one of 1,000.
+            "max_consumers": 1_000_000,
+        }
+        # A cluster that has lost a server can add consumers, but no stream.
+        self._made_ahead = SHARDS if settings.replicas > 1 else ()
+
+    def stream_of(self, lane: str) -> Stream:
+        if lane not in self._streams:
+            name = self._subjects.queue_store(lane)
+            config = {"subjects": [self._subjects.calls(">", lane)], **self._config}
+            self._streams[lane] = Stream(self._connection, name, config, self._cipher)
+        return self._streams[lane]
+
+    async def lanes(self) -> list[str]:
+        """The lanes that have a stream."""
+        query, prefix = {"subject": f"{self._subjects.namespace}.>"}, self._subjects.queue_store("")
+        names = (await self._connection.api("STREAM.NAMES", query))["streams"] or ()
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+    async def provision(self, update: bool) -> None:
+        """Other streams are made when they are first needed."""
+        for lane in {*self._made_ahead, *(await self.lanes() if update else ())}:
+            await self.stream_of(lane).ensure(update)
+
+    async def open(self, link: Link) -> None:
+        """Create a queue's consumer, or replace its settings."""
+        queue, stream = link.queue, self.stream_of(link.lane)
+        name = consumer_name(queue)
+        config = {
+            "durable_name": name,
+            "filter_subject": self._subjects.calls(queue, link.lane),
+            "deliver_policy": "all",
+            "ack_policy": "explicit",
+            "ack_wait": int(ACK_WAIT * NANOSECONDS),
+            "max_ack_pending": link.policy.concurrency or -1,
+            "max_waiting": 10_000,
+        }
+        # Creating one again costs the broker far more than describing it.
+        with contextlib.suppress(ApiError):
+            found = (await self._connection.api(f"CONSUMER.INFO.{stream.name}.{name}"))["config"]
+            if all(found.get(key, 0) == value for key, value in config.items()):
+                return
+        await stream.ensure(update=False)
+        await stream.check_ready(self._subjects.calls(queue, link.lane))
+        method = f"CONSUMER.DURABLE.CREATE.{stream.name}.{name}"
+        request = {"stream_name": stream.name, "config": config}
+        try:
+            await self._connection.api(method, request)
+        except ApiError as error:
+            if error.code != _TOO_MANY_PENDING or not (limit := re.search(r"\d+", str(error))):
+                raise
+            config["max_ack_pending"] = int(limit[0])
+            await self._connection.api(method, request)
+            said = "The concurrency of %s is lowered to %s, the broker's max_ack_pending."
+            log.warning(said, link.tool, limit[0])
+
+    async def close(self, link: Link) -> None:
+        """Delete a queue's consumer. A call that is stored meanwhile waits for the next one."""
+        stream = self.stream_of(link.lane)
+        try:
+            await self._connection.api(f"CONSUMER.DELETE.{stream.name}.{consumer_name(link.queue)}")
+        except ApiError as error:
+            if error.code not in (NO_CONSUMER, NO_STREAM):
+                raise
+
+    async def publish(self, call: Call) -> Ticket:
+        """Store the call for its current link. A second copy breaks no promise."""
+        link, epoch = call.link, self._connection.epoch
+        lane = link.lane
+        subject, stream = self._subjects.calls(link.queue, lane), self.stream_of(lane)
+        with tracing.sending(subject, call) as traced:
+            try:
+                return Ticket(await stream.append(subject, codec.encode(traced)), epoch)
+            except NotStoredError as error:
+                if not isinstance(error, FullError | DeniedError):
+                    self._remake(lane)
+                raise
+
+    async def is_undelivered(self, call: Call, ticket: Ticket) -> bool:
+        """Whether the call surely waits for its first worker. Cheap enough for a whole backlog."""
+        consumer = await self._look_at(call.link)
+        return ticket.epoch == self._connection.epoch and ticket.sequence > consumer.delivered
+
+    async def holds(self, call: Call, ticket: Ticket) -> bool:
+        """Whether the stored call is still on its way to a worker, or with one."""
+        epoch = self._connection.epoch
+        if ticket.sequence <= (await self._look_at(call.link)).acked:
+            return False
+        if found := await self._is_stored(call, ticket):
+            ticket.epoch = epoch
+        return found
+
+    async def delete(self, call: Call, ticket: Ticket, concurrency: int | None) -> None:
+        if time.time() >= call.deadline:
+            # A short deadline can pass before anyone has looked at the queue.
+            await self._nudge(call.link)
+        if concurrency:
+            # Deleting a call frees its place, so one that a worker holds is the worker's to ack.
+            position = await self._ask_consumer(call.link.lane, call.link.queue)
+            if position is None or ticket.sequence <= position.delivered:
+                return
+        # A broker that came back empty gives the same number to another call.
+        if ticket.epoch == self._connection.epoch or await self._is_stored(call, ticket):
+            await self._delete(call.link.lane, ticket.sequence)
+
+    async def sweep(self) -> None:
+        """Delete calls that are over but stayed stored, as they can after a broker crash."""
+        for lane in await self.lanes():
+            await self._sweep(lane)
+
+    async def _sweep(self, lane: str) -> None:
+        # Asked by subject, 2.9 can miss a message. So this walks the stream, a part each time.
+        stream, epoch = self.stream_of(lane), self._connection.epoch
+        for _ in range(_SWEPT_AT_ONCE):
+            stored = await stream.get(seq=self._swept_to.get(lane, 0) + 1, next_by_subj=">")
+            self._swept_to[lane] = stored.sequence if stored else 0
+            if stored is None:
+                return
+            if await self._is_left_over(lane, stored) and epoch == self._connection.epoch:
+                await self._delete(lane, stored.sequence)
+
+    async def _is_left_over(self, lane: str, stored: Stored) -> bool:
+        queue = stored.subject.removeprefix(self._subjects.calls("", lane))
+        consumer = await self._consumer(lane, queue)
+        if stored.sequence <= consumer.acked:
+            return True
+        # One stuck entry holds the ack floor back. But a call that is long overdue, and is not
+        # delivered again although workers are asking, is not waiting for anything either.
+        try:
+            is_overdue = time.time() > _calls.decode(stored.data).deadline + _LONG_OVERDUE
+        except FormatError:
+            return False
+        return is_overdue and stored.sequence <= consumer.delivered and consumer.is_pulled
+
+    async def _is_stored(self, call: Call, ticket: Ticket) -> bool:
+        stored = await self.stream_of(call.link.lane).get(seq=ticket.sequence)
+        return stored is not None and call.id.encode() in stored.data
+
+    async def _delete(self, lane: str, sequence: int) -> bool:
+        with contextlib.suppress(ApiError):
+            query = {"seq": sequence, "no_erase": True}
+            await self._connection.api(f"STREAM.MSG.DELETE.{self.stream_of(lane).name}", query)
+            return True
+        return False
+
+    def _remake(self, lane: str) -> None:
+        """The broker may have come back without this stream, and with no worker to ask for it."""
+
+        async def ensure() -> None:
+            with contextlib.suppress(BrokerError):
+                await self.stream_of(lane).ensure(update=False)
+
+        if lane not in self._remaking or self._remaking[lane].done():
+            self._remaking[lane] = asyncio.ensure_future(ensure())
+
+    async def _look_at(self, link: Link) -> _Position:
+        """The state of a queue in which a call has gone quiet, perhaps because a pull was lost."""
+        consumer = await self._consumer(link.lane, link.queue)
+        if not consumer.is_pulled:
+            await self._nudge(link)
+        return consumer
+
+    async def _nudge(self, link: Link) -> None:
+        if link.queue not in self._nudged:
+            self._nudged.add(link.queue)
+            asyncio.get_running_loop().call_later(1, self._nudged.remove, link.queue)
+            await self._signals.send(tool_scope(link.tool), Nudge(link.queue))
+
+    async def _consumer(self, lane: str, queue: str) -> _Position:
+        """A consumer's state, asked for at most once a second however many calls wait."""
+        key = f"{lane} {queue} {self._connection.epoch} {int(time.monotonic())}"
+        if key not in self._consumers:
+            self._consumers[key] = asyncio.ensure_future(self._ask_consumer(lane, queue))
+            asyncio.get_running_loop().call_later(1, self._consumers.pop, key)
+        if (info := await asyncio.shield(self._consumers[key])) is None:
+            raise BrokerError("the broker did not describe the queue")
+        return info
+
+    async def _ask_consumer(self, lane: str, queue: str) -> _Position | None:
+        method = f"CONSUMER.INFO.{self.stream_of(lane).name}.{consumer_name(queue)}"
+        try:
+            info = await self._connection.api(method)
+        except BrokerError as error:
+            code = error.code if isinstance(error, ApiError) else 0
+            if code == NO_STREAM:
+                self._remake(lane)
+            return _Position(0, 0) if code == NO_CONSUMER else None
+        delivered = info["delivered"]["stream_seq"]
+        # On 2.9 the ack floor can stay behind after a crash, though nothing awaits an ack.
+        acked = info["ack_floor"]["stream_seq"] if info["num_ack_pending"] else delivered
+        return _Position(delivered, acked, info["num_waiting"] > 0)

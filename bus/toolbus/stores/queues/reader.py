@@ -1,0 +1,93 @@
+"""Looking into the queues without taking anything from them."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from toolbus.broker.connection import ApiError, Connection
+from toolbus.model.codec import Codec, FormatError
+from toolbus.model.envelopes import Call
+from toolbus.model.subjects import Subjects
+from toolbus.stores.queues.queue import NO_CONSUMER, Queue, Ticket, consumer_name
+
+_calls: Codec[Call] = Codec(Call)
+
+
+@dataclass
+class QueueState:
+    lane: str
+    queue: str
+    stored: int
+    """What counts against `max_queued`."""
+    queued: int = 0
+    in_progress: int = 0
+    queued_since: float = 0.0
+    """When the first queued call came, if that is known."""
+    acked: int = 0
+    """Up to this sequence number, what is still stored is left over from a crash."""
+
+    @property
+    def tool(self) -> str:
+        return self.queue.partition(".")[0].replace("=", ".")
+
+
+class Queued(NamedTuple):
+    call: Call
+    ticket: Ticket
+
+
+class QueueReader:
+    def __init__(self, connection: Connection, subjects: Subjects, queue: Queue) -> None:
+        self._connection = connection
+        self._subjects = subjects
+        self._queue = queue
+
+    async def occupied(self) -> list[QueueState]:
+        """The queues that hold anything, as yet unmeasured."""
+
+        async def of_lane(lane: str) -> list[QueueState]:
+            prefix = self._subjects.calls("", lane)
+            counts = await self._queue.stream_of(lane).counts(f"{prefix}>")
+            return [QueueState(lane, each.removeprefix(prefix), n) for each, n in counts.items()]
+
+        found = await asyncio.gather(*map(of_lane, await self._queue.lanes()))
+        return [state for states in found for state in states]
+
+    async def measure(self, state: QueueState) -> QueueState:
+        stream, delivered = self._queue.stream_of(state.lane), 0
+        try:
+            method = f"CONSUMER.INFO.{stream.name}.{consumer_name(state.queue)}"
+            info = await self._connection.api(method)
+        except ApiError as error:
+            if error.code != NO_CONSUMER:
+                raise
+            state.queued = state.stored
+        else:
+            delivered = info["delivered"]["stream_seq"]
+            state.in_progress = min(info["num_ack_pending"], state.stored)
+            state.queued = min(info["num_pending"], state.stored - state.in_progress)
+            state.acked = info["ack_floor"]["stream_seq"] if state.in_progress else delivered
+        if state.queued and (first := await self.first_from(state, delivered + 1)):
+            state.queued_since = first.call.hop.entered
+        return state
+
+    async def first_from(self, state: QueueState, sequence: int) -> Queued | None:
+        """The queue's first call at this sequence number or later, unless it cannot be read."""
+        stream, epoch = self._queue.stream_of(state.lane), self._connection.epoch
+        subject = self._subjects.calls(state.queue, state.lane)
+        with contextlib.suppress(FormatError):
+            if stored := await stream.get(seq=sequence, next_by_subj=subject):
+                return Queued(_calls.decode(stored.data), Ticket(stored.sequence, epoch))
+        return None
+
+    async def seek(self, state: QueueState, moment: float) -> int:
+        """About the sequence number from which calls came at `moment` or later."""
+        low, high = state.acked + 1, (await self._queue.stream_of(state.lane).sequences()).stop
+        while low < high:
+            found = await self.first_from(state, middle := (low + high) // 2)
+            if found and found.call.hop.entered < moment:
+                low = found.ticket.sequence + 1
+            else:
+                high = middle
+        return low

@@ -1,0 +1,158 @@
+"""What lets any bridge recognise the repeat of a call that has no key.
+
+Equal calls of one caller share a record, which says for each call which request, on which bridge,
+is owed its outcome. Nothing is written there when the outcome is delivered. That bridge is asked,
+and in case it is gone by then, it keeps one note of all the requests that it has not answered.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from nats.aio.msg import Msg
+
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.cipher import Cipher
+from toolbus.broker.connection import Connection
+from toolbus.concurrency.background import Background
+from toolbus.model import codec
+from toolbus.model.codec import Codec, FormatError, Record
+from toolbus.model.envelopes import Call
+from toolbus.model.subjects import Subjects, token
+from toolbus.stores.keys import fingerprint
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 3.0
+"""A bridge that does not answer within this time counts as gone."""
+
+
+class Awaited(Record, gc=False):
+    """A call, and the request that is owed its outcome."""
+
+    bridge: str
+    waiter: int
+    """The number that the bridge has given the request."""
+    expires: float
+    call: msgspec.Raw
+    """Without its params, which a repeat brings along."""
+
+    def decoded(self) -> Call:
+        return _decode_call(self.call)
+
+
+class Unanswered(Record):
+    """A bridge's note. It has answered every waiter up to `latest`, except these."""
+
+    latest: int = 0
+    waiters: tuple[int, ...] = ()
+
+
+class Query(Record):
+    """Asks a bridge what has become of some of its waiters."""
+
+    waiters: list[int]
+    wanted: int
+    """How many equal calls have come, each of which may be a repeat."""
+    age: float
+    """How many seconds ago the last of them did."""
+
+
+class Standing(Record):
+    """The answer. The waiters that it does not name have had their outcome."""
+
+    gone: list[int] = []
+    waiting: list[int] = []
+
+
+_decode_call = msgspec.json.Decoder(Call).decode
+_records: Codec[list[Awaited]] = Codec(list[Awaited])
+_notes: Codec[Unanswered] = Codec(Unanswered)
+_queries: Codec[Query] = Codec(Query)
+_standings: Codec[Standing] = Codec(Standing)
+
+
+class RepeatRecords:
+    def __init__(
+        self, connection: Connection, subjects: Subjects, cipher: Cipher, bucket: Bucket, me: str
+    ) -> None:
+        self._connection = connection
+        self._subjects = subjects
+        self._cipher = cipher
+        self._bucket = bucket
+        self._me = me
+        self._numbers = itertools.count()
+        self._asked: dict[str, asyncio.Future[Msg]] = {}
+
+    def name(self, call: Call, arguments: object) -> str:
+        digest = self._cipher.blind(fingerprint([call.caller, arguments]))
+        return f"repeat.{token(call.tool)}.{digest}"
+
+    async def read(self, name: str) -> tuple[list[Awaited], int]:
+        stored = await self._bucket.get_latest(name)
+        return (_records.decode(stored.data), stored.sequence) if stored else ([], 0)
+
+    def write(self, name: str, calls: list[Awaited], revision: int) -> Awaitable[int | None]:
+        """Replace the record at `revision` (0: none). None means that someone else was first."""
+        return self._bucket.swap(name, codec.encode(calls), revision)
+
+    async def keep_note(self, note: Unanswered) -> None:
+        await self._bucket.put(f"unanswered.{self._me}", codec.encode(note))
+
+    async def standing(self, bridge: str, query: Query) -> Standing:
+        """What another bridge says of its waiters. If it is gone, so are those of its note."""
+        if answer := await self._ask(bridge, query):
+            return answer
+        stored = await self._bucket.get_latest(f"unanswered.{bridge}")
+        note = _notes.decode(stored.data) if stored else Unanswered()
+        unanswered = set(note.waiters)
+        return Standing(
+            [each for each in query.waiters if each > note.latest or each in unanswered]
+        )
+
+    async def answer_with(
+        self, standing: Callable[[Query], Awaitable[Standing]], background: Background
+    ) -> None:
+        """From now on, answer the other bridges' queries."""
+
+        async def answer(query: Query, to: str) -> None:
+            await self._send(to, await standing(query))
+
+        async def on_query(message: Msg) -> None:
+            try:
+                query = _queries.decode(self._cipher.open(message.data, message.subject))
+            except FormatError as error:
+                log.warning("Ignored a query about a repeat: %s.", error)
+            else:
+                background.spawn(answer(query, message.reply))
+
+        async def on_answer(message: Msg) -> None:
+            if (asked := self._asked.get(message.subject)) and not asked.done():
+                asked.set_result(message)
+
+        await self._connection.subscribe(self._subject(self._me), on_query)
+        await self._connection.subscribe(f"{self._subject(self._me)}.*", on_answer)
+
+    async def _ask(self, bridge: str, query: Query) -> Standing | None:
+        # A bridge has no right to publish on an inbox, so the answer comes within the namespace.
+        reply = f"{self._subject(self._me)}.{next(self._numbers)}"
+        asked = self._asked[reply] = asyncio.Future()
+        try:
+            with contextlib.suppress(TimeoutError, FormatError):
+                await self._send(self._subject(bridge), query, reply)
+                # If nobody listens, the broker says so at once, in an empty message.
+                if data := (await asyncio.wait_for(asked, _PATIENCE)).data:
+                    return _standings.decode(self._cipher.open(data, reply))
+            return None
+        finally:
+            del self._asked[reply]
+
+    async def _send(self, subject: str, record: Record, reply: str = "") -> None:
+        data = self._cipher.seal(codec.encode(record), subject)
+        await self._connection.publish(subject, data, reply)
+
+    def _subject(self, bridge: str) -> str:
+        return self._subjects.signals(f"repeats.{bridge}")

@@ -1,0 +1,1 @@
+"""Spans and logs, with secrets masked."""

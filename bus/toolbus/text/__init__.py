@@ -1,0 +1,1 @@
+"""Reading, masking and showing the text that people and tools write."""

@@ -1,0 +1,32 @@
+"""Two workers' leases on one call, on a real broker."""
+
+import asyncio
+
+import pytest
+
+from tests.rig.calls import new_call
+from toolbus.model.envelopes import Failure, Payload
+from toolbus.model.errors import Kind
+from toolbus.stores.lease import Lease
+
+
+async def test_one_of_many_wins_the_claim_and_all_get_its_ending(bus):
+    call = new_call()
+    leases = [Lease(bus.ledger, call, f"w{n}", idempotent=False) for n in range(20)]
+    holds = {asyncio.ensure_future(lease.hold()): lease for lease in leases}
+    (won,), lost = await asyncio.wait(holds, return_when=asyncio.FIRST_COMPLETED)
+    ending = await holds[won].end(lambda: call.answered(Payload(), [], False))
+    assert won.result() is None and await asyncio.gather(*lost) == [ending] * 19
+
+
+async def test_a_worker_that_stops_waiting_cannot_write_over_the_owners_claim(bus):
+    call = new_call()
+    owner, other = (Lease(bus.ledger, call, name, idempotent=False) for name in "ab")
+    assert await owner.hold() is None
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(other.hold(), 0.5)
+    never_started = call.failed(Failure("write", Kind.UNAVAILABLE, "could not start"), [])
+    giving_up = asyncio.ensure_future(other.end(lambda: never_started))
+    await asyncio.wait([giving_up], timeout=0.5)
+    ending = await owner.end(lambda: call.answered(Payload(), [], False))
+    assert ending.answer and await giving_up == ending

@@ -1,0 +1,1 @@
+"""Stand-ins and real programs for what toolbus talks to."""

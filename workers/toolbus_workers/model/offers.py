@@ -1,0 +1,207 @@
+"""Which tools a worker offers, with which policy, and which it withholds."""
+
+import asyncio
+import difflib
+import logging
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from toolbus.broker.signals import BRIDGES, ResourceUpdated, Warm
+from toolbus.bus import Bus
+from toolbus.config.config_file import Policies
+from toolbus.model import codec, schemas
+from toolbus.model.checksums import checksum
+from toolbus.model.errors import SetupError
+from toolbus.model.policy import SANDBOXED
+from toolbus.stores.catalog import Definition
+from toolbus_workers.model.library import Library
+from toolbus_workers.model.tool import Tool
+
+log = logging.getLogger(__name__)
+
+MAX_DEFINITION = 256 * 1024
+
+
+class Source(Protocol):
+    """Where tools come from: Python functions, or a mount."""
+
+    async def run(self, outlet: "Outlet") -> None: ...
+
+
+class Offer(NamedTuple):
+    tool: Tool
+    definition: Definition
+
+
+def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
+    """The tool's entry in the catalog. Raises SetupError if it cannot be served."""
+    for key in ("inputSchema", "outputSchema"):
+        if key in tool.listing and (flaw := schemas.flaw(tool.listing[key])):
+            raise SetupError(f"{tool.origin}: the {key} of {tool.name} is not valid ({flaw}).")
+    is_library = isinstance(tool, Library)
+    policy = (policies.without_globs() if is_library else policies).resolve(
+        tool.name, tool.declared, tool.version
+    )
+    definition = Definition(
+        tool.name, tool.version, tool.listing, policy, tool.provider, is_library
+    )
+    definition.sandbox = tool.sandbox or sandbox
+    definition.examples = policies.examples(tool.name, tool.declared, tool.version)
+    if not is_library:
+        definition.sources = policies.sources(
+            tool.name, tool.version, tool.declared, tool.declared_by
+        )
+    try:
+        definition.checksum = checksum(tool.listing)
+    except ValueError as error:
+        raise SetupError(f"{tool.origin}: {tool.name} has no checksum ({error}).") from None
+    if len(codec.encode(definition)) > MAX_DEFINITION:
+        limit = MAX_DEFINITION // 1024
+        raise SetupError(f"{tool.origin}: the definition of {tool.name} is over {limit} KiB.")
+    return definition
+
+
+def _is_alike(one: Tool, other: Tool) -> bool:
+    """Whether both have one definition. A server lists all of its tools again when one changes."""
+
+    def facts(tool: Tool) -> tuple[object, ...]:
+        # Encoded, since to Python 1 and true are equal.
+        return tool.version, tool.provider, tool.declared, tool.sandbox, codec.encode(tool.listing)
+
+    # The same object may have been changed in place.
+    return one is not other and facts(one) == facts(other)
+
+
+def _require_sandbox(tool: Tool, definition: Definition) -> None:
+    if definition.policy.risk >= SANDBOXED and not definition.sandbox:
+        raise SetupError(
+            f"{tool.origin}: {tool.name} has risk {SANDBOXED}, which needs a sandbox. Confine the "
+            'worker and start it with --sandbox NAME, or give the decorator sandbox="NAME".'
+        )
+
+
+class Outlet(ABC):
+    """How one source speaks to its worker."""
+
+    @abstractmethod
+    def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
+        """Replace all of the source's tools. Each problem is a sentence for the operator."""
+
+    @abstractmethod
+    def pause(self, *problems: str) -> None:
+        """The source is down. Its calls wait in the queue, where another worker can take them."""
+
+    @abstractmethod
+    def resource_updated(self, library: Library, uri: str, caller: str | None = None) -> None:
+        """Tell the resource's subscribers, or only `caller`."""
+
+    @abstractmethod
+    def on_warm(self, wake: Callable[[], None]) -> None:
+        """Call `wake` whenever a bridge expects a call of one of the source's tools."""
+
+
+class _BusOutlet(Outlet):
+    def __init__(self, offers: "Offers") -> None:
+        self._all = offers
+        self._offered_before: set[str] = set()
+        self.has_spoken = False
+        self.offers: list[Offer] = []
+        self.problems: list[str] = []
+        self.dropped: set[str] = set()
+        """Definitions that the source no longer has, so that nobody should wait for them."""
+
+    def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
+        offers, withheld = [], list(problems)
+        before = {offer.tool.name: offer for offer in self.offers}
+        for tool in tools:
+            try:
+                if (known := before.get(tool.name)) and _is_alike(known.tool, tool):
+                    definition = known.definition
+                else:
+                    definition = define(tool, self._all.policies, self._all.sandbox)
+                _require_sandbox(tool, definition)
+                offers.append(Offer(tool, definition))
+            except SetupError as error:
+                withheld.append(f"{error} It is withheld.")
+        keys = {offer.definition.key for offer in offers}
+        self.dropped, self._offered_before = self._offered_before - keys, keys
+        self._set(offers, withheld)
+
+    def pause(self, *problems: str) -> None:
+        self._set([], list(problems))
+
+    def resource_updated(self, library: Library, uri: str, caller: str | None = None) -> None:
+        bus = self._all.bus
+        signal = ResourceUpdated(library.provider.id, uri, caller)
+        bus.background.spawn(bus.signals.send(BRIDGES, signal))
+
+    def on_warm(self, wake: Callable[[], None]) -> None:
+        def hear(signal: Warm) -> None:
+            if any(offer.definition.key == signal.key for offer in self.offers):
+                wake()
+
+        self._all.bus.signals.on(Warm, hear)
+
+    def _set(self, offers: list[Offer], problems: list[str]) -> None:
+        self.has_spoken, self.offers, self.problems = True, offers, problems
+        self._all.combine()
+
+
+class Offers:
+    def __init__(self, bus: Bus, policies: Policies, sandbox: str = "") -> None:
+        self.bus = bus
+        self.policies = policies
+        self.sandbox = sandbox
+        self._outlets: list[_BusOutlet] = []
+        self._doubted: set[str] = set()
+        self.by_queue: dict[str, Offer] = {}
+        self.problems: list[str] = []
+        self.changed = asyncio.Event()
+
+    def outlet(self) -> Outlet:
+        self._outlets.append(_BusOutlet(self))
+        return self._outlets[-1]
+
+    @property
+    def is_incomplete(self) -> bool:
+        return not all(outlet.has_spoken for outlet in self._outlets)
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        return tuple(sorted(key for outlet in self._outlets for key in outlet.dropped))
+
+    def definition_at(self, queue: str) -> Definition | None:
+        """That of the tool that this queue leads to now, if there is one."""
+        return offer.definition if (offer := self.by_queue.get(queue)) else None
+
+    def combine(self) -> None:
+        # Different sources have different queues, and bridges settle who gets a shared name.
+        offers = [offer for outlet in self._outlets for offer in outlet.offers]
+        problems = [problem for outlet in self._outlets for problem in outlet.problems]
+        uses = Counter(offer.definition.key for offer in offers)
+        self.by_queue = {}
+        for offer in offers:
+            if uses[offer.definition.key] == 1:
+                self.by_queue[offer.definition.link_on().queue] = offer
+            else:
+                name, origin = offer.tool.name, offer.tool.origin
+                problems.append(f"{origin}: {name} is offered twice. It is withheld.")
+        for problem in dict.fromkeys(problems):
+            if problem not in self.problems:
+                log.warning("%s", problem)
+        self.problems = problems
+        self.changed.set()
+        if not self.is_incomplete:
+            self._doubt_settings({offer.tool.name for offer in offers})
+
+    def _doubt_settings(self, names: set[str]) -> None:
+        """A table for a tool that we lack is another worker's, or a near miss of one of ours."""
+        for table in self.policies.without_globs().tools.keys() - names - self._doubted:
+            self._doubted.add(table)
+            unconfigured = sorted(names - self.policies.tools.keys())
+            prefixed = [name for name in unconfigured if name.endswith(f"_{table}")]
+            if close := prefixed or difflib.get_close_matches(table, unconfigured, 1, 0.8):
+                where = f"{self.policies.path}, [tools.{table}]"
+                log.warning("%s: this worker has no such tool. Did you mean %r?", where, close[0])

@@ -1,0 +1,1 @@
+"""Registering tools, pulling their calls, and taking each call through the steps."""

@@ -1,0 +1,59 @@
+"""Tells a bridge that asks what this worker is doing with a tool's calls."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from toolbus.broker.inquiries import Holding, Phase, Slots, Statement
+from toolbus.broker.signals import AskWorkers
+from toolbus.bus import Bus
+from toolbus.model.subjects import token
+from toolbus.stores.limiter import scope_of
+from toolbus_workers.runtime.job import Job
+
+
+class Witness:
+    def __init__(
+        self, bus: Bus, jobs: Callable[[], Iterable[Job]], slots: Callable[[], Iterable[Slots]]
+    ) -> None:
+        self._bus = bus
+        self._jobs = jobs
+        self._slots = slots
+        self._inquiry = ""
+        self._statements: dict[str, Statement] = {}
+        bus.signals.on(AskWorkers, self._answer)
+
+    def _answer(self, question: AskWorkers) -> None:
+        # One inquiry can be about a thousand tools, each in a signal of its own.
+        if question.inquiry != self._inquiry:
+            self._inquiry, self._statements = question.inquiry, self._take_stock(question)
+        statement = self._statements[token(question.tool)]
+        statement.tool = question.tool
+        self._bus.background.spawn(self._bus.inquiries.answer(question.asker, statement))
+
+    def _take_stock(self, question: AskWorkers) -> dict[str, Statement]:
+        inquiry, me = question.inquiry, self._bus.process
+        statements: dict[str, Statement] = defaultdict(lambda: Statement(inquiry, me))
+        for job in self._jobs():
+            holding = _holding(job, in_full=job.call.id == question.call_id)
+            statements[token(job.link.tool)].holdings.append(holding)
+        for slots in self._slots():
+            statements[slots.queue.partition(".")[0]].slots.append(slots)
+        return statements
+
+
+def _holding(job: Job, in_full: bool) -> Holding:
+    history = job.history
+    attempts = tuple(history if in_full else history[-1:])
+    held = Holding(job.call.id, job.link.queue, Phase.STARTING, 0, "", attempts, len(history))
+    if job.running:
+        held.phase = Phase.ASKING if job.questions else Phase.RUNNING
+    elif job.is_waiting_for_turn and (pause := job.bus.limiter.pause_left(job.link)):
+        held.phase, held.until, held.scope = Phase.SLOWED, time.time() + pause, scope_of(job.link)
+    elif job.is_waiting_for_turn and (turn := job.bus.limiter.prospect(job.call.hop.entered)):
+        held.phase, held.until, held.scope = Phase.TURN, turn.at, turn.scope
+    elif job.retries_at > time.time():
+        held.phase, held.until = Phase.BACKOFF, job.retries_at
+    elif job.lease and job.lease.is_awaiting_owner:
+        held.phase = Phase.AWAITING_OWNER
+    return held

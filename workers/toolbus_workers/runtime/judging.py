@@ -1,0 +1,95 @@
+"""What a tool's answer or exception means: the table of error kinds, from the tool's side."""
+
+import functools
+import logging
+import re
+from typing import Any
+
+import msgspec
+from msgspec.structs import astuple
+
+from toolbus.model import errors
+from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
+from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
+from toolbus.model.errors import Kind
+from toolbus.model.schemas import Schema
+from toolbus.text.masking import hidden
+from toolbus_workers.model.blame import Unclear, UnclearError, blame
+from toolbus_workers.model.context import printable
+from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
+from toolbus_workers.model.tool import Answer, UnavailableError, UnusableResultError
+from toolbus_workers.runtime.job import Job
+from toolbus_workers.sources.python.results import error_result
+
+log = logging.getLogger(__name__)
+
+_MAX_REASON = 1000
+
+
+def judge_exception(job: Job, error: BaseException) -> Answer | Failure:
+    said = f" ({_quoted(error).rstrip('.')})" if str(error) else ""
+    match error:
+        case errors.ToolError() if job.call.method != TOOLS_CALL:
+            return rpc_error(INTERNAL_ERROR, printable(error, _MAX_REASON))
+        case errors.ToolError():
+            return judge_answer(job, error_result(printable(error, MAX_PAYLOAD // 8)))
+        case errors.PermissionDeniedError():
+            return job.failure(Kind.PERMISSION, f"refused permission{said}")
+        case errors.NotFoundError():
+            return job.failure(Kind.NOT_FOUND, f"did not find what was asked for{said}")
+        case errors.RateLimitError(retry_after=seconds):
+            return job.failure(Kind.RATE_LIMIT, f"was rate limited{said}", seconds)
+        case errors.TransientError():
+            ended = job.failure if error.changed_nothing else job.interrupted
+            fault = ended(Kind.TRANSIENT, f"hit a temporary fault{said}")
+            return Unclear(*astuple(fault)) if isinstance(error, UnclearError) else fault
+        case UnavailableError():
+            return job.failure(Kind.UNAVAILABLE, _quoted(error))
+        case ConnectionError():
+            log.warning("%s raised %r.", job.link.tool, error)
+            return job.interrupted(Kind.TRANSIENT, "lost a connection")
+        case UnusableResultError():
+            reason = f"ran, but {_quoted(error)}"
+            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
+        case _:
+            # The text of an exception that nobody expected is for the log, not for a model.
+            log.error("%s raised an exception.", job.link.tool, exc_info=error)
+            reason = f"failed with an unexpected {type(error).__name__}"
+            params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
+            failure = blame(error, params.get("arguments"))
+            return failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
+
+
+def judge_answer(job: Job, answer: Answer) -> Answer | Failure:
+    if (size := len(answer.json)) > MAX_MESSAGE:
+        raise UnusableResultError(
+            f"its result of {size / 2**20:.1f} MiB is over the limit of {MAX_PAYLOAD >> 20} MiB"
+        )
+    policy = job.policy
+    if answer.is_error and policy.retry_if_error_matches:
+        text = _error_text(msgspec.json.decode(answer.json))
+        matches = any(re.search(pattern, text) for pattern in policy.retry_if_error_matches)
+        if matches and (job.idempotent or policy.matched_errors_changed_nothing):
+            return job.failure(Kind.TRANSIENT, f"hit a temporary fault ({_quoted(text)})")
+    if job.call.hop.failures and not answer.is_error and job.call.output_schema != NO_JSON:
+        structured = msgspec.json.decode(answer.json).get("structuredContent")
+        if problems := _schema(bytes(job.call.output_schema)).problems(structured):
+            called, job.answered_for_another_schema = job.call.tool, True
+            raise UnusableResultError(f"its result does not fit that of {called} ({problems})")
+    return answer
+
+
+def _quoted(said: object) -> str:
+    """A tool's words, for a reason that is logged and stored. They are masked before the cut."""
+    return hidden(printable(said, 2 * _MAX_REASON))[:_MAX_REASON]
+
+
+def _error_text(error: dict[str, Any]) -> str:
+    blocks = [block for block in error.get("content", []) if isinstance(block, dict)]
+    texts = [error.get("message"), *(block.get("text") for block in blocks)]
+    return " ".join(text for text in texts if isinstance(text, str))[:10_000]
+
+
+@functools.lru_cache(maxsize=256)
+def _schema(json: bytes) -> Schema:
+    return Schema(msgspec.json.decode(json))

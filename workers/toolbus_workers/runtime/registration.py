@@ -1,0 +1,257 @@
+"""Keeps a worker's tools in the catalog, with their queues, and sends its heartbeats.
+
+Tools are entered in passes of a few seconds with a heartbeat after each, so a worker with many of
+them neither looks dead meanwhile nor starts again from the first after an error.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import random
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from toolbus.broker.connection import REQUEST_TIMEOUT
+from toolbus.broker.signals import Forgotten
+from toolbus.bus import Bus
+from toolbus.model.errors import BrokerError, DeniedError
+from toolbus.model.policy import Rate
+from toolbus.model.subjects import registration_scope
+from toolbus.stores.catalog import BEAT_EVERY, Definition, Heartbeat
+from toolbus.stores.controls import Order, scopes_of
+from toolbus.stores.heartbeats import Pulse
+from toolbus_workers.model.offers import Offer, Offers
+from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 32
+_MAX_PROBLEMS = 100
+_ASK_AGAIN_AFTER = 10.0
+"""The broker can be given new permissions while it runs."""
+
+
+class _Withheld(NamedTuple):
+    definition: Definition
+    until: float
+    problem: str
+
+
+def backoff(setbacks: int) -> float:
+    """Doubles, but never holds up a heartbeat. The jitter keeps a fleet from coming back as one."""
+    return min(BEAT_EVERY, 0.1 * 2.0 ** min(setbacks, 10)) * random.uniform(0.5, 1)
+
+
+class Registration:
+    def __init__(
+        self,
+        bus: Bus,
+        offers: Offers,
+        on_registered: Callable[[dict[str, Offer]], None],
+        weight: float,
+    ) -> None:
+        self._bus = bus
+        self._weight = weight
+        self._offers = offers
+        self._on_registered = on_registered
+        self._pulse = Pulse(bus.catalog)
+        self._baselines = Baselines(bus.catalog.bucket, offers.policies)
+        interval = bus.settings.registration_rate
+        self._rate = Rate(registration_scope(bus.group), interval, max(1, round(1 / interval)))
+        self._written: dict[str, Definition] = {}
+        """What we last registered for each queue. Like the other tables, it goes by queue."""
+        self._entered: set[str] = set()
+        """Those that the broker has, as far as we know."""
+        self._withheld: dict[str, _Withheld] = {}
+        self._served: dict[str, Offer] = {}
+        self._keys: frozenset[str] = frozenset()
+        self._is_starting = True
+        self._tries = Counter[bool]()
+        """By whether they succeeded."""
+        self._problems: set[str] = set()
+        self._epoch = bus.connection.epoch
+        self._concurrency: dict[str, Order | None] = {}
+        """The operator's, under which we last opened each queue."""
+        bus.connection.on_reconnect.append(offers.changed.set)
+        bus.controls.on_change.append(lambda _: offers.changed.set())
+        bus.signals.on(Forgotten, self._enter_again)
+
+    async def run(self) -> None:
+        changed, failures, setbacks = self._offers.changed, 0, 0
+        patience = 4 if self._bus.group else 6
+        while True:
+            changed.clear()
+            try:
+                was_throttled = await self._step(after_failure=failures > 0)
+                failures, setbacks = 0, setbacks + 1 if was_throttled else 0
+            except BrokerError as error:
+                failures, setbacks = failures + 1, setbacks + 1
+                is_due = failures == (1 if isinstance(error, DeniedError) else patience)
+                if is_due and self._bus.connection.is_up:
+                    log.warning("Cannot register (%s); still trying.", error)
+            if setbacks or not self._due():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(backoff(setbacks) if setbacks else BEAT_EVERY):
+                        await changed.wait()
+
+    async def leave(self, draining: bool = False) -> None:
+        with contextlib.suppress(BrokerError):
+            await self._beat(leaving=True, draining=draining)
+
+    async def keep_draining(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_EVERY)
+            await self.leave(draining=True)
+
+    def _enter_again(self, signal: Forgotten) -> None:
+        keys = set(signal.keys)
+        self._entered -= {queue for queue, each in self._written.items() if each.key in keys}
+        self._offers.changed.set()
+
+    async def _step(self, after_failure: bool) -> bool:
+        """One pass and one heartbeat. Returns whether a tool found no turn."""
+        bus = self._bus
+        # After any trouble, the broker may have come back empty.
+        if has_reconnected := self._epoch != bus.connection.epoch:
+            self._epoch = bus.connection.epoch
+            self._entered.clear()
+        if (has_reconnected or after_failure) and not bus.group:
+            await bus.provision()
+        due, until = deque(self._due()), time.time() + BEAT_EVERY
+        lanes = [self._enter_from(due, until) for _ in range(min(len(due), _AT_ONCE))]
+        ends = await asyncio.gather(*lanes, return_exceptions=True)
+        self._tries[False] += sum(isinstance(end, BrokerError) for end in ends)
+        self._serve()
+        if not await self._beat():
+            self._entered.clear()
+        for end in ends:
+            if isinstance(end, BaseException):
+                raise end
+        return not all(ends)
+
+    def _due(self) -> list[tuple[str, Definition]]:
+        def is_due(queue: str, definition: Definition) -> bool:
+            if (withheld := self._withheld.get(queue)) and withheld.definition == definition:
+                return time.monotonic() >= withheld.until
+            is_outdated = self._concurrency.get(queue) != controls.of(definition.name).concurrency
+            return is_outdated or not self._is_entered(queue, definition)
+
+        offers, controls = self._offers.by_queue.items(), self._bus.controls
+        return [
+            (queue, each.definition) for queue, each in offers if is_due(queue, each.definition)
+        ]
+
+    async def _enter_from(self, due: deque[tuple[str, Definition]], until: float) -> bool:
+        """Enter one after the other. Returns False if the token bucket has no turn in time."""
+        while due and time.time() < until:
+            queue, definition = due.popleft()
+            try:
+                async with asyncio.timeout(until - time.time() + REQUEST_TIMEOUT):
+                    turn = await self._bus.limiter.take_turn((self._rate,), time.time(), until)
+            except TimeoutError:
+                raise BrokerError("the broker did not store a turn to register") from None
+            # Only a wrong clock books so far ahead, and it must not keep the whole fleet out.
+            is_absurd = turn.at > until + 60 + 2 * _AT_ONCE * self._rate.interval
+            if not (turn.booked or is_absurd):
+                return False
+            await self._enter(queue, definition)
+        return True
+
+    async def _enter(self, queue: str, definition: Definition) -> None:
+        """Register one tool. It is withheld if it breaks its version, or we lack a right."""
+        bus, ours = self._bus, replace(definition, group=self._bus.group)
+        # Restoring must not undo a later worker's registration.
+        is_new = self._written.get(queue) != definition
+        admit = partial(self._baselines.admit, ours, is_new=is_new)
+        try:
+            await bus.limiter.check_rights(ours.link_on())
+            await self._open(await bus.catalog.register(ours, replace=is_new, admit=admit))
+        except BreakingChangeError as error:
+            self._withhold(queue, _Withheld(definition, math.inf, str(error)))
+        except DeniedError as error:
+            problem = (
+                f"{ours.name} is withheld: {error}. Add the tool and its limit to "
+                f"[workers.{bus.group or 'GROUP'}], and run `toolbus nats-config` again."
+            )
+            until = time.monotonic() + _ASK_AGAIN_AFTER
+            self._withhold(queue, _Withheld(definition, until, problem))
+        else:
+            self._withheld.pop(queue, None)
+            self._written[queue] = definition
+            self._entered.add(queue)
+            self._tries[True] += 1
+
+    def _withhold(self, queue: str, withheld: _Withheld) -> None:
+        if queue not in self._withheld:
+            log.error("%s", withheld.problem)
+        self._withheld[queue] = withheld
+        self._tries[False] += 1
+
+    async def _open(self, definition: Definition) -> None:
+        bus = self._bus
+        link = replace(definition.link_on(), group=bus.group)
+        for scope in scopes_of(link):
+            await bus.signals.join(scope)
+            await bus.controls.read(scope)
+        order = bus.controls.of(link.tool).concurrency
+        link.policy = replace(link.policy, concurrency=bus.controls.policy(link).concurrency)
+        await (bus.openings.ask(link) if bus.group else bus.queue.open(link))
+        self._concurrency[link.queue] = order
+        await bus.breakers.read(link)
+
+    def _serve(self) -> None:
+        """Have the worker pull for what is both on offer and registered."""
+        offers, before = self._offers.by_queue, self._served
+        self._withheld = {queue: each for queue, each in self._withheld.items() if queue in offers}
+        self._entered &= offers.keys()
+        served = {
+            queue: offer if self._written[queue] == offer.definition else before[queue]
+            for queue, offer in offers.items()
+            if queue not in self._withheld
+            and (queue in before or self._is_entered(queue, offer.definition))
+        }
+        self._is_starting = self._offers.is_incomplete or (self._is_starting and bool(self._due()))
+        if served == before:
+            return
+        self._served = served
+        self._keys = frozenset(offer.definition.key for offer in served.values())
+        self._on_registered(served)
+        new = (offer.definition for queue, offer in served.items() if queue not in before)
+        if added := [each.name for each in new if not each.is_library]:
+            more = f" and {len(added) - 20} more" if len(added) > 20 else ""
+            log.info("Serving %s%s.", ", ".join(added[:20]), more)
+
+    def _is_entered(self, queue: str, definition: Definition) -> bool:
+        return queue in self._entered and self._written[queue] == definition
+
+    async def _beat(self, leaving: bool = False, draining: bool = False) -> bool:
+        # A definition that is refused here, or a mount that does not start, never gets a try.
+        before, self._problems = self._problems, set(self._offers.problems)
+        self._tries[False] += len(self._problems - before)
+        problems = [*self._offers.problems, *(each.problem for each in self._withheld.values())]
+        warnings = (said for key, said in self._baselines.warnings.items() if key in self._keys)
+        heartbeat = Heartbeat(
+            self._bus.process,
+            problems=_clipped(problems),
+            warnings=_clipped(warnings),
+            starting=self._is_starting,
+            leaving=leaving,
+            draining=draining,
+            dropped=self._offers.dropped,
+            group=self._bus.group,
+            weight=self._weight,
+            registered=self._tries[True],
+            not_registered=self._tries[False],
+            obeys={scope: each.number for scope, each in self._bus.controls.active.items()},
+        )
+        return await self._pulse.beat(heartbeat, self._keys)
+
+
+def _clipped(sentences: Iterable[str]) -> tuple[str, ...]:
+    return tuple(each[:1000] for each in list(sentences)[:_MAX_PROBLEMS])

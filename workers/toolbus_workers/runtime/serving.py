@@ -1,0 +1,161 @@
+"""The way of a call through a worker.
+
+`worker.py` pulls a call and gives it to `serve` as a job. The job goes down STEPS to `attempt`,
+which runs the tool. Each step wraps the ones below it and returns a verdict. `serve` alone acts on
+that: it records the ending, tells the bridge or hands over to the next link, and acks.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from functools import partial
+
+from toolbus.broker.connection import persist
+from toolbus.broker.notices import HandedOver, Held
+from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
+from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.stores.lease import LedgerLostError
+from toolbus.telemetry import tracing
+from toolbus.telemetry.logs import current_call
+from toolbus_workers.model.tool import Answer
+from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+from toolbus_workers.runtime.steps.absence import absence
+from toolbus_workers.runtime.steps.arguments import arguments
+from toolbus_workers.runtime.steps.attempt import attempt
+from toolbus_workers.runtime.steps.breaker import breaker
+from toolbus_workers.runtime.steps.checksum import checksum
+from toolbus_workers.runtime.steps.claim import claim
+from toolbus_workers.runtime.steps.deadline import deadline
+from toolbus_workers.runtime.steps.overrun import overrun
+from toolbus_workers.runtime.steps.pause import pause
+from toolbus_workers.runtime.steps.quarantine import quarantine
+from toolbus_workers.runtime.steps.recall import recall
+from toolbus_workers.runtime.steps.retry import retry
+from toolbus_workers.runtime.steps.risk import risk
+from toolbus_workers.runtime.steps.turn import turn
+from toolbus_workers.runtime.steps.wake import wake
+
+log = logging.getLogger(__name__)
+
+STEPS = (
+    recall,  # A call that comes again may be over, have a living owner, or be killing workers.
+    risk,  # The call was checked for the risk that the tool has here, and has its sandbox.
+    checksum,  # A pinned tool is the one that the caller was shown.
+    breaker,  # A tool that keeps failing is left alone for a while.
+    absence,  # No fallback starts for a caller who has gone.
+    deadline,  # Everything below stops at the deadline, or when the call is cancelled.
+    wake,  # A lazy server is started, and may turn out to be another version.
+    retry,  # Everything below repeats, with backoff, where that is safe and somebody waits.
+    overrun,  # A write that runs on after its timeout is waited for, and may still answer.
+    arguments,  # They are renamed for this link and converted to its types.
+    pause,  # No attempt starts while an operator has the tool paused.
+    turn,  # Every attempt waits for the rate limit.
+    quarantine,  # Calls that have lost two workers go on one at a time.
+    checksum,  # And it still is, after all that waiting.
+    claim,  # The ledger lets only one worker go on.
+)
+
+
+def _chain() -> Next:
+    below: Next = attempt
+    for step in reversed(STEPS):
+        below = partial(step, below)
+    return below
+
+
+_run_steps = _chain()
+
+
+async def serve(job: Job) -> None:
+    call, bus = job.call, job.bus
+    current_call.set(call)
+    if job.is_nearly_overdue:
+        job.tell(Held(call.hop.link))
+    with tracing.processing(job.deliveries[0].subject, call) as span:
+        try:
+            ending = await _record(job, await _verdict(job))
+        except LedgerLostError:
+            log.warning("Did not start %s: the broker lost the record of it.", job.link.tool)
+            ending = None
+        if isinstance(ending, Hop):
+            tracing.mark_failed(span, ending.failures[-1].kind)
+            job.tell(HandedOver(ending, await _hand_over(job, ending)))
+        elif isinstance(ending, Outcome):
+            if not ending.answer:
+                tracing.mark_failed(span, ending.failures[-1].kind)
+                if call.generation:
+                    await bus.dead_letters.consider(call, ending, patience=60)
+            job.tell(ending)
+    if job.attempts and (
+        job.policy.concurrency or (job.attempts[-1].timed_out and job.tool.is_write)
+    ):
+        # The ack frees the call's place, which a thread or a mounted server may still be using.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(call.deadline - time.time()):
+                await job.tool.stopped(call.id)
+    for delivery in job.deliveries:
+        await delivery.ack()
+
+
+async def _verdict(job: Job) -> Verdict:
+    try:
+        return await _run_steps(job)
+    except LedgerLostError:
+        raise
+    except Exception:
+        # Without an ack the call would come back, and break the same way until its deadline.
+        log.exception("A call broke in the worker.")
+        safe = job.idempotent or not job.attempts
+        return Failure(job.link.tool, Kind.FAILED, "met an error in its worker", safe)
+
+
+async def _record(job: Job, verdict: Verdict) -> Ending | None:
+    """The link's ending: the first that the ledger has, or else ours."""
+    if isinstance(verdict, Pass):
+        return None
+    if isinstance(verdict, Hop | Outcome):
+        return verdict
+    call = job.call
+    if isinstance(verdict, Answer):
+        keep_until = job.bus.keys.result_kept_until(call)
+        try:
+            packed = await job.bus.payloads.pack(
+                verdict.json, job.link.tool, keep_until + 60, by=float("inf")
+            )
+        except FullError:
+            reason = "ran, but the broker's disk has no room for its result"
+            verdict = Failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
+
+    def ours() -> Ending:
+        if isinstance(verdict, Failure):
+            ending = call.failed(verdict, job.history)
+            if isinstance(ending, Outcome):
+                ending.instance = job.instance
+            return ending
+        outcome = call.answered(packed, job.history, verdict.is_rpc_error)
+        outcome.is_error, outcome.instance = verdict.is_error, job.instance
+        return outcome
+
+    if not job.lease:
+        return ours()
+    try:
+        return await job.lease.end(ours)
+    except FullError:
+        # With the claim, we alone know the outcome. Without it, the bridge decides.
+        log.error("The broker's disk is full, so the outcome of %s is not kept.", job.link.tool)
+        return ours() if job.lease.since or not call.generation else None
+
+
+async def _hand_over(job: Job, hop: Hop) -> int | None:
+    """Store the call for its next link. If that fails, its bridge tries, or withdraws the link."""
+    onward = job.call.at(hop)
+    log.info("Handing over from %s to %s.", job.link.tool, onward.link.tool)
+    # A confined worker may queue no calls, and reads only the payloads of its own tools.
+    if job.bus.group or (onward.link.group and onward.params.key):
+        return None
+    try:
+        return (await persist(lambda: job.bus.queue.publish(onward), onward.deadline)).sequence
+    except BrokerError as error:
+        log.warning("Could not hand over to %s: %s.", onward.link.tool, error)
+        return None

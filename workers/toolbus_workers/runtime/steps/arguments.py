@@ -1,0 +1,39 @@
+"""Give the tool its arguments, afresh for each attempt, since it may have changed the last ones."""
+
+from functools import partial
+
+import msgspec
+
+from toolbus.model.envelopes import Call
+from toolbus.model.errors import Kind
+from toolbus.stores.payloads import PayloadGoneError
+from toolbus.text.masking import Secrets, current_secrets
+from toolbus_workers.model.tool import InvalidArgumentsError, Tool
+from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+
+
+async def arguments(below: Next, job: Job) -> Verdict:
+    try:
+        json = await job.bus.payloads.unpack(job.call.params, by=float("inf"))
+    except PayloadGoneError:
+        if not job.call.generation:
+            return Pass.NOT_NEEDED
+        return job.last_failure or job.failure(Kind.UNAVAILABLE, "lost its arguments in the broker")
+    params = msgspec.json.decode(json)
+    current_secrets.set(Secrets(json, partial(_sensitive, job.call, job.tool)))
+    job.meta = params.get("_meta", {})
+    if job.link.rename:
+        params["arguments"] = job.link.renamed(params["arguments"])
+    try:
+        job.run = job.tool.bind(params)
+    except Exception as error:  # The tool's own types can refuse a value in any way.
+        said = error if isinstance(error, InvalidArgumentsError) else type(error).__name__
+        # The caller's arguments were right for the tool that it called.
+        kind = Kind.UNAVAILABLE if job.call.hop.failures else Kind.VALIDATION
+        return job.failure(kind, f"got invalid arguments ({said})")
+    return await below(job)
+
+
+def _sensitive(call: Call, tool: Tool) -> set[str]:
+    """While this worker's tool and the catalog disagree, what either marks is masked."""
+    return call.sensitive.union(tool.declared.get("sensitive", ()))

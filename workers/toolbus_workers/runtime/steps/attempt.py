@@ -1,0 +1,81 @@
+"""Run the tool once, under its timeout, in a span that is named after it."""
+
+import asyncio
+import logging
+import time
+from contextlib import AbstractContextManager
+
+from opentelemetry.trace import Span
+
+from toolbus.concurrency.timers import Timeout
+from toolbus.model.envelopes import Attempt, Failure
+from toolbus.model.errors import Kind
+from toolbus.telemetry import tracing
+from toolbus_workers.model.context import Context
+from toolbus_workers.model.tool import Answer
+from toolbus_workers.runtime.job import Job, Pass, Verdict
+from toolbus_workers.runtime.judging import judge_answer, judge_exception
+from toolbus_workers.runtime.running_attempt import RunningAttempt
+
+log = logging.getLogger(__name__)
+
+
+async def attempt(job: Job) -> Verdict:
+    # This process may have been frozen since the steps above looked at the clock.
+    now, tool = time.time(), job.link.tool
+    if now >= job.stop_at or job.cancelled:
+        raise TimeoutError
+    if now > job.turn_expires or job.bus.limiter.pause_left(job.link):
+        return Pass.MISSED_TURN
+    record = job.running = Attempt(tool, job.bus.process, now)
+    record.turn_wait, job.turn_wait = job.turn_wait, 0.0
+    job.attempts.append(record)
+    with _span(job) if tracing.is_on() else tracing.NO_SPAN as span:
+        try:
+            verdict = await _run(job, record, span)
+        except asyncio.CancelledError:
+            tracing.mark_failed(span, Kind.CANCELLED if job.cancelled else Kind.TIMEOUT)
+            raise
+        finally:
+            record.seconds = time.time() - now
+        job.running = None
+        if isinstance(verdict, Failure):
+            await _note_failure(job, record, verdict, span)
+        elif verdict.is_error:
+            tracing.mark_failed(span, "tool_error")
+    return verdict
+
+
+def _span(job: Job) -> AbstractContextManager[Span]:
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": job.link.tool,
+        "gen_ai.tool.call.id": job.call.id,
+        "toolbus.tool.version": job.link.version,
+        "toolbus.attempt": len(job.history),
+    }
+    return tracing.span(f"execute_tool {job.link.tool}", attributes)
+
+
+async def _run(job: Job, record: Attempt, span: Span) -> Answer | Failure:
+    try:
+        with Timeout(job.bus.alarms, job.policy.timeout) as timeout:
+            return judge_answer(job, await job.run(Context(RunningAttempt(job, record, timeout))))
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise asyncio.CancelledError from None
+        if timeout.has_expired:
+            return job.interrupted(Kind.TIMEOUT, f"timed out after {job.policy.timeout:g} s")
+        span.record_exception(error)
+        return judge_exception(job, error)
+
+
+async def _note_failure(job: Job, record: Attempt, failure: Failure, span: Span) -> None:
+    job.last_failure = failure
+    record.kind, record.reason = failure.kind, failure.reason[:200]
+    tracing.mark_failed(span, failure.kind, failure.reason)
+    log.warning("Attempt %d of %s %s.", len(job.history), failure.tool, failure.reason)
+    if failure.kind is Kind.RATE_LIMIT:
+        pause = job.policy.backoff if failure.retry_after is None else failure.retry_after
+        await job.bus.limiter.slow_down(job.link, pause)

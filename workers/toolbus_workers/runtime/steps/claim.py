@@ -1,0 +1,14 @@
+"""Win the link in the ledger before the tool starts, or confirm that it is still ours."""
+
+from toolbus.model.errors import FullError, Kind
+from toolbus_workers.runtime.job import Job, Next, Verdict
+
+
+async def claim(below: Next, job: Job) -> Verdict:
+    try:
+        while job.lease and not job.lease.is_fresh:
+            if ending := await job.lease.hold():
+                return ending
+    except FullError:
+        return job.last_failure or job.failure(Kind.UNAVAILABLE, "found the broker's disk full", 5)
+    return await below(job)

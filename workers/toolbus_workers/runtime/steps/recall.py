@@ -1,0 +1,31 @@
+"""Find out what became of a call that was delivered before."""
+
+import time
+
+from toolbus.model.errors import Kind
+from toolbus.stores.queues.queue import ACK_WAIT
+from toolbus_workers.runtime.job import Job, Next, Verdict
+
+MAX_LOST_WORKERS = 3
+_CLOCKS_MAY_DIFFER = 1.0
+
+
+async def recall(below: Next, job: Job) -> Verdict:
+    if not (job.is_repeat and job.lease):
+        return await below(job)
+    if ending := await job.lease.await_owner():
+        return ending
+    if job.idempotent and not job.call.generation and _may_have_lost_a_worker(job):
+        job.lease.note_unrecorded_owner()
+    lost = len(job.lease.lost)
+    if lost >= MAX_LOST_WORKERS:
+        return job.failure(Kind.FAILED, f"lost {lost} workers in a row while they ran this call")
+    return await below(job)
+
+
+def _may_have_lost_a_worker(job: Job) -> bool:
+    """A lost worker's call comes back only after the ack wait.
+
+    The broker also counts a delivery to a pull that was just withdrawn, but repeats it at once.
+    """
+    return time.time() - job.call.hop.entered > ACK_WAIT - _CLOCKS_MAY_DIFFER

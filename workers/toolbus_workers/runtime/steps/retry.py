@@ -1,0 +1,59 @@
+"""Try again, with exponential backoff and jitter, after a failure that is safe to repeat."""
+
+import asyncio
+import time
+
+import tenacity
+
+from toolbus.model.envelopes import Failure
+from toolbus.model.errors import RETRIED, Kind
+from toolbus.telemetry import tracing
+from toolbus_workers.runtime.job import Job, Next, Verdict
+
+
+async def retry(below: Next, job: Job) -> Verdict:
+    def is_worth_a_retry(verdict: Verdict) -> bool:
+        # Only an attempt's failure: a call that found no turn has waited all that it may.
+        if verdict is not job.last_failure or job.repeat_due is not None:
+            return False
+        if verdict.kind is Kind.TIMEOUT and job.policy.fallback_after and job.call.later_links:
+            return False
+        return verdict.kind in RETRIED and verdict.safe
+
+    # tenacity costs as much as the rest of a call, so a first-try success never meets it.
+    pending = [await below(job)]
+    if not is_worth_a_retry(pending[0]):
+        return pending[0]
+
+    async def next_verdict() -> Verdict:
+        return pending.pop() if pending else await below(job)
+
+    async def back_off(seconds: float) -> None:
+        job.retries_at = time.time() + seconds
+        with tracing.span("backoff", {"toolbus.backoff.seconds": seconds}):
+            await asyncio.sleep(seconds)
+        if job.policy.concurrency:
+            await job.tool.stopped(job.call.id)
+
+    half, most = job.policy.backoff / 2, job.policy.max_backoff / 2
+    backoff = tenacity.wait_exponential(half, most) + tenacity.wait_random_exponential(half, most)
+
+    def pause(state: tenacity.RetryCallState) -> float:
+        asked = _last(state).retry_after
+        return backoff(state) if asked is None else asked
+
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_result(is_worth_a_retry),
+        wait=pause,
+        stop=tenacity.stop_after_attempt(1 + job.policy.retries)
+        | tenacity.stop_before_delay(job.call.end_by - time.time()),
+        sleep=back_off,
+        retry_error_callback=_last,
+    )
+    return await retrying(next_verdict)
+
+
+def _last(state: tenacity.RetryCallState) -> Failure:
+    assert state.outcome is not None
+    failure: Failure = state.outcome.result()
+    return failure

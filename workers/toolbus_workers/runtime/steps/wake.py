@@ -1,0 +1,27 @@
+"""Start a lazy server before the claim, so that the call can still move if it has changed."""
+
+from semantic_version import Version
+
+from toolbus.text import values
+from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+from toolbus_workers.runtime.judging import judge_exception
+
+
+async def wake(below: Next, job: Job) -> Verdict:
+    if job.tool.awake is None:
+        return await below(job)
+    try:
+        async with job.tool.awake(job) as version:
+            if version and job.definition_now() is None and _may_move(job, Version(version)):
+                # Only a bridge knows whether its caller may run the new version.
+                return Pass.NOT_NEEDED
+            return await below(job)
+    except UnavailableError as error:
+        return judge_exception(job, error)
+
+
+def _may_move(job: Job, version: Version) -> bool:
+    """False where the call would only wait in vain."""
+    is_tied = job.breaks_pin or job.call.decision == "approved"
+    return not is_tied and all(version in values.version_range(each) for each in job.link.ranges)

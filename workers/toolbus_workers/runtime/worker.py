@@ -1,0 +1,242 @@
+"""A worker: it pulls calls for the tools that it serves, and holds no state beyond them."""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
+
+from toolbus.broker.inquiries import Slots
+from toolbus.broker.signals import (
+    CallerBack,
+    CallerLeft,
+    Cancel,
+    Drain,
+    Follow,
+    Nudge,
+    Reply,
+    Watch,
+)
+from toolbus.bus import Bus
+from toolbus.concurrency.background import Background
+from toolbus.config.config_file import Policies
+from toolbus.model.envelopes import Call
+from toolbus.model.subjects import worker_scope
+from toolbus.stores.queues.pulling import Delivery, Puller
+from toolbus.stores.queues.weights import weighted_pullers
+from toolbus_workers.model.library import Library
+from toolbus_workers.model.offers import Offer, Offers, Source
+from toolbus_workers.runtime.inquiries import Witness
+from toolbus_workers.runtime.job import Job
+from toolbus_workers.runtime.registration import Registration
+from toolbus_workers.runtime.relaying import Relays
+from toolbus_workers.runtime.serving import serve
+from toolbus_workers.runtime.waiting_room import Arrival, WaitingRoom
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_EVERY = 1.0
+_REMEMBERED_CANCELS = 10_000
+_LONGEST_WITHDRAWAL = 2.0
+_LONGEST_DRAIN_FOR_A_TURN = 30.0
+
+
+class Worker:
+    def __init__(
+        self,
+        bus: Bus,
+        sources: Sequence[Source],
+        policies: Policies,
+        slots: int,
+        sandbox: str = "",
+        weight: float = 1.0,
+    ) -> None:
+        self._bus = bus
+        self._sources = sources
+        self._offers = Offers(bus, policies, sandbox)
+        self._new_pullers = partial(
+            weighted_pullers, bus.connection, bus.queue, slots=slots, weight=weight
+        )
+        self._registration = Registration(bus, self._offers, self._pull_for, weight)
+        self._served: dict[str, Offer] = {}
+        self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
+        self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
+        self._cancelled: OrderedDict[str, None] = OrderedDict()
+        self._quarantine = asyncio.Lock()
+        self._background = Background()
+        self._relays = Relays(bus, self._take_relayed)
+        self._waiting_room = WaitingRoom(self._start)
+        self._witness = Witness(bus, lambda: [job for job, _ in self._jobs.values()], self._slots)
+        self._is_drained = asyncio.Event()
+        bus.controls.listen()
+        bus.controls.on_change.append(lambda _: self._hold_paused())
+        bus.signals.on(Drain, self._be_drained)
+        bus.signals.on(Cancel, self._cancel)
+        bus.signals.on(CallerLeft, self._caller_left)
+        bus.signals.on(CallerBack, self._caller_back)
+        bus.signals.on(Follow, self._follow)
+        bus.signals.on(Nudge, self._nudge)
+        bus.signals.on(Reply, self._reply)
+        bus.signals.on(Watch, self._watch)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Serve until `stop` is set or an operator drains us, then finish the calls in hand."""
+        try:
+            await self._bus.signals.join(worker_scope(self._bus.process, self._bus.group))
+            for source in self._sources:
+                self._background.spawn(source.run(self._offers.outlet()))
+            self._background.spawn(self._keep_alive())
+            registering = self._background.spawn(self._registration.run())
+            causes = [self._background.spawn(each.wait()) for each in (stop, self._is_drained)]
+            await asyncio.wait(causes, return_when=asyncio.FIRST_COMPLETED)
+            registering.cancel()
+            await self._stop_pulling()
+            await self._registration.leave(draining := bool(self._jobs))
+            beating = self._background.spawn(self._registration.keep_draining())
+            await self._drain()
+            beating.cancel()
+            if draining:
+                await self._registration.leave()
+        finally:
+            await self._background.cancel()
+
+    def _pull_for(self, offers: dict[str, Offer]) -> None:
+        """Pull from exactly these queues."""
+        self._served |= offers
+        for queue in self._pullers.keys() - offers.keys():
+            for pulling in self._pullers.pop(queue).values():
+                pulling.cancel()
+            self._waiting_room.close(queue)
+        for queue in offers.keys() - self._pullers.keys():
+            self._pullers[queue] = {
+                puller: self._background.spawn(puller.run(partial(self._take, queue, puller)))
+                for puller in self._new_pullers(queue)
+            }
+            self._waiting_room.open(queue, sum(puller.slots for puller in self._pullers[queue]))
+        self._hold_paused()
+
+    async def _stop_pulling(self) -> None:
+        """Returns once the calls that were already on their way here are in hand."""
+        pulling = [task for pullers in self._pullers.values() for task in pullers.values()]
+        self._pull_for({})
+        if pulling:
+            await asyncio.wait(pulling, timeout=_LONGEST_WITHDRAWAL)
+
+    def _hold_paused(self) -> None:
+        for queue, pullers in self._pullers.items():
+            is_paused = self._bus.controls.is_paused(self._served[queue].definition.name)
+            for puller in pullers:
+                puller.hold(is_paused)
+
+    def _be_drained(self, _: Drain) -> None:
+        if not self._is_drained.is_set():
+            log.info("An operator has drained this worker.")
+        self._is_drained.set()
+
+    def _take(self, queue: str, puller: Puller, call: Call, delivery: Delivery) -> None:
+        is_tied = call.link.worker and not self._needs_no_slot(call)
+        if is_tied and self._relays.pass_on(call, delivery):
+            puller.release()
+        else:
+            self._admit(Arrival(queue, puller, call, delivery))
+
+    def _take_relayed(self, call: Call, delivery: Delivery) -> None:
+        # If we no longer serve it, the call is delivered again, and its bridge redirects it.
+        if pullers := self._pullers.get(queue := call.link.queue):
+            puller = max(pullers, key=lambda each: each.free)
+            puller.occupy()
+            self._admit(Arrival(queue, puller, call, delivery))
+
+    def _admit(self, arrival: Arrival) -> None:
+        if self._needs_no_slot(arrival.call) or not self._waiting_room.keeps(arrival):
+            self._start(arrival)
+
+    def _needs_no_slot(self, call: Call) -> bool:
+        """It runs here already, or has been cancelled and only has to be ended."""
+        return (key := call.key) in self._jobs or key in self._cancelled
+
+    def _start(self, arrival: Arrival) -> None:
+        queue, puller, call, delivery = arrival
+        key = call.key
+        if held := self._jobs.get(key):
+            held[0].deliveries.append(delivery)
+            held[0].follow(call.bridge)
+            puller.release()
+            return
+        tool, definition = self._served[queue]
+        definition_now = partial(self._offers.definition_at, queue)
+        job = Job(self._bus, tool, definition, definition_now, call, delivery, self._quarantine)
+        job.cancelled = key in self._cancelled
+
+        async def work() -> None:
+            try:
+                await serve(job)
+            finally:
+                del self._jobs[key]
+                puller.release()
+                self._waiting_room.note_end(queue)
+
+        self._waiting_room.note_start(queue)
+        self._jobs[key] = (job, self._background.spawn(work()))
+
+    def _slots(self) -> list[Slots]:
+        pullers = self._pullers.items()
+        return [Slots(queue, sum(max(0, one.free) for one in each)) for queue, each in pullers]
+
+    def _cancel(self, signal: Cancel) -> None:
+        if held := self._jobs.get(signal.key):
+            held[0].cancel()
+        # The signal can overtake its call, and a call can be delivered again.
+        self._cancelled[signal.key] = None
+        if len(self._cancelled) > _REMEMBERED_CANCELS:
+            self._cancelled.popitem(last=False)
+        self._waiting_room.let_through(signal.key)
+
+    def _caller_left(self, signal: CallerLeft) -> None:
+        if held := self._jobs.get(signal.key):
+            held[0].caller_left(signal.until)
+
+    def _caller_back(self, signal: CallerBack) -> None:
+        if held := self._jobs.get(signal.key):
+            held[0].caller_back()
+
+    def _follow(self, signal: Follow) -> None:
+        if held := self._jobs.get(signal.key):
+            held[0].follow(signal.bridge)
+
+    def _nudge(self, signal: Nudge) -> None:
+        for puller in self._pullers.get(signal.queue, ()):
+            puller.nudge()
+
+    def _reply(self, signal: Reply) -> None:
+        if held := self._jobs.get(signal.key):
+            held[0].reply(signal)
+
+    def _watch(self, signal: Watch) -> None:
+        for tool, _ in self._offers.by_queue.values():
+            if isinstance(tool, Library) and signal.library == tool.provider.id:
+                tool.watch(signal.caller, signal.uris)
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_EVERY)
+            if self._bus.connection.is_up:
+                for job, _ in list(self._jobs.values()):
+                    await job.keep_alive()
+                await self._waiting_room.keep_alive()
+
+    async def _drain(self) -> None:
+        began = time.time()
+        if self._jobs:
+            log.info("Stopping once the calls in hand have finished (%d).", len(self._jobs))
+        while self._jobs:
+            await asyncio.wait([task for _, task in self._jobs.values()], timeout=1)
+            now = time.time()
+            for job, task in self._jobs.values():
+                # Left without an ack, these go to another worker.
+                far_from_starting = job.is_waiting_for_turn and not (job.lease and job.lease.since)
+                if far_from_starting and now > began + _LONGEST_DRAIN_FOR_A_TURN:
+                    task.cancel()
+                if now > job.call.deadline + 15:
+                    task.cancel()

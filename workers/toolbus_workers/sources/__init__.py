@@ -1,0 +1,1 @@
+"""One folder for each kind of thing that can be served as tools. None imports another."""

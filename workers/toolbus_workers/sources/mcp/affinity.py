@@ -1,0 +1,156 @@
+"""Affinity within a worker: which instance of a mounted server a caller's request goes to.
+
+Callers share the common instance while they only read. One that does more gets an instance of its
+own. If nobody else has used the common one, it simply becomes that caller's, and another is started
+only once somebody needs it. So a lone caller runs the server once.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from toolbus.config.config_file import ANONYMOUS
+from toolbus.model.errors import TransientError
+from toolbus.model.instances import SELF_TEST, InstanceMark
+from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.runtime.job import Job
+from toolbus_workers.sources.mcp.client.changes import LEASE
+from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.instances import Instance, Instances
+
+log = logging.getLogger(__name__)
+
+_RESTART_PATIENCE = 5.0
+
+
+class Affinity:
+    def __init__(self, entry: Entry, instances: Instances, wake: Callable[[], None]) -> None:
+        """`wake` starts a lazy server."""
+        self._entry = entry
+        self._instances = instances
+        self._wake = wake
+        self.primary: Instance | None = None
+        """The instance that the mount started last, and takes its lists from. It begins common."""
+        self.wants_common = False
+        """The primary instance has become a caller's, and somebody else needs the server."""
+        self._failure: str | None = None
+        self._start_ended = asyncio.Event()
+        self._subscriptions: dict[str, dict[str, float]] = {}
+        """For each caller, until when it is subscribed to which URIs."""
+
+    @property
+    def _common(self) -> Instance | None:
+        primary = self.primary
+        return primary if primary and primary.owner is None and primary.running else None
+
+    def running_primary(self) -> Upstream | None:
+        return self.primary.running if self.primary else None
+
+    def running(self, caller: str) -> Upstream | None:
+        """The caller's own instance, or for "" the common one. Nothing is started."""
+        instance = self._instances.of(caller) if caller else self._common
+        return instance.running if instance else None
+
+    def take_up(self, primary: Instance, upstream: Upstream) -> None:
+        self.primary, self.wants_common = primary, False
+        for caller in () if self._entry.stateful else list(self._subscriptions):
+            if (uris := self.subscribed_by(caller)) and not self._instances.of(caller):
+                primary.note_reader(caller)
+                upstream.changes.renew(uris)
+        self.end_start()
+
+    def end_start(self, failure: str | None = None) -> None:
+        """Tell the calls that wait for a common instance how its start went."""
+        self._failure = failure
+        self._start_ended.set()
+        self._start_ended = asyncio.Event()
+
+    def watch(self, caller: str, uris: Sequence[str]) -> None:
+        now = time.monotonic()
+        if caller not in self._subscriptions:
+            known = self._subscriptions.items()
+            self._subscriptions = {who: each for who, each in known if max(each.values()) > now}
+        if uris:
+            kept = {
+                uri: end for uri, end in self._subscriptions.get(caller, {}).items() if end > now
+            }
+            self._subscriptions[caller] = kept | dict.fromkeys(uris, now + LEASE)
+        instance = self._instances.of(caller) or (None if self._entry.stateful else self._common)
+        if instance and instance.upstream:
+            instance.note_reader(caller)
+            instance.upstream.changes.renew(uris)
+        elif not (instance or self._entry.stateful):
+            self._wake()
+            self._ask_for_common()
+
+    def subscribed_by(self, caller: str) -> list[str]:
+        now = time.monotonic()
+        return [uri for uri, end in self._subscriptions.get(caller, {}).items() if end > now]
+
+    @contextlib.asynccontextmanager
+    async def use(self, context: Context) -> AsyncIterator[Instance]:
+        """The running instance for an attempt, which counts as started only once it has one."""
+        run = attempt_of(context)
+        job = run.job
+        if not (instance := self._pick(job)):
+            with run.not_started():
+                instance = await self._wait_for_pick(job)
+        number = instance.number or self._instances.last_number
+        mark = InstanceMark(job.bus.process, number, is_common=instance.owner is None)
+        with instance.in_use():
+            if not instance.upstream:
+                with run.not_started():
+                    await instance.has_started.wait()
+                    if not instance.upstream:
+                        raise self._instances.start_error(instance)
+            if job.definition.provider.may_keep_state:
+                job.instance = mark
+            yield instance
+
+    def _pick(self, job: Job) -> Instance | None:
+        """None if the call has to wait for a common instance."""
+        caller, method, common = job.call.caller, job.call.method, self._common
+        if own := self._instances.of(caller):
+            return own
+        if caller == SELF_TEST or not job.definition.needs_own_instance(method):
+            # A host lists by itself, which says nothing about who uses the server.
+            if common and method != "resources/list":
+                common.note_reader(caller)
+            return common
+        if self._entry.stateful:
+            if caller == ANONYMOUS:
+                log.warning("All anonymous clients share one instance of %s.", self._entry.origin)
+        elif common and common.upstream and common.readers <= {caller}:
+            self._instances.give(common, caller)
+            # Anonymous clients share one name, but are not one person.
+            if caller != ANONYMOUS:
+                common.upstream.session.give_to(caller)
+            return common
+        elif not self.running_primary():
+            return None
+        return self._instances.start(caller)
+
+    async def _wait_for_pick(self, job: Job) -> Instance:
+        now = time.time()
+        is_restart = not self.running_primary()
+        with contextlib.suppress(TimeoutError):
+            seconds = _RESTART_PATIENCE if is_restart else job.call.start_by(now) - now
+            async with asyncio.timeout(seconds):
+                while not (instance := self._pick(job)):
+                    if self._failure and self.running_primary():
+                        raise UnavailableError(f"could not start its server ({self._failure})")
+                    self._ask_for_common()
+                    await self._start_ended.wait()
+                return instance
+        if is_restart:
+            raise TransientError("its server is restarting", changed_nothing=True)
+        raise UnavailableError("could not start its server in the time that a call may wait")
+
+    def _ask_for_common(self) -> None:
+        if (upstream := self.running_primary()) and not self.wants_common:
+            self.wants_common = True
+            upstream.changes.lists_changed.set()  # The mount waits for this.

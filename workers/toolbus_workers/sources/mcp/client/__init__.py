@@ -1,0 +1,1 @@
+"""The MCP client that talks to one mounted server."""

@@ -1,0 +1,38 @@
+"""The secrets that a mounted server has been told, and may repeat in what it writes."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+
+from toolbus.text.masking import Secrets, current_secrets, scrub
+
+_MAX_ENDED = 64
+_MAX_BYTES = 32 * 1024 * 1024
+
+
+class Confided:
+    """A server does not say which call a line is about, and may write it after its answer."""
+
+    def __init__(self) -> None:
+        self._open: list[Secrets] = []
+        self._ended: deque[Secrets] = deque()
+        self._bytes = 0
+
+    def for_good(self, settings: object) -> None:
+        self._open.append(Secrets(settings, tuple))
+
+    @contextlib.contextmanager
+    def during_call(self) -> Iterator[None]:
+        secrets = current_secrets.get() or Secrets(None, tuple)
+        self._open.append(secrets)
+        try:
+            yield
+        finally:
+            self._open.remove(secrets)
+            while len(self._ended) >= _MAX_ENDED or self._bytes > _MAX_BYTES:
+                self._bytes -= self._ended.popleft().size
+            self._ended.append(secrets)
+            self._bytes += secrets.size
+
+    def hidden(self, text: str) -> str:
+        return scrub(text, [*self._open, *self._ended])

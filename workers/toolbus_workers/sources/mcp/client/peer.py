@@ -1,0 +1,147 @@
+"""JSON-RPC with a mounted server, over any transport.
+
+The SDK's client is not used here because it parses results into models, which refuse what a sloppy
+server sends, and does not say which request a server's question or log message came with.
+"""
+
+import asyncio
+import itertools
+import json
+import logging
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import msgspec
+
+from toolbus.model.envelopes import NO_JSON
+from toolbus_workers.sources.mcp.client.known_secrets import Confided
+
+log = logging.getLogger(__name__)
+
+METHOD_NOT_FOUND = -32601
+
+
+class UpstreamLostError(Exception):
+    """The server is gone. The message says how."""
+
+    def __init__(
+        self, reason: str, was_sent: bool = True, retry_after: float | None = None
+    ) -> None:
+        """`was_sent` is False if the request certainly did not run."""
+        super().__init__(reason)
+        self.was_sent = was_sent
+        self.retry_after = retry_after
+        """The seconds for which it has asked to be left alone."""
+
+
+class BusyError(UpstreamLostError):
+    """The server is there, but has turned a request away for now."""
+
+
+class RequestFailedError(UpstreamLostError):
+    """The server is there, and this request's own values may be why it failed."""
+
+
+class RpcError(Exception):
+    """The server answered with a JSON-RPC error."""
+
+    def __init__(self, error: dict[str, Any]) -> None:
+        super().__init__(str(error.get("message", "")))
+        self.error = error
+
+
+class Message(msgspec.Struct):
+    id: int | str | None = None
+    method: str | None = None
+    params: Any = None
+    result: msgspec.Raw = NO_JSON
+    error: Any = None
+
+    def __post_init__(self) -> None:
+        self.params = self.params if isinstance(self.params, dict) else {}
+        if self.error is not None and not isinstance(self.error, dict):
+            self.error = {"message": str(self.error)}
+
+
+class Listener(Protocol):
+    def heard(self, message: Message, related: int | None) -> None:
+        """Any message, in the order of arrival. `related` is our request that it came with."""
+
+
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def _parse(data: bytes) -> Message:
+    try:
+        str(data, "utf-8")
+        return _decode(data)
+    except ValueError:
+        # NaN and broken text, which the servers' own JSON libraries let through.
+        lenient = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
+        return _decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+
+
+class Peer:
+    def __init__(self, name: str, send: Callable[[dict[str, Any]], None]) -> None:
+        self.name = name
+        self._send = send
+        self._ids = itertools.count(1)
+        self._pending: dict[str, asyncio.Future[bytes]] = {}
+        self.confided = Confided()
+        self.listener: Listener | None = None
+        self.lost: asyncio.Future[str] = asyncio.Future()
+        self.protocol: str | None = None
+        self.input_schemas: dict[str, dict[str, Any]] = {}
+
+    def new_id(self) -> int:
+        return next(self._ids)
+
+    def send(self, **message: Any) -> None:
+        if not self.lost.done():
+            self._send({"jsonrpc": "2.0", **message})
+
+    async def request(self, method: str, params: dict[str, Any], number: int = 0) -> bytes:
+        """The result's JSON, untouched."""
+        if self.lost.done():
+            raise UpstreamLostError(self.lost.result(), was_sent=False)
+        number = number or self.new_id()
+        response = self._pending[str(number)] = asyncio.Future[bytes]()
+        try:
+            self.send(id=number, method=method, params=params)
+            return await response
+        except asyncio.CancelledError:
+            if method not in ("initialize", "server/discover"):
+                self.send(method="notifications/cancelled", params={"requestId": number})
+            raise
+        finally:
+            del self._pending[str(number)]
+
+    def receive(self, data: bytes, related: int | None = None) -> None:
+        try:
+            message = _parse(data)
+        except (ValueError, RecursionError):
+            if text := self.confided.hidden(data[:1000].decode(errors="replace")).strip():
+                log.info("%s wrote a line that is not MCP: %.500s", self.name, text)
+            return
+        response = self._pending.get(str(message.id)) if message.method is None else None
+        if response and not response.done():
+            if message.error is not None:
+                response.set_exception(RpcError(message.error))
+            else:
+                response.set_result(bytes(message.result))
+        try:
+            if self.listener:
+                self.listener.heard(message, related)
+        except Exception:
+            log.exception("%s sent a %s that makes no sense.", self.name, message.method)
+
+    def fail(self, request_id: int | str, error: Exception) -> None:
+        if (response := self._pending.get(str(request_id))) and not response.done():
+            response.set_exception(error)
+
+    def close(self, reason: str, retry_after: float | None = None) -> None:
+        reason = self.confided.hidden(reason)
+        if not self.lost.done():
+            self.lost.set_result(reason)
+        for request_id in self._pending:
+            self.fail(request_id, UpstreamLostError(reason, retry_after=retry_after))

@@ -1,0 +1,215 @@
+"""MCP with a mounted server, in whichever protocol era it speaks."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from toolbus import __version__
+from toolbus.concurrency.background import Background
+from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.runtime.asking import results_of
+from toolbus_workers.sources.mcp.client.peer import (
+    METHOD_NOT_FOUND,
+    Peer,
+    RpcError,
+    UpstreamLostError,
+)
+from toolbus_workers.sources.mcp.client.server_messages import Switchboard
+
+MODERN = "2026-07-28"
+_LEGACY = "2025-11-25"
+_CLIENT = {"name": "toolbus", "version": __version__}
+_RESERVED = "io.modelcontextprotocol/"
+_ENVELOPE = {
+    f"{_RESERVED}protocolVersion": MODERN,
+    f"{_RESERVED}clientInfo": _CLIENT,
+    f"{_RESERVED}clientCapabilities": {},
+}
+# An older server hears these once, for all callers. Each question is checked against its own.
+_EVERY_QUESTION: dict[str, Any] = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {},
+    "roots": {},
+}
+_ROUND_KEYS = ("inputResponses", "requestState")
+_PROBE_PATIENCE = 3.0
+_MAX_PAGES = 1000
+_HEADER_MISMATCH = -32020
+
+Relist = Callable[[], Awaitable[bool]]
+"""Has the server's tools listed and offered anew, and says whether that worked."""
+
+
+def as_object(value: object) -> dict[str, Any]:
+    value = msgspec.json.decode(value) if isinstance(value, bytes) else value
+    return value if isinstance(value, dict) else {}
+
+
+class Session:
+    def __init__(
+        self, peer: Peer, background: Background, isolate: bool, owner: str | None, relist: Relist
+    ) -> None:
+        """`owner` is the caller whose own instance this is, if it is one."""
+        self.peer = peer
+        self.switchboard = peer.listener = Switchboard(peer, background, owner, isolate)
+        self._one_at_a_time = asyncio.Lock() if isolate else None
+        self._owner = owner
+        self._relist = relist
+        self.capabilities: dict[str, Any] = {}
+        self.server_info: dict[str, Any] = {}
+        self.instructions = ""
+
+    def give_to(self, owner: str) -> None:
+        """From now on it is this caller's own instance."""
+        self._owner = owner
+        self.switchboard.is_private = True
+
+    @property
+    def is_modern(self) -> bool:
+        return self.peer.protocol == MODERN
+
+    def offers(self, capability: str, feature: str | None = None) -> bool:
+        declared = self.capabilities.get(capability)
+        return declared is not None and (not feature or bool(as_object(declared).get(feature)))
+
+    async def open(self, probe: bool) -> None:
+        """Agree on a protocol. Without `probe`, assume the older era."""
+        hello = await (self._either_era() if probe else self._initialize())
+        self.peer.protocol = str(hello.get("protocolVersion", _LEGACY))
+        self.capabilities = as_object(hello.get("capabilities"))
+        self.server_info = as_object(hello.get("serverInfo"))
+        self.instructions = str(hello.get("instructions") or "")
+        if not self.is_modern:
+            self.peer.send(method="notifications/initialized")
+            if self.offers("logging"):
+                # Each caller's own level is applied later.
+                with contextlib.suppress(RpcError, TimeoutError):
+                    await asyncio.wait_for(self.request("logging/setLevel", {"level": "debug"}), 3)
+
+    async def _either_era(self) -> dict[str, Any]:
+        # Some older servers never answer a method that they do not know, and a newer one may just
+        # be slow to start. So after a while both questions are open, and the first yes wins.
+        tries = [asyncio.create_task(self._discover())]
+        try:
+            await asyncio.wait(tries, timeout=_PROBE_PATIENCE)
+            if not tries[0].done() or isinstance(tries[0].exception(), RpcError):
+                tries.append(asyncio.create_task(self._initialize()))
+            for answer in asyncio.as_completed(tries):
+                with contextlib.suppress(RpcError, UpstreamLostError):
+                    return await answer
+            return tries[-1].result()
+        finally:
+            for each in tries:
+                each.cancel()
+
+    async def _discover(self) -> dict[str, Any]:
+        found = as_object(await self.peer.request("server/discover", {"_meta": _ENVELOPE}))
+        if MODERN not in (found.get("supportedVersions") or ()):
+            raise RpcError({"message": f"it does not speak {MODERN}"})
+        info = as_object(found.get("_meta")).get(f"{_RESERVED}serverInfo")
+        return found | {"protocolVersion": MODERN, "serverInfo": info}
+
+    async def _initialize(self) -> dict[str, Any]:
+        hello = {"protocolVersion": _LEGACY, "capabilities": _EVERY_QUESTION, "clientInfo": _CLIENT}
+        return as_object(await self.peer.request("initialize", hello))
+
+    async def request(self, method: str, params: dict[str, Any], number: int = 0) -> bytes:
+        if self.is_modern:
+            params = params | {"_meta": _ENVELOPE | params.get("_meta", {})}
+        return await self.peer.request(method, params, number)
+
+    def next_cursor(self, page: dict[str, Any]) -> object:
+        """None on the last page. Older servers also end with "", which is now a cursor like any."""
+        cursor = page.get("nextCursor")
+        return cursor if cursor or (cursor == "" and self.is_modern) else None
+
+    async def list_all(self, method: str, key: str, max_pages: int = _MAX_PAGES) -> list[Any]:
+        items: list[Any] = []
+        cursors: list[object] = []
+        while len(cursors) < max_pages:
+            try:
+                json = await self.request(method, {"cursor": cursors[-1]} if cursors else {})
+            except RpcError as error:
+                if error.error.get("code") != METHOD_NOT_FOUND:
+                    raise
+                break
+            page = as_object(json)
+            items += page[key] if isinstance(page.get(key), list) else []
+            if (cursor := self.next_cursor(page)) is None or cursor in cursors:
+                break
+            cursors.append(cursor)
+        return items
+
+    async def call(self, method: str, params: dict[str, Any], context: Context) -> bytes:
+        """Make a request for a caller, through all its rounds of questions."""
+        async with self._turn(context):
+            return await self._rounds(method, params, context)
+
+    async def _rounds(self, method: str, params: dict[str, Any], context: Context) -> bytes:
+        json = await self._round(method, params, context)
+        while b'"input_required"' in json:
+            if (result := as_object(json)).get("resultType") != "input_required":
+                break
+            params = {key: value for key, value in params.items() if key not in _ROUND_KEYS}
+            if "requestState" in result:
+                params["requestState"] = result["requestState"]
+            if requests := as_object(result.get("inputRequests")):
+                params["inputResponses"] = results_of(await attempt_of(context).ask(requests))
+            else:
+                await asyncio.sleep(0.1)
+            try:
+                json = await self._round(method, params, context)
+            except UpstreamLostError as error:
+                error.was_sent = True  # An earlier round did run.
+                raise
+        return json
+
+    async def _round(self, method: str, params: dict[str, Any], context: Context) -> bytes:
+        if not (self.is_modern and method == "tools/call"):
+            return await self._send(method, params, context)
+        schemas, job = self.peer.input_schemas, attempt_of(context).job
+        schema = schemas.get(params["name"])
+        try:
+            return await self._send(method, params, context)
+        except RpcError as error:
+            if error.error.get("code") != _HEADER_MISMATCH or not await self._relist():
+                raise
+            # Only a new schema gives other headers. But the worker's steps checked the old one.
+            if schemas.get(params["name"]) == schema or job.breaks_pin or not job.definition_now():
+                raise
+        return await self._send(method, params, context)
+
+    async def _send(self, method: str, params: dict[str, Any], context: Context) -> bytes:
+        run, number = attempt_of(context), self.peer.new_id()
+        meta = {k: v for k, v in params.get("_meta", {}).items() if not k.startswith("toolbus/")}
+        meta |= run.trace | {"progressToken": number}
+        if self.is_modern:
+            meta[f"{_RESERVED}clientCapabilities"] = run.job.call.capabilities
+            if run.job.call.log_level:
+                meta[f"{_RESERVED}logLevel"] = run.job.call.log_level
+        run.leaves_our_hands()
+        with self.switchboard.carrying(number, context), self.peer.confided.during_call():
+            return await self.request(method, params | {"_meta": meta}, number)
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, context: Context) -> AsyncIterator[None]:
+        if self._one_at_a_time is None:
+            yield
+            return
+        run = attempt_of(context)
+        with run.not_started():
+            try:
+                await asyncio.wait_for(self._one_at_a_time.acquire(), run.job.policy.max_wait)
+            except TimeoutError:
+                raise UnavailableError("takes one call at a time, and had no turn free") from None
+        try:
+            yield
+        finally:
+            if self.switchboard.has_abandoned_calls and self._owner is None:
+                # Only a new process is sure to have finished with an abandoned call.
+                self.peer.close("it was restarted after an abandoned call")
+            self._one_at_a_time.release()

@@ -1,0 +1,82 @@
+"""A mounted server over the HTTP+SSE transport of 2024-11-05: one stream carries every answer."""
+
+import asyncio
+import logging
+
+import httpx2
+
+from toolbus.concurrency.background import Background
+from toolbus_workers.sources.mcp.client import http
+from toolbus_workers.sources.mcp.client.peer import METHOD_NOT_FOUND, Peer, UpstreamLostError
+
+log = logging.getLogger(__name__)
+
+
+class HttpWithSse:
+    has_session = True
+
+    def __init__(self, endpoint: http.Endpoint, peer: Peer) -> None:
+        self._endpoint, self._peer = endpoint, peer
+        self._address: asyncio.Future[httpx2.URL] = asyncio.Future()
+        self._initialized: asyncio.Task[None] | None = None
+        self._posts = Background()
+        endpoint.tasks.spawn(self._listen())
+
+    def send(self, message: http.Message) -> None:
+        task = self._posts.spawn(self._post(message, after=self._initialized))
+        if message.get("method") == "notifications/initialized":
+            self._initialized = task
+
+    async def end(self) -> None:
+        await self._posts.cancel()
+
+    async def _listen(self) -> None:
+        reason, retry_after = "it ended its event stream", None
+        try:
+            async with self._endpoint.request("GET", http.EVENTS) as response:
+                if not response.is_success:
+                    raise http.refusal(response)
+                if not http.has_events(response):
+                    raise UpstreamLostError("it answered with no event stream; check its url")
+                async for event in http.read_events(response):
+                    if event.event == "endpoint" and not self._address.done():
+                        self._address.set_result(self._checked(response.url, event.data))
+                    elif event.event == "message" and event.data:
+                        self._peer.receive(event.data.encode())
+        except UpstreamLostError as error:
+            reason, retry_after = str(error), error.retry_after
+        finally:
+            self._peer.close(reason, retry_after)
+
+    def _checked(self, base: httpx2.URL, reference: str) -> httpx2.URL:
+        try:
+            address = base.join(reference.strip())
+        except (httpx2.InvalidURL, ValueError):
+            raise UpstreamLostError("it names an invalid address for messages") from None
+        if not self._endpoint.is_same_origin(address):
+            raise UpstreamLostError("it names another origin as the address for messages")
+        return address
+
+    async def _post(self, message: http.Message, after: asyncio.Task[None] | None) -> None:
+        request_id = message.get("id") if "method" in message else None
+        if message.get("method") == "server/discover":
+            # This transport has only the older era, and some of its servers break on the probe.
+            http.answer_with_error(self._peer, message["id"], METHOD_NOT_FOUND, "Not supported.")
+            return
+        address = await asyncio.shield(self._address)
+        if after and not after.done():
+            await asyncio.wait([after])
+        status = None
+        try:
+            async with self._endpoint.request("POST", {}, message, address) as response:
+                status = response.status_code
+                await http.read_body(response)
+            if not response.is_success:
+                raise http.refusal(response)
+        except UpstreamLostError as error:
+            if request_id is None:
+                log.debug("%s was not delivered: %s.", message.get("method", "An answer"), error)
+            else:
+                self._peer.fail(request_id, error)
+        if status == 404:
+            self._peer.close("it no longer knows the session")

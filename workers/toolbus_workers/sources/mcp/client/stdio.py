@@ -1,0 +1,101 @@
+"""A mounted server as a child process."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+
+from toolbus.concurrency.background import Background
+from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.model.bounds import MAX_PAYLOAD
+from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.config.entry import Program
+
+log = logging.getLogger(__name__)
+
+# All that a server inherits. The worker's environment may hold other tools' secrets.
+_INHERITED = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
+_MAX_LINE = 4 * MAX_PAYLOAD
+
+
+@contextlib.asynccontextmanager
+async def connect(name: str, program: Program) -> AsyncIterator[Peer]:
+    env = {key: os.environ[key] for key in _INHERITED if key in os.environ} | program.env
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    options: dict[str, Any] = {"env": env, "cwd": program.cwd, "limit": _MAX_LINE, **pipes}
+    async with contextlib.AsyncExitStack() as stack:
+        readers = Background()
+        stack.push_async_callback(readers.cancel)
+        try:
+            process = await stack.enter_async_context(tethered(program.command, **options))
+        except (OSError, ValueError) as error:
+            in_folder = f" in {program.cwd}" if program.cwd else ""
+            cause = getattr(error, "strerror", None) or error
+            raise UpstreamLostError(
+                f"cannot run {program.command[0]!r}{in_folder}: {cause}"
+            ) from None
+        child = _Child(name, process)
+        child.peer.confided.for_good([program.env, program.command])
+        readers.spawn(child.read_messages())
+        readers.spawn(child.read_log())
+        readers.spawn(child.notice_exit())
+        stack.push_async_callback(child.end_input)
+        yield child.peer
+
+
+class _Child:
+    def __init__(self, name: str, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self._name = name
+        self._process = process
+        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
+        self._last_words = ""
+        self.peer = Peer(name, self._send)
+
+    def _send(self, message: dict[str, Any]) -> None:
+        if not self._stdin.is_closing():
+            self._stdin.write(msgspec.json.encode(message) + b"\n")
+
+    async def read_messages(self) -> None:
+        try:
+            while line := await self._stdout.readline():
+                self.peer.receive(line)
+        except ValueError:
+            self.peer.close(f"it wrote a message of over {_MAX_LINE >> 20} MiB")
+        await self._exit(0.5)
+        self._close()
+
+    async def notice_exit(self) -> None:
+        """A child of the server can keep its output open after the server has gone."""
+        while self._process.returncode is None:
+            await asyncio.sleep(0.5)
+        await asyncio.sleep(0.5)
+        self._close()
+
+    def _close(self) -> None:
+        code = self._process.returncode
+        ended = "it closed its output" if code is None else f"it exited with status {code}"
+        self.peer.close(ended + (f" after writing: {self._last_words}" if self._last_words else ""))
+
+    async def read_log(self) -> None:
+        while not self._stderr.at_eof():
+            with contextlib.suppress(ValueError):
+                line = await self._stderr.readline()
+                if text := line[:4000].decode(errors="replace").rstrip():
+                    text = self.peer.confided.hidden(text)[:2000]
+                    self._last_words = text[:300]
+                    log.info("[%s] %s", self._name, text)
+
+    async def end_input(self) -> None:
+        """Ask the server to end, as the specification says, before any signal."""
+        self.peer.close("it was stopped")
+        self._stdin.close()
+        await self._exit(1)
+
+    async def _exit(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), seconds)

@@ -1,0 +1,66 @@
+"""The way to a mounted server: a child process, or one of two kinds of HTTP."""
+
+import asyncio
+import contextlib
+import importlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any, NamedTuple
+
+from toolbus_workers.sources.mcp.client import stdio
+from toolbus_workers.sources.mcp.client.peer import Peer
+from toolbus_workers.sources.mcp.config.entry import Entry, Program, Remote
+
+
+class Connection(NamedTuple):
+    peer: Peer
+    can_keep_state: Callable[[], bool]
+    """Whether the server can tell this connection from another. Known after the handshake."""
+
+
+def connect(entry: Entry) -> contextlib.AbstractAsyncContextManager[Connection]:
+    if isinstance(entry.server, Program):
+        return _start_program(entry.name, entry.server)
+    return _connect_remote(entry.name, entry.server)
+
+
+async def import_sdk() -> None:
+    """It takes a second: too long for every worker, or for the event loop."""
+    await asyncio.to_thread(importlib.import_module, "toolbus_workers.sources.mcp.client.sse")
+
+
+@contextlib.asynccontextmanager
+async def _start_program(name: str, program: Program) -> AsyncIterator[Connection]:
+    async with stdio.connect(name, program) as peer:
+        yield Connection(peer, lambda: True)
+
+
+@contextlib.asynccontextmanager
+async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection]:
+    await import_sdk()
+    from toolbus_workers.sources.mcp.client.http import Endpoint
+    from toolbus_workers.sources.mcp.client.sse import HttpWithSse
+    from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
+
+    transport: StreamableHttp | HttpWithSse
+
+    def fall_back(initialize: dict[str, Any]) -> None:
+        nonlocal transport
+        transport = HttpWithSse(endpoint, peer)
+        transport.send(initialize)
+
+    peer = Peer(name, lambda message: transport.send(message))
+    peer.confided.for_good([remote.url, remote.headers])
+    endpoint = Endpoint(remote)
+    transport = (
+        HttpWithSse(endpoint, peer)
+        if remote.transport == "sse"
+        else StreamableHttp(endpoint, peer, None if remote.transport else fall_back)
+    )
+    try:
+        yield Connection(peer, lambda: transport.has_session)
+    finally:
+        peer.close("it was stopped")
+        try:
+            await transport.end()
+        finally:
+            await endpoint.close()

@@ -1,0 +1,1 @@
+"""Reading `mcpServers` files."""

@@ -1,0 +1,85 @@
+"""Pass a caller's request to a mounted server, and take its answer."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import msgspec
+from opentelemetry.trace import SpanKind
+
+from toolbus.model.bounds import MAX_DEPTH, too_deep
+from toolbus.model.errors import RateLimitError, TransientError
+from toolbus.telemetry import tracing
+from toolbus_workers.model.blame import UnclearError
+from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.model.library import INTERNAL_ERROR
+from toolbus_workers.model.tool import Answer, UnusableResultError
+from toolbus_workers.sources.mcp.client.peer import (
+    BusyError,
+    RequestFailedError,
+    RpcError,
+    UpstreamLostError,
+)
+from toolbus_workers.sources.mcp.client.session import Session
+from toolbus_workers.sources.mcp.client.upstream import Upstream
+
+Use = Callable[[Context], AbstractAsyncContextManager[Upstream]]
+"""The caller's present upstream. A retry must reach the next process, not the one that died."""
+
+# These speak of the hop between the worker and the server. A client would take them for its own.
+_TRANSPORT_CODES = {-32700, -32600, -32601, -32000, -32001, -32020, -32022}
+
+
+async def forward(
+    session: Session, method: str, params: dict[str, Any], context: Context
+) -> Answer:
+    name = params.get("name", "")
+    attributes = {"mcp.method.name": method, "mcp.protocol.version": session.peer.protocol}
+    attributes |= {"gen_ai.tool.name": name} if method == "tools/call" else {}
+    with tracing.span(f"{method} {name}".strip(), attributes, SpanKind.CLIENT) as span:
+        try:
+            answer = _answer(await session.call(method, params, context))
+        except UpstreamLostError as error:
+            tracing.mark_failed(span, "connection_error")
+            raise await lost(error, context) from None
+        except RpcError as error:
+            tracing.mark_failed(span, str(error.error.get("code")))
+            return refused(error)
+        if answer.is_error:
+            tracing.mark_failed(span, "tool_error")
+        return answer
+
+
+async def lost(error: UpstreamLostError, context: Context) -> Exception:
+    """What the attempt raises."""
+    if isinstance(error, BusyError):
+        job, said = attempt_of(context).job, f"its server is busy: {error}"
+        if job.idempotent or not error.was_sent:
+            return RateLimitError(said, error.retry_after)
+        # A proxy also answers 503 for a server that broke down in mid-call, so this call must not
+        # be repeated. The next ones can still wait.
+        pause = job.policy.backoff if error.retry_after is None else error.retry_after
+        await job.bus.limiter.slow_down(job.link, pause)
+        return TransientError(said)
+    what = "was lost" if error.was_sent else "could not be reached"
+    fault = UnclearError if isinstance(error, RequestFailedError) else TransientError
+    return fault(f"its server {what}", changed_nothing=not error.was_sent)
+
+
+def refused(error: RpcError) -> Answer:
+    code = error.error.get("code")
+    code = code if type(code) is int and code not in _TRANSPORT_CODES else INTERNAL_ERROR
+    json = msgspec.json.encode(error.error | {"code": code, "message": str(error)})
+    return Answer(json, is_error=True, is_rpc_error=True)
+
+
+def _answer(json: bytes) -> Answer:
+    try:
+        result = msgspec.json.decode(json)
+    except (ValueError, RecursionError) as error:
+        raise UnusableResultError(f"its result cannot be read ({error})") from None
+    if not isinstance(result, dict):
+        raise UnusableResultError("its result is not a JSON object")
+    if too_deep(result):
+        raise UnusableResultError(f"its result nests more than {MAX_DEPTH} levels deep")
+    return Answer(json, is_error=result.get("isError") is True)

@@ -1,0 +1,200 @@
+"""The instances of a mounted server that callers have to themselves on this worker."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolbus.concurrency.background import Background
+from toolbus.model.errors import RateLimitError, TransientError
+from toolbus.model.instances import SELF_TEST
+from toolbus.telemetry.logs import current_call
+from toolbus.text.masking import current_secrets
+from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.sources.mcp import listings
+from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.mcp.config.entry import Entry, Remote
+
+log = logging.getLogger(__name__)
+
+SHARING_ADVICE = 'If it cannot run twice at once, set "stateful": false to have callers share it.'
+_LIST_PATIENCE = 10.0
+
+
+@dataclass(eq=False)
+class Instance:
+    """One process of a server, or one session with it."""
+
+    owner: str | None = None
+    """None for the common instance."""
+    number: int = 0
+    upstream: Upstream | None = None
+    failure: UpstreamLostError | None = None
+    has_started: asyncio.Event = field(default_factory=asyncio.Event)
+    """Also set if the start has failed."""
+    has_ended: asyncio.Event = field(default_factory=asyncio.Event)
+    is_evicted: bool = False
+    calls: int = 0
+    idle_since: float = field(default_factory=time.monotonic)
+    readers: set[str] = field(default_factory=set)
+    """Who has used it while it was common. Two names are enough to show that it was shared."""
+    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What it lists, by the server's own names."""
+    uris: list[str] = field(default_factory=list)
+
+    @property
+    def running(self) -> Upstream | None:
+        return self.upstream if self.upstream and not self.upstream.is_lost else None
+
+    def note_reader(self, caller: str) -> None:
+        if len(self.readers) < 2 and caller != SELF_TEST:
+            self.readers.add(caller)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.calls += 1
+        try:
+            yield
+        finally:
+            self.calls -= 1
+            self.idle_since = time.monotonic()
+
+
+Connect = Callable[[Instance], AbstractAsyncContextManager[Upstream]]
+
+
+class Instances:
+    def __init__(self, entry: Entry, connect: Connect, on_lists: Callable[[], None]) -> None:
+        """`on_lists` is called when what the instances list may have changed."""
+        self._entry = entry
+        self._connect = connect
+        self._on_lists = on_lists
+        self._by_owner: dict[str, Instance] = {}
+        self.last_number = 0
+        self.background = Background()
+
+    def __iter__(self) -> Iterator[Instance]:
+        """Those that run or are starting."""
+        return (each for each in self._by_owner.values() if each.running or not each.upstream)
+
+    def of(self, caller: str) -> Instance | None:
+        instance = self._by_owner.get(caller)
+        return instance if instance and (instance.running or not instance.upstream) else None
+
+    def give(self, instance: Instance, caller: str) -> Instance | None:
+        """Make an instance the caller's own. Returns the one that had to make room for it."""
+        evicted = self._make_room()
+        self.last_number += 1
+        instance.owner, instance.number = caller, self.last_number
+        self._by_owner[caller] = instance
+        return evicted
+
+    def start(self, caller: str) -> Instance:
+        evicted = self.give(instance := Instance(), caller)
+        self.background.spawn(self._run(instance, AsyncExitStack(), after=evicted))
+        return instance
+
+    def keep(self, instance: Instance, connection: AsyncExitStack) -> None:
+        """Look after an instance that the mount has started, and needs no longer for its lists."""
+        self.background.spawn(self._run(instance, connection, after=None))
+
+    def forget(self, instance: Instance) -> None:
+        if instance.owner is not None and self._by_owner.get(instance.owner) is instance:
+            del self._by_owner[instance.owner]
+        instance.has_started.set()
+        instance.has_ended.set()
+
+    def start_error(self, instance: Instance) -> Exception:
+        """What an attempt raises if the instance that it waited for did not start."""
+        failure = instance.failure
+        said = f"could not start its server ({failure or 'it was stopped'})"
+        if failure and failure.retry_after is not None:
+            return RateLimitError(said, failure.retry_after)
+        if isinstance(self._entry.server, Remote):
+            return TransientError(f"its server gave no session: {failure}", changed_nothing=True)
+        return UnavailableError(said)
+
+    def _make_room(self) -> Instance | None:
+        instances = list(self)
+        if len(instances) < self._entry.max_instances:
+            return None
+        idle = (each for each in instances if each.running and not each.calls)
+        longest = min(idle, key=lambda each: each.idle_since, default=None)
+        if not (longest and longest.upstream):
+            raise UnavailableError("is serving as many callers as it may")
+        log.info("Stopping %s for %s, to make room.", self._entry.origin, longest.owner)
+        longest.is_evicted = True
+        longest.upstream.session.peer.close("it was stopped")
+        return longest
+
+    async def _run(
+        self, instance: Instance, connection: AsyncExitStack, after: Instance | None
+    ) -> None:
+        current_call.set(None)  # The instance outlives the call that starts it.
+        current_secrets.set(None)
+        try:
+            async with connection:
+                if after:
+                    await after.has_ended.wait()
+                if not (upstream := instance.upstream):
+                    upstream = await connection.enter_async_context(self._connect(instance))
+                    # A pin is checked against this list, since the server may have been updated.
+                    await self._read_lists(instance, upstream)
+                    instance.upstream = upstream
+                    instance.has_started.set()
+                await self._follow(instance, upstream)
+        except UpstreamLostError as error:
+            instance.failure = error
+            advice = "" if self._entry.stateful else f" {SHARING_ADVICE}"
+            log.warning("%s, for %s: %s.%s", self._entry.origin, instance.owner, error, advice)
+        finally:
+            self.forget(instance)
+            self._on_lists()
+
+    async def _follow(self, instance: Instance, upstream: Upstream) -> None:
+        """Until the instance is lost or has been idle for long enough."""
+        peer, changed = upstream.session.peer, upstream.changes.lists_changed
+        peer.lost.add_done_callback(lambda _: changed.set())
+        while not peer.lost.done():
+            self._on_lists()
+            if await self._falls_idle_before(changed, instance, upstream):
+                peer.close("it was stopped")
+                return
+            await asyncio.wait([peer.lost], timeout=0.05)  # Changes come in bunches.
+            changed.clear()
+            await self._read_lists(instance, upstream)
+        if not instance.is_evicted:
+            log.warning("%s, for %s: %s.", self._entry.origin, instance.owner, peer.lost.result())
+
+    async def _falls_idle_before(
+        self, event: asyncio.Event, instance: Instance, upstream: Upstream
+    ) -> bool:
+        while True:
+            now = time.monotonic()
+            is_needed = instance.calls or upstream.has_work_of_its_own
+            left = (now if is_needed else instance.idle_since) + self._entry.idle_timeout - now
+            if left <= 0:
+                return True
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await event.wait()
+                return False
+
+    async def _read_lists(self, instance: Instance, upstream: Upstream) -> None:
+        """An instance whose lists cannot be read still has its caller's state, so it stays."""
+        session = upstream.session
+        with contextlib.suppress(RpcError, UpstreamLostError, TimeoutError):
+            async with asyncio.timeout(_LIST_PATIENCE):
+                tools = await session.list_all("tools/list", "tools")
+                usable = listings.usable(tools, listings.ToolShape, [])
+                instance.tools = {each["name"]: each for each in usable}
+                if session.offers("resources"):
+                    pages = listings.PAGES_FOR_ROUTING
+                    resources = await session.list_all("resources/list", "resources", pages)
+                    usable = listings.usable(resources, listings.ResourceShape, [])
+                    instance.uris = [each["uri"] for each in usable]

@@ -1,0 +1,310 @@
+"""One mounted server: start it, offer what it lists, and start it again when it is needed."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import random
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from toolbus.config.config_file import ANONYMOUS
+from toolbus.stores.catalog import DEFAULT_VERSION, Provider
+from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.model.library import slug
+from toolbus_workers.model.offers import Outlet
+from toolbus_workers.model.tool import Tool, UnavailableError
+from toolbus_workers.runtime.job import Job
+from toolbus_workers.sources.mcp import listings
+from toolbus_workers.sources.mcp.affinity import Affinity
+from toolbus_workers.sources.mcp.client.peer import BusyError, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream, connected
+from toolbus_workers.sources.mcp.config import tool_filter
+from toolbus_workers.sources.mcp.config.entry import Entry, Program
+from toolbus_workers.sources.mcp.config.names import listed_names
+from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
+from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
+from toolbus_workers.sources.mcp.mounted_tool import MountedTool
+from toolbus_workers.sources.mcp.sleep import Sleep
+from toolbus_workers.sources.python.toolset import is_version
+
+log = logging.getLogger(__name__)
+
+_SLOW_START = 10.0
+_RELIST_AFTER = 5.0
+_RELIST_PATIENCE = 10.0
+_FIRST_BACKOFF = 0.25
+_MAX_BACKOFF = 30.0
+_MAX_REMOTE_BACKOFF = 4.0
+_Additions = tuple[dict[str, dict[str, Any]], list[str]]
+
+
+@dataclass(eq=False)
+class BrokenEntry:
+    problem: str
+
+    async def run(self, outlet: Outlet) -> None:
+        outlet.pause(self.problem)
+
+
+class _End(Enum):
+    """Why the mount has stopped serving from its primary instance, unless that was lost."""
+
+    IDLE = "a lazy server has had no call for long enough"
+    GIVEN_AWAY = "it is a caller's own, and has had to make way for a new common one"
+    SKIPPED = "the server must not be mounted"
+
+
+class Mount:
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._probe = True
+        self._instances = Instances(entry, self._connect, self._on_own_lists)
+        self._affinity = affinity = Affinity(entry, self._instances, self._wake)
+        self._sleep = Sleep(entry.idle_timeout, affinity.running_primary) if entry.lazy else None
+        self._listed: list[Any] = []
+        self._lists: dict[str, list[dict[str, Any]]] = {}
+        self._common_tools: dict[str, dict[str, Any]] = {}
+        """As listed before a named caller took the instance over. What it hides, others need."""
+        self._additions: _Additions = ({}, [])
+        self._tools: list[Tool] = []
+        self._offered: dict[str, dict[str, Any]] = {}
+        """By listed name, each tool as its server gave it."""
+        self._library: MountedLibrary | None = None
+        self._input_schemas: dict[str, dict[str, Any]] = {}
+        self._versions: dict[str, str] = {}
+        self._awaiting_lists: list[asyncio.Future[bool]] = []
+
+    @property
+    def origin(self) -> str:
+        return self._entry.origin
+
+    async def run(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        origin, backoff = self._entry.origin, _FIRST_BACKOFF
+        is_program = isinstance(self._entry.server, Program)
+        if self._sleep:
+            outlet.on_warm(self._sleep.wake)
+        try:
+            while True:
+                began, primary = time.monotonic(), Instance()
+                try:
+                    if (end := await self._serve(primary)) is _End.SKIPPED:
+                        return
+                    if end is _End.IDLE and self._sleep:
+                        log.info("Stopped %s until it is needed.", origin)
+                        await self._sleep.until_woken()
+                        log.info("Starting %s again.", origin)
+                    backoff = _FIRST_BACKOFF
+                    continue
+                except UpstreamLostError as error:
+                    has_started = self._affinity.primary is primary
+                    is_second = self._affinity.running_primary() is not None
+                    self._go_down(f"{origin} is down: {error}." + f" {SHARING_ADVICE}" * is_second)
+                    asked = error.retry_after or 0.0
+                    if not has_started:
+                        self._affinity.end_start(str(error))
+                    if not has_started and self._sleep:
+                        self._sleep.end_start(str(error))
+                    if not has_started and is_program:
+                        # Some older servers exit on the method by which we probe for a newer era.
+                        self._probe = not (self._probe and error.was_sent)
+                backoff = _FIRST_BACKOFF if time.monotonic() - began > _MAX_BACKOFF else backoff
+                await asyncio.sleep(asked + backoff * random.uniform(0.5, 1))
+                backoff = min(2 * backoff, _MAX_BACKOFF if is_program else _MAX_REMOTE_BACKOFF)
+        finally:
+            await self._instances.background.cancel()
+
+    async def _serve(self, primary: Instance) -> _End:
+        """Start an instance and offer what it lists. Raises UpstreamLostError if it is lost."""
+        origin, is_kept = self._entry.origin, False
+        slow = f"{origin} is down: it has not finished its handshake yet."
+        timer = asyncio.get_running_loop().call_later(_SLOW_START, self._go_down, slow)
+        try:
+            async with contextlib.AsyncExitStack() as connection:
+                upstream = await connection.enter_async_context(self._connect(primary))
+                if upstream.session.server_info.get("name") == "toolbus":
+                    log.warning("Skipped %s: it is toolbus itself.", origin)
+                    self._outlet.offer([], [])
+                    return _End.SKIPPED
+                primary.upstream = upstream
+                lost, changed = upstream.session.peer.lost, upstream.changes.lists_changed
+                lost.add_done_callback(lambda _: changed.set())
+                while not lost.done():
+                    if self._affinity.primary is primary and self._affinity.wants_common:
+                        self._instances.keep(primary, connection.pop_all())
+                        is_kept = True
+                        return _End.GIVEN_AWAY
+                    changed.clear()
+                    await self._refresh(primary, upstream)
+                    timer.cancel()
+                    if self._affinity.primary is not primary:
+                        self._take_up(primary, upstream)
+                    if self._sleep and await self._sleep.comes_before(changed, upstream):
+                        return _End.IDLE
+                    await changed.wait()
+                    await asyncio.wait([lost], timeout=0.05)  # Changes come in bunches.
+                if primary.is_evicted:
+                    return _End.GIVEN_AWAY
+                self._go_down()
+                raise UpstreamLostError(lost.result())
+        finally:
+            timer.cancel()
+            if not is_kept:
+                self._instances.forget(primary)
+
+    def _go_down(self, *problems: str) -> None:
+        """Leave the calls to other workers, unless that would take callers from their state."""
+        if any(each.running for each in self._instances):
+            self._outlet.offer(self._tools, problems)
+        else:
+            self._outlet.pause(*problems)
+
+    async def _refresh(self, primary: Instance, upstream: Upstream) -> None:
+        # Whoever comes later needs a later list, since this one may be from before the change.
+        waiting, self._awaiting_lists, has_worked = self._awaiting_lists, [], False
+        try:
+            async with asyncio.timeout(HANDSHAKE_TIMEOUT):
+                await self._offer(primary, upstream)
+            has_worked = True
+        except BusyError as error:
+            if self._affinity.primary is not primary:
+                raise
+            # Giving up the connection would leave its running calls' outcomes unknown.
+            pause = max(error.retry_after or 0.0, _RELIST_AFTER)
+            asyncio.get_running_loop().call_later(pause, upstream.changes.lists_changed.set)
+        finally:
+            for each in waiting:
+                each.set_result(has_worked)
+
+    async def _relist(self) -> bool:
+        if not (upstream := self._affinity.running_primary()):
+            return False
+        self._awaiting_lists.append(listed := asyncio.Future[bool]())
+        upstream.changes.lists_changed.set()
+        await asyncio.wait([listed], timeout=_RELIST_PATIENCE)
+        return listed.done() and listed.result()
+
+    def _take_up(self, primary: Instance, upstream: Upstream) -> None:
+        if isinstance(self._entry.server, Program):
+            # Some older servers take seconds to ignore the probe.
+            self._probe = upstream.session.is_modern
+        self._affinity.take_up(primary, upstream)
+        if self._sleep:
+            self._sleep.end_start()
+
+    def _wake(self) -> None:
+        if self._sleep:
+            self._sleep.wake()
+
+    @contextlib.asynccontextmanager
+    async def _connect(self, instance: Instance) -> AsyncIterator[Upstream]:
+        def on_updated(uri: str) -> None:
+            if self._library:
+                self._outlet.resource_updated(self._library, uri, instance.owner)
+
+        entry, owner = self._entry, instance.owner
+        # Unless the entry asks for more, anonymous clients are treated as strangers to each other.
+        person = None if owner == ANONYMOUS and not entry.stateful else owner
+        async with connected(
+            entry, self._probe, person, on_updated, self._input_schemas, self._relist
+        ) as upstream:
+            upstream.changes.renew(self._affinity.subscribed_by(owner) if owner else ())
+            await upstream.changes.sync()
+            yield upstream
+
+    @contextlib.asynccontextmanager
+    async def _awake(self, job: Job) -> AsyncIterator[str | None]:
+        assert self._sleep
+        async with self._sleep.awake(job):
+            yield self._versions.get(job.link.tool)
+
+    @contextlib.asynccontextmanager
+    async def _use(self, context: Context) -> AsyncIterator[Upstream]:
+        # A lazy server's primary instance runs for any call: its lists show a changed definition.
+        awake = self._sleep.use(context) if self._sleep else contextlib.nullcontext()
+        async with awake, self._affinity.use(context) as instance:
+            assert instance.upstream
+            job = attempt_of(context).job
+            # The server may have been started, or have changed its list, since the checks above.
+            if job.has_turned_destructive or job.has_turned_into_a_write:
+                raise UnavailableError("may change more now than when the call was checked")
+            if job.policy.pinned or job.definition.policy.pinned:
+                # The instance may be younger than the checks above, and run an updated server.
+                offered = self._offered.get(job.link.tool)
+                if job.breaks_pin or (offered and instance.tools.get(offered["name"]) != offered):
+                    raise UnavailableError("no longer has the definition that was listed")
+            yield instance.upstream
+
+    def _additions_to(self, primary: Instance) -> _Additions:
+        """The tools and URIs that only callers' own instances have."""
+        own = [each for each in self._instances if each is not primary]
+        with_tools = () if self._entry.stateful else own
+        tools = {name: tool for each in with_tools for name, tool in each.tools.items()}
+        uris = {uri for each in own for uri in each.uris}.difference(primary.uris)
+        return {name: tools[name] for name in sorted(tools.keys() - primary.tools)}, sorted(uris)
+
+    def _on_own_lists(self) -> None:
+        primary = self._affinity.primary
+        if primary and primary.running and self._additions_to(primary) != self._additions:
+            primary.running.changes.lists_changed.set()
+
+    async def _offer(self, primary: Instance, upstream: Upstream) -> None:
+        entry, session, problems = self._entry, upstream.session, list[str]()
+        try:
+            self._listed = await session.list_all("tools/list", "tools")
+        except RpcError as error:
+            # It keeps the tools that it had, and its running calls and other lists are unharmed.
+            if session.offers("tools"):
+                problems.append(f"its new list of tools is an error ({error!s:.300})")
+                asyncio.get_running_loop().call_later(
+                    _RELIST_AFTER, upstream.changes.lists_changed.set
+                )
+        listed = listings.usable(self._listed, listings.ToolShape, problems)
+        lists = await MountedLibrary.read_lists(entry, session, problems)
+        primary.tools = {each["name"]: each for each in listed}
+        primary.uris = [resource["uri"] for resource in lists["resources"]]
+        self._additions = added_tools, added_uris = self._additions_to(primary)
+        if primary.owner in (None, ANONYMOUS):
+            self._common_tools = primary.tools
+        every = self._common_tools | primary.tools | added_tools
+        chosen = {own: every[own] for own in tool_filter.chosen(entry, every)}
+        names = listed_names(entry.prefix, chosen) | entry.rename
+        version = session.server_info.get("version")
+        version = str(version) if is_version(version) else DEFAULT_VERSION
+        tools: list[Tool] = []
+        for own, listing in chosen.items():
+            tool = MountedTool(self._use, listing, names[own], version, entry.origin)
+            tool.awake = self._awake if self._sleep else None
+            self._input_schemas[own] = schema = tool.listing["inputSchema"]
+            if schema["type"] != "object":
+                problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
+            elif flaw := await listings.header_flaw(schema):
+                problems.append(f"the inputSchema of tool {own!r} is not valid ({flaw:.300})")
+            else:
+                tools.append(tool)
+        self._versions = {each.name: version for each in tools}
+        self._offered = {names[own]: listing for own, listing in chosen.items()}
+        # What a caller has put into its own instance is not for others to see.
+        if primary.owner is None:
+            self._lists = lists
+        elif primary.owner == ANONYMOUS:
+            self._lists = lists | {"resources": self._lists["resources"]}
+        if session.offers("resources") or session.offers("prompts") or session.instructions:
+            uris, affinity = [*primary.uris, *added_uris], self._affinity
+            self._library = MountedLibrary(
+                entry, session, self._lists, uris, self._use, affinity.running, affinity.watch
+            )
+            tools.append(self._library)
+        identity = f"{entry.name}\n{session.server_info.get('name')}".encode()
+        provider_id = f"{slug(entry.name)[:24]}-{hashlib.sha256(identity).hexdigest()[:6]}"
+        may_keep_state = upstream.can_keep_state if entry.stateful is None else entry.stateful
+        for each in tools:
+            each.provider = Provider(
+                provider_id, entry.priority, bool(entry.stateful), may_keep_state
+            )
+        self._tools = tools
+        self._outlet.offer(tools, [f"{entry.origin}: {each}. It is withheld." for each in problems])

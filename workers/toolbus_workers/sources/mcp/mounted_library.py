@@ -1,0 +1,142 @@
+"""The resources and prompts of a mounted server."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from toolbus_workers.model.context import Context
+from toolbus_workers.model.library import Library
+from toolbus_workers.model.tool import Answer
+from toolbus_workers.sources.mcp import listings
+from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.session import Session, as_object
+from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.config.names import listed_names
+from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
+
+Running = Callable[[str], Upstream | None]
+"""A caller's own upstream, or for "" the common one, without starting one."""
+Watch = Callable[[str, Sequence[str]], None]
+_ALL_PAGES = 1000
+
+
+class MountedLibrary(Library):
+    def __init__(
+        self,
+        entry: Entry,
+        session: Session,
+        lists: dict[str, list[dict[str, Any]]],
+        uris: Sequence[str],
+        use: Use,
+        running: Running,
+        watch: Watch,
+    ) -> None:
+        self._use = use
+        self._running = running
+        self._watch = watch
+        self._remembered = lists["resources"] if entry.lazy else None
+        """What a lazy server is said to have while it is stopped."""
+        prompts = {prompt["name"]: prompt for prompt in lists["prompts"]}
+        names = listed_names(entry.prefix, prompts)
+        self._own_names = {listed: own for own, listed in names.items()}
+        capabilities = {
+            each for each in ("resources", "prompts", "completions") if session.offers(each)
+        }
+        super().__init__(
+            entry.name,
+            entry.origin,
+            capabilities=capabilities
+            | ({"subscribe"} if session.offers("resources", "subscribe") else set()),
+            prompts=[prompt | {"name": names[own]} for own, prompt in prompts.items()],
+            templates=lists["resourceTemplates"],
+            uris=uris,
+            instructions=session.instructions[:32_000],
+        )
+
+    @staticmethod
+    async def read_lists(
+        entry: Entry, session: Session, problems: list[str]
+    ) -> dict[str, list[dict[str, Any]]]:
+        resource_pages = _ALL_PAGES if entry.lazy else listings.PAGES_FOR_ROUTING
+        lists: dict[str, list[dict[str, Any]]] = {}
+        for method, key, shape, pages in (
+            ("prompts/list", "prompts", listings.PromptShape, _ALL_PAGES),
+            ("resources/templates/list", "resourceTemplates", listings.TemplateShape, _ALL_PAGES),
+            ("resources/list", "resources", listings.ResourceShape, resource_pages),
+        ):
+            items = []
+            try:
+                if session.offers(method.partition("/")[0]):
+                    items = await asyncio.wait_for(session.list_all(method, key, pages), 10)
+            except (RpcError, TimeoutError) as error:
+                problems.append(f"its answer to {method} failed ({str(error) or 'too slow':.300})")
+            lists[key] = listings.usable(items, shape, problems)
+        return lists
+
+    def watch(self, caller: str, uris: Sequence[str]) -> None:
+        self._watch(caller, uris)
+
+    async def serve(self, method: str, params: dict[str, Any], context: Context) -> Answer:
+        if method == "resources/list":
+            if self._remembered is not None and "cursor" not in params:
+                return await self._list_without_waking(context)
+            return await self._list_resources(params, context)
+        if method == "prompts/get":
+            params = self._with_own_name(params)
+        elif method == "completion/complete" and params["ref"]["type"] == "ref/prompt":
+            params = params | {"ref": self._with_own_name(params["ref"])}
+        async with self._use(context) as upstream:
+            if method != "resources/subscribe":
+                return await forward(upstream.session, method, params, context)
+            try:
+                await upstream.changes.subscribe(params["uri"])
+            except UpstreamLostError as error:
+                raise await lost(error, context) from None
+            except RpcError as error:
+                return refused(error)
+            # The subscription must follow its caller, whose next call may start another instance.
+            self._watch(context.caller, [params["uri"]])
+            return Answer(b"{}")
+
+    def _with_own_name(self, named: dict[str, Any]) -> dict[str, Any]:
+        return named | {"name": self._own_names.get(named["name"], named["name"])}
+
+    async def _list_without_waking(self, context: Context) -> Answer:
+        """All in one page, since the server might be stopped before its cursor came back."""
+        resources, shared = self._remembered, self._running("")
+        if upstream := self._running(context.caller) or shared:
+            try:
+                items = await upstream.session.list_all("resources/list", "resources")
+            except UpstreamLostError:
+                pass  # Listing does not keep it from being stopped.
+            except RpcError as error:
+                return refused(error)
+            else:
+                resources = listings.usable(items, listings.ResourceShape, [])
+                if upstream is shared:
+                    self._remembered = resources
+        return Answer(msgspec.json.encode({"resources": resources}))
+
+    async def _list_resources(self, params: dict[str, Any], context: Context) -> Answer:
+        # A host lists by itself, so this neither starts a caller's instance nor counts as a call
+        # that could have raised a question.
+        if upstream := self._running(context.caller) or self._running(""):
+            return await self._page(upstream, params, context)
+        async with self._use(context) as upstream:
+            return await self._page(upstream, params, context)
+
+    async def _page(self, upstream: Upstream, params: dict[str, Any], context: Context) -> Answer:
+        cursor = {"cursor": params["cursor"]} if "cursor" in params else {}
+        try:
+            page = as_object(await upstream.session.request("resources/list", cursor))
+        except UpstreamLostError as error:
+            raise await lost(error, context) from None
+        except RpcError as error:
+            return refused(error)
+        items = page["resources"] if isinstance(page.get("resources"), list) else []
+        resources = listings.usable(items, listings.ResourceShape, [])
+        page |= {"resources": resources, "nextCursor": upstream.session.next_cursor(page)}
+        return Answer(msgspec.json.encode(page))

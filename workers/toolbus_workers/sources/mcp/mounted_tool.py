@@ -1,0 +1,66 @@
+"""One tool of a mounted server."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from toolbus.model.policy import HINT
+from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.model.tool import Answer, Run, Tool
+from toolbus_workers.sources.mcp.forwarding import Use, forward
+
+
+class MountedTool(Tool):
+    declared_by = HINT
+
+    def __init__(
+        self, use: Use, listing: dict[str, Any], name: str, version: str, origin: str
+    ) -> None:
+        self._use = use
+        self._left_running: dict[str, asyncio.Task[Answer]] = {}
+        self._own_name = listing["name"]
+        schema = listing.get("inputSchema", {})
+        schema = schema if "type" in schema else schema | {"type": "object"}
+        hints = listing.get("annotations", {})
+        is_idempotent = hints.get("readOnlyHint") or hints.get("idempotentHint")
+        declared = {"idempotent": True} if is_idempotent else {}
+        super().__init__(version, listing | {"name": name, "inputSchema": schema}, declared, origin)
+
+    def bind(self, params: dict[str, Any]) -> Run:
+        call = self._write if self.is_write else self._call
+        return partial(call, params | {"name": self._own_name})
+
+    async def stopped(self, call_id: str) -> Answer | None:
+        if not (request := self._left_running.get(call_id)):
+            return None
+        try:
+            await asyncio.wait([request])
+        finally:
+            request.cancel()
+        return None if request.cancelled() or request.exception() else request.result()
+
+    async def _write(self, params: dict[str, Any], context: Context) -> Answer:
+        """A timeout leaves the request open.
+
+        A server may go on with a cancelled request, but never answers it, so we could not tell
+        when it has ended.
+        """
+        request = asyncio.create_task(self._call(params, context))
+        try:
+            return await asyncio.shield(request)
+        except asyncio.CancelledError:
+            self._left_running[context.call_id] = request
+            request.add_done_callback(partial(self._forget, context.call_id))
+            if not attempt_of(context).has_timed_out:
+                request.cancel()
+            raise
+
+    def _forget(self, call_id: str, request: asyncio.Task[Answer]) -> None:
+        if not request.cancelled():
+            request.exception()  # Or asyncio would log that nobody has looked at it.
+        if self._left_running.get(call_id) is request:
+            del self._left_running[call_id]
+
+    async def _call(self, params: dict[str, Any], context: Context) -> Answer:
+        async with self._use(context) as upstream:
+            return await forward(upstream.session, "tools/call", params, context)

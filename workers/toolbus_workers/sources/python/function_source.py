@@ -1,0 +1,88 @@
+"""Toolsets as a source of tools, resources and prompts for a worker."""
+
+import asyncio
+import contextlib
+import inspect
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from toolbus.config.config_file import Policies
+from toolbus.model.errors import SetupError
+from toolbus.stores.catalog import PYTHON, Provider
+from toolbus.stores.keys import fingerprint
+from toolbus_workers.model.library import slug
+from toolbus_workers.model.offers import Outlet, define
+from toolbus_workers.sources.python.function_library import FunctionLibrary
+from toolbus_workers.sources.python.functions import FunctionTool
+from toolbus_workers.sources.python.prompts import Prompt
+from toolbus_workers.sources.python.resources import Resource
+from toolbus_workers.sources.python.toolset import Toolset, entries_of, listening, tools_of
+
+
+class Functions:
+    """Raises SetupError for a mistake in the Toolsets or in their policy."""
+
+    def __init__(self, toolsets: Sequence[Toolset], policies: Policies) -> None:
+        toolsets = list(dict.fromkeys(toolsets))
+        tools = [tool for toolset in toolsets for tool in tools_of(toolset)]
+        self._libraries = _libraries(toolsets)
+        self._offered: list[FunctionTool | FunctionLibrary] = [*tools, *self._libraries.values()]
+        for tool in self._offered:
+            define(tool, policies)
+        entries = [entry for library in self._libraries.values() for entry in library.entries]
+        _refuse_twins([*tools, *entries])
+        policies.check({tool.name: tool.declared for tool in tools})
+
+    async def run(self, outlet: Outlet) -> None:
+        loop = asyncio.get_running_loop()
+
+        def announce(library: FunctionLibrary, uri: str) -> None:
+            # A thread of the user's may still be at it while the worker ends.
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(outlet.resource_updated, library, uri)
+
+        with contextlib.ExitStack() as stack:
+            for tool in self._offered:
+                stack.callback(tool.runner.close)
+            for toolset, library in self._libraries.items():
+                stack.enter_context(listening(toolset, partial(announce, library)))
+            outlet.offer(self._offered, [])
+            await asyncio.Future()
+
+
+def _libraries(toolsets: Sequence[Toolset]) -> dict[Toolset, FunctionLibrary]:
+    libraries, taken = {}, set()
+    for toolset in toolsets:
+        if entries := entries_of(toolset):
+            # Short enough that the library's name keeps the number.
+            stem = slug(_label(toolset, entries[0]))[:44]
+            labels = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+            label = next(each for each in labels if each not in taken)
+            taken.add(label)
+            library = libraries[toolset] = FunctionLibrary(label, entries)
+            # Another worker's file of the same name may hold something else.
+            library.provider = Provider(f"{PYTHON}-{fingerprint(library.listing)[:8]}")
+    return libraries
+
+
+def _label(toolset: Toolset, first: Resource | Prompt) -> str:
+    """The same on every worker, even one that serves only some of a module's Toolsets."""
+    module = getattr(inspect.unwrap(first.signature.function), "__globals__", {})
+    path = Path(module.get("__file__", "tools"))
+    stem = path.parent.name if path.stem == "__init__" else path.stem
+    names = {value: name for name, value in module.items() if isinstance(value, Toolset)}
+    is_later = toolset in list(names)[1:]
+    return f"{stem}-{names[toolset]}" if is_later else stem
+
+
+def _refuse_twins(defined: Sequence[FunctionTool | Resource | Prompt]) -> None:
+    seen: dict[tuple[str, str], FunctionTool | Resource | Prompt] = {}
+    for each in defined:
+        if isinstance(each, FunctionTool):
+            key = (each.name, each.version)
+        else:
+            key = (each.uri if isinstance(each, Resource) else f"the prompt {each.name}", "")
+        if (first := seen.setdefault(key, each)) is not each:
+            raise SetupError(f"{first.origin} and {each.origin} both define {key[0]}.")

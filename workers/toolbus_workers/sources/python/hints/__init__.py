@@ -1,0 +1,1 @@
+"""Type hints as JSON Schemas and converters."""

@@ -1,0 +1,103 @@
+"""A type hint that pydantic converts, checks and describes."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import SchemaError
+
+from toolbus_workers.sources.python.hints.schemas import (
+    adopted,
+    as_json,
+    problems_in,
+    rooted,
+    schema_of,
+)
+from toolbus_workers.sources.python.hints.translation import FOR_MSGSPEC, Translation
+
+_KEYWORDS = {
+    "gt": "exclusiveMinimum",
+    "ge": "minimum",
+    "lt": "exclusiveMaximum",
+    "le": "maximum",
+    "multiple_of": "multipleOf",
+}
+
+
+class PydanticShape:
+    """Raises TypeError for a hint that pydantic refuses. Conversions raise what msgspec's do."""
+
+    def __init__(self, hint: object, for_output: bool = False) -> None:
+        self._translation = Translation(for_output)
+        with _setting_up():
+            self._adapter = pydantic.TypeAdapter[Any](self._translation.for_pydantic(hint))
+            self._adapter.rebuild()
+
+    def schema(self) -> dict[str, Any]:
+        for_output = self._translation.for_output
+        mode: JsonSchemaMode = "serialization" if for_output else "validation"
+        with _setting_up():
+            root = self._adapter.json_schema(mode=mode, schema_generator=_Generator)
+        definitions = dict(root.get("$defs", {}))
+        parts = [
+            adopted(schema_of(each, for_output=for_output, as_part=True), definitions)
+            for each in self._translation.left_to_msgspec
+        ]
+
+        def filled(json: Any) -> Any:
+            if not isinstance(json, dict):
+                return list(map(filled, json)) if isinstance(json, list) else json
+            rest = {key: filled(value) for key, value in json.items() if key != FOR_MSGSPEC}
+            return parts[json[FOR_MSGSPEC]] | rest if FOR_MSGSPEC in json else rest
+
+        root.pop("$defs", None)
+        return rooted(filled(root), filled(definitions))
+
+    def read(self, json: object) -> Any:
+        # As JSON text, so that a strict date or tuple takes the only form that a caller can send.
+        with _converting():
+            return self._adapter.validate_json(msgspec.json.encode(json))
+
+    def checked(self, value: object) -> object:
+        """What a function returned, after its validators."""
+        with _converting():
+            return self._adapter.validate_python(value, by_name=True)
+
+    def written(self, value: object) -> object:
+        """A checked value, as plain JSON values."""
+        return self._adapter.dump_python(
+            value, mode="json", by_alias=True, warnings=False, fallback=as_json
+        )
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False  # It would only repeat the field's name.
+
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        """On a union or after a validator, pydantic lists a bound under its own name for it."""
+        json = super().generate_inner(schema)
+        for name, keyword in _KEYWORDS.items():
+            if isinstance(limit := json.pop(name, None), int | float):
+                json[keyword] = limit
+        return json
+
+
+@contextlib.contextmanager
+def _setting_up() -> Iterator[None]:
+    try:
+        yield
+    except (pydantic.PydanticUserError, SchemaError, RuntimeError) as error:
+        said = " ".join(str(error).partition("For further information")[0].split())
+        raise TypeError(f"pydantic refuses its types ({said.rstrip('.')})") from None
+
+
+@contextlib.contextmanager
+def _converting() -> Iterator[None]:
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        raise msgspec.ValidationError(problems_in(error)) from None

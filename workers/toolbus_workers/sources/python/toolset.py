@@ -1,0 +1,219 @@
+"""The decorators that make functions into tools, resources and prompts."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar, overload
+
+import semantic_version
+
+from toolbus.model import policy
+from toolbus.model.errors import SetupError
+from toolbus.model.subjects import TOOL_NAME
+from toolbus.stores.catalog import DEFAULT_VERSION
+from toolbus.text import values
+from toolbus_workers.sources.python.completions import Completers
+from toolbus_workers.sources.python.functions import FunctionTool
+from toolbus_workers.sources.python.prompts import Prompt
+from toolbus_workers.sources.python.resources import Resource
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def is_version(value: object) -> bool:
+    return isinstance(value, str) and len(value) <= 64 and semantic_version.validate(value)
+
+
+def _version(value: object) -> object:
+    if not is_version(value):
+        raise ValueError('a SemVer version such as "1.4.0"')
+    return value
+
+
+def _name(value: object) -> object:
+    if not isinstance(value, str) or not TOOL_NAME.fullmatch(value):
+        raise ValueError("1 to 128 ASCII letters, digits, '_', '-' or '.'")
+    return value
+
+
+def sandbox_name(value: object) -> str:
+    if not (isinstance(value, str) and value.strip() and value.isprintable() and len(value) <= 64):
+        raise ValueError('a name of up to 64 characters, such as "bubblewrap"')
+    return value
+
+
+_OWN_KEYS: dict[str, values.Reader] = {
+    "name": _name,
+    "version": _version,
+    "read_only": values.flag,
+    "sandbox": sandbox_name,
+}
+
+
+class Toolset:
+    """Tools, resources and prompts. `toolbus worker tools.py` serves every Toolset in the file."""
+
+    def __init__(self) -> None:
+        self._builders: list[Callable[[], FunctionTool]] = []
+        self._entries: list[Callable[[], Resource | Prompt]] = []
+        self._listeners: list[Callable[[str], object]] = []
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+
+    @overload
+    def tool(self, /, **settings: object) -> Callable[[F], F]: ...
+
+    def tool(self, function: Any = None, /, **settings: object) -> Any:
+        """Make a function a tool, with schemas from its type hints and its docstring.
+
+        Args:
+            name: What agents call it. By default, the function's name.
+            version: A SemVer version. By default, 0.0.0.
+            read_only: It changes nothing, so it is safe to repeat.
+            sandbox: What confines the code that it runs. Risk 4 needs this, or the worker's.
+            examples: A list of `Example`, for self-tests and training samples.
+            settings: Any key of `[tools.*]` in toolbus.toml, such as `rate` or `fallback`.
+        """
+        if function is None:
+            return partial(self.tool, **settings)
+        origin = _origin(function, "tool")
+        given = {key: value for key, value in settings.items() if value is not None}
+        readers = _OWN_KEYS | policy.KEYS
+        layer = policy.read_layer({"name": function.__name__} | given, origin, readers)
+        name, version = layer.pop("name"), layer.pop("version", DEFAULT_VERSION)
+        if read_only := layer.pop("read_only", False):
+            layer.setdefault("idempotent", True)
+        sandbox = layer.pop("sandbox", "")
+
+        # Hints may name types that the module defines further down, so they are read later.
+        def build() -> FunctionTool:
+            tool = FunctionTool(function, name, version, read_only, layer, origin)
+            tool.sandbox = sandbox
+            return tool
+
+        self._builders.append(build)
+        return function
+
+    def resource(
+        self,
+        uri: str,
+        /,
+        *,
+        name: str | None = None,
+        mime_type: str | None = None,
+        complete: Completers | None = None,
+    ) -> Callable[[F], F]:
+        """Make a function a resource. It returns text, bytes, an Image or a JSON value.
+
+        Args:
+            uri: Such as "docs://readme", or a template such as "docs://pages/{name}", whose
+                variables become the function's arguments.
+            name: What clients show. By default, the function's name.
+            mime_type: By default, it follows from what the function returns.
+            complete: For each variable, a function from the text typed so far to suggestions.
+        """
+        if not isinstance(uri, str):
+            raise SetupError(
+                f'{_here()}: @resource needs a URI, as in @tools.resource("docs://a").'
+            )
+
+        def add(function: F) -> F:
+            build = partial(Resource, uri=uri, mime_type=mime_type, complete=complete or {})
+            self._add("resource", function, name, build)
+            return function
+
+        return add
+
+    @overload
+    def prompt(self, function: F, /) -> F: ...
+
+    @overload
+    def prompt(
+        self, /, *, name: str | None = None, complete: Completers | None = None
+    ) -> Callable[[F], F]: ...
+
+    def prompt(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        complete: Completers | None = None,
+    ) -> Any:
+        """Make a function a prompt. It returns the user's text, or a list of messages.
+
+        Args:
+            name: What clients call it. By default, the function's name.
+            complete: For each argument, a function from the text typed so far to suggestions.
+        """
+        if function is None:
+            return partial(self.prompt, name=name, complete=complete)
+        self._add("prompt", function, name, partial(Prompt, complete=complete or {}))
+        return function
+
+    def changed(self, uri: str) -> None:
+        """Tell the subscribers of a resource to read it again. Any thread may call this."""
+        if not isinstance(uri, str):
+            raise TypeError(f"changed() takes the URI of a resource, not {uri!r}")
+        for listener in list(self._listeners):
+            listener(uri)
+
+    def _add(
+        self, kind: str, function: Any, name: str | None, make: Callable[..., Resource | Prompt]
+    ) -> None:
+        origin = _origin(function, kind)
+        name = function.__name__ if name is None else name
+        if not (name and isinstance(name, str)):
+            raise SetupError(f"{origin}: the name of a {kind} must be text, not {name!r}.")
+
+        def build() -> Resource | Prompt:
+            try:
+                return make(function, origin, name=name)
+            except (TypeError, NameError, ValueError) as error:
+                why = str(error).rstrip(". ")
+                end = "" if why.endswith("?") else "."
+                raise SetupError(f"{origin}: {name} cannot be a {kind}: {why}{end}") from None
+
+        self._entries.append(build)
+
+
+# These are not methods, because a Toolset's methods are public.
+def tools_of(toolset: Toolset) -> list[FunctionTool]:
+    """The tools, as a worker serves them."""
+    return [build() for build in toolset._builders]
+
+
+def entries_of(toolset: Toolset) -> list[Resource | Prompt]:
+    """The resources and prompts, as a worker serves them."""
+    return [build() for build in toolset._entries]
+
+
+@contextlib.contextmanager
+def listening(toolset: Toolset, listener: Callable[[str], object]) -> Iterator[None]:
+    """Inside the block, `changed` passes each URI to `listener`, in the caller's thread."""
+    toolset._listeners.append(listener)
+    try:
+        yield
+    finally:
+        toolset._listeners.remove(listener)
+
+
+def _origin(function: Any, kind: str) -> str:
+    """The file and line of a function. Raises SetupError for what cannot be served."""
+    if not inspect.isroutine(function):
+        advice = f"@{kind} takes a function, or settings by name; not {function!r}"
+        raise SetupError(f"{_here()}: {advice}.")
+    inner = inspect.unwrap(function)
+    code = getattr(inner, "__code__", None)
+    origin = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise SetupError(f"{origin}: a {kind} must return its result, not yield it.")
+    return origin
+
+
+def _here() -> str:
+    """The file and line that used a decorator."""
+    frame = next(each for each in inspect.stack(context=0) if each.filename != __file__)
+    return f"{frame.filename}:{frame.lineno}"
