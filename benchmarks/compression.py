@@ -16,9 +16,9 @@ from mcp.client.stdio import stdio_client
 
 from benchmarks.table import print_head, print_row
 from toolbus.model import codec, compression
+from toolbus.model.catalog import Definition, Provider
 from toolbus.model.checksums import checksum
 from toolbus.model.policy import Policy
-from toolbus.stores.catalog import Definition, Provider
 
 SERVERS = ("git", "time", "filesystem", "everything")
 

@@ -283,9 +283,7 @@ def of_a_running_bus():
 def words():
     for package in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
         for file in (ROOT / package).rglob("*.py"):
-            yield from (
-                f"_meta {k}" for k in re.findall(r'"(toolbus/[a-z-]+)"', file.read_text())
-            )
+            yield from (f"_meta {k}" for k in re.findall(r'"(toolbus/[a-z-]+)"', file.read_text()))
     traced = mock.Mock(trace={"traceparent": f"00-{'1' * 32}-{'1' * 16}-01"})
     yield from paths_in(results.identify(traced), "_meta toolbus/call")
     yield from (f"error {kind.value}" for kind in Kind)

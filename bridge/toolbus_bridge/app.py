@@ -32,7 +32,7 @@ from toolbus_bridge.mcp.cancellations import Cancellations
 from toolbus_bridge.mcp.search_listings import LISTINGS, SEARCH
 from toolbus_bridge.mcp.search_mode import SearchMode
 from toolbus_bridge.mcp.sessions import Session, Sessions
-from toolbus_bridge.mcp.subscribers import Audience
+from toolbus_bridge.mcp.subscribers import Subscribers
 from toolbus_bridge.mcp.tasks import Tasks
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.request import Request
@@ -43,7 +43,7 @@ from toolbus_bridge.operations.checks.self_tests import SelfTests
 from toolbus_bridge.operations.conditions import Conditions
 from toolbus_bridge.operations.controlling import Controlling
 from toolbus_bridge.operations.diagnosis.calls import Calls
-from toolbus_bridge.operations.diagnosis.inquiries import Witness
+from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
 from toolbus_bridge.operations.diagnosis.survey import Surveyor
 from toolbus_bridge.operations.diagnosis.tools import Tools
 from toolbus_bridge.operations.forgetting import Forgetting
@@ -90,8 +90,8 @@ class Bridge:
             directory, self.dispatcher, self.reports, settings.search_mode
         )
         self.libraries = Libraries(directory, self.dispatcher, self._following.links)
-        self.audience = Audience(bus, directory, self.libraries, self.sessions)
-        self._witness = Witness(bus, self._following, self.gate, self.auditor)
+        self.subscribers = Subscribers(bus, directory, self.libraries, self.sessions)
+        self._responder = InquiryResponder(bus, self._following, self.gate, self.auditor)
         surveyor = Surveyor(bus, directory, self.conditions)
         self.tools = Tools(bus, directory, self.conditions, surveyor, self.reports)
         self.calls = Calls(
@@ -112,7 +112,7 @@ class Bridge:
         """Replace the rules. Calls under way finish under the old ones."""
         before, self.gate.rules = self.gate.rules, rules
         self.directory.tighten(rules.guards)
-        self.audience.turn_out(lambda who: not rules.treats_alike(before, who))
+        self.subscribers.turn_out(lambda who: not rules.treats_alike(before, who))
 
     async def take_response(self, who: Caller, message: dict[str, Any]) -> bool:
         """Pass on an older client's response, if it is to one of our requests."""
@@ -177,7 +177,7 @@ class Bridge:
             for work in (
                 directory.follow,
                 directory.beat,
-                self.audience.keep_subscribed,
+                self.subscribers.keep_subscribed,
                 self.auditor.run,
                 self._waiters.run,
                 self.pins.run,
@@ -186,7 +186,7 @@ class Bridge:
                 self.recorder.run,
                 self.reports.follow,
                 self.self_tests.run,
-                self.dispatcher.stragglers.run,
+                self.dispatcher.retiring_callers.run,
                 self.bus.openings.serve,
                 self.bus.limiter.relay_pauses,
                 self._sweep,

@@ -91,7 +91,7 @@ class Bus:
         self.approvals = bucket("approvals", keep=25 * 3600)
         self.consents = bucket("consents", cipher=PLAIN)
         """Which callers have had the first use of which tools confirmed."""
-        self.stragglers = bucket("stragglers", keep=90 * 24 * 3600, cipher=PLAIN)
+        self.retiring_callers = bucket("stragglers", keep=90 * 24 * 3600, cipher=PLAIN)
         """Who calls the tools that are being retired."""
         self.reports = bucket("reports")
         """The latest self-test of each tool version."""

@@ -11,7 +11,7 @@ from asyncio.subprocess import DEVNULL
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ async def local_broker(
         command = [program, "-js", "-a", "127.0.0.1", "-p", str(port), "-l", str(output)]
         command += ["-sd", str(data or scratch)]
         command += await _syncing(program, Path(scratch, "nats.conf")) if data else []
-        async with tethered(command, grace=10, pass_fds=locks) as process:
+        async with watched_child(command, grace=10, pass_fds=locks) as process:
             while "Server is ready" not in output.read_text(errors="replace"):
                 if process.returncode is not None:
                     said = output.read_text(errors="replace").splitlines() or [""]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.errors import SetupError
 from toolbus.stores.queues.queue import MAX_AGE
 from toolbus_cli.broker import local_broker
@@ -44,7 +44,7 @@ def run_dev(
 
             async def start_worker() -> None:
                 await worker_stack.aclose()
-                worker = tethered(
+                worker = watched_child(
                     [*command, "--", *targets], _DRAIN, stdin=asyncio.subprocess.DEVNULL
                 )
                 children["worker"] = await worker_stack.enter_async_context(worker)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TextIO
 
 from toolbus.bus import Bus
+from toolbus.model.catalog import LINE_PREFIX
 from toolbus.model.errors import BrokerError, SetupError
-from toolbus.stores.catalog import LINE_PREFIX
 
 DEFAULT_FOLDER = Path(".toolbus")
 _STORE, _LOCK = "jetstream", "dev.lock"

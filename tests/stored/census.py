@@ -10,7 +10,8 @@ from nats.js.errors import NotFoundError
 from tests.stored.clients import KEYS
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.config.config_file import Config
-from toolbus.stores import audit, breaker, catalog, controls, dead_letters, keys, ledger, limiter
+from toolbus.model import catalog
+from toolbus.stores import audit, breaker, controls, dead_letters, keys, ledger, limiter
 from toolbus.stores.queues import queue
 from toolbus_bridge.access import approvals
 from toolbus_bridge.calls import affinity
@@ -43,7 +44,7 @@ DECODERS = {
     "keys.task.*": keys._calls.decode,
     "keys.counted.*": _digest,
     "clients.session.*": sessions._sessions.decode,
-    "clients.home.*": affinity._homes.decode,
+    "clients.home.*": affinity._placements.decode,
     "approvals.*": approvals._approvals.decode,
     "consents.*": approvals._consents.decode,
     "catalog.tool.*": catalog.definitions.decode,
@@ -53,7 +54,7 @@ DECODERS = {
     "catalog.beat.*": catalog.heartbeats.decode,
     "catalog.roster.*": catalog.rosters.decode,
     "catalog.generation": ledger._generations.decode,
-    "stragglers.*": retiring_callers._stragglers.decode,
+    "stragglers.*": retiring_callers._callers.decode,
     "reports.*": reports._reports.decode,
     "history.minute.*": _slot_of(history._Period),
     "history.hour.*": _slot_of(history._Period),

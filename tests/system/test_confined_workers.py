@@ -16,11 +16,11 @@ from toolbus.broker.signals import Cancel, SlowDown
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model import codec
+from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.envelopes import Call, Hop, Link, Payload
 from toolbus.model.errors import BrokerError, DeniedError
 from toolbus.model.policy import Policy, Rate
 from toolbus.model.subjects import lane_of
-from toolbus.stores.catalog import Definition, Heartbeat
 
 CONFIG = """
 [nats]

@@ -18,8 +18,8 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Link, Payload
 from toolbus.model.errors import BrokerError
+from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import caller_token, token
-from toolbus.stores.keys import fingerprint
 from toolbus.text.masking import masked
 
 MAX_PENDING = 100

@@ -21,12 +21,12 @@ from toolbus.broker.connection import REQUEST_TIMEOUT
 from toolbus.broker.signals import Redirect
 from toolbus.bus import Bus
 from toolbus.model import codec
+from toolbus.model.catalog import DEAD_AFTER
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.instances import InstanceMark
 from toolbus.model.subjects import caller_token, tool_scope
-from toolbus.stores.catalog import DEAD_AFTER
 from toolbus_bridge.calls.chains import Chain
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
@@ -45,7 +45,7 @@ _NOBODY = "nobody"
 """Stands for the worker while none runs. The call is redirected once one does."""
 
 
-class Home(Record):
+class Placement(Record):
     worker: str = ""
     written: float = 0.0
     instance: InstanceMark = InstanceMark()
@@ -58,7 +58,7 @@ class Home(Record):
         return bool(self.worker) and not self.instance.is_common
 
 
-_homes: Codec[Home] = Codec(Home)
+_placements: Codec[Placement] = Codec(Placement)
 
 
 @dataclass
@@ -66,7 +66,7 @@ class _Copy:
     """What this bridge last saw of one record."""
 
     key: str
-    home: Home = field(default_factory=Home)
+    placement: Placement = field(default_factory=Placement)
     revision: int = 0
     trusted_until: float = -math.inf
     known_to_all_at: float = -math.inf
@@ -86,10 +86,14 @@ class _Copy:
         finally:
             self.lock.release()
 
-    def take(self, home: Home, revision: int, asked_at: float) -> None:
-        if home.worker != self.home.worker:
+    def take(self, placement: Placement, revision: int, asked_at: float) -> None:
+        if placement.worker != self.placement.worker:
             self.known_to_all_at = time.monotonic() + _TRUSTED_FOR
-        self.home, self.revision, self.trusted_until = home, revision, asked_at + _TRUSTED_FOR
+        self.placement, self.revision, self.trusted_until = (
+            placement,
+            revision,
+            asked_at + _TRUSTED_FOR,
+        )
 
 
 def notice(outcome: Outcome) -> str:
@@ -136,7 +140,7 @@ class Affinity:
         # Only a tool's result has room for words, so until one has said them the loss stays news.
         is_told = is_for_caller and call.method == TOOLS_CALL and not outcome.is_rpc_error
         is_lost = False
-        if _is_news(copy.home, mark):
+        if _is_news(copy.placement, mark):
             try:
                 is_lost = await self._record(copy, mark, call.id if is_told else "")
             except BrokerError as error:
@@ -144,25 +148,25 @@ class Affinity:
         early = copy.known_to_all_at - time.monotonic()
         if early > 0 and not mark.is_common and self._has_choice(link):
             await asyncio.sleep(early)
-        return (is_lost or copy.home.told_with == call.id) and is_for_caller
+        return (is_lost or copy.placement.told_with == call.id) and is_for_caller
 
     async def _record(self, copy: _Copy, mark: InstanceMark, told_with: str) -> bool:
         async with copy.turn():
             while True:
-                home = await self._read(copy)
-                if not _is_news(home, mark) or self._is_from_former_worker(home, mark):
+                placement = await self._read(copy)
+                if not _is_news(placement, mark) or self._is_from_former_worker(placement, mark):
                     return False
-                if home.has_state and not told_with:
+                if placement.has_state and not told_with:
                     return True
-                told = told_with if home.has_state else home.told_with
-                if await self._write(copy, Home(mark.worker, time.time(), mark, told)):
-                    return home.has_state
+                told = told_with if placement.has_state else placement.told_with
+                if await self._write(copy, Placement(mark.worker, time.time(), mark, told)):
+                    return placement.has_state
 
-    def _is_from_former_worker(self, home: Home, mark: InstanceMark) -> bool:
+    def _is_from_former_worker(self, placement: Placement, mark: InstanceMark) -> bool:
         """Another than the recorded one counts only if it has stood in for a dead one."""
         is_alive = self._directory.heartbeat_of
-        return home.worker != mark.worker and bool(
-            is_alive(home.worker) or not is_alive(mark.worker)
+        return placement.worker != mark.worker and bool(
+            is_alive(placement.worker) or not is_alive(mark.worker)
         )
 
     def _has_choice(self, link: Link) -> bool:
@@ -180,36 +184,36 @@ class Affinity:
             return worker
         async with copy.turn():
             while True:
-                home = copy.home if began < copy.trusted_until else await self._read(copy)
-                if home.worker and home.worker not in self._directory.workers_of(tool):
-                    await self._catch_up(home)
+                placement = copy.placement if began < copy.trusted_until else await self._read(copy)
+                if placement.worker and placement.worker not in self._directory.workers_of(tool):
+                    await self._catch_up(placement)
                 if (worker := self._settled(copy, tool, needs_own)) is not None:
                     return worker
-                if home.worker in self._directory.workers_of(tool):
-                    home = replace(home, written=time.time())
+                if placement.worker in self._directory.workers_of(tool):
+                    placement = replace(placement, written=time.time())
                 elif worker := self._choose(tool, copy.key):
-                    mark = InstanceMark(worker, is_common=not home.has_state)
-                    home = Home(worker, time.time(), mark, home.told_with)
+                    mark = InstanceMark(worker, is_common=not placement.has_state)
+                    placement = Placement(worker, time.time(), mark, placement.told_with)
                 else:
-                    return home.worker or _NOBODY
-                if await self._write(copy, home):
-                    return home.worker
+                    return placement.worker or _NOBODY
+                if await self._write(copy, placement):
+                    return placement.worker
 
     def _settled(self, copy: _Copy, tool: Listed, needs_own: bool) -> str | None:
         """The worker that the record gives as it is. None if it has to be changed or renewed."""
-        home = copy.home
-        is_serving = home.worker in self._directory.workers_of(tool)
-        if not (needs_own or home.has_state):
-            return home.worker if is_serving else ""
-        is_fresh = copy.revision and time.time() < home.written + _RENEW_AFTER
-        return home.worker if is_serving and is_fresh else None
+        placement = copy.placement
+        is_serving = placement.worker in self._directory.workers_of(tool)
+        if not (needs_own or placement.has_state):
+            return placement.worker if is_serving else ""
+        is_fresh = copy.revision and time.time() < placement.written + _RENEW_AFTER
+        return placement.worker if is_serving and is_fresh else None
 
-    async def _catch_up(self, home: Home) -> None:
+    async def _catch_up(self, placement: Placement) -> None:
         """Another bridge may have chosen a worker that we are just about to hear of."""
         directory = self._directory
         directory.settle()
-        if time.time() < home.written + DEAD_AFTER:
-            await directory.catch_up(lambda: directory.has_heard_of(home.worker))
+        if time.time() < placement.written + DEAD_AFTER:
+            await directory.catch_up(lambda: directory.has_heard_of(placement.worker))
 
     def _choose(self, tool: Listed, key: str) -> str | None:
         def rank(worker: str) -> tuple[bool, bytes]:
@@ -228,24 +232,26 @@ class Affinity:
         self._copies.move_to_end(name)
         return self._copies[name]
 
-    async def _read(self, copy: _Copy) -> Home:
+    async def _read(self, copy: _Copy) -> Placement:
         asked_at = time.monotonic()
         if stored := await self._bus.clients.get_latest(copy.key):
-            copy.take(_homes.decode(stored.data), stored.sequence, asked_at)
+            copy.take(_placements.decode(stored.data), stored.sequence, asked_at)
         else:
             # A broker that came back empty has lost the record, but the worker has the state.
-            copy.take(copy.home if copy.home.has_state else Home(), 0, asked_at)
-        return copy.home
+            copy.take(copy.placement if copy.placement.has_state else Placement(), 0, asked_at)
+        return copy.placement
 
-    async def _write(self, copy: _Copy, home: Home) -> bool:
+    async def _write(self, copy: _Copy, placement: Placement) -> bool:
         asked_at, copy.trusted_until = time.monotonic(), -math.inf
-        if revision := await self._bus.clients.swap(copy.key, codec.encode(home), copy.revision):
-            copy.take(home, revision, asked_at)
+        if revision := await self._bus.clients.swap(
+            copy.key, codec.encode(placement), copy.revision
+        ):
+            copy.take(placement, revision, asked_at)
         return bool(revision)
 
 
-def _is_news(home: Home, mark: InstanceMark) -> bool:
+def _is_news(placement: Placement, mark: InstanceMark) -> bool:
     """Outcomes arrive in any order, and a key brings back old ones."""
-    if mark.is_common and not home.has_state:
+    if mark.is_common and not placement.has_state:
         return False
-    return mark.worker != home.worker or mark > home.instance
+    return mark.worker != placement.worker or mark > placement.instance

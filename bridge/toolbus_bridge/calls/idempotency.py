@@ -8,7 +8,8 @@ from toolbus.bus import Bus
 from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, FullError, Kind
-from toolbus.stores.keys import Found, Keyed, fingerprint, key_name
+from toolbus.model.fingerprints import fingerprint
+from toolbus.stores.keys import Found, Keyed, key_name
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.following import Following
 from toolbus_bridge.model.refusal import RefusedError

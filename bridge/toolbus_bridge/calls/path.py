@@ -53,7 +53,7 @@ from toolbus_bridge.model.refusal import RefusedError, StillRunningError
 from toolbus_bridge.model.request import Request
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.observers.preloading import Preloading
-from toolbus_bridge.observers.retiring_callers import Stragglers
+from toolbus_bridge.observers.retiring_callers import RetiringCallers
 
 _TOO_DEEP = f"they nest more than {MAX_DEPTH} levels deep"
 
@@ -85,7 +85,7 @@ class Dispatcher:
         self._tasks = tasks
         self._waiters = waiters
         self._recognition = Recognition(bus, following, waiters)
-        self.stragglers = Stragglers(bus.stragglers)
+        self.retiring_callers = RetiringCallers(bus.retiring_callers)
         self.preloading: Preloading | None = None
 
     async def call_tool(self, request: Request, key: str | None = None) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Dispatcher:
             return await self.call(request, tool, key)
         who = request.client.who
         if (gone := self._directory.find_unlisted(name)) and gone.link.policy.is_retiring:
-            self.stragglers.note(who.name, gone.link)
+            self.retiring_callers.note(who.name, gone.link)
         self._auditor.turn_away(who.name, f"{TOOLS_CALL} {name[:128]}", "There is no such tool.")
         self._following.counter.unknown_tool_calls += 1
         hint = self._hint(name, who, gone)
@@ -346,7 +346,7 @@ class Dispatcher:
                 raise RefusedError(Kind.NOT_FOUND, f"has no version in {wanted} (it has {known})")
             tool = max(removed, key=lambda each: each.version)
         if tool.link.policy.is_retiring:
-            self.stragglers.note(call.caller, tool.link)
+            self.retiring_callers.note(call.caller, tool.link)
         if not tool.stage.runs:
             raise retirement.refusal(tool.link.version, tool.link.policy, running)
 

@@ -16,7 +16,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError
-from toolbus.stores.keys import fingerprint
+from toolbus.model.fingerprints import fingerprint
 from toolbus_bridge.catalog import resource_owners
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import library_id

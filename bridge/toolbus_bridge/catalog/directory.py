@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from toolbus.broker.bucket import Change
 from toolbus.bus import Bus
 from toolbus.config.config_file import Policies
+from toolbus.model import catalog
+from toolbus.model.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError
-from toolbus.stores import catalog, controls
-from toolbus.stores.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
+from toolbus.stores import controls
 from toolbus_bridge.catalog import pin_store
 from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
 from toolbus_bridge.catalog.guards import Guards
@@ -52,7 +53,7 @@ class Directory:
         self._unlists_at = math.inf
         self._rests_until = 0.0
         self._refreshing: asyncio.TimerHandle | None = None
-        self.pinboard = pin_store.Pinboard()
+        self.pins = pin_store.PinStore()
         self.unpinned: set[str] = set()
         """Pinned tools that wait for their first pin."""
         self.damaged: dict[str, tuple[int, str]] = {}
@@ -155,9 +156,7 @@ class Directory:
         known = self.known_as(name)
         tool = max(known, key=lambda tool: tool.version, default=None)
         # What is on offer and yet unlisted is withheld, as when two sources offer one name.
-        if tool and (
-            self.pinboard.objection(tool) or not set(known).isdisjoint(self.offered_as(name))
-        ):
+        if tool and (self.pins.objection(tool) or not set(known).isdisjoint(self.offered_as(name))):
             return Withheld(tool.definition, self._guards)
         return tool
 
@@ -208,12 +207,12 @@ class Directory:
     def _renew_policies(self, keys: list[str]) -> None:
         for key in keys:
             known = self._definitions[key]
-            has_pin = self.pinboard.get(known.definition.name) is not None
+            has_pin = self.pins.get(known.definition.name) is not None
             if effective_policy(known.definition, self._guards, has_pin) != known.link.policy:
                 self._definitions[key] = Listed(known.definition, self._guards, has_pin)
 
     async def _complete(self) -> None:
-        await self.pinboard.reconcile(self._bus.catalog.bucket)
+        await self.pins.reconcile(self._bus.catalog.bucket)
         await self._bus.controls.reconcile()
         self._renew_policies(list(self._definitions))
         self._refresh()
@@ -235,7 +234,7 @@ class Directory:
         is_known = self._revisions.get(key) == change.revision
         self._revisions[key] = change.revision
         # Pins and rosters go by their content: revisions start over if the broker loses its data.
-        if key.startswith(pin_store.PREFIX) and self.pinboard.apply(key, change.data):
+        if key.startswith(pin_store.PREFIX) and self.pins.apply(key, change.data):
             self._renew_policies(self._keys_by_pin.get(key, []))
             return True
         if key.startswith(controls.PREFIX):
@@ -277,7 +276,7 @@ class Directory:
         self._forgotten.discard(key := definition.key)
         if (known := self._definitions.get(key)) and known.definition == definition:
             return False
-        has_pin = self.pinboard.get(definition.name) is not None
+        has_pin = self.pins.get(definition.name) is not None
         self._definitions[key] = Listed(definition, self._guards, has_pin)
         if not known:
             self._keys_by_pin.setdefault(pin_store.key_of(definition.name), []).append(key)
@@ -300,7 +299,7 @@ class Directory:
         self._refreshing, began = None, time.thread_time()
         self._presence.count()
         listed = self._find_listed()
-        withheld = {tool: why for tool in listed if (why := self.pinboard.objection(tool))}
+        withheld = {tool: why for tool in listed if (why := self.pins.objection(tool))}
         if (listed, self._live, withheld) != self._indexed or self.index.is_outdated:
             self._reindex(listed, withheld)
         self._rests_until = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
@@ -327,7 +326,7 @@ class Directory:
         self._offered = defaultdict(list)
         for tool in listed:
             self._offered[tool.link.tool].append(tool)
-        self.unpinned = self.pinboard.wanted(withheld)
+        self.unpinned = self.pins.wanted(withheld)
         self.reindexed.set()
         routine = {why for tool, why in withheld.items() if tool.link.tool in self.unpinned}
         for problem in set(self.index.problems) - set(before.problems) - routine:

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from toolbus.config.config_file import Config, Policies
+from toolbus.model.catalog import Definition
 from toolbus.model.destructive import destructive
 from toolbus.model.policy import GUARD_KEYS, KEYS, Layer, Policy
-from toolbus.stores.catalog import Definition
 from toolbus.text import values
 
 

@@ -13,8 +13,8 @@ import semantic_version
 from mcp import InvalidUriTemplate, UriTemplate
 
 from toolbus.model import policy
+from toolbus.model.catalog import PYTHON
 from toolbus.model.envelopes import Link
-from toolbus.stores.catalog import PYTHON
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.retirement import Stage

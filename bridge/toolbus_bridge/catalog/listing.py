@@ -10,11 +10,11 @@ from mcp.shared.inbound import X_MCP_HEADER_KEY
 from msgspec.structs import replace
 
 from toolbus.model import checksums
+from toolbus.model.catalog import Definition
 from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.model.policy import Policy
 from toolbus.model.schemas import Schema
-from toolbus.stores.catalog import Definition
 from toolbus.text import values
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.model import retirement

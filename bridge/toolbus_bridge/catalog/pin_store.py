@@ -79,7 +79,7 @@ class _Stored(NamedTuple):
     data: bytes
 
 
-class Pinboard:
+class PinStore:
     def __init__(self) -> None:
         self._stored: dict[str, _Stored] = {}
 

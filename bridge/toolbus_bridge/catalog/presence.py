@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from toolbus.stores.catalog import DEAD_AFTER, Heartbeat, Roster
+from toolbus.model.catalog import DEAD_AFTER, Heartbeat, Roster
 
 TICK = 1.0
 

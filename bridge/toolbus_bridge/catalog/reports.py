@@ -13,8 +13,8 @@ from toolbus.bus import Bus
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.errors import BrokerError
+from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import tool_scope
-from toolbus.stores.keys import fingerprint
 from toolbus_bridge.catalog.listing import Listed
 
 log = logging.getLogger(__name__)

@@ -4,10 +4,9 @@ import asyncio
 import logging
 
 from toolbus.broker.bucket import Bucket
-from toolbus.model import checksums
+from toolbus.model import catalog, checksums
 from toolbus.model.codec import FormatError, NewerFormatError
 from toolbus.model.errors import BrokerError
-from toolbus.stores import catalog
 from toolbus_bridge.catalog import pin_store
 from toolbus_bridge.catalog.directory import Directory
 

@@ -13,7 +13,8 @@ from toolbus.broker.notices import Log, Progress, Question, is_wanted
 from toolbus.bus import Bus
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
-from toolbus.stores.keys import Keyed, fingerprint
+from toolbus.model.fingerprints import fingerprint
+from toolbus.stores.keys import Keyed
 from toolbus_bridge.calls.questions import open_requests, request_id, send_reply
 from toolbus_bridge.mcp import results
 from toolbus_bridge.mcp.sessions import Sessions

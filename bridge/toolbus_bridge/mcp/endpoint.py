@@ -97,7 +97,7 @@ class Endpoint:
 
     def end_streams(self) -> None:
         """End the responses that would otherwise stay open for ever."""
-        self._bridge.audience.dismiss()
+        self._bridge.subscribers.dismiss()
 
     async def serve(
         self, scope: Scope, headers: dict[str, str], who: Caller, receive: Receive, send: Send
@@ -190,7 +190,7 @@ class Endpoint:
     async def _announce(self, client: Client, exchange: Exchange) -> None:
         """An older client's GET stream."""
         client.send = exchange.send
-        with self._bridge.audience.listening(client) as listener:
+        with self._bridge.subscribers.listening(client) as listener:
             exchange.watch(self._bridge.bus, listener.end)
             try:
                 await exchange.ping()

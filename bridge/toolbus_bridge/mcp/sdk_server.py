@@ -138,7 +138,7 @@ class SdkServer(Server[Any]):
             with contextlib.suppress(MCPError):
                 await self._bridge.libraries.subscribe(request, uri)
 
-        with self._bridge.audience.listening(request.client, lists, uris) as listener:
+        with self._bridge.subscribers.listening(request.client, lists, uris) as listener:
             await asyncio.gather(*map(subscribe, uris[:_MAX_AWAITED_SUBSCRIPTIONS]))
             await notify("notifications/subscriptions/acknowledged", {"notifications": granted})
             async for method, params in listener:

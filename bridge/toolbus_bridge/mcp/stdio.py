@@ -68,7 +68,7 @@ class _Connection:
             self._has_ended = True
 
     async def _announce(self) -> None:
-        with self._bridge.audience.listening(self.client) as listener:
+        with self._bridge.subscribers.listening(self.client) as listener:
             async for method, params in listener:
                 await self.client.notify(method, params)
 

@@ -57,7 +57,7 @@ class Listener:
                 yield method, dict(params)
 
 
-class Audience:
+class Subscribers:
     def __init__(
         self, bus: Bus, directory: Directory, libraries: Libraries, sessions: Sessions
     ) -> None:

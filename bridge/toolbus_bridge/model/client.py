@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolbus.stores.keys import fingerprint
+from toolbus.model.fingerprints import fingerprint
 from toolbus_bridge.model.caller import Caller
 
 Capabilities = dict[str, dict[str, dict[str, None]]]

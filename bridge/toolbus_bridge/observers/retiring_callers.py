@@ -14,7 +14,7 @@ from toolbus.model.subjects import caller_token, versioned
 _STORE_EVERY = 1.0
 
 
-class Straggler(Record):
+class RetiringCaller(Record):
     tool: str
     version: str
     caller: str
@@ -22,25 +22,25 @@ class Straggler(Record):
     last: float = 0.0
 
 
-_stragglers: Codec[Straggler] = Codec(Straggler)
+_callers: Codec[RetiringCaller] = Codec(RetiringCaller)
 
 
-class Stragglers:
+class RetiringCallers:
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
-        self._unstored: dict[str, Straggler] = {}
+        self._unstored: dict[str, RetiringCaller] = {}
         self._storing = asyncio.Lock()
 
     def note(self, caller: str, link: Link) -> None:
         key = f"{versioned(link.tool, link.version)}.{caller_token(caller)}"
-        seen = self._unstored.setdefault(key, Straggler(link.tool, link.version, caller))
+        seen = self._unstored.setdefault(key, RetiringCaller(link.tool, link.version, caller))
         seen.calls, seen.last = seen.calls + 1, time.time()
 
-    async def all(self) -> list[Straggler]:
+    async def all(self) -> list[RetiringCaller]:
         """The latest to call comes first."""
         await self._store()
         found = [await self._bucket.get_latest(key) for key in await self._bucket.keys()]
-        known = (_stragglers.decode(each.data) for each in found if each)
+        known = (_callers.decode(each.data) for each in found if each)
         return sorted(known, key=lambda each: -each.last)
 
     async def run(self) -> None:
@@ -58,11 +58,11 @@ class Stragglers:
                 if not seen.calls:
                     del self._unstored[key]
 
-    async def _add(self, key: str, seen: Straggler, calls: int) -> None:
+    async def _add(self, key: str, seen: RetiringCaller, calls: int) -> None:
         while True:
-            total = Straggler(seen.tool, seen.version, seen.caller, calls, seen.last)
+            total = RetiringCaller(seen.tool, seen.version, seen.caller, calls, seen.last)
             if stored := await self._bucket.get_latest(key):
-                before = _stragglers.decode(stored.data)
+                before = _callers.decode(stored.data)
                 total.calls, total.last = calls + before.calls, max(seen.last, before.last)
             if await self._bucket.swap(key, codec.encode(total), stored.sequence if stored else 0):
                 return

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from toolbus.broker.signals import Controlled, Drain
 from toolbus.bus import Bus
 from toolbus.model import codec
+from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import FormatError
 from toolbus.model.subjects import worker_scope
-from toolbus.stores.catalog import BEAT_EVERY, Heartbeat
 from toolbus.stores.controls import NO_CONTROL, PREFIX, Control, records, scopes_of
 from toolbus_bridge.catalog.directory import Directory
 

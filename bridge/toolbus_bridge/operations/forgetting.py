@@ -8,9 +8,9 @@ import asyncio
 
 from toolbus.broker.signals import Forgotten
 from toolbus.bus import Bus
+from toolbus.model.catalog import BEAT_EVERY, FORGOTTEN, LINE_PREFIX
 from toolbus.model.errors import BrokerError
 from toolbus.model.subjects import tool_scope, worker_scope
-from toolbus.stores.catalog import BEAT_EVERY, FORGOTTEN, LINE_PREFIX
 from toolbus.stores.controls import Control
 from toolbus_bridge.access.approvals import Consents
 from toolbus_bridge.catalog.directory import Directory

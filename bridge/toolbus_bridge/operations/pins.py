@@ -39,7 +39,7 @@ class Pins:
 
     def changes(self, name: str) -> list[Listed]:
         """Those that wait for an operator, one for each checksum."""
-        pin = self._directory.pinboard.get(name)
+        pin = self._directory.pins.get(name)
         waiting = (each for each in self.offered(name) if pin and not pin.accepts(each))
         return list({each.link.checksum: each for each in waiting}.values())
 
@@ -49,7 +49,7 @@ class Pins:
         await self._echo(name, lambda pin: pin is not None and pin.accepts(tool))
 
     async def remove(self, name: str) -> None:
-        before = self._directory.pinboard.get(name)
+        before = self._directory.pins.get(name)
         await self._change(name, lambda _: Pin(is_removed=True))
         await self._echo(name, lambda pin: pin is not before)
 
@@ -105,4 +105,4 @@ class Pins:
                 return True
 
     async def _echo(self, name: str, is_in_force: Callable[[Pin | None], bool]) -> None:
-        await self._directory.catch_up(lambda: is_in_force(self._directory.pinboard.get(name)))
+        await self._directory.catch_up(lambda: is_in_force(self._directory.pins.get(name)))

@@ -22,7 +22,7 @@ from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
 from toolbus.model.subjects import Subjects, path, tool_scope
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 
 log = logging.getLogger(__name__)
 
@@ -80,12 +80,12 @@ class Live(Record, gc=False):
     held_at: float = 0.0
     paced_until: float | None = None
     """Set while it waits for its caller's own rate limit."""
-    entry: Entry | None = None
+    entry: AuditRecord | None = None
     deadline: float = 0.0
     """These two are given only if the inquiry is about this call."""
 
 
-Item = Holding | Slots | Live | Entry
+Item = Holding | Slots | Live | AuditRecord
 
 
 class Statement(Record):
@@ -97,7 +97,7 @@ class Statement(Record):
     holdings: list[Holding] = []
     slots: list[Slots] = []
     live: list[Live] = []
-    failed: list[Entry] = []
+    failed: list[AuditRecord] = []
     """Calls of risk 0, which the audit log does not have."""
     is_last: bool = True
 

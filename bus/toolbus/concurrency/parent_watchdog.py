@@ -12,7 +12,7 @@ _GUARD = 'read _ || { kill -TERM "-$1" && sleep 2 && kill -KILL "-$1"; } 2>/dev/
 
 
 @contextlib.asynccontextmanager
-async def tethered(
+async def watched_child(
     command: Sequence[str], grace: float = 2.0, **options: Any
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Run `command` in a process group of its own, and end the whole group afterwards."""

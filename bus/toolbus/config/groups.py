@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from toolbus.config.config_file import Config, Policies
+from toolbus.model.catalog import LIBRARY_SUFFIX
 from toolbus.model.errors import SetupError
 from toolbus.model.subjects import GROUP_NAME, TOOL_NAME
-from toolbus.stores.catalog import LIBRARY_SUFFIX
 from toolbus.text import values
 
 BRIDGE_USER = "bridge"

@@ -20,7 +20,7 @@ from toolbus.broker.connection import persist
 from toolbus.bus import Bus
 from toolbus.maintenance.backup_folder import BackupFolder, Manifest, Part
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 
 _PATIENCE = 10.0
 _ELECTION = 60.0
@@ -109,7 +109,9 @@ async def _check_fit(bus: Bus, manifest: Manifest) -> None:
 def _audit_record(bus: Bus, manifest: Manifest) -> bytes:
     """Explains the gap in the log."""
     details = msgspec.json.encode({"backup": manifest.began})
-    entry = Entry(time.time(), "action", "toolbus restore", action="restore", bridge=bus.process)
+    entry = AuditRecord(
+        time.time(), "action", "toolbus restore", action="restore", bridge=bus.process
+    )
     entry.arguments, entry.arguments_bytes = msgspec.Raw(details), len(details)
     return msgspec.json.encode(entry)
 

@@ -12,8 +12,8 @@ import msgspec
 from toolbus.broker.connection import ApiError
 from toolbus.bus import Bus
 from toolbus.maintenance.rights import SERVER_TIME
+from toolbus.model.catalog import DEAD_AFTER, SENT_HEADER
 from toolbus.model.errors import BrokerError
-from toolbus.stores.catalog import DEAD_AFTER, SENT_HEADER
 
 _SENT = re.compile(rf"{SENT_HEADER}: (\d+\.\d+)".encode())
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from toolbus.broker.signals import UPDATES
 from toolbus.config.groups import Group
+from toolbus.model.catalog import LINE_PREFIX
 from toolbus.model.subjects import (
     Subjects,
     group_token,
@@ -14,7 +15,6 @@ from toolbus.model.subjects import (
     worker_scope,
 )
 from toolbus.stores import controls
-from toolbus.stores.catalog import LINE_PREFIX
 from toolbus.stores.ledger import GENERATION
 
 PULL = "$JS.API.CONSUMER.MSG.NEXT"

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from toolbus.stores.catalog import Definition
-from toolbus.stores.keys import fingerprint
+from toolbus.model.catalog import Definition
+from toolbus.model.fingerprints import fingerprint
 
 
 def checksum(listing: dict[str, Any]) -> str:

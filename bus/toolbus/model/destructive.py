@@ -1,6 +1,6 @@
 """Whether a tool says that it destroys, which keeps it from roles that did not ask for that."""
 
-from toolbus.stores.catalog import Definition
+from toolbus.model.catalog import Definition
 
 
 def destructive(definition: Definition, is_rated: bool = False) -> bool | None:

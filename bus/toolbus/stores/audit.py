@@ -25,7 +25,7 @@ _MAX_BATCH = 64 * 1024
 _NO_MESSAGE = 10037
 
 
-class Entry(Record, gc=False):
+class AuditRecord(Record, gc=False):
     """One audit record. docs/guides/audit.md describes the fields."""
 
     time: float
@@ -63,7 +63,7 @@ class Batch(NamedTuple):
     data: bytes
 
 
-_entries: Codec[list[Entry]] = Codec(list[Entry])
+_entries: Codec[list[AuditRecord]] = Codec(list[AuditRecord])
 
 
 def _size(value: object) -> int:
@@ -159,13 +159,13 @@ class AuditLog:
                 high = middle
         return low
 
-    def entries(self, batch: Batch) -> list[Entry]:
+    def entries(self, batch: Batch) -> list[AuditRecord]:
         """A batch that cannot be read gives one entry that says so."""
         try:
             return _entries.decode(self.stream.cipher.open(batch.data, self._subject))
         except FormatError as error:
             message = f"This bridge cannot read a batch of records: {str(error)[:200]}"
-            return [Entry(batch.stored, "unreadable", message=message)]
+            return [AuditRecord(batch.stored, "unreadable", message=message)]
 
     async def _get(self, **query: Any) -> Batch | None:
         # Stream.get leaves out the time, which a batch has even when its key is gone.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from toolbus.model.envelopes import CALL_ID, began_at
 from toolbus.model.id_tails import ID_TAIL
-from toolbus.stores.audit import AuditLog, Batch, Entry
+from toolbus.stores.audit import AuditLog, AuditRecord, Batch
 
 SLACK = 10.0
 """An entry that was stored further than this from its own time is found under the broker's."""
@@ -48,7 +48,7 @@ class Filter:
         # The bridge that made the id and the one that wrote the entry have different clocks.
         return max(self.since, began_at(self.call_id) - 6 * SLACK)
 
-    def matches(self, entry: Entry, stored: float) -> bool:
+    def matches(self, entry: AuditRecord, stored: float) -> bool:
         moment = entry.time if abs(stored - entry.time) <= SLACK else stored
         if not self.since <= moment < self.until:
             return False
@@ -73,7 +73,7 @@ class Page:
     """Where the next page starts."""
     end: Position
     """The end of the log, from which to follow it."""
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[AuditRecord] = field(default_factory=list)
     more: bool = True
 
 

@@ -19,8 +19,8 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError
 from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError
+from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import tool_scope
-from toolbus.stores.keys import fingerprint
 
 log = logging.getLogger(__name__)
 _MAX_REASON = 200

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from toolbus.model import compression
-from toolbus.stores.catalog import Catalog, Heartbeat, Roster
+from toolbus.model.catalog import Heartbeat, Roster
+from toolbus.stores.catalog import Catalog
 
 MAX_DELTA = 32
 """Beyond this many keys, a new roster is written."""
 
 
-class Pulse:
+class HeartbeatSender:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._revision = 0

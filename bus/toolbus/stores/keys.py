@@ -1,16 +1,14 @@
 """What lets a caller find a call again from any bridge: keys, task ids and open questions."""
 
-import hashlib
 import re
 import time
 from typing import NamedTuple
-
-import msgspec
 
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call
+from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import token
 
 
@@ -28,19 +26,6 @@ class Found(NamedTuple):
 _ID = re.compile(r"[0-9a-f]{1,64}")
 _keyed: Codec[Keyed] = Codec(Keyed)
 _calls: Codec[Call] = Codec(Call)
-
-
-def _by_value(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _by_value(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_by_value(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def fingerprint(value: object) -> str:
-    """The same for equal JSON values, whatever the order of keys, and for 1 and 1.0."""
-    return hashlib.sha256(msgspec.json.encode(_by_value(value), order="sorted")).hexdigest()
 
 
 def key_name(caller: str, tool: str, key: str) -> str:

@@ -51,7 +51,7 @@ class Claim(Record, tag="claim"):
         return call.given_up(failure, self.lost_attempts(call))
 
 
-class Entry(NamedTuple):
+class Reading(NamedTuple):
     record: Claim | Ending | None
     revision: int
 
@@ -67,12 +67,12 @@ class Ledger:
         self._lasting = lasting
         self._generation = (-1, "")
 
-    async def read(self, call: Call) -> Entry:
+    async def read(self, call: Call) -> Reading:
         """The record of the call's current link. On a cluster it may be stale."""
-        return _entry(await self._records.get(_key(call)))
+        return _reading(await self._records.get(_key(call)))
 
-    async def read_latest(self, call: Call) -> Entry:
-        return _entry(await self._records.get_latest(_key(call)))
+    async def read_latest(self, call: Call) -> Reading:
+        return _reading(await self._records.get_latest(_key(call)))
 
     async def write(self, call: Call, record: Claim | Ending, revision: int) -> int | None:
         """Replace the record at `revision` (0: none). None means that someone else was first."""
@@ -100,8 +100,8 @@ def _key(call: Call) -> str:
     return f"{group_token(group)}.{call.key}" if (group := call.link.group) else call.key
 
 
-def _entry(stored: Stored | None) -> Entry:
-    return Entry(_records.decode(stored.data), stored.sequence) if stored else Entry(None, 0)
+def _reading(stored: Stored | None) -> Reading:
+    return Reading(_records.decode(stored.data), stored.sequence) if stored else Reading(None, 0)
 
 
 class Silence:

@@ -21,8 +21,8 @@ from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call
+from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import Subjects, token
-from toolbus.stores.keys import fingerprint
 
 log = logging.getLogger(__name__)
 

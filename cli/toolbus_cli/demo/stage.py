@@ -15,7 +15,7 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.errors import SetupError
 from toolbus_cli.broker import free_port, local_broker
 from toolbus_cli.demo import tools
@@ -59,7 +59,9 @@ async def set_stage() -> AsyncIterator[Stage]:
             }
             log = stack.enter_context((folder / f"{name}.log").open("wb"))
             command = [sys.executable, "-m", "toolbus_cli", *arguments]
-            child = tethered(command, cwd=folder, env=env, stdin=DEVNULL, stdout=log, stderr=log)
+            child = watched_child(
+                command, cwd=folder, env=env, stdin=DEVNULL, stdout=log, stderr=log
+            )
             processes[name] = await enter(child)
         base = f"http://127.0.0.1:{port}"
         http = await enter(httpx2.AsyncClient(base_url=base, timeout=60, trust_env=False))

@@ -10,7 +10,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from tests.rig import info, text
 from tests.rig.clients import bearer, http_client
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.api import ROUTES
 from toolbus_bridge.admin.openapi import answer_of, describe
@@ -53,7 +53,7 @@ def test_a_route_is_described(route):
 
 
 def test_every_field_of_an_audit_record_is_described():
-    assert answers.AuditRecord.__struct_fields__ == Entry.__struct_fields__
+    assert answers.AuditRecord.__struct_fields__ == AuditRecord.__struct_fields__
 
 
 class Described:

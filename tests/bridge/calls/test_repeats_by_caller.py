@@ -6,7 +6,7 @@ import pytest
 
 from tests.rig import FIXTURES, Broker, Rig, error_kind, info, text, wait_for
 from tests.rig.clients import bearer, http_client
-from toolbus.stores.keys import fingerprint
+from toolbus.model.fingerprints import fingerprint
 
 CONFIG = """
 [tools]

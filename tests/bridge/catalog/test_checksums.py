@@ -13,11 +13,11 @@ from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
 from toolbus.model import codec
+from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.checksums import checksum
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload, new_call_id
 from toolbus.model.errors import Kind, SetupError
 from toolbus.model.policy import Policy
-from toolbus.stores.catalog import Definition, Heartbeat
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.pin_store import Accepted, Pin

@@ -6,8 +6,8 @@ import pytest
 
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
+from toolbus.model.catalog import Heartbeat
 from toolbus.model.errors import BrokerError, SetupError
-from toolbus.stores.catalog import Heartbeat
 from toolbus.stores.dead_letters import Extent
 from toolbus_bridge.observers.stats.attendance import AttendanceBook, between
 from toolbus_bridge.observers.stats.history import DAY, HOUR, History

@@ -6,8 +6,8 @@ from tests.rig import rpc, text, wait_for
 from tests.rig.clients import TASKS, http_client
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
+from toolbus.model.catalog import FORGOTTEN
 from toolbus.model.subjects import lane_of
-from toolbus.stores.catalog import FORGOTTEN
 
 CONFIG = """
 [bridge]

@@ -9,7 +9,7 @@ from tests.rig import wait_for
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError, SetupError
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus.stores.audit_search import Filter, search
 from toolbus_bridge.observers.audit.backlog import Backlog
 from toolbus_bridge.observers.audit.floods import IN_ALL, MAX_COUNTS, Floods
@@ -26,7 +26,7 @@ async def opened(rig, settings=""):
 
 
 def entry(size=0):
-    return Entry(time.time(), "call", message="x" * size)
+    return AuditRecord(time.time(), "call", message="x" * size)
 
 
 async def stored(bus):

@@ -12,10 +12,9 @@ from tests.rig import text, wait_for
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
-from toolbus.model import codec
+from toolbus.model import catalog, codec
+from toolbus.model.catalog import Provider
 from toolbus.model.codec import FormatError
-from toolbus.stores import catalog
-from toolbus.stores.catalog import Provider
 from toolbus.stores.heartbeats import MAX_DELTA
 from toolbus_bridge.catalog import feed
 from toolbus_bridge.catalog.directory import Directory

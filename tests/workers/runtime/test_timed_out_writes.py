@@ -45,7 +45,7 @@ async def bridge(module_rig):
         "stdio": rig.server("slow_writes.py"),
         "http": {"url": f"http://127.0.0.1:{port}/mcp"},
     }
-    rig.worker("slow_writes.py", rig.write("mcp.json", {"mcpServers": servers}))
+    rig.worker("servers/slow_writes.py", rig.write("mcp.json", {"mcpServers": servers}))
     return await rig.bridge().offers("stdio_put", "http_put", "thread_put")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from toolbus.stores.catalog import DEFAULT_VERSION, LIBRARY_SUFFIX
+from toolbus.model.catalog import DEFAULT_VERSION, LIBRARY_SUFFIX
 from toolbus_workers.model.context import Context
 from toolbus_workers.model.tool import Answer, Run, Tool
 

@@ -12,10 +12,10 @@ from toolbus.broker.signals import BRIDGES, ResourceUpdated, Warm
 from toolbus.bus import Bus
 from toolbus.config.config_file import Policies
 from toolbus.model import codec, schemas
+from toolbus.model.catalog import Definition
 from toolbus.model.checksums import checksum
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import SANDBOXED
-from toolbus.stores.catalog import Definition
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.tool import Tool
 

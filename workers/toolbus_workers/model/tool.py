@@ -8,8 +8,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from toolbus.model.catalog import LIBRARY_SUFFIX, Provider
 from toolbus.model.policy import DECORATOR, Layer
-from toolbus.stores.catalog import LIBRARY_SUFFIX, Provider
 from toolbus.text.sensitive import marked_in
 
 if TYPE_CHECKING:

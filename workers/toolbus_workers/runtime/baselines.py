@@ -14,11 +14,10 @@ from semantic_version import Version
 
 from toolbus.broker.bucket import Bucket
 from toolbus.config.config_file import Policies
-from toolbus.model import codec, policy
+from toolbus.model import catalog, codec, policy
+from toolbus.model.catalog import DEFAULT_VERSION, LINE_PREFIX, Definition, definition_key
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.compatibility import breaking_changes, line_of
-from toolbus.stores import catalog
-from toolbus.stores.catalog import DEFAULT_VERSION, LINE_PREFIX, Definition, definition_key
 from toolbus.text.printable import visible
 
 log = logging.getLogger(__name__)

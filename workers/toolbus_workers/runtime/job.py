@@ -10,11 +10,11 @@ from toolbus.broker.notices import Held, Notice
 from toolbus.broker.signals import Reply
 from toolbus.bus import Bus
 from toolbus.concurrency.timers import Timeout
+from toolbus.model.catalog import Definition
 from toolbus.model.destructive import destructive
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure
 from toolbus.model.errors import Kind
 from toolbus.model.instances import InstanceMark
-from toolbus.stores.catalog import Definition
 from toolbus.stores.lease import Lease
 from toolbus.stores.queues.pulling import Delivery
 from toolbus_workers.model.tool import Answer, Run, Tool

@@ -20,12 +20,12 @@ from msgspec.structs import replace
 from toolbus.broker.connection import REQUEST_TIMEOUT
 from toolbus.broker.signals import Forgotten
 from toolbus.bus import Bus
+from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat
 from toolbus.model.errors import BrokerError, DeniedError
 from toolbus.model.policy import Rate
 from toolbus.model.subjects import registration_scope
-from toolbus.stores.catalog import BEAT_EVERY, Definition, Heartbeat
 from toolbus.stores.controls import Order, scopes_of
-from toolbus.stores.heartbeats import Pulse
+from toolbus.stores.heartbeats import HeartbeatSender
 from toolbus_workers.model.offers import Offer, Offers
 from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError
 
@@ -60,7 +60,7 @@ class Registration:
         self._weight = weight
         self._offers = offers
         self._on_registered = on_registered
-        self._pulse = Pulse(bus.catalog)
+        self._heartbeats = HeartbeatSender(bus.catalog)
         self._baselines = Baselines(bus.catalog.bucket, offers.policies)
         interval = bus.settings.registration_rate
         self._rate = Rate(registration_scope(bus.group), interval, max(1, round(1 / interval)))
@@ -250,7 +250,7 @@ class Registration:
             not_registered=self._tries[False],
             obeys={scope: each.number for scope, each in self._bus.controls.active.items()},
         )
-        return await self._pulse.beat(heartbeat, self._keys)
+        return await self._heartbeats.beat(heartbeat, self._keys)
 
 
 def _clipped(sentences: Iterable[str]) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ from toolbus.stores.queues.pulling import Delivery, Puller
 from toolbus.stores.queues.weights import weighted_pullers
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.offers import Offer, Offers, Source
-from toolbus_workers.runtime.inquiries import Witness
+from toolbus_workers.runtime.inquiries import InquiryResponder
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.runtime.registration import Registration
 from toolbus_workers.runtime.relaying import Relays
@@ -67,7 +67,9 @@ class Worker:
         self._background = Background()
         self._relays = Relays(bus, self._take_relayed)
         self._waiting_room = WaitingRoom(self._start)
-        self._witness = Witness(bus, lambda: [job for job, _ in self._jobs.values()], self._slots)
+        self._responder = InquiryResponder(
+            bus, lambda: [job for job, _ in self._jobs.values()], self._slots
+        )
         self._is_drained = asyncio.Event()
         bus.controls.listen()
         bus.controls.on_change.append(lambda _: self._hold_paused())

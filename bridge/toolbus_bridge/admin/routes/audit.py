@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.id_tails import tail_in
-from toolbus.stores.audit import KINDS, Entry
+from toolbus.stores.audit import KINDS, AuditRecord
 from toolbus.stores.audit_search import Filter, Position, search
 from toolbus.text import values
 from toolbus_bridge.admin import answers
@@ -109,7 +109,7 @@ def _cursor(given: str | None) -> Position | None:
     return Position(int(match[1]), int(match[2]))
 
 
-def _shown(entry: Entry) -> dict[str, Any]:
+def _shown(entry: AuditRecord) -> dict[str, Any]:
     record: dict[str, Any] = _fields(msgspec.json.encode(entry))
     record["time"] = timestamp(entry.time)
     if entry.seconds is not None:

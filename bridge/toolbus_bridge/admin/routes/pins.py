@@ -14,7 +14,7 @@ from toolbus_bridge.operations.diffs import diff
 
 async def list_pins(asked: Asked) -> object:
     """The pinned tools, and the changes that wait to be accepted."""
-    board = asked.bridge.directory.pinboard
+    board = asked.bridge.directory.pins
     return {
         "pins": [
             _summary(name, pin) | {"changes": list(map(_about, asked.bridge.pins.changes(name)))}
@@ -65,7 +65,7 @@ async def remove(asked: Asked) -> object:
 
 def _find(asked: Asked) -> tuple[str, Pin]:
     name = asked.http.path_params["tool"]
-    if pin := asked.bridge.directory.pinboard.get(name):
+    if pin := asked.bridge.directory.pins.get(name):
         return name, pin
     raise HTTPException(404, "This tool has no pin. See `toolbus pins list`.")
 

@@ -38,7 +38,7 @@ async def forget(asked: Asked) -> Forgotten:
         await bridge.forgetting.forget(name)
     except InUseError as error:
         raise HTTPException(409, str(error)) from None
-    is_pinned = bridge.directory.pinboard.get(name) is not None
+    is_pinned = bridge.directory.pins.get(name) is not None
     return Forgotten(name, list(map(str, versions)), is_pinned)
 
 

@@ -23,7 +23,7 @@ from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Hop, Link, O
 from toolbus.model.errors import BrokerError, FullError, Kind, NotStoredError
 from toolbus.model.subjects import tool_scope
 from toolbus.stores.controls import paused
-from toolbus.stores.ledger import OWNER_GRACE, RECONNECT_GRACE, Claim, Entry, Silence
+from toolbus.stores.ledger import OWNER_GRACE, RECONNECT_GRACE, Claim, Reading, Silence
 from toolbus.stores.queues.queue import ACK_WAIT, Ticket
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.chains import no_worker
@@ -36,7 +36,7 @@ QUIET = 2.5
 _RECOVERY = ACK_WAIT + 3
 """How long a call gets to reach a worker again, after it lost one or the broker."""
 _MAX_NOTICES = 10_000
-_NO_ENTRY = Entry(None, 0)
+_NO_ENTRY = Reading(None, 0)
 _FORGOTTEN = "was under way when the broker lost its data"
 
 
@@ -346,7 +346,7 @@ class Follower:
             self.call.params = await copy
         return self.call
 
-    async def _publish(self, entry: Entry) -> Ending | None:
+    async def _publish(self, entry: Reading) -> Ending | None:
         may_have_been_stored = self._may_be_stored
         try:
             call = await self.packed()
@@ -367,7 +367,7 @@ class Follower:
             self._look_again(None if self.adopted else QUIET)
         return None
 
-    async def _withdraw(self, failure: Failure, entry: Entry) -> Ending | None:
+    async def _withdraw(self, failure: Failure, entry: Reading) -> Ending | None:
         """Take the link back. With the ledger, only winning its record makes that certain."""
         call, bus = self.call, self._bus
         lost: list[Attempt] = []

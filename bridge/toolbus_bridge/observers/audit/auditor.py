@@ -13,7 +13,7 @@ from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import Kind
 from toolbus.model.policy import CONFIRMED
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.model.request import Request
 from toolbus_bridge.observers.audit import entries, excerpts
 from toolbus_bridge.observers.audit.backlog import Backlog
@@ -31,7 +31,7 @@ class Auditor:
         self._backlog = Backlog(bus.audit, bus.process)
         self._floods = Floods(self._backlog.add)
         self._recorded: OrderedDict[tuple[str, Kind | None], None] = OrderedDict()
-        self.unaudited: deque[Entry] = deque(maxlen=MAX_UNAUDITED)
+        self.unaudited: deque[AuditRecord] = deque(maxlen=MAX_UNAUDITED)
         """The latest failures of risk 0, which only this bridge's memory holds."""
 
     async def admit(self, call: Call, request: Request) -> None:
@@ -66,7 +66,7 @@ class Auditor:
         def name(value: object) -> str:
             return excerpts.text(value, entries.MAX_NAME) if isinstance(value, str) else ""
 
-        entry = Entry(time.time(), "action", name(who), action=name(action))
+        entry = AuditRecord(time.time(), "action", name(who), action=name(action))
         entry.tool, entry.call_id = name(details.get("tool")), name(details.get("id"))
         entry.arguments, entry.arguments_bytes = excerpts.arguments(dict(details), ())
         await self._backlog.store(entry)
@@ -86,7 +86,7 @@ class Auditor:
             log.exception("Could not make the audit record of call %s", call.id)
             self._backlog.count_dropped()
 
-    def _keeper(self, call: Call, outcome: Outcome) -> Callable[[Entry], None] | None:
+    def _keeper(self, call: Call, outcome: Outcome) -> Callable[[AuditRecord], None] | None:
         if entries.has_end(call, outcome):
             return self._backlog.add
         return self.unaudited.append if entries.has_failed(call, outcome) else None

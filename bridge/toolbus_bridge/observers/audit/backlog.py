@@ -10,7 +10,7 @@ import msgspec
 
 from toolbus.broker.connection import RETRY_PAUSE
 from toolbus.model.errors import BrokerError
-from toolbus.stores.audit import AuditLog, Entry
+from toolbus.stores.audit import AuditLog, AuditRecord
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Backlog:
         self._has_work = asyncio.Event()
         self._flushing = asyncio.Lock()
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: AuditRecord) -> None:
         data = self._encoded(entry)
         if len(data) > self._room:
             self.count_dropped()
@@ -49,7 +49,7 @@ class Backlog:
         self._dropped += 1
         self._has_work.set()
 
-    async def store(self, entry: Entry) -> None:
+    async def store(self, entry: AuditRecord) -> None:
         """Store `entry` now, after those that wait. On BrokerError it is not tried again."""
         await self.flush()
         await self._audit.append([self._encoded(entry)], next(self._batch_ids))
@@ -77,7 +77,7 @@ class Backlog:
                 if count := self._dropped:
                     # Only now, so that one record stands for a whole outage.
                     message = f"{count} records could not be stored, from this time on."
-                    gap = Entry(self._dropped_since, "dropped", message=message, count=count)
+                    gap = AuditRecord(self._dropped_since, "dropped", message=message, count=count)
                     self._dropped, data = 0, self._encoded(gap)
                     self._room -= len(data)
                     self._waiting.appendleft(data)
@@ -93,7 +93,7 @@ class Backlog:
             if lost := len(self._waiting) + len(unconfirmed) + self._dropped:
                 log.error("Stopping with %d audit records not stored: %s.", lost, error)
 
-    def _encoded(self, entry: Entry) -> bytes:
+    def _encoded(self, entry: AuditRecord) -> bytes:
         entry.bridge, entry.number = self._bridge, next(self._numbers)
         return _encode(entry)
 

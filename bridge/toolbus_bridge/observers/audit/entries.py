@@ -17,7 +17,7 @@ from toolbus.model.envelopes import (
 )
 from toolbus.model.errors import Kind
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus.telemetry import tracing
 from toolbus.text import masking
 from toolbus_bridge.mcp import results
@@ -69,7 +69,7 @@ def has_failed(call: Call, outcome: Outcome) -> bool:
     return outcome.is_error
 
 
-def so_far(call: Call, params: Params) -> Entry:
+def so_far(call: Call, params: Params) -> AuditRecord:
     """A call under way, with what its earlier links did."""
     entry, arguments = start(call, params), _arguments(call, params)
     entry.attempts = _with_scrubbed_reasons(call.hop.attempts, call, arguments)
@@ -77,11 +77,11 @@ def so_far(call: Call, params: Params) -> Entry:
     return entry
 
 
-def start(call: Call, params: Params) -> Entry:
+def start(call: Call, params: Params) -> AuditRecord:
     return _entry("start", call, _arguments(call, params), call.links)
 
 
-def end(kind: str, call: Call, params: Params, outcome: Outcome) -> Entry:
+def end(kind: str, call: Call, params: Params, outcome: Outcome) -> AuditRecord:
     arguments = _arguments(call, params)
     entry = _entry(kind, call, arguments, call.links[: outcome.link + 1])
     entry.seconds = max(0.0, outcome.ended - call.accepted)
@@ -104,9 +104,9 @@ def end(kind: str, call: Call, params: Params, outcome: Outcome) -> Entry:
     return entry
 
 
-def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) -> Entry:
+def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) -> AuditRecord:
     first = call.links[0]
-    entry = Entry(
+    entry = AuditRecord(
         time.time(),
         kind,
         excerpts.text(call.caller, MAX_NAME),

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.observers.audit.entries import MAX_NAME
 
@@ -17,18 +17,18 @@ _FIRST_WAIT, _LAST_WAIT = 1.0, 60.0
 
 
 class Floods:
-    def __init__(self, record: Callable[[Entry], None]) -> None:
+    def __init__(self, record: Callable[[AuditRecord], None]) -> None:
         self._record = record
         self._hour_ends = 0.0
         self._seen: dict[tuple[str, str, str], float] = {}
         self._spent: Counter[str] = Counter()
         self._left = IN_ALL
-        self._counts: dict[str, Entry] = {}
+        self._counts: dict[str, AuditRecord] = {}
         self._is_counting = asyncio.Event()
 
     def note(self, who: str, what: str, reason: str) -> None:
         who, what, reason = (excerpts.text(each, MAX_NAME) for each in (who, what, reason))
-        entry = Entry(time.time(), "turned_away", who, action=what, message=reason, count=1)
+        entry = AuditRecord(time.time(), "turned_away", who, action=what, message=reason, count=1)
         if (now := time.monotonic()) >= self._hour_ends:
             self._hour_ends, self._seen, self._spent, self._left = now + 3600, {}, Counter(), IN_ALL
         is_repeat = now < self._seen.get((who, what, reason), 0.0)
@@ -40,7 +40,7 @@ class Floods:
             self._left -= 1
             self._record(entry)
 
-    def _count(self, entry: Entry) -> None:
+    def _count(self, entry: AuditRecord) -> None:
         if entry.caller not in self._counts and len(self._counts) >= MAX_COUNTS:
             entry.caller = VARIOUS
         if (first := self._counts.setdefault(entry.caller, entry)) is not entry:

@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from toolbus.broker.bucket import Bucket
+from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import Record
-from toolbus.stores.catalog import BEAT_EVERY, Heartbeat
 from toolbus_bridge.catalog.feed import BLIND_AFTER
 from toolbus_bridge.observers.stats.history import DAY
 from toolbus_bridge.observers.stats.slots import Slots

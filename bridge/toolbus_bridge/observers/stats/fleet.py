@@ -4,7 +4,7 @@ import collections
 import time
 from dataclasses import dataclass
 
-from toolbus.stores.catalog import BEAT_EVERY, Definition, Heartbeat
+from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat
 from toolbus_bridge.catalog.feed import BLIND_AFTER
 from toolbus_bridge.observers.stats.attendance import LATE_AFTER
 from toolbus_bridge.observers.stats.tallies import Registrations, Summary

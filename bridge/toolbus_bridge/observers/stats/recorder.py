@@ -6,8 +6,8 @@ import random
 import time
 
 from toolbus.bus import Bus
+from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.errors import BrokerError
-from toolbus.stores.catalog import Definition, Heartbeat
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.observers.stats.attendance import AttendanceBook
 from toolbus_bridge.observers.stats.counter import Counter

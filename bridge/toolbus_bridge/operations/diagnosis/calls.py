@@ -13,7 +13,7 @@ from toolbus.broker.signals import AskBridges
 from toolbus.bus import Bus
 from toolbus.model.envelopes import CALL_ID
 from toolbus.model.errors import BrokerError
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus.stores.audit_search import Position
 from toolbus.stores.queues.reader import Queued
 from toolbus_bridge.access.approvals import Approval
@@ -155,7 +155,7 @@ class Calls:
             return None, None
         return telling.in_detail(await self._summary(entry), entry, self._trace_url), None
 
-    async def _record(self, call_id: str) -> Entry | None:
+    async def _record(self, call_id: str) -> AuditRecord | None:
         if letter := await self._bus.dead_letters.get(call_id):
             return await finished.from_letter(self._bus, letter)
         await self._flush()
@@ -166,7 +166,7 @@ class Calls:
         live = survey.live[call_id]
         summary = telling.of_live(live, self._explainer(survey)(live))
         held = survey.hands.holdings.get((live.link, call_id))
-        entry = live.entry or Entry(0, "start")
+        entry = live.entry or AuditRecord(0, "start")
         detail = telling.in_detail(
             summary, entry, self._trace_url, held[1].attempts if held else ()
         )
@@ -178,7 +178,7 @@ class Calls:
         approval = await self._approvals.find(approval_id)
         if not approval or approval.state is not ApprovalState.PENDING:
             return None
-        entry = Entry(approval.asked, "start", version=approval.version)
+        entry = AuditRecord(approval.asked, "start", version=approval.version)
         # Which fields are secret is known only from the tool.
         if versions := self._directory.known_as(approval.tool):
             sensitive = {name for each in versions for name in each.link.policy.sensitive}
@@ -210,8 +210,8 @@ class Calls:
         ]
 
     async def _ended(
-        self, wanted: Wanted, limit: int, cursor: Cursor | None, remembered: list[Entry]
-    ) -> tuple[list[Entry], Position, bool]:
+        self, wanted: Wanted, limit: int, cursor: Cursor | None, remembered: list[AuditRecord]
+    ) -> tuple[list[AuditRecord], Position, bool]:
         """The records, newest first; where to follow the log from; and whether there are more."""
         if wanted.state in LIVE:
             return [], Position((await self._bus.audit.sequences()).stop), False
@@ -228,7 +228,7 @@ class Calls:
             return ended, page.cursor, page.more
         return ended[:limit], page.end, page.more or len(ended) > limit
 
-    async def _summary(self, entry: Entry) -> CallSummary:
+    async def _summary(self, entry: AuditRecord) -> CallSummary:
         may_have_one = entry.kind == "call" and not entry.served_by
         letter = await self._bus.dead_letters.get(entry.call_id) if may_have_one else None
         doubt, bus = None, self._bus

@@ -9,7 +9,7 @@ import msgspec
 from toolbus.bus import Bus
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload, began_at
 from toolbus.model.errors import BrokerError, Kind
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus.stores.audit_search import SLACK, Filter, Page, Position, search
 from toolbus.stores.dead_letters import DeadLetter
 from toolbus.stores.payloads import PayloadGoneError
@@ -22,7 +22,7 @@ _SEARCH_FOR = 1.5
 _CLOCK_SKEW = 1.0
 
 
-def state_of(entry: Entry) -> State:
+def state_of(entry: AuditRecord) -> State:
     if entry.kind not in ENDINGS:
         return State.UNKNOWN
     if entry.outcome == "success":
@@ -40,7 +40,7 @@ class Wanted(Filter):
         """Whether a call under way matches the caller and the tool."""
         return self.caller in ("", caller) and (not self.tool or any(map(self._is_tool, tools)))
 
-    def matches(self, entry: Entry, stored: float) -> bool:
+    def matches(self, entry: AuditRecord, stored: float) -> bool:
         return (
             entry.kind in ENDINGS
             and self.state in (None, state_of(entry))
@@ -59,7 +59,7 @@ async def from_audit(bus: Bus, wanted: Wanted, limit: int, after: Position | Non
     return page
 
 
-async def record_of(bus: Bus, call_id: str) -> Entry | None:
+async def record_of(bus: Bus, call_id: str) -> AuditRecord | None:
     """The call's end, or else its start. The search gives up after a few seconds."""
     kept, start = await bus.audit.sequences(), None
     began, wanted = began_at(call_id), Filter(call_id=call_id)
@@ -77,7 +77,9 @@ async def record_of(bus: Bus, call_id: str) -> Entry | None:
     return start
 
 
-async def from_letter(bus: Bus, letter: DeadLetter, with_large_arguments: bool = True) -> Entry:
+async def from_letter(
+    bus: Bus, letter: DeadLetter, with_large_arguments: bool = True
+) -> AuditRecord:
     params = None
     if with_large_arguments or not letter.call.params.key:
         with contextlib.suppress(PayloadGoneError, BrokerError):
@@ -87,7 +89,7 @@ async def from_letter(bus: Bus, letter: DeadLetter, with_large_arguments: bool =
     return entry
 
 
-async def from_letters(bus: Bus, wanted: Wanted, since: float, limit: int) -> list[Entry]:
+async def from_letters(bus: Bus, wanted: Wanted, since: float, limit: int) -> list[AuditRecord]:
     """A call whose bridge has died ends with a dead letter, and no record."""
     if wanted.state not in (None, State.FAILED):
         return []
@@ -96,7 +98,7 @@ async def from_letters(bus: Bus, wanted: Wanted, since: float, limit: int) -> li
     return [each for each in found if each.time >= since and wanted.matches(each, each.time)]
 
 
-async def from_ledger(bus: Bus, directory: Directory, start: Entry) -> Entry:
+async def from_ledger(bus: Bus, directory: Directory, start: AuditRecord) -> AuditRecord:
     """The end of a call whose bridge recorded only its `start`, if a worker noted it."""
     for tool in directory.known:
         if (tool.link.tool, tool.link.version) == (start.tool, start.version):

@@ -26,7 +26,7 @@ def live_of(call: Call, sequence: int, params: bytes | None, in_full: bool) -> L
     return live
 
 
-class Witness:
+class InquiryResponder:
     def __init__(self, bus: Bus, following: Following, gate: Gate, auditor: Auditor) -> None:
         self._bus = bus
         self._following = following

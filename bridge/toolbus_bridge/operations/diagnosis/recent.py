@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 from toolbus.model.errors import Kind
-from toolbus.stores.audit import AuditLog, Entry
+from toolbus.stores.audit import AuditLog, AuditRecord
 from toolbus.stores.audit_search import Filter, Position, search
 
 WINDOW = 300.0
@@ -45,7 +45,7 @@ class Recent:
         for tool in [each for each in self._endings if not self.of(each)]:
             del self._endings[tool]
 
-    def _note(self, entry: Entry) -> None:
+    def _note(self, entry: AuditRecord) -> None:
         last = {each.tool: (each.kind, each.reason) for each in entry.attempts}
         limited = [each.tool for each in entry.failures if each.kind is Kind.RATE_LIMIT]
         if entry.outcome == Kind.RATE_LIMIT and not entry.failures:

@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from toolbus.broker.inquiries import Holding, Live
 from toolbus.broker.signals import AskBridges
 from toolbus.bus import Bus
+from toolbus.model.catalog import definition_key
 from toolbus.model.envelopes import READ_BY_CALLER, Link, began_at
 from toolbus.model.policy import Policy
-from toolbus.stores.audit import Entry
-from toolbus.stores.catalog import definition_key
+from toolbus.stores.audit import AuditRecord
 from toolbus.stores.queues.reader import Queued, QueueState
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.operations.conditions import Conditions, Snapshot
@@ -43,7 +43,7 @@ class Survey:
     bridges: dict[str, str] = field(default_factory=dict)
     """Which follows each call."""
     unfollowed: dict[str, Queued] = field(default_factory=dict)
-    failed: list[Entry] = field(default_factory=list)
+    failed: list[AuditRecord] = field(default_factory=list)
     hands: Hands = field(default_factory=Hands)
     warnings: list[str] = field(default_factory=list)
 

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from toolbus.broker.inquiries import Live
 from toolbus.model.envelopes import Attempt, began_at
 from toolbus.model.errors import Kind
-from toolbus.stores.audit import Entry
+from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import state_of
@@ -60,7 +60,7 @@ def of_approval(approval: Approval) -> CallSummary:
     )
 
 
-def of_record(entry: Entry, has_letter: bool, needs_force: bool) -> CallSummary:
+def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSummary:
     state = state_of(entry)
     advice = _ADVICE.get(entry.outcome, "").format(tool=entry.tool)
     if has_letter:
@@ -84,7 +84,7 @@ def of_record(entry: Entry, has_letter: bool, needs_force: bool) -> CallSummary:
     )
 
 
-def _cause(entry: Entry, state: State) -> str:
+def _cause(entry: AuditRecord, state: State) -> str:
     if state is State.UNKNOWN:
         return "No bridge has recorded how it ended."
     if entry.outcome == "tool_error":
@@ -100,7 +100,7 @@ def _cause(entry: Entry, state: State) -> str:
 
 
 def in_detail(
-    summary: CallSummary, entry: Entry, trace_url: str, current: Sequence[Attempt] = ()
+    summary: CallSummary, entry: AuditRecord, trace_url: str, current: Sequence[Attempt] = ()
 ) -> CallDetail:
     """`current` are the attempts that a worker has made, and has not yet reported."""
     attempts = [*entry.attempts, *current]
@@ -117,7 +117,7 @@ def in_detail(
     )
 
 
-def _timeline(summary: CallSummary, entry: Entry, attempts: list[Attempt]) -> list[Event]:
+def _timeline(summary: CallSummary, entry: AuditRecord, attempts: list[Attempt]) -> list[Event]:
     decided = f" ({entry.decision} by {entry.decided_by})" if entry.decided_by else ""
     said = f"{summary.caller} called {summary.tool}{decided}."
     events, at = [Event(time=summary.began, what="began", text=said)], summary.began
@@ -143,7 +143,7 @@ def _timeline(summary: CallSummary, entry: Entry, attempts: list[Attempt]) -> li
     return events
 
 
-def _attempt(entry: Entry, number: int, attempt: Attempt, is_running: bool) -> Event:
+def _attempt(entry: AuditRecord, number: int, attempt: Attempt, is_running: bool) -> Event:
     number += entry.attempts_left_out if 2 * number > len(entry.attempts) else 0
     is_running = is_running and attempt.kind is None and not attempt.seconds
     how = attempt.reason or ("failed" if attempt.kind else "runs" if is_running else "answered")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from toolbus.model.errors import SetupError
-from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.config.servers_file import read_entries
 
 URL = "https://example.com/mcp"
@@ -122,7 +122,7 @@ def test_our_own_keys(read):
     ours |= {"priority": -1, "stateful": "true", "maxInstances": "${GIVEN}", "idleTimeout": "2m"}
     [entry] = read({"command": "run", **ours})
     expected = ("", ("get_*",), ("get_x",), {"a.b": "c"}, -1, True, 7, 120)
-    assert entry == Entry("a", entry.origin, entry.server, *expected)
+    assert entry == ServerEntry("a", entry.origin, entry.server, *expected)
 
 
 @pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": False}, {"disabled": "true"}])

@@ -6,10 +6,9 @@ from typing import Annotated
 import msgspec
 
 from toolbus import ToolError
-from toolbus_workers import Example, Section, Toolset
+from toolbus_workers import Example, Section, Toolset, readers
 from toolbus_workers.builtin.code import arithmetic
 from toolbus_workers.builtin.code.sandbox import Sandbox, SandboxError
-from toolbus_workers.sources.python import readers
 
 log = logging.getLogger(__name__)
 

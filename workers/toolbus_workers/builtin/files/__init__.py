@@ -10,12 +10,11 @@ from typing import Annotated, TypeVar
 from msgspec import Meta
 
 from toolbus import ToolError
-from toolbus_workers import Image, Section, Toolset
+from toolbus_workers import Image, Section, Toolset, readers
 from toolbus_workers.builtin.files import disk
 from toolbus_workers.builtin.files.content import Encoding, decode, encode, page_of
 from toolbus_workers.builtin.files.listing import Listing, walk
 from toolbus_workers.builtin.files.roots import Roots
-from toolbus_workers.sources.python import readers
 
 KEYS: dict[str, readers.Reader] = {
     "roots": readers.each(readers.text),

@@ -2,9 +2,8 @@
 
 import ssl
 
-from toolbus_workers import Section, Toolset
+from toolbus_workers import Section, Toolset, readers
 from toolbus_workers.builtin.notify import addresses, chat, mail, smtp
-from toolbus_workers.sources.python import readers
 
 
 def _unquoted(value: object) -> object:

@@ -5,12 +5,11 @@ from typing import Annotated
 
 import msgspec
 
-from toolbus_workers import Context, Section, Toolset
+from toolbus_workers import Context, Section, Toolset, readers
 from toolbus_workers.builtin.search.hits import MAX_HITS, Hits
 from toolbus_workers.builtin.search.knowledge import KnowledgeBase
 from toolbus_workers.builtin.search.services import BRAVE_URL, Brave, Searxng, Service
 from toolbus_workers.builtin.urls import private_url, web_url
-from toolbus_workers.sources.python import readers
 
 KEYS: dict[str, readers.Reader] = {
     # These may hold secrets, and a reader's error quotes the value. So they are checked below.

@@ -8,11 +8,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from toolbus import ToolError
-from toolbus_workers import Section, Toolset
+from toolbus_workers import Section, Toolset, readers
 from toolbus_workers.builtin.sql.database import Database, Params, Statement
 from toolbus_workers.builtin.sql.page import Column, Page
 from toolbus_workers.builtin.sql.sqlite import SQLite
-from toolbus_workers.sources.python import readers
 
 F = TypeVar("F", bound=Callable[..., object])
 

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from toolbus_workers import Section, Toolset
+from toolbus_workers import Section, Toolset, readers
 from toolbus_workers.builtin.web.addresses import Allowance
 from toolbus_workers.builtin.web.fetching import Fetcher
 from toolbus_workers.builtin.web.guard import Guard, web_url
 from toolbus_workers.builtin.web.pages import excerpt
-from toolbus_workers.sources.python import readers
 
 if TYPE_CHECKING:
     from toolbus_workers.builtin.web.browsing import Browser

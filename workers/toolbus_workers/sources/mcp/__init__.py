@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from toolbus_workers.model.offers import Source
-from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.config.servers_file import read_entries
 from toolbus_workers.sources.mcp.mount import BrokenEntry, Mount
 
 
 def load_mounts(path: Path) -> list[Source]:
     entries = read_entries(path)
-    return [Mount(each) if isinstance(each, Entry) else BrokenEntry(each) for each in entries]
+    return [Mount(each) if isinstance(each, ServerEntry) else BrokenEntry(each) for each in entries]

@@ -19,7 +19,7 @@ from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.sources.mcp.client.changes import LEASE
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.instances import Instance, Instances
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _RESTART_PATIENCE = 5.0
 
 
 class Affinity:
-    def __init__(self, entry: Entry, instances: Instances, wake: Callable[[], None]) -> None:
+    def __init__(self, entry: ServerEntry, instances: Instances, wake: Callable[[], None]) -> None:
         """`wake` starts a lazy server."""
         self._entry = entry
         self._instances = instances

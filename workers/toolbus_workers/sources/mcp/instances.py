@@ -18,7 +18,7 @@ from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.config.entry import Entry, Remote
+from toolbus_workers.sources.mcp.config.entry import Remote, ServerEntry
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ Connect = Callable[[Instance], AbstractAsyncContextManager[Upstream]]
 
 
 class Instances:
-    def __init__(self, entry: Entry, connect: Connect, on_lists: Callable[[], None]) -> None:
+    def __init__(self, entry: ServerEntry, connect: Connect, on_lists: Callable[[], None]) -> None:
         """`on_lists` is called when what the instances list may have changed."""
         self._entry = entry
         self._connect = connect

@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any
 
 from toolbus.config.config_file import ANONYMOUS
-from toolbus.stores.catalog import DEFAULT_VERSION, Provider
+from toolbus.model.catalog import DEFAULT_VERSION, Provider
 from toolbus_workers.model.context import Context, attempt_of
 from toolbus_workers.model.library import slug
 from toolbus_workers.model.offers import Outlet
@@ -23,7 +23,7 @@ from toolbus_workers.sources.mcp.affinity import Affinity
 from toolbus_workers.sources.mcp.client.peer import BusyError, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream, connected
 from toolbus_workers.sources.mcp.config import tool_filter
-from toolbus_workers.sources.mcp.config.entry import Entry, Program
+from toolbus_workers.sources.mcp.config.entry import Program, ServerEntry
 from toolbus_workers.sources.mcp.config.names import listed_names
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
@@ -59,7 +59,7 @@ class _End(Enum):
 
 
 class Mount:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         self._probe = True
         self._instances = Instances(entry, self._connect, self._on_own_lists)

@@ -13,7 +13,7 @@ from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import Session, as_object
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.config.names import listed_names
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
 
@@ -26,7 +26,7 @@ _ALL_PAGES = 1000
 class MountedLibrary(Library):
     def __init__(
         self,
-        entry: Entry,
+        entry: ServerEntry,
         session: Session,
         lists: dict[str, list[dict[str, Any]]],
         uris: Sequence[str],
@@ -58,7 +58,7 @@ class MountedLibrary(Library):
 
     @staticmethod
     async def read_lists(
-        entry: Entry, session: Session, problems: list[str]
+        entry: ServerEntry, session: Session, problems: list[str]
     ) -> dict[str, list[dict[str, Any]]]:
         resource_pages = _ALL_PAGES if entry.lazy else listings.PAGES_FOR_ROUTING
         lists: dict[str, list[dict[str, Any]]] = {}

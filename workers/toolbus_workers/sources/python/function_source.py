@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from toolbus.config.config_file import Policies
+from toolbus.model.catalog import PYTHON, Provider
 from toolbus.model.errors import SetupError
-from toolbus.stores.catalog import PYTHON, Provider
-from toolbus.stores.keys import fingerprint
+from toolbus.model.fingerprints import fingerprint
 from toolbus_workers.model.library import slug
 from toolbus_workers.model.offers import Outlet, define
 from toolbus_workers.sources.python.function_library import FunctionLibrary

@@ -9,9 +9,9 @@ from typing import Any, TypeVar, overload
 import semantic_version
 
 from toolbus.model import policy
+from toolbus.model.catalog import DEFAULT_VERSION
 from toolbus.model.errors import SetupError
 from toolbus.model.subjects import TOOL_NAME
-from toolbus.stores.catalog import DEFAULT_VERSION
 from toolbus.text import values
 from toolbus_workers.sources.python.completions import Completers
 from toolbus_workers.sources.python.functions import FunctionTool

@@ -29,7 +29,7 @@ class Changes:
         self._acknowledged = asyncio.Event()
         self._lock = asyncio.Lock()
         self.lists_changed = asyncio.Event()
-        session.switchboard.on_notification = self._on_notification
+        session.server_messages.on_notification = self._on_notification
 
     def _on_notification(self, method: str, params: dict[str, Any]) -> None:
         if method.endswith("/list_changed"):

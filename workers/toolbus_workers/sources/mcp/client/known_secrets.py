@@ -10,7 +10,7 @@ _MAX_ENDED = 64
 _MAX_BYTES = 32 * 1024 * 1024
 
 
-class Confided:
+class KnownSecrets:
     """A server does not say which call a line is about, and may write it after its answer."""
 
     def __init__(self) -> None:

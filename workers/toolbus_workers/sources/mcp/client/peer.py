@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import msgspec
 
 from toolbus.model.envelopes import NO_JSON
-from toolbus_workers.sources.mcp.client.known_secrets import Confided
+from toolbus_workers.sources.mcp.client.known_secrets import KnownSecrets
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class Peer:
         self._send = send
         self._ids = itertools.count(1)
         self._pending: dict[str, asyncio.Future[bytes]] = {}
-        self.confided = Confided()
+        self.secrets = KnownSecrets()
         self.listener: Listener | None = None
         self.lost: asyncio.Future[str] = asyncio.Future()
         self.protocol: str | None = None
@@ -120,7 +120,7 @@ class Peer:
         try:
             message = _parse(data)
         except (ValueError, RecursionError):
-            if text := self.confided.hidden(data[:1000].decode(errors="replace")).strip():
+            if text := self.secrets.hidden(data[:1000].decode(errors="replace")).strip():
                 log.info("%s wrote a line that is not MCP: %.500s", self.name, text)
             return
         response = self._pending.get(str(message.id)) if message.method is None else None
@@ -140,7 +140,7 @@ class Peer:
             response.set_exception(error)
 
     def close(self, reason: str, retry_after: float | None = None) -> None:
-        reason = self.confided.hidden(reason)
+        reason = self.secrets.hidden(reason)
         if not self.lost.done():
             self.lost.set_result(reason)
         for request_id in self._pending:

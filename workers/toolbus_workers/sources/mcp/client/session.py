@@ -18,7 +18,7 @@ from toolbus_workers.sources.mcp.client.peer import (
     RpcError,
     UpstreamLostError,
 )
-from toolbus_workers.sources.mcp.client.server_messages import Switchboard
+from toolbus_workers.sources.mcp.client.server_messages import ServerMessages
 
 MODERN = "2026-07-28"
 _LEGACY = "2025-11-25"
@@ -55,7 +55,7 @@ class Session:
     ) -> None:
         """`owner` is the caller whose own instance this is, if it is one."""
         self.peer = peer
-        self.switchboard = peer.listener = Switchboard(peer, background, owner, isolate)
+        self.server_messages = peer.listener = ServerMessages(peer, background, owner, isolate)
         self._one_at_a_time = asyncio.Lock() if isolate else None
         self._owner = owner
         self._relist = relist
@@ -66,7 +66,7 @@ class Session:
     def give_to(self, owner: str) -> None:
         """From now on it is this caller's own instance."""
         self._owner = owner
-        self.switchboard.is_private = True
+        self.server_messages.is_private = True
 
     @property
     def is_modern(self) -> bool:
@@ -192,7 +192,7 @@ class Session:
             if run.job.call.log_level:
                 meta[f"{_RESERVED}logLevel"] = run.job.call.log_level
         run.leaves_our_hands()
-        with self.switchboard.carrying(number, context), self.peer.confided.during_call():
+        with self.server_messages.carrying(number, context), self.peer.secrets.during_call():
             return await self.request(method, params | {"_meta": meta}, number)
 
     @contextlib.asynccontextmanager
@@ -209,7 +209,7 @@ class Session:
         try:
             yield
         finally:
-            if self.switchboard.has_abandoned_calls and self._owner is None:
+            if self.server_messages.has_abandoned_calls and self._owner is None:
                 # Only a new process is sure to have finished with an abandoned call.
                 self.peer.close("it was restarted after an abandoned call")
             self._one_at_a_time.release()

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from toolbus.concurrency.background import Background
-from toolbus.concurrency.parent_watchdog import tethered
+from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
 from toolbus_workers.sources.mcp.config.entry import Program
@@ -31,7 +31,7 @@ async def connect(name: str, program: Program) -> AsyncIterator[Peer]:
         readers = Background()
         stack.push_async_callback(readers.cancel)
         try:
-            process = await stack.enter_async_context(tethered(program.command, **options))
+            process = await stack.enter_async_context(watched_child(program.command, **options))
         except (OSError, ValueError) as error:
             in_folder = f" in {program.cwd}" if program.cwd else ""
             cause = getattr(error, "strerror", None) or error
@@ -39,7 +39,7 @@ async def connect(name: str, program: Program) -> AsyncIterator[Peer]:
                 f"cannot run {program.command[0]!r}{in_folder}: {cause}"
             ) from None
         child = _Child(name, process)
-        child.peer.confided.for_good([program.env, program.command])
+        child.peer.secrets.for_good([program.env, program.command])
         readers.spawn(child.read_messages())
         readers.spawn(child.read_log())
         readers.spawn(child.notice_exit())
@@ -86,7 +86,7 @@ class _Child:
             with contextlib.suppress(ValueError):
                 line = await self._stderr.readline()
                 if text := line[:4000].decode(errors="replace").rstrip():
-                    text = self.peer.confided.hidden(text)[:2000]
+                    text = self.peer.secrets.hidden(text)[:2000]
                     self._last_words = text[:300]
                     log.info("[%s] %s", self._name, text)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from toolbus_workers.sources.mcp.client import stdio
 from toolbus_workers.sources.mcp.client.peer import Peer
-from toolbus_workers.sources.mcp.config.entry import Entry, Program, Remote
+from toolbus_workers.sources.mcp.config.entry import Program, Remote, ServerEntry
 
 
 class Connection(NamedTuple):
@@ -17,7 +17,7 @@ class Connection(NamedTuple):
     """Whether the server can tell this connection from another. Known after the handshake."""
 
 
-def connect(entry: Entry) -> contextlib.AbstractAsyncContextManager[Connection]:
+def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Connection]:
     if isinstance(entry.server, Program):
         return _start_program(entry.name, entry.server)
     return _connect_remote(entry.name, entry.server)
@@ -49,7 +49,7 @@ async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection
         transport.send(initialize)
 
     peer = Peer(name, lambda message: transport.send(message))
-    peer.confided.for_good([remote.url, remote.headers])
+    peer.secrets.for_good([remote.url, remote.headers])
     endpoint = Endpoint(remote)
     transport = (
         HttpWithSse(endpoint, peer)

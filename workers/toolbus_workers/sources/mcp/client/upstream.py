@@ -12,7 +12,7 @@ from toolbus_workers.sources.mcp.client import transports
 from toolbus_workers.sources.mcp.client.changes import Changes
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import Relist, Session
-from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.config.entry import ServerEntry
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ class Upstream:
     @property
     def has_work_of_its_own(self) -> bool:
         """It watches a resource for somebody, or may still be running an abandoned call."""
-        return self.changes.has_subscribers or self.session.switchboard.has_abandoned_calls
+        return self.changes.has_subscribers or self.session.server_messages.has_abandoned_calls
 
 
 @contextlib.asynccontextmanager
 async def connected(
-    entry: Entry,
+    entry: ServerEntry,
     probe: bool,
     owner: str | None,
     on_updated: Callable[[str], None],

@@ -35,7 +35,7 @@ class Remote:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ServerEntry:
     name: str
     origin: str
     server: Program | Remote

@@ -19,7 +19,7 @@ import msgspec
 from toolbus.model.errors import SetupError
 from toolbus.text import values
 from toolbus_workers.sources.mcp.config import jsonc, tool_filter
-from toolbus_workers.sources.mcp.config.entry import Entry, OAuth, Program, Remote
+from toolbus_workers.sources.mcp.config.entry import OAuth, Program, Remote, ServerEntry
 from toolbus_workers.sources.mcp.config.host_settings import HostSettings
 from toolbus_workers.sources.mcp.config.jsonc import Object
 
@@ -32,9 +32,9 @@ _ANYWHERE = re.compile(r"\$\{[^}]*\}|()\$([A-Za-z_]\w*)", re.ASCII)
 _AS_A_CREDENTIAL = re.compile(r"\A(\w+ |)\$([A-Z_][A-Z0-9_]+)\Z")
 
 
-def read_entries(path: Path) -> list[Entry | str]:
+def read_entries(path: Path) -> list[ServerEntry | str]:
     """Each enabled server of the file, and a sentence for each that is withheld."""
-    entries: list[Entry | str] = []
+    entries: list[ServerEntry | str] = []
     document = jsonc.parse(values.read_file(path), path)
     servers, host = _servers(path, document), HostSettings(path, document)
     for name, table in servers.items():
@@ -171,7 +171,7 @@ _TRANSPORTS = {
 }
 
 
-def _entry(name: str, table: _Table, host: HostSettings) -> Entry | None:
+def _entry(name: str, table: _Table, host: HostSettings) -> ServerEntry | None:
     switches = table.any_spelling(tool_filter.SWITCHES, values.flag)
     if any(value != tool_filter.SWITCHES[tool_filter.plain(k)] for k, value in switches.items()):
         return None
@@ -199,7 +199,7 @@ def _entry(name: str, table: _Table, host: HostSettings) -> Entry | None:
     settings = {_FIELDS.get(key, key): value for key, value in table.settings(_SETTINGS).items()}
     prefix = settings.pop("prefix", name)
     settings |= _chosen_tools(name, prefix, settings.get("rename", {}), table, host)
-    return Entry(name, table.origin, server, prefix, **settings)
+    return ServerEntry(name, table.origin, server, prefix, **settings)
 
 
 def _chosen_tools(

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from toolbus.model.errors import SetupError
-from toolbus_workers.sources.mcp.config.entry import Entry
+from toolbus_workers.sources.mcp.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.config.names import listed_names
 
 # Keys are compared in lower case and without separators: Codex's `disabled_tools` is Roo's.
@@ -67,7 +67,7 @@ def _within(narrow: Iterable[str], wide: Iterable[str]) -> list[str]:
     return [each for each in narrow if any(each == w or fnmatchcase(each, w) for w in wide)]
 
 
-def chosen(entry: Entry, own_names: Collection[str]) -> list[str]:
+def chosen(entry: ServerEntry, own_names: Collection[str]) -> list[str]:
     """The server's tools that are on."""
     listed, off = listed_names(entry.prefix, own_names) | entry.rename, set[str]()
     for pattern in entry.exclude:
