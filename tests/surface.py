@@ -28,8 +28,8 @@ from toolbus.model.errors import Kind
 from toolbus.text import values
 from toolbus_bridge.admin import api, console
 from toolbus_bridge.http import routes
-from toolbus_bridge.mcp import results
 from toolbus_bridge.mcp.search_listings import LISTINGS
+from toolbus_bridge.model import results
 from toolbus_bridge.operations.metrics import prometheus
 from toolbus_cli import main, testing
 from toolbus_cli.broker import free_port, local_broker

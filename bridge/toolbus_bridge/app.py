@@ -21,14 +21,14 @@ from toolbus_bridge.access import approving
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.misspellings import misspellings
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.calls.libraries import Libraries
 from toolbus_bridge.calls.path import Dispatcher
 from toolbus_bridge.calls.questions import take_response
 from toolbus_bridge.calls.repeats.waiters import Waiters
-from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.calls.tracking.followers import Following
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.reports import Reports
 from toolbus_bridge.mcp.cancellations import Cancellations
+from toolbus_bridge.mcp.libraries import Libraries
 from toolbus_bridge.mcp.search_listings import LISTINGS, SEARCH
 from toolbus_bridge.mcp.search_mode import SearchMode
 from toolbus_bridge.mcp.sessions import Session, Sessions

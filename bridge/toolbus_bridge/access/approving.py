@@ -19,7 +19,7 @@ from toolbus_bridge.access.approvals import (
     State,
     TooManyPendingError,
 )
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 from toolbus_bridge.model.caller import USER, Caller
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.request import Request

@@ -11,7 +11,7 @@ from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.stores.keys import Found, Keyed, key_name
 from toolbus_bridge.calls.tracking.follower import Follower
-from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.calls.tracking.followers import Following
 from toolbus_bridge.model.refusal import RefusedError
 
 STILL_UNDER_WAY = "is still under way (the same idempotency key will get its outcome)"

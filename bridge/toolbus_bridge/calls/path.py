@@ -34,23 +34,23 @@ from toolbus.text import values
 from toolbus.text.masking import Secrets, current_secrets
 from toolbus_bridge.access import approving
 from toolbus_bridge.access.gate import Gate
-from toolbus_bridge.calls import chains, spans
+from toolbus_bridge.calls import chains
 from toolbus_bridge.calls.idempotency import STILL_UNDER_WAY, earlier_call, use_key
 from toolbus_bridge.calls.repeats.recognition import Recognition, window_for
 from toolbus_bridge.calls.repeats.waiters import State, Waiters
+from toolbus_bridge.calls.steps import trace as spans
 from toolbus_bridge.calls.tracking.follower import BROKER_AWAY, Follower, Interest, answer_margin
-from toolbus_bridge.calls.tracking.following import Answer, Following
+from toolbus_bridge.calls.tracking.followers import Answer, Following
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.mcp import results
 from toolbus_bridge.mcp.conversation import Conversation
-from toolbus_bridge.mcp.results import Repeat
 from toolbus_bridge.mcp.sessions import Sessions
 from toolbus_bridge.mcp.tasks import Tasks
-from toolbus_bridge.model import retirement
+from toolbus_bridge.model import results, retirement
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.refusal import RefusedError, StillRunningError
 from toolbus_bridge.model.request import Request
+from toolbus_bridge.model.results import Repeat
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.observers.preloading import Preloading
 from toolbus_bridge.observers.retiring_callers import RetiringCallers

@@ -11,7 +11,7 @@ from toolbus.stores.controls import NO_CONTROL, Controls, Order
 from toolbus.text.values import rate_text
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.model.results import timestamp
 
 
 class Source(StrEnum):

@@ -16,8 +16,8 @@ from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
 from toolbus.stores.keys import Keyed
 from toolbus_bridge.calls.questions import open_requests, request_id, send_reply
-from toolbus_bridge.mcp import results
 from toolbus_bridge.mcp.sessions import Sessions
+from toolbus_bridge.model import results
 from toolbus_bridge.model.request import Request
 
 _OF_A_REPEAT = "/repeat"

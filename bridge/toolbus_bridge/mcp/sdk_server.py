@@ -19,12 +19,12 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
 from toolbus import __version__
 from toolbus_bridge.app import Bridge
-from toolbus_bridge.mcp.results import plain
 from toolbus_bridge.mcp.sessions import check_subscriptions
 from toolbus_bridge.mcp.subscribers import LISTS
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.request import TASKS, Request, takes_tasks
+from toolbus_bridge.model.results import plain
 
 Context = ServerRequestContext[Any, Any]
 current_caller: ContextVar[Caller] = ContextVar("caller")

@@ -15,8 +15,8 @@ from toolbus_bridge.calls.path import Dispatcher, UnknownToolError
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Reports
-from toolbus_bridge.mcp import results
 from toolbus_bridge.mcp.search_listings import CALL, DEFAULT_LIMIT, DESCRIBE, LISTINGS, SEARCH
+from toolbus_bridge.model import results
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.request import Request
 

@@ -18,9 +18,9 @@ from mcp_types import (
 
 from toolbus_bridge.app import Bridge
 from toolbus_bridge.mcp.lines import Lines
-from toolbus_bridge.mcp.results import plain
 from toolbus_bridge.mcp.sdk_server import SdkServer
 from toolbus_bridge.model.client import Client, new_session_id
+from toolbus_bridge.model.results import plain
 
 
 class _Connection:

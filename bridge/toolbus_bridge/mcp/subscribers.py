@@ -13,10 +13,10 @@ from toolbus.broker.signals import ElicitationCompleted, ResourceUpdated, Sessio
 from toolbus.bus import Bus
 from toolbus.model.errors import BrokerError
 from toolbus.model.subjects import tool_scope
-from toolbus_bridge.calls.libraries import Libraries, offers
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import ALIAS, library_id
 from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.mcp.libraries import Libraries, offers
 from toolbus_bridge.mcp.sessions import Sessions
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client

@@ -16,8 +16,8 @@ from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus_bridge.calls.questions import open_requests, send_reply
 from toolbus_bridge.calls.tracking.follower import Follower
-from toolbus_bridge.calls.tracking.following import Following
-from toolbus_bridge.mcp import results
+from toolbus_bridge.calls.tracking.followers import Following
+from toolbus_bridge.model import results
 
 POLL_INTERVAL_MS = 500
 _PATIENCE = 10.0

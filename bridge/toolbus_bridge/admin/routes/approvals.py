@@ -10,7 +10,7 @@ from toolbus.model.subjects import TOOL_NAME
 from toolbus_bridge.access.approvals import Approval, State
 from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import LIMIT, Asked, Needs, Route, parameter
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 
 
 async def list_pending(asked: Asked) -> object:

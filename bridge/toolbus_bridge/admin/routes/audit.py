@@ -18,7 +18,7 @@ from toolbus.stores.audit_search import Filter, Position, search
 from toolbus.text import values
 from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import LIMIT, Asked, Route, parameter
-from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.model.results import timestamp
 
 OUTCOMES = ("success", "tool_error", *(kind.value for kind in Kind))
 _MOMENT = 'an ISO 8601 time, or an age such as "15m"'

@@ -12,7 +12,7 @@ from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import Asked, Route, parameter
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Report, Status
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 from toolbus_bridge.operations.checks.checker import Checker, is_read_only, sensitive_in
 
 

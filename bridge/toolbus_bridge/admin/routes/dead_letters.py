@@ -14,7 +14,7 @@ from toolbus.telemetry import tracing
 from toolbus.text import masking
 from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import LIMIT, SHARED_TAIL, Asked, Route, parameter
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.request import KEY, Request
 

@@ -8,7 +8,7 @@ from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import Asked, Route, parameter
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.pin_store import Pin
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 from toolbus_bridge.operations.diffs import diff
 
 

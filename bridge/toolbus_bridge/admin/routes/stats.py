@@ -12,7 +12,7 @@ from starlette.responses import Response
 from toolbus.model.errors import FullError
 from toolbus.text import values
 from toolbus_bridge.admin.routing import Asked, Needs, Route, parameter
-from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.attendance import MAX_WORKERS, Span, between, clipped
 from toolbus_bridge.operations.metrics import alerts
 from toolbus_bridge.operations.metrics.families import families

@@ -4,8 +4,7 @@ from collections import defaultdict
 
 from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import Asked, Route, parameter
-from toolbus_bridge.mcp import results
-from toolbus_bridge.model import retirement
+from toolbus_bridge.model import results, retirement
 
 
 async def list_versions(asked: Asked) -> object:

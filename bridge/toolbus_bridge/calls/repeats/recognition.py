@@ -23,7 +23,7 @@ from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.policy import Policy
 from toolbus.stores.repeats import Awaited, Query, Standing
 from toolbus_bridge.calls.repeats.waiters import State, Waiter, Waiters
-from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.calls.tracking.followers import Following
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.request import Request
 

@@ -20,7 +20,7 @@ from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.stores.audit import AuditRecord
 from toolbus.telemetry import tracing
 from toolbus.text import masking
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 from toolbus_bridge.observers.audit import excerpts
 
 MAX_ATTEMPTS = 20

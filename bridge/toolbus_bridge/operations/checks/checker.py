@@ -14,7 +14,7 @@ from toolbus.text.sensitive import marked_in
 from toolbus_bridge.calls.path import Dispatcher
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Finding, Status
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.request import Request

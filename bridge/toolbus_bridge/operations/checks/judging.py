@@ -14,7 +14,7 @@ from toolbus.model.errors import Kind
 from toolbus.model.examples import Example
 from toolbus.text import masking
 from toolbus_bridge.catalog.reports import Status
-from toolbus_bridge.mcp import results
+from toolbus_bridge.model import results
 from toolbus_bridge.operations.checks.cases import Case
 
 _REFUSALS = ("", Kind.VALIDATION, Kind.PERMISSION, Kind.NOT_FOUND)

@@ -19,9 +19,9 @@ from toolbus.stores.queues.reader import Queued
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.access.approvals import State as ApprovalState
 from toolbus_bridge.access.gate import Gate
-from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.calls.tracking.followers import Following
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.operations.diagnosis import finished, telling, waiting

@@ -10,7 +10,7 @@ from toolbus.broker.signals import AskBridges
 from toolbus.bus import Bus
 from toolbus.model.envelopes import NO_JSON, READ_BY_CALLER, Call
 from toolbus_bridge.access.gate import Gate
-from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.calls.tracking.followers import Following
 from toolbus_bridge.observers.audit import entries
 from toolbus_bridge.observers.audit.auditor import Auditor
 

@@ -10,7 +10,7 @@ from toolbus.model.envelopes import Attempt, began_at
 from toolbus.model.errors import Kind
 from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.access.approvals import Approval
-from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import state_of
 from toolbus_bridge.operations.diagnosis.views import CallDetail, CallSummary, Event, State, Why
 from toolbus_bridge.operations.diagnosis.waiting import Reason

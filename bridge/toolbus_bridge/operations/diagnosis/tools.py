@@ -10,7 +10,7 @@ from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Reports
-from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.model.retirement import Stage
 from toolbus_bridge.operations.checks.checker import is_read_only
 from toolbus_bridge.operations.conditions import FRESH_FOR, Condition, Conditions, Snapshot

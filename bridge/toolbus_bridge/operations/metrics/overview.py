@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Iterable
 
-from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.history import Window
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary, ToolTally, Traffic
 from toolbus_bridge.operations.metrics.shapes import (

@@ -15,7 +15,7 @@ from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import Kind
 from toolbus.telemetry import tracing
 from toolbus_bridge.calls import affinity
-from toolbus_bridge.calls.tracking.following import Answer
+from toolbus_bridge.calls.tracking.followers import Answer
 from toolbus_bridge.model import retirement
 
 RESOURCE_NOT_FOUND = -32002

@@ -16,9 +16,9 @@ from toolbus_bridge.catalog import resource_owners
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import ALIAS, alias, library_id
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.mcp.results import RESOURCE_NOT_FOUND, plain
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.request import Request
+from toolbus_bridge.model.results import RESOURCE_NOT_FOUND, plain
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from toolbus.config.config_file import Config, Policies
 from toolbus.model.envelopes import Failure, Link
 from toolbus.model.errors import Kind
 from toolbus.model.policy import Policy
-from toolbus_bridge.calls.tracking.following import Following
+from toolbus_bridge.calls.tracking.followers import Following
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.observers.audit.auditor import Auditor

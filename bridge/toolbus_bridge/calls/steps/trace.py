@@ -6,9 +6,9 @@ from opentelemetry.trace import Span, SpanKind
 
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.telemetry import tracing
-from toolbus_bridge.calls.tracking.following import Answer
-from toolbus_bridge.mcp.results import sentence
+from toolbus_bridge.calls.tracking.followers import Answer
 from toolbus_bridge.model.request import Request
+from toolbus_bridge.model.results import sentence
 
 
 def opening(request: Request, parent: dict[str, str]) -> AbstractContextManager[Span]:
