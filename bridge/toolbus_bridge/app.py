@@ -1,43 +1,29 @@
-"""The parts of a bridge that every transport shares, and which of them serves each method."""
+"""Builds the parts of a bridge, hands each what it needs, and runs them."""
 
 import asyncio
 import contextlib
 import random
-import time
-from collections.abc import AsyncIterator, Callable, Collection
-from functools import partial
-from typing import Any
+from collections.abc import AsyncIterator
 
-from mcp import MCPError
-from mcp_types import INVALID_PARAMS
-
-from toolbus.broker.connection import persist
-from toolbus.broker.signals import BRIDGES
+from toolbus.broker.signals import BRIDGES, AskBridges
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import BridgeSettings, Policies
 from toolbus.model.errors import BrokerError
-from toolbus_bridge.access import approving
+from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.misspellings import misspellings
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.calls.path import Dispatcher
-from toolbus_bridge.calls.questions import take_response
-from toolbus_bridge.calls.repeats.waiters import Waiters
-from toolbus_bridge.calls.tracking.followers import Following
+from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.reports import Reports
-from toolbus_bridge.mcp.cancellations import Cancellations
-from toolbus_bridge.mcp.libraries import Libraries
-from toolbus_bridge.mcp.search_listings import LISTINGS, SEARCH
-from toolbus_bridge.mcp.search_mode import SearchMode
-from toolbus_bridge.mcp.sessions import Session, Sessions
-from toolbus_bridge.mcp.subscribers import Subscribers
-from toolbus_bridge.mcp.tasks import Tasks
-from toolbus_bridge.model.caller import Caller
-from toolbus_bridge.model.request import Request
+from toolbus_bridge.mcp.front import Front
+from toolbus_bridge.model.events import Events
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.observers.preloading import Preloading
+from toolbus_bridge.observers.recent_failures import recent_failures
+from toolbus_bridge.observers.retiring_callers import RetiringCallers
+from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.operations.checks.self_tests import SelfTests
 from toolbus_bridge.operations.conditions import Conditions
@@ -50,7 +36,6 @@ from toolbus_bridge.operations.forgetting import Forgetting
 from toolbus_bridge.operations.pins import Pins
 
 SWEEP_EVERY = 20.0
-PAGE_SIZE = 2000
 
 
 class Bridge:
@@ -59,43 +44,47 @@ class Bridge:
     ) -> None:
         self.bus = bus
         self.settings = settings
-        self.gate = Gate(bus, rules)
-        self.auditor = Auditor(bus)
+        events, approvals = Events(), Approvals(bus.approvals, bus.payloads, bus.connection)
+        self.gate = gate = Gate(rules, approvals, Consents(bus.consents))
         self.directory = directory = Directory(bus, settings.keep_listed, policies, rules.guards)
+        self.reports = Reports(bus)
+
+        self.auditor = Auditor(events, bus.audit, bus.process)
+        self.recorder = Recorder(bus, directory, Counter(events, bus.keys, directory))
+        self.retiring_callers = RetiringCallers(events, bus.retiring_callers)
+        self.recent_failures = failures = recent_failures(events)
+        self._preloading = settings.preload and Preloading(
+            events, bus.connection, bus.signals, bus.background, directory
+        )
+
+        self.dispatcher = path = CallPath(
+            bus, directory, gate, events, self.auditor.admit, settings.task_after
+        )
+        self.front = Front(
+            bus, path, directory, self.reports, gate.approving, events, settings.search_mode
+        )
+
         self.conditions = Conditions(bus)
         self.pins = Pins(bus, directory, self.auditor)
         self.controlling = Controlling(bus, directory)
-        self.recorder = Recorder(bus, directory)
-        self._following = Following(bus, directory, self.auditor, self.recorder.counter)
-        self.sessions = Sessions(bus)
-        self.tasks = Tasks(bus, self._following, settings.task_after)
-        self._waiters = Waiters(bus, self._following.supersede)
-        self.cancellations = Cancellations(bus, self._waiters.take_back)
-        self.dispatcher = Dispatcher(
-            bus,
-            directory,
-            self.gate,
-            self.auditor,
-            self._following,
-            self.sessions,
-            self.tasks,
-            self._waiters,
-        )
-        self.reports = Reports(bus)
         self.forgetting = Forgetting(
             bus, directory, self.controlling, self.reports, self.gate.consents
         )
         self.self_tests = SelfTests(directory, self.dispatcher, self.reports)
-        self.search_mode = SearchMode(
-            directory, self.dispatcher, self.reports, settings.search_mode
+        responder = InquiryResponder(
+            bus.process,
+            bus.inquiries,
+            bus.limiter,
+            bus.background,
+            path.followers,
+            path.pacing,
+            failures,
         )
-        self.libraries = Libraries(directory, self.dispatcher, self._following.links)
-        self.subscribers = Subscribers(bus, directory, self.libraries, self.sessions)
-        self._responder = InquiryResponder(bus, self._following, self.gate, self.auditor)
+        bus.signals.on(AskBridges, responder.answer)
         surveyor = Surveyor(bus, directory, self.conditions)
         self.tools = Tools(bus, directory, self.conditions, surveyor, self.reports)
         self.calls = Calls(
-            bus, directory, surveyor, self._following, self.gate, self.auditor, settings.trace_url
+            bus, directory, surveyor, path.followers, self.gate, self.auditor, settings.trace_url
         )
 
     @property
@@ -112,81 +101,31 @@ class Bridge:
         """Replace the rules. Calls under way finish under the old ones."""
         before, self.gate.rules = self.gate.rules, rules
         self.directory.tighten(rules.guards)
-        self.subscribers.turn_out(lambda who: not rules.treats_alike(before, who))
-
-    async def take_response(self, who: Caller, message: dict[str, Any]) -> bool:
-        """Pass on an older client's response, if it is to one of our requests."""
-        if not (named := str(message.get("id"))).startswith(approving.PREFIX):
-            return await take_response(self.bus, who.name, message)
-        with contextlib.suppress(BrokerError):  # No answer means no.
-            take = partial(self.gate.approving.take_answer, who, named, message.get("result"))
-            await persist(take, time.time() + 10)
-        return True
-
-    async def serve(self, request: Request) -> dict[str, Any]:
-        """A whole result if it came over the bus, else the fields that are ours to give."""
-        index, client, who = self.directory.index, request.client, request.client.who
-        match request.method:
-            case "tools/call" if self.search_mode.serves(who, request.given["name"]):
-                with self.recorder.counter.listing(request.given["name"] == SEARCH):
-                    return await self.search_mode.serve(request)
-            case "tools/call":
-                return await self.dispatcher.call_tool(request)
-            case "tools/list" if self.search_mode.shortens(request):
-                return _page(request, "tools", LISTINGS, LISTINGS.__getitem__)
-            case "tools/list":
-                tools = index.tools_for(who)
-                return _page(
-                    request,
-                    "tools",
-                    tools,
-                    lambda n: self.reports.listing(tools[n], client.is_modern),
-                )
-            case "prompts/list":
-                names = [
-                    name for name, each in index.prompts.items() if who.may_use(each.link, name)
-                ]
-                return _page(request, "prompts", names, index.prompt_listings.__getitem__)
-            case "prompts/get":
-                return await self.libraries.get_prompt(request)
-            case "resources/list":
-                return await self.libraries.list_resources(request)
-            case "resources/templates/list":
-                listings = self.libraries.templates(who)
-                return _page(request, "resourceTemplates", listings, listings.__getitem__)
-            case "resources/read":
-                return await self.libraries.read(request)
-            case "completion/complete":
-                return await self.libraries.complete(request) or {}
-            case "resources/subscribe":
-                await self.libraries.subscribe(request, request.given["uri"])
-        await self.sessions.change(client, lambda session: _apply(request, session))
-        return {}
+        self.front.subscribers.turn_out(lambda who: not rules.treats_alike(before, who))
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Ready for calls inside this block. The bus must be open."""
         background, directory = Background(), self.directory
         try:
-            await self._following.listen()
+            await self.bus.notices.listen(self.bus.process, self.dispatcher.followers.hear)
             await self.bus.signals.join(BRIDGES)
-            await self.bus.repeats.answer_with(self._waiters.standing, background)
-            if self.settings.preload:
-                self.dispatcher.preloading = Preloading(self.bus, directory)
-                await self.dispatcher.preloading.listen()
+            await self.bus.repeats.answer_with(self.dispatcher.waiters.standing, background)
+            if self._preloading:
+                await self._preloading.listen()
             for work in (
                 directory.follow,
                 directory.beat,
-                self.subscribers.keep_subscribed,
+                self.front.subscribers.keep_subscribed,
                 self.auditor.run,
-                self._waiters.run,
+                self.dispatcher.waiters.run,
                 self.pins.run,
                 self.controlling.run,
                 self.forgetting.run,
                 self.recorder.run,
                 self.reports.follow,
                 self.self_tests.run,
-                self.dispatcher.retiring_callers.run,
+                self.retiring_callers.run,
                 self.bus.openings.serve,
                 self.bus.limiter.relay_pauses,
                 self._sweep,
@@ -195,9 +134,11 @@ class Bridge:
             await directory.loaded.wait()
             yield
         finally:
-            await self._following.close()
+            await self.dispatcher.followers.close()
             await background.cancel()
-            await asyncio.gather(self.auditor.close(), self.recorder.close(), self._waiters.close())
+            await asyncio.gather(
+                self.auditor.close(), self.recorder.close(), self.dispatcher.waiters.close()
+            )
 
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""
@@ -207,24 +148,3 @@ class Bridge:
             for store in (bus.queue, bus.payloads, self.directory, self.gate.approvals):
                 with contextlib.suppress(BrokerError):
                     await store.sweep()
-
-
-def _apply(request: Request, session: Session) -> None:
-    if request.method == "logging/setLevel":
-        session.log_level = request.given["level"]
-    else:
-        uri = request.given["uri"]
-        others = [each for each in session.uris if each != uri]
-        session.uris = [*others, uri] if request.method == "resources/subscribe" else others
-
-
-def _page(
-    request: Request, key: str, names: Collection[str], listing: Callable[[str], object]
-) -> dict[str, Any]:
-    """A cursor holds the last name, so it works on any bridge and when the list has changed."""
-    cursor = request.given.get("cursor") or "after:"
-    if not cursor.startswith("after:"):
-        raise MCPError(INVALID_PARAMS, "Invalid cursor")
-    rest = sorted(name for name in names if f"after:{name}" > cursor)
-    more = {"nextCursor": f"after:{rest[PAGE_SIZE - 1]}"} if len(rest) > PAGE_SIZE else {}
-    return {key: [listing(name) for name in rest[:PAGE_SIZE]], **more}

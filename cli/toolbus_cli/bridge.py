@@ -115,7 +115,7 @@ def run_stdio(server: Server, search_mode: bool = False) -> None:
             await bridge.bus.open(apply_settings=False, patience=_STDIO_PATIENCE)
             async with bridge.running(), pushing(bridge):
                 stop.is_graceful = True
-                await serve_stdio(bridge, stop)
+                await serve_stdio(bridge.front, bridge.rules.anonymous, stop)
         finally:
             await bridge.bus.close()
 

@@ -13,13 +13,15 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.connection import Connection
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Link, Payload
 from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import caller_token, token
+from toolbus.stores.payloads import Payloads
 from toolbus.text.masking import masked
 
 MAX_PENDING = 100
@@ -66,9 +68,10 @@ _approvals: Codec[Approval] = Codec(Approval)
 
 
 class Approvals:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
-        self._bucket = bus.approvals
+    def __init__(self, bucket: Bucket, payloads: Payloads, connection: Connection) -> None:
+        self._bucket = bucket
+        self._payloads = payloads
+        self._connection = connection
 
     def key_of(self, call: Call, link: Link, arguments: object) -> str:
         """Ids reach the audit log, and keys the broker's disk. Neither may confirm a guess."""
@@ -118,7 +121,7 @@ class Approvals:
                 tool=link.tool,
                 version=link.version,
                 risk=link.policy.risk,
-                arguments=await self._bus.payloads.pack(json, None, now + 2 * seconds, by=0),
+                arguments=await self._payloads.pack(json, None, now + 2 * seconds, by=0),
                 asked=now,
                 expires=now + seconds,
                 revision=found.revision if found else 0,
@@ -127,7 +130,7 @@ class Approvals:
                 return stored
 
     async def arguments(self, approval: Approval) -> bytes:
-        return await self._bus.payloads.unpack(approval.arguments, by=0)
+        return await self._payloads.unpack(approval.arguments, by=0)
 
     async def decide(self, approval: Approval, state: State, by: str, by_user: bool) -> bool:
         """False if someone else was first. The caller then has as long again to come back."""
@@ -157,8 +160,8 @@ class Approvals:
         # By its number, since the key may already hold the next request.
         with contextlib.suppress(BrokerError):
             method = f"STREAM.MSG.DELETE.{self._bucket.stream.name}"
-            await self._bus.connection.api(method, {"seq": approval.revision, "no_erase": True})
-            await self._bus.payloads.remove(approval.arguments)
+            await self._connection.api(method, {"seq": approval.revision, "no_erase": True})
+            await self._payloads.remove(approval.arguments)
 
 
 class Consent(Record):
@@ -174,8 +177,8 @@ _consents: Codec[Consent] = Codec(Consent)
 class Consents:
     """Whose first use of which tool has been confirmed. Each use asks, so revoking is prompt."""
 
-    def __init__(self, bus: Bus) -> None:
-        self._bucket = bus.consents
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
 
     async def find(self, caller: str, tool: str) -> Consent | None:
         return await self._read(_consent_key(caller, tool))

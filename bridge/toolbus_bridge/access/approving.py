@@ -19,9 +19,9 @@ from toolbus_bridge.access.approvals import (
     State,
     TooManyPendingError,
 )
-from toolbus_bridge.model import results
 from toolbus_bridge.model.caller import USER, Caller
 from toolbus_bridge.model.refusal import RefusedError
+from toolbus_bridge.model.replies import InputNeeded
 from toolbus_bridge.model.request import Request
 
 PREFIX = "toolbus/approval/"
@@ -30,27 +30,26 @@ MAX_SHOWN = 256 * 1024
 _LOOK_EVERY = 0.1
 
 
-class AskFirstError(Exception):
-    """A newer client must put a question to its user, and send the call again with the answer."""
-
-    def __init__(self, result: dict[str, Any]) -> None:
-        self.result = result
-
-
 class Approving:
     def __init__(self, approvals: Approvals) -> None:
         self._approvals = approvals
 
-    async def get(self, request: Request, call: Call, link: Link, seconds: float) -> str:
-        """Spend an approval on this call, and return who gave it. A request is open `seconds`."""
+    async def get(
+        self, request: Request, call: Call, link: Link, seconds: float
+    ) -> str | InputNeeded:
+        """Spend an approval on this call, and return who gave it, or else the question to ask.
+
+        A request for approval stays open for `seconds`.
+        """
         arguments = _arguments(request)
         key, json = self._approvals.key_of(call, link, arguments), msgspec.json.encode(arguments)
         asked = ""
 
-        async def settle() -> str:
+        async def settle() -> str | InputNeeded:
             nonlocal asked
             while True:
                 approval = await self._approvals.open(key, call, link, json, seconds)
+                named = PREFIX + approval.id
                 if approval.state is State.SPENT:
                     return approval.by
                 if approval.state is State.APPROVED:
@@ -60,11 +59,16 @@ class Approving:
                     await self._refuse(approval)
                 elif not _can_ask(request, json):
                     raise _needs_an_approver(approval, request.client.who)
-                elif request.client.is_modern:
-                    await self._ask_in_rounds(request, call, approval, arguments)
+                elif request.given.get("requestState") == named:
+                    answer = (request.given.get("inputResponses") or {}).get("approval")
+                    await self.take_answer(request.client.who, named, answer)
+                elif asked == named or await request.channel.ask(
+                    named, _question(approval, arguments)
+                ):
+                    asked = named
+                    await self._await_answer(call, approval)
                 else:
-                    is_new, asked = asked != approval.id, approval.id
-                    await self._ask_and_wait(request, call, approval, arguments, is_new)
+                    return InputNeeded(call, {"approval": _question(approval, arguments)}, named)
 
         try:
             return await persist(settle, min(call.deadline, time.time() + link.policy.max_wait))
@@ -93,30 +97,8 @@ class Approving:
             await self._approvals.delete(approval)
         raise RefusedError(Kind.PERMISSION, f"was denied by {approval.by}")
 
-    async def _ask_in_rounds(
-        self, request: Request, call: Call, approval: Approval, arguments: object
-    ) -> None:
-        state = PREFIX + approval.id
-        if request.given.get("requestState") == state:
-            answer = (request.given.get("inputResponses") or {}).get("approval")
-            return await self.take_answer(request.client.who, state, answer)
-        raise AskFirstError(
-            {
-                "resultType": "input_required",
-                "inputRequests": {"approval": _question(approval, arguments)},
-                "requestState": state,
-                "_meta": {results.CALL_META: results.identify(call), **results.SERVER_META},
-            }
-        )
-
-    async def _ask_and_wait(
-        self, request: Request, call: Call, approval: Approval, arguments: object, is_new: bool
-    ) -> None:
-        """An older client's answer may reach any bridge, so it is awaited in the broker."""
-        assert request.client.send is not None
-        if is_new:
-            question = _question(approval, arguments)
-            await request.client.send({"jsonrpc": "2.0", "id": PREFIX + approval.id, **question})
+    async def _await_answer(self, call: Call, approval: Approval) -> None:
+        """The answer may reach any bridge, so it is awaited in the broker."""
         pause = _LOOK_EVERY
         while (left := min(call.deadline, approval.expires) - time.time()) > 0:
             await asyncio.sleep(min(left, pause := min(1.0, pause * 1.1)))
@@ -133,7 +115,7 @@ def _arguments(request: Request) -> object:
 
 
 def _can_ask(request: Request, json: bytes) -> bool:
-    modes = request.capabilities.get("elicitation")
+    modes = request.channel.capabilities.get("elicitation")
     takes_forms = modes is not None and (not modes or "form" in modes)
     return takes_forms and USER in request.client.who.approved_by and len(json) <= MAX_SHOWN
 

@@ -17,17 +17,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import REQUEST_TIMEOUT
-from toolbus.broker.signals import Redirect
-from toolbus.bus import Bus
+from toolbus.broker.signals import Redirect, Signals
 from toolbus.model import codec
 from toolbus.model.catalog import DEAD_AFTER
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
-from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.errors import BrokerError, FullError
 from toolbus.model.instances import InstanceMark
 from toolbus.model.subjects import caller_token, tool_scope
-from toolbus_bridge.calls.chains import Chain
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.model.refusal import RefusedError
@@ -96,27 +95,21 @@ class _Copy:
         )
 
 
-def notice(outcome: Outcome) -> str:
-    return (
-        f"The server behind {outcome.tool} was restarted before this call, "
-        "so any state that it kept for you is gone."
-    )
-
-
 class Affinity:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
-        self._bus = bus
+    def __init__(self, clients: Bucket, signals: Signals, directory: Directory) -> None:
+        self._clients = clients
+        self._signals = signals
         self._directory = directory
         self._copies: OrderedDict[tuple[str, str], _Copy] = OrderedDict()
 
-    async def tie(self, chain: Chain, call: Call) -> tuple[Link, ...]:
+    async def tie(self, chain: tuple[Listed, ...], call: Call) -> tuple[Link, ...]:
         """The chain's links, each with the worker that has, or is to have, the caller's state."""
         links = []
-        for tool, link in chain:
+        for tool, link in zip(chain, call.links, strict=True):
             try:
                 worker = tool.provider.may_keep_state and await self._worker_for(tool, call)
             except FullError:
-                raise RefusedError(Kind.UNAVAILABLE, "found the broker's disk full", 5.0) from None
+                raise RefusedError.disk_full() from None
             links.append(replace(link, worker=worker) if worker else link)
         return tuple(links)
 
@@ -128,7 +121,7 @@ class Affinity:
         # The next look tries again, and this one must still be able to withdraw the call.
         with contextlib.suppress(BrokerError):
             if (worker := await self._worker_for(tool, call)) != link.worker:
-                await self._bus.signals.send(tool_scope(link.tool), Redirect(call.key, worker))
+                await self._signals.send(tool_scope(link.tool), Redirect(call.key, worker))
 
     async def conclude(self, call: Call, outcome: Outcome, is_for_caller: bool) -> bool:
         """Record which instance ran a call. Returns whether the caller's had been replaced."""
@@ -234,7 +227,7 @@ class Affinity:
 
     async def _read(self, copy: _Copy) -> Placement:
         asked_at = time.monotonic()
-        if stored := await self._bus.clients.get_latest(copy.key):
+        if stored := await self._clients.get_latest(copy.key):
             copy.take(_placements.decode(stored.data), stored.sequence, asked_at)
         else:
             # A broker that came back empty has lost the record, but the worker has the state.
@@ -243,9 +236,7 @@ class Affinity:
 
     async def _write(self, copy: _Copy, placement: Placement) -> bool:
         asked_at, copy.trusted_until = time.monotonic(), -math.inf
-        if revision := await self._bus.clients.swap(
-            copy.key, codec.encode(placement), copy.revision
-        ):
+        if revision := await self._clients.swap(copy.key, codec.encode(placement), copy.revision):
             copy.take(placement, revision, asked_at)
         return bool(revision)
 

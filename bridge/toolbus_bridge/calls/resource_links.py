@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, Outcome
@@ -46,8 +46,8 @@ _decode = msgspec.json.Decoder(_Result).decode
 
 
 class ResourceLinks:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
-        self._bucket = bus.clients
+    def __init__(self, clients: Bucket, directory: Directory) -> None:
+        self._bucket = clients
         self._directory = directory
 
     async def note(self, call: Call, outcome: Outcome, json: bytes) -> None:

@@ -62,18 +62,13 @@ class Listed:
     def is_in(self, ranges: Iterable[str]) -> bool:
         return all(self.version in values.version_range(each) for each in ranges)
 
-    def listing(self, is_modern: bool) -> dict[str, Any]:
+    def listing(self) -> dict[str, Any]:
         listing, policy = self.definition.listing, self.link.policy
         if policy.is_retiring:
             said = f"{retirement.notice('This tool', policy)}\n\n{listing.get('description') or ''}"
             meta = {**(listing.get("_meta") or {}), retirement.META: retirement.facts(policy)}
             listing = listing | {"description": said.strip(), "_meta": meta}
-        if is_modern or not self.wraps_result:
-            return listing
-        inner = _moved(self._output_schema)
-        outer = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
-        dialect = {"$schema": inner.pop("$schema")} if "$schema" in inner else {}
-        return listing | {"outputSchema": dialect | outer}
+        return listing
 
 
 class Withheld(Listed):
@@ -93,16 +88,3 @@ class Withheld(Listed):
 
 def _is_object(schema: Any) -> bool:
     return bool(schema.get("type") == "object")
-
-
-def _moved(schema: Any) -> Any:
-    """A schema whose references still work once it stands under `properties.result`."""
-    if isinstance(schema, list):
-        return [_moved(item) for item in schema]
-    if not isinstance(schema, dict) or "$id" in schema:
-        return schema.copy() if isinstance(schema, dict) else schema
-    moved = {key: _moved(item) for key, item in schema.items()}
-    reference = schema.get("$ref")
-    if isinstance(reference, str) and (reference == "#" or reference.startswith("#/")):
-        moved["$ref"] = f"#/properties/result{reference[1:]}"
-    return moved

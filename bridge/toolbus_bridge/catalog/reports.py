@@ -88,9 +88,9 @@ class Reports:
     def of(self, tool: Listed) -> Report | None:
         return report if (report := self.entry(tool)) and report.findings else None
 
-    def listing(self, tool: Listed, is_modern: bool) -> dict[str, Any]:
+    def listing(self, tool: Listed) -> dict[str, Any]:
         """The tool's listing, with the summary of its report."""
-        listing = tool.listing(is_modern)
+        listing = tool.listing()
         if not (report := self.of(tool)):
             return listing
         return listing | {"_meta": {**(listing.get("_meta") or {}), META: report.summary}}

@@ -36,7 +36,7 @@ class App:
         self._guard = Guard(bridge.settings.allowed_hosts, bridge.settings.allowed_origins)
         self._credentials = Credentials(lambda: bridge.rules)
         self._admin = admin_app(bridge)
-        self.endpoint = Endpoint(bridge)
+        self.endpoint = Endpoint(bridge.front)
         self.has_started = False
         self.is_stopping = False
         self.last_request = 0.0

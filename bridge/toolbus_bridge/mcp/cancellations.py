@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
-from toolbus.broker.signals import BRIDGES, CancelRequest
-from toolbus.bus import Bus
+from toolbus.broker.signals import BRIDGES, CancelRequest, Signals
+from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import CALL_ID
 from toolbus_bridge.model.client import Client
 
@@ -18,13 +18,21 @@ _NEVER = contextlib.nullcontext()
 
 
 class Cancellations:
-    def __init__(self, bus: Bus, take_back: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        process: str,
+        signals: Signals,
+        background: Background,
+        take_back: Callable[[str], bool],
+    ) -> None:
         """`take_back` hears of each cancelled request, and says whether it knows that one."""
-        self._bus = bus
+        self._process = process
+        self._signals = signals
+        self._background = background
         self._take_back = take_back
         self._requests: dict[str, Callable[[], object]] = {}
         self._early: OrderedDict[str, float] = OrderedDict()
-        bus.signals.on(CancelRequest, self._on_signal)
+        signals.on(CancelRequest, self._on_signal)
 
     def cancellable(
         self, client: Client, request_id: object, cancel: Callable[[], object]
@@ -49,18 +57,18 @@ class Cancellations:
         name = client.request_name(request_id)
         if not self._cancel_here(name) and not client.is_on_stdio:
             self._await_request(name)
-            await self._bus.signals.send(BRIDGES, CancelRequest(name, self._bus.process))
+            await self._signals.send(BRIDGES, CancelRequest(name, self._process))
 
     def _on_signal(self, signal: CancelRequest) -> None:
         name = signal.request
         if signal.is_done:
             self._early.pop(name, None)
-        elif signal.heard_by == self._bus.process:
+        elif signal.heard_by == self._process:
             pass
         elif self._cancel_here(name):
             # Nobody need wait for it any more, so a client that uses an id again is not cancelled.
             done = CancelRequest(name, is_done=True)
-            self._bus.background.spawn(self._bus.signals.send(BRIDGES, done))
+            self._background.spawn(self._signals.send(BRIDGES, done))
         else:
             self._await_request(name)
 

@@ -1,142 +1,98 @@
 """What a running call says to its client: progress, log messages and questions, in order."""
 
 import math
-import time
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Mapping
 from typing import Any
 
-from mcp import MCPError
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, LOG_LEVEL_META_KEY, METHOD_NOT_FOUND
 
-from toolbus.broker.connection import persist
 from toolbus.broker.notices import Log, Progress, Question, is_wanted
-from toolbus.bus import Bus
-from toolbus.model.envelopes import Call
-from toolbus.model.errors import BrokerError
-from toolbus.model.fingerprints import fingerprint
-from toolbus.stores.keys import Keyed
-from toolbus_bridge.calls.questions import open_requests, request_id, send_reply
-from toolbus_bridge.mcp.sessions import Sessions
-from toolbus_bridge.model import results
+from toolbus.model.envelopes import TOOLS_CALL
+from toolbus_bridge.calls.questions import Questions
+from toolbus_bridge.mcp.revisions import is_modern
+from toolbus_bridge.mcp.sessions import Sessions, questions_in, read_session_id
+from toolbus_bridge.model.client import Channel
 from toolbus_bridge.model.request import Request
 
-_OF_A_REPEAT = "/repeat"
+TASKS = "io.modelcontextprotocol/tasks"
+ASKED_AS = re.compile(r"toolbus/([\w=-]{1,128}\.[0-9a-f]{44})/([0-9a-f]{32})/(.*)", re.A | re.S)
+"""The JSON-RPC id under which an older client is asked. It says where the answer must go."""
 
 
-class Conversation:
-    def __init__(self, bus: Bus, sessions: Sessions, request: Request) -> None:
-        self._bus = bus
+def takes_tasks(meta: Mapping[str, Any]) -> bool:
+    match meta.get(CLIENT_CAPABILITIES_META_KEY):
+        case {"extensions": dict(extensions)}:
+            return TASKS in extensions
+    return False
+
+
+class Conversation(Channel):
+    def __init__(self, questions: Questions, sessions: Sessions, request: Request) -> None:
+        self._questions = questions
         self._sessions = sessions
-        self._request = request
-        self._client = request.client
-        self.is_repeat = False
-        """Whether the request has joined an earlier one's call, in this round or a former one."""
+        self._client = client = request.client
+        self._token = request.meta.get("progressToken")
         self._highest, self._is_catching_up = -math.inf, False
-        self._log_level: str | None = None
+        self._least_level: str | None = None
         self._asked: set[str] = set()
-        self._replies: dict[str, Callable[[], Awaitable[None]]] = {}
+        self.wants_progress = client.send is not None and "progressToken" in request.meta
+        if is_modern(client):
+            self.capabilities = questions_in(request.meta.get(CLIENT_CAPABILITIES_META_KEY))
+            self.log_level = request.meta.get(LOG_LEVEL_META_KEY) if client.send else None
+            self.takes_tasks = request.method == TOOLS_CALL and takes_tasks(request.meta)
+        elif client.send:
+            self.capabilities = (client.session and read_session_id(client.session)) or {}
+            self.log_level = "debug"  # Its own is in its session, read only if a message comes.
 
-    async def hear(self, notice: Progress | Log | Question) -> bool:
-        if isinstance(notice, Question):
-            return await self._question(notice)
+    async def tell(self, notice: Progress | Log) -> None:
         await (self._progress(notice) if isinstance(notice, Progress) else self._log(notice))
-        return False
+
+    async def relay(self, question: Question) -> bool:
+        if is_modern(self._client):
+            return False
+        if question.id not in self._asked:
+            for key, request in (await self._questions.open_requests(question)).items():
+                self._asked.add(question.id)
+                await self._relay_one(question, key, request)
+        return True
+
+    async def ask(self, request_id: str, question: dict[str, Any]) -> bool:
+        if is_modern(self._client) or not self._client.send:
+            return False
+        await self._client.send({"jsonrpc": "2.0", "id": request_id, **question})
+        return True
 
     async def _progress(self, progress: Progress) -> None:
         # Progress must never go back, but a retry or a fallback starts again from nothing.
-        value, token = progress.progress, self._request.meta.get("progressToken")
+        value = progress.progress
         was_behind = self._is_catching_up and value == self._highest
         self._is_catching_up = value < self._highest or was_behind
-        if token is not None and not self._is_catching_up:
+        if self._token is not None and not self._is_catching_up:
             self._highest = value
             details = _present(total=progress.total, message=progress.message)
-            params = {"progressToken": token, "progress": value, **details}
+            params = {"progressToken": self._token, "progress": value, **details}
             await self._client.notify("notifications/progress", params)
 
     async def _log(self, message: Log) -> None:
-        if self._log_level is None:
-            self._log_level = (
-                await self._sessions.log_level(self._client) or self._request.log_level
+        if self._least_level is None:
+            self._least_level = await self._sessions.log_level(self._client) or self.log_level
+        if is_wanted(message.level, self._least_level):
+            params = {"level": message.level, "data": message.data}
+            await self._client.notify(
+                "notifications/message", params | _present(logger=message.logger)
             )
-        if is_wanted(message.level, self._log_level):
-            params = {
-                "level": message.level,
-                "data": message.data,
-                **_present(logger=message.logger),
-            }
-            await self._client.notify("notifications/message", params)
 
-    async def _question(self, question: Question) -> bool:
-        if reply := self._replies.get(question.id):
-            await reply()  # It was lost, or has crossed with this notice.
-            return False
-        if self._client.is_modern:
-            return True
-        if question.id not in self._asked:
-            for key, request in (await open_requests(self._bus, question)).items():
-                self._asked.add(question.id)
-                await self._ask_older_client(question, key, request)
-        return False
-
-    async def _ask_older_client(self, question: Question, key: str, request: Any) -> None:
-        if not (self._client.send and isinstance(request, dict) and "method" in request):
-            refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "It takes no questions."}}
-            caller = self._client.caller
-            return await send_reply(self._bus, question.key, question.id, caller, {key: refusal})
-        params = request.get("params") or {}
-        if params.get("mode") == "url":
-            params.setdefault("elicitationId", question.id)
-        message = {"jsonrpc": "2.0", "id": request_id(question, key), "method": request["method"]}
-        return await self._client.send(message | {"params": params})
-
-    async def end_round(self, call: Call, question: Question) -> dict[str, Any] | None:
-        """The result that asks a newer client, or None if the broker is away."""
-        if not (requests := await open_requests(self._bus, question)):
-            return None
-        try:
-            await self._bus.keys.keep_round(question.id, Keyed(call, self._fingerprint()))
-        except BrokerError:
-            return None
-        # The last round must still say that it is a repeat. With a key, the caller knows.
-        mark = _OF_A_REPEAT if self.is_repeat and self._request.key is None else ""
-        return {
-            "resultType": "input_required",
-            "inputRequests": requests,
-            "requestState": question.id + mark,
-            "_meta": {results.CALL_META: results.identify(call), **results.SERVER_META},
-        }
-
-    async def next_round(self, state: str) -> Call:
-        """Give the request's responses to the call that asked for them, and return that call."""
-        bus, caller = self._bus, self._client.caller
-        self.is_repeat, state = state.endswith(_OF_A_REPEAT), state.removesuffix(_OF_A_REPEAT)
-        try:
-            found = await persist(lambda: bus.keys.find_round(state), time.time() + 10)
-        except BrokerError:
-            raise MCPError(INTERNAL_ERROR, "The broker is away; ask again shortly.") from None
-        is_ours = found and found.fingerprint == self._fingerprint()
-        if not (found and is_ours and (found.call.generation or time.time() < found.call.deadline)):
-            raise MCPError(
-                INVALID_PARAMS, "The requestState is not this request's, or has expired."
-            )
-        given = self._request.given.get("inputResponses") or {}
-        responses = {key: {"result": result} for key, result in given.items()}
-
-        async def reply() -> None:
-            for key in map(found.call.key_at, found.call.links[found.call.hop.link :]):
-                await send_reply(bus, key, state, caller, responses, bus.process)
-
-        self._replies[state] = reply
-        return found.call
-
-    async def send_replies(self) -> None:
-        for reply in self._replies.values():
-            await reply()
-
-    def _fingerprint(self) -> str:
-        request = self._request
-        target = request.given.get("name") or request.given.get("uri")
-        return fingerprint([self._client.caller, request.method, target, request.arguments])
+    async def _relay_one(self, question: Question, key: str, request: Any) -> None:
+        if isinstance(request, dict) and "method" in request:
+            params = request.get("params") or {}
+            if params.get("mode") == "url":
+                params.setdefault("elicitationId", question.id)
+            asked_as = f"toolbus/{question.key}/{question.id}/{key}"
+            if await self.ask(asked_as, {"method": request["method"], "params": params}):
+                return
+        refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "It takes no questions."}}
+        await self._questions.reply(question.key, question.id, self._client.caller, {key: refusal})
 
 
 def _present(**values: object) -> dict[str, object]:

@@ -26,7 +26,6 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from toolbus.model.bounds import MAX_PAYLOAD
-from toolbus_bridge.app import Bridge
 from toolbus_bridge.mcp.batches import BATCH_PROTOCOL, serve_batch
 from toolbus_bridge.mcp.exchange import (
     IS_CLOSED,
@@ -36,10 +35,13 @@ from toolbus_bridge.mcp.exchange import (
     read_body,
     send_error,
 )
+from toolbus_bridge.mcp.front import Front
+from toolbus_bridge.mcp.revisions import is_modern
 from toolbus_bridge.mcp.sdk_server import SdkServer, current_caller
+from toolbus_bridge.mcp.sessions import new_session_id, read_session_id
 from toolbus_bridge.mcp.well_formed import is_well_formed
 from toolbus_bridge.model.caller import Caller
-from toolbus_bridge.model.client import Client, new_session_id, read_session_id
+from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.request import Request
 
 log = logging.getLogger(__name__)
@@ -86,10 +88,10 @@ def _client_of(context: Any) -> Client:
 
 
 class Endpoint:
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    def __init__(self, front: Front) -> None:
+        self._front = front
         self.sdk = StreamableHTTPSessionManager(
-            SdkServer(bridge, _client_of),
+            SdkServer(front, _client_of),
             json_response=True,
             stateless=True,
             max_request_body_size=MAX_BODY,
@@ -97,14 +99,14 @@ class Endpoint:
 
     def end_streams(self) -> None:
         """End the responses that would otherwise stay open for ever."""
-        self._bridge.subscribers.dismiss()
+        self._front.subscribers.dismiss()
 
     async def serve(
         self, scope: Scope, headers: dict[str, str], who: Caller, receive: Receive, send: Send
     ) -> None:
         protocol = headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, DEFAULT_NEGOTIATED_VERSION)
         session = headers.get(SESSION_HEADER) if protocol in HANDSHAKE_PROTOCOL_VERSIONS else None
-        client = Client(protocol, who, session, headers, is_disconnected=scope["state"][IS_CLOSED])
+        client = Client(who, protocol, session, headers, is_disconnected=scope["state"][IS_CLOSED])
         if session is not None and read_session_id(session) is None:
             return await send_error(send, 404, INVALID_REQUEST, "Session not found")
         if session and scope["method"] == "GET" and _accepts(headers.get("accept", ""))[1]:
@@ -135,7 +137,7 @@ class Endpoint:
         message: Any = _decoded(body) if is_json and takes_json else None
         match message:
             case {"method": "tools/call" | "prompts/get" | "resources/read" as method}:
-                if is_well_formed(message, scope, client, self._bridge):
+                if is_well_formed(message, scope, client, self._front):
                     exchange = Exchange(receive, send, takes_stream and not in_batch)
                     if in_batch:
                         client = dataclasses.replace(client)
@@ -147,9 +149,9 @@ class Endpoint:
                 send = _with_session(send, new_session_id(params.get("capabilities")))
             case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
                 if isinstance(cancelled, str | int):
-                    await self._bridge.cancellations.cancel(client, cancelled)
+                    await self._front.cancellations.cancel(client, cancelled)
             case {"result": _} | {"error": _} if is_legacy:
-                if await self._bridge.take_response(client.who, message):
+                if await self._front.forwarder.take_response(client.who, message):
                     return await Response(status_code=202)(scope, receive, send)
             case [_, *_] if client.protocol == BATCH_PROTOCOL and not in_batch:
                 whole = Exchange(receive, send, can_stream=False)
@@ -169,18 +171,20 @@ class Endpoint:
         assert task is not None
         client.send = exchange.send if exchange.can_stream else None
         # Only in the newer protocol does a closed stream mean "cancel".
-        exchange.watch(self._bridge.bus, task.cancel if client.is_modern else bool)
+        exchange.watch(
+            self._front.alarms, self._front.background, task.cancel if is_modern(client) else bool
+        )
         answer: dict[str, Any]
         status = 200
         try:
-            with self._bridge.cancellations.cancellable(client, request.id, task.cancel):
-                answer = {"result": await self._bridge.serve(request)}
+            with self._front.cancellations.cancellable(client, request.id, task.cancel):
+                answer = {"result": await self._front.serve(request)}
         except asyncio.CancelledError:
             task.uncancel()
             return await exchange.finish_unanswered()
         except MCPError as error:
             answer = {"error": error.error.model_dump(exclude_none=True)}
-            if client.is_modern and error.code == MISSING_REQUIRED_CLIENT_CAPABILITY:
+            if is_modern(client) and error.code == MISSING_REQUIRED_CLIENT_CAPABILITY:
                 status = inbound.ERROR_CODE_HTTP_STATUS[error.code]
         except Exception:
             log.exception("A call broke in the bridge.")
@@ -190,8 +194,8 @@ class Endpoint:
     async def _announce(self, client: Client, exchange: Exchange) -> None:
         """An older client's GET stream."""
         client.send = exchange.send
-        with self._bridge.subscribers.listening(client) as listener:
-            exchange.watch(self._bridge.bus, listener.end)
+        with self._front.subscribers.listening(client) as listener:
+            exchange.watch(self._front.alarms, self._front.background, listener.end)
             try:
                 await exchange.ping()
                 async for method, params in listener:

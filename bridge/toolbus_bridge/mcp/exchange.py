@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from starlette.types import Message, Receive, Send
 
-from toolbus.bus import Bus
-from toolbus.concurrency.timers import Alarm
+from toolbus.concurrency.background import Background
+from toolbus.concurrency.timers import Alarm, Alarms
 from toolbus.model.bounds import MAX_MESSAGE
 
 PING_EVERY = 15.0
@@ -72,14 +72,16 @@ class Exchange:
         self.before_end: list[Callable[[], None]] = []
         """What to do when nothing but the last of the answer is left to send."""
 
-    def watch(self, bus: Bus, on_disconnect: Callable[[], object]) -> None:
+    def watch(
+        self, alarms: Alarms, background: Background, on_disconnect: Callable[[], object]
+    ) -> None:
         """Notice a disconnect, and keep proxies from closing a quiet response."""
 
         def start() -> None:
-            self._watcher = bus.background.spawn(self._watch(on_disconnect))
+            self._watcher = background.spawn(self._watch(on_disconnect))
 
         # Most calls are over before a task would be worth its cost.
-        self._timer = bus.alarms.after(_WATCH_AFTER, start)
+        self._timer = alarms.after(_WATCH_AFTER, start)
 
     def stop_watching(self) -> None:
         for pending in (self._timer, self._watcher):

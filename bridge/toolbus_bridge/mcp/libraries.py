@@ -7,18 +7,20 @@ from typing import Any
 
 import msgspec
 from mcp import MCPError
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
+from mcp_types import INVALID_PARAMS
 
 from toolbus.model.errors import BrokerError
-from toolbus_bridge.calls.path import Dispatcher
 from toolbus_bridge.calls.resource_links import ResourceLinks
 from toolbus_bridge.catalog import resource_owners
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import ALIAS, alias, library_id
 from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.mcp.forwarder import Forwarder
+from toolbus_bridge.mcp.revisions import not_found_code
 from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.refusal import broker_away
 from toolbus_bridge.model.request import Request
-from toolbus_bridge.model.results import RESOURCE_NOT_FOUND, plain
+from toolbus_bridge.model.results import plain
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +33,10 @@ def offers(library: Listed, capability: str) -> bool:
 
 
 class Libraries:
-    def __init__(self, directory: Directory, dispatcher: Dispatcher, links: ResourceLinks) -> None:
+    def __init__(self, directory: Directory, forwarder: Forwarder, links: ResourceLinks) -> None:
         self._links = links
         self._directory = directory
-        self._call = dispatcher.call
+        self._call = forwarder.call
 
     def open_to(self, who: Caller) -> dict[str, Listed]:
         libraries = self._directory.index.libraries
@@ -78,7 +80,7 @@ class Libraries:
         try:
             return await self._links.find(who.name, uri)
         except BrokerError:
-            raise MCPError(INTERNAL_ERROR, "The broker is away; ask again shortly.") from None
+            raise broker_away() from None
 
     def _likely(self, who: Caller, uri: str) -> Listed | None:
         likely = resource_owners.likely(self._directory.index, uri)
@@ -86,7 +88,7 @@ class Libraries:
         return allowed[0] if len(allowed) == 1 else None
 
     def _not_found(self, request: Request, uri: str) -> MCPError:
-        code = INVALID_PARAMS if request.client.is_modern else RESOURCE_NOT_FOUND
+        code = not_found_code(request.client)
         open_ones = self.open_to(request.client.who).items()
         names = ", ".join(name for name, each in open_ones if offers(each, "resources"))
         advice = f". No server lists it. To ask one, put {ALIAS}SERVER/ before it: {names}."

@@ -18,12 +18,14 @@ from mcp.server.context import CallNext, ServerRequestContext
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
 from toolbus import __version__
-from toolbus_bridge.app import Bridge
+from toolbus_bridge.mcp.conversation import TASKS, takes_tasks
+from toolbus_bridge.mcp.front import Front
+from toolbus_bridge.mcp.revisions import is_modern
 from toolbus_bridge.mcp.sessions import check_subscriptions
 from toolbus_bridge.mcp.subscribers import LISTS
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client
-from toolbus_bridge.model.request import TASKS, Request, takes_tasks
+from toolbus_bridge.model.request import Request
 from toolbus_bridge.model.results import plain
 
 Context = ServerRequestContext[Any, Any]
@@ -61,25 +63,17 @@ def _giving(result: types.Result) -> Callable[..., Awaitable[types.Result]]:
     return handler
 
 
-def header_schema(bridge: Bridge, who: Caller, name: str) -> dict[str, Any] | None:
-    """The schema that a call's `Mcp-Param` headers follow: the one that its caller was listed."""
-    tool = bridge.directory.index.tool(name, who.ranges_for(name))
-    if tool and tool.has_header_arguments and not bridge.search_mode.serves(who, name):
-        return tool.input_schema
-    return None
-
-
 class SdkServer(Server[Any]):
-    def __init__(self, bridge: Bridge, client_of: Callable[[Context], Client]) -> None:
+    def __init__(self, front: Front, client_of: Callable[[Context], Client]) -> None:
         super().__init__(
             "toolbus",
             version=__version__,
             get_tool_input_schema=self._input_schema,
             on_subscriptions_listen=self._listen,
         )
-        self._bridge = bridge
+        self._front = front
         self._client_of = client_of
-        # This also takes out the SDK's spans. Dispatch makes the span of a call.
+        # This also takes out the SDK's spans. The `trace` step makes the span of a call.
         self.middleware = [self._fill_in]
         for method, (params, empty) in METHODS.items():
             self.add_request_handler(method, params, _giving(empty))
@@ -94,7 +88,7 @@ class SdkServer(Server[Any]):
         )
 
     def _input_schema(self, name: str) -> dict[str, Any] | None:
-        return header_schema(self._bridge, current_caller.get(), name)
+        return self._front.header_schema(current_caller.get(), name)
 
     def _request(self, ctx: Context) -> Request:
         client = dataclasses.replace(self._client_of(ctx), protocol=ctx.protocol_version)
@@ -103,16 +97,16 @@ class SdkServer(Server[Any]):
     async def _fill_in(self, ctx: Context, call_next: CallNext) -> Any:
         shell: Any = await call_next(ctx)
         if ctx.method in ("initialize", "server/discover"):
-            instructions = self._bridge.libraries.instructions(self._client_of(ctx).who)
+            instructions = self._front.libraries.instructions(self._client_of(ctx).who)
             return shell | ({"instructions": instructions} if instructions else {})
         if ctx.method in METHODS and ctx.request_id is not None:
-            with self._bridge.recorder.counter.listing(ctx.method == "tools/list"):
-                result = plain(await self._bridge.serve(self._request(ctx)))
+            with self._front.events.listing(ctx.method == "tools/list"):
+                result = plain(await self._front.serve(self._request(ctx)))
             return result if "_meta" in result else shell | result
         return shell
 
     async def _task(self, ctx: Context, params: _TaskParams) -> Any:
-        tasks, caller = self._bridge.tasks, _with_tasks(self._request(ctx)).client.caller
+        tasks, caller = self._front.tasks, _with_tasks(self._request(ctx)).client.caller
         if ctx.method == "tasks/update":
             return await tasks.update(params.task_id, caller, params.input_responses)
         verb = tasks.get if ctx.method == "tasks/get" else tasks.cancel
@@ -136,9 +130,9 @@ class SdkServer(Server[Any]):
 
         async def subscribe(uri: str) -> None:
             with contextlib.suppress(MCPError):
-                await self._bridge.libraries.subscribe(request, uri)
+                await self._front.libraries.subscribe(request, uri)
 
-        with self._bridge.subscribers.listening(request.client, lists, uris) as listener:
+        with self._front.subscribers.listening(request.client, lists, uris) as listener:
             await asyncio.gather(*map(subscribe, uris[:_MAX_AWAITED_SUBSCRIPTIONS]))
             await notify("notifications/subscriptions/acknowledged", {"notifications": granted})
             async for method, params in listener:
@@ -147,7 +141,7 @@ class SdkServer(Server[Any]):
 
 
 def _with_tasks(request: Request) -> Request:
-    if not request.client.is_modern:
+    if not is_modern(request.client):
         raise MCPError(types.METHOD_NOT_FOUND, "Method not found", request.method)
     if not takes_tasks(request.meta):
         needed: dict[str, Any] = {"requiredCapabilities": {"extensions": {TASKS: {}}}}

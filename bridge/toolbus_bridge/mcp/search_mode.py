@@ -1,4 +1,4 @@
-"""Serve the three tools. A call becomes an ordinary one before dispatch sees it."""
+"""Serve the three tools. A call becomes an ordinary one before the path sees it."""
 
 import asyncio
 import itertools
@@ -11,12 +11,13 @@ from toolbus.model.envelopes import ALL_TOOLS, TOOLS_CALL
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.model.schemas import Schema
 from toolbus.text import values
-from toolbus_bridge.calls.path import Dispatcher, UnknownToolError
+from toolbus_bridge.calls.path import UnknownToolError
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.mcp.forwarder import Forwarder
+from toolbus_bridge.mcp.revisions import listing_for, own_result
 from toolbus_bridge.mcp.search_listings import CALL, DEFAULT_LIMIT, DESCRIBE, LISTINGS, SEARCH
-from toolbus_bridge.model import results
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.request import Request
 
@@ -40,10 +41,10 @@ _EXAMPLES = {
 
 class SearchMode:
     def __init__(
-        self, directory: Directory, dispatcher: Dispatcher, reports: Reports, by_default: bool
+        self, directory: Directory, forwarder: Forwarder, reports: Reports, by_default: bool
     ) -> None:
         self._directory = directory
-        self._dispatcher = dispatcher
+        self._forwarder = forwarder
         self._reports = reports
         self._by_default = by_default
         self._is_behind = True
@@ -95,7 +96,7 @@ class SearchMode:
     def _describe(self, request: Request) -> dict[str, Any]:
         index, name, who = self._directory.index, request.given["name"], request.client.who
         if (tool := index.tool(name, request.ranges)) and who.may_use(tool.link):
-            listing = self._reports.listing(tool, request.client.is_modern)
+            listing = listing_for(request.client, tool, self._reports.listing(tool))
             return _data(request, listing | {"version": tool.link.version} | _caution(tool, who))
         hint = values.suggestion(name, index.tools_for(who).keys() - {name})
         advice = f"{hint} {_FIND_IT}" if hint else _FIND_IT
@@ -103,7 +104,7 @@ class SearchMode:
 
     async def _call(self, request: Request) -> dict[str, Any]:
         try:
-            return await self._dispatcher.call_tool(request)
+            return await self._forwarder.call(request)
         except UnknownToolError as unknown:
             # Many hosts do not show a JSON-RPC error to the model, which chose this name.
             advice = "Call it directly." if request.given["name"] in LISTINGS else _FIND_IT
@@ -136,7 +137,7 @@ class SearchMode:
 
 def _summary(tool: Listed, who: Caller) -> dict[str, Any]:
     """The listing's description starts with the notice, if the tool is deprecated."""
-    said = " ".join(str(tool.listing(is_modern=True).get("description") or "").split())
+    said = " ".join(str(tool.listing().get("description") or "").split())
     return {
         "name": tool.link.tool,
         "description": said if len(said) <= _MAX_SUMMARY else f"{said[:_MAX_SUMMARY]}...",
@@ -158,5 +159,4 @@ def _data(request: Request, data: dict[str, Any]) -> dict[str, Any]:
 
 def _result(request: Request, text: str, is_error: bool = False) -> dict[str, Any]:
     result = {"content": [{"type": "text", "text": text}], "isError": is_error}
-    newer = {"resultType": "complete", "_meta": results.SERVER_META}
-    return result | newer if request.client.is_modern else result
+    return own_result(request.client, result)

@@ -4,23 +4,30 @@ Only a session that sets a log level or subscribes has a record, so a client tha
 nothing in any bridge.
 """
 
+import base64
 import contextlib
+import re
+import secrets
 import time
 from collections.abc import Callable
 
+import msgspec
 from mcp import MCPError
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
+from mcp_types import INVALID_PARAMS
 
+from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import persist
-from toolbus.broker.signals import BRIDGES, SessionChanged
-from toolbus.bus import Bus
+from toolbus.broker.signals import BRIDGES, SessionChanged, Signals
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
-from toolbus_bridge.model.client import Client
+from toolbus_bridge.model.client import Capabilities, Client
+from toolbus_bridge.model.refusal import broker_away
 
 MAX_SUBSCRIBED = 128 * 1024
 """Characters in all the URIs that one client subscribes to."""
+_QUESTIONS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+_SESSION_ID = re.compile(r"[0-9a-f]{32}\.([A-Za-z0-9_=-]{4,200})")
 
 
 class Session(Record):
@@ -31,17 +38,47 @@ class Session(Record):
 _sessions: Codec[Session] = Codec(Session)
 
 
+def questions_in(declared: object) -> Capabilities:
+    """The part of a client's capabilities that says what it can be asked."""
+    if not (declared and isinstance(declared, dict)):
+        return {}
+    return {
+        kind: {feature: {} for feature in features if feature in declared[kind]}
+        for kind, features in _QUESTIONS.items()
+        if isinstance(declared.get(kind), dict)
+    }
+
+
+def new_session_id(capabilities: object) -> str:
+    """An id that holds what the client can be asked, so that no bridge has to remember it.
+
+    It needs no signature: it grants nothing, and counts only together with its caller's name.
+    """
+    held = base64.urlsafe_b64encode(msgspec.json.encode(questions_in(capabilities)))
+    return f"{secrets.token_hex(16)}.{held.decode()}"
+
+
+def read_session_id(session: str) -> Capabilities | None:
+    """None if it is not a session id."""
+    try:
+        match = _SESSION_ID.fullmatch(session)
+        return match and questions_in(msgspec.json.decode(base64.urlsafe_b64decode(match[1])))
+    except ValueError:
+        return None
+
+
 def check_subscriptions(uris: list[str]) -> None:
     if sum(len(uri.encode()) + 3 for uri in uris) > MAX_SUBSCRIBED:
         raise MCPError(INVALID_PARAMS, "This client has too many subscriptions.")
 
 
 class Sessions:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, clients: Bucket, signals: Signals) -> None:
+        self._clients = clients
+        self._signals = signals
 
     async def read(self, key: str) -> tuple[Session, int]:
-        stored = await self._bus.clients.get_latest(f"session.{key}")
+        stored = await self._clients.get_latest(f"session.{key}")
         return (_sessions.decode(stored.data), stored.sequence) if stored else (Session(), 0)
 
     async def log_level(self, client: Client) -> str | None:
@@ -56,12 +93,12 @@ class Sessions:
                 session, revision = await self.read(key)
                 edit(session)
                 check_subscriptions(session.uris)
-                if await self._bus.clients.swap(f"session.{key}", codec.encode(session), revision):
+                if await self._clients.swap(f"session.{key}", codec.encode(session), revision):
                     signal = SessionChanged(key, tuple(session.uris))
-                    return await self._bus.signals.send(BRIDGES, signal)
+                    return await self._signals.send(BRIDGES, signal)
 
         if key := client.session_key:
             try:
                 await persist(lambda: write(key), time.time() + 10)
             except BrokerError:
-                raise MCPError(INTERNAL_ERROR, "The broker is away; ask again shortly.") from None
+                raise broker_away() from None

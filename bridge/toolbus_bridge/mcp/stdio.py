@@ -16,24 +16,25 @@ from mcp_types import (
     jsonrpc_message_adapter,
 )
 
-from toolbus_bridge.app import Bridge
+from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.mcp.lines import Lines
 from toolbus_bridge.mcp.sdk_server import SdkServer
-from toolbus_bridge.model.client import Client, new_session_id
+from toolbus_bridge.mcp.sessions import new_session_id
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.results import plain
 
 
 class _Connection:
     """Stands between the host and the SDK, for what the SDK keeps to itself."""
 
-    def __init__(self, bridge: Bridge, write: Any) -> None:
-        self._bridge = bridge
+    def __init__(self, front: Front, who: Caller, write: Any) -> None:
+        self._front = front
         self._write = write
         self._has_ended = False
         self._announcing: asyncio.Task[None] | None = None
         self.client = Client(
-            "",
-            bridge.rules.anonymous,
+            who,
             send=self._send,
             is_disconnected=lambda: self._has_ended,
             is_on_stdio=True,
@@ -46,40 +47,38 @@ class _Connection:
             )
 
     async def relay(self, read: AsyncIterable[SessionMessage | Exception], to_server: Any) -> None:
-        bus, client = self._bridge.bus, self.client
+        background, client = self._front.background, self.client
         async with to_server:
             async for item in read:
                 match message := getattr(item, "message", None):
                     case JSONRPCRequest(method="initialize"):
                         client.session = new_session_id((message.params or {}).get("capabilities"))
                     case JSONRPCNotification(method="notifications/initialized"):
-                        self._announcing = self._announcing or bus.background.spawn(
-                            self._announce()
-                        )
+                        self._announcing = self._announcing or background.spawn(self._announce())
                     case JSONRPCNotification(
                         method="notifications/cancelled", params={"requestId": str() | int() as n}
                     ):
-                        await self._bridge.cancellations.cancel(client, n)
+                        await self._front.cancellations.cancel(client, n)
                     case JSONRPCResponse() | JSONRPCError():
                         response = message.model_dump(exclude_unset=True)
-                        if await self._bridge.take_response(client.who, response):
+                        if await self._front.forwarder.take_response(client.who, response):
                             continue
                 await to_server.send(item)
             self._has_ended = True
 
     async def _announce(self) -> None:
-        with self._bridge.subscribers.listening(self.client) as listener:
+        with self._front.subscribers.listening(self.client) as listener:
             async for method, params in listener:
                 await self.client.notify(method, params)
 
 
-async def serve_stdio(bridge: Bridge, stop: asyncio.Event) -> None:
+async def serve_stdio(front: Front, who: Caller, stop: asyncio.Event) -> None:
     """Serve until the input ends or `stop` is set. The bridge must be running."""
     lines: Any = Lines()
     to_server, from_client = anyio.create_memory_object_stream[SessionMessage | Exception]()
     async with stdio_server(lines) as (read, write):
-        connection = _Connection(bridge, write)
-        bridge.bus.background.spawn(connection.relay(read, to_server))
-        bridge.bus.background.spawn(stop.wait()).add_done_callback(lambda _: lines.end())
-        server = SdkServer(bridge, lambda _: connection.client)
+        connection = _Connection(front, who, write)
+        front.background.spawn(connection.relay(read, to_server))
+        front.background.spawn(stop.wait()).add_done_callback(lambda _: lines.end())
+        server = SdkServer(front, lambda _: connection.client)
         await server.run(from_client, write, server.create_initialization_options())

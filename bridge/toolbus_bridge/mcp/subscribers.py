@@ -9,14 +9,21 @@ from typing import Any
 
 from mcp import MCPError
 
-from toolbus.broker.signals import ElicitationCompleted, ResourceUpdated, SessionChanged, Watch
-from toolbus.bus import Bus
+from toolbus.broker.signals import (
+    ElicitationCompleted,
+    ResourceUpdated,
+    SessionChanged,
+    Signals,
+    Watch,
+)
+from toolbus.concurrency.background import Background
 from toolbus.model.errors import BrokerError
 from toolbus.model.subjects import tool_scope
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import ALIAS, library_id
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.mcp.libraries import Libraries, offers
+from toolbus_bridge.mcp.revisions import is_modern
 from toolbus_bridge.mcp.sessions import Sessions
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client
@@ -35,7 +42,7 @@ class Listener:
     def __init__(self, client: Client, lists: Collection[str], uris: Collection[str]) -> None:
         self.who, self.session = client.who, client.session_key
         self.lists, self.uris = lists, uris
-        self.hears_completions = not client.is_modern
+        self.hears_completions = not is_modern(client)
         self._unsent: dict[tuple[str, tuple[tuple[str, str], ...]], None] = {}
         self._news = asyncio.Event()
         self._has_ended = False
@@ -59,18 +66,24 @@ class Listener:
 
 class Subscribers:
     def __init__(
-        self, bus: Bus, directory: Directory, libraries: Libraries, sessions: Sessions
+        self,
+        signals: Signals,
+        background: Background,
+        directory: Directory,
+        libraries: Libraries,
+        sessions: Sessions,
     ) -> None:
-        self._bus = bus
+        self._signals = signals
+        self._background = background
         self._directory = directory
         self._libraries = libraries
         self._sessions = sessions
         self._listeners: set[Listener] = set()
         self._renew_now = asyncio.Event()
         directory.on_change.append(self._on_lists)
-        bus.signals.on(ResourceUpdated, self._on_resource)
-        bus.signals.on(ElicitationCompleted, self._on_elicitation)
-        bus.signals.on(SessionChanged, self._on_session)
+        signals.on(ResourceUpdated, self._on_resource)
+        signals.on(ElicitationCompleted, self._on_elicitation)
+        signals.on(SessionChanged, self._on_session)
 
     @contextlib.contextmanager
     def listening(
@@ -79,7 +92,7 @@ class Subscribers:
         listener = Listener(client, lists, uris)
         self._listeners.add(listener)
         if listener.session:
-            self._bus.background.spawn(self._recall(listener, listener.session))
+            self._background.spawn(self._recall(listener, listener.session))
         if uris:
             self._renew_now.set()
         try:
@@ -149,7 +162,7 @@ class Subscribers:
                 for start in range(0, len(uris), _URIS_PER_SIGNAL):
                     some = tuple(uris[start : start + _URIS_PER_SIGNAL])
                     signal = Watch(library_id(library), caller, some)
-                    await self._bus.signals.send(tool_scope(library.link.tool), signal)
+                    await self._signals.send(tool_scope(library.link.tool), signal)
             await asyncio.sleep(0.1)
 
     async def _add(self, wanted: _Wanted, who: Caller, uri: str) -> None:

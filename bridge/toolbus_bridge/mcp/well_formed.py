@@ -13,8 +13,9 @@ from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from toolbus.model.envelopes import TOOLS_CALL
-from toolbus_bridge.app import Bridge
-from toolbus_bridge.mcp.sdk_server import METHODS, header_schema
+from toolbus_bridge.mcp.front import Front
+from toolbus_bridge.mcp.revisions import is_modern
+from toolbus_bridge.mcp.sdk_server import METHODS
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.request import USUAL_PARAMS
 
@@ -22,19 +23,19 @@ _ROUTING = (inbound.MCP_PROTOCOL_VERSION_HEADER, inbound.MCP_METHOD_HEADER, inbo
 _LONGEST_REMEMBERED = 2048
 
 
-def is_well_formed(message: dict[str, Any], scope: Scope, client: Client, bridge: Bridge) -> bool:
+def is_well_formed(message: dict[str, Any], scope: Scope, client: Client, front: Front) -> bool:
     method, params, headers = message["method"], message.get("params"), client.headers
     is_request = message.get("jsonrpc") == "2.0" and type(message.get("id")) in (int, str)
     if not is_request or not isinstance(params, dict) or len(message) > 4:
         return False
     if not _passes(client.protocol, method, params, headers):
         return False
-    if not client.is_modern:
+    if not is_modern(client):
         return True
     has_repeats = len(headers) < len(scope["headers"])
     if has_repeats and inbound.find_duplicated_routing_header(Headers(scope=scope).items()):
         return False
-    if method == TOOLS_CALL and (schema := header_schema(bridge, client.who, params["name"])):
+    if method == TOOLS_CALL and (schema := front.header_schema(client.who, params["name"])):
         arguments = params.get("arguments") or {}
         return not inbound.validate_mcp_param_headers(schema, arguments, Headers(scope=scope))
     return True
@@ -49,7 +50,7 @@ def _passes(protocol: str, method: str, params: dict[str, Any], headers: Mapping
             if method == TOOLS_CALL and len(outline) <= _LONGEST_REMEMBERED:
                 return _check_outline(outline)
         except RecursionError:
-            pass  # Dispatch refuses a `_meta` that nests so deeply.
+            pass  # The path refuses a `_meta` that nests so deeply.
     return _check(protocol, method, params, headers)
 
 

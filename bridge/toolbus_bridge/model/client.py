@@ -1,60 +1,24 @@
 """Who is asking, and over what."""
 
-import base64
 import hashlib
 import operator
-import re
-import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-
+from toolbus.broker.notices import Log, Progress, Question
 from toolbus.model.fingerprints import fingerprint
 from toolbus_bridge.model.caller import Caller
 
 Capabilities = dict[str, dict[str, dict[str, None]]]
 SendMessage = Callable[[dict[str, Any]], Awaitable[None]]
 
-_QUESTIONS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
-_SESSION_ID = re.compile(r"[0-9a-f]{32}\.([A-Za-z0-9_=-]{4,200})")
-
-
-def questions_in(declared: object) -> Capabilities:
-    """The part of a client's capabilities that says what it can be asked."""
-    if not (declared and isinstance(declared, dict)):
-        return {}
-    return {
-        kind: {feature: {} for feature in features if feature in declared[kind]}
-        for kind, features in _QUESTIONS.items()
-        if isinstance(declared.get(kind), dict)
-    }
-
-
-def new_session_id(capabilities: object) -> str:
-    """An id that holds what the client can be asked, so that no bridge has to remember it.
-
-    It needs no signature: it grants nothing, and counts only together with its caller's name.
-    """
-    held = base64.urlsafe_b64encode(msgspec.json.encode(questions_in(capabilities)))
-    return f"{secrets.token_hex(16)}.{held.decode()}"
-
-
-def read_session_id(session: str) -> Capabilities | None:
-    """None if it is not a session id."""
-    try:
-        match = _SESSION_ID.fullmatch(session)
-        return match and questions_in(msgspec.json.decode(base64.urlsafe_b64decode(match[1])))
-    except ValueError:
-        return None
-
 
 @dataclass(slots=True)
 class Client:
-    protocol: str
     who: Caller
+    protocol: str = ""
+    """The revision of MCP that it speaks. Outside `mcp/` it is only shown, never compared."""
     session: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     send: SendMessage | None = None
@@ -66,10 +30,6 @@ class Client:
     is_on_stdio: bool = False
     is_stand_in: bool = False
     """An operator calls in the caller's name, so the caller will not see the result."""
-    is_modern: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.is_modern = self.protocol in MODERN_PROTOCOL_VERSIONS
 
     @property
     def caller(self) -> str:
@@ -94,3 +54,27 @@ class Client:
     async def notify(self, method: str, params: dict[str, Any]) -> None:
         if self.send:
             await self.send({"jsonrpc": "2.0", "method": method, "params": params})
+
+
+class Channel:
+    """How a call reaches its client before it has an outcome.
+
+    This one reaches nobody, and serves self-tests and replays. `mcp/conversation.py` has the other.
+    """
+
+    capabilities: Capabilities = {}
+    """The kinds of question that the client takes."""
+    log_level: str | None = None
+    wants_progress = False
+    takes_tasks = False
+
+    async def tell(self, notice: Progress | Log) -> None:
+        pass
+
+    async def relay(self, question: Question) -> bool:
+        """Pass on a tool's question. False if the client only takes one as a request's reply."""
+        return False
+
+    async def ask(self, request_id: str, question: dict[str, Any]) -> bool:
+        """The same for a question of the bridge's own."""
+        return False

@@ -1,40 +1,42 @@
 """A request that ends in the bridge, before anything is published for it."""
 
 import time
+from dataclasses import dataclass
+
+from mcp import MCPError
+from mcp_types import INTERNAL_ERROR
 
 from toolbus.model.envelopes import Call, Failure, Outcome
 from toolbus.model.errors import Kind
 
+BROKER_AWAY = "could not be queued, because the broker is away"
 
+
+@dataclass(eq=False)
 class RefusedError(Exception):
-    def __init__(
-        self,
-        kind: Kind,
-        reason: str,
-        retry_after: float | None = None,
-        never_ran: bool = True,
-        advice: str = "",
-    ) -> None:
-        """`never_ran` is False if an earlier request with the same key may have run."""
-        super().__init__(reason)
-        self._kind = kind
-        self._retry_after = retry_after
-        self._advice = advice
-        self.never_ran = never_ran
+    kind: Kind
+    reason: str
+    """The rest of a sentence that starts with the tool's name."""
+    retry_after: float | None = None
+    never_ran: bool = True
+    """False if an earlier request with the same key may have run."""
+    advice: str = ""
+    call_goes_on: bool = False
+    """The request has followed an earlier call, which will have an outcome of its own."""
+
+    @classmethod
+    def disk_full(cls) -> "RefusedError":
+        return cls(Kind.UNAVAILABLE, "found the broker's disk full", 5.0)
 
     def outcome(self, call: Call) -> Outcome:
-        safe = self._kind is not Kind.OUTCOME_UNKNOWN
-        failure = Failure(call.tool, self._kind, str(self), safe, self._retry_after, self._advice)
+        safe = self.kind is not Kind.OUTCOME_UNKNOWN
+        failure = Failure(call.tool, self.kind, self.reason, safe, self.retry_after, self.advice)
         version = call.link.version if call.link.tool == call.tool else ""
         return Outcome(
             0, call.tool, version, time.time(), failures=(failure,), never_ran=self.never_ran
         )
 
 
-class StillRunningError(RefusedError):
-    """The caller will wait no longer for now. Its call goes on, and a repeat joins it."""
-
-    def __init__(self, call: Call) -> None:
-        reason = f"is still under way after {time.time() - call.accepted:.0f} s"
-        super().__init__(Kind.STILL_RUNNING, reason, never_ran=False)
-        self.call = call
+def broker_away() -> MCPError:
+    """For a request that has no call to fail."""
+    return MCPError(INTERNAL_ERROR, "The broker is away; ask again shortly.")

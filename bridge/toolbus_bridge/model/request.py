@@ -1,4 +1,4 @@
-"""A request that goes over the bus, as any transport hands it to dispatch."""
+"""A request that goes over the bus, as any transport hands it to the path."""
 
 import math
 import re
@@ -8,28 +8,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mcp import MCPError
-from mcp_types import CLIENT_CAPABILITIES_META_KEY, INVALID_PARAMS, LOG_LEVEL_META_KEY
+from mcp_types import INVALID_PARAMS
 
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.telemetry.tracing import CARRIER_KEYS
 from toolbus.text import values
-from toolbus_bridge.calls.repeats.waiters import Waiter
-from toolbus_bridge.model.client import Capabilities, Client, questions_in, read_session_id
+from toolbus_bridge.model.client import Channel, Client
+from toolbus_bridge.model.waiter import Waiter
 
-TASKS = "io.modelcontextprotocol/tasks"
 KEY = "toolbus/idempotency-key"
 _MAX_TRACE_FIELD = 8192
 USUAL_PARAMS = {"name", "arguments", "_meta"}
 _OURS_TO_SET = "|".join(("progressToken", *CARRIER_KEYS))
 _is_passed_on = re.compile(rf"(?!(?:{_OURS_TO_SET})\Z|io\.modelcontextprotocol/)").match
 _PASSED_ON = ("name", "arguments", "uri", "cursor", "ref", "argument", "context", "inputResponses")
-
-
-def takes_tasks(meta: Mapping[str, Any]) -> bool:
-    match meta.get(CLIENT_CAPABILITIES_META_KEY):
-        case {"extensions": dict(extensions)}:
-            return TASKS in extensions
-    return False
+_TO_NOBODY = Channel()
 
 
 @dataclass(slots=True)
@@ -45,18 +38,16 @@ class Request:
     """Made by a self-test or `toolbus check`, and so no part of anyone's work."""
     doubted: str = ""
     """For a replay, the id of the call that may already have taken effect."""
+    channel: Channel = _TO_NOBODY
     came: float = field(default_factory=time.time)
     waiter: Waiter | None = None
     """Set from when a repeat could take its place, until it is answered."""
     meta: dict[str, Any] = field(init=False)
     arguments: dict[str, Any] = field(init=False)
-    takes_tasks: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.meta = self.given.get("_meta") or {}
         self.arguments = self.given.get("arguments") or {}
-        is_modern_call = self.client.is_modern and self.method == TOOLS_CALL
-        self.takes_tasks = is_modern_call and takes_tasks(self.meta)
 
     def with_params(self, method: str, **params: object) -> "Request":
         return Request(self.id, method, {**self.given, **params}, self.client)
@@ -67,20 +58,6 @@ class Request:
         if self.method == "completion/complete" and self.given["ref"]["type"] == "ref/prompt":
             return str(self.given["ref"]["name"])
         return str(self.given["name"]) if self.method == "prompts/get" else ""
-
-    @property
-    def capabilities(self) -> Capabilities:
-        client = self.client
-        if client.is_modern:
-            return questions_in(self.meta.get(CLIENT_CAPABILITIES_META_KEY))
-        return (read_session_id(client.session) or {}) if client.session and client.send else {}
-
-    @property
-    def log_level(self) -> str | None:
-        """An older client's level is in its session, which is read only if a message comes."""
-        if self.client.send is None:
-            return None
-        return self.meta.get(LOG_LEVEL_META_KEY) if self.client.is_modern else "debug"
 
     @property
     def key(self) -> str | None:
@@ -102,10 +79,14 @@ class Request:
         return float(min(seconds, 1e9))
 
     @property
+    def is_for_caller(self) -> bool:
+        """Whether the caller in whose name it is made will see the result."""
+        return not (self.is_check or self.client.is_stand_in)
+
+    @property
     def patience(self) -> float:
         """After how many seconds it would rather hear that its call is still running."""
-        is_for_caller = not (self.is_check or self.client.is_stand_in)
-        return self.client.who.answer_within if is_for_caller else math.inf
+        return self.client.who.answer_within if self.is_for_caller else math.inf
 
     @property
     def ranges(self) -> tuple[str, ...]:

@@ -2,30 +2,23 @@
 
 import math
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
-from enum import Enum
 from typing import Any
 
 import msgspec
 from mcp import MCPError
-from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, SERVER_INFO_META_KEY, URL_ELICITATION_REQUIRED
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, SERVER_INFO_META_KEY
 
-from toolbus import __version__
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import Kind
 from toolbus.telemetry import tracing
-from toolbus_bridge.calls import affinity
-from toolbus_bridge.calls.tracking.followers import Answer
 from toolbus_bridge.model import retirement
+from toolbus_bridge.model.replies import Answer, InputNeeded, Repeat
 
-RESOURCE_NOT_FOUND = -32002
-"""Before 2026-07-28."""
-_RETIRED_CODES = (RESOURCE_NOT_FOUND, URL_ELICITATION_REQUIRED)
-"""2026-07-28 forbids sending these."""
 CALL_META = "toolbus/call"
-SERVER_META = {SERVER_INFO_META_KEY: {"name": "toolbus", "version": __version__}}
 
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_fields: Callable[[bytes], dict[str, Any]] = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _NEXT_STEP = {
     Kind.VALIDATION: "correct the call and send it again",
@@ -36,31 +29,29 @@ _NEXT_STEP = {
 }
 
 
-class Repeat(Enum):
-    """How a request came to get the outcome of an earlier one."""
+def render(reply: Answer | InputNeeded) -> dict[str, Any]:
+    """The result, with some values still as raw JSON. Raises a mounted server's own error.
 
-    BY_KEY = "key"
-    BY_ARGUMENTS = "arguments"
-
-
-def render(
-    call: Call, answer: Answer, is_modern: bool, wraps: bool, repeat: Repeat | None = None
-) -> dict[str, Any]:
-    """The result, with some values still as raw JSON. Raises a mounted server's own error."""
-    outcome, ours = answer.outcome, identify(call)
+    It has the fields that the tool gave. `mcp/revisions.py` then fits it to its client.
+    """
+    ours = identify(reply.call)
+    if isinstance(reply, InputNeeded):
+        asking = {"inputRequests": reply.requests, "requestState": reply.state}
+        return {"resultType": "input_required", **asking, "_meta": {CALL_META: ours}}
+    call, outcome = reply.call, reply.outcome
     ours |= {"served_by": outcome.tool, "version": outcome.version}
     ours["attempts"] = len(outcome.attempts)
     if cost := sum(attempt.cost for attempt in outcome.attempts):
         ours["cost"] = cost
-    if repeat:
+    if reply.repeat:
         ours["repeat"] = True
-    if answer.state_lost:
+    if reply.state_lost:
         ours["state_lost"] = True
-    last = [affinity.notice(outcome)] if answer.state_lost else []
+    last = [_state_lost_notice(outcome)] if reply.state_lost else []
     # A caller that sent a key knows what it does, but a model never sees `_meta`.
-    last += [_repeat_notice(call, outcome)] if repeat is Repeat.BY_ARGUMENTS else []
+    last += [_repeat_notice(call, outcome)] if reply.repeat is Repeat.BY_ARGUMENTS else []
     result: dict[str, Any]
-    if answer.json is None:
+    if reply.json is None:
         failure = outcome.failure
         wait = {} if failure.retry_after is None else {"retry_after": round(failure.retry_after, 3)}
         ours["error"] = {"kind": failure.kind.value, **wait}
@@ -70,26 +61,19 @@ def render(
         content = [{"type": "text", "text": sentence(outcome)}, *_blocks(last)]
         result = {"content": content, "isError": True}
     elif outcome.is_rpc_error:
-        error = msgspec.json.decode(answer.json)
-        if (code := error["code"]) in _RETIRED_CODES and is_modern:
-            is_missing = code == RESOURCE_NOT_FOUND and call.method.startswith("resources/")
-            code = INVALID_PARAMS if is_missing else INTERNAL_ERROR
-        raise MCPError(code, error["message"], error.get("data"))
+        error = msgspec.json.decode(reply.json)
+        raise MCPError(error["code"], error["message"], error.get("data"))
     elif call.method == TOOLS_CALL:
-        notices = _notices(call, outcome, ours) + last
-        result = _tool_result(answer.json, notices, is_modern, wraps)
+        result = _tool_result(reply.json, _notices(call, outcome, ours) + last)
     else:
-        result = _library_result(call.method, answer.json, is_modern)
+        result = _fields(reply.json)
     # A server cannot know that roles decide who gets its answer, so no cache may share it.
     if "cacheScope" in result:
         result["cacheScope"] = "private"
     theirs: Any = result.get("_meta")
-    meta: dict[str, Any] = _fields(theirs) if _starts(theirs, b"{") else {}
+    meta: dict[str, Any] = _fields(theirs) if starts_with(theirs, b"{") else {}
     meta.pop(SERVER_INFO_META_KEY, None)
     result["_meta"] = meta | {CALL_META: ours}
-    if is_modern:
-        result["_meta"] |= SERVER_META
-        result.setdefault("resultType", "complete")
     return result
 
 
@@ -105,6 +89,13 @@ def _notices(call: Call, outcome: Outcome, ours: dict[str, Any]) -> list[str]:
     return notices
 
 
+def _state_lost_notice(outcome: Outcome) -> str:
+    return (
+        f"The server behind {outcome.tool} was restarted before this call, "
+        "so any state that it kept for you is gone."
+    )
+
+
 def _repeat_notice(call: Call, outcome: Outcome) -> str:
     ran = "it ran once" if outcome.answer else "this request did not start it again"
     seconds = max(1, round(time.time() - call.accepted))
@@ -115,29 +106,17 @@ def _blocks(notices: list[str]) -> list[dict[str, str]]:
     return [{"type": "text", "text": f"[toolbus] {each}"} for each in notices]
 
 
-def _tool_result(json: bytes, notices: list[str], is_modern: bool, wraps: bool) -> dict[str, Any]:
+def _tool_result(json: bytes, notices: list[str]) -> dict[str, Any]:
     result: dict[str, Any] = _fields(json)
-    content = result["content"] if _starts(result.get("content"), b"[") else msgspec.Raw(b"[]")
-    result["content"] = content
+    if not starts_with(result.get("content"), b"["):
+        result["content"] = msgspec.Raw(b"[]")
     if notices:
-        result["content"] = [*_items(content), *_blocks(notices)]
-    if not is_modern:
-        result.pop("resultType", None)
-        structured = result.get("structuredContent")
-        if structured is not None and (wraps or not _starts(structured, b"{n")):
-            result["structuredContent"] = {"result": structured}
+        result["content"] = [*_items(result["content"]), *_blocks(notices)]
     return result
 
 
-def _library_result(method: str, json: bytes, is_modern: bool) -> dict[str, Any]:
-    result: dict[str, Any] = _fields(json)
-    if not is_modern:
-        newer = ("resultType", "ttlMs", "cacheScope")
-        return {key: value for key, value in result.items() if key not in newer}
-    return ({"ttlMs": 0, "cacheScope": "private"} if method == "resources/read" else {}) | result
-
-
-def _starts(json: Any, characters: bytes) -> bool:
+def starts_with(json: Any, characters: bytes) -> bool:
+    """Whether raw JSON starts with one of these characters, which tells its type."""
     return json is not None and memoryview(json)[0] in characters
 
 

@@ -6,11 +6,17 @@ and all count the whole sequence. Only the bridge that serves a call warms what 
 
 import time
 
-from toolbus.broker.signals import SEQUENCES, Called, Signal, Warm
-from toolbus.bus import Bus
+from toolbus.broker.connection import Connection
+from toolbus.broker.signals import SEQUENCES, Called, Signal, Signals, Warm
+from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.subjects import caller_token, tool_scope
 from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.model.events import (
+    Events,
+    Replied,
+    Started,
+)
 from toolbus_bridge.model.request import Request
 from toolbus_bridge.observers.habits import Habits
 
@@ -19,25 +25,37 @@ _WARM_EVERY = 0.05
 
 
 class Preloading:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
-        self._bus = bus
+    def __init__(
+        self,
+        events: Events,
+        connection: Connection,
+        signals: Signals,
+        background: Background,
+        directory: Directory,
+    ) -> None:
+        self._connection = connection
+        self._signals = signals
+        self._background = background
         self._directory = directory
         self._habits = Habits()
         self._warmed_at: dict[str, float] = {}
+        events.on(Started, lambda started: self._note(started.request))
+        # Once more, since a long call outlasts what was warmed as it began.
+        events.on(Replied, lambda replied: self._warm_next(replied.request))
 
     async def listen(self) -> None:
-        self._bus.signals.on(Called, self._on_called)
-        await self._bus.signals.join(SEQUENCES)
+        self._signals.on(Called, self._on_called)
+        await self._signals.join(SEQUENCES)
 
-    def note(self, request: Request) -> None:
+    def _note(self, request: Request) -> None:
         """Count a call that has been let through."""
         if _is_part_of_work(request):
             client, tool = request.client, request.given["name"]
             # Our own calls are counted when they come back, so all bridges see one order.
             self._send(SEQUENCES, Called(caller_token(client.caller), client.session_key, tool))
-            self.warm_next(request)
+            self._warm_next(request)
 
-    def warm_next(self, request: Request) -> None:
+    def _warm_next(self, request: Request) -> None:
         who, now = request.client.who, time.monotonic()
         if not _is_part_of_work(request):
             return
@@ -53,8 +71,8 @@ class Preloading:
         self._habits.note(called.caller, called.session or "", called.tool, time.monotonic())
 
     def _send(self, scope: str, signal: Signal) -> None:
-        if self._bus.connection.is_up:  # Kept for later, it would be out of date.
-            self._bus.background.spawn(self._bus.signals.send(scope, signal))
+        if self._connection.is_up:  # Kept for later, it would be out of date.
+            self._background.spawn(self._signals.send(scope, signal))
 
 
 def _is_part_of_work(request: Request) -> bool:

@@ -7,9 +7,12 @@ import time
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError
 from toolbus.model.subjects import caller_token, versioned
+from toolbus_bridge.model.events import (
+    Events,
+    RetiringToolCalled,
+)
 
 _STORE_EVERY = 1.0
 
@@ -26,12 +29,14 @@ _callers: Codec[RetiringCaller] = Codec(RetiringCaller)
 
 
 class RetiringCallers:
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, events: Events, bucket: Bucket) -> None:
         self._bucket = bucket
         self._unstored: dict[str, RetiringCaller] = {}
         self._storing = asyncio.Lock()
+        events.on(RetiringToolCalled, self._note)
 
-    def note(self, caller: str, link: Link) -> None:
+    def _note(self, called: RetiringToolCalled) -> None:
+        caller, link = called.caller, called.link
         key = f"{versioned(link.tool, link.version)}.{caller_token(caller)}"
         seen = self._unstored.setdefault(key, RetiringCaller(link.tool, link.version, caller))
         seen.calls, seen.last = seen.calls + 1, time.time()

@@ -9,23 +9,20 @@ from toolbus.config.config_file import Config, Policies
 from toolbus.model.envelopes import Failure, Link
 from toolbus.model.errors import Kind
 from toolbus.model.policy import Policy
-from toolbus_bridge.calls.tracking.followers import Following
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.guards import Guards
-from toolbus_bridge.observers.audit.auditor import Auditor
-from toolbus_bridge.observers.stats.counter import Counter
+from toolbus_bridge.access.rules import Rules
+from toolbus_bridge.app import Bridge
 
 
 async def test_an_outcome_that_makes_no_sense_costs_other_calls_no_record(bus, caplog):
-    directory, auditor = Directory(bus, 30, Policies(), Guards(Config())), Auditor(bus)
-    following = Following(bus, directory, auditor, Counter(bus, directory))
+    bridge = Bridge(bus, Config().bridge(), Policies(), Rules(Config()))
+    followers = bridge.dispatcher.followers
     links = (Link("write", "0.0.0", Policy(risk=0)),)
-    odd, sound = (following.follower(replace(new_call(), links=links), b"{}") for _ in range(2))
+    odd, sound = (followers.add(replace(new_call(), links=links), b"{}") for _ in range(2))
     failed = sound.call.given_up(Failure("write", Kind.FAILED, "broke"), [])
     odd.hear(replace(failed, failures=()))
     sound.hear(failed)
     await asyncio.gather(odd.run(), sound.run())
-    await following.close()
-    assert [entry.call_id for entry in auditor.unaudited] == [sound.call.id]
-    assert following.counter.take().tool("write").outcomes == {"failed": 1}
+    await followers.close()
+    assert [entry.call_id for entry in bridge.recent_failures] == [sound.call.id]
+    assert bridge.recorder.counter.take().tool("write").outcomes == {"failed": 1}
     assert f"Could not count or audit call {odd.call.id}" in caplog.text

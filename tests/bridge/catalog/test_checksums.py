@@ -22,6 +22,7 @@ from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.pin_store import Accepted, Pin
 from toolbus_bridge.catalog.scan import scan
+from toolbus_bridge.model.events import Events
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.operations.diffs import diff
 from toolbus_bridge.operations.pins import Pins
@@ -45,7 +46,7 @@ class Stage:
         self.bus = bus = await self.open("bridge")
         self.bucket = bus.catalog.bucket
         self.directory = directory = Directory(bus, 30, POLICIES, Guards(Config()))
-        self.pins = Pins(bus, directory, auditor := Auditor(bus))
+        self.pins = Pins(bus, directory, auditor := Auditor(Events(), bus.audit, bus.process))
         for work in (directory.follow, directory.beat, auditor.run, self.pins.run):
             self.background.spawn(work())
         await directory.loaded.wait()

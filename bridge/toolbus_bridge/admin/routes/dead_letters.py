@@ -4,7 +4,6 @@ import time
 from typing import Any
 
 import msgspec
-from mcp_types.version import LATEST_MODERN_VERSION
 from starlette.exceptions import HTTPException
 
 from toolbus.config.config_file import ANONYMOUS
@@ -14,8 +13,10 @@ from toolbus.telemetry import tracing
 from toolbus.text import masking
 from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import LIMIT, SHARED_TAIL, Asked, Route, parameter
+from toolbus_bridge.mcp.revisions import modern_result
 from toolbus_bridge.model import results
 from toolbus_bridge.model.client import Client
+from toolbus_bridge.model.replies import Task
 from toolbus_bridge.model.request import KEY, Request
 
 
@@ -54,7 +55,7 @@ async def replay(asked: Asked) -> object:
         params["_meta"].setdefault(KEY, call.id)
     # It is a new call of the first caller's, under today's rules, and needs a new approval.
     who = rules.anonymous if call.caller == ANONYMOUS else rules.caller(call.caller, call.roles)
-    client = Client(LATEST_MODERN_VERSION, who, is_stand_in=True)
+    client = Client(who, is_stand_in=True)
     request = Request(call.id, TOOLS_CALL, params, client)
     # The doubt travels with the call, so whichever process writes its letter also writes that.
     request.doubted = (call.doubted or call.id) if doubt else ""
@@ -62,7 +63,9 @@ async def replay(asked: Asked) -> object:
     key = f"toolbus/replay/{call.id}"
     # The caller's own key is free again if nothing ran, and the caller may have used it since.
     key = (request.key if letter.outcome.never_ran else None) or key
-    result = await asked.bridge.dispatcher.call_tool(request, key)
+    reply = await asked.bridge.dispatcher.call_tool(request, key)
+    assert not isinstance(reply, Task)  # Its channel takes none.
+    result = modern_result(reply)
     replayed = result["_meta"][results.CALL_META]
     if "error" not in replayed or await letters.get(replayed["id"]):
         await letters.drop(letter)

@@ -11,7 +11,7 @@ async def list_versions(asked: Asked) -> object:
     """The versions that are listed or being retired, and who still calls the latter."""
     directory, wanted = asked.bridge.directory, asked.http.query_params.get("tool")
     callers = defaultdict(list)
-    for each in await asked.bridge.dispatcher.retiring_callers.all():
+    for each in await asked.bridge.retiring_callers.all():
         seen = {"caller": each.caller, "calls": each.calls, "last": results.timestamp(each.last)}
         callers[each.tool, each.version].append(seen)
     listed = {tool for versions in directory.index.tools.values() for tool in versions}

@@ -15,17 +15,18 @@ from enum import Enum
 import msgspec
 
 from toolbus.broker.connection import persist
-from toolbus.bus import Bus
-from toolbus.concurrency.timers import Timeout
+from toolbus.concurrency.timers import Alarms, Timeout
 from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.policy import Policy
-from toolbus.stores.repeats import Awaited, Query, Standing
-from toolbus_bridge.calls.repeats.waiters import State, Waiter, Waiters
-from toolbus_bridge.calls.tracking.followers import Following
+from toolbus.stores.payloads import Payloads
+from toolbus.stores.repeats import Awaited, Query, RepeatRecords, Standing
+from toolbus_bridge.calls.repeats.waiters import Waiters
+from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.request import Request
+from toolbus_bridge.model.waiter import Waiter, WaiterState
 
 MAX_RECORD = 128 * 1024
 """In bytes, which is some hundreds of calls. Further equal calls run, but are not recognised."""
@@ -70,11 +71,21 @@ class _Equals:
 
 
 class Recognition:
-    """Methods leave a waiter in the request, for dispatch to settle. They can raise BrokerError."""
+    """Methods leave a waiter in the request for `Delivery`. They can raise BrokerError."""
 
-    def __init__(self, bus: Bus, following: Following, waiters: Waiters) -> None:
-        self._bus = bus
-        self._following = following
+    def __init__(
+        self,
+        records: RepeatRecords,
+        payloads: Payloads,
+        alarms: Alarms,
+        followers: Followers,
+        waiters: Waiters,
+    ) -> None:
+        self._process = waiters.process
+        self._records = records
+        self._payloads = payloads
+        self._alarms = alarms
+        self._followers = followers
         self._waiters = waiters
         self._busy: dict[str, _Equals] = {}
         self._idle: OrderedDict[str, _Equals] = OrderedDict()
@@ -86,7 +97,7 @@ class Recognition:
         # The request may have lain in a frozen bridge while its repeat ran through another.
         if request.client.is_disconnected():
             if request.waiter:
-                self._waiters.move(request.waiter, State.CLOSED)
+                self._waiters.move(request.waiter, WaiterState.CLOSED)
             raise RefusedError(Kind.CANCELLED, "was cancelled")
         return call
 
@@ -103,7 +114,7 @@ class Recognition:
         await self._arrive(request, call, _Aim.RESUME)
 
     async def _arrive(self, request: Request, call: Call, aim: _Aim, by: float = 0) -> Call | None:
-        name = self._bus.repeats.name(call, request.arguments)
+        name = self._records.name(call, request.arguments)
         equals = self._busy.get(name) or self._idle.pop(name, None) or _Equals(name)
         waiter = self._waiters.add(request.client, request.id, request.came)
         arrival = _Arrival(waiter, call, aim)
@@ -111,7 +122,7 @@ class Recognition:
         try:
             await self._await_place(equals, arrival, by)
         except BaseException as error:
-            self._waiters.move(waiter, State.GONE if arrival.earlier else State.CLOSED)
+            self._waiters.move(waiter, WaiterState.GONE if arrival.earlier else WaiterState.CLOSED)
             if arrival.earlier and aim is not _Aim.RESUME and isinstance(error, BrokerError):
                 reason = "was sent before, and the broker could not hand that call over"
                 raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False) from None
@@ -119,13 +130,13 @@ class Recognition:
         finally:
             self._leave(equals, arrival)
         if not (placed := arrival.placed):
-            self._waiters.move(waiter, State.CLOSED)
+            self._waiters.move(waiter, WaiterState.CLOSED)
             return None
         request.waiter = waiter
         if not ((earlier := arrival.earlier) and earlier.call == placed.call):
             return None
         await self._waiters.take_over(earlier.bridge, earlier.waiter)
-        await self._following.welcome_back(joined := placed.decoded())
+        await self._followers.welcome_back(joined := placed.decoded())
         return joined
 
     def _leave(self, equals: _Equals, arrival: _Arrival) -> None:
@@ -140,7 +151,7 @@ class Recognition:
         now = time.time()
         seconds = min(max(by - now, _PATIENCE), arrival.call.deadline - now)
         try:
-            with Timeout(self._bus.alarms, seconds):
+            with Timeout(self._alarms, seconds):
                 while arrival in equals.arrivals:
                     if equals.is_placing:
                         equals.placed = equals.placed or asyncio.Event()
@@ -160,7 +171,7 @@ class Recognition:
                 waiting.set()
 
     async def _place(self, equals: _Equals) -> None:
-        batch, records = list(equals.arrivals), self._bus.repeats
+        batch, records = list(equals.arrivals), self._records
         # What we remember of the record is tried first, since the write fails if it has changed.
         is_fresh = any(each.aim is not _Aim.BEGIN for each in batch)
         if is_fresh:
@@ -194,10 +205,10 @@ class Recognition:
         over: list[Awaited],
     ) -> list[Awaited]:
         """The record, once each arrival has taken over an orphan or added its own call."""
-        me, calls = self._bus.process, {(each.bridge, each.waiter): each for each in stored}
+        me, calls = self._process, {(each.bridge, each.waiter): each for each in stored}
         for each in over:
             calls.pop((each.bridge, each.waiter), None)
-        room = min(MAX_RECORD, self._bus.payloads.inline_limit)
+        room = min(MAX_RECORD, self._payloads.inline_limit)
         room -= sum(len(each.call) for each in calls.values())
         for arrival in batch:
             waiter, call = arrival.waiter, arrival.call
@@ -219,7 +230,7 @@ class Recognition:
         self, calls: list[Awaited], batch: list[_Arrival]
     ) -> tuple[list[Awaited], list[Awaited]]:
         """The calls whose outcome waits for a repeat, oldest first, and those that are over."""
-        me, now = self._bus.process, time.time()
+        me, now = self._process, time.time()
         if not (came := [each.waiter.came for each in batch if each.aim is not _Aim.RESUME]):
             return [], []
         own = {each.waiter.number for each in batch}
@@ -244,12 +255,12 @@ class Recognition:
         return sorted(orphans, key=lambda each: each.expires), over
 
     async def _standing(self, bridge: str, query: Query) -> Standing:
-        if bridge == self._bus.process:
+        if bridge == self._process:
             return await self._waiters.standing(query)
-        return await self._bus.repeats.standing(bridge, query)
+        return await self._records.standing(bridge, query)
 
     async def _is_worth_joining(self, call: Call) -> bool:
-        if (outcome := await self._following.recorded(call)) is None:
+        if (outcome := await self._followers.recorded(call)) is None:
             return True
         is_void = outcome.never_ran or outcome.caller_left
         return not is_void and time.time() < outcome.ended + call.repeat_window

@@ -2,84 +2,41 @@
 
 import asyncio
 import contextlib
-import math
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum
 from functools import partial
 
 from toolbus.broker.connection import persist
-from toolbus.broker.signals import BRIDGES, Superseded
-from toolbus.bus import Bus
+from toolbus.broker.signals import BRIDGES, Signals, Superseded
 from toolbus.model.envelopes import Payload
 from toolbus.model.errors import BrokerError
-from toolbus.stores.repeats import Query, Standing, Unanswered
+from toolbus.stores.payloads import Payloads
+from toolbus.stores.repeats import Query, RepeatRecords, Standing, Unanswered
 from toolbus_bridge.model.client import Client
+from toolbus_bridge.model.waiter import Waiter, WaiterState
 
-SOONEST_TIMEOUT = 0.25
-"""A client whose call is younger than this has not timed out."""
-CANCEL_LAG = 1.0
-"""How far a cancellation may lag behind the retry that the same client has sent."""
 UNDO_WITHIN = 3.0
 """For how long after its answer a request can be cancelled, which shows that it was not read."""
 _NOTE_EVERY = 0.01
 _LOOK_EVERY = 0.02
-
-
-class State(Enum):
-    WAITING = "waiting"
-    ASKED = "asked"
-    """It ended with a question. A client that gives up while it holds one says nothing."""
-    GONE = "gone"
-    ANSWERED = "answered"
-    """A cancellation can still make it GONE."""
-    CLOSED = "closed"
-    """Nothing is owed to it any more."""
-
-
-_OWED = (State.WAITING, State.ASKED, State.GONE)
-
-
-@dataclass(slots=True, eq=False)
-class Waiter:
-    number: int
-    came: float
-    client: Client | None
-    """Kept only while it waits."""
-    name: str = ""
-    """What a cancellation of the request is called."""
-    state: State = State.WAITING
-    answered: float = 0.0
-    expires: float = math.inf
-    """Known once it has a call."""
-    call_id: str = ""
-    result: Payload | None = None
-    """A large one, which stays stored for as long as a repeat may need it."""
-
-    @property
-    def is_gone(self) -> bool:
-        return self.client.is_disconnected() if self.client else self.state is State.GONE
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.state is State.WAITING and not self.is_gone
-
-    def doubted_until(self, equal_came: float) -> float:
-        """Until when we may yet learn whether the equal call is this one's retry. 0: it is not."""
-        age = min(equal_came, self.answered or equal_came) - self.came
-        if age < SOONEST_TIMEOUT or self.state in (State.GONE, State.CLOSED):
-            return 0.0
-        latest = equal_came + min(CANCEL_LAG, age)
-        # The timeout can also have crossed with the answer.
-        return min(latest, self.answered + min(CANCEL_LAG, age / 10)) if self.answered else latest
+_OWED = (WaiterState.WAITING, WaiterState.ASKED, WaiterState.GONE)
 
 
 class Waiters:
-    def __init__(self, bus: Bus, on_superseded: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        process: str,
+        records: RepeatRecords,
+        payloads: Payloads,
+        signals: Signals,
+        on_superseded: Callable[[str], None],
+    ) -> None:
         """`on_superseded` is given the id of a call that a repeat has taken over from us."""
-        self._bus = bus
+        self.process = process
+        self._records = records
+        self._payloads = payloads
+        self._signals = signals
         self._on_superseded = on_superseded
         self._latest = 0
         self._owed: dict[int, Waiter] = {}
@@ -87,7 +44,7 @@ class Waiters:
         self._by_name: dict[str, Waiter] = {}
         self._in_order_of_answer: deque[Waiter] = deque()
         self._has_news = asyncio.Event()
-        bus.signals.on(Superseded, self._supersede)
+        signals.on(Superseded, self._supersede)
 
     def add(self, client: Client, request_id: object, came: float) -> Waiter:
         self._latest += 1
@@ -104,14 +61,14 @@ class Waiters:
                 self._name(waiter, client.request_name(waiter.call_id))
             client.when_sent(partial(self._sent, waiter))
 
-    def move(self, waiter: Waiter, state: State) -> None:
+    def move(self, waiter: Waiter, state: WaiterState) -> None:
         """The one place where a waiter's state changes. None goes back to WAITING."""
-        if waiter.state is State.CLOSED:
+        if waiter.state is WaiterState.CLOSED:
             return
         number, was_owed, is_owed = waiter.number, waiter.state in _OWED, state in _OWED
         del (self._owed if was_owed else self._answered)[number]
         waiter.state, waiter.client = state, None
-        if state is not State.CLOSED:
+        if state is not WaiterState.CLOSED:
             (self._owed if is_owed else self._answered)[number] = waiter
         elif self._by_name.get(waiter.name) is waiter:
             del self._by_name[waiter.name]
@@ -121,15 +78,15 @@ class Waiters:
     def take_back(self, name: str) -> bool:
         """Its client has cancelled the request, so will not read an answer. False if not ours."""
         if waiter := self._by_name.pop(name, None):
-            self.move(waiter, State.GONE)
+            self.move(waiter, WaiterState.GONE)
         return waiter is not None
 
     async def take_over(self, bridge: str, number: int) -> None:
         """Tell an earlier request's bridge that another now waits in its place."""
-        if bridge == self._bus.process:
+        if bridge == self.process:
             self._supersede(Superseded(bridge, number))
         else:
-            await self._bus.signals.send(BRIDGES, Superseded(bridge, number))
+            await self._signals.send(BRIDGES, Superseded(bridge, number))
 
     async def standing(self, query: Query) -> Standing:
         """Waits briefly where a waiter may be gone without our having heard of it yet."""
@@ -143,7 +100,7 @@ class Waiters:
         standing = Standing()
         for each in known:
             # A question that has stayed open goes to the repeat. Its first client can still answer.
-            if each.is_gone or (each.state is State.ASKED and each.doubted_until(came)):
+            if each.is_gone or (each.state is WaiterState.ASKED and each.doubted_until(came)):
                 standing.gone.append(each.number)
             elif each.state in _OWED:
                 standing.waiting.append(each.number)
@@ -163,16 +120,16 @@ class Waiters:
 
     def _sent(self, waiter: Waiter) -> None:
         if waiter.is_gone:
-            self.move(waiter, State.GONE)
+            self.move(waiter, WaiterState.GONE)
         else:
             waiter.answered = time.time()
             self._in_order_of_answer.append(waiter)
-            self.move(waiter, State.ANSWERED)
+            self.move(waiter, WaiterState.ANSWERED)
 
     def _supersede(self, signal: Superseded) -> None:
-        if signal.bridge == self._bus.process and (waiter := self._owed.get(signal.waiter)):
+        if signal.bridge == self.process and (waiter := self._owed.get(signal.waiter)):
             self._on_superseded(waiter.call_id)
-            self.move(waiter, State.CLOSED)
+            self.move(waiter, WaiterState.CLOSED)
 
     async def _keep_notes(self) -> None:
         while True:
@@ -183,21 +140,21 @@ class Waiters:
             await asyncio.sleep(_NOTE_EVERY)
 
     async def _keep_note(self) -> None:
-        await self._bus.repeats.keep_note(Unanswered(self._latest, tuple(self._owed)))
+        await self._records.keep_note(Unanswered(self._latest, tuple(self._owed)))
 
     async def _close_in_time(self) -> None:
         while True:
             await asyncio.sleep(1)
             now = time.time()
             for waiter in [each for each in self._owed.values() if each.expires < now]:
-                if waiter.is_gone or waiter.state is State.ASKED:
-                    self.move(waiter, State.CLOSED)
+                if waiter.is_gone or waiter.state is WaiterState.ASKED:
+                    self.move(waiter, WaiterState.CLOSED)
             with contextlib.suppress(BrokerError):  # The sweep finds the results that this leaves.
                 await self._close_answered(now - UNDO_WITHIN)
 
     async def _close_answered(self, before: float) -> None:
         while self._in_order_of_answer and self._in_order_of_answer[0].answered <= before:
-            if (waiter := self._in_order_of_answer.popleft()).state is State.ANSWERED:
-                self.move(waiter, State.CLOSED)
+            if (waiter := self._in_order_of_answer.popleft()).state is WaiterState.ANSWERED:
+                self.move(waiter, WaiterState.CLOSED)
                 if waiter.result:
-                    await self._bus.payloads.remove(waiter.result)
+                    await self._payloads.remove(waiter.result)

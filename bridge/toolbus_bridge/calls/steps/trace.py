@@ -1,38 +1,40 @@
-"""What the span of a request says."""
-
-from contextlib import AbstractContextManager
+"""Open the request's span, which is the parent of every other span of its call."""
 
 from opentelemetry.trace import Span, SpanKind
 
-from toolbus.model.envelopes import TOOLS_CALL, Call
+from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.telemetry import tracing
-from toolbus_bridge.calls.tracking.followers import Answer
-from toolbus_bridge.model.request import Request
+from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.model.replies import Answer, Reply
 from toolbus_bridge.model.results import sentence
 
 
-def opening(request: Request, parent: dict[str, str]) -> AbstractContextManager[Span]:
+async def trace(below: Next, submission: Submission) -> Reply:
     if not tracing.is_on():
-        return tracing.NO_SPAN
+        return await below(submission)
+    request = submission.request
     name = request.given.get("name")
     attributes = {
         "mcp.method.name": request.method,
-        "mcp.protocol.version": request.client.protocol,
         "jsonrpc.request.id": str(request.id)[:128],
     }
+    if request.client.protocol:
+        attributes["mcp.protocol.version"] = request.client.protocol
     if request.method == TOOLS_CALL:
         attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": str(name)}
     title = f"{request.method} {name}" if name else request.method
-    return tracing.span(title, attributes, SpanKind.SERVER, parent)
+    with tracing.span(title, attributes, SpanKind.SERVER, request.trace) as span:
+        reply = await below(submission)
+        if isinstance(reply, Answer) and span.is_recording():
+            _describe(span, reply)
+        return reply
 
 
-def describe(span: Span, call: Call, answer: Answer) -> None:
-    if not span.is_recording():
-        return
+def _describe(span: Span, answer: Answer) -> None:
     outcome = answer.outcome
     span.set_attributes(
         {
-            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.call.id": answer.call.id,
             "toolbus.served_by": outcome.tool,
             "toolbus.attempts": len(outcome.attempts),
         }

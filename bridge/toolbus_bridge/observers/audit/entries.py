@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from toolbus.model.envelopes import (
@@ -67,6 +68,11 @@ def has_failed(call: Call, outcome: Outcome) -> bool:
     if not outcome.answer or outcome.is_rpc_error:
         return call.method in READ_BY_CALLER
     return outcome.is_error
+
+
+def given(call: Call, params: bytes | None) -> Params:
+    decoded: Params = msgspec.json.decode(params or call.params.json)
+    return decoded
 
 
 def so_far(call: Call, params: Params) -> AuditRecord:

@@ -7,17 +7,24 @@ agree on which rule holds.
 """
 
 import asyncio
-import contextlib
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from toolbus.bus import Bus
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import FullError
+from toolbus.stores.keys import Keys
 from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.model.events import (
+    Ended,
+    Events,
+    LetGo,
+    Overheard,
+    Refused,
+    ToolsListed,
+    UnknownToolCalled,
+)
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Histogram, Summary
 from toolbus_bridge.operations.shared_read import in_batches
 
@@ -34,8 +41,8 @@ class _Claim(NamedTuple):
 
 
 class Counter:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
-        self._keys = bus.keys
+    def __init__(self, events: Events, keys: Keys, directory: Directory) -> None:
+        self._keys = keys
         self._directory = directory
         self._fresh = Summary()
         self._claims: dict[str, _Claim] = {}
@@ -43,39 +50,42 @@ class Counter:
         self._claiming = asyncio.Lock()
         self._asking: dict[str, Call] = {}
         self.unknown_tool_calls = 0
+        events.on(Ended, self._on_ended)
+        events.on(Refused, self._on_refused)
+        events.on(LetGo, self._on_let_go)
+        events.on(Overheard, self._on_overheard)
+        events.on(UnknownToolCalled, self._on_unknown_tool)
+        events.on(ToolsListed, lambda listed: self.discovered("list", listed.seconds))
 
-    def count(self, call: Call, outcome: Outcome) -> None:
+    def _on_ended(self, ended: Ended) -> None:
+        if ended.adopted or ended.call.kept:
+            self._share(ended.call, ended.outcome, is_ours=not ended.adopted)
+        else:
+            self._count(ended.call, ended.outcome)
+
+    def _on_refused(self, refused: Refused) -> None:
+        if not refused.call_goes_on:
+            self._count(refused.call, refused.outcome)
+
+    def _on_let_go(self, let_go: LetGo) -> None:
+        self._asking[let_go.call.id] = let_go.call
+
+    def _on_overheard(self, heard: Overheard) -> None:
+        """A worker tells the outcome to the call's first bridge, even if that has let it go."""
+        call = self._asking.get(heard.call_id)
+        if call and any(link.tool == heard.outcome.tool for link in call.links):
+            self._share(self._asking.pop(call.id), heard.outcome, is_ours=True)
+
+    def _on_unknown_tool(self, _: UnknownToolCalled) -> None:
+        self.unknown_tool_calls += 1
+
+    def _count(self, call: Call, outcome: Outcome) -> None:
         """A call of which no other bridge will learn."""
         if call.method == TOOLS_CALL:
             self._tally(self._fresh, call, outcome, time.time())
 
-    def conclude(self, call: Call, outcome: Outcome, adopted: bool) -> None:
-        """The call has its outcome. Any number of requests, on any bridges, may say so."""
-        if adopted or call.kept:
-            self._share(call, outcome, is_ours=not adopted)
-        else:
-            self.count(call, outcome)
-
-    def let_go(self, call: Call) -> None:
-        """A call of ours has asked a question, whose answer any bridge may get, or none."""
-        self._asking[call.id] = call
-
-    def overhear(self, call_id: str, outcome: Outcome) -> None:
-        """A worker tells the outcome to the call's first bridge, even if that has let it go."""
-        call = self._asking.get(call_id)
-        if call and any(link.tool == outcome.tool for link in call.links):
-            self._share(self._asking.pop(call_id), outcome, is_ours=True)
-
     def discovered(self, step: str, seconds: float) -> None:
         self._fresh.discovery.setdefault(step, Histogram()).observe(seconds)
-
-    @contextlib.contextmanager
-    def listing(self, is_listing: bool) -> Iterator[None]:
-        """Times the block, if it lists or searches tools."""
-        began = time.monotonic()
-        yield
-        if is_listing:
-            self.discovered("list", time.monotonic() - began)
 
     def take(self) -> Summary:
         """What has been counted since the last time."""
@@ -115,7 +125,7 @@ class Counter:
             claim = self._claims[call.id] = _Claim(Summary(), secrets.token_bytes(8), is_ours)
             self._tally(claim.counts, call, outcome, time.time() if is_ours else outcome.ended)
         elif is_ours:
-            self.count(call, outcome)
+            self._count(call, outcome)
 
     def _tally(self, summary: Summary, call: Call, outcome: Outcome, ended: float) -> None:
         tool, caller = summary.tool(call.tool), summary.caller(call.caller[:_MAX_NAME])

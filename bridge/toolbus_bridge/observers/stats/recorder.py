@@ -20,10 +20,10 @@ _WHEN_IDLE = 10.0
 
 
 class Recorder:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
+    def __init__(self, bus: Bus, directory: Directory, counter: Counter) -> None:
         self._bus = bus
         self._directory = directory
-        self.counter = Counter(bus, directory)
+        self.counter = counter
         self.fleet = Fleet()
         self.history = History(bus)
         self.attendance = AttendanceBook(bus.history)

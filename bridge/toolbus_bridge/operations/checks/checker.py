@@ -5,18 +5,18 @@ import copy
 import time
 
 from mcp import MCPError
-from mcp_types.version import LATEST_MODERN_VERSION
 from msgspec.structs import replace
 
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.policy import CONFIRMED
 from toolbus.text.sensitive import marked_in
-from toolbus_bridge.calls.path import Dispatcher
+from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Finding, Status
 from toolbus_bridge.model import results
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client
+from toolbus_bridge.model.replies import Task
 from toolbus_bridge.model.request import Request
 from toolbus_bridge.operations.checks import cases
 from toolbus_bridge.operations.checks.cases import Case
@@ -32,7 +32,7 @@ def sensitive_in(tool: Listed) -> tuple[str, ...]:
 
 
 class Checker:
-    def __init__(self, dispatcher: Dispatcher, tool: Listed, who: Caller) -> None:
+    def __init__(self, dispatcher: CallPath, tool: Listed, who: Caller) -> None:
         self._dispatcher = dispatcher
         self._who = who
         self._sensitive = sensitive_in(tool)
@@ -64,10 +64,11 @@ class Checker:
         link = self._tool.link
         meta = {"toolbus/version": link.version.partition("+")[0]}
         params = {"name": link.tool, "arguments": case.arguments, "_meta": meta}
-        client = Client(LATEST_MODERN_VERSION, self._who)
-        request = Request("check", TOOLS_CALL, params, client, is_check=True)
+        request = Request("check", TOOLS_CALL, params, Client(self._who), is_check=True)
         try:
-            result = results.plain(await self._dispatcher.call(request, self._tool))
+            reply = await self._dispatcher.call(request, self._tool)
+            assert not isinstance(reply, Task)  # Its channel takes none.
+            result = results.plain(results.render(reply))
         except MCPError as error:
             return Reply.of_error(error)
         if "retirement" in result["_meta"][results.CALL_META]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from toolbus.model.errors import BrokerError
 from toolbus.model.instances import SELF_TEST
 from toolbus.model.policy import AUDITED
-from toolbus_bridge.calls.path import Dispatcher
+from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Finding, Report, Reports, Status
@@ -27,7 +27,7 @@ _FIRST_PAUSE = 10.0
 
 
 class SelfTests:
-    def __init__(self, directory: Directory, dispatcher: Dispatcher, reports: Reports) -> None:
+    def __init__(self, directory: Directory, dispatcher: CallPath, reports: Reports) -> None:
         self._directory = directory
         self._dispatcher = dispatcher
         self._reports = reports

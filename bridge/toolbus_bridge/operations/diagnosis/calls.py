@@ -19,7 +19,7 @@ from toolbus.stores.queues.reader import Queued
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.access.approvals import State as ApprovalState
 from toolbus_bridge.access.gate import Gate
-from toolbus_bridge.calls.tracking.followers import Following
+from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
@@ -52,7 +52,7 @@ class Calls:
         bus: Bus,
         directory: Directory,
         surveyor: Surveyor,
-        following: Following,
+        following: Followers,
         gate: Gate,
         auditor: Auditor,
         trace_url: str,

@@ -9,7 +9,7 @@ from toolbus.broker.inquiries import Holding, Live, Phase
 from toolbus.model.envelopes import Link
 from toolbus.stores.controls import Order
 from toolbus.text.values import rate_text
-from toolbus_bridge.calls.tracking.follower import QUIET
+from toolbus_bridge.calls.tracking.patience import QUIET
 from toolbus_bridge.catalog import provenance
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.operations.diagnosis.survey import Hands

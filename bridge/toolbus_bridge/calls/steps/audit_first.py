@@ -1,0 +1,23 @@
+"""Store the audit record of an approved call before the call can run.
+
+This is a step and no observer, because the call is refused if the record cannot be stored. It comes
+before a repeat can find the call, since from then on any bridge may publish it.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from toolbus.model.envelopes import Call
+from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.model.replies import Reply
+from toolbus_bridge.model.request import Request
+
+
+@dataclass
+class AuditFirst:
+    record: Callable[[Request, Call], Awaitable[None]]
+
+    async def __call__(self, below: Next, submission: Submission) -> Reply:
+        if submission.call.decision:
+            await self.record(submission.request, submission.call)
+        return await below(submission)

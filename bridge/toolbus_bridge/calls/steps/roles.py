@@ -1,0 +1,16 @@
+"""Refuse a tool or prompt that the caller's roles do not give it."""
+
+from toolbus.model.envelopes import TOOLS_CALL
+from toolbus.model.errors import Kind
+from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.model.refusal import RefusedError
+from toolbus_bridge.model.replies import Reply
+
+
+async def roles(below: Next, submission: Submission) -> Reply:
+    request, link = submission.request, submission.tool.link
+    who = request.client.who
+    if not who.may_use(link, "" if request.method == TOOLS_CALL else request.prompt):
+        reason, advice = who.why_not(link)
+        raise RefusedError(Kind.PERMISSION, reason, advice=advice)
+    return await below(submission)

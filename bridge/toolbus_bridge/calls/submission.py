@@ -1,0 +1,36 @@
+"""A request on its way down the steps, and the shape that every step has."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from toolbus.model.envelopes import Call
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.model.replies import Reply
+from toolbus_bridge.model.request import Request
+
+
+@dataclass(slots=True)
+class Submission:
+    request: Request
+    tool: Listed
+    """The tool or library that was called."""
+    key: str | None
+    """Its idempotency key."""
+    call: Call = field(init=False)
+    """The new call that it would begin. The `envelope` step makes it."""
+    params: bytes = field(init=False)
+    """What the tool gets, as JSON. The `arguments` step makes it."""
+    chain: tuple[Listed, ...] = field(init=False)
+    """The tool of each of the call's links. The `fallbacks` step finds them."""
+    is_followed: bool = False
+    """It has reached `Follow`, so the tool may have run."""
+
+    @property
+    def queue_by(self) -> float:
+        """For how long a step may wait for the broker."""
+        return min(self.call.deadline, self.call.hop.entered + self.tool.link.policy.max_wait)
+
+
+Next = Callable[[Submission], Awaitable[Reply]]
+Step = Callable[[Next, Submission], Awaitable[Reply]]
+"""Gets the reply from the steps below it, gives its own, or raises RefusedError."""

@@ -1,0 +1,83 @@
+"""What is left to do when a call has an outcome: fetch its result, and tidy up after it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from msgspec.structs import replace
+
+from toolbus.concurrency.background import Background
+from toolbus.model.envelopes import Call, Failure, Outcome, Payload
+from toolbus.model.errors import BrokerError, Kind
+from toolbus.stores.dead_letters import DeadLetters
+from toolbus.stores.payloads import PayloadGoneError, Payloads
+from toolbus_bridge.calls.affinity import Affinity
+from toolbus_bridge.calls.resource_links import ResourceLinks
+from toolbus_bridge.calls.tracking.follower import Follower
+from toolbus_bridge.model.replies import Answer
+
+log = logging.getLogger(__name__)
+
+
+class Endings:
+    def __init__(
+        self, payloads: Payloads, letters: DeadLetters, affinity: Affinity, links: ResourceLinks
+    ) -> None:
+        self.background = Background()
+        self._payloads = payloads
+        self._letters = letters
+        self._affinity = affinity
+        self._links = links
+        self._tidying: dict[str, asyncio.Task[None]] = {}
+
+    async def answer(
+        self, call: Call, outcome: Outcome, keep: bool, is_for_caller: bool = True
+    ) -> Answer:
+        """Without `keep`, nobody will ask again."""
+        answer = await self._fetch(call, outcome, keep)
+        if outcome.instance:
+            answer.state_lost = await self._affinity.conclude(call, outcome, is_for_caller)
+        return answer
+
+    def tidy(self, follower: Follower, outcome: Outcome) -> None:
+        """Write the dead letter if it is ours to write, and remove the call's stored params."""
+        call_id = follower.call.id
+        task = self._tidying[call_id] = self.background.spawn(self._tidy(follower, outcome))
+        task.add_done_callback(lambda _: self._tidying.pop(call_id, None))
+
+    async def _fetch(self, call: Call, outcome: Outcome, keep: bool) -> Answer:
+        if not outcome.answer:
+            # Whoever hears of a failure and then looks for its dead letter should find it.
+            if tidying := self._tidying.get(call.id):
+                seconds = min(0.2, max(0.02, call.deadline - time.time()))
+                await asyncio.wait([tidying], timeout=seconds)
+            return Answer(call, outcome)
+        try:
+            by = max(call.deadline, time.time() + 5) if outcome.answer.key else 0
+            json = await self._payloads.unpack(outcome.answer, by)
+        except (PayloadGoneError, BrokerError):
+            safe = call.is_safe_to_repeat
+            kind = Kind.TRANSIENT if safe else Kind.OUTCOME_UNKNOWN
+            lost = Failure(outcome.tool, kind, "ran, but its result could not be fetched", safe)
+            return Answer(call, replace(outcome, answer=None, failures=(*outcome.failures, lost)))
+        if outcome.answer.key and not keep:
+            self.background.spawn(self._remove(outcome.answer))
+        if b'"uri"' in json:
+            await self._links.note(call, outcome, json)
+        return Answer(call, outcome, json)
+
+    async def _tidy(self, follower: Follower, outcome: Outcome) -> None:
+        state = follower.state
+        # With the ledger, the dead letter is for whoever wrote the ending.
+        is_ours = state.ended_here or not state.call.generation
+        if is_ours and state.was_accepted and not outcome.answer:
+            log.warning("%s %s.", outcome.failure.tool, outcome.failure.reason)
+            with contextlib.suppress(BrokerError):
+                await follower.packed()
+            await self._letters.consider(follower.call, outcome, patience=60)
+        await self._remove(follower.call.params)
+
+    async def _remove(self, payload: Payload) -> None:
+        with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
+            await self._payloads.remove(payload)

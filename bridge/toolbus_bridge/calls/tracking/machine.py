@@ -1,0 +1,279 @@
+"""Every decision about a call that has been sent, as a pure function. `follower.py` acts on them.
+
+Usually a call is one publish and one notice. When the notices stop, the bridge looks: it reads the
+ledger, stores the call again if the queue has lost it, or withdraws a link that has not started.
+Each of these is safe for any number of bridges to do at once, so any bridge can adopt a call.
+"""
+
+from msgspec.structs import replace
+
+from toolbus.broker.notices import HandedOver, Held
+from toolbus.broker.signals import CallerLeft, Cancel, Follow
+from toolbus.model.envelopes import Call, Ending, Failure, Hop, Link, Outcome
+from toolbus.model.errors import Kind
+from toolbus.stores.ledger import Claim
+from toolbus.stores.queues.queue import Ticket
+from toolbus_bridge.calls.tracking.messages import (
+    Action,
+    Dequeue,
+    Do,
+    Event,
+    Heard,
+    LedgerRead,
+    Moved,
+    QueueChecked,
+    Recorded,
+    Send,
+    WriteEnding,
+    Written,
+)
+from toolbus_bridge.calls.tracking.patience import QUIET, World, next_look, reason_to_withdraw
+from toolbus_bridge.calls.tracking.state import NO_READING, Interest, Stage, State
+from toolbus_bridge.model.refusal import BROKER_AWAY
+
+Decision = tuple[State, tuple[Action, ...]]
+"""The next state, and what to do in order. If the last action gives an event, that comes next."""
+_RETRY_AFTER = 0.25
+
+
+def begin(call: Call, adopted: bool, now: float) -> State:
+    stage = Stage.UNTRACED if adopted else Stage.NEW
+    return State(call, stage, adopted, now, now, was_accepted=adopted)
+
+
+def transition(state: State, event: Event, world: World, now: float) -> Decision:
+    if state.outcome:
+        return state, ()
+    link = state.call.hop.link
+    match event:
+        case Outcome() if event.answer or event.link >= link:
+            return _conclude(state, event, now)
+        case Ticket():
+            state = replace(state, stage=Stage.STORED, ticket=event, was_accepted=True)
+            pause = None if state.adopted else QUIET
+            return _wait(state, world, now, pause) if state.is_wanted else (state, ())
+        case Heard.TIME_TO_LOOK:
+            return _look(state, world, now)
+        case HandedOver(hop, sequence) if hop.link > link:
+            ticket = Ticket(sequence, world.connection.epoch) if sequence else None
+            return _enter(state, hop, ticket, now), ()
+        case Held() if event.link >= link and state.is_wanted:
+            return replace(state, held_at=now, waiting_since=now, look_at=now + QUIET), ()
+        case Interest():
+            return _want(state, event, now), ()
+        case Moved(successor):
+            return _ask_if_delivered(_move(state, successor, now), world, now)
+        case Heard.UNDELIVERED if not reason_to_withdraw(state, world, now):
+            return _wait(state, world, now, min(5.0, max(1.0, (now - state.entered) / 4)))
+        case Heard.UNDELIVERED | Heard.DELIVERED:
+            return _read_ledger(state, now)
+        case LedgerRead():
+            return _on_ledger(state, event, world, now)
+        case QueueChecked():
+            return _on_queue(state, event, world, now)
+        case Heard.MAYBE_STORED if state.stage is Stage.UNSENT:
+            return replace(state, stage=Stage.UNCONFIRMED), ()
+        # A link that was accepted is never pushed out by the calls behind it.
+        case Heard.QUEUE_FULL if state.stage is not Stage.UNTRACED:
+            reason = "has no room in its queue, or on the broker's disk"
+            full = Failure(state.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
+            return _withdraw(state, full, world, now)
+        case Heard.QUEUE_FULL | Heard.BROKER_FAILED:
+            return replace(state, look_at=now + _RETRY_AFTER), ()
+        case Written(write, has_won=True):
+            state = replace(state, ended_here=True, look_at=0.0)
+            if write.recalls:
+                return state, (*_cancels(state), Dequeue(Recorded(write.ending), may_fail=True))
+            return _conclude(state, write.ending, now)
+        case Written():
+            return replace(state, look_at=0.0), ()
+        case Recorded(ending):
+            return _conclude(state, ending, now)
+        case Heard.OVERDUE:
+            return _conclude(replace(state, ended_here=True), _overdue(state), now)
+    return state, ()
+
+
+def _want(state: State, interest: Interest, now: float) -> State:
+    if interest is Interest.WANTED:
+        return state
+    if interest is Interest.SUPERSEDED:
+        if state.interest not in (Interest.WANTED, Interest.ATTEMPT_ONLY):
+            return state
+    elif interest is not Interest.NONE:
+        if state.interest is not Interest.WANTED:
+            return state
+        state = replace(state, repeat_due=now + state.call.repeat_window)
+        # Only the ledger can say what has started.
+        interest = interest if state.call.generation else Interest.NONE
+    return replace(state, interest=interest, look_at=0.0)
+
+
+def _conclude(state: State, ending: Ending, now: float) -> Decision:
+    if isinstance(ending, Hop):
+        return _enter(state, ending, None, now), ()
+    return replace(state, stage=Stage.ENDED, outcome=ending), ()
+
+
+def _enter(state: State, hop: Hop, ticket: Ticket | None, now: float) -> State:
+    """Go on to the chain's next link, which the worker of the last one may have stored."""
+    if ticket or state.adopted:
+        stage = Stage.STORED if ticket else Stage.UNTRACED
+    else:
+        stage = Stage.UNCONFIRMED if state.may_be_stored else Stage.UNSENT
+    state = replace(state, call=state.call.at(hop), stage=stage, ticket=ticket)
+    return replace(state, entered=now, waiting_since=now, held_at=0.0, look_at=0.0)
+
+
+def _wait(state: State, world: World, now: float, seconds: float | None = None) -> Decision:
+    return replace(state, look_at=next_look(state, world, now, seconds)), ()
+
+
+def _is_over(state: State, now: float) -> bool:
+    return not state.is_wanted or now >= state.call.deadline
+
+
+def _seen(state: State) -> State:
+    if state.stage is not Stage.NEW:
+        return state
+    return replace(state, stage=Stage.UNCONFIRMED if state.call.kept else Stage.UNSENT)
+
+
+def _untraced(state: State) -> State:
+    return replace(state, stage=Stage.UNTRACED, ticket=None) if state.ticket else state
+
+
+def _look(state: State, world: World, now: float) -> Decision:
+    """A look takes the functions below in their order, as far as it has to."""
+    call, is_over = state.call, _is_over(state, now)
+    if state.stage is Stage.NEW and not is_over and world.is_live(call.link):
+        return _seen(state), (Do.PUBLISH,)
+    state = replace(state, reading=NO_READING)
+    if state.interest is Interest.IF_STARTED and call.hop.link > 0:
+        state, is_over = replace(state, interest=Interest.WANTED), now >= call.deadline
+    if not is_over and (successor := world.successor(call)):
+        return state, (Dequeue(Moved(successor)),)
+    return _ask_if_delivered(state, world, now)
+
+
+def _move(state: State, successor: Link, now: float) -> State:
+    call = state.call
+    call = replace(call, links=(*call.links[: call.hop.link], successor, *call.later_links))
+    return replace(_untraced(_seen(state)), call=call, waiting_since=now)
+
+
+def _ask_if_delivered(state: State, world: World, now: float) -> Decision:
+    """This question is cheap, and for most of a backlog its answer ends the look."""
+    call = state.call
+    first: tuple[Action, ...] = (Do.REDIRECT,) if call.link.worker else ()
+    if state.adopted:
+        first += (Send(call.link.tool, Follow(call.key, call.bridge)),)
+    elif state.stage is Stage.STORED and not reason_to_withdraw(state, world, now):
+        return state, (*first, Do.ASK_IF_DELIVERED)
+    state, actions = _read_ledger(state, now)
+    return state, first + actions
+
+
+def _read_ledger(state: State, now: float) -> Decision:
+    if state.call.generation and state.stage not in (Stage.NEW, Stage.UNSENT):
+        return state, (Do.READ_LEDGER,)
+    return _check_queue(_seen(state), now)
+
+
+def _on_ledger(state: State, read: LedgerRead, world: World, now: float) -> Decision:
+    call, claim = state.call, read.reading.record
+    state = replace(state, reading=read.reading)
+    if not (claim or read.is_forgotten):
+        return _check_queue(state, now)
+    if not read.is_silent:
+        return _leave_to_owner(state, world, now)
+    if not isinstance(claim, Claim):
+        lost = _unknown(call, "was under way when the broker lost its data")
+    # A claim from a backup does not show that no later link has run.
+    elif claim.idempotent and not read.is_forgotten:
+        return _check_queue(state, now)
+    else:
+        lost = claim.abandoned(call)
+    return state, (_write(state, lost, now, recalls=False),)
+
+
+def _leave_to_owner(state: State, world: World, now: float) -> Decision:
+    call = state.call
+    state, _ = _wait(replace(state, waiting_since=now), world, now)
+    match state.interest:
+        case Interest.NONE:
+            return state, _cancels(state)
+        case Interest.ATTEMPT_ONLY:
+            return state, (Send(call.link.tool, CallerLeft(call.key, state.repeat_due)),)
+        case Interest.IF_STARTED:
+            return replace(state, interest=Interest.WANTED), ()
+    return state, ()
+
+
+def _check_queue(state: State, now: float) -> Decision:
+    is_worth_asking = state.stage is Stage.STORED and not _is_over(state, now)
+    return state, (Do.CHECK_QUEUE if is_worth_asking else Do.CHECK_NOTICES,)
+
+
+def _on_queue(state: State, checked: QueueChecked, world: World, now: float) -> Decision:
+    if checked.is_gone:
+        # The queue lost the call, or a worker finished it and we lost the notice.
+        since = state.waiting_since if state.adopted else now
+        state = replace(_untraced(state), waiting_since=since)
+    if checked.has_notices:
+        return state, ()
+    if failure := reason_to_withdraw(state, world, now):
+        return _withdraw(state, failure, world, now)
+    # The worker of an adopted call gets time to say that it has it.
+    if state.stage is Stage.STORED or (state.adopted and now < state.entered + QUIET):
+        return _wait(state, world, now)
+    return state, (Do.PUBLISH,)
+
+
+def _withdraw(state: State, failure: Failure, world: World, now: float) -> Decision:
+    """Take the link back. With the ledger, only winning its record makes that certain."""
+    call, claim, lost = state.call, state.reading.record, []
+    if state.stage is Stage.UNSENT:
+        ending = (call.failed if world.connection.is_up else call.given_up)(failure, [])
+        if isinstance(ending, Outcome):
+            ending.never_ran = not ending.attempts
+        return _conclude(state, ending, now)
+    if isinstance(claim, Claim):
+        lost = claim.lost_attempts(call)
+        if failure.kind is not Kind.CANCELLED:
+            failure = Failure(failure.tool, Kind.TIMEOUT, "lost its worker")
+    ending = call.failed(failure, lost)
+    if call.generation:
+        return state, (_write(state, ending, now, recalls=True),)
+    if not world.connection.is_up:
+        return replace(state, look_at=now + _RETRY_AFTER), ()
+    return state, (*_cancels(state), Dequeue(Recorded(ending)))
+
+
+def _write(state: State, ending: Ending, now: float, recalls: bool) -> WriteEnding:
+    revision = state.reading.revision
+    # Nothing starts after the deadline, and a claim that went silent stays so.
+    return WriteEnding(ending, revision, revision > 0 or now >= state.call.deadline, recalls)
+
+
+def _cancels(state: State) -> tuple[Action, ...]:
+    # A cancelled call may have been handed over meanwhile.
+    call = state.call
+    links = (call.link, *(call.later_links if state.interest is Interest.NONE else ()))
+    return tuple(Send(link.tool, Cancel(call.key_at(link))) for link in links)
+
+
+def _unknown(call: Call, reason: str) -> Outcome:
+    return call.given_up(Failure(call.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False), [])
+
+
+def _overdue(state: State) -> Outcome:
+    call, reason = state.call, "gave no answer by the deadline"
+    if not state.may_be_stored:
+        outcome = call.given_up(Failure(call.link.tool, Kind.UNAVAILABLE, BROKER_AWAY), [])
+    elif call.is_safe_to_repeat:
+        outcome = call.given_up(Failure(call.link.tool, Kind.TIMEOUT, reason), [])
+    else:
+        outcome = _unknown(call, reason)
+    outcome.never_ran = not state.may_be_stored
+    return outcome

@@ -1,0 +1,51 @@
+"""Hand a client's request to the path, and fit the reply to that client."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from toolbus.broker.connection import persist
+from toolbus.model.errors import BrokerError
+from toolbus_bridge.access import approving
+from toolbus_bridge.calls.path import CallPath
+from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.mcp.conversation import ASKED_AS, Conversation
+from toolbus_bridge.mcp.revisions import result_for
+from toolbus_bridge.mcp.sessions import Sessions
+from toolbus_bridge.mcp.tasks import Tasks
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.replies import Task
+from toolbus_bridge.model.request import Request
+
+
+@dataclass
+class Forwarder:
+    path: CallPath
+    sessions: Sessions
+    tasks: Tasks
+    approving: approving.Approving
+
+    async def call(self, request: Request, library: Listed | None = None) -> dict[str, Any]:
+        """The result from a library, or else from the tool that it names. Raises MCPError."""
+        path = self.path
+        request.channel = Conversation(path.questions, self.sessions, request)
+        reply = await (path.call(request, library) if library else path.call_tool(request))
+        if isinstance(reply, Task):
+            return self.tasks.created(reply.call)
+        return result_for(request.client, reply)
+
+    async def take_response(self, who: Caller, message: dict[str, Any]) -> bool:
+        """Pass on an older client's response, if it is to one of our requests."""
+        if (named := str(message.get("id"))).startswith(approving.PREFIX):
+            with contextlib.suppress(BrokerError):  # No answer means no.
+                take = partial(self.approving.take_answer, who, named, message.get("result"))
+                await persist(take, time.time() + 10)
+        elif match := ASKED_AS.fullmatch(named):
+            key, question, name = match.groups()
+            response = {part: message[part] for part in ("result", "error") if part in message}
+            await self.path.questions.reply(key, question, who.name, {name: response})
+        else:
+            return False
+        return True

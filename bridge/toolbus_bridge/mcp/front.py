@@ -1,0 +1,125 @@
+"""What HTTP and stdio share: the parts of the MCP server, and which of them serves each method."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from mcp import MCPError
+from mcp_types import INVALID_PARAMS
+
+from toolbus.bus import Bus
+from toolbus_bridge.access.approving import Approving
+from toolbus_bridge.calls.path import CallPath
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.mcp.cancellations import Cancellations
+from toolbus_bridge.mcp.forwarder import Forwarder
+from toolbus_bridge.mcp.libraries import Libraries
+from toolbus_bridge.mcp.revisions import listing_for
+from toolbus_bridge.mcp.search_listings import LISTINGS, SEARCH
+from toolbus_bridge.mcp.search_mode import SearchMode
+from toolbus_bridge.mcp.sessions import Session, Sessions
+from toolbus_bridge.mcp.subscribers import Subscribers
+from toolbus_bridge.mcp.tasks import Tasks
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.events import Events
+from toolbus_bridge.model.request import Request
+
+PAGE_SIZE = 2000
+
+
+class Front:
+    """Builds the parts, so it alone in this folder is given the whole bus."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        path: CallPath,
+        directory: Directory,
+        reports: Reports,
+        approving: Approving,
+        events: Events,
+        search_by_default: bool,
+    ) -> None:
+        self.events, self.background, self.alarms = events, bus.background, bus.alarms
+        self._directory = directory
+        self._reports = reports
+        self._sessions = sessions = Sessions(bus.clients, bus.signals)
+        self.tasks = Tasks(
+            bus.process, bus.keys, path.followers, path.endings, path.questions, events
+        )
+        self.forwarder = Forwarder(path, sessions, self.tasks, approving)
+        self.libraries = Libraries(directory, self.forwarder, path.links)
+        self._search_mode = SearchMode(directory, self.forwarder, reports, search_by_default)
+        self.subscribers = Subscribers(
+            bus.signals, bus.background, directory, self.libraries, sessions
+        )
+        self.cancellations = Cancellations(
+            bus.process, bus.signals, bus.background, path.waiters.take_back
+        )
+
+    async def serve(self, request: Request) -> dict[str, Any]:
+        """A whole result if it came over the bus, else the fields that are ours to give."""
+        index, client, who = self._directory.index, request.client, request.client.who
+        match request.method:
+            case "tools/call" if self._search_mode.serves(who, request.given["name"]):
+                with self.events.listing(request.given["name"] == SEARCH):
+                    return await self._search_mode.serve(request)
+            case "tools/call":
+                return await self.forwarder.call(request)
+            case "tools/list" if self._search_mode.shortens(request):
+                return _page(request, "tools", LISTINGS, LISTINGS.__getitem__)
+            case "tools/list":
+                tools = index.tools_for(who)
+
+                def listing(name: str) -> dict[str, Any]:
+                    return listing_for(client, tools[name], self._reports.listing(tools[name]))
+
+                return _page(request, "tools", tools, listing)
+            case "prompts/list":
+                names = [
+                    name for name, each in index.prompts.items() if who.may_use(each.link, name)
+                ]
+                return _page(request, "prompts", names, index.prompt_listings.__getitem__)
+            case "prompts/get":
+                return await self.libraries.get_prompt(request)
+            case "resources/list":
+                return await self.libraries.list_resources(request)
+            case "resources/templates/list":
+                listings = self.libraries.templates(who)
+                return _page(request, "resourceTemplates", listings, listings.__getitem__)
+            case "resources/read":
+                return await self.libraries.read(request)
+            case "completion/complete":
+                return await self.libraries.complete(request) or {}
+            case "resources/subscribe":
+                await self.libraries.subscribe(request, request.given["uri"])
+        await self._sessions.change(client, lambda session: _apply(request, session))
+        return {}
+
+    def header_schema(self, who: Caller, name: str) -> dict[str, Any] | None:
+        """The schema that a call's `Mcp-Param` headers follow: the one its caller was listed."""
+        tool = self._directory.index.tool(name, who.ranges_for(name))
+        if tool and tool.has_header_arguments and not self._search_mode.serves(who, name):
+            return tool.input_schema
+        return None
+
+
+def _apply(request: Request, session: Session) -> None:
+    if request.method == "logging/setLevel":
+        session.log_level = request.given["level"]
+    else:
+        uri = request.given["uri"]
+        others = [each for each in session.uris if each != uri]
+        session.uris = [*others, uri] if request.method == "resources/subscribe" else others
+
+
+def _page(
+    request: Request, key: str, names: Collection[str], listing: Callable[[str], object]
+) -> dict[str, Any]:
+    """A cursor holds the last name, so it works on any bridge and when the list has changed."""
+    cursor = request.given.get("cursor") or "after:"
+    if not cursor.startswith("after:"):
+        raise MCPError(INVALID_PARAMS, "Invalid cursor")
+    rest = sorted(name for name in names if f"after:{name}" > cursor)
+    more = {"nextCursor": f"after:{rest[PAGE_SIZE - 1]}"} if len(rest) > PAGE_SIZE else {}
+    return {key: [listing(name) for name in rest[:PAGE_SIZE]], **more}

@@ -1,0 +1,127 @@
+"""What observers hear of calls. They decide nothing, so one that fails changes no call."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from toolbus.model.envelopes import Call, Link, Outcome
+from toolbus_bridge.model.request import Request
+
+log = logging.getLogger(__name__)
+
+
+class Event(Struct, frozen=True):
+    pass
+
+
+class Started(Event, frozen=True):
+    """A new call has passed every step, and is about to be published."""
+
+    request: Request
+    call: Call
+
+
+class Ended(Event, frozen=True):
+    """A call has its outcome. If it is `kept`, several requests and bridges may say so."""
+
+    call: Call
+    params: bytes | None
+    """None if the call carries them."""
+    outcome: Outcome
+    adopted: bool
+    """The call began in another request."""
+
+
+class Replied(Event, frozen=True):
+    """A request that followed a call is about to get its outcome, or a task."""
+
+    request: Request
+
+
+class Refused(Event, frozen=True):
+    """A request for a known tool has ended in the bridge."""
+
+    request: Request
+    call: Call
+    outcome: Outcome
+    call_goes_on: bool = False
+    """It ran out of time while it followed an earlier call, which will have its own outcome."""
+
+
+class LetGo(Event, frozen=True):
+    """This bridge stops following a call of its own, which any bridge may go on with, or none."""
+
+    call: Call
+    params: bytes | None
+
+
+class Overheard(Event, frozen=True):
+    """A worker has sent the outcome of a call whose first request does not follow it here."""
+
+    call_id: str
+    outcome: Outcome
+
+
+class UnknownToolCalled(Event, frozen=True):
+    caller: str
+    name: str
+
+
+class RetiringToolCalled(Event, frozen=True):
+    """The version that was called is deprecated, or no longer runs."""
+
+    caller: str
+    link: Link
+
+
+class ToolsListed(Event, frozen=True):
+    """Tools were listed or searched."""
+
+    seconds: float
+
+
+E = TypeVar("E", bound=Event)
+
+
+class Events:
+    def __init__(self) -> None:
+        self._observers: dict[type[Event], list[Callable[[Any], None]]] = defaultdict(list)
+        self._untold: list[Event] = []
+
+    def on(self, kind: type[E], observer: Callable[[E], None]) -> None:
+        self._observers[kind].append(observer)
+
+    def tell(self, event: Event) -> None:
+        for observer in self._observers[type(event)]:
+            try:
+                observer(event)
+            except Exception:
+                call = getattr(event, "call", None)
+                about = f"call {call.id}" if call else "a request"
+                log.exception("Could not count or audit %s", about)
+
+    def tell_soon(self, event: Event) -> None:
+        """Tell it on the event loop's next turn, so that the caller's answer goes out first."""
+        if not self._untold:
+            asyncio.get_running_loop().call_soon(self.flush, context=contextvars.Context())
+        self._untold.append(event)
+
+    def flush(self) -> None:
+        untold, self._untold = self._untold, []
+        for event in untold:
+            self.tell(event)
+
+    @contextlib.contextmanager
+    def listing(self, is_listing: bool) -> Iterator[None]:
+        """Times the block, if it lists or searches tools."""
+        began = time.monotonic()
+        yield
+        if is_listing:
+            self.tell(ToolsListed(time.monotonic() - began))

@@ -1,0 +1,53 @@
+"""The three replies that a request can get."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.errors import Kind
+
+
+class Repeat(Enum):
+    """How a request came to get the outcome of an earlier one."""
+
+    BY_KEY = "key"
+    BY_ARGUMENTS = "arguments"
+
+
+@dataclass(slots=True)
+class Answer:
+    """An outcome, with the tool's JSON if there is any."""
+
+    call: Call
+    outcome: Outcome
+    json: bytes | None = None
+    state_lost: bool = False
+    """The caller's instance of the mounted server had been replaced."""
+    repeat: Repeat | None = None
+    may_be_no_object: bool = False
+    """The called tool's output schema is not that of an object."""
+
+    @property
+    def is_still_running(self) -> bool:
+        """It ends the request, but the call goes on and a repeat joins it."""
+        return self.json is None and self.outcome.failure.kind is Kind.STILL_RUNNING
+
+
+@dataclass(slots=True)
+class InputNeeded:
+    """The client is to send its request again, with `state` and its responses to `requests`."""
+
+    call: Call
+    requests: dict[str, Any]
+    state: str
+
+
+@dataclass(slots=True)
+class Task:
+    """The call goes on, and the client can ask any bridge for it by its id."""
+
+    call: Call
+
+
+Reply = Answer | InputNeeded | Task

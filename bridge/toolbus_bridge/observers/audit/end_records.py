@@ -1,0 +1,64 @@
+"""One record of each request that was refused, and of each call that has ended."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+
+from toolbus.model.bounds import too_deep
+from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.errors import Kind
+from toolbus.stores.audit import AuditRecord
+from toolbus_bridge.model.events import Ended, Events, Refused
+from toolbus_bridge.observers.audit import entries
+
+_REMEMBERED = 20_000
+
+
+class EndRecords:
+    def __init__(
+        self,
+        events: Events,
+        is_wanted: Callable[[Call, Outcome], bool],
+        keep: Callable[[AuditRecord], None],
+        on_loss: Callable[[], object] = bool,
+    ) -> None:
+        self._is_wanted = is_wanted
+        self._keep = keep
+        self._on_loss = on_loss
+        self._recorded: OrderedDict[tuple[str, Kind | None], None] = OrderedDict()
+        events.on(Refused, self._on_refused)
+        events.on(Ended, self._on_ended)
+
+    def _on_refused(self, refused: Refused) -> None:
+        request, call, outcome = refused.request, refused.call, refused.outcome
+        if not self._is_wanted(call, outcome):
+            return
+        # These arguments may be what it was refused for.
+        try:
+            params = {} if too_deep(request.arguments) else request.given
+            record = entries.end("refusal", call, params, outcome)
+        except UnicodeError:
+            record = entries.end("refusal", call, None, outcome)
+        self._keep(record)
+
+    def _on_ended(self, ended: Ended) -> None:
+        call, outcome = ended.call, ended.outcome
+        if not self._is_wanted(call, outcome):
+            return
+        if (call.kept or ended.adopted) and not self._is_news(call, outcome):
+            return
+        try:
+            record = entries.end("call", call, entries.given(call, ended.params), outcome)
+        except Exception:
+            self._on_loss()
+            raise
+        record.adopted = ended.adopted
+        self._keep(record)
+
+    def _is_news(self, call: Call, outcome: Outcome) -> bool:
+        key = (call.id, None if outcome.answer else outcome.failure.kind)
+        if key in self._recorded:
+            return False
+        self._recorded[key] = None
+        if len(self._recorded) > _REMEMBERED:
+            self._recorded.popitem(last=False)
+        return True
