@@ -8,11 +8,11 @@ import sqlite3
 
 import pytest
 
+from scripts import reference
 from tests.rig import ROOT, free_port, info
 from tests.rig.services.mail import PASSWORD, USER, MailServer
 from tests.rig.services.search_services import Searxng
-from toolbus.config.config_file import BridgeSettings, BusSettings, Config
-from toolbus.model import policy
+from toolbus.config.config_file import Config
 from toolbus_cli.commands import main
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
@@ -20,6 +20,10 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
 async def test_the_readme_reaches_a_first_call(rig):
@@ -110,7 +114,7 @@ def test_links_lead_somewhere_and_snippets_parse(page, tmp_path):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [each.lower().replace(" ", "-") for each in headings]
+            assert anchor in [anchor_of(each) for each in headings]
     for block in blocks(page, "json"):
         json.loads(block)
     for block in blocks(page, "toml"):
@@ -118,20 +122,41 @@ def test_links_lead_somewhere_and_snippets_parse(page, tmp_path):
         Config.load(file).policies().check({})
 
 
-def test_every_setting_is_documented():
-    page = "".join(each.read_text() for each in PAGES)
-    keys = [*policy.KEYS, *BusSettings.__annotations__, *BridgeSettings.__annotations__]
-    assert [key for key in keys if f"{key}`" not in page] == []
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / path for path in re.findall(r"\]\(([^)#]*)", index.read_text())}
+    # The built-in tools have an index of their own.
+    pages = set(ROOT.glob("docs/*/*.md"))
+    assert pages - listed == set()
+
+
+def test_the_generated_reference_is_up_to_date():
+    parts = []
+    for page in PAGES:
+        text = page.read_text()
+        assert reference.refreshed(text) == text, f"Run `make docs` to update {page}."
+        assert "| TODO |" not in text, f"Fill in the new row of {page}."
+        parts += [name for name, _ in reference.GENERATED.findall(text)]
+    assert sorted(parts) == sorted([*reference.TABLES, "commands"])
+
+
+def test_a_generated_table_follows_the_code_and_keeps_what_was_written_by_hand():
+    table = "| Key | Default | Meaning |\n|---|---|---|\n| `gone` | 1 | Old. |\n| `a` | 1 | Ours. |"
+    rows = {"new": {"Default": "3"}, "a": {"Default": "2"}}
+    assert reference.refreshed_table(table, rows).splitlines()[2:] == [
+        "| `a` | 2 | Ours. |",
+        "| `new` | 3 | TODO |",
+    ]
 
 
 def test_the_commands_and_flags_that_are_shown_exist():
-    text = "".join(page.read_text() for page in PAGES)
-    shown = re.findall(r"(?:`|^|^\$ )toolbus ([a-z][^`#|>\n]*)", text, re.MULTILINE)
-    prose = ("puts", "protects", "issues", "refuses", "never")
+    shown = []
+    for page in PAGES:
+        shell = "".join(blocks(page, "sh") + blocks(page, "console"))
+        shown += re.findall(r"^(?:\$ )?toolbus ([a-z][^#|>\n]*)", shell, re.MULTILINE)
+        shown += re.findall(r"`toolbus ([a-z][^`#|>\n]*)", page.read_text())
     for line in shown:
         name, *words = line.split()
-        if name in prose:
-            continue
         command = main.commands[name]
         if inner := getattr(command, "commands", None):
             command = inner.get("".join(words[:1])) or inner["list"]
