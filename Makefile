@@ -23,7 +23,7 @@ INTEROP_PROGRAMS := $(TOOLS)/jaeger-all-in-one $(TOOLS)/docker-compose $(REAL_SE
 	$(TOOLS)/pg_ctl $(TOOLS)/bwrap $(TOOLS)/prometheus $(TOOLS)/promtool $(TOOLS)/kustomize \
 	.tools/agent-framework/.installed
 
-.PHONY: help demo test test-interop lint bench chaos pins stored-data clean broker
+.PHONY: help demo test test-interop lint docs bench chaos pins stored-data clean broker
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -43,6 +43,9 @@ lint: $(INSTALLED) ## Check style, types and import rules
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
 	$(VENV)/lint-imports --no-logo
+
+docs: $(INSTALLED) ## Bring the docs' reference tables up to date with the code
+	$(VENV)/python scripts/reference.py
 
 bench: $(INSTALLED) broker $(TOOLS)/nats-server-current $(REAL_SERVERS) .tools/search-servers/.installed .tools/fastmcp/.installed ## Run the benchmarks; see ARGS=--help
 	$(VENV)/python -m benchmarks --chart docs/images/speed.svg $(ARGS)

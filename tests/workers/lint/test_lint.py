@@ -41,7 +41,9 @@ async def test_a_finding_fails_the_run_unless_it_is_ignored(rig):
 
 
 async def test_the_examples_in_the_docs_get_only_advice_on_names(rig):
-    sources = blocks("README.md", "python") + blocks("docs/guides/tools.md", "python")
+    pages = ("guides/tools", "guides/resources-and-prompts", "reference/python-api")
+    sources = blocks("README.md", "python")
+    sources += [source for page in pages for source in blocks(f"docs/{page}.md", "python")]
     files = [rig.write(f"example{n}.py", source) for n, source in enumerate(sources)]
     code, found = await report(rig, *files)
     assert (code, {each["rule"] for each in found["findings"]}) == (0, {"name-noun"})

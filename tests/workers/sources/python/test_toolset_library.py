@@ -23,7 +23,8 @@ TRIP = PromptReference(name="trip")
 
 @pytest.fixture(scope="module")
 async def bridge(module_rig):
-    _, asking, library, _ = blocks("docs/guides/tools.md", "python")
+    _, asking = blocks("docs/guides/tools.md", "python")
+    (library,) = blocks("docs/guides/resources-and-prompts.md", "python")
     examples = [module_rig.write("asking.py", asking), module_rig.write("manual.py", library)]
     module_rig.worker("shelf.py", *examples)
     return await module_rig.bridge().offers("touch", "refund", "write")
