@@ -15,8 +15,8 @@ from toolbus.stores.controls import NO_CONTROL, Control, Order
 from toolbus.text import values
 from toolbus_bridge.admin.routes.tools import NO_TOOL, versions_of
 from toolbus_bridge.admin.routing import Asked, Route, parameter
-from toolbus_bridge.catalog.provenance import limit_name, ordered_value
 from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.operations.provenance import limit_name, ordered_value
 
 _LIMITS = ("rate", "burst", "concurrency")
 _MAX_REASON = 200

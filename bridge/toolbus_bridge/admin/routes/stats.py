@@ -13,9 +13,10 @@ from toolbus.model.errors import FullError
 from toolbus.text import values
 from toolbus_bridge.admin.routing import Asked, Needs, Route, parameter
 from toolbus_bridge.mcp.results import timestamp
-from toolbus_bridge.observers.stats.attendance import MAX_WORKERS, Span, between, clipped
+from toolbus_bridge.observers.stats.uptime import MAX_WORKERS, Span, between, clipped
 from toolbus_bridge.operations.metrics import alerts
 from toolbus_bridge.operations.metrics.families import families
+from toolbus_bridge.operations.metrics.gauges import read_standing
 from toolbus_bridge.operations.metrics.overview import overview
 from toolbus_bridge.operations.metrics.shapes import (
     HeartbeatHistory,
@@ -23,7 +24,6 @@ from toolbus_bridge.operations.metrics.shapes import (
     Period,
     WorkerHistory,
 )
-from toolbus_bridge.operations.metrics.standing import read_standing
 
 _read_window = values.duration("1m", "30d")
 

@@ -7,7 +7,7 @@ from toolbus.text import values
 from toolbus_bridge.admin.routing import Asked, Route
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.operations.diagnosis.views import ToolDetail, ToolList, WorkerList
-from toolbus_bridge.operations.forgetting import InUseError
+from toolbus_bridge.operations.forget import InUseError
 
 
 class Forgotten(msgspec.Struct):

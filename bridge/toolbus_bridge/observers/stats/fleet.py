@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat
 from toolbus_bridge.catalog.feed import BLIND_AFTER
-from toolbus_bridge.observers.stats.attendance import LATE_AFTER
 from toolbus_bridge.observers.stats.tallies import Registrations, Summary
+from toolbus_bridge.observers.stats.uptime import LATE_AFTER
 
 _MISSED_FOR = 60.0
 _FORGOTTEN_AFTER = 3600.0

@@ -8,7 +8,7 @@ import msgspec
 
 from toolbus.bus import Bus
 from toolbus.model.codec import Record
-from toolbus_bridge.observers.stats.slots import Slots
+from toolbus_bridge.observers.stats.periods import Slots
 from toolbus_bridge.observers.stats.tallies import Summary
 
 MINUTE, HOUR, DAY = 60, 3600, 86400

@@ -9,11 +9,11 @@ from toolbus.bus import Bus
 from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.observers.stats.attendance import AttendanceBook
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.fleet import Fleet
 from toolbus_bridge.observers.stats.history import History
 from toolbus_bridge.observers.stats.tallies import Summary, Traffic
+from toolbus_bridge.observers.stats.uptime import AttendanceBook
 
 _STORE_EVERY = 2.0
 _WHEN_IDLE = 10.0

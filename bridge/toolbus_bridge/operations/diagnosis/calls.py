@@ -11,6 +11,7 @@ import msgspec
 from toolbus.broker.inquiries import Live
 from toolbus.broker.signals import AskBridges
 from toolbus.bus import Bus
+from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.envelopes import CALL_ID
 from toolbus.model.errors import BrokerError
 from toolbus.stores.audit import AuditRecord
@@ -24,11 +25,10 @@ from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.observers.audit.auditor import Auditor
-from toolbus_bridge.operations.diagnosis import finished, telling, waiting
+from toolbus_bridge.operations.diagnosis import call_views, finished, waiting
 from toolbus_bridge.operations.diagnosis.finished import Wanted
-from toolbus_bridge.operations.diagnosis.survey import Survey, Surveyor
+from toolbus_bridge.operations.diagnosis.live_calls import Survey, Surveyor
 from toolbus_bridge.operations.diagnosis.views import CallDetail, CallList, CallSummary, State
-from toolbus_bridge.operations.shared_read import in_batches
 
 LIVE = (State.WAITING, State.RUNNING)
 _RECORDED_WITHIN = 0.15
@@ -87,8 +87,8 @@ class Calls:
         if not wanted.outcome and wanted.state in (None, *LIVE):
             shown = running if wanted.state is State.RUNNING else reasons
             shown = [each for each in shown if each[1].why or wanted.state is not State.WAITING]
-            live = [telling.of_live(*each) for each in shown[:limit]]
-            live += [] if wanted.state is State.RUNNING else map(telling.of_approval, pending)
+            live = [call_views.of_live(*each) for each in shown[:limit]]
+            live += [] if wanted.state is State.RUNNING else map(call_views.of_approval, pending)
         return CallList(
             live=sorted(live, key=lambda each: each.began)[:limit],
             finished=await in_batches(self._summary, ended),
@@ -153,7 +153,7 @@ class Calls:
             entry = await finished.from_ledger(self._bus, self._directory, entry)
         if not entry:
             return None, None
-        return telling.in_detail(await self._summary(entry), entry, self._trace_url), None
+        return call_views.in_detail(await self._summary(entry), entry, self._trace_url), None
 
     async def _record(self, call_id: str) -> AuditRecord | None:
         if letter := await self._bus.dead_letters.get(call_id):
@@ -164,10 +164,10 @@ class Calls:
     async def _live_detail(self, survey: Survey, call_id: str) -> CallDetail:
         await self._surveyor.add_hands(survey, call_id)
         live = survey.live[call_id]
-        summary = telling.of_live(live, self._explainer(survey)(live))
+        summary = call_views.of_live(live, self._explainer(survey)(live))
         held = survey.hands.holdings.get((live.link, call_id))
         entry = live.entry or AuditRecord(0, "start")
-        detail = telling.in_detail(
+        detail = call_views.in_detail(
             summary, entry, self._trace_url, held[1].attempts if held else ()
         )
         detail.bridge, detail.deadline = survey.bridges.get(call_id), timestamp(live.deadline)
@@ -184,7 +184,7 @@ class Calls:
             sensitive = {name for each in versions for name in each.link.policy.sensitive}
             given = msgspec.json.decode(await self._approvals.arguments(approval))
             entry.arguments = excerpts.arguments(given, sensitive)[0]
-        return telling.in_detail(telling.of_approval(approval), entry, self._trace_url)
+        return call_views.in_detail(call_views.of_approval(approval), entry, self._trace_url)
 
     def _explainer(self, survey: Survey) -> Callable[[Live], waiting.Reason]:
         queues = {}
@@ -234,7 +234,7 @@ class Calls:
         doubt, bus = None, self._bus
         if letter:
             doubt = letter.doubt(await bus.ledger.generation(), bus.keys.kept_until(letter.call))
-        return telling.of_record(entry, letter is not None, doubt is not None)
+        return call_views.of_record(entry, letter is not None, doubt is not None)
 
     async def _flush(self) -> None:
         with contextlib.suppress(BrokerError):  # A broker whose disk is full can still be read.

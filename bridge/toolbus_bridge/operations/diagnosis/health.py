@@ -14,10 +14,10 @@ from toolbus.stores.controls import Controls
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.model import retirement
-from toolbus_bridge.operations.conditions import Condition
+from toolbus_bridge.operations.broker_state import Condition
 from toolbus_bridge.operations.diagnosis import waiting
+from toolbus_bridge.operations.diagnosis.live_calls import Hands
 from toolbus_bridge.operations.diagnosis.recent import Ending
-from toolbus_bridge.operations.diagnosis.survey import Hands
 from toolbus_bridge.operations.diagnosis.views import Health, Why
 from toolbus_bridge.operations.diagnosis.waiting import count, duration
 

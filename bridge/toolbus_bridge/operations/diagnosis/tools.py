@@ -5,20 +5,20 @@ from collections import defaultdict
 from msgspec.structs import asdict
 
 from toolbus.bus import Bus
-from toolbus_bridge.catalog import provenance
+from toolbus.concurrency.bulk_reads import SharedRead
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.reports import Reports
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.model.retirement import Stage
+from toolbus_bridge.operations import provenance
+from toolbus_bridge.operations.broker_state import FRESH_FOR, Condition, Conditions, Snapshot
 from toolbus_bridge.operations.checks.checker import is_read_only
-from toolbus_bridge.operations.conditions import FRESH_FOR, Condition, Conditions, Snapshot
 from toolbus_bridge.operations.diagnosis import views
 from toolbus_bridge.operations.diagnosis.health import Examination
+from toolbus_bridge.operations.diagnosis.live_calls import Hands, Surveyor
 from toolbus_bridge.operations.diagnosis.recent import Recent
-from toolbus_bridge.operations.diagnosis.survey import Hands, Surveyor
-from toolbus_bridge.operations.shared_read import SharedRead
 
 
 class Tools:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolbus_bridge.catalog.provenance import Setting
+from toolbus_bridge.operations.provenance import Setting
 
 
 class State(StrEnum):

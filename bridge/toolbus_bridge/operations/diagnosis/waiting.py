@@ -10,9 +10,9 @@ from toolbus.model.envelopes import Link
 from toolbus.stores.controls import Order
 from toolbus.text.values import rate_text
 from toolbus_bridge.calls.tracking.follower import QUIET
-from toolbus_bridge.catalog import provenance
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.operations.diagnosis.survey import Hands
+from toolbus_bridge.operations import provenance
+from toolbus_bridge.operations.diagnosis.live_calls import Hands
 from toolbus_bridge.operations.diagnosis.views import Why
 
 SERVICES_PAUSE = "a pause that its service asked for"

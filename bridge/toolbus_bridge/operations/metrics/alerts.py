@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from toolbus_bridge.observers.stats.history import MINUTE
 from toolbus_bridge.observers.stats.tallies import Summary
+from toolbus_bridge.operations.metrics.gauges import Standing
 from toolbus_bridge.operations.metrics.shapes import FiringAlert
-from toolbus_bridge.operations.metrics.standing import Standing
 
 LOOK_BACK = 5 * MINUTE
 _ENTRIES = {

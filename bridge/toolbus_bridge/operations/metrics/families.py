@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.app import Bridge
 from toolbus_bridge.observers.stats.tallies import OTHER, Histogram, Summary, ToolTally
-from toolbus_bridge.operations.metrics.standing import Standing, ToolStanding, read_standing
+from toolbus_bridge.operations.metrics.gauges import Standing, ToolStanding, read_standing
 
 Kind = Literal["counter", "gauge", "histogram"]
 

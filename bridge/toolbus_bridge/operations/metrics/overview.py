@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.observers.stats.history import Window
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary, ToolTally, Traffic
+from toolbus_bridge.operations.metrics.gauges import Standing
 from toolbus_bridge.operations.metrics.shapes import (
     ChartPoint,
     Cost,
@@ -15,7 +16,6 @@ from toolbus_bridge.operations.metrics.shapes import (
     Overview,
     ToolCounts,
 )
-from toolbus_bridge.operations.metrics.standing import Standing
 
 _MAX_POINTS = 200
 

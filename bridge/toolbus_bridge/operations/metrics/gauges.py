@@ -5,7 +5,7 @@ from typing import NamedTuple
 from toolbus.stores.dead_letters import Extent
 from toolbus_bridge.app import Bridge
 from toolbus_bridge.observers.stats.history import MINUTE
-from toolbus_bridge.operations.conditions import Condition
+from toolbus_bridge.operations.broker_state import Condition
 
 IN_A_ROW_WITHIN = 15 * MINUTE
 

@@ -13,7 +13,7 @@ from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import Record
 from toolbus_bridge.catalog.feed import BLIND_AFTER
 from toolbus_bridge.observers.stats.history import DAY
-from toolbus_bridge.observers.stats.slots import Slots
+from toolbus_bridge.observers.stats.periods import Slots
 
 Span = tuple[float, float]
 LATE_AFTER = 2.5 * BEAT_EVERY

@@ -14,7 +14,7 @@ from toolbus.model.policy import Policy
 from toolbus.stores.audit import AuditRecord
 from toolbus.stores.queues.reader import Queued, QueueState
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.operations.conditions import Conditions, Snapshot
+from toolbus_bridge.operations.broker_state import Conditions, Snapshot
 from toolbus_bridge.operations.diagnosis.inquiries import live_of
 
 MAX_READS = 200

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 from toolbus.broker.signals import BreakerState
 from toolbus.bus import Bus
+from toolbus.concurrency.bulk_reads import SharedRead, in_batches
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Link
 from toolbus.stores.breaker import breaker_key
 from toolbus.stores.queues.reader import QueueState
-from toolbus_bridge.operations.shared_read import SharedRead, in_batches
 
 FRESH_FOR = 1.0
 

@@ -15,7 +15,7 @@ from toolbus.stores.controls import Control
 from toolbus_bridge.access.approvals import Consents
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.reports import Reports
-from toolbus_bridge.operations.controlling import Controlling
+from toolbus_bridge.operations.controls import Controlling
 
 _KEYS_IN_A_SIGNAL = 500
 
