@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
 from toolbus_bridge.access.approvals import State
-from toolbus_bridge.catalog.reports import Status
+from toolbus_bridge.catalog.reports import CheckStatus
 from toolbus_bridge.model.retirement import Stage
 
 
@@ -208,13 +208,13 @@ class Versions(Struct):
 
 class CheckFinding(Struct):
     case: str
-    status: Status
+    status: CheckStatus
     seconds: float
     detail: str
 
 
-class CheckReport(Struct):
-    status: Status
+class ReportView(Struct):
+    status: CheckStatus
     by: str
     at: str
     findings: list[CheckFinding]
@@ -226,7 +226,7 @@ class Check(Struct):
     description: str
     read_only: bool
     runs: bool
-    report: CheckReport | None
+    report: ReportView | None
 
 
 class CheckExample(Struct):

@@ -29,7 +29,7 @@ from toolbus_bridge.admin.routes import (
     tools,
     versions,
 )
-from toolbus_bridge.admin.routing import Asked, Needs, Route
+from toolbus_bridge.admin.routing import AdminRequest, Needs, Route
 from toolbus_bridge.app import Bridge
 from toolbus_bridge.model.caller import Caller
 
@@ -45,7 +45,7 @@ ROUTES = [
 ]
 
 
-async def _openapi(_: Asked) -> dict[str, Any]:
+async def _openapi(_: AdminRequest) -> dict[str, Any]:
     """This description of the admin API."""
     return _description()
 
@@ -73,7 +73,7 @@ async def _serve(bridge: Bridge, route: Route, http: HttpRequest) -> Response:
     if reason := _forbidden(bridge, route, who, http):
         bridge.auditor.turn_away(who.name, f"{route.method} {route.path}", reason)
         raise HTTPException(403, reason)
-    asked = Asked(bridge, who, http)
+    asked = AdminRequest(bridge, who, http)
     body = await (route.handler(asked) if route.method == "GET" else _act(route, asked))
     if isinstance(body, Response):
         body.headers.update(_NO_STORE)
@@ -81,7 +81,7 @@ async def _serve(bridge: Bridge, route: Route, http: HttpRequest) -> Response:
     return _json(body)
 
 
-async def _act(route: Route, asked: Asked) -> object:
+async def _act(route: Route, asked: AdminRequest) -> object:
     """Nothing changes before it is on record, so a refusal takes a second record."""
     auditor, about = asked.bridge.auditor, await route.about(asked)
     await auditor.act(asked.who.name, route.action, about)

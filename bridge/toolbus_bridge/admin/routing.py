@@ -25,7 +25,7 @@ class Needs(Enum):
 
 
 @dataclass(frozen=True)
-class Asked:
+class AdminRequest:
     """One request to the admin API, from a caller that has passed the route's rule."""
 
     bridge: Bridge
@@ -65,7 +65,7 @@ class Asked:
         return scope["toolbus.body"]
 
 
-Handler = Callable[[Asked], Awaitable[object]]
+Handler = Callable[[AdminRequest], Awaitable[object]]
 """Gives the body as a JSON value, or a whole Response. Its docstring describes the route."""
 
 
@@ -79,7 +79,7 @@ LIMIT = parameter("How many at most; 100 by default.", int, ge=1, le=1000)
 SHARED_TAIL = {409: "Several ids end in these digits."}
 
 
-async def _parameters(asked: Asked) -> dict[str, object]:
+async def _parameters(asked: AdminRequest) -> dict[str, object]:
     return {**asked.http.query_params, **asked.http.path_params}
 
 
@@ -91,7 +91,7 @@ class Route:
     needs: Needs = Needs.OPERATOR
     action: str = ""
     """Its name in the audit log. Every route but a GET has one."""
-    about: Callable[[Asked], Awaitable[dict[str, object]]] = _parameters
+    about: Callable[[AdminRequest], Awaitable[dict[str, object]]] = _parameters
     """What that record says was acted on."""
     answer: Any = None
     """The type of a 200 answer, if it is not what the handler is declared to return."""

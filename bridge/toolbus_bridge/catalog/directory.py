@@ -22,7 +22,7 @@ from toolbus.stores import controls
 from toolbus_bridge.catalog import pin_store
 from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
 from toolbus_bridge.catalog.guards import Guards
-from toolbus_bridge.catalog.index import Index
+from toolbus_bridge.catalog.index import CatalogIndex
 from toolbus_bridge.catalog.listing import Listed, Withheld, effective_policy
 from toolbus_bridge.catalog.presence import TICK, Presence
 
@@ -59,7 +59,7 @@ class Directory:
         self.damaged: dict[str, tuple[int, str]] = {}
         """What the last scan found: for each key, the revision and a sentence."""
         self.reindexed = asyncio.Event()
-        self.index = Index([], self.is_live)
+        self.index = CatalogIndex([], self.is_live)
         self.loaded = asyncio.Event()
         self.on_change: list[Callable[[list[str]], None]] = []
         """Called with the lists that changed: "tools", "prompts", "resources"."""
@@ -166,7 +166,7 @@ class Directory:
         self._refresh()
 
     def settle(self) -> None:
-        """Index now the changes that have piled up."""
+        """CatalogIndex now the changes that have piled up."""
         if self._refreshing:
             self._refresh()
 
@@ -322,7 +322,7 @@ class Directory:
 
     def _reindex(self, listed: list[Listed], withheld: dict[Listed, str]) -> None:
         before, self._indexed = self.index, (listed, self._live, withheld)
-        self.index = Index(listed, self.is_live, withheld)
+        self.index = CatalogIndex(listed, self.is_live, withheld)
         self._offered = defaultdict(list)
         for tool in listed:
             self._offered[tool.link.tool].append(tool)

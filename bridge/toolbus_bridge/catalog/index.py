@@ -39,7 +39,7 @@ def _grouped(pairs: Iterable[tuple[str, Listed]]) -> dict[str, list[Listed]]:
     return dict(groups)
 
 
-class Index:
+class CatalogIndex:
     def __init__(
         self,
         listed: list[Listed],
@@ -154,8 +154,8 @@ class Index:
                 matchers.append((UriTemplate.parse(template), libraries))
         return matchers
 
-    def changes_since(self, before: "Index") -> list[str]:
-        def lists(index: Index) -> dict[str, object]:
+    def changes_since(self, before: "CatalogIndex") -> list[str]:
+        def lists(index: CatalogIndex) -> dict[str, object]:
             libraries = index.libraries.values()
             uris = sum(each.definition.listing["uri_count"] for each in libraries)
             return {

@@ -23,53 +23,53 @@ META = "toolbus/check"
 _REREAD_EVERY = 300.0
 
 
-class Status(StrEnum):
+class CheckStatus(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     BLOCKED = "blocked"
     """A role, an approval, a limit or a missing worker kept the call from the tool."""
 
 
-class Finding(Record):
+class CaseResult(Record):
     case: str
-    status: Status
+    status: CheckStatus
     seconds: float
     detail: str = ""
 
 
-class Report(Record):
+class CheckReport(Record):
     basis: str
     """A digest of the listing and the examples. A report on others is out of date."""
     by: str
     at: float
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[CaseResult, ...] = ()
     rounds: int = 0
     """How often a bridge has taken it up by itself."""
     resume_at: float | None = None
     """Set while it is unfinished: when any bridge may go on with it."""
 
     @property
-    def status(self) -> Status:
+    def status(self) -> CheckStatus:
         found = {each.status for each in self.findings}
-        if Status.FAILED in found:
-            return Status.FAILED
-        return Status.BLOCKED if Status.BLOCKED in found else Status.PASSED
+        if CheckStatus.FAILED in found:
+            return CheckStatus.FAILED
+        return CheckStatus.BLOCKED if CheckStatus.BLOCKED in found else CheckStatus.PASSED
 
     @property
     def summary(self) -> dict[str, Any]:
         """It holds no free text, which would reach a model past a pin."""
-        passed = sum(each.status is Status.PASSED for each in self.findings)
+        passed = sum(each.status is CheckStatus.PASSED for each in self.findings)
         return {"status": self.status, "passed": passed, "cases": len(self.findings)}
 
 
-_reports: Codec[Report] = Codec(Report)
+_reports: Codec[CheckReport] = Codec(CheckReport)
 
 
 class Reports:
     def __init__(self, bus: Bus) -> None:
         self._bucket = bus.reports
         self._connection = bus.connection
-        self._known: dict[str, Report] = {}
+        self._known: dict[str, CheckReport] = {}
         self._bases: weakref.WeakKeyDictionary[Listed, str] = weakref.WeakKeyDictionary()
 
     def basis(self, tool: Listed) -> str:
@@ -78,14 +78,14 @@ class Reports:
             self._bases[tool] = fingerprint([tool.link.checksum, examples])
         return self._bases[tool]
 
-    def entry(self, tool: Listed) -> Report | None:
+    def entry(self, tool: Listed) -> CheckReport | None:
         """What this bridge's copy holds on the tool as it is now, even a bare claim."""
         if not tool.definition.examples:
             return None
         report = self._known.get(tool.definition.key)
         return report if report and report.basis == self.basis(tool) else None
 
-    def of(self, tool: Listed) -> Report | None:
+    def of(self, tool: Listed) -> CheckReport | None:
         return report if (report := self.entry(tool)) and report.findings else None
 
     def listing(self, tool: Listed, is_modern: bool) -> dict[str, Any]:
@@ -102,13 +102,13 @@ class Reports:
         self._take(key, stored.data if stored else b"")
         return stored.sequence if stored else 0
 
-    async def swap(self, tool: Listed, report: Report, revision: int) -> int | None:
+    async def swap(self, tool: Listed, report: CheckReport, revision: int) -> int | None:
         written = await self._bucket.swap(tool.definition.key, codec.encode(report), revision)
         if written:
             self._known[tool.definition.key] = report
         return written
 
-    async def put(self, tool: Listed, report: Report) -> None:
+    async def put(self, tool: Listed, report: CheckReport) -> None:
         await self._bucket.put(tool.definition.key, codec.encode(report))
         self._known[tool.definition.key] = report
 

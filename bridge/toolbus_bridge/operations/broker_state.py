@@ -21,7 +21,7 @@ FRESH_FOR = 1.0
 
 
 @dataclass(frozen=True)
-class Condition:
+class ToolCondition:
     """One tool's, over all its versions."""
 
     queued: int = 0
@@ -45,7 +45,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class BrokerState:
     max_queued: int
     queues: dict[str, list[QueueState]] = field(default_factory=dict)
     """By tool, those that hold calls."""
@@ -53,14 +53,14 @@ class Snapshot:
     """By key, those that count failures."""
     last_failures: dict[str, str] = field(default_factory=dict)
 
-    def of(self, tool: str, links: Iterable[Link] = ()) -> Condition:
+    def of(self, tool: str, links: Iterable[Link] = ()) -> ToolCondition:
         """The breakers are those of `links`: one that outlives its version says nothing."""
         queues = self.queues.get(tool, [])
         keys = map(breaker_key, links) if self.breakers else ()
         breakers = [self.breakers[key] for key in keys if key in self.breakers]
         worst = max(breakers, key=lambda each: (each.open_until, each.failures), default=None)
         now = time.time()
-        return Condition(
+        return ToolCondition(
             sum(each.queued for each in queues),
             sum(each.in_progress for each in queues),
             max([0.0, *(now - each.queued_since for each in queues if each.queued_since)]),
@@ -72,14 +72,14 @@ class Snapshot:
         )
 
 
-class Conditions:
+class BrokerStateReader:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self.snapshot = SharedRead(self._read, FRESH_FOR)
         """Await a call of it. Raises BrokerError."""
 
-    async def _read(self) -> Snapshot:
-        snapshot, reader = Snapshot(self._bus.settings.max_queued), self._bus.queue_reader
+    async def _read(self) -> BrokerState:
+        snapshot, reader = BrokerState(self._bus.settings.max_queued), self._bus.queue_reader
         occupied, keys = await asyncio.gather(reader.occupied(), self._bus.breakers.keys())
         for state in await in_batches(reader.measure, occupied):
             if state.queued or state.in_progress:

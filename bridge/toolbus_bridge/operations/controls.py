@@ -21,7 +21,7 @@ _SIGNAL_EVERY = 0.5
 _SCOPE = re.compile(r"(tool|limit)(\.[\w=/-]{1,129}){1,129}", re.ASCII)
 
 
-class Controlling:
+class ControlPublisher:
     def __init__(self, bus: Bus, directory: Directory) -> None:
         self._bus = bus
         self._directory = directory

@@ -1,4 +1,4 @@
-"""Forgetting a tool that is gone for good. Its pin stays, so it cannot come back changed.
+"""Forgetter a tool that is gone for good. Its pin stays, so it cannot come back changed.
 
 Nothing stops a worker from registering the tool meanwhile, or from being only frozen. So the
 definitions go last, and a worker that serves a forgotten one is told to register it again.
@@ -15,7 +15,7 @@ from toolbus.stores.controls import Control
 from toolbus_bridge.access.approvals import Consents
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.reports import Reports
-from toolbus_bridge.operations.controls import Controlling
+from toolbus_bridge.operations.controls import ControlPublisher
 
 _KEYS_IN_A_SIGNAL = 500
 
@@ -24,18 +24,18 @@ class InUseError(Exception):
     """A sentence on why a tool cannot be forgotten."""
 
 
-class Forgetting:
+class Forgetter:
     def __init__(
         self,
         bus: Bus,
         directory: Directory,
-        controlling: Controlling,
+        publisher: ControlPublisher,
         reports: Reports,
         consents: Consents,
     ) -> None:
         self._bus = bus
         self._directory = directory
-        self._controlling = controlling
+        self._publisher = publisher
         self._reports = reports
         self._consents = consents
 
@@ -48,7 +48,7 @@ class Forgetting:
         for consent in await self._consents.all():
             if consent.tool == name:
                 await self._consents.revoke(consent)
-        await self._controlling.change(scope, lambda was: Control(was.number))
+        await self._publisher.change(scope, lambda was: Control(was.number))
         await bus.breakers.reset(name)
         await self._reports.forget(name)
         await catalog.remove(f"{LINE_PREFIX}{scope}.>")

@@ -14,7 +14,7 @@ from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.mcp.results import timestamp
 
 
-class Source(StrEnum):
+class PolicySource(StrEnum):
     DEFAULT = "default"
     DECORATOR = "decorator"
     HINT = "mcp_hint"
@@ -24,14 +24,14 @@ class Source(StrEnum):
     OPERATOR = "operator"
 
 
-class Setting(msgspec.Struct, omit_defaults=True):
+class PolicyValue(msgspec.Struct, omit_defaults=True):
     """One value of a policy, and where it came from."""
 
     key: str
     """As in `[tools.*]`. Those of its named limit are `limit.rate` and `limit.burst`."""
     value: Any
     """Durations are seconds, and a rate is text such as "20/s"."""
-    source: Source
+    source: PolicySource
     origin: str
     """The source in words: "[tools.search] in the worker's file"."""
     by: str | None = None
@@ -40,7 +40,7 @@ class Setting(msgspec.Struct, omit_defaults=True):
     """What holds once the operator's change is taken back."""
 
 
-def explain(guards: Guards, controls: Controls, tool: Listed) -> list[Setting]:
+def explain(guards: Guards, controls: Controls, tool: Listed) -> list[PolicyValue]:
     """Every value that is in force for this tool version."""
     policy, own = tool.link.policy, tool_scope(tool.link.tool)
     rates = {rate.scope: rate for rate in policy.rates}
@@ -58,7 +58,8 @@ def explain(guards: Guards, controls: Controls, tool: Listed) -> list[Setting]:
         origin = f"[limits.{values['limit']}] in the worker's file"
         settings[3:3] = [
             _overridden(
-                Setting(f"limit.{key}", value, Source.WORKER_FILE, origin), getattr(control, key)
+                PolicyValue(f"limit.{key}", value, PolicySource.WORKER_FILE, origin),
+                getattr(control, key),
             )
             for key, value in _pace(named).items()
         ]
@@ -73,36 +74,44 @@ def ordered_value(order: Order) -> str | int:
     return order.text or int(order.value)
 
 
-def _configured(guards: Guards, tool: Listed, key: str, value: object) -> Setting:
+def _configured(guards: Guards, tool: Listed, key: str, value: object) -> PolicyValue:
     definition = tool.definition
     if key == "destructive" and value is not None:
         if value:
-            return Setting(key, value, Source.HINT, "its server's MCP hints")
+            return PolicyValue(key, value, PolicySource.HINT, "its server's MCP hints")
         if table := guards.table_for(definition, "risk"):
-            return Setting(key, value, Source.BRIDGE_FILE, f"risk in {table} in the bridge's file")
+            return PolicyValue(
+                key, value, PolicySource.BRIDGE_FILE, f"risk in {table} in the bridge's file"
+            )
         origin = f"risk in {definition.sources['risk']} in the worker's file"
-        return Setting(key, value, Source.WORKER_FILE, origin)
+        return PolicyValue(key, value, PolicySource.WORKER_FILE, origin)
     if getattr(tool.link.policy, key, None) != getattr(definition.policy, key, None):
         if table := guards.table_for(definition, key):
-            return Setting(key, value, Source.BRIDGE_FILE, f"{table} in the bridge's file")
-        return Setting(key, value, Source.PIN, "its stored pin")
+            return PolicyValue(
+                key, value, PolicySource.BRIDGE_FILE, f"{table} in the bridge's file"
+            )
+        return PolicyValue(key, value, PolicySource.PIN, "its stored pin")
     match definition.sources.get(key):
         case None:
-            return Setting(key, value, Source.DEFAULT, "the default")
+            return PolicyValue(key, value, PolicySource.DEFAULT, "the default")
         case source if source == DECORATOR:
-            return Setting(key, value, Source.DECORATOR, "its decorator")
+            return PolicyValue(key, value, PolicySource.DECORATOR, "its decorator")
         case source if source == HINT:
-            return Setting(key, value, Source.HINT, "its server's MCP hints")
+            return PolicyValue(key, value, PolicySource.HINT, "its server's MCP hints")
         case table:
-            return Setting(key, value, Source.WORKER_FILE, f"{table} in the worker's file")
+            return PolicyValue(
+                key, value, PolicySource.WORKER_FILE, f"{table} in the worker's file"
+            )
 
 
-def _overridden(setting: Setting, order: Order | None) -> Setting:
+def _overridden(setting: PolicyValue, order: Order | None) -> PolicyValue:
     if order is None:
         return setting
     value, at = ordered_value(order), timestamp(order.at)
     origin = f"the operator {order.by}, at {at}"
-    return Setting(setting.key, value, Source.OPERATOR, origin, order.by, at, setting.value)
+    return PolicyValue(
+        setting.key, value, PolicySource.OPERATOR, origin, order.by, at, setting.value
+    )
 
 
 def _pace(rate: Rate | None) -> dict[str, Any]:

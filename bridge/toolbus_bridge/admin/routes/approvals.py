@@ -9,11 +9,11 @@ from starlette.exceptions import HTTPException
 from toolbus.model.subjects import TOOL_NAME
 from toolbus_bridge.access.approvals import Approval, State
 from toolbus_bridge.admin import answers
-from toolbus_bridge.admin.routing import LIMIT, Asked, Needs, Route, parameter
+from toolbus_bridge.admin.routing import LIMIT, AdminRequest, Needs, Route, parameter
 from toolbus_bridge.mcp import results
 
 
-async def list_pending(asked: Asked) -> object:
+async def list_pending(asked: AdminRequest) -> object:
     """The calls that wait for approval, oldest first. Large arguments are left out."""
     limit, waiting, unreadable = asked.count("limit", 100, 1000), list[Approval](), []
     async for each in asked.bridge.gate.approvals.each():
@@ -29,14 +29,14 @@ async def list_pending(asked: Asked) -> object:
     return {"approvals": shown} | ({"unreadable": unreadable} if unreadable else {})
 
 
-async def show(asked: Asked) -> object:
+async def show(asked: AdminRequest) -> object:
     """One call that needs approval, with its exact arguments."""
     approval = await _find(asked)
     arguments = await asked.bridge.gate.approvals.arguments(approval)
     return _summary(approval) | {"arguments": msgspec.Raw(arguments)}
 
 
-async def _decide(asked: Asked, yes: bool) -> object:
+async def _decide(asked: AdminRequest, yes: bool) -> object:
     approval, bridge = await _find(asked), asked.bridge
     if not bridge.rules.may_approve(asked.who, approval.caller):
         reason = f"You are not among those who may approve the calls of {approval.caller}."
@@ -46,14 +46,14 @@ async def _decide(asked: Asked, yes: bool) -> object:
     return _summary(approval) | {"state": State.APPROVED if yes else State.DENIED}
 
 
-async def list_consents(asked: Asked) -> object:
+async def list_consents(asked: AdminRequest) -> object:
     """The tools of risk 2 whose first use has been confirmed, for each caller."""
     consents = await asked.bridge.gate.consents.all()
     rows = [msgspec.structs.asdict(each) | {"at": results.timestamp(each.at)} for each in consents]
     return {"consents": sorted(rows, key=lambda row: (row["caller"], row["tool"]))}
 
 
-async def revoke(asked: Asked) -> object:
+async def revoke(asked: AdminRequest) -> object:
     """Have the next use of a tool by `caller` confirmed again."""
     consents, tool = asked.bridge.gate.consents, asked.http.path_params["tool"]
     caller = asked.http.query_params.get("caller", "")
@@ -63,12 +63,12 @@ async def revoke(asked: Asked) -> object:
     return {"caller": caller, "tool": tool}
 
 
-def _may_see(asked: Asked, approval: Approval) -> bool:
+def _may_see(asked: AdminRequest, approval: Approval) -> bool:
     # Arguments are shown unmasked, so only to those who may judge them.
     return asked.bridge.rules.is_among_approvers(asked.who, approval.caller)
 
 
-async def _find(asked: Asked) -> Approval:
+async def _find(asked: AdminRequest) -> Approval:
     approval = await asked.bridge.gate.approvals.find(asked.http.path_params["id"])
     if approval and _may_see(asked, approval):
         return approval
@@ -82,18 +82,18 @@ def _summary(approval: Approval) -> dict[str, Any]:
     return {name: getattr(approval, name) for name in fields} | times
 
 
-async def _about(asked: Asked) -> dict[str, object]:
+async def _about(asked: AdminRequest) -> dict[str, object]:
     named = asked.http.path_params["id"]
     approval = await asked.bridge.gate.approvals.find(named)
     return {"id": named} | ({"tool": approval.tool, "caller": approval.caller} if approval else {})
 
 
-async def approve(asked: Asked) -> object:
+async def approve(asked: AdminRequest) -> object:
     """Let a call run once, when its caller sends it again."""
     return await _decide(asked, yes=True)
 
 
-async def deny(asked: Asked) -> object:
+async def deny(asked: AdminRequest) -> object:
     """Refuse a call, and its repeats until the request expires."""
     return await _decide(asked, yes=False)
 

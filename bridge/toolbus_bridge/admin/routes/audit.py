@@ -17,7 +17,7 @@ from toolbus.stores.audit import KINDS, AuditRecord
 from toolbus.stores.audit_search import Filter, Position, search
 from toolbus.text import values
 from toolbus_bridge.admin import answers
-from toolbus_bridge.admin.routing import LIMIT, Asked, Route, parameter
+from toolbus_bridge.admin.routing import LIMIT, AdminRequest, Route, parameter
 from toolbus_bridge.mcp.results import timestamp
 
 OUTCOMES = ("success", "tool_error", *(kind.value for kind in Kind))
@@ -38,7 +38,7 @@ _MAX_TEXT = 256
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-async def list_records(asked: Asked) -> object:
+async def list_records(asked: AdminRequest) -> object:
     """Search the audit log. A page can be empty and still have `more`."""
     query = checked_query(asked, _PARAMETERS)
     wanted = Filter(
@@ -68,7 +68,7 @@ async def list_records(asked: Asked) -> object:
     }
 
 
-def checked_query(asked: Asked, known: Collection[str]) -> dict[str, str]:
+def checked_query(asked: AdminRequest, known: Collection[str]) -> dict[str, str]:
     query = dict(asked.http.query_params)
     for name, value in query.items():
         # A misspelt filter would otherwise match everything.

@@ -7,12 +7,12 @@ from starlette.exceptions import HTTPException
 from toolbus.model.errors import Kind
 from toolbus.stores.audit_search import Position
 from toolbus_bridge.admin.routes.audit import checked_query, choice
-from toolbus_bridge.admin.routing import SHARED_TAIL, Asked, Route, parameter
+from toolbus_bridge.admin.routing import SHARED_TAIL, AdminRequest, Route, parameter
 from toolbus_bridge.operations.diagnosis.calls import Cursor
-from toolbus_bridge.operations.diagnosis.finished import Wanted
-from toolbus_bridge.operations.diagnosis.views import CallDetail, CallList, State, Why
+from toolbus_bridge.operations.diagnosis.finished import CallFilter
+from toolbus_bridge.operations.diagnosis.views import CallDetail, CallList, CallState, Why
 
-_STATES = [each.value for each in State if each is not State.UNKNOWN]
+_STATES = [each.value for each in CallState if each is not CallState.UNKNOWN]
 _KINDS = ["tool_error", *(each.value for each in Kind)]
 _QUERY = {
     "tool": parameter("A glob, for the tool that was called or a fallback that has the call."),
@@ -28,27 +28,27 @@ _NO_SUCH_CALL = (
 )
 
 
-async def list_calls(asked: Asked) -> CallList:
+async def list_calls(asked: AdminRequest) -> CallList:
     """List the calls under way on all bridges, with why each waits, and those that finished."""
     query = checked_query(asked, _QUERY)
     state = choice(query, "state", _STATES)
-    wanted = Wanted(
+    wanted = CallFilter(
         caller=query.get("caller", ""),
         tool=query.get("tool", ""),
         outcome=choice(query, "kind", _KINDS),
-        state=State(state) if state else None,
+        state=CallState(state) if state else None,
     )
     limit, cursor = asked.count("limit", 50, 1000), _cursor(query.get("cursor"))
     return await asked.bridge.calls.matching(wanted, limit, cursor)
 
 
-async def show_call(asked: Asked) -> CallDetail:
+async def show_call(asked: AdminRequest) -> CallDetail:
     """Explain a call: its timeline, and why it waits or failed. Its id's last 8 digits will do."""
     calls = asked.bridge.calls
     return _found(await calls.find(await asked.call_id(calls.ids_for)))
 
 
-async def cancel_call(asked: Asked) -> CallDetail:
+async def cancel_call(asked: AdminRequest) -> CallDetail:
     """Stop a call, even a write that has started. Answers with what became of it."""
     call = await show_call(asked)
     if call.why is Why.APPROVAL:

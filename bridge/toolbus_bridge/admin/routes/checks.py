@@ -9,14 +9,14 @@ from starlette.exceptions import HTTPException
 from toolbus.model.examples import masked_example
 from toolbus.text import values
 from toolbus_bridge.admin import answers
-from toolbus_bridge.admin.routing import Asked, Route, parameter
+from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import Report, Status
+from toolbus_bridge.catalog.reports import CheckReport, CheckStatus
 from toolbus_bridge.mcp import results
 from toolbus_bridge.operations.checks.checker import Checker, is_read_only, sensitive_in
 
 
-async def list_checks(asked: Asked) -> object:
+async def list_checks(asked: AdminRequest) -> object:
     """Each listed version, with its examples and its latest report."""
     wanted, index = asked.http.query_params.get("tool"), asked.bridge.directory.index
     return {
@@ -30,7 +30,7 @@ async def list_checks(asked: Asked) -> object:
     }
 
 
-async def run_check(asked: Asked) -> object:
+async def run_check(asked: AdminRequest) -> object:
     """Run a tool's examples and probes, and store the report."""
     bridge, tool = asked.bridge, _find(asked)
     name = tool.link.tool
@@ -40,14 +40,14 @@ async def run_check(asked: Asked) -> object:
         raise HTTPException(409, f"{name} is not read-only. Name it, and add --side-effects.")
     checker = Checker(bridge.dispatcher, tool, asked.who)
     findings = await checker.check(with_probes=not asked.flag("examples_only"))
-    report = Report(bridge.reports.basis(tool), asked.who.name, time.time(), findings)
+    report = CheckReport(bridge.reports.basis(tool), asked.who.name, time.time(), findings)
     # A run that was kept from the tool must not erase what is known of it.
-    if report.status is not Status.BLOCKED:
+    if report.status is not CheckStatus.BLOCKED:
         await bridge.reports.put(tool, report)
     return _describe(tool, report)
 
 
-def _find(asked: Asked) -> Listed:
+def _find(asked: AdminRequest) -> Listed:
     name, version = asked.http.path_params["tool"], asked.http.query_params.get("version")
     tools = asked.bridge.directory.index.tools
     if name not in tools:
@@ -67,7 +67,7 @@ def _examples(tool: Listed) -> list[dict[str, Any]]:
     ]
 
 
-def _describe(tool: Listed, report: Report | None) -> dict[str, Any]:
+def _describe(tool: Listed, report: CheckReport | None) -> dict[str, Any]:
     whole = report and {
         "status": report.status,
         "by": report.by,

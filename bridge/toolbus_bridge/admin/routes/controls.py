@@ -14,7 +14,7 @@ from toolbus.model.subjects import TOOL_NAME, limit_scope, tool_scope
 from toolbus.stores.controls import NO_CONTROL, Control, Order
 from toolbus.text import values
 from toolbus_bridge.admin.routes.tools import NO_TOOL, versions_of
-from toolbus_bridge.admin.routing import Asked, Route, parameter
+from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.operations.provenance import limit_name, ordered_value
 
@@ -77,14 +77,14 @@ class Draining(msgspec.Struct):
     """If not, the worker may be frozen or cut off. Ask again while it is listed."""
 
 
-async def list_controls(asked: Asked) -> AllInForce:
+async def list_controls(asked: AdminRequest) -> AllInForce:
     """The pauses and live limits that are in force."""
     behind = asked.bridge.controlling.unconfirmed()
     scopes = sorted(asked.bridge.bus.controls.active)
     return AllInForce([_shown(asked, each, sorted(behind.get(each, ()))) for each in scopes])
 
 
-async def pause(asked: Asked) -> InForce:
+async def pause(asked: AdminRequest) -> InForce:
     """Pause every version of a tool.
 
     Attempts that run finish. Calls stay queued up to `max_wait`, or go to a fallback.
@@ -98,12 +98,12 @@ async def pause(asked: Asked) -> InForce:
     )
 
 
-async def resume(asked: Asked) -> InForce:
+async def resume(asked: AdminRequest) -> InForce:
     """End the pause of a tool."""
     return await _change(asked, _tool_scope(asked), lambda was: replace(was, pause=None))
 
 
-async def set_limits(asked: Asked) -> InForce:
+async def set_limits(asked: AdminRequest) -> InForce:
     """Change the rate, burst or concurrency of every version of a tool, until it is taken back."""
     scope, orders = _tool_scope(asked), await _orders(asked, NewLimits)
     versions = asked.bridge.directory.known_as(asked.http.path_params["tool"])
@@ -118,30 +118,30 @@ async def set_limits(asked: Asked) -> InForce:
     return await _change(asked, scope, change)
 
 
-async def restore_limits(asked: Asked) -> InForce:
+async def restore_limits(asked: AdminRequest) -> InForce:
     """Take back the changes to a tool's limits."""
     return await _change(asked, _tool_scope(asked), _without_limits)
 
 
-async def set_quota(asked: Asked) -> InForce:
+async def set_quota(asked: AdminRequest) -> InForce:
     """Change the rate or burst of a named limit, until it is taken back."""
     scope, orders = _limit_scope(asked), await _orders(asked, NewPace)
     return await _change(asked, scope, lambda was: replace(was, **orders))
 
 
-async def restore_quota(asked: Asked) -> InForce:
+async def restore_quota(asked: AdminRequest) -> InForce:
     """Take back the changes to a named limit."""
     return await _change(asked, _limit_scope(asked), _without_limits)
 
 
-async def reset_breaker(asked: Asked) -> BreakerReset:
+async def reset_breaker(asked: AdminRequest) -> BreakerReset:
     """Close the breakers of a tool, and forget the failures that they have counted."""
     _tool_scope(asked)
     name = asked.http.path_params["tool"]
     return BreakerReset(name, await asked.bridge.bus.breakers.reset(name))
 
 
-async def drain(asked: Asked) -> Draining:
+async def drain(asked: AdminRequest) -> Draining:
     """Have a worker take no new calls, finish those in hand, and exit with status 0."""
     named = asked.http.path_params["id"]
     for worker in asked.bridge.directory.workers:
@@ -150,7 +150,7 @@ async def drain(asked: Asked) -> Draining:
     raise HTTPException(404, "No such worker is running. See `toolbus status --all`.")
 
 
-def _tool_scope(asked: Asked) -> str:
+def _tool_scope(asked: AdminRequest) -> str:
     """A tool that has no worker now can be paused too, ahead of its return."""
     name = asked.http.path_params["tool"]
     if not (TOOL_NAME.fullmatch(name) and asked.bridge.bus.controls.of(name).is_active):
@@ -158,7 +158,7 @@ def _tool_scope(asked: Asked) -> str:
     return tool_scope(name)
 
 
-def _limit_scope(asked: Asked) -> str:
+def _limit_scope(asked: AdminRequest) -> str:
     name, bridge = asked.http.path_params["name"], asked.bridge
     used = (rate.scope for tool in bridge.directory.known for rate in tool.link.policy.rates)
     scopes = {*used, *bridge.bus.controls.active}
@@ -175,7 +175,7 @@ def _rate(value: object) -> float:
     return interval
 
 
-async def _orders(asked: Asked, body: type[NewPace]) -> dict[str, Any]:
+async def _orders(asked: AdminRequest, body: type[NewPace]) -> dict[str, Any]:
     """Read as toolbus.toml is, and with the same messages."""
     readers = {key: policy.KEYS[key] for key in body.__struct_fields__} | {"rate": _rate}
     given = await asked.json()
@@ -195,11 +195,11 @@ def _without_limits(control: Control) -> Control:
     return replace(control, **dict.fromkeys(_LIMITS))
 
 
-async def _change(asked: Asked, scope: str, change: Callable[[Control], Control]) -> InForce:
+async def _change(asked: AdminRequest, scope: str, change: Callable[[Control], Control]) -> InForce:
     return _shown(asked, scope, await asked.bridge.controlling.change(scope, change))
 
 
-def _shown(asked: Asked, scope: str, unconfirmed: list[str]) -> InForce:
+def _shown(asked: AdminRequest, scope: str, unconfirmed: list[str]) -> InForce:
     control = asked.bridge.bus.controls.active.get(scope, NO_CONTROL)
     kind, _, path = scope.partition(".")
     name, order = path.replace(".", "").removesuffix("/").replace("=", "."), control.pause
@@ -213,7 +213,7 @@ def _shown(asked: Asked, scope: str, unconfirmed: list[str]) -> InForce:
     return InForce(tool, limit, paused, limits, unconfirmed)
 
 
-async def _about(asked: Asked) -> dict[str, object]:
+async def _about(asked: AdminRequest) -> dict[str, object]:
     http = asked.http
     kind = http.url.path.split("/")[2].removesuffix("s")
     about: dict[str, object] = {kind: next(iter(http.path_params.values()))}

@@ -13,13 +13,13 @@ from toolbus.stores.dead_letters import DeadLetter
 from toolbus.telemetry import tracing
 from toolbus.text import masking
 from toolbus_bridge.admin import answers
-from toolbus_bridge.admin.routing import LIMIT, SHARED_TAIL, Asked, Route, parameter
+from toolbus_bridge.admin.routing import LIMIT, SHARED_TAIL, AdminRequest, Route, parameter
 from toolbus_bridge.mcp import results
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.request import KEY, Request
 
 
-async def list_letters(asked: Asked) -> object:
+async def list_letters(asked: AdminRequest) -> object:
     """The calls that have failed for good, newest first."""
     limit = asked.count("limit", 100, 1000)
     letters, unreadable = await asked.bridge.bus.dead_letters.newest(limit)
@@ -27,7 +27,7 @@ async def list_letters(asked: Asked) -> object:
     return listed | ({"unreadable": unreadable} if unreadable else {})
 
 
-async def show(asked: Asked) -> object:
+async def show(asked: AdminRequest) -> object:
     """One dead letter, with its arguments. Its id's last 8 digits will do."""
     letter = await _find(asked)
     arguments = (await _params(asked, letter))["arguments"]
@@ -35,13 +35,13 @@ async def show(asked: Asked) -> object:
     return await _summary(asked, letter) | {"arguments": masked}
 
 
-async def drop(asked: Asked) -> object:
+async def drop(asked: AdminRequest) -> object:
     """Delete a dead letter."""
     await asked.bridge.bus.dead_letters.drop(letter := await _find(asked))
     return {"dropped": letter.call.id}
 
 
-async def replay(asked: Asked) -> object:
+async def replay(asked: AdminRequest) -> object:
     """Send a dead letter's call again, as its first caller, and wait for the result."""
     letter, letters, rules = await _find(asked), asked.bridge.bus.dead_letters, asked.bridge.rules
     call, doubt = letter.call, await _doubt(asked, letter)
@@ -69,12 +69,12 @@ async def replay(asked: Asked) -> object:
     return result
 
 
-async def _doubt(asked: Asked, letter: DeadLetter) -> str | None:
+async def _doubt(asked: AdminRequest, letter: DeadLetter) -> str | None:
     bus = asked.bridge.bus
     return letter.doubt(await bus.ledger.generation(), bus.keys.kept_until(letter.call))
 
 
-async def _summary(asked: Asked, letter: DeadLetter) -> dict[str, Any]:
+async def _summary(asked: AdminRequest, letter: DeadLetter) -> dict[str, Any]:
     call, outcome = letter.call, letter.outcome
     message, doubt = results.sentence(outcome), await _doubt(asked, letter)
     if call.doubted and outcome.failure.safe:
@@ -96,14 +96,14 @@ async def _summary(asked: Asked, letter: DeadLetter) -> dict[str, Any]:
     }
 
 
-async def _find(asked: Asked) -> DeadLetter:
+async def _find(asked: AdminRequest) -> DeadLetter:
     letters = asked.bridge.bus.dead_letters
     if letter := await letters.get(await asked.call_id(lambda _: letters.ids())):
         return letter
     raise HTTPException(404, "There is no such dead letter. See `toolbus dead list`.")
 
 
-async def _params(asked: Asked, letter: DeadLetter) -> Any:
+async def _params(asked: AdminRequest, letter: DeadLetter) -> Any:
     json = await asked.bridge.bus.payloads.unpack(letter.call.params, time.time() + 5)
     return msgspec.json.decode(json)
 

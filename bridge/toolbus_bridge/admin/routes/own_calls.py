@@ -3,9 +3,9 @@
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
-from toolbus_bridge.admin.routing import Asked, Needs, Route
-from toolbus_bridge.operations.diagnosis.finished import Wanted
-from toolbus_bridge.operations.diagnosis.views import CallSummary, State, Why
+from toolbus_bridge.admin.routing import AdminRequest, Needs, Route
+from toolbus_bridge.operations.diagnosis.finished import CallFilter
+from toolbus_bridge.operations.diagnosis.views import CallState, CallSummary, Why
 
 _MOST = 1000
 _NOT_FOUND = "You have no such call under way."
@@ -16,7 +16,7 @@ class OwnCall(Struct):
 
     id: str
     tool: str
-    state: State
+    state: CallState
     began: str
     seconds: float
     kind: str | None
@@ -27,24 +27,24 @@ class OwnCalls(Struct):
     live: list[OwnCall]
 
 
-async def list_calls(asked: Asked) -> OwnCalls:
+async def list_calls(asked: AdminRequest) -> OwnCalls:
     """List your own calls that are under way, oldest first."""
     found: dict[str, CallSummary] = {}
-    for state in (State.WAITING, State.RUNNING):
-        wanted = Wanted(caller=asked.who.name, state=state)
+    for state in (CallState.WAITING, CallState.RUNNING):
+        wanted = CallFilter(caller=asked.who.name, state=state)
         listing = await asked.bridge.calls.matching(wanted, _MOST, None)
         found |= {each.id: each for each in listing.live if each.why is not Why.APPROVAL}
     return OwnCalls([_own(found[call_id]) for call_id in sorted(found)])
 
 
-async def cancel_call(asked: Asked) -> OwnCall:
+async def cancel_call(asked: AdminRequest) -> OwnCall:
     """Stop one of your own calls, even a write that has started. Answers with what became of it."""
     if call := await asked.bridge.calls.cancel(asked.http.path_params["id"]):
         return _own(call)
     raise HTTPException(404, _NOT_FOUND)
 
 
-async def _own_id(asked: Asked) -> dict[str, object]:
+async def _own_id(asked: AdminRequest) -> dict[str, object]:
     """Refuses another caller's call, before anything is recorded or done."""
     call_id = asked.http.path_params["id"]
     if all(each.id != call_id for each in (await list_calls(asked)).live):

@@ -5,14 +5,14 @@ import asyncio
 from starlette.exceptions import HTTPException
 
 from toolbus_bridge.admin import answers
-from toolbus_bridge.admin.routing import Asked, Route, parameter
+from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.pin_store import Pin
 from toolbus_bridge.mcp import results
 from toolbus_bridge.operations.diffs import diff
 
 
-async def list_pins(asked: Asked) -> object:
+async def list_pins(asked: AdminRequest) -> object:
     """The pinned tools, and the changes that wait to be accepted."""
     board = asked.bridge.directory.pins
     return {
@@ -24,7 +24,7 @@ async def list_pins(asked: Asked) -> object:
     }
 
 
-async def show(asked: Asked) -> object:
+async def show(asked: AdminRequest) -> object:
     """One tool's pin, and how each change differs from it."""
     name, pin = _find(asked)
     changes = []
@@ -36,7 +36,7 @@ async def show(asked: Asked) -> object:
     return _summary(name, pin) | {"changes": changes}
 
 
-async def accept(asked: Asked) -> object:
+async def accept(asked: AdminRequest) -> object:
     """Accept a changed definition, so that it is offered again."""
     (name, _), pins = _find(asked), asked.bridge.pins
     checksum, advice = asked.http.query_params.get("checksum"), f"`toolbus pins diff {name}`"
@@ -52,7 +52,7 @@ async def accept(asked: Asked) -> object:
     return {"tool": name, "accepted": _about(tool)}
 
 
-async def remove(asked: Asked) -> object:
+async def remove(asked: AdminRequest) -> object:
     """Remove a tool's pin. One whose settings still say `pinned` is pinned anew."""
     (name, _), pins, guards = _find(asked), asked.bridge.pins, asked.bridge.rules.guards
     is_pinned = any(guards.tightened(each.definition).pinned for each in pins.offered(name))
@@ -63,7 +63,7 @@ async def remove(asked: Asked) -> object:
     return {"tool": name, "is_pinned_anew": is_pinned}
 
 
-def _find(asked: Asked) -> tuple[str, Pin]:
+def _find(asked: AdminRequest) -> tuple[str, Pin]:
     name = asked.http.path_params["tool"]
     if pin := asked.bridge.directory.pins.get(name):
         return name, pin

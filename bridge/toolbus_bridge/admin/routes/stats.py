@@ -11,12 +11,12 @@ from starlette.responses import Response
 
 from toolbus.model.errors import FullError
 from toolbus.text import values
-from toolbus_bridge.admin.routing import Asked, Needs, Route, parameter
+from toolbus_bridge.admin.routing import AdminRequest, Needs, Route, parameter
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.observers.stats.uptime import MAX_WORKERS, Span, between, clipped
 from toolbus_bridge.operations.metrics import alerts
 from toolbus_bridge.operations.metrics.families import families
-from toolbus_bridge.operations.metrics.gauges import read_standing
+from toolbus_bridge.operations.metrics.gauges import read_gauges
 from toolbus_bridge.operations.metrics.overview import overview
 from toolbus_bridge.operations.metrics.shapes import (
     HeartbeatHistory,
@@ -28,7 +28,7 @@ from toolbus_bridge.operations.metrics.shapes import (
 _read_window = values.duration("1m", "30d")
 
 
-async def get_metrics(asked: Asked) -> Response:
+async def get_metrics(asked: AdminRequest) -> Response:
     """This bridge's metrics, as Prometheus's text."""
     from toolbus_bridge.operations.metrics.prometheus import as_text
 
@@ -36,21 +36,21 @@ async def get_metrics(asked: Asked) -> Response:
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-async def get_overview(asked: Asked) -> Overview:
+async def get_overview(asked: AdminRequest) -> Overview:
     """The whole cluster's health figures, traffic, cost and firing alerts."""
     seconds, recorder = _window(asked, "1h"), asked.bridge.recorder
     with contextlib.suppress(FullError):
         await recorder.store_counts()
-    standing = await read_standing(asked.bridge)
+    gauges = await read_gauges(asked.bridge)
     recent = await recorder.history.read(alerts.LOOK_BACK)
-    firing = alerts.firing(standing, recent.summary)
-    return overview(await recorder.history.read(seconds), standing, firing)
+    firing = alerts.firing(gauges, recent.summary)
+    return overview(await recorder.history.read(seconds), gauges, firing)
 
 
-async def get_heartbeats(asked: Asked) -> HeartbeatHistory:
+async def get_heartbeats(asked: AdminRequest) -> HeartbeatHistory:
     """When each worker was present, its gaps, and when no bridge watched."""
     since, limit = time.time() - _window(asked, "24h"), asked.count("limit", 200, MAX_WORKERS)
-    book, wanted = asked.bridge.recorder.attendance, asked.http.query_params.get("worker")
+    book, wanted = asked.bridge.recorder.uptime, asked.http.query_params.get("worker")
     with contextlib.suppress(FullError):
         await book.store()
     until = time.time()
@@ -71,7 +71,7 @@ async def get_heartbeats(asked: Asked) -> HeartbeatHistory:
     return HeartbeatHistory(timestamp(since), timestamp(until), workers, left_out, unwatched)
 
 
-def _window(asked: Asked, default: str) -> float:
+def _window(asked: AdminRequest, default: str) -> float:
     try:
         return float(_read_window(asked.http.query_params.get("window", default)))
     except ValueError as expected:

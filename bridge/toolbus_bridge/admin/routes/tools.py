@@ -4,7 +4,7 @@ import msgspec
 from starlette.exceptions import HTTPException
 
 from toolbus.text import values
-from toolbus_bridge.admin.routing import Asked, Route
+from toolbus_bridge.admin.routing import AdminRequest, Route
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.operations.diagnosis.views import ToolDetail, ToolList, WorkerList
 from toolbus_bridge.operations.forget import InUseError
@@ -17,17 +17,17 @@ class Forgotten(msgspec.Struct):
     """Its pin stays, and holds whatever is registered under this name."""
 
 
-async def list_tools(asked: Asked) -> ToolList:
+async def list_tools(asked: AdminRequest) -> ToolList:
     """List every tool with its health, the cause, and what to do."""
     return await asked.bridge.tools.all()
 
 
-async def show_tool(asked: Asked) -> ToolDetail:
+async def show_tool(asked: AdminRequest) -> ToolDetail:
     """Show a tool's health, schemas, versions, policy, queue, breaker and self-test."""
     return await asked.bridge.tools.one(versions_of(asked), asked.bridge.rules.guards)
 
 
-async def forget(asked: Asked) -> Forgotten:
+async def forget(asked: AdminRequest) -> Forgotten:
     """Forget a tool that has no worker and no queued call.
 
     Its definitions, queues, controls, breakers, reports and consents go. Its pin stays.
@@ -42,12 +42,12 @@ async def forget(asked: Asked) -> Forgotten:
     return Forgotten(name, list(map(str, versions)), is_pinned)
 
 
-async def list_workers(asked: Asked) -> WorkerList:
+async def list_workers(asked: AdminRequest) -> WorkerList:
     """List the workers, with their tools and problems."""
     return asked.bridge.tools.workers()
 
 
-def versions_of(asked: Asked) -> list[Listed]:
+def versions_of(asked: AdminRequest) -> list[Listed]:
     """Those of the tool that the path names. Raises a 404 if there are none."""
     name, directory = asked.http.path_params["tool"], asked.bridge.directory
     if versions := directory.known_as(name):
@@ -57,7 +57,7 @@ def versions_of(asked: Asked) -> list[Listed]:
     raise HTTPException(404, f"There is no such tool. {advice}")
 
 
-async def _about(asked: Asked) -> dict[str, object]:
+async def _about(asked: AdminRequest) -> dict[str, object]:
     return {"tool": asked.http.path_params["tool"]}
 
 

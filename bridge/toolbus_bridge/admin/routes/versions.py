@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from toolbus_bridge.admin import answers
-from toolbus_bridge.admin.routing import Asked, Route, parameter
+from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.mcp import results
 from toolbus_bridge.model import retirement
 
 
-async def list_versions(asked: Asked) -> object:
+async def list_versions(asked: AdminRequest) -> object:
     """The versions that are listed or being retired, and who still calls the latter."""
     directory, wanted = asked.bridge.directory, asked.http.query_params.get("tool")
     callers = defaultdict(list)

@@ -8,7 +8,7 @@ import msgspec
 
 from toolbus.bus import Bus
 from toolbus.model.codec import Record
-from toolbus_bridge.observers.stats.periods import Slots
+from toolbus_bridge.observers.stats.periods import PeriodRecords
 from toolbus_bridge.observers.stats.tallies import Summary
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -40,7 +40,9 @@ class Window(NamedTuple):
 class _Tier:
     def __init__(self, bus: Bus, name: str, seconds: int, step: int, longest: int) -> None:
         self._process = bus.process
-        self._slots = Slots(bus.history, name, _Period, seconds, kept=longest // seconds + 2)
+        self._periods = PeriodRecords(
+            bus.history, name, _Period, seconds, kept=longest // seconds + 2
+        )
         self._step = step
         self.longest = longest
         self._unstored: dict[int, Summary] = {}
@@ -49,7 +51,7 @@ class _Tier:
         self._settled: dict[range, tuple[float, Summary]] = {}
 
     def add(self, summary: Summary, now: float) -> None:
-        start = self._slots.start_of(now)
+        start = self._periods.start_of(now)
         self._unstored.setdefault(start, Summary()).add(summary, self._step)
         self._unstored = {
             at: each for at, each in self._unstored.items() if at > now - self.longest
@@ -71,11 +73,11 @@ class _Tier:
             period.batches = dict([*others, (self._process, batch.number)])
 
         self._batch = batch
-        await self._slots.change(batch.start, apply)
+        await self._periods.change(batch.start, apply)
         self._batch = None
 
     async def read(self, seconds: float, now: float) -> Window:
-        starts = self._slots.starts(now - seconds, now)
+        starts = self._periods.starts(now - seconds, now)
         past = starts[:-2]
         self._settled = {key: each for key, each in self._settled.items() if each[0] > now}
         if not (settled := self._settled.get(past)):
@@ -87,7 +89,7 @@ class _Tier:
     async def _sum(self, starts: range) -> Summary:
         total = Summary()
         for start in starts:
-            total.add((await self._slots.read(start)).summary)
+            total.add((await self._periods.read(start)).summary)
         return total
 
 

@@ -16,15 +16,15 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class _Slot(Record):
+class _Stamped(Record):
     start: int
     content: msgspec.Raw
 
 
-_slots: Codec[_Slot] = CompressedCodec(_Slot)
+_stamped: Codec[_Stamped] = CompressedCodec(_Stamped)
 
 
-class Slots(Generic[T]):
+class PeriodRecords(Generic[T]):
     """Methods raise BrokerError."""
 
     def __init__(self, bucket: Bucket, name: str, kind: type[T], seconds: int, kept: int) -> None:
@@ -61,9 +61,9 @@ class Slots(Generic[T]):
     def _content(self, stored: Stored | None, start: int) -> T | None:
         """None if the key holds a later time, or a later release's record."""
         try:
-            if stored and (slot := _slots.decode(stored.data)).start >= start:
-                is_it = slot.start == start
-                return msgspec.json.decode(slot.content, type=self._kind) if is_it else None
+            if stored and (stamped := _stamped.decode(stored.data)).start >= start:
+                is_it = stamped.start == start
+                return msgspec.json.decode(stamped.content, type=self._kind) if is_it else None
         except NewerFormatError:
             return None
         except (FormatError, msgspec.ValidationError) as error:

@@ -13,7 +13,7 @@ from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.fleet import Fleet
 from toolbus_bridge.observers.stats.history import History
 from toolbus_bridge.observers.stats.tallies import Summary, Traffic
-from toolbus_bridge.observers.stats.uptime import AttendanceBook
+from toolbus_bridge.observers.stats.uptime import UptimeLog
 
 _STORE_EVERY = 2.0
 _WHEN_IDLE = 10.0
@@ -26,7 +26,7 @@ class Recorder:
         self.counter = Counter(bus, directory)
         self.fleet = Fleet()
         self.history = History(bus)
-        self.attendance = AttendanceBook(bus.history)
+        self.uptime = UptimeLog(bus.history)
         self.totals = Summary()
         """This bridge's own, since it started, as of the last `collect`."""
         self.started = time.time()
@@ -63,7 +63,7 @@ class Recorder:
                 if self._has_news or self.counter.has_claims or is_due:
                     await self.store_counts()
                 if is_due:
-                    await self.attendance.store()
+                    await self.uptime.store()
                     due = time.monotonic() + _WHEN_IDLE
 
     async def close(self) -> None:
@@ -72,17 +72,17 @@ class Recorder:
             with contextlib.suppress(BrokerError, TimeoutError):
                 async with asyncio.timeout(1):
                     await self.store_counts()
-                    await self.attendance.store()
+                    await self.uptime.store()
 
     def _on_echo(self, written: float, seconds: float | None) -> None:
-        self.attendance.watched(written)
+        self.uptime.watched(written)
         self.fleet.watched(written)
         if seconds is not None:
             self.counter.discovered("catalog", seconds)
 
     def _on_heartbeat(self, heartbeat: Heartbeat, written: float) -> None:
         if heartbeat.process.startswith("worker"):
-            self.attendance.heard(heartbeat, written)
+            self.uptime.heard(heartbeat, written)
             self.fleet.heard(heartbeat, written, is_news=self._directory.loaded.is_set())
 
     def _on_definition(self, definition: Definition) -> None:

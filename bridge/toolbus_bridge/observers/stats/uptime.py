@@ -13,7 +13,7 @@ from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import Record
 from toolbus_bridge.catalog.feed import BLIND_AFTER
 from toolbus_bridge.observers.stats.history import DAY
-from toolbus_bridge.observers.stats.periods import Slots
+from toolbus_bridge.observers.stats.periods import PeriodRecords
 
 Span = tuple[float, float]
 LATE_AFTER = 2.5 * BEAT_EVERY
@@ -48,11 +48,11 @@ class Seen(Record):
     has_left: bool = False
 
 
-class Attendance(Record):
+class Uptime(Record):
     watched: list[Span] = []
     workers: dict[str, Seen] = {}
 
-    def add(self, other: "Attendance") -> None:
+    def add(self, other: "Uptime") -> None:
         self.watched = joined([*self.watched, *other.watched], BLIND_AFTER)
         for worker, theirs in other.workers.items():
             ours = self.workers.setdefault(worker, Seen())
@@ -71,31 +71,31 @@ class Attendance(Record):
         return dict(heapq.nlargest(most, self.workers.items(), lambda each: each[1].spans[-1][1]))
 
 
-class AttendanceBook:
+class UptimeLog:
     """Its coroutines raise BrokerError."""
 
     def __init__(self, bucket: Bucket) -> None:
-        self._days = Slots(bucket, "attendance", Attendance, DAY, kept=DAYS_KEPT + 2)
-        self._unstored: dict[int, Attendance] = {}
+        self._days = PeriodRecords(bucket, "attendance", Uptime, DAY, kept=DAYS_KEPT + 2)
+        self._unstored: dict[int, Uptime] = {}
         self._storing = asyncio.Lock()
 
     def watched(self, at: float) -> None:
-        self._note(at, Attendance([(round(at, 1), round(at, 1))]))
+        self._note(at, Uptime([(round(at, 1), round(at, 1))]))
 
     def heard(self, heartbeat: Heartbeat, at: float) -> None:
         seen = Seen([(round(at, 1), round(at, 1))], heartbeat.leaving)
-        self._note(at, Attendance(workers={heartbeat.process: seen}))
+        self._note(at, Uptime(workers={heartbeat.process: seen}))
 
-    def _note(self, at: float, news: Attendance) -> None:
-        self._unstored.setdefault(self._days.start_of(at), Attendance()).add(news)
+    def _note(self, at: float, news: Uptime) -> None:
+        self._unstored.setdefault(self._days.start_of(at), Uptime()).add(news)
 
     async def store(self) -> None:
         async with self._storing:
             for day in list(self._unstored):
                 await self._store(day, self._unstored.pop(day))
 
-    async def _store(self, day: int, news: Attendance) -> None:
-        def apply(stored: Attendance) -> None:
+    async def _store(self, day: int, news: Uptime) -> None:
+        def apply(stored: Uptime) -> None:
             stored.add(news)
             if len(stored.workers) > MAX_WORKERS:
                 stored.workers = stored.latest(MAX_WORKERS)
@@ -110,9 +110,9 @@ class AttendanceBook:
             self._note(day, news)
             raise
 
-    async def read(self, since: float, until: float) -> Attendance:
+    async def read(self, since: float, until: float) -> Uptime:
         """The whole of the days that these touch."""
-        total = Attendance()
+        total = Uptime()
         for day in self._days.starts(since, until):
             total.add(await self._days.read(day))
         return total

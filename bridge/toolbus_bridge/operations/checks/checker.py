@@ -13,7 +13,7 @@ from toolbus.model.policy import CONFIRMED
 from toolbus.text.sensitive import marked_in
 from toolbus_bridge.calls.path import Dispatcher
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import Finding, Status
+from toolbus_bridge.catalog.reports import CaseResult, CheckStatus
 from toolbus_bridge.mcp import results
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client
@@ -41,24 +41,30 @@ class Checker:
         policy = replace(tool.link.policy, fallback=(), pinned=True, breaker_failures=0)
         self._tool.link = replace(tool.link, policy=policy)
 
-    async def check(self, with_probes: bool) -> tuple[Finding, ...]:
+    async def check(self, with_probes: bool) -> tuple[CaseResult, ...]:
         tool = self._tool
         findings = [await self.run(case) for case in cases.examples(tool)]
         tried = zip(tool.definition.examples, findings, strict=True)
-        sound = [each for each, found in tried if found.status is Status.PASSED and not each.error]
+        sound = [
+            each for each, found in tried if found.status is CheckStatus.PASSED and not each.error
+        ]
         # An approval allows one call, with the arguments that its approver saw.
         needs_approval = tool.link.policy.risk >= CONFIRMED and not self._who.has_grant(tool.link)
         if with_probes and sound and not needs_approval:
             findings += [await self.run(case) for case in cases.probes(tool, sound[0])]
         return tuple(findings)
 
-    async def run(self, case: Case) -> Finding:
+    async def run(self, case: Case) -> CaseResult:
         began = time.monotonic()
         replies = await asyncio.gather(*(self._call(case) for _ in range(case.times)))
         seconds = round(time.monotonic() - began, 3)
         verdicts = dict(judge(case, reply, self._sensitive) for reply in replies)
-        worst = next(s for s in (Status.FAILED, Status.BLOCKED, Status.PASSED) if s in verdicts)
-        return Finding(case.name, worst, seconds, verdicts[worst])
+        worst = next(
+            s
+            for s in (CheckStatus.FAILED, CheckStatus.BLOCKED, CheckStatus.PASSED)
+            if s in verdicts
+        )
+        return CaseResult(case.name, worst, seconds, verdicts[worst])
 
     async def _call(self, case: Case) -> Reply:
         link = self._tool.link

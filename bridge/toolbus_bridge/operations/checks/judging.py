@@ -13,7 +13,7 @@ from toolbus.model.bounds import too_deep
 from toolbus.model.errors import Kind
 from toolbus.model.examples import Example
 from toolbus.text import masking
-from toolbus_bridge.catalog.reports import Status
+from toolbus_bridge.catalog.reports import CheckStatus
 from toolbus_bridge.mcp import results
 from toolbus_bridge.operations.checks.cases import Case
 
@@ -55,7 +55,7 @@ class Reply:
         return cls(error.error.message, is_error=True, kind=kind)
 
 
-def judge(case: Case, reply: Reply, sensitive: Collection[str]) -> tuple[Status, str]:
+def judge(case: Case, reply: Reply, sensitive: Collection[str]) -> tuple[CheckStatus, str]:
     """The verdict, and unless it passed, a sentence that holds no sensitive value."""
     example = case.expected
     known = [case.arguments, reply.values, example and msgspec.to_builtins(example)]
@@ -67,13 +67,13 @@ def judge(case: Case, reply: Reply, sensitive: Collection[str]) -> tuple[Status,
         return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
 
     if reply.is_blocked:
-        return Status.BLOCKED, masking.scrubbed(reply.text, known, sensitive)[:1000]
+        return CheckStatus.BLOCKED, masking.scrubbed(reply.text, known, sensitive)[:1000]
     if (wanted := _unmet(example, reply)) is None:
-        return Status.PASSED, ""
+        return CheckStatus.PASSED, ""
     got = show(reply.values[0] if reply.values else reply.text) or "nothing"
     which = f"an error{f' ({reply.kind})' if reply.kind else ''}: " if reply.is_error else ""
     expected = f"{wanted[0]} {show(wanted[1])}".rstrip()
-    return Status.FAILED, f"Expected {expected}, but got {which}{got}"
+    return CheckStatus.FAILED, f"Expected {expected}, but got {which}{got}"
 
 
 def _unmet(example: Example | None, reply: Reply) -> tuple[str, object] | None:

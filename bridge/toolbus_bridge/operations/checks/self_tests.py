@@ -13,7 +13,7 @@ from toolbus.model.policy import AUDITED
 from toolbus_bridge.calls.path import Dispatcher
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import Finding, Report, Reports, Status
+from toolbus_bridge.catalog.reports import CaseResult, CheckReport, CheckStatus, Reports
 from toolbus_bridge.model.caller import Caller, Role
 from toolbus_bridge.operations.checks import cases
 from toolbus_bridge.operations.checks.checker import Checker, is_read_only
@@ -40,7 +40,7 @@ class SelfTests:
             f"{tool.link.tool} {tool.link.version} failed its self-test, and is still served. "
             f"Run `toolbus check {tool.link.tool}` to see why, and again once it is fixed."
             for tool in self._with_examples()
-            if (report := self._reports.of(tool)) and report.status is Status.FAILED
+            if (report := self._reports.of(tool)) and report.status is CheckStatus.FAILED
         ]
 
     async def run(self) -> None:
@@ -82,9 +82,9 @@ class SelfTests:
 
     async def _test(self, tool: Listed, revision: int | None) -> None:
         reports = self._reports
-        before = reports.entry(tool) or Report(reports.basis(tool), SELF_TEST, 0)
+        before = reports.entry(tool) or CheckReport(reports.basis(tool), SELF_TEST, 0)
         claim = replace(before, rounds=before.rounds + 1)
-        work: asyncio.Task[tuple[Finding, ...]] | None = None
+        work: asyncio.Task[tuple[CaseResult, ...]] | None = None
         try:
             while not (work and work.done()):
                 claim.resume_at = time.time() + _CLAIM_LASTS
@@ -96,22 +96,24 @@ class SelfTests:
             if work:
                 work.cancel()
         report = replace(claim, at=time.time(), findings=work.result(), resume_at=None)
-        if report.findings[-1].status is Status.BLOCKED:
+        if report.findings[-1].status is CheckStatus.BLOCKED:
             report.resume_at = report.at + _FIRST_PAUSE * 2**before.rounds
         await reports.swap(tool, report, revision or 0)
-        if failed := [each for each in report.findings if each.status is Status.FAILED]:
+        if failed := [each for each in report.findings if each.status is CheckStatus.FAILED]:
             log.warning("%s failed %s. %s", tool.link.tool, failed[0].case, failed[0].detail)
 
-    async def _examples(self, tool: Listed, before: Report) -> tuple[Finding, ...]:
+    async def _examples(self, tool: Listed, before: CheckReport) -> tuple[CaseResult, ...]:
         """Go on from where `before` was blocked, so that no example uses up a quota twice."""
         who = Caller(SELF_TEST, (Role(SELF_TEST, (tool.link.tool,)),))
         checker = Checker(self._dispatcher, tool, who)
-        findings = [each for each in before.findings if each.status is not Status.BLOCKED]
+        findings = [each for each in before.findings if each.status is not CheckStatus.BLOCKED]
         for case in cases.examples(tool)[len(findings) :]:
             if self._may_run(tool):
                 findings.append(await checker.run(case))
             else:
-                findings.append(Finding(case.name, Status.BLOCKED, 0, "It changed, or went away."))
-            if findings[-1].status is Status.BLOCKED:
+                findings.append(
+                    CaseResult(case.name, CheckStatus.BLOCKED, 0, "It changed, or went away.")
+                )
+            if findings[-1].status is CheckStatus.BLOCKED:
                 break
         return tuple(findings)

@@ -12,7 +12,13 @@ from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import state_of
-from toolbus_bridge.operations.diagnosis.views import CallDetail, CallSummary, Event, State, Why
+from toolbus_bridge.operations.diagnosis.views import (
+    CallDetail,
+    CallState,
+    CallSummary,
+    TimelineEvent,
+    Why,
+)
 from toolbus_bridge.operations.diagnosis.waiting import Reason
 
 _IN_DOUBT = "it may have taken effect"
@@ -33,7 +39,7 @@ def of_live(live: Live, reason: Reason) -> CallSummary:
         id=live.id,
         tool=live.tool,
         caller=live.caller,
-        state=State.WAITING if reason.why else State.RUNNING,
+        state=CallState.WAITING if reason.why else CallState.RUNNING,
         began=timestamp(began),
         seconds=_rounded(time.time() - began),
         cause=reason.cause,
@@ -50,7 +56,7 @@ def of_approval(approval: Approval) -> CallSummary:
         id=approval.id,
         tool=approval.tool,
         caller=approval.caller,
-        state=State.WAITING,
+        state=CallState.WAITING,
         began=timestamp(approval.asked),
         seconds=_rounded(time.time() - approval.asked),
         cause=f"Waits for a person's approval, since {approval.tool} has risk {approval.risk}.",
@@ -77,19 +83,19 @@ def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSu
         seconds=_rounded(entry.seconds or 0.0),
         cause=_cause(entry, state),
         advice=advice.strip(),
-        kind=entry.outcome if state in (State.FAILED, State.CANCELLED) else None,
+        kind=entry.outcome if state in (CallState.FAILED, CallState.CANCELLED) else None,
         served_by=entry.served_by or None,
         dead_letter=has_letter,
         needs_force=needs_force,
     )
 
 
-def _cause(entry: AuditRecord, state: State) -> str:
-    if state is State.UNKNOWN:
+def _cause(entry: AuditRecord, state: CallState) -> str:
+    if state is CallState.UNKNOWN:
         return "No bridge has recorded how it ended."
     if entry.outcome == "tool_error":
         return f"{entry.served_by} answered with an error of its own, which only its caller saw."
-    if state is not State.SUCCEEDED:
+    if state is not CallState.SUCCEEDED:
         what, _, advice = entry.message.rpartition("; ")
         # The rest is advice for the model.
         warning = f"; {_IN_DOUBT}" if advice.startswith(_IN_DOUBT) else ""
@@ -117,11 +123,13 @@ def in_detail(
     )
 
 
-def _timeline(summary: CallSummary, entry: AuditRecord, attempts: list[Attempt]) -> list[Event]:
+def _timeline(
+    summary: CallSummary, entry: AuditRecord, attempts: list[Attempt]
+) -> list[TimelineEvent]:
     decided = f" ({entry.decision} by {entry.decided_by})" if entry.decided_by else ""
     said = f"{summary.caller} called {summary.tool}{decided}."
-    events, at = [Event(time=summary.began, what="began", text=said)], summary.began
-    is_live = summary.state in (State.WAITING, State.RUNNING)
+    events, at = [TimelineEvent(time=summary.began, what="began", text=said)], summary.began
+    is_live = summary.state in (CallState.WAITING, CallState.RUNNING)
     # The failure of the last link is the call's own, and hands nothing over.
     handed_over = entry.failures if is_live or entry.served_by else entry.failures[:-1]
     chain = [*(each.tool for each in entry.failures), summary.served_by]
@@ -132,22 +140,26 @@ def _timeline(summary: CallSummary, entry: AuditRecord, attempts: list[Attempt])
             events.append(_attempt(entry, number, attempt, is_running=False))
             at = timestamp(attempt.started + attempt.seconds)
         said = f"{failure.tool} {failure.reason or 'failed'}, so {onward} took over."
-        events.append(Event(time=at, what="fallback", text=said, tool=onward, kind=failure.kind))
+        events.append(
+            TimelineEvent(time=at, what="fallback", text=said, tool=onward, kind=failure.kind)
+        )
     events += (_attempt(entry, number, attempt, is_live) for number, attempt in numbered)
-    if summary.state is State.WAITING:
-        events.append(Event(time=timestamp(time.time()), what="waiting", text=summary.cause))
-    elif not is_live and summary.state is not State.UNKNOWN:
+    if summary.state is CallState.WAITING:
+        events.append(
+            TimelineEvent(time=timestamp(time.time()), what="waiting", text=summary.cause)
+        )
+    elif not is_live and summary.state is not CallState.UNKNOWN:
         ended = timestamp(began_at(summary.id) + (entry.seconds or 0.0))
         said = summary.cause if summary.kind else "Succeeded."
-        events.append(Event(time=ended, what="ended", text=said, kind=summary.kind))
+        events.append(TimelineEvent(time=ended, what="ended", text=said, kind=summary.kind))
     return events
 
 
-def _attempt(entry: AuditRecord, number: int, attempt: Attempt, is_running: bool) -> Event:
+def _attempt(entry: AuditRecord, number: int, attempt: Attempt, is_running: bool) -> TimelineEvent:
     number += entry.attempts_left_out if 2 * number > len(entry.attempts) else 0
     is_running = is_running and attempt.kind is None and not attempt.seconds
     how = attempt.reason or ("failed" if attempt.kind else "runs" if is_running else "answered")
-    return Event(
+    return TimelineEvent(
         time=timestamp(attempt.started),
         what="attempt",
         text=f"Attempt {number}: {attempt.tool} {how}.",

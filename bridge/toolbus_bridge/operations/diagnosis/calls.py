@@ -26,11 +26,11 @@ from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.operations.diagnosis import call_views, finished, waiting
-from toolbus_bridge.operations.diagnosis.finished import Wanted
-from toolbus_bridge.operations.diagnosis.live_calls import Survey, Surveyor
-from toolbus_bridge.operations.diagnosis.views import CallDetail, CallList, CallSummary, State
+from toolbus_bridge.operations.diagnosis.finished import CallFilter
+from toolbus_bridge.operations.diagnosis.live_calls import FoundCalls, LiveCallFinder
+from toolbus_bridge.operations.diagnosis.views import CallDetail, CallList, CallState, CallSummary
 
-LIVE = (State.WAITING, State.RUNNING)
+LIVE = (CallState.WAITING, CallState.RUNNING)
 _RECORDED_WITHIN = 0.15
 """Another bridge holds its records back for a moment, to send them in a batch."""
 _CANCEL_PATIENCE = 3.0
@@ -51,7 +51,7 @@ class Calls:
         self,
         bus: Bus,
         directory: Directory,
-        surveyor: Surveyor,
+        finder: LiveCallFinder,
         following: Following,
         gate: Gate,
         auditor: Auditor,
@@ -59,36 +59,38 @@ class Calls:
     ) -> None:
         self._bus = bus
         self._directory = directory
-        self._surveyor = surveyor
+        self._finder = finder
         self._following = following
         self._approvals = gate.approvals
         self._auditor = auditor
         self._trace_url = trace_url
 
-    async def matching(self, wanted: Wanted, limit: int, cursor: Cursor | None) -> CallList:
+    async def matching(self, wanted: CallFilter, limit: int, cursor: Cursor | None) -> CallList:
         now = round(time.time(), 3)
-        survey = await self._surveyor.ask_bridges(AskBridges(since=cursor.time if cursor else 0))
-        await self._surveyor.add_unfollowed(survey, wanted.tool)
-        survey.live = {
+        calls = await self._finder.ask_bridges(AskBridges(since=cursor.time if cursor else 0))
+        await self._finder.add_unfollowed(calls, wanted.tool)
+        calls.live = {
             call_id: live
-            for call_id, live in survey.live.items()
+            for call_id, live in calls.live.items()
             if wanted.takes(live.caller, live.tool, live.link)
         }
-        await self._surveyor.add_hands(survey)
-        remembered = [each for each in survey.failed if each.time <= now]
+        await self._finder.add_holdings(calls)
+        remembered = [each for each in calls.failed if each.time <= now]
         ended, position, more = await self._ended(wanted, limit, cursor, remembered)
         for entry in ended:
-            survey.live.pop(entry.call_id, None)
-        explain = self._explainer(survey)
-        reasons = [(survey.live[key], explain(survey.live[key])) for key in sorted(survey.live)]
+            calls.live.pop(entry.call_id, None)
+        explain = self._explainer(calls)
+        reasons = [(calls.live[key], explain(calls.live[key])) for key in sorted(calls.live)]
         running = [each for each in reasons if not each[1].why]
         pending = await self._pending(wanted)
         live: list[CallSummary] = []
         if not wanted.outcome and wanted.state in (None, *LIVE):
-            shown = running if wanted.state is State.RUNNING else reasons
-            shown = [each for each in shown if each[1].why or wanted.state is not State.WAITING]
+            shown = running if wanted.state is CallState.RUNNING else reasons
+            shown = [each for each in shown if each[1].why or wanted.state is not CallState.WAITING]
             live = [call_views.of_live(*each) for each in shown[:limit]]
-            live += [] if wanted.state is State.RUNNING else map(call_views.of_approval, pending)
+            live += (
+                [] if wanted.state is CallState.RUNNING else map(call_views.of_approval, pending)
+            )
         return CallList(
             live=sorted(live, key=lambda each: each.began)[:limit],
             finished=await in_batches(self._summary, ended),
@@ -96,21 +98,21 @@ class Calls:
             running=len(running),
             more=more,
             cursor=str(Cursor(position, now)),
-            warnings=survey.warnings,
+            warnings=calls.warnings,
         )
 
     async def ids_for(self, tail: str) -> set[str]:
         """Ids among which to look for one with this tail: all at hand, or else from the log."""
-        survey = await self._surveyor.ask_bridges(AskBridges())
-        await self._surveyor.add_unfollowed(survey, "")
-        ids = {*survey.live, *await self._bus.dead_letters.ids()}
-        ids.update(each.call_id for each in survey.failed)
-        ids.update(each.id for each in await self._pending(Wanted()))
+        calls = await self._finder.ask_bridges(AskBridges())
+        await self._finder.add_unfollowed(calls, "")
+        ids = {*calls.live, *await self._bus.dead_letters.ids()}
+        ids.update(each.call_id for each in calls.failed)
+        ids.update(each.id for each in await self._pending(CallFilter()))
         if any(each.endswith(tail) for each in ids):
             return ids
         await asyncio.sleep(_RECORDED_WITHIN)
         await self._flush()
-        page = await finished.from_audit(self._bus, Wanted(call_id=tail), 1, None)
+        page = await finished.from_audit(self._bus, CallFilter(call_id=tail), 1, None)
         return {each.call_id for each in page.entries}
 
     async def find(self, call_id: str) -> CallDetail | None:
@@ -120,14 +122,14 @@ class Calls:
 
     async def cancel(self, call_id: str) -> CallDetail | None:
         """Stop the call, even a started write. Gives the call as it is a moment later."""
-        survey = await self._surveyor.ask_bridges(AskBridges(call_id=call_id, cancel=True))
-        if call_id not in survey.live and (queued := (await self._find(call_id))[1]):
+        calls = await self._finder.ask_bridges(AskBridges(call_id=call_id, cancel=True))
+        if call_id not in calls.live and (queued := (await self._find(call_id))[1]):
             withdrawing = self._bus.background.spawn(self._withdraw(queued))
             await asyncio.wait([withdrawing], timeout=_CANCEL_PATIENCE)
         until, question = time.monotonic() + _CANCEL_PATIENCE, AskBridges(call_id=call_id)
-        while call_id in survey.live and time.monotonic() < until:
+        while call_id in calls.live and time.monotonic() < until:
             await asyncio.sleep(0.05)
-            survey = await self._surveyor.ask_bridges(question)
+            calls = await self._finder.ask_bridges(question)
         return await self.find(call_id)
 
     async def _withdraw(self, queued: Queued) -> None:
@@ -139,14 +141,14 @@ class Calls:
 
     async def _find(self, call_id: str) -> tuple[CallDetail | None, Queued | None]:
         """The call, and where it is stored if no bridge follows it."""
-        survey = await self._surveyor.ask_bridges(AskBridges(call_id=call_id))
-        if call_id in survey.live:
-            return await self._live_detail(survey, call_id), None
-        entry = survey.failed[0] if survey.failed else await self._record(call_id)
+        calls = await self._finder.ask_bridges(AskBridges(call_id=call_id))
+        if call_id in calls.live:
+            return await self._live_detail(calls, call_id), None
+        entry = calls.failed[0] if calls.failed else await self._record(call_id)
         if not entry or entry.kind == "start":
-            await self._surveyor.find_unfollowed(survey, call_id)
-            if queued := survey.unfollowed.get(call_id):
-                return await self._live_detail(survey, call_id), queued
+            await self._finder.find_unfollowed(calls, call_id)
+            if queued := calls.unfollowed.get(call_id):
+                return await self._live_detail(calls, call_id), queued
             await asyncio.sleep(_RECORDED_WITHIN)
             entry = await self._record(call_id)
         if entry and entry.kind == "start":
@@ -161,16 +163,16 @@ class Calls:
         await self._flush()
         return await finished.record_of(self._bus, call_id)
 
-    async def _live_detail(self, survey: Survey, call_id: str) -> CallDetail:
-        await self._surveyor.add_hands(survey, call_id)
-        live = survey.live[call_id]
-        summary = call_views.of_live(live, self._explainer(survey)(live))
-        held = survey.hands.holdings.get((live.link, call_id))
+    async def _live_detail(self, calls: FoundCalls, call_id: str) -> CallDetail:
+        await self._finder.add_holdings(calls, call_id)
+        live = calls.live[call_id]
+        summary = call_views.of_live(live, self._explainer(calls)(live))
+        held = calls.holdings.by_call.get((live.link, call_id))
         entry = live.entry or AuditRecord(0, "start")
         detail = call_views.in_detail(
             summary, entry, self._trace_url, held[1].attempts if held else ()
         )
-        detail.bridge, detail.deadline = survey.bridges.get(call_id), timestamp(live.deadline)
+        detail.bridge, detail.deadline = calls.bridges.get(call_id), timestamp(live.deadline)
         detail.can_cancel = True
         return detail
 
@@ -186,20 +188,20 @@ class Calls:
             entry.arguments = excerpts.arguments(given, sensitive)[0]
         return call_views.in_detail(call_views.of_approval(approval), entry, self._trace_url)
 
-    def _explainer(self, survey: Survey) -> Callable[[Live], waiting.Reason]:
+    def _explainer(self, calls: FoundCalls) -> Callable[[Live], waiting.Reason]:
         queues = {}
 
         def explain(live: Live) -> waiting.Reason:
             if (key := (live.link, live.version, live.provider, live.worker)) not in queues:
-                link = self._surveyor.link_of(live)
+                link = self._finder.link_of(live)
                 pause = self._bus.controls.of(link.tool).pause
-                queues[key] = link, waiting.of_queue(self._directory, link, survey.hands, pause)
+                queues[key] = link, waiting.of_queue(self._directory, link, calls.holdings, pause)
             link, behind = queues[key]
-            return waiting.of_call(live, link, survey.hands, behind)
+            return waiting.of_call(live, link, calls.holdings, behind)
 
         return explain
 
-    async def _pending(self, wanted: Wanted) -> list[Approval]:
+    async def _pending(self, wanted: CallFilter) -> list[Approval]:
         return [
             each
             async for each in self._approvals.each()
@@ -210,7 +212,7 @@ class Calls:
         ]
 
     async def _ended(
-        self, wanted: Wanted, limit: int, cursor: Cursor | None, remembered: list[AuditRecord]
+        self, wanted: CallFilter, limit: int, cursor: Cursor | None, remembered: list[AuditRecord]
     ) -> tuple[list[AuditRecord], Position, bool]:
         """The records, newest first; where to follow the log from; and whether there are more."""
         if wanted.state in LIVE:

@@ -15,26 +15,26 @@ from toolbus.stores.dead_letters import DeadLetter
 from toolbus.stores.payloads import PayloadGoneError
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.observers.audit import entries
-from toolbus_bridge.operations.diagnosis.views import State
+from toolbus_bridge.operations.diagnosis.views import CallState
 
 ENDINGS = ("call", "refusal")
 _SEARCH_FOR = 1.5
 _CLOCK_SKEW = 1.0
 
 
-def state_of(entry: AuditRecord) -> State:
+def state_of(entry: AuditRecord) -> CallState:
     if entry.kind not in ENDINGS:
-        return State.UNKNOWN
+        return CallState.UNKNOWN
     if entry.outcome == "success":
-        return State.SUCCEEDED
-    return State.CANCELLED if entry.outcome == Kind.CANCELLED else State.FAILED
+        return CallState.SUCCEEDED
+    return CallState.CANCELLED if entry.outcome == Kind.CANCELLED else CallState.FAILED
 
 
 @dataclass(frozen=True)
-class Wanted(Filter):
+class CallFilter(Filter):
     """Matches the ends of calls."""
 
-    state: State | None = None
+    state: CallState | None = None
 
     def takes(self, caller: str, *tools: str) -> bool:
         """Whether a call under way matches the caller and the tool."""
@@ -48,7 +48,7 @@ class Wanted(Filter):
         )
 
 
-async def from_audit(bus: Bus, wanted: Wanted, limit: int, after: Position | None) -> Page:
+async def from_audit(bus: Bus, wanted: CallFilter, limit: int, after: Position | None) -> Page:
     """The newest records, or the first ones `after` a position."""
     until = time.monotonic() + _SEARCH_FOR
     page = await search(bus.audit, wanted, limit, after, backwards=after is None)
@@ -89,9 +89,9 @@ async def from_letter(
     return entry
 
 
-async def from_letters(bus: Bus, wanted: Wanted, since: float, limit: int) -> list[AuditRecord]:
+async def from_letters(bus: Bus, wanted: CallFilter, since: float, limit: int) -> list[AuditRecord]:
     """A call whose bridge has died ends with a dead letter, and no record."""
-    if wanted.state not in (None, State.FAILED):
+    if wanted.state not in (None, CallState.FAILED):
         return []
     letters = await bus.dead_letters.latest(since - SLACK, limit)
     found = [await from_letter(bus, letter, with_large_arguments=False) for letter in letters]

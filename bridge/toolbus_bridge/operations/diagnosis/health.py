@@ -14,9 +14,9 @@ from toolbus.stores.controls import Controls
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.model import retirement
-from toolbus_bridge.operations.broker_state import Condition
+from toolbus_bridge.operations.broker_state import ToolCondition
 from toolbus_bridge.operations.diagnosis import waiting
-from toolbus_bridge.operations.diagnosis.live_calls import Hands
+from toolbus_bridge.operations.diagnosis.live_calls import Holdings
 from toolbus_bridge.operations.diagnosis.recent import Ending
 from toolbus_bridge.operations.diagnosis.views import Health, Why
 from toolbus_bridge.operations.diagnosis.waiting import count, duration
@@ -27,7 +27,7 @@ _REFUSALS_COUNT_FOR = 60.0
 _FAULTS = (Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN, Kind.UNAVAILABLE)
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     health: Health
     cause: str = ""
     advice: str = ""
@@ -40,51 +40,51 @@ class Examination:
     tool: Listed
     """The version that a call gets."""
     versions: list[Listed]
-    condition: Condition
-    hands: Hands
+    condition: ToolCondition
+    holdings: Holdings
     recent: list[Ending]
     backlogged: Listed | None
     """The version with the most queued calls, if any has some."""
 
-    def finding(self) -> Finding:
-        return next(self._findings(), Finding(Health.HEALTHY))
+    def diagnosis(self) -> Diagnosis:
+        return next(self._diagnoses(), Diagnosis(Health.HEALTHY))
 
-    def _findings(self) -> Iterator[Finding]:
+    def _diagnoses(self) -> Iterator[Diagnosis]:
         """Worst first."""
         directory, condition, link = self.directory, self.condition, self.tool.link
         is_listed = link.tool in directory.index.tools
         if not self.tool.stage.runs:
-            yield Finding(Health.RETIRED, retirement.notice(link.tool, link.policy))
+            yield Diagnosis(Health.RETIRED, retirement.notice(link.tool, link.policy))
         if not is_listed and directory.offered_as(link.tool):
             yield self._withheld()
         queue, pause = (
             self._in_force(self.backlogged or self.tool),
             self.controls.of(link.tool).pause,
         )
-        behind = waiting.of_queue(directory, queue, self.hands, pause)
+        behind = waiting.of_queue(directory, queue, self.holdings, pause)
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
-            yield Finding(Health.PAUSED, behind.cause + backlog, behind.advice)
+            yield Diagnosis(Health.PAUSED, behind.cause + backlog, behind.advice)
         if condition.is_full:
             full = (
                 f"Its queue is full, with {count(condition.queued + condition.in_progress, 'call')}"
             )
             advice = f"{behind.advice} Or raise [bus] max_queued.".strip()
-            yield Finding(Health.QUEUE_FULL, f"{full}, and refuses more. {behind.cause}", advice)
+            yield Diagnosis(Health.QUEUE_FULL, f"{full}, and refuses more. {behind.cause}", advice)
         if behind.why is Why.NO_WORKER and self.backlogged:
-            yield Finding(Health.NO_WORKER, f"{behind.cause} {self._backlog}", behind.advice)
+            yield Diagnosis(Health.NO_WORKER, f"{behind.cause} {self._backlog}", behind.advice)
         if not directory.workers_of(self.tool):
             absent = waiting.no_worker(directory, link)
             problem = waiting.problem_of(directory, link)
             health = Health.NO_WORKER if is_listed or problem else Health.OFFLINE
             forget = "" if problem else f" If it is gone for good, `toolbus forget {link.tool}`."
-            yield Finding(health, absent.cause, absent.advice + forget)
+            yield Diagnosis(health, absent.cause, absent.advice + forget)
         yield from self._failures()
         yield from self._throttling()
         if condition.oldest_queued > LONG_WAIT:
-            yield Finding(Health.BUSY, f"{self._backlog} {behind.cause}", behind.advice)
+            yield Diagnosis(Health.BUSY, f"{self._backlog} {behind.cause}", behind.advice)
         if behind.why is Why.LOST_WORKER:
-            yield Finding(Health.BUSY, behind.cause, behind.advice)
+            yield Diagnosis(Health.BUSY, behind.cause, behind.advice)
 
     def _in_force(self, tool: Listed) -> Link:
         return replace(tool.link, policy=self.controls.policy(tool.link))
@@ -96,13 +96,13 @@ class Examination:
             return f"1 call has been queued for {oldest}."
         return f"{queued:,} calls are queued, the oldest for {oldest}."
 
-    def _withheld(self) -> Finding:
+    def _withheld(self) -> Diagnosis:
         name, index = self.tool.link.tool, self.directory.index
         reasons = [index.withheld[each] for each in self.versions if each in index.withheld]
         reasons += [each for each in index.problems if f" the tool {name} alike" in each]
-        return Finding(Health.WITHHELD, reasons[0] if reasons else f"{name} is withheld.")
+        return Diagnosis(Health.WITHHELD, reasons[0] if reasons else f"{name} is withheld.")
 
-    def _failures(self) -> Iterator[Finding]:
+    def _failures(self) -> Iterator[Diagnosis]:
         condition, link = self.condition, self.tool.link
         faults = [each for each in self.recent if each.kind in _FAULTS]
         reason = condition.last_failure or (faults[-1].reason if faults else "")
@@ -119,22 +119,22 @@ class Examination:
             if condition.is_for_one_caller:
                 cause += " That holds for the only caller whose calls failed; others are served."
             reset = f" Once that is mended, run `toolbus reset-breaker {link.tool}`."
-            yield Finding(Health.BREAKER_OPEN, cause + last, look + reset)
+            yield Diagnosis(Health.BREAKER_OPEN, cause + last, look + reset)
         if condition.failures >= FAILING_FROM or condition.open_until:
             cause = f"Its last {count(condition.failures, 'call')} failed."
-            yield Finding(Health.FAILING, cause + last, look)
+            yield Diagnosis(Health.FAILING, cause + last, look)
         # At risk 0 successes leave no record, so a share would mean nothing.
         is_mostly = len(faults) >= max(FAILING_FROM, len(self.recent) / 2) and link.policy.risk
         if is_mostly and self.recent[-1].kind in _FAULTS:
             cause = f"{len(faults)} of its last {len(self.recent)} calls failed."
-            yield Finding(Health.FAILING, cause + last, look)
+            yield Diagnosis(Health.FAILING, cause + last, look)
 
-    def _throttling(self) -> Iterator[Finding]:
+    def _throttling(self) -> Iterator[Diagnosis]:
         now, link = time.time(), self._in_force(self.tool)
         paced = [
             each
             for version in self.versions
-            for each in self.hands.by_queue.get(version.link.queue, ())
+            for each in self.holdings.by_queue.get(version.link.queue, ())
             if each.phase in (Phase.TURN, Phase.SLOWED)
         ]
         if paced and (last := max(paced, key=lambda each: each.until)).until > now + LONG_WAIT / 2:
@@ -143,20 +143,20 @@ class Examination:
                 name, advice = waiting.SERVICES_PAUSE, waiting.ask_less(link)
             number = len(paced) + self.condition.queued
             calls = f"{count(number, 'call')} wait{'s' * (number == 1)}"
-            yield Finding(Health.THROTTLED, f"{calls} for a turn under {name}.", advice)
+            yield Diagnosis(Health.THROTTLED, f"{calls} for a turn under {name}.", advice)
         refused = [
             each
             for each in self.recent
             if each.kind is Kind.RATE_LIMIT and each.time > now - _REFUSALS_COUNT_FOR
         ]
         if refused and (refused[-1].reason or not link.policy.rates):
-            yield Finding(
+            yield Diagnosis(
                 Health.THROTTLED, "Its service refuses calls as too many.", waiting.ask_less(link)
             )
         elif refused:
             tightest = max(link.policy.rates, key=lambda rate: rate.interval)
             name, advice = waiting.limit_text(link, tightest.scope)
-            yield Finding(
+            yield Diagnosis(
                 Health.THROTTLED,
                 f"A recent call found no turn in time. The tool is now under {name}.",
                 advice,

@@ -14,7 +14,7 @@ from toolbus.model.policy import Policy
 from toolbus.stores.audit import AuditRecord
 from toolbus.stores.queues.reader import Queued, QueueState
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.operations.broker_state import Conditions, Snapshot
+from toolbus_bridge.operations.broker_state import BrokerState, BrokerStateReader
 from toolbus_bridge.operations.diagnosis.inquiries import live_of
 
 MAX_READS = 200
@@ -24,10 +24,10 @@ _OUT_OF_ORDER = 0.25
 
 
 @dataclass
-class Hands:
+class Holdings:
     """What the workers of some tools say that they hold."""
 
-    holdings: dict[tuple[str, str], tuple[str, Holding]] = field(default_factory=dict)
+    by_call: dict[tuple[str, str], tuple[str, Holding]] = field(default_factory=dict)
     """The worker and its word, by tool and call id."""
     by_queue: dict[str, list[Holding]] = field(default_factory=lambda: defaultdict(list))
     free_slots: Counter[str] = field(default_factory=Counter)
@@ -37,14 +37,14 @@ class Hands:
 
 
 @dataclass
-class Survey:
-    snapshot: Snapshot
+class FoundCalls:
+    snapshot: BrokerState
     live: dict[str, Live] = field(default_factory=dict)
     bridges: dict[str, str] = field(default_factory=dict)
     """Which follows each call."""
     unfollowed: dict[str, Queued] = field(default_factory=dict)
     failed: list[AuditRecord] = field(default_factory=list)
-    hands: Hands = field(default_factory=Hands)
+    holdings: Holdings = field(default_factory=Holdings)
     warnings: list[str] = field(default_factory=list)
 
     def add_unfollowed(self, queued: Queued, in_full: bool) -> None:
@@ -53,11 +53,11 @@ class Survey:
         self.live[call.id] = live_of(call, queued.ticket.sequence, None, in_full)
 
 
-class Surveyor:
-    def __init__(self, bus: Bus, directory: Directory, conditions: Conditions) -> None:
+class LiveCallFinder:
+    def __init__(self, bus: Bus, directory: Directory, broker: BrokerStateReader) -> None:
         self._bus = bus
         self._directory = directory
-        self._conditions = conditions
+        self._broker = broker
 
     def link_of(self, live: Live) -> Link:
         """With the policy that the tool has now."""
@@ -66,53 +66,53 @@ class Surveyor:
             link.policy, link.group = self._bus.controls.policy(tool.link), tool.link.group
         return link
 
-    async def ask_bridges(self, question: AskBridges) -> Survey:
+    async def ask_bridges(self, question: AskBridges) -> FoundCalls:
         bridges = {self._bus.process, *self._directory.bridges}
         heard = await self._bus.inquiries.ask_bridges(question, bridges)
-        survey = Survey(await self._conditions.snapshot())
+        calls = FoundCalls(await self._broker.snapshot())
         for statement in heard.statements:
-            survey.failed += statement.failed
+            calls.failed += statement.failed
             for live in statement.live:
                 # Of a call's followers, the one that stored it knows most.
-                if live.sequence or live.id not in survey.live:
-                    survey.live[live.id], survey.bridges[live.id] = live, statement.sender
-        survey.warnings += (f"{bridge} did not answer." for bridge, _ in sorted(heard.silent))
-        return survey
+                if live.sequence or live.id not in calls.live:
+                    calls.live[live.id], calls.bridges[live.id] = live, statement.sender
+        calls.warnings += (f"{bridge} did not answer." for bridge, _ in sorted(heard.silent))
+        return calls
 
-    async def ask_workers(self, links: Iterable[Link], call_id: str = "") -> Hands:
+    async def ask_workers(self, links: Iterable[Link], call_id: str = "") -> Holdings:
         workers: dict[str, set[str]] = defaultdict(set)
         for link in links:
             key = definition_key(link.tool, link.version, link.provider)
             workers[link.tool].update(self._directory.holders_of(link.group, key))
-        heard, hands = await self._bus.inquiries.ask_workers(workers, call_id), Hands()
+        heard, holdings = await self._bus.inquiries.ask_workers(workers, call_id), Holdings()
         for statement in heard.statements:
             for slots in statement.slots:
-                hands.free_slots[slots.queue] += slots.free
+                holdings.free_slots[slots.queue] += slots.free
             for holding in statement.holdings:
-                hands.by_queue[holding.queue].append(holding)
+                holdings.by_queue[holding.queue].append(holding)
                 # A worker with a second copy only waits for the one that runs it.
-                if holding.attempts or (statement.tool, holding.id) not in hands.holdings:
-                    hands.holdings[statement.tool, holding.id] = (statement.sender, holding)
+                if holding.attempts or (statement.tool, holding.id) not in holdings.by_call:
+                    holdings.by_call[statement.tool, holding.id] = (statement.sender, holding)
         for worker, tool in sorted(heard.silent):
-            hands.silent[tool].append(worker)
-        return hands
+            holdings.silent[tool].append(worker)
+        return holdings
 
-    async def add_hands(self, survey: Survey, call_id: str = "") -> None:
-        kinds = {(each.link, each.version, each.provider): each for each in survey.live.values()}
-        survey.hands = await self.ask_workers(map(self.link_of, kinds.values()), call_id)
-        silent = {worker for workers in survey.hands.silent.values() for worker in workers}
-        survey.warnings += (f"{worker} did not answer." for worker in sorted(silent))
+    async def add_holdings(self, calls: FoundCalls, call_id: str = "") -> None:
+        kinds = {(each.link, each.version, each.provider): each for each in calls.live.values()}
+        calls.holdings = await self.ask_workers(map(self.link_of, kinds.values()), call_id)
+        silent = {worker for workers in calls.holdings.silent.values() for worker in workers}
+        calls.warnings += (f"{worker} did not answer." for worker in sorted(silent))
 
-    async def add_unfollowed(self, survey: Survey, tool: str) -> None:
+    async def add_unfollowed(self, calls: FoundCalls, tool: str) -> None:
         """Read what the queues hold beyond the calls of the bridges, which must all be in."""
         known: dict[str, set[int]] = defaultdict(set)
-        lanes = {name: states[0].lane for name, states in survey.snapshot.queues.items()}
-        counts = Counter(live.link for live in survey.live.values())
-        for live in survey.live.values():
+        lanes = {name: states[0].lane for name, states in calls.snapshot.queues.items()}
+        counts = Counter(live.link for live in calls.live.values())
+        for live in calls.live.values():
             if live.link in lanes:
                 known[lanes[live.link]].add(live.sequence)
         reads = 0
-        for name, states in survey.snapshot.queues.items():
+        for name, states in calls.snapshot.queues.items():
             held = sum(state.queued + state.in_progress for state in states)
             if held <= counts[name] or (tool and not fnmatchcase(name, tool)):
                 continue
@@ -120,25 +120,25 @@ class Surveyor:
                 found = await self._walk(state, known[state.lane], MAX_READS - reads)
                 reads += len(found)
                 for queued in found:
-                    if queued.call.id not in survey.live and queued.call.method in READ_BY_CALLER:
-                        survey.add_unfollowed(queued, in_full=False)
+                    if queued.call.id not in calls.live and queued.call.method in READ_BY_CALLER:
+                        calls.add_unfollowed(queued, in_full=False)
         if reads >= MAX_READS:
-            survey.warnings.append(
+            calls.warnings.append(
                 f"Of the calls that no bridge follows, only {MAX_READS} were read and counted."
             )
 
-    async def find_unfollowed(self, survey: Survey, call_id: str) -> None:
+    async def find_unfollowed(self, calls: FoundCalls, call_id: str) -> None:
         """Look in each queue; in a long one, around the time that the id starts with."""
-        self._conditions.snapshot.expire()
-        survey.snapshot, began = await self._conditions.snapshot(), began_at(call_id)
-        reader, states = self._bus.queue_reader, survey.snapshot.queues.values()
+        self._broker.snapshot.expire()
+        calls.snapshot, began = await self._broker.snapshot(), began_at(call_id)
+        reader, states = self._bus.queue_reader, calls.snapshot.queues.values()
         for state in (state for each in states for state in each):
             start, reads = state.acked + 1, _READS_FOR_ONE
             if state.stored > MAX_READS:
                 start = await reader.seek(state, began - _OUT_OF_ORDER)
             while (reads := reads - 1) and (queued := await reader.first_from(state, start)):
                 if queued.call.id == call_id:
-                    return survey.add_unfollowed(queued, in_full=True)
+                    return calls.add_unfollowed(queued, in_full=True)
                 start = queued.ticket.sequence + 1
         return None
 

@@ -13,11 +13,16 @@ from toolbus_bridge.catalog.reports import Reports
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.model.retirement import Stage
 from toolbus_bridge.operations import provenance
-from toolbus_bridge.operations.broker_state import FRESH_FOR, Condition, Conditions, Snapshot
+from toolbus_bridge.operations.broker_state import (
+    FRESH_FOR,
+    BrokerState,
+    BrokerStateReader,
+    ToolCondition,
+)
 from toolbus_bridge.operations.checks.checker import is_read_only
 from toolbus_bridge.operations.diagnosis import views
 from toolbus_bridge.operations.diagnosis.health import Examination
-from toolbus_bridge.operations.diagnosis.live_calls import Hands, Surveyor
+from toolbus_bridge.operations.diagnosis.live_calls import Holdings, LiveCallFinder
 from toolbus_bridge.operations.diagnosis.recent import Recent
 
 
@@ -26,14 +31,14 @@ class Tools:
         self,
         bus: Bus,
         directory: Directory,
-        conditions: Conditions,
-        surveyor: Surveyor,
+        broker: BrokerStateReader,
+        finder: LiveCallFinder,
         reports: Reports,
     ) -> None:
         self._controls = bus.controls
         self._directory = directory
-        self._conditions = conditions
-        self._surveyor = surveyor
+        self._broker = broker
+        self._finder = finder
         self._reports = reports
         self._recent = Recent(bus.audit)
         self._catch_up = SharedRead(self._recent.catch_up, FRESH_FOR)
@@ -63,7 +68,7 @@ class Tools:
                 for each in examined.versions
             ],
             policy=provenance.explain(guards, self._controls, tool),
-            max_queued=(await self._conditions.snapshot()).max_queued,
+            max_queued=(await self._broker.snapshot()).max_queued,
             breaker=_breaker(tool, examined.condition),
             self_test=self._self_test(tool),
         )
@@ -91,14 +96,14 @@ class Tools:
         tools = defaultdict(list)
         for tool in sorted(versions, key=lambda each: each.version, reverse=True):
             tools[tool.link.tool].append(tool)
-        snapshot = await self._conditions.snapshot()
+        snapshot = await self._broker.snapshot()
         await self._catch_up()
         busy = (each.link for name in snapshot.queues for each in tools.get(name, ()))
-        hands = await self._surveyor.ask_workers(busy)
-        return [self._examination(name, tools[name], snapshot, hands) for name in sorted(tools)]
+        holdings = await self._finder.ask_workers(busy)
+        return [self._examination(name, tools[name], snapshot, holdings) for name in sorted(tools)]
 
     def _examination(
-        self, name: str, versions: list[Listed], snapshot: Snapshot, hands: Hands
+        self, name: str, versions: list[Listed], snapshot: BrokerState, holdings: Holdings
     ) -> Examination:
         directory = self._directory
         tool = directory.index.tool(name) or next(iter(directory.offered_as(name)), versions[0])
@@ -108,19 +113,19 @@ class Tools:
         fullest = max(backlogged, key=lambda each: queued[each.link.queue], default=None)
         condition, recent = snapshot.of(name, serving), self._recent.of(name)
         return Examination(
-            directory, self._controls, tool, versions, condition, hands, recent, fullest
+            directory, self._controls, tool, versions, condition, holdings, recent, fullest
         )
 
     def _summary(self, examined: Examination) -> views.ToolSummary:
-        tool, condition, finding = examined.tool, examined.condition, examined.finding()
+        tool, condition, diagnosis = examined.tool, examined.condition, examined.diagnosis()
         workers = {w for each in examined.versions for w in self._directory.workers_of(each)}
         return views.ToolSummary(
             name=tool.link.tool,
             version=tool.link.version,
-            health=finding.health,
-            level=finding.health.level,
-            cause=finding.cause,
-            advice=finding.advice,
+            health=diagnosis.health,
+            level=diagnosis.health.level,
+            cause=diagnosis.cause,
+            advice=diagnosis.advice,
             workers=len(workers),
             queued=condition.queued,
             in_progress=condition.in_progress,
@@ -137,7 +142,7 @@ class Tools:
         return views.SelfTest(status=report.status, by=report.by, at=at, findings=findings)
 
 
-def _breaker(tool: Listed, condition: Condition) -> views.BreakerView:
+def _breaker(tool: Listed, condition: ToolCondition) -> views.BreakerView:
     opens_at, is_open = tool.link.policy.breaker_failures, condition.is_open
     state = "open" if is_open else "half_open" if condition.open_until else "closed"
     return views.BreakerView(

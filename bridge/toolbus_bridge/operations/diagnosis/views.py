@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolbus_bridge.operations.provenance import Setting
+from toolbus_bridge.operations.provenance import PolicyValue
 
 
-class State(StrEnum):
+class CallState(StrEnum):
     WAITING = "waiting"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -40,7 +40,7 @@ class CallSummary(Struct, kw_only=True):
     id: str
     tool: str
     caller: str
-    state: State
+    state: CallState
     began: str
     seconds: float
     """What it took, or has taken so far."""
@@ -62,7 +62,7 @@ class CallSummary(Struct, kw_only=True):
     """A replay of its dead letter could repeat an effect."""
 
 
-class Event(Struct, kw_only=True):
+class TimelineEvent(Struct, kw_only=True):
     """One line of a call's timeline."""
 
     time: str
@@ -82,7 +82,7 @@ class CallDetail(CallSummary, kw_only=True):
     version: str = ""
     arguments: Any = None
     """Masked and cut as in the audit log. Null if they are not at hand."""
-    timeline: list[Event] = []
+    timeline: list[TimelineEvent] = []
     deadline: str | None = None
     bridge: str | None = None
     """Null for a live call that no bridge follows."""
@@ -202,7 +202,7 @@ class ToolDetail(ToolSummary, kw_only=True):
     input_schema: dict[str, Any]
     output_schema: dict[str, Any] | None
     versions: list[VersionView]
-    policy: list[Setting]
+    policy: list[PolicyValue]
     max_queued: int
     breaker: BreakerView
     self_test: SelfTest | None

@@ -12,7 +12,7 @@ from toolbus.text.values import rate_text
 from toolbus_bridge.calls.tracking.follower import QUIET
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.operations import provenance
-from toolbus_bridge.operations.diagnosis.live_calls import Hands
+from toolbus_bridge.operations.diagnosis.live_calls import Holdings
 from toolbus_bridge.operations.diagnosis.views import Why
 
 SERVICES_PAUSE = "a pause that its service asked for"
@@ -58,13 +58,13 @@ def ask_less(link: Link) -> str:
     return f"Set a rate that the service accepts: `toolbus limit {link.tool} --rate RATE`."
 
 
-def of_call(live: Live, link: Link, hands: Hands, behind: Reason) -> Reason:
+def of_call(live: Live, link: Link, holdings: Holdings, behind: Reason) -> Reason:
     """`behind` is why the calls in its queue wait."""
     if live.paced_until is not None:
         cause = f"Waits for its caller's own rate limit{_eta(live.paced_until)}."
         advice = "Have the caller slow down, or raise the rate of the caller or its role."
         return Reason(Why.CALLER_RATE, cause, advice, f"caller.{live.caller}", live.paced_until)
-    if held := hands.holdings.get((live.link, live.id)):
+    if held := holdings.by_call.get((live.link, live.id)):
         is_paused = behind.why is Why.PAUSED and held[1].phase in (Phase.STARTING, Phase.TURN)
         return behind if is_paused else _of_holding(link, *held)
     if 0 < live.held_at < time.time() - QUIET and behind.why is Why.STARTING:
@@ -72,9 +72,9 @@ def of_call(live: Live, link: Link, hands: Hands, behind: Reason) -> Reason:
     return behind
 
 
-def of_queue(directory: Directory, link: Link, hands: Hands, pause: Order | None) -> Reason:
+def of_queue(directory: Directory, link: Link, holdings: Holdings, pause: Order | None) -> Reason:
     """Why no worker takes the next call."""
-    tool, held = link.tool, hands.by_queue.get(link.queue, [])
+    tool, held = link.tool, holdings.by_queue.get(link.queue, [])
     if pause:
         why, ago = f" ({pause.text})" if pause.text else "", duration(time.time() - pause.at)
         cause = f"{tool} was paused by {pause.by} {ago} ago{why}."
@@ -83,8 +83,8 @@ def of_queue(directory: Directory, link: Link, hands: Hands, pause: Order | None
         return no_worker(directory, link)
     limit = link.policy.concurrency
     is_capped = limit is not None and len(held) >= limit
-    if not is_capped and (hands.free_slots[link.queue] > 0 or not held):
-        if silent := hands.silent.get(tool):
+    if not is_capped and (holdings.free_slots[link.queue] > 0 or not held):
+        if silent := holdings.silent.get(tool):
             cause = f"{silent[0]} serves {tool} but does not answer."
             return Reason(Why.LOST_WORKER, cause, "See whether it is frozen, or has just died.")
         return Reason(Why.STARTING, "On its way to or from a worker.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from toolbus_bridge.observers.stats.history import MINUTE
 from toolbus_bridge.observers.stats.tallies import Summary
-from toolbus_bridge.operations.metrics.gauges import Standing
+from toolbus_bridge.operations.metrics.gauges import Gauges
 from toolbus_bridge.operations.metrics.shapes import FiringAlert
 
 LOOK_BACK = 5 * MINUTE
@@ -40,9 +40,9 @@ _ENTRIES = {
 """Each alert's title, and its entry of the runbook in short."""
 
 
-def firing(standing: Standing, recent: Summary) -> Iterator[FiringAlert]:
+def firing(gauges: Gauges, recent: Summary) -> Iterator[FiringAlert]:
     """`recent` is of the last LOOK_BACK seconds."""
-    for name, (condition, workers, _, in_a_row) in standing.tools.items():
+    for name, (condition, workers, _, in_a_row) in gauges.tools.items():
         if condition.queued and not workers:
             said = f"{name} has no worker, and {condition.queued} queued."
             yield _alert("queued-with-no-worker", said, name)
@@ -53,7 +53,7 @@ def firing(standing: Standing, recent: Summary) -> Iterator[FiringAlert]:
             yield _alert("timeouts-in-a-row", f"{name}'s last {in_a_row} attempts timed out.", name)
     if said := _registrations_failing(recent):
         yield _alert("registrations-failing", said)
-    letters = standing.dead_letters
+    letters = gauges.dead_letters
     if letters.kept and letters.last_written > time.time() - LOOK_BACK:
         said = f"A call became a dead letter in the last five minutes; {letters.kept} in all."
         yield _alert("new-dead-letters", said)

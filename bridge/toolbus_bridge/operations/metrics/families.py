@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.app import Bridge
 from toolbus_bridge.observers.stats.tallies import OTHER, Histogram, Summary, ToolTally
-from toolbus_bridge.operations.metrics.gauges import Standing, ToolStanding, read_standing
+from toolbus_bridge.operations.metrics.gauges import Gauges, ToolGauges, read_gauges
 
 Kind = Literal["counter", "gauge", "histogram"]
 
@@ -32,7 +32,7 @@ _OF_CALLS: list[tuple[str, Kind, str, Callable[[ToolTally], float | Histogram]]]
     ("deprecated_calls", "counter", "Calls to a version being retired", lambda t: t.deprecated),
     ("cost", "counter", "The cost that a tool reported", lambda t: t.cost),
 ]
-_OF_TOOLS: list[tuple[str, str, Callable[[ToolStanding], float]]] = [
+_OF_TOOLS: list[tuple[str, str, Callable[[ToolGauges], float]]] = [
     ("queue_depth", "Calls that no worker has taken", lambda t: t.condition.queued),
     ("calls_held", "Calls that workers hold", lambda t: t.condition.in_progress),
     ("queue_age_seconds", "The oldest queued call's age", lambda t: t.condition.oldest_queued),
@@ -45,14 +45,14 @@ _OF_TOOLS: list[tuple[str, str, Callable[[ToolStanding], float]]] = [
 
 async def families(bridge: Bridge) -> list[Family]:
     """A copy of the figures, which another thread may read."""
-    standing = None
+    gauges = None
     if bridge.bus.connection.is_up:
         with contextlib.suppress(BrokerError):
             await bridge.recorder.store_counts()
         with contextlib.suppress(BrokerError):
-            standing = await read_standing(bridge)
+            gauges = await read_gauges(bridge)
     bridge.recorder.collect()
-    shared = [*_of_the_catalog(bridge), *(_of_the_broker(standing) if standing else ())]
+    shared = [*_of_the_catalog(bridge), *(_of_the_broker(gauges) if gauges else ())]
     alike = [each._replace(text=f"{each.text}; alike on every bridge") for each in shared]
     return [each._replace(name=f"toolbus_{each.name}") for each in (*_own(bridge), *alike)]
 
@@ -91,11 +91,11 @@ def _of_the_catalog(bridge: Bridge) -> Iterator[Family]:
     yield _single("workers", "gauge", "Live workers", len(directory.workers))
 
 
-def _of_the_broker(standing: Standing) -> Iterator[Family]:
+def _of_the_broker(gauges: Gauges) -> Iterator[Family]:
     for metric, text, read in _OF_TOOLS:
-        values = {name: read(tool) for name, tool in standing.tools.items()}
+        values = {name: read(tool) for name, tool in gauges.tools.items()}
         yield _by("tool", metric, "gauge", text, values)
-    letters = standing.dead_letters
+    letters = gauges.dead_letters
     yield _single("dead_letters", "counter", "Dead letters ever written", letters.written)
     yield _single("dead_letters_kept", "gauge", "Dead letters that are kept", letters.kept)
     last = letters.last_written

@@ -5,24 +5,24 @@ from typing import NamedTuple
 from toolbus.stores.dead_letters import Extent
 from toolbus_bridge.app import Bridge
 from toolbus_bridge.observers.stats.history import MINUTE
-from toolbus_bridge.operations.broker_state import Condition
+from toolbus_bridge.operations.broker_state import ToolCondition
 
 IN_A_ROW_WITHIN = 15 * MINUTE
 
 
-class ToolStanding(NamedTuple):
-    condition: Condition
+class ToolGauges(NamedTuple):
+    condition: ToolCondition
     workers: int
     is_callable: bool
     timeouts_in_a_row: int
 
 
-class Standing(NamedTuple):
-    tools: dict[str, ToolStanding]
+class Gauges(NamedTuple):
+    tools: dict[str, ToolGauges]
     dead_letters: Extent
 
 
-async def read_standing(bridge: Bridge) -> Standing:
+async def read_gauges(bridge: Bridge) -> Gauges:
     """Raises BrokerError."""
     snapshot = await bridge.conditions.snapshot()
     recent = (await bridge.recorder.history.read(IN_A_ROW_WITHIN)).summary.tools
@@ -35,7 +35,5 @@ async def read_standing(bridge: Bridge) -> Standing:
         runs = bool(listed and listed.stage.runs and directory.is_live(listed.link))
         runs = runs and not bridge.bus.controls.is_paused(name)
         in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
-        tools[name] = ToolStanding(
-            condition, len(workers), runs and not condition.is_open, in_a_row
-        )
-    return Standing(tools, await bridge.bus.dead_letters.extent())
+        tools[name] = ToolGauges(condition, len(workers), runs and not condition.is_open, in_a_row)
+    return Gauges(tools, await bridge.bus.dead_letters.extent())

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.observers.stats.history import Window
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary, ToolTally, Traffic
-from toolbus_bridge.operations.metrics.gauges import Standing
+from toolbus_bridge.operations.metrics.gauges import Gauges
 from toolbus_bridge.operations.metrics.shapes import (
     ChartPoint,
     Cost,
@@ -20,7 +20,7 @@ from toolbus_bridge.operations.metrics.shapes import (
 _MAX_POINTS = 200
 
 
-def overview(window: Window, standing: Standing, alerts: Iterable[FiringAlert]) -> Overview:
+def overview(window: Window, gauges: Gauges, alerts: Iterable[FiringAlert]) -> Overview:
     summary = window.summary
     tools = [_counts(name, tally) for name, tally in sorted(summary.tools.items())]
     step = window.step * math.ceil((window.until - window.since) / window.step / _MAX_POINTS)
@@ -29,7 +29,7 @@ def overview(window: Window, standing: Standing, alerts: Iterable[FiringAlert]) 
         since=timestamp(window.since),
         until=timestamp(window.until),
         step_seconds=step,
-        health=_health(summary, standing),
+        health=_health(summary, gauges),
         series=_series(window, step),
         tools=tools,
         busiest=heapq.nlargest(10, (each for each in tools if each.calls), lambda it: it.calls),
@@ -39,11 +39,11 @@ def overview(window: Window, standing: Standing, alerts: Iterable[FiringAlert]) 
     )
 
 
-def _health(summary: Summary, standing: Standing) -> HealthFigures:
+def _health(summary: Summary, gauges: Gauges) -> HealthFigures:
     total, callers = summary.all_tools(), summary.callers.values()
     return HealthFigures(
-        tools_callable=sum(each.is_callable for each in standing.tools.values()),
-        tools_registered=len(standing.tools),
+        tools_callable=sum(each.is_callable for each in gauges.tools.values()),
+        tools_registered=len(gauges.tools),
         calls=total.calls,
         success_rate=_share(total.calls - total.failures, total.calls),
         mean_seconds=total.durations.mean,
