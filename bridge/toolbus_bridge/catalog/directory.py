@@ -16,10 +16,10 @@ from toolbus.config.config_file import Policies
 from toolbus.model import catalog
 from toolbus.model.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
 from toolbus.model.codec import FormatError
-from toolbus.model.envelopes import Link
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError
 from toolbus.stores import controls
-from toolbus_bridge.catalog import pin_store
+from toolbus_bridge.catalog import pin_store, version_choice
 from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.index import CatalogIndex
@@ -159,6 +159,11 @@ class Directory:
         if tool and (self.pins.objection(tool) or not set(known).isdisjoint(self.offered_as(name))):
             return Withheld(tool.definition, self._guards)
         return tool
+
+    def successor(self, call: Call) -> Link | None:
+        """Where a call whose version has no worker would go now, if it can go there as it is."""
+        listed = self.index.tools.get(call.link.tool, ())
+        return version_choice.successor(call, self.find(call.link), listed, self.is_live)
 
     def tighten(self, guards: Guards) -> None:
         self._guards = guards

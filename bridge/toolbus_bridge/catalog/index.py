@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-import semantic_version
 from mcp import InvalidUriTemplate, UriTemplate
 
 from toolbus.model import policy
 from toolbus.model.catalog import PYTHON
 from toolbus.model.envelopes import Link
 from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.version_choice import choose, preferred_first
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.retirement import Stage
 
@@ -60,7 +60,7 @@ class CatalogIndex:
             if self._is_settled(
                 f"the tool {name}", {each.provider.id or "Python" for each in best}
             ):
-                self.tools[name] = sorted(best, key=self._preference, reverse=True)
+                self.tools[name] = preferred_first(best, is_live)
         libraries = sorted((each for each in listed if each.definition.is_library), key=library_id)
         self.libraries = {library_id(each): each for each in libraries}
         self.prompts: dict[str, Listed] = {}
@@ -103,19 +103,9 @@ class CatalogIndex:
             )
         return len(sources) == 1
 
-    def _preference(self, tool: Listed) -> tuple[bool, bool, bool, semantic_version.Version]:
-        return tool.stage.runs, not tool.version.prerelease, self._is_live(tool.link), tool.version
-
     def tool(self, name: str, ranges: tuple[str, ...] = ()) -> Listed | None:
-        """The newest live version in the ranges. With none, a stable one comes first."""
-        versions = self.tools.get(name, [])
-        if not ranges:
-            return versions[0] if versions else None
-        return max(
-            (each for each in versions if each.is_in(ranges)),
-            key=lambda each: (each.stage.runs, self._is_live(each.link), each.version),
-            default=None,
-        )
+        """The version that a call with these ranges gets."""
+        return choose(self.tools.get(name, ()), ranges, self._is_live)
 
     def tools_for(self, who: Caller) -> dict[str, Listed]:
         """The version of each tool that this caller's calls get, where its roles allow that."""

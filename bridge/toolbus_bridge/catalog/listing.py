@@ -1,11 +1,9 @@
 """One tool version as the bridge shows and checks it."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import msgspec
-import semantic_version
 from mcp.shared.inbound import X_MCP_HEADER_KEY
 from msgspec.structs import replace
 
@@ -15,7 +13,7 @@ from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.model.policy import Policy
 from toolbus.model.schemas import Schema
-from toolbus.text import values
+from toolbus.model.versions import Version
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.model import retirement
 from toolbus_bridge.model.refusal import RefusedError
@@ -35,7 +33,7 @@ class Listed:
         policy = effective_policy(definition, guards, has_pin)
         self.link = replace(definition.link_on(), policy=policy, checksum=checksum)
         self.provider = definition.provider
-        self.version = semantic_version.Version(definition.version)
+        self.version = Version(definition.version)
         self.input_schema: dict[str, Any] = definition.listing.get("inputSchema", {})
         self._output_schema: dict[str, Any] | None = definition.listing.get("outputSchema")
         self.has_output_schema = bool(self._output_schema)
@@ -58,9 +56,6 @@ class Listed:
     @property
     def stage(self) -> retirement.Stage:
         return retirement.stage(self.link.policy)
-
-    def is_in(self, ranges: Iterable[str]) -> bool:
-        return all(self.version in values.version_range(each) for each in ranges)
 
     def listing(self, is_modern: bool) -> dict[str, Any]:
         listing, policy = self.definition.listing, self.link.policy
