@@ -1,7 +1,10 @@
 """The admin API, through which operators' commands reach the bus."""
 
+import importlib
+import pkgutil
+from collections.abc import Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, get_type_hints
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,37 +18,25 @@ from starlette.responses import Response
 from toolbus.model.codec import FormatError
 from toolbus.model.errors import BrokerError
 from toolbus.stores.payloads import PayloadGoneError
+from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.access.rules import Rules
+from toolbus_bridge.admin import routes
 from toolbus_bridge.admin.openapi import describe
-from toolbus_bridge.admin.routes import (
-    approvals,
-    audit,
-    calls,
-    checks,
-    controls,
-    dead_letters,
-    own_calls,
-    pins,
-    stats,
-    tools,
-    versions,
-)
-from toolbus_bridge.admin.routing import AdminRequest, Needs, Route
-from toolbus_bridge.app import Bridge
-from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.admin.routing import ROUTES, AdminRequest, Handler, Needs, Route
+from toolbus_bridge.observers.audit.auditor import Auditor
 
 # Answers hold arguments, and those for approvers hold them unmasked.
 _NO_STORE = {"cache-control": "no-store"}
-ROUTES = [
-    route
-    for part in (
-        *(dead_letters, approvals, audit, pins, versions, checks),
-        *(calls, own_calls, tools, stats, controls),
-    )
-    for route in part.ROUTES
-]
+
+Parts = Mapping[type, Any]
+"""The parts of the bridge that handlers may ask for, by their types."""
+
+for _group in pkgutil.iter_modules(routes.__path__):
+    importlib.import_module(f"{routes.__name__}.{_group.name}")
 
 
-async def _openapi(_: AdminRequest) -> dict[str, Any]:
+@Route("GET", "/admin/openapi.json")
+async def _openapi(request: AdminRequest) -> dict[str, Any]:
     """This description of the admin API."""
     return _description()
 
@@ -55,51 +46,56 @@ def _description() -> dict[str, Any]:
     return describe(ROUTES)
 
 
-ROUTES.append(Route("GET", "/admin/openapi.json", _openapi))
-
-
-def admin_app(bridge: Bridge) -> Starlette:
+def admin_app(parts: Parts) -> Starlette:
     """An app for requests whose scope holds their Caller, as "toolbus.caller"."""
-    routes = [
-        routing.Route(each.path, partial(_serve, bridge, each), methods=[each.method])
-        for each in ROUTES
-    ]
+    served = [_served(each, parts) for each in ROUTES]
     expected = (HTTPException, MCPError, BrokerError, FormatError, PayloadGoneError)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(expected, _refusal))
+    return Starlette(routes=served, exception_handlers=dict.fromkeys(expected, _refusal))
 
 
-async def _serve(bridge: Bridge, route: Route, http: HttpRequest) -> Response:
-    who: Caller = http.scope["toolbus.caller"]
-    if reason := _forbidden(bridge, route, who, http):
-        bridge.auditor.turn_away(who.name, f"{route.method} {route.path}", reason)
-        raise HTTPException(403, reason)
-    asked = AdminRequest(bridge, who, http)
-    body = await (route.handler(asked) if route.method == "GET" else _act(route, asked))
-    if isinstance(body, Response):
-        body.headers.update(_NO_STORE)
-        return body
-    return _json(body)
+def _served(route: Route, parts: Parts) -> routing.Route:
+    handler, about = _with_parts(route.handler, parts), _with_parts(route.about, parts)
+    gate: Gate = parts[Gate]
+    auditor: Auditor = parts[Auditor]
+
+    async def act(request: AdminRequest) -> object:
+        """Nothing changes before it is on record, so a refusal takes a second record."""
+        await auditor.act(request.who.name, route.action, await about(request))
+        try:
+            return await handler(request)
+        except HTTPException as refusal:
+            what = " ".join(map(str, (route.action, *request.path_params.values())))
+            auditor.turn_away(request.who.name, what, refusal.detail)
+            raise
+
+    async def serve(http: HttpRequest) -> Response:
+        request = AdminRequest(http.scope, http.receive)
+        if reason := _forbidden(gate.rules, route, request):
+            auditor.turn_away(request.who.name, f"{route.method} {route.path}", reason)
+            raise HTTPException(403, reason)
+        body = await (handler(request) if route.method == "GET" else act(request))
+        if isinstance(body, Response):
+            body.headers.update(_NO_STORE)
+            return body
+        return _json(body)
+
+    return routing.Route(route.path, serve, methods=[route.method])
 
 
-async def _act(route: Route, asked: AdminRequest) -> object:
-    """Nothing changes before it is on record, so a refusal takes a second record."""
-    auditor, about = asked.bridge.auditor, await route.about(asked)
-    await auditor.act(asked.who.name, route.action, about)
-    try:
-        return await route.handler(asked)
-    except HTTPException as refusal:
-        what = " ".join(map(str, (route.action, *asked.http.path_params.values())))
-        auditor.turn_away(asked.who.name, what, refusal.detail)
-        raise
+def _with_parts(handler: Handler, parts: Parts) -> Handler:
+    """A part that is missing stops the bridge as it starts, and not at the first request."""
+    wanted = get_type_hints(handler)
+    del wanted["request"], wanted["return"]
+    return partial(handler, **{name: parts[kind] for name, kind in wanted.items()})
 
 
-def _forbidden(bridge: Bridge, route: Route, who: Caller, http: HttpRequest) -> str | None:
-    origin = http.headers.get("origin")
-    if origin is not None and urlsplit(origin).netloc != http.headers.get("host"):
+def _forbidden(rules: Rules, route: Route, request: AdminRequest) -> str | None:
+    who, origin = request.who, request.headers.get("origin")
+    if origin is not None and urlsplit(origin).netloc != request.headers.get("host"):
         return "A page from another origin may not use the admin API."
     if route.needs is Needs.CALLER or (route.needs is Needs.SCRAPER and who.may_scrape):
         return None
-    is_approver = route.needs is Needs.APPROVER and bridge.rules.is_approver(who)
+    is_approver = route.needs is Needs.APPROVER and rules.is_approver(who)
     return None if who.is_operator or is_approver else f"This needs {route.needs.value}."
 
 

@@ -1,19 +1,20 @@
 """How a route of the admin API is declared: with its rule, and audited if it changes anything."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 
 from toolbus.model.id_tails import tail_in
-from toolbus_bridge.app import Bridge
+from toolbus.text import values
 from toolbus_bridge.model.caller import Caller
 
 MAX_BODY = 1024
+_MAX_TEXT = 256
 _Scalar = str | int | float | bool | None
 
 
@@ -24,38 +25,54 @@ class Needs(Enum):
     CALLER = "only a caller's credentials"
 
 
-@dataclass(frozen=True)
-class AdminRequest:
-    """One request to the admin API, from a caller that has passed the route's rule."""
+class AdminRequest(HttpRequest):
+    """One request to the admin API. Its methods raise HTTPException for what is malformed."""
 
-    bridge: Bridge
-    who: Caller
-    http: HttpRequest
+    @property
+    def who(self) -> Caller:
+        caller: Caller = self.scope["toolbus.caller"]
+        return caller
 
     def count(self, name: str, default: int, most: int) -> int:
-        given = self.http.query_params.get(name, str(default))
+        given = self.query_params.get(name, str(default))
         if not (given.isdecimal() and len(given) < 10 and 0 < int(given) <= most):
             raise HTTPException(400, f"{name} must be a whole number from 1 to {most}.")
         return int(given)
 
     def flag(self, name: str) -> bool:
-        return self.http.query_params.get(name) == "true"
+        return self.query_params.get(name) == "true"
+
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        if (given := self.query_params.get(name, "")) and given not in choices:
+            hint = values.nearest(given, choices)
+            raise HTTPException(400, f"There is no {name} {given!r}. {hint}")
+        return given
+
+    def filters(self, known: Collection[str]) -> dict[str, str]:
+        """The query, if all of it is known. A misspelt filter would otherwise match everything."""
+        for name, value in self.query_params.items():
+            if name not in known:
+                hint = values.nearest(name[:64], known)
+                raise HTTPException(400, f"There is no parameter {name[:64]!r}. {hint}")
+            if len(value) > _MAX_TEXT:
+                raise HTTPException(400, f"{name} may have {_MAX_TEXT} characters at most.")
+        return dict(self.query_params)
 
     async def call_id(self, candidates: Callable[[str], Awaitable[set[str]]]) -> str:
         """The id in the path. A GET also takes its tail; a change is audited, so it does not."""
-        given: str = self.http.path_params["id"]
-        if self.http.method != "GET" or not (tail := tail_in(given)):
+        given: str = self.path_params["id"]
+        if self.method != "GET" or not (tail := tail_in(given)):
             return given
         found = sorted(each for each in await candidates(tail) if each.endswith(tail))
         if len(found) > 1:
             raise HTTPException(409, f"Several ids end in {tail}: {', '.join(found)}.")
         return found[0] if found else given
 
-    async def json(self) -> Any:
+    async def flat_json(self) -> Any:
         """The request's body, which has to be small."""
-        scope, body = self.http.scope, b""
+        scope, body = self.scope, b""
         if "toolbus.body" not in scope:
-            async for chunk in self.http.stream():
+            async for chunk in self.stream():
                 if len(body := body + chunk) > MAX_BODY:
                     raise HTTPException(400, f"The body may have {MAX_BODY} bytes at most.")
             try:
@@ -65,8 +82,9 @@ class AdminRequest:
         return scope["toolbus.body"]
 
 
-Handler = Callable[[AdminRequest], Awaitable[object]]
-"""Gives the body as a JSON value, or a whole Response. Its docstring describes the route."""
+Handler = Callable[..., Awaitable[Any]]
+"""Takes an AdminRequest, and then whichever parts of the bridge it names by their types."""
+H = TypeVar("H", bound=Handler)
 
 
 def parameter(text: str, kind: Any = str, required: bool = False, **bounds: Any) -> Any:
@@ -76,23 +94,29 @@ def parameter(text: str, kind: Any = str, required: bool = False, **bounds: Any)
 
 
 LIMIT = parameter("How many at most; 100 by default.", int, ge=1, le=1000)
+BAD_LIMIT = {400: "The limit is out of range."}
+ARGUMENTS_GONE = {410: "The broker no longer has its arguments."}
 SHARED_TAIL = {409: "Several ids end in these digits."}
 
 
-async def _parameters(asked: AdminRequest) -> dict[str, object]:
-    return {**asked.http.query_params, **asked.http.path_params}
+async def _parameters(request: AdminRequest) -> dict[str, object]:
+    return {**request.query_params, **request.path_params}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Route:
+    """As a decorator, it adds a handler to the API.
+
+    The handler returns a struct, or a whole Response. Its docstring describes the route.
+    """
+
     method: str
     path: str
-    handler: Handler
     needs: Needs = Needs.OPERATOR
     action: str = ""
     """Its name in the audit log. Every route but a GET has one."""
-    about: Callable[[AdminRequest], Awaitable[dict[str, object]]] = _parameters
-    """What that record says was acted on."""
+    about: Handler = _parameters
+    """Gives what that record says was acted on, as a dict."""
     answer: Any = None
     """The type of a 200 answer, if it is not what the handler is declared to return."""
     body: Any = None
@@ -101,3 +125,12 @@ class Route:
     """Each `parameter`, by name."""
     errors: Mapping[int, str] = field(default_factory=dict)
     """When it answers with each status, beside the 401, 403 and 503 that any route can give."""
+    handler: Handler = field(init=False)
+
+    def __call__(self, handler: H) -> H:
+        self.handler = handler
+        ROUTES.append(self)
+        return handler
+
+
+ROUTES: list[Route] = []

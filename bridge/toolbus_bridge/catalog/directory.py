@@ -6,19 +6,22 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
 from toolbus.broker.bucket import Change
-from toolbus.bus import Bus
+from toolbus.broker.connection import Connection
 from toolbus.config.config_file import Policies
 from toolbus.model import catalog
 from toolbus.model.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError
-from toolbus.stores import controls
+from toolbus.stores.catalog import Catalog
+from toolbus.stores.controls import PREFIX as CONTROL_PREFIX
+from toolbus.stores.controls import Controls
+from toolbus.stores.controls import records as control_records
 from toolbus_bridge.catalog import pin_store, version_choice
 from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
 from toolbus_bridge.catalog.guards import Guards
@@ -34,19 +37,31 @@ _REST_FACTOR = 4
 
 
 class Directory:
-    def __init__(self, bus: Bus, keep_listed: float, policies: Policies, guards: Guards) -> None:
-        self._bus = bus
+    def __init__(
+        self,
+        store: Catalog,
+        controls: Controls,
+        connection: Connection,
+        process: str,
+        keep_listed: float,
+        policies: Policies,
+        guards: Guards,
+    ) -> None:
+        self._store = store
+        self._controls = controls
+        self._connection = connection
         self._keep_listed = keep_listed
         self._policies = policies
         self._guards = guards
-        self._own = Heartbeat(bus.process)
-        self._feed = Feed(bus, self._apply, self._complete)
-        self._presence = Presence()
+        self._own = Heartbeat(process)
+        self._feed = Feed(store.bucket, connection, self._apply, self._complete)
+        self.presence = Presence()
         self._revisions: dict[str, int] = {}
         self._definitions: dict[str, Listed] = {}
         self._keys_by_pin: dict[str, list[str]] = {}
         """The keys of each tool's definitions, under the key that its pin has or would have."""
-        self._forgotten: set[str] = set()
+        self.forgotten: set[str] = set()
+        """The keys of the definitions that operators have had forgotten."""
         self._live: set[str] = set()
         self._indexed: tuple[list[Listed], set[str], dict[Listed, str]] = ([], set(), {})
         self._offered: dict[str, list[Listed]] = {}
@@ -73,8 +88,8 @@ class Directory:
 
     @property
     def is_current(self) -> bool:
-        silence = time.monotonic() - self._presence.echoed_at
-        return self._bus.connection.is_up and silence < BLIND_AFTER
+        silence = time.monotonic() - self.presence.echoed_at
+        return self._connection.is_up and silence < BLIND_AFTER
 
     @property
     def is_complete(self) -> bool:
@@ -83,7 +98,7 @@ class Directory:
 
     @property
     def workers(self) -> list[Heartbeat]:
-        workers = list(self._presence.workers.values())
+        workers = list(self.presence.workers.values())
         # Whoever waits for a worker to start expects its tools to be listed then.
         return [replace(beat, starting=True) for beat in workers] if self.unpinned else workers
 
@@ -113,10 +128,6 @@ class Directory:
         )
         return [e for e in named if e.link.tool == name and not e.definition.is_library]
 
-    def forgotten_but_served(self) -> list[tuple[Heartbeat, frozenset[str]]]:
-        """The workers that serve definitions which the catalog has forgotten, and the keys."""
-        return self._presence.serving(self._forgotten)
-
     def offered_as(self, name: str) -> list[Listed]:
         """What workers offer under a name, whether or not it is withheld."""
         return self._offered.get(name, [])
@@ -126,28 +137,16 @@ class Directory:
 
     def heartbeat_of(self, worker: str) -> Heartbeat | None:
         """None unless the worker is alive and takes calls."""
-        return self._presence.workers.get(worker)
+        return self.presence.workers.get(worker)
 
     def has_heard_of(self, worker: str) -> bool:
-        return self._presence.has_heard_of(worker)
+        return self.presence.has_heard_of(worker)
 
     def is_paused(self, link: Link) -> bool:
-        return self._bus.controls.is_paused(link.tool)
+        return self._controls.is_paused(link.tool)
 
     def workers_of(self, tool: Listed) -> list[str]:
-        return self._presence.workers_of(tool.definition.group, tool.definition.key)
-
-    @property
-    def bridges(self) -> list[str]:
-        return self._presence.bridges
-
-    @property
-    def draining(self) -> list[Heartbeat]:
-        return list(self._presence.draining.values())
-
-    def holders_of(self, group: str, key: str) -> list[str]:
-        """The workers that may hold calls of a definition: its own, and those that drain."""
-        return [*self._presence.workers_of(group, key), *self._presence.draining_with(group, key)]
+        return self.presence.workers_of(tool.definition.group, tool.definition.key)
 
     def find(self, link: Link) -> Listed | None:
         return self._definitions.get(definition_key(link.tool, link.version, link.provider))
@@ -186,28 +185,29 @@ class Directory:
     async def follow(self) -> None:
         await self._feed.follow()
 
-    async def beat(self) -> None:
+    async def beat(self, provision: Callable[[], Awaitable[None]]) -> None:
+        """Write this bridge's heartbeats. `provision` creates what the broker lacks."""
         while True:
             if self.loaded.is_set() and not self._unechoed_since:
                 self._unechoed_since = time.monotonic()
             try:
-                await self._bus.catalog.beat(self._own)
+                await self._store.beat(self._own)
             except BrokerError:
                 # Perhaps the broker came back empty.
                 with contextlib.suppress(BrokerError):
-                    await self._bus.provision()
+                    await provision()
             await asyncio.sleep(TICK)
 
     async def sweep(self) -> None:
         """Remove the heartbeats and rosters of processes that are long gone."""
         longest = 10 * DEAD_AFTER + (self._keep_listed if self._keep_listed < math.inf else 0)
         # A worker that finds its heartbeat gone writes its roster again, so this is the order.
-        while silent := self._presence.silent_for(longest):
+        while silent := self.presence.silent_for(longest):
             for key in (silent[0].roster_key, silent[0].key):
                 if key in self._revisions:
-                    await self._bus.catalog.bucket.remove(key)
+                    await self._store.bucket.remove(key)
                     del self._revisions[key]
-            self._presence.forget(silent[0])
+            self.presence.forget(silent[0])
 
     def _renew_policies(self, keys: list[str]) -> None:
         for key in keys:
@@ -217,8 +217,8 @@ class Directory:
                 self._definitions[key] = Listed(known.definition, self._guards, has_pin)
 
     async def _complete(self) -> None:
-        await self.pins.reconcile(self._bus.catalog.bucket)
-        await self._bus.controls.reconcile()
+        await self.pins.reconcile(self._store.bucket)
+        await self._controls.reconcile()
         self._renew_policies(list(self._definitions))
         self._refresh()
         self.loaded.set()
@@ -235,16 +235,16 @@ class Directory:
 
     def _take_in(self, change: Change) -> bool:
         """Returns whether the list of tools may have changed."""
-        key, presence = change.key, self._presence
+        key, presence = change.key, self.presence
         is_known = self._revisions.get(key) == change.revision
         self._revisions[key] = change.revision
         # Pins and rosters go by their content: revisions start over if the broker loses its data.
         if key.startswith(pin_store.PREFIX) and self.pins.apply(key, change.data):
             self._renew_policies(self._keys_by_pin.get(key, []))
             return True
-        if key.startswith(controls.PREFIX):
-            control = controls.records.decode(change.data)
-            self._bus.controls.take(key.removeprefix(controls.PREFIX), control)
+        if key.startswith(CONTROL_PREFIX):
+            control = control_records.decode(change.data)
+            self._controls.take(key.removeprefix(CONTROL_PREFIX), control)
             return False
         if key.startswith("roster."):
             check_key(roster := catalog.rosters.decode(change.data), key)
@@ -272,13 +272,13 @@ class Directory:
         if not (key := change.key).startswith("tool."):
             return False
         self._revisions[key] = change.revision
-        self._forgotten.add(key)
+        self.forgotten.add(key)
         if known := self._definitions.pop(key, None):
             self._keys_by_pin[pin_store.key_of(known.definition.name)].remove(key)
         return bool(known)
 
     def _define(self, definition: Definition) -> bool:
-        self._forgotten.discard(key := definition.key)
+        self.forgotten.discard(key := definition.key)
         if (known := self._definitions.get(key)) and known.definition == definition:
             return False
         has_pin = self.pins.get(definition.name) is not None
@@ -296,13 +296,13 @@ class Directory:
                 *(self._policies.path, definition.name, differences),
             )
         # A new one is listed only once a heartbeat names it.
-        return bool(known) or self._presence.unserved_for(definition.group, key) < math.inf
+        return bool(known) or self.presence.unserved_for(definition.group, key) < math.inf
 
     def _refresh(self) -> None:
         if self._refreshing:
             self._refreshing.cancel()
         self._refreshing, began = None, time.thread_time()
-        self._presence.count()
+        self.presence.count()
         listed = self._find_listed()
         withheld = {tool: why for tool in listed if (why := self.pins.objection(tool))}
         if (listed, self._live, withheld) != self._indexed or self.index.is_outdated:
@@ -310,7 +310,7 @@ class Directory:
         self._rests_until = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
 
     def _find_listed(self) -> list[Listed]:
-        presence, listed = self._presence, []
+        presence, listed = self.presence, []
         self._live, self._unlists_at = set(), math.inf
         for key, tool in self._definitions.items():
             group = tool.definition.group

@@ -1,12 +1,13 @@
 """Follows the catalog: one snapshot, then only its changes, for as long as none can be missing."""
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
-from toolbus.broker.bucket import Change
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket, Change
+from toolbus.broker.connection import Connection
 from toolbus.model.errors import BrokerError
 
 log = logging.getLogger(__name__)
@@ -16,16 +17,33 @@ BLIND_AFTER = 3.5
 """A bridge's own heartbeat comes back every second, so a longer silence is the watch's fault."""
 
 
+@contextlib.asynccontextmanager
+async def until_reconnect(connection: Connection, seconds: float) -> AsyncIterator[asyncio.Timeout]:
+    """A timeout that a reconnect also sets off, since a watch may have missed changes by then."""
+    async with asyncio.timeout(seconds) as limit:
+
+        def start_over() -> None:
+            if not limit.expired():
+                limit.reschedule(0)
+
+        connection.on_reconnect.append(start_over)
+        try:
+            yield limit
+        finally:
+            connection.on_reconnect.remove(start_over)
+
+
 class Feed:
     def __init__(
         self,
-        bus: Bus,
+        bucket: Bucket,
+        connection: Connection,
         on_change: Callable[[Change], None],
         on_complete: Callable[[], Awaitable[None]],
     ) -> None:
         """`on_complete` runs after each snapshot, and each check that finds nothing missing."""
-        self._bucket = bus.catalog.bucket
-        self._connection = bus.connection
+        self._bucket = bucket
+        self._connection = connection
         self._on_change = on_change
         self._on_complete = on_complete
         self.is_in_snapshot = True
@@ -46,33 +64,24 @@ class Feed:
         check_at, epoch = time.monotonic() + CHECK_EVERY, connection.epoch
         seen: set[str] | None = set()
         revision, has_gap, self.is_in_snapshot = 0, False, True
-        async with asyncio.timeout(BLIND_AFTER) as blind, self._bucket.watch() as changes:
-
-            def start_over() -> None:
-                if not blind.expired():
-                    blind.reschedule(0)
-
-            connection.on_reconnect.append(start_over)
-            try:
-                async for change in changes:
-                    blind.reschedule(loop.time() + BLIND_AFTER)
-                    if change is None:
-                        await self._on_complete()
-                        self.is_in_snapshot = False
-                        continue
-                    # Revisions count all the bucket's writes, so a missed one leaves a gap.
-                    has_gap |= not self.is_in_snapshot and change.revision != revision + 1
-                    revision = change.revision
-                    if seen is not None:
-                        seen.add(change.key)
-                    self._on_change(change)
-                    if epoch != connection.epoch:
+        async with until_reconnect(connection, BLIND_AFTER) as blind, self._bucket.watch() as feed:
+            async for change in feed:
+                blind.reschedule(loop.time() + BLIND_AFTER)
+                if change is None:
+                    await self._on_complete()
+                    self.is_in_snapshot = False
+                    continue
+                # Revisions count all the bucket's writes, so a missed one leaves a gap.
+                has_gap |= not self.is_in_snapshot and change.revision != revision + 1
+                revision = change.revision
+                if seen is not None:
+                    seen.add(change.key)
+                self._on_change(change)
+                if epoch != connection.epoch:
+                    return
+                if time.monotonic() > check_at and not self.is_in_snapshot:
+                    if has_gap or (seen and not seen.issuperset(await self._bucket.keys())):
                         return
-                    if time.monotonic() > check_at and not self.is_in_snapshot:
-                        if has_gap or (seen and not seen.issuperset(await self._bucket.keys())):
-                            return
-                        # The snapshot was whole, so from now on gaps tell all.
-                        seen, check_at = None, time.monotonic() + CHECK_EVERY
-                        await self._on_complete()
-            finally:
-                connection.on_reconnect.remove(start_over)
+                    # The snapshot was whole, so from now on gaps tell all.
+                    seen, check_at = None, time.monotonic() + CHECK_EVERY
+                    await self._on_complete()

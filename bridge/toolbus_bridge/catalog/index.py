@@ -39,6 +39,15 @@ def _grouped(pairs: Iterable[tuple[str, Listed]]) -> dict[str, list[Listed]]:
     return dict(groups)
 
 
+def _rivalry(what: str, sources: set[str]) -> str | None:
+    if len(sources) == 1:
+        return None
+    return (
+        f"{' and '.join(sorted(sources))} offer {what} alike, so it is withheld. "
+        'Give one of them a "prefix", a "rename" or a higher "priority".'
+    )
+
+
 class CatalogIndex:
     def __init__(
         self,
@@ -50,6 +59,8 @@ class CatalogIndex:
         self._is_live = is_live
         self.withheld = withheld or {}
         self.problems: list[str] = list(dict.fromkeys(self.withheld.values()))
+        self.contested: dict[str, str] = {}
+        """For each tool that two sources offer alike, the problem that says so."""
         self._stages = {each: each.stage for each in listed if each.link.policy.is_retiring}
         listed = [e for e in listed if e not in self.withheld and e.stage is not Stage.REMOVED]
         self.tools: dict[str, list[Listed]] = {}
@@ -57,16 +68,20 @@ class CatalogIndex:
         tools = ((each.link.tool, each) for each in listed if not each.definition.is_library)
         for name, rivals in sorted(_grouped(tools).items()):
             best = self.strongest(rivals)
-            if self._is_settled(
-                f"the tool {name}", {each.provider.id or "Python" for each in best}
-            ):
+            if problem := _rivalry(f"the tool {name}", {e.provider.id or "Python" for e in best}):
+                self.contested[name] = problem
+            else:
                 self.tools[name] = preferred_first(best, is_live)
+        self.problems += self.contested.values()
         libraries = sorted((each for each in listed if each.definition.is_library), key=library_id)
         self.libraries = {library_id(each): each for each in libraries}
         self.prompts: dict[str, Listed] = {}
         for name, rivals in sorted(self._by("prompts", "name").items()):
-            if self._is_settled(f"the prompt {name}", set(map(library_id, self.strongest(rivals)))):
-                self.prompts[name] = self.strongest(rivals)[0]
+            best = self.strongest(rivals)
+            if problem := _rivalry(f"the prompt {name}", set(map(library_id, best))):
+                self.problems.append(problem)
+            else:
+                self.prompts[name] = best[0]
         self.by_template = self._by("templates", "uriTemplate")
         self.by_uri = _grouped(
             (uri, each) for each in libraries for uri in each.definition.listing["uris"]
@@ -94,14 +109,6 @@ class CatalogIndex:
         # Libraries from Python files of one name that overlap are one file, in a rolling deploy.
         is_python = all(each.provider.id.startswith(f"{PYTHON}-") for each in best)
         return best[:1] if is_python and len({each.link.tool for each in best}) == 1 else best
-
-    def _is_settled(self, what: str, sources: set[str]) -> bool:
-        if len(sources) > 1:
-            self.problems.append(
-                f"{' and '.join(sorted(sources))} offer {what} alike, so it is withheld. "
-                'Give one of them a "prefix", a "rename" or a higher "priority".'
-            )
-        return len(sources) == 1
 
     def tool(self, name: str, ranges: tuple[str, ...] = ()) -> Listed | None:
         """The version that a call with these ranges gets."""

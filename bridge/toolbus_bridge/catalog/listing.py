@@ -11,6 +11,7 @@ from toolbus.model import checksums
 from toolbus.model.catalog import Definition
 from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
+from toolbus.model.fingerprints import fingerprint
 from toolbus.model.policy import Policy
 from toolbus.model.schemas import Schema
 from toolbus.model.versions import Version
@@ -52,6 +53,12 @@ class Listed:
     def output_schema(self) -> msgspec.Raw:
         schema = self._output_schema
         return msgspec.Raw(msgspec.json.encode(schema)) if schema else NO_JSON
+
+    @cached_property
+    def report_basis(self) -> str:
+        """A digest of the listing and the examples. A report on others is out of date."""
+        examples = msgspec.to_builtins(list(self.definition.examples))
+        return fingerprint([self.link.checksum, examples])
 
     @property
     def stage(self) -> retirement.Stage:

@@ -86,10 +86,10 @@ class PinStore:
     def get(self, tool: str) -> Pin | None:
         return stored.pin if (stored := self._stored.get(key_of(tool))) else None
 
-    @property
-    def tools(self) -> list[str]:
-        keys = (key for key, stored in self._stored.items() if stored.pin)
-        return sorted(key.removeprefix(PREFIX).replace("=", ".") for key in keys)
+    def all(self) -> list[tuple[str, Pin]]:
+        """Each pin after the name of its tool, in the order of those."""
+        named = {key.removeprefix(PREFIX).replace("=", "."): e for key, e in self._stored.items()}
+        return [(name, pin) for name in sorted(named) if (pin := named[name].pin)]
 
     def apply(self, key: str, data: bytes) -> bool:
         """Take in one record. Returns whether it is news."""

@@ -99,17 +99,15 @@ class Presence:
         return [each.process for each in beats if each.process.startswith("bridge")]
 
     @property
-    def draining(self) -> dict[str, Heartbeat]:
+    def draining(self) -> list[Heartbeat]:
         """The workers that take no more calls, and may still be finishing some."""
         beats = (each.heartbeat for each in self._heard_within(DEAD_AFTER))
-        return {each.process: each for each in beats if each.leaving and each.draining}
+        return [each for each in beats if each.leaving and each.draining]
 
-    def draining_with(self, group: str, key: str) -> list[str]:
-        return [
-            name
-            for name, beat in self.draining.items()
-            if beat.group == group and key in self._processes[beat.key].serves
-        ]
+    def holders_of(self, group: str, key: str) -> list[str]:
+        """The workers that may hold calls of a definition: its own, and those that drain."""
+        draining = (each for each in self.draining if key in self._processes[each.key].serves)
+        return self.workers_of(group, key) + [e.process for e in draining if e.group == group]
 
     def _heard_within(self, seconds: float) -> list[_Process]:
         return [each for each in self._processes.values() if self.clock - each.at < seconds]

@@ -3,18 +3,16 @@
 import asyncio
 import contextlib
 import logging
-import weakref
 from enum import StrEnum
 from typing import Any
 
-import msgspec
-
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.connection import Connection
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.errors import BrokerError
-from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import tool_scope
+from toolbus_bridge.catalog.feed import until_reconnect
 from toolbus_bridge.catalog.listing import Listed
 
 log = logging.getLogger(__name__)
@@ -39,7 +37,7 @@ class CaseResult(Record):
 
 class CheckReport(Record):
     basis: str
-    """A digest of the listing and the examples. A report on others is out of date."""
+    """The tool's `report_basis` when it was checked."""
     by: str
     at: float
     findings: tuple[CaseResult, ...] = ()
@@ -66,24 +64,17 @@ _reports: Codec[CheckReport] = Codec(CheckReport)
 
 
 class Reports:
-    def __init__(self, bus: Bus) -> None:
-        self._bucket = bus.reports
-        self._connection = bus.connection
+    def __init__(self, bucket: Bucket, connection: Connection) -> None:
+        self._bucket = bucket
+        self._connection = connection
         self._known: dict[str, CheckReport] = {}
-        self._bases: weakref.WeakKeyDictionary[Listed, str] = weakref.WeakKeyDictionary()
-
-    def basis(self, tool: Listed) -> str:
-        if tool not in self._bases:
-            examples = msgspec.to_builtins(list(tool.definition.examples))
-            self._bases[tool] = fingerprint([tool.link.checksum, examples])
-        return self._bases[tool]
 
     def entry(self, tool: Listed) -> CheckReport | None:
         """What this bridge's copy holds on the tool as it is now, even a bare claim."""
         if not tool.definition.examples:
             return None
         report = self._known.get(tool.definition.key)
-        return report if report and report.basis == self.basis(tool) else None
+        return report if report and report.basis == tool.report_basis else None
 
     def of(self, tool: Listed) -> CheckReport | None:
         return report if (report := self.entry(tool)) and report.findings else None
@@ -124,24 +115,15 @@ class Reports:
             await asyncio.sleep(1)
 
     async def _watch(self) -> None:
-        async with asyncio.timeout(_REREAD_EVERY) as limit, self._bucket.watch() as feed:
-
-            def start_over() -> None:
-                if not limit.expired():
-                    limit.reschedule(0)
-
-            self._connection.on_reconnect.append(start_over)
-            try:
-                lost = set(self._known)
-                async for change in feed:
-                    if change is None:  # What the snapshot lacked, the broker has lost.
-                        self._known = {k: v for k, v in self._known.items() if k not in lost}
-                        continue
-                    lost.discard(change.key)
-                    with contextlib.suppress(BrokerError):
-                        self._take(change.key, self._bucket.opened(change))
-            finally:
-                self._connection.on_reconnect.remove(start_over)
+        async with until_reconnect(self._connection, _REREAD_EVERY), self._bucket.watch() as feed:
+            lost = set(self._known)
+            async for change in feed:
+                if change is None:  # What the snapshot lacked, the broker has lost.
+                    self._known = {k: v for k, v in self._known.items() if k not in lost}
+                    continue
+                lost.discard(change.key)
+                with contextlib.suppress(BrokerError):
+                    self._take(change.key, self._bucket.opened(change))
 
     def _take(self, key: str, data: bytes) -> None:
         self._known.pop(key, None)

@@ -10,12 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from toolbus.broker.signals import BreakerState
-from toolbus.bus import Bus
 from toolbus.concurrency.bulk_reads import SharedRead, in_batches
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Link
-from toolbus.stores.breaker import breaker_key
-from toolbus.stores.queues.reader import QueueState
+from toolbus.stores.breaker import Breakers, breaker_key
+from toolbus.stores.queues.reader import QueueReader, QueueState
 
 FRESH_FOR = 1.0
 
@@ -73,24 +72,26 @@ class BrokerState:
 
 
 class BrokerStateReader:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, queues: QueueReader, breakers: Breakers, max_queued: int) -> None:
+        self._queues = queues
+        self._breakers = breakers
+        self._max_queued = max_queued
         self.snapshot = SharedRead(self._read, FRESH_FOR)
         """Await a call of it. Raises BrokerError."""
 
     async def _read(self) -> BrokerState:
-        snapshot, reader = BrokerState(self._bus.settings.max_queued), self._bus.queue_reader
-        occupied, keys = await asyncio.gather(reader.occupied(), self._bus.breakers.keys())
-        for state in await in_batches(reader.measure, occupied):
+        snapshot = BrokerState(self._max_queued)
+        occupied, keys = await asyncio.gather(self._queues.occupied(), self._breakers.keys())
+        for state in await in_batches(self._queues.measure, occupied):
             if state.queued or state.in_progress:
                 snapshot.queues.setdefault(state.tool, []).append(state)
         for key, breaker in zip(keys, await in_batches(self._breaker, keys), strict=True):
             if breaker and breaker.failures:
                 snapshot.breakers[key] = breaker
-                snapshot.last_failures[key] = self._bus.breakers.last_failure(breaker)
+                snapshot.last_failures[key] = self._breakers.last_failure(breaker)
         return snapshot
 
     async def _breaker(self, key: str) -> BreakerState | None:
         with contextlib.suppress(FormatError):
-            return await self._bus.breakers.stored(key)
+            return await self._breakers.stored(key)
         return None

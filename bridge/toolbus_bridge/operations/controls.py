@@ -6,14 +6,15 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from toolbus.broker.signals import Controlled, Drain
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.signals import Controlled, Drain, Signals
 from toolbus.model import codec
 from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import FormatError
 from toolbus.model.subjects import worker_scope
-from toolbus.stores.controls import NO_CONTROL, PREFIX, Control, records, scopes_of
+from toolbus.stores.controls import NO_CONTROL, PREFIX, Control, Controls, records, scopes_of
 from toolbus_bridge.catalog.directory import Directory
 
 CONFIRM_WITHIN = 3.0
@@ -21,17 +22,19 @@ _SIGNAL_EVERY = 0.5
 _SCOPE = re.compile(r"(tool|limit)(\.[\w=/-]{1,129}){1,129}", re.ASCII)
 
 
+@dataclass
 class ControlPublisher:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
-        self._bus = bus
-        self._directory = directory
+    controls: Controls
+    _catalog_bucket: Bucket
+    _signals: Signals
+    directory: Directory
 
     async def change(self, scope: str, change: Callable[[Control], Control]) -> list[str]:
         """Store what `change` makes of a control. Returns the workers that did not confirm it."""
-        bus, control = self._bus, await self._store(scope, change)
+        control = await self._store(scope, change)
 
         def is_known_here() -> bool:
-            active = bus.controls.active.get(scope)
+            active = self.controls.active.get(scope)
             return active.number >= control.number if active else not control.is_active
 
         await self._insist(
@@ -43,14 +46,14 @@ class ControlPublisher:
         """Returns whether the worker has left."""
 
         def has_left() -> bool:
-            return all(each.key != worker.key for each in self._directory.workers)
+            return all(each.key != worker.key for each in self.directory.workers)
 
         await self._insist(worker_scope(worker.process, worker.group), Drain(), has_left)
         return has_left()
 
     def unconfirmed(self) -> dict[str, set[str]]:
         """For each scope, the workers whose heartbeats do not name its present control."""
-        active, directory = self._bus.controls.active, self._directory
+        active, directory = self.controls.active, self.directory
         obeyed = {worker.process: worker.obeys for worker in directory.workers}
         behind: dict[str, set[str]] = defaultdict(set)
         for tool in directory.known if active else ():
@@ -66,16 +69,16 @@ class ControlPublisher:
 
     async def run(self) -> None:
         """Signal again, for as long as a worker is behind."""
-        await self._directory.loaded.wait()
+        await self.directory.loaded.wait()
         while True:
             await asyncio.sleep(BEAT_EVERY)
-            for scope in self.unconfirmed() if self._directory.is_complete else ():
+            for scope in self.unconfirmed() if self.directory.is_complete else ():
                 # A confined worker's heartbeat must not choose the subject that we publish on.
                 if len(scope) < 300 and _SCOPE.fullmatch(scope):
-                    await self._bus.signals.send(scope, Controlled(scope))
+                    await self._signals.send(scope, Controlled(scope))
 
     async def _store(self, scope: str, change: Callable[[Control], Control]) -> Control:
-        bucket, key = self._bus.catalog.bucket, PREFIX + scope
+        bucket, key = self._catalog_bucket, PREFIX + scope
         while True:
             before, stored = NO_CONTROL, await bucket.get_latest(key)
             with contextlib.suppress(FormatError):  # A damaged one is replaced.
@@ -95,7 +98,7 @@ class ControlPublisher:
         while (now := time.monotonic()) < give_up:
             if now >= signal_at:
                 signal_at = now + _SIGNAL_EVERY
-                await self._bus.signals.send(scope, signal)
+                await self._signals.send(scope, signal)
             await asyncio.sleep(0.02)
             if is_done():
                 return

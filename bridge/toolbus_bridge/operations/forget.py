@@ -5,13 +5,17 @@ definitions go last, and a worker that serves a forgotten one is told to registe
 """
 
 import asyncio
+from dataclasses import dataclass
 
-from toolbus.broker.signals import Forgotten
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.signals import Forgotten, Signals
 from toolbus.model.catalog import BEAT_EVERY, FORGOTTEN, LINE_PREFIX
 from toolbus.model.errors import BrokerError
 from toolbus.model.subjects import tool_scope, worker_scope
+from toolbus.stores.breaker import Breakers
 from toolbus.stores.controls import Control
+from toolbus.stores.queues.queue import Queue
+from toolbus.stores.queues.reader import QueueReader
 from toolbus_bridge.access.approvals import Consents
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.reports import Reports
@@ -24,24 +28,21 @@ class InUseError(Exception):
     """A sentence on why a tool cannot be forgotten."""
 
 
+@dataclass
 class Forgetter:
-    def __init__(
-        self,
-        bus: Bus,
-        directory: Directory,
-        publisher: ControlPublisher,
-        reports: Reports,
-        consents: Consents,
-    ) -> None:
-        self._bus = bus
-        self._directory = directory
-        self._publisher = publisher
-        self._reports = reports
-        self._consents = consents
+    _catalog_bucket: Bucket
+    _queue: Queue
+    _queue_reader: QueueReader
+    _breakers: Breakers
+    _signals: Signals
+    _directory: Directory
+    _publisher: ControlPublisher
+    _reports: Reports
+    _consents: Consents
 
     async def forget(self, name: str) -> None:
         """Raises InUseError, or BrokerError, after which it can be repeated."""
-        bus, scope, catalog = self._bus, tool_scope(name), self._bus.catalog.bucket
+        scope, bucket = tool_scope(name), self._catalog_bucket
         await self._refuse_if_in_use(name)
         versions = self._directory.known_as(name)
         # Another tool may take the name, and nobody has confirmed the use of that one.
@@ -49,31 +50,31 @@ class Forgetter:
             if consent.tool == name:
                 await self._consents.revoke(consent)
         await self._publisher.change(scope, lambda was: Control(was.number))
-        await bus.breakers.reset(name)
+        await self._breakers.reset(name)
         await self._reports.forget(name)
-        await catalog.remove(f"{LINE_PREFIX}{scope}.>")
+        await bucket.remove(f"{LINE_PREFIX}{scope}.>")
         for tool in versions:
-            await bus.queue.close(tool.link)
+            await self._queue.close(tool.link)
         # The broker may have lost a definition that we hold, or hold one that we cannot read.
-        for key in {*(tool.definition.key for tool in versions), *await catalog.keys(f"{scope}.>")}:
-            await catalog.put(key, FORGOTTEN)
+        for key in {*(tool.definition.key for tool in versions), *await bucket.keys(f"{scope}.>")}:
+            await bucket.put(key, FORGOTTEN)
         await self._directory.catch_up(lambda: not self._directory.known_as(name))
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(BEAT_EVERY)
-            for worker, keys in self._directory.forgotten_but_served():
+            for worker, keys in self._directory.presence.serving(self._directory.forgotten):
                 signal = Forgotten(tuple(keys)[:_KEYS_IN_A_SIGNAL])
-                await self._bus.signals.send(worker_scope(worker.process, worker.group), signal)
+                await self._signals.send(worker_scope(worker.process, worker.group), signal)
 
     async def _refuse_if_in_use(self, name: str) -> None:
         directory = self._directory
-        stored = sum(e.stored for e in await self._bus.queue_reader.occupied() if e.tool == name)
+        stored = sum(e.stored for e in await self._queue_reader.occupied() if e.tool == name)
         if not directory.is_complete:
             raise BrokerError("this bridge's copy of the catalog is out of date")
         directory.settle()
         for tool in directory.known_as(name):
-            if workers := directory.holders_of(tool.link.group, tool.definition.key):
+            if workers := directory.presence.holders_of(tool.link.group, tool.definition.key):
                 raise InUseError(f"{workers[0]} still serves {name}. Stop its workers first.")
         if stored:
             raise InUseError(

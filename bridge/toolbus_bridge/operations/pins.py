@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog import pin_store
@@ -19,12 +19,15 @@ log = logging.getLogger(__name__)
 
 
 class Pins:
-    def __init__(self, bus: Bus, directory: Directory, auditor: Auditor) -> None:
-        self._bucket = bus.catalog.bucket
-        self._process = bus.process
+    def __init__(
+        self, bucket: Bucket, process: str, directory: Directory, auditor: Auditor
+    ) -> None:
+        self._bucket = bucket
+        self._process = process
         self._directory = directory
         self._auditor = auditor
         self._recorded: set[tuple[str, str]] = set()
+        self.stored = directory.pins
 
     async def run(self) -> None:
         """Runs for as long as the bridge does."""
@@ -39,7 +42,7 @@ class Pins:
 
     def changes(self, name: str) -> list[Listed]:
         """Those that wait for an operator, one for each checksum."""
-        pin = self._directory.pins.get(name)
+        pin = self.stored.get(name)
         waiting = (each for each in self.offered(name) if pin and not pin.accepts(each))
         return list({each.link.checksum: each for each in waiting}.values())
 
@@ -49,7 +52,7 @@ class Pins:
         await self._echo(name, lambda pin: pin is not None and pin.accepts(tool))
 
     async def remove(self, name: str) -> None:
-        before = self._directory.pins.get(name)
+        before = self.stored.get(name)
         await self._change(name, lambda _: Pin(is_removed=True))
         await self._echo(name, lambda pin: pin is not before)
 
@@ -105,4 +108,4 @@ class Pins:
                 return True
 
     async def _echo(self, name: str, is_in_force: Callable[[Pin | None], bool]) -> None:
-        await self._directory.catch_up(lambda: is_in_force(self._directory.pins.get(name)))
+        await self._directory.catch_up(lambda: is_in_force(self.stored.get(name)))

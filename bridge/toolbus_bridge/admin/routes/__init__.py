@@ -1,1 +1,1 @@
-"""One file for each group of routes. `api.py` lists them."""
+"""One file for each group of routes. `api.py` imports every file here."""

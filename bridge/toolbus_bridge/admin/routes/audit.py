@@ -1,24 +1,24 @@
 """`/admin/audit`."""
 
-import contextlib
 import math
 import re
 import time
-from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
+from msgspec import UNSET, Struct, UnsetType
 from starlette.exceptions import HTTPException
 
-from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.envelopes import Attempt
+from toolbus.model.errors import Kind
 from toolbus.model.id_tails import tail_in
-from toolbus.stores.audit import KINDS, AuditRecord
+from toolbus.stores.audit import KINDS, AuditLog, AuditRecord
 from toolbus.stores.audit_search import Filter, Position, search
 from toolbus.text import values
-from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import LIMIT, AdminRequest, Route, parameter
 from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
 
 OUTCOMES = ("success", "tool_error", *(kind.value for kind in Kind))
 _MOMENT = 'an ISO 8601 time, or an age such as "15m"'
@@ -34,56 +34,78 @@ _PARAMETERS = {
     "limit": LIMIT,
     "cursor": parameter("The `cursor` or `end` of an earlier answer."),
 }
-_MAX_TEXT = 256
+_ERRORS = {400: "A parameter is unknown, or has a bad value."}
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-async def list_records(asked: AdminRequest) -> object:
+class AttemptView(Struct):
+    """One run of a tool. `kind` is null if the tool answered."""
+
+    tool: str
+    worker: str
+    started: str
+    seconds: float
+    kind: Kind | None
+    reason: str
+    cost: float
+    turn_wait: float
+    timed_out: bool
+
+
+def attempt_view(attempt: Attempt) -> AttemptView:
+    fields = msgspec.structs.asdict(attempt)
+    fields["started"] = timestamp(attempt.started)
+    return AttemptView(**fields)
+
+
+def _as_shown(field: msgspec.structs.FieldInfo) -> Any:
+    """A stored field as the API has it. One with a default is left out, and so is never null."""
+    differing = {"time": str, "attempts": list[AttemptView], "arguments": Any}
+    kind = (differing | {"risk": int, "seconds": float, "cost": float}).get(field.name, field.type)
+    return (field.name, kind) if field.required else (field.name, kind | UnsetType, UNSET)
+
+
+RecordView: Any = msgspec.defstruct(
+    "RecordView",
+    map(_as_shown, msgspec.structs.fields(AuditRecord)),
+    namespace={"__doc__": "Fields that do not apply are left out. The audit guide describes them."},
+)
+
+
+class AuditPage(Struct):
+    """`cursor` leads to the next page, and `end` to what is written later."""
+
+    records: list[RecordView]
+    cursor: str
+    more: bool
+    end: str
+    since: str | UnsetType = UNSET
+    until: str | UnsetType = UNSET
+
+
+@Route("GET", "/admin/audit", query=_PARAMETERS, errors=_ERRORS)
+async def list_records(request: AdminRequest, log: AuditLog, finished: FinishedCalls) -> AuditPage:
     """Search the audit log. A page can be empty and still have `more`."""
-    query = checked_query(asked, _PARAMETERS)
+    query = request.filters(_PARAMETERS)
     wanted = Filter(
         caller=query.get("caller", ""),
         tool=query.get("tool", ""),
         call_id=tail_in(call_id := query.get("call_id", "")) or call_id,
-        outcome=choice(query, "outcome", OUTCOMES),
-        kind=choice(query, "kind", KINDS),
+        outcome=request.choice("outcome", OUTCOMES),
+        kind=request.choice("kind", KINDS),
         since=_moment(query, "since", -math.inf),
         until=_moment(query, "until", math.inf),
     )
-    backwards = choice(query, "order", ("newest", "oldest")) != "oldest"
-    limit, cursor = asked.count("limit", 100, 1000), _cursor(query.get("cursor"))
-    with contextlib.suppress(BrokerError):  # A broker whose disk is full can still be read.
-        await asked.bridge.auditor.flush()
-    page = await search(asked.bridge.bus.audit, wanted, limit, cursor, backwards)
-    return {
-        "records": [_shown(entry) for entry in page.entries],
-        "cursor": str(page.cursor),
-        "more": page.more,
-        "end": str(page.end),
-        **{
-            name: datetime.fromtimestamp(moment, UTC).isoformat()
-            for name, moment in (("since", wanted.since), ("until", wanted.until))
-            if math.isfinite(moment)
-        },
-    }
-
-
-def checked_query(asked: AdminRequest, known: Collection[str]) -> dict[str, str]:
-    query = dict(asked.http.query_params)
-    for name, value in query.items():
-        # A misspelt filter would otherwise match everything.
-        if name not in known:
-            hint = values.nearest(name[:64], known)
-            raise HTTPException(400, f"There is no parameter {name[:64]!r}. {hint}")
-        if len(value) > _MAX_TEXT:
-            raise HTTPException(400, f"{name} may have {_MAX_TEXT} characters at most.")
-    return query
-
-
-def choice(query: dict[str, str], name: str, choices: Collection[str]) -> str:
-    if (given := query.get(name, "")) and given not in choices:
-        raise HTTPException(400, f"There is no {name} {given!r}. {values.nearest(given, choices)}")
-    return given
+    backwards = request.choice("order", ("newest", "oldest")) != "oldest"
+    limit, cursor = request.count("limit", 100, 1000), _cursor(query.get("cursor"))
+    await finished.flush()
+    page = await search(log, wanted, limit, cursor, backwards)
+    since, until = (
+        datetime.fromtimestamp(moment, UTC).isoformat() if math.isfinite(moment) else UNSET
+        for moment in (wanted.since, wanted.until)
+    )
+    records = [_view(entry) for entry in page.entries]
+    return AuditPage(records, str(page.cursor), page.more, str(page.end), since, until)
 
 
 def _moment(query: dict[str, str], name: str, default: float) -> float:
@@ -109,26 +131,11 @@ def _cursor(given: str | None) -> Position | None:
     return Position(int(match[1]), int(match[2]))
 
 
-def _shown(entry: AuditRecord) -> dict[str, Any]:
+def _view(entry: AuditRecord) -> Any:
     record: dict[str, Any] = _fields(msgspec.json.encode(entry))
     record["time"] = timestamp(entry.time)
     if entry.seconds is not None:
         record["seconds"] = round(entry.seconds, 6)
     if entry.attempts:
-        record["attempts"] = [
-            msgspec.structs.asdict(each) | {"started": timestamp(each.started)}
-            for each in entry.attempts
-        ]
-    return record
-
-
-ROUTES = [
-    Route(
-        "GET",
-        "/admin/audit",
-        list_records,
-        answer=answers.AuditPage,
-        query=_PARAMETERS,
-        errors={400: "A parameter is unknown, or has a bad value."},
-    )
-]
+        record["attempts"] = [attempt_view(each) for each in entry.attempts]
+    return RecordView(**record)

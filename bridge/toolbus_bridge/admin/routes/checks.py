@@ -3,53 +3,99 @@
 import time
 from typing import Any
 
-import msgspec
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import asdict
 from starlette.exceptions import HTTPException
 
 from toolbus.model.examples import masked_example
 from toolbus.text import values
-from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
+from toolbus_bridge.calls.path import Dispatcher
+from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import CheckReport, CheckStatus
-from toolbus_bridge.mcp import results
+from toolbus_bridge.catalog.reports import CheckReport, CheckStatus, Reports
 from toolbus_bridge.operations.checks.checker import Checker, is_read_only, sensitive_in
+from toolbus_bridge.operations.diagnosis.tools import ReportView, report_view
 
 
-async def list_checks(asked: AdminRequest) -> object:
+class Check(Struct):
+    tool: str
+    version: str
+    description: str
+    read_only: bool
+    runs: bool
+    report: ReportView | None
+
+
+class CheckExample(Struct, kw_only=True):
+    """Masked. `fits` says whether its arguments fit the tool's schema."""
+
+    request: str
+    arguments: dict[str, Any]
+    result: Any = UNSET
+    contains: str | UnsetType = UNSET
+    error: str | UnsetType = UNSET
+    fits: bool
+
+
+class CheckWithExamples(Check):
+    is_default: bool
+    examples: list[CheckExample]
+
+
+class Checks(Struct):
+    tools: list[CheckWithExamples]
+
+
+@Route("GET", "/admin/checks", query={"tool": parameter("Only this tool.")})
+async def list_checks(request: AdminRequest, directory: Directory, reports: Reports) -> Checks:
     """Each listed version, with its examples and its latest report."""
-    wanted, index = asked.http.query_params.get("tool"), asked.bridge.directory.index
-    return {
-        "tools": [
-            _describe(tool, asked.bridge.reports.of(tool))
-            | {"is_default": tool is index.tool(name), "examples": _examples(tool)}
-            for name, versions in index.tools.items()
-            for tool in versions
-            if wanted in (None, name)
-        ]
-    }
+    wanted, checks = request.query_params.get("tool"), []
+    for name, versions in directory.index.tools.items():
+        for tool in versions if wanted in (None, name) else ():
+            check, is_default = asdict(_check(tool, reports.of(tool))), tool is versions[0]
+            checks.append(
+                CheckWithExamples(**check, is_default=is_default, examples=_examples(tool))
+            )
+    return Checks(checks)
 
 
-async def run_check(asked: AdminRequest) -> object:
+@Route(
+    "POST",
+    "/admin/checks/{tool}",
+    action="check",
+    query={
+        "version": parameter("An exact version; by default the one that a call gets."),
+        "side_effects": parameter("Also if the tool is not read-only.", bool),
+        "examples_only": parameter("Leave out the probes.", bool),
+    },
+    errors={
+        404: "There is no such tool or version.",
+        409: "It has no examples, or is not read-only.",
+    },
+)
+async def run_check(
+    request: AdminRequest, directory: Directory, reports: Reports, dispatcher: Dispatcher
+) -> Check:
     """Run a tool's examples and probes, and store the report."""
-    bridge, tool = asked.bridge, _find(asked)
+    tool = _find(request, directory)
     name = tool.link.tool
     if not tool.definition.examples:
         raise HTTPException(409, f"{name} has no examples.")
-    if not (is_read_only(tool) or asked.flag("side_effects")):
+    if not (is_read_only(tool) or request.flag("side_effects")):
         raise HTTPException(409, f"{name} is not read-only. Name it, and add --side-effects.")
-    checker = Checker(bridge.dispatcher, tool, asked.who)
-    findings = await checker.check(with_probes=not asked.flag("examples_only"))
-    report = CheckReport(bridge.reports.basis(tool), asked.who.name, time.time(), findings)
+    checker = Checker(dispatcher, tool, request.who)
+    findings = await checker.check(with_probes=not request.flag("examples_only"))
+    report = CheckReport(tool.report_basis, request.who.name, time.time(), findings)
     # A run that was kept from the tool must not erase what is known of it.
     if report.status is not CheckStatus.BLOCKED:
-        await bridge.reports.put(tool, report)
-    return _describe(tool, report)
+        await reports.put(tool, report)
+    return _check(tool, report)
 
 
-def _find(asked: AdminRequest) -> Listed:
-    name, version = asked.http.path_params["tool"], asked.http.query_params.get("version")
-    tools = asked.bridge.directory.index.tools
+def _find(request: AdminRequest, directory: Directory) -> Listed:
+    name, version = request.path_params["tool"], request.query_params.get("version")
+    tools = directory.index.tools
     if name not in tools:
         raise HTTPException(404, "There is no such tool. See `toolbus tools`.")
     for tool in tools[name]:
@@ -59,53 +105,20 @@ def _find(asked: AdminRequest) -> Listed:
     raise HTTPException(404, f"{name} has no such version. {hint}")
 
 
-def _examples(tool: Listed) -> list[dict[str, Any]]:
+def _examples(tool: Listed) -> list[CheckExample]:
+    sensitive = sensitive_in(tool)
     return [
-        masked_example(each, sensitive_in(tool))
-        | {"fits": not tool.arguments.problems(each.arguments)}
-        for each in tool.definition.examples
+        CheckExample(**masked_example(e, sensitive), fits=not tool.arguments.problems(e.arguments))
+        for e in tool.definition.examples
     ]
 
 
-def _describe(tool: Listed, report: CheckReport | None) -> dict[str, Any]:
-    whole = report and {
-        "status": report.status,
-        "by": report.by,
-        "at": results.timestamp(report.at),
-        "findings": [msgspec.structs.asdict(each) for each in report.findings],
-    }
-    return {
-        "tool": tool.link.tool,
-        "version": tool.link.version,
-        "description": tool.definition.listing.get("description") or "",
-        "read_only": is_read_only(tool),
-        "runs": tool.stage.runs,
-        "report": whole,
-    }
-
-
-ROUTES = [
-    Route(
-        "GET",
-        "/admin/checks",
-        list_checks,
-        answer=answers.Checks,
-        query={"tool": parameter("Only this tool.")},
-    ),
-    Route(
-        "POST",
-        "/admin/checks/{tool}",
-        run_check,
-        action="check",
-        answer=answers.Check,
-        query={
-            "version": parameter("An exact version; by default the one that a call gets."),
-            "side_effects": parameter("Also if the tool is not read-only.", bool),
-            "examples_only": parameter("Leave out the probes.", bool),
-        },
-        errors={
-            404: "There is no such tool or version.",
-            409: "It has no examples, or is not read-only.",
-        },
-    ),
-]
+def _check(tool: Listed, report: CheckReport | None) -> Check:
+    return Check(
+        tool=tool.link.tool,
+        version=tool.link.version,
+        description=tool.definition.listing.get("description") or "",
+        read_only=is_read_only(tool),
+        runs=tool.stage.runs,
+        report=report_view(report),
+    )

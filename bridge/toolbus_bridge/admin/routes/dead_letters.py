@@ -5,49 +5,116 @@ from typing import Any
 
 import msgspec
 from mcp_types.version import LATEST_MODERN_VERSION
+from msgspec import UNSET, Struct, UnsetType, field
 from starlette.exceptions import HTTPException
 
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.envelopes import TOOLS_CALL
+from toolbus.model.errors import Kind
 from toolbus.stores.dead_letters import DeadLetter
 from toolbus.telemetry import tracing
 from toolbus.text import masking
-from toolbus_bridge.admin import answers
-from toolbus_bridge.admin.routing import LIMIT, SHARED_TAIL, AdminRequest, Route, parameter
+from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.admin.routes.audit import AttemptView, attempt_view
+from toolbus_bridge.admin.routing import (
+    ARGUMENTS_GONE,
+    BAD_LIMIT,
+    LIMIT,
+    SHARED_TAIL,
+    AdminRequest,
+    Route,
+    parameter,
+)
+from toolbus_bridge.calls.path import Dispatcher
 from toolbus_bridge.mcp import results
+from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.request import KEY, Request
+from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
+
+_MISSING = {404: "There is no such dead letter."}
 
 
-async def list_letters(asked: AdminRequest) -> object:
+class LetterSummary(Struct):
+    """`needs_force` says that a replay could repeat an effect."""
+
+    id: str
+    tool: str
+    caller: str
+    ended: str
+    kind: Kind
+    message: str
+    needs_force: bool
+    trace_id: str | None
+    attempts: list[AttemptView]
+
+
+class LetterDetail(LetterSummary):
+    """Its arguments are masked."""
+
+    arguments: dict[str, Any]
+
+
+class LetterList(Struct):
+    dead_letters: list[LetterSummary]
+    unreadable: list[str] | UnsetType = UNSET
+
+
+class Dropped(Struct):
+    dropped: str
+
+
+class ToolResult(Struct, rename="camel"):
+    """An MCP tool result. `_meta["toolbus/call"]` describes the new call."""
+
+    # This only describes the answer: a tool's result is passed on whole, with any further fields.
+    content: list[dict[str, Any]]
+    meta: dict[str, Any] = field(name="_meta")
+    result_type: str
+    is_error: bool | UnsetType = UNSET
+    structured_content: Any = UNSET
+
+
+@Route("GET", "/admin/dead", query={"limit": LIMIT}, errors=BAD_LIMIT)
+async def list_letters(request: AdminRequest, finished: FinishedCalls) -> LetterList:
     """The calls that have failed for good, newest first."""
-    limit = asked.count("limit", 100, 1000)
-    letters, unreadable = await asked.bridge.bus.dead_letters.newest(limit)
-    listed = {"dead_letters": [await _summary(asked, letter) for letter in letters]}
-    return listed | ({"unreadable": unreadable} if unreadable else {})
+    letters, unreadable = await finished.letters.newest(request.count("limit", 100, 1000))
+    return LetterList([await _summary(finished, each) for each in letters], unreadable or UNSET)
 
 
-async def show(asked: AdminRequest) -> object:
+@Route("GET", "/admin/dead/{id}", errors=_MISSING | ARGUMENTS_GONE | SHARED_TAIL)
+async def show(request: AdminRequest, finished: FinishedCalls) -> LetterDetail:
     """One dead letter, with its arguments. Its id's last 8 digits will do."""
-    letter = await _find(asked)
-    arguments = (await _params(asked, letter))["arguments"]
-    masked = masking.masked(arguments, letter.call.sensitive)
-    return await _summary(asked, letter) | {"arguments": masked}
+    letter = await _find(request, finished)
+    arguments = (await finished.params_of(letter, time.time() + 5))["arguments"]
+    summary = msgspec.structs.asdict(await _summary(finished, letter))
+    return LetterDetail(**summary, arguments=masking.masked(arguments, letter.call.sensitive))
 
 
-async def drop(asked: AdminRequest) -> object:
+@Route("DELETE", "/admin/dead/{id}", action="drop", errors=_MISSING)
+async def drop(request: AdminRequest, finished: FinishedCalls) -> Dropped:
     """Delete a dead letter."""
-    await asked.bridge.bus.dead_letters.drop(letter := await _find(asked))
-    return {"dropped": letter.call.id}
+    await finished.letters.drop(letter := await _find(request, finished))
+    return Dropped(letter.call.id)
 
 
-async def replay(asked: AdminRequest) -> object:
+@Route(
+    "POST",
+    "/admin/dead/{id}/replay",
+    action="replay",
+    answer=ToolResult,
+    query={"force": parameter("Also if it may have taken effect.", bool)},
+    errors=_MISSING | ARGUMENTS_GONE | {409: "It may have taken effect, or its tool is gone."},
+)
+async def replay(
+    request: AdminRequest, finished: FinishedCalls, gate: Gate, dispatcher: Dispatcher
+) -> object:
     """Send a dead letter's call again, as its first caller, and wait for the result."""
-    letter, letters, rules = await _find(asked), asked.bridge.bus.dead_letters, asked.bridge.rules
-    call, doubt = letter.call, await _doubt(asked, letter)
-    if doubt and not asked.flag("force"):
+    letter, letters, rules = await _find(request, finished), finished.letters, gate.rules
+    call, doubt = letter.call, await finished.doubt(letter)
+    if doubt and not request.flag("force"):
         raise HTTPException(409, f"{doubt} Check that it did not, then replay it with --force.")
-    params = await _params(asked, letter) | {"name": call.tool}
+    params = await finished.params_of(letter, time.time() + 5) | {"name": call.tool}
     params["_meta"].pop("toolbus/deadline-seconds", None)
     if not letter.outcome.never_ran:
         # `ctx.idempotency_key` stays the same, so a service that was given it knows the repeat.
@@ -55,87 +122,41 @@ async def replay(asked: AdminRequest) -> object:
     # It is a new call of the first caller's, under today's rules, and needs a new approval.
     who = rules.anonymous if call.caller == ANONYMOUS else rules.caller(call.caller, call.roles)
     client = Client(LATEST_MODERN_VERSION, who, is_stand_in=True)
-    request = Request(call.id, TOOLS_CALL, params, client)
+    again = Request(call.id, TOOLS_CALL, params, client)
     # The doubt travels with the call, so whichever process writes its letter also writes that.
-    request.doubted = (call.doubted or call.id) if doubt else ""
+    again.doubted = (call.doubted or call.id) if doubt else ""
     # Under this key, two operators who replay at once run the tool once.
     key = f"toolbus/replay/{call.id}"
     # The caller's own key is free again if nothing ran, and the caller may have used it since.
-    key = (request.key if letter.outcome.never_ran else None) or key
-    result = await asked.bridge.dispatcher.call_tool(request, key)
+    key = (again.key if letter.outcome.never_ran else None) or key
+    result = await dispatcher.call_tool(again, key)
     replayed = result["_meta"][results.CALL_META]
     if "error" not in replayed or await letters.get(replayed["id"]):
         await letters.drop(letter)
     return result
 
 
-async def _doubt(asked: AdminRequest, letter: DeadLetter) -> str | None:
-    bus = asked.bridge.bus
-    return letter.doubt(await bus.ledger.generation(), bus.keys.kept_until(letter.call))
-
-
-async def _summary(asked: AdminRequest, letter: DeadLetter) -> dict[str, Any]:
+async def _summary(finished: FinishedCalls, letter: DeadLetter) -> LetterSummary:
     call, outcome = letter.call, letter.outcome
-    message, doubt = results.sentence(outcome), await _doubt(asked, letter)
+    message, doubt = results.sentence(outcome), await finished.doubt(letter)
     if call.doubted and outcome.failure.safe:
         # The usual sentence would say that a repeat does no harm.
         message = f"{outcome.failure.tool} {outcome.failure.reason}. {doubt}"
-    return {
-        "id": call.id,
-        "tool": call.tool,
-        "caller": call.caller,
-        "ended": results.timestamp(outcome.ended),
-        "kind": outcome.failure.kind,
-        "message": message,
-        "needs_force": bool(doubt),
-        "trace_id": tracing.trace_id(call.trace),
-        "attempts": [
-            msgspec.structs.asdict(each) | {"started": results.timestamp(each.started)}
-            for each in outcome.attempts
-        ],
-    }
+    return LetterSummary(
+        id=call.id,
+        tool=call.tool,
+        caller=call.caller,
+        ended=timestamp(outcome.ended),
+        kind=outcome.failure.kind,
+        message=message,
+        needs_force=bool(doubt),
+        trace_id=tracing.trace_id(call.trace),
+        attempts=[attempt_view(each) for each in outcome.attempts],
+    )
 
 
-async def _find(asked: AdminRequest) -> DeadLetter:
-    letters = asked.bridge.bus.dead_letters
-    if letter := await letters.get(await asked.call_id(lambda _: letters.ids())):
+async def _find(request: AdminRequest, finished: FinishedCalls) -> DeadLetter:
+    letters = finished.letters
+    if letter := await letters.get(await request.call_id(lambda _: letters.ids())):
         return letter
     raise HTTPException(404, "There is no such dead letter. See `toolbus dead list`.")
-
-
-async def _params(asked: AdminRequest, letter: DeadLetter) -> Any:
-    json = await asked.bridge.bus.payloads.unpack(letter.call.params, time.time() + 5)
-    return msgspec.json.decode(json)
-
-
-_MISSING = {404: "There is no such dead letter."}
-_GONE = {410: "The broker no longer has its arguments."}
-ROUTES = [
-    Route(
-        "GET",
-        "/admin/dead",
-        list_letters,
-        answer=answers.DeadLetters,
-        query={"limit": LIMIT},
-        errors={400: "The limit is out of range."},
-    ),
-    Route(
-        "GET",
-        "/admin/dead/{id}",
-        show,
-        answer=answers.DeadLetterWithArguments,
-        errors=_MISSING | _GONE | SHARED_TAIL,
-    ),
-    Route(
-        "DELETE", "/admin/dead/{id}", drop, action="drop", answer=answers.Dropped, errors=_MISSING
-    ),
-    Route(
-        "POST",
-        "/admin/dead/{id}/replay",
-        replay,
-        action="replay",
-        answer=answers.ToolResult,
-        query={"force": parameter("Also if it may have taken effect.", bool)},
-        errors=_MISSING | _GONE | {409: "It may have taken effect, or its tool is gone."},
-    ),
-]

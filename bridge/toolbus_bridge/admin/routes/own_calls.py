@@ -4,8 +4,10 @@ from msgspec import Struct
 from starlette.exceptions import HTTPException
 
 from toolbus_bridge.admin.routing import AdminRequest, Needs, Route
-from toolbus_bridge.operations.diagnosis.finished import CallFilter
-from toolbus_bridge.operations.diagnosis.views import CallState, CallSummary, Why
+from toolbus_bridge.operations.diagnosis.call_views import CallSummary
+from toolbus_bridge.operations.diagnosis.calls import Calls
+from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState
+from toolbus_bridge.operations.diagnosis.waiting import Why
 
 _MOST = 1000
 _NOT_FOUND = "You have no such call under way."
@@ -27,44 +29,32 @@ class OwnCalls(Struct):
     live: list[OwnCall]
 
 
-async def list_calls(asked: AdminRequest) -> OwnCalls:
+@Route("GET", "/own/calls", Needs.CALLER)
+async def list_calls(request: AdminRequest, calls: Calls) -> OwnCalls:
     """List your own calls that are under way, oldest first."""
     found: dict[str, CallSummary] = {}
     for state in (CallState.WAITING, CallState.RUNNING):
-        wanted = CallFilter(caller=asked.who.name, state=state)
-        listing = await asked.bridge.calls.matching(wanted, _MOST, None)
+        wanted = CallFilter(caller=request.who.name, state=state)
+        listing = await calls.matching(wanted, _MOST, None)
         found |= {each.id: each for each in listing.live if each.why is not Why.APPROVAL}
     return OwnCalls([_own(found[call_id]) for call_id in sorted(found)])
 
 
-async def cancel_call(asked: AdminRequest) -> OwnCall:
-    """Stop one of your own calls, even a write that has started. Answers with what became of it."""
-    if call := await asked.bridge.calls.cancel(asked.http.path_params["id"]):
-        return _own(call)
-    raise HTTPException(404, _NOT_FOUND)
-
-
-async def _own_id(asked: AdminRequest) -> dict[str, object]:
+async def _own_id(request: AdminRequest, calls: Calls) -> dict[str, object]:
     """Refuses another caller's call, before anything is recorded or done."""
-    call_id = asked.http.path_params["id"]
-    if all(each.id != call_id for each in (await list_calls(asked)).live):
+    call_id = request.path_params["id"]
+    if all(each.id != call_id for each in (await list_calls(request, calls)).live):
         raise HTTPException(404, _NOT_FOUND)
     return {"id": call_id}
 
 
+@Route("POST", "/own/calls/{id}/cancel", Needs.CALLER, "cancel", _own_id, errors={404: _NOT_FOUND})
+async def cancel_call(request: AdminRequest, calls: Calls) -> OwnCall:
+    """Stop one of your own calls, even a write that has started. Answers with what became of it."""
+    if call := await calls.cancel(request.path_params["id"]):
+        return _own(call)
+    raise HTTPException(404, _NOT_FOUND)
+
+
 def _own(call: CallSummary) -> OwnCall:
     return OwnCall(call.id, call.tool, call.state, call.began, call.seconds, call.kind)
-
-
-ROUTES = [
-    Route("GET", "/own/calls", list_calls, Needs.CALLER),
-    Route(
-        "POST",
-        "/own/calls/{id}/cancel",
-        cancel_call,
-        Needs.CALLER,
-        action="cancel",
-        about=_own_id,
-        errors={404: _NOT_FOUND},
-    ),
-]

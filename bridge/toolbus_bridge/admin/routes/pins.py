@@ -2,44 +2,106 @@
 
 import asyncio
 
+from msgspec import Struct
+from msgspec.structs import asdict
 from starlette.exceptions import HTTPException
 
-from toolbus_bridge.admin import answers
+from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.pin_store import Pin
-from toolbus_bridge.mcp import results
+from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.operations.diffs import diff
+from toolbus_bridge.operations.pins import Pins
+
+_MISSING = {404: "This tool has no pin."}
+_BAD_CHECKSUM = {
+    400: "The checksum is missing or cut short.",
+    409: "No worker offers the tool with this checksum.",
+}
+_UNSEEN = {409: "A change would be pinned unseen."}
 
 
-async def list_pins(asked: AdminRequest) -> object:
+class AcceptedListing(Struct):
+    """`by` is null for one that was pinned at first sight."""
+
+    version: str
+    checksum: str
+    at: str
+    by: str | None
+
+
+class OfferedListing(Struct):
+    version: str
+    provider: str | None
+    checksum: str
+
+
+class ListingDiff(OfferedListing):
+    against: str | None
+    diff: list[str]
+
+
+class PinSummary(Struct):
+    tool: str
+    accepted: list[AcceptedListing]
+    changes: list[OfferedListing]
+
+
+class PinDetail(Struct):
+    tool: str
+    accepted: list[AcceptedListing]
+    changes: list[ListingDiff]
+
+
+class PinList(Struct):
+    pins: list[PinSummary]
+
+
+class PinAccepted(Struct):
+    tool: str
+    accepted: OfferedListing
+
+
+class PinRemoved(Struct):
+    tool: str
+    is_pinned_anew: bool
+
+
+@Route("GET", "/admin/pins")
+async def list_pins(request: AdminRequest, pins: Pins) -> PinList:
     """The pinned tools, and the changes that wait to be accepted."""
-    board = asked.bridge.directory.pins
-    return {
-        "pins": [
-            _summary(name, pin) | {"changes": list(map(_about, asked.bridge.pins.changes(name)))}
-            for name in board.tools
-            if (pin := board.get(name))
-        ]
-    }
+    summaries = [
+        PinSummary(name, _accepted(pin), [_offered(each) for each in pins.changes(name)])
+        for name, pin in pins.stored.all()
+    ]
+    return PinList(summaries)
 
 
-async def show(asked: AdminRequest) -> object:
+@Route("GET", "/admin/pins/{tool}", errors=_MISSING)
+async def show(request: AdminRequest, pins: Pins) -> PinDetail:
     """One tool's pin, and how each change differs from it."""
-    name, pin = _find(asked)
+    name, pin = _find(request, pins)
     changes = []
-    for tool in asked.bridge.pins.changes(name):
-        old = pin.nearest(tool.link.version)
+    for tool in pins.changes(name):
+        old, new = pin.nearest(tool.link.version), _offered(tool)
         # Two long listings can take a while, and calls must go on meanwhile.
         lines = await asyncio.to_thread(diff, old.listing if old else None, tool.definition.listing)
-        changes.append(_about(tool) | {"against": old and old.version, "diff": lines})
-    return _summary(name, pin) | {"changes": changes}
+        changes.append(ListingDiff(**asdict(new), against=old.version if old else None, diff=lines))
+    return PinDetail(name, _accepted(pin), changes)
 
 
-async def accept(asked: AdminRequest) -> object:
+@Route(
+    "POST",
+    "/admin/pins/{tool}/accept",
+    action="accept pin",
+    query={"checksum": parameter("All 64 digits, of the change that was read.", required=True)},
+    errors=_MISSING | _BAD_CHECKSUM,
+)
+async def accept(request: AdminRequest, pins: Pins) -> PinAccepted:
     """Accept a changed definition, so that it is offered again."""
-    (name, _), pins = _find(asked), asked.bridge.pins
-    checksum, advice = asked.http.query_params.get("checksum"), f"`toolbus pins diff {name}`"
+    name, _ = _find(request, pins)
+    checksum, advice = request.query_params.get("checksum"), f"`toolbus pins diff {name}`"
     if not checksum:
         raise HTTPException(400, f"Give the checksum that {advice} shows.")
     if len(checksum) != 64:  # `toolbus pins list` shows only the start.
@@ -48,69 +110,35 @@ async def accept(asked: AdminRequest) -> object:
     if tool is None:
         reason = f"No worker offers {name} with this checksum; it may have changed again."
         raise HTTPException(409, f"{reason} Nothing was accepted. See {advice}.")
-    await pins.accept(tool, asked.who.name)
-    return {"tool": name, "accepted": _about(tool)}
+    await pins.accept(tool, request.who.name)
+    return PinAccepted(name, _offered(tool))
 
 
-async def remove(asked: AdminRequest) -> object:
+@Route("DELETE", "/admin/pins/{tool}", action="remove pin", errors=_MISSING | _UNSEEN)
+async def remove(request: AdminRequest, pins: Pins, gate: Gate) -> PinRemoved:
     """Remove a tool's pin. One whose settings still say `pinned` is pinned anew."""
-    (name, _), pins, guards = _find(asked), asked.bridge.pins, asked.bridge.rules.guards
+    (name, _), guards = _find(request, pins), gate.rules.guards
     is_pinned = any(guards.tightened(each.definition).pinned for each in pins.offered(name))
     if is_pinned and pins.changes(name):
         reason = f"The settings of {name} still say pinned, so its change would be pinned unseen."
         raise HTTPException(409, f"{reason} Accept the change, or take `pinned` out first.")
     await pins.remove(name)
-    return {"tool": name, "is_pinned_anew": is_pinned}
+    return PinRemoved(name, is_pinned)
 
 
-def _find(asked: AdminRequest) -> tuple[str, Pin]:
-    name = asked.http.path_params["tool"]
-    if pin := asked.bridge.directory.pins.get(name):
+def _find(request: AdminRequest, pins: Pins) -> tuple[str, Pin]:
+    name = request.path_params["tool"]
+    if pin := pins.stored.get(name):
         return name, pin
     raise HTTPException(404, "This tool has no pin. See `toolbus pins list`.")
 
 
-def _about(tool: Listed) -> dict[str, object]:
-    link = tool.link
-    return {"version": link.version, "provider": link.provider or None, "checksum": link.checksum}
+def _offered(tool: Listed) -> OfferedListing:
+    return OfferedListing(tool.link.version, tool.link.provider or None, tool.link.checksum)
 
 
-def _summary(name: str, pin: Pin) -> dict[str, object]:
-    accepted = [
-        {
-            "version": each.version,
-            "checksum": each.checksum,
-            "at": results.timestamp(each.at),
-            "by": each.by or None,
-        }
+def _accepted(pin: Pin) -> list[AcceptedListing]:
+    return [
+        AcceptedListing(each.version, each.checksum, timestamp(each.at), each.by or None)
         for each in pin.accepted
     ]
-    return {"tool": name, "accepted": accepted}
-
-
-_MISSING = {404: "This tool has no pin."}
-ROUTES = [
-    Route("GET", "/admin/pins", list_pins, answer=answers.Pins),
-    Route("GET", "/admin/pins/{tool}", show, answer=answers.PinWithDiffs, errors=_MISSING),
-    Route(
-        "POST",
-        "/admin/pins/{tool}/accept",
-        accept,
-        action="accept pin",
-        answer=answers.PinAccepted,
-        query={"checksum": parameter("All 64 digits, of the change that was read.", required=True)},
-        errors=_MISSING
-        | {
-            400: "The checksum is missing or cut short.",
-            409: "No worker offers the tool with this checksum.",
-        },
-    ),
-    Route(
-        "DELETE",
-        "/admin/pins/{tool}",
-        remove,
-        action="remove pin",
-        answer=answers.PinRemoved,
-        errors=_MISSING | {409: "A change would be pinned unseen."},
-    ),
-]

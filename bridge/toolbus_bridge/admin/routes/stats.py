@@ -6,61 +6,96 @@ import time
 from collections.abc import Iterable
 from typing import Literal
 
+from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from toolbus.model.errors import FullError
 from toolbus.text import values
 from toolbus_bridge.admin.routing import AdminRequest, Needs, Route, parameter
+from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.mcp.results import timestamp
+from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.observers.stats.uptime import MAX_WORKERS, Span, between, clipped
 from toolbus_bridge.operations.metrics import alerts
-from toolbus_bridge.operations.metrics.families import families
-from toolbus_bridge.operations.metrics.gauges import read_gauges
-from toolbus_bridge.operations.metrics.overview import overview
-from toolbus_bridge.operations.metrics.shapes import (
-    HeartbeatHistory,
-    Overview,
-    Period,
-    WorkerHistory,
-)
+from toolbus_bridge.operations.metrics.families import Metrics
+from toolbus_bridge.operations.metrics.gauges import GaugeReader
+from toolbus_bridge.operations.metrics.overview import Overview, overview
 
 _read_window = values.duration("1m", "30d")
+_BAD_PARAMETER = {400: "A parameter is not what its description says."}
+_OVERVIEW_QUERY = {"window": parameter("How far back, from 1m to 30d; 1h by default.")}
+_HEARTBEATS_QUERY = {
+    "window": parameter("How far back, from 1m to 30d; 24h by default."),
+    "worker": parameter("Only the worker with this id."),
+    "limit": parameter("The most workers; 200 by default.", int, ge=1, le=MAX_WORKERS),
+}
 
 
-async def get_metrics(asked: AdminRequest) -> Response:
+class Period(Struct):
+    start: str
+    end: str
+    seconds: float
+
+
+class WorkerHistory(Struct):
+    worker: str
+    state: Literal["present", "left", "lost"]
+    """A worker that "left" said so; a "lost" one fell silent."""
+    present: list[Period]
+    gaps: list[Period]
+    """When it was silent while a bridge watched, and then came back."""
+
+
+class HeartbeatHistory(Struct):
+    since: str
+    until: str
+    workers: list[WorkerHistory]
+    """The last seen first."""
+    left_out: int
+    """How many more workers there were than the limit."""
+    unwatched: list[Period]
+    """When no bridge watched, so that nothing is known of any worker."""
+
+
+@Route("GET", "/metrics", Needs.SCRAPER, answer=str)
+async def get_metrics(request: AdminRequest, metrics: Metrics) -> Response:
     """This bridge's metrics, as Prometheus's text."""
     from toolbus_bridge.operations.metrics.prometheus import as_text
 
-    text = await asyncio.to_thread(as_text, await families(asked.bridge))
+    text = await asyncio.to_thread(as_text, await metrics.families())
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-async def get_overview(asked: AdminRequest) -> Overview:
+@Route("GET", "/admin/overview", query=_OVERVIEW_QUERY, errors=_BAD_PARAMETER)
+async def get_overview(request: AdminRequest, recorder: Recorder, reader: GaugeReader) -> Overview:
     """The whole cluster's health figures, traffic, cost and firing alerts."""
-    seconds, recorder = _window(asked, "1h"), asked.bridge.recorder
+    seconds = _window(request, "1h")
     with contextlib.suppress(FullError):
         await recorder.store_counts()
-    gauges = await read_gauges(asked.bridge)
+    gauges = await reader.read()
     recent = await recorder.history.read(alerts.LOOK_BACK)
     firing = alerts.firing(gauges, recent.summary)
     return overview(await recorder.history.read(seconds), gauges, firing)
 
 
-async def get_heartbeats(asked: AdminRequest) -> HeartbeatHistory:
+@Route("GET", "/admin/heartbeats", query=_HEARTBEATS_QUERY, errors=_BAD_PARAMETER)
+async def get_heartbeats(
+    request: AdminRequest, recorder: Recorder, directory: Directory
+) -> HeartbeatHistory:
     """When each worker was present, its gaps, and when no bridge watched."""
-    since, limit = time.time() - _window(asked, "24h"), asked.count("limit", 200, MAX_WORKERS)
-    book, wanted = asked.bridge.recorder.uptime, asked.http.query_params.get("worker")
+    since, limit = time.time() - _window(request, "24h"), request.count("limit", 200, MAX_WORKERS)
+    log, wanted = recorder.uptime, request.query_params.get("worker")
     with contextlib.suppress(FullError):
-        await book.store()
+        await log.store()
     until = time.time()
-    found = await book.read(since, until)
+    found = await log.read(since, until)
     found.workers = {
         name: seen
         for name, seen in found.workers.items()
         if wanted in (None, name) and seen.spans[-1][1] >= since
     }
-    live, workers = {each.process for each in asked.bridge.directory.workers}, []
+    live, workers = {each.process for each in directory.workers}, []
     for name, seen in found.latest(limit).items():
         gone: Literal["left", "lost"] = "left" if seen.has_left else "lost"
         silences = (each for span in between(seen.spans) for each in found.silences(span))
@@ -71,36 +106,12 @@ async def get_heartbeats(asked: AdminRequest) -> HeartbeatHistory:
     return HeartbeatHistory(timestamp(since), timestamp(until), workers, left_out, unwatched)
 
 
-def _window(asked: AdminRequest, default: str) -> float:
+def _window(request: AdminRequest, default: str) -> float:
     try:
-        return float(_read_window(asked.http.query_params.get("window", default)))
+        return float(_read_window(request.query_params.get("window", default)))
     except ValueError as expected:
         raise HTTPException(400, f"window must be {expected}.") from None
 
 
 def _periods(spans: Iterable[Span]) -> list[Period]:
     return [Period(timestamp(start), timestamp(end), round(end - start, 1)) for start, end in spans]
-
-
-_BAD_PARAMETER = {400: "A parameter is not what its description says."}
-ROUTES = [
-    Route("GET", "/metrics", get_metrics, Needs.SCRAPER, answer=str),
-    Route(
-        "GET",
-        "/admin/overview",
-        get_overview,
-        query={"window": parameter("How far back, from 1m to 30d; 1h by default.")},
-        errors=_BAD_PARAMETER,
-    ),
-    Route(
-        "GET",
-        "/admin/heartbeats",
-        get_heartbeats,
-        query={
-            "window": parameter("How far back, from 1m to 30d; 24h by default."),
-            "worker": parameter("Only the worker with this id."),
-            "limit": parameter("The most workers; 200 by default.", int, ge=1, le=MAX_WORKERS),
-        },
-        errors=_BAD_PARAMETER,
-    ),
-]

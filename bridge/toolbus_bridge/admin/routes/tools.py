@@ -1,77 +1,107 @@
 """List and show tools and workers, and forget a tool."""
 
-import msgspec
+from collections import defaultdict
+
+from msgspec import Struct
 from starlette.exceptions import HTTPException
 
 from toolbus.text import values
+from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import AdminRequest, Route
+from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.operations.diagnosis.views import ToolDetail, ToolList, WorkerList
-from toolbus_bridge.operations.forget import InUseError
+from toolbus_bridge.operations.diagnosis.tools import ToolDetail, ToolList, Tools
+from toolbus_bridge.operations.forget import Forgetter, InUseError
+
+NO_TOOL = {404: "There is no such tool."}
+_IN_USE = {409: "A worker serves it, or calls are queued."}
 
 
-class Forgotten(msgspec.Struct):
+class Forgotten(Struct):
     tool: str
     versions: list[str]
     is_pinned: bool
     """Its pin stays, and holds whatever is registered under this name."""
 
 
-async def list_tools(asked: AdminRequest) -> ToolList:
+class WorkerView(Struct, kw_only=True):
+    id: str
+    state: str
+    """`starting`, `serving` or `draining`."""
+    weight: float
+    group: str | None
+    tools: list[str]
+    problems: list[str]
+    warnings: list[str]
+
+
+class WorkerList(Struct, kw_only=True):
+    """The workers that are alive."""
+
+    workers: list[WorkerView]
+
+
+@Route("GET", "/admin/tools")
+async def list_tools(request: AdminRequest, tools: Tools) -> ToolList:
     """List every tool with its health, the cause, and what to do."""
-    return await asked.bridge.tools.all()
+    return await tools.all()
 
 
-async def show_tool(asked: AdminRequest) -> ToolDetail:
+@Route("GET", "/admin/tools/{tool}", errors=NO_TOOL)
+async def show_tool(
+    request: AdminRequest, tools: Tools, directory: Directory, gate: Gate
+) -> ToolDetail:
     """Show a tool's health, schemas, versions, policy, queue, breaker and self-test."""
-    return await asked.bridge.tools.one(versions_of(asked), asked.bridge.rules.guards)
+    return await tools.one(versions_of(request, directory), gate.rules.guards)
 
 
-async def forget(asked: AdminRequest) -> Forgotten:
+async def _about(request: AdminRequest) -> dict[str, object]:
+    return {"tool": request.path_params["tool"]}
+
+
+@Route("DELETE", "/admin/tools/{tool}", action="forget", about=_about, errors=NO_TOOL | _IN_USE)
+async def forget(request: AdminRequest, forgetter: Forgetter, directory: Directory) -> Forgotten:
     """Forget a tool that has no worker and no queued call.
 
     Its definitions, queues, controls, breakers, reports and consents go. Its pin stays.
     """
-    name, bridge = asked.http.path_params["tool"], asked.bridge
-    versions = sorted({each.version for each in versions_of(asked)})
+    name = request.path_params["tool"]
+    versions = sorted({each.version for each in versions_of(request, directory)})
     try:
-        await bridge.forgetting.forget(name)
+        await forgetter.forget(name)
     except InUseError as error:
         raise HTTPException(409, str(error)) from None
-    is_pinned = bridge.directory.pins.get(name) is not None
+    is_pinned = directory.pins.get(name) is not None
     return Forgotten(name, list(map(str, versions)), is_pinned)
 
 
-async def list_workers(asked: AdminRequest) -> WorkerList:
+@Route("GET", "/admin/workers")
+async def list_workers(request: AdminRequest, directory: Directory) -> WorkerList:
     """List the workers, with their tools and problems."""
-    return asked.bridge.tools.workers()
+    served = defaultdict(set)
+    for tool in directory.known:
+        for worker in directory.presence.holders_of(tool.link.group, tool.definition.key):
+            served[worker].add(tool.link.tool)
+    workers = [
+        WorkerView(
+            id=beat.process,
+            state="draining" if beat.leaving else "starting" if beat.starting else "serving",
+            weight=beat.weight,
+            group=beat.group or None,
+            tools=sorted(served[beat.process]),
+            problems=list(beat.problems),
+            warnings=list(beat.warnings),
+        )
+        for beat in (*directory.workers, *directory.presence.draining)
+    ]
+    return WorkerList(workers=sorted(workers, key=lambda each: each.id))
 
 
-def versions_of(asked: AdminRequest) -> list[Listed]:
+def versions_of(request: AdminRequest, directory: Directory) -> list[Listed]:
     """Those of the tool that the path names. Raises a 404 if there are none."""
-    name, directory = asked.http.path_params["tool"], asked.bridge.directory
+    name = request.path_params["tool"]
     if versions := directory.known_as(name):
         return versions
     hint = values.suggestion(name[:128], {each.link.tool for each in directory.known})
     advice = hint or "See `toolbus tools`."
     raise HTTPException(404, f"There is no such tool. {advice}")
-
-
-async def _about(asked: AdminRequest) -> dict[str, object]:
-    return {"tool": asked.http.path_params["tool"]}
-
-
-NO_TOOL = {404: "There is no such tool."}
-ROUTES = [
-    Route("GET", "/admin/tools", list_tools),
-    Route("GET", "/admin/tools/{tool}", show_tool, errors=NO_TOOL),
-    Route(
-        "DELETE",
-        "/admin/tools/{tool}",
-        forget,
-        action="forget",
-        about=_about,
-        errors=NO_TOOL | {409: "A worker serves it, or calls are queued."},
-    ),
-    Route("GET", "/admin/workers", list_workers),
-]

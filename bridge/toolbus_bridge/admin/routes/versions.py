@@ -2,41 +2,65 @@
 
 from collections import defaultdict
 
-from toolbus_bridge.admin import answers
+from msgspec import UNSET, Struct, UnsetType
+
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
-from toolbus_bridge.mcp import results
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.model import retirement
+from toolbus_bridge.observers.retiring_callers import RetiringCallers
+
+_QUERY = {
+    "tool": parameter("Only this tool."),
+    "retiring": parameter("Only what is deprecated, sunset or removed.", bool),
+}
 
 
-async def list_versions(asked: AdminRequest) -> object:
+class CallerUse(Struct):
+    caller: str
+    calls: int
+    last: str
+
+
+class VersionUse(Struct, kw_only=True):
+    tool: str
+    version: str
+    workers: int
+    stage: retirement.Stage
+    sunset: str | UnsetType = UNSET
+    replacement: str | UnsetType = UNSET
+    callers: list[CallerUse]
+
+
+class VersionList(Struct):
+    versions: list[VersionUse]
+
+
+@Route("GET", "/admin/versions", query=_QUERY)
+async def list_versions(
+    request: AdminRequest, directory: Directory, retiring_callers: RetiringCallers
+) -> VersionList:
     """The versions that are listed or being retired, and who still calls the latter."""
-    directory, wanted = asked.bridge.directory, asked.http.query_params.get("tool")
+    wanted = request.query_params.get("tool")
     callers = defaultdict(list)
-    for each in await asked.bridge.dispatcher.retiring_callers.all():
-        seen = {"caller": each.caller, "calls": each.calls, "last": results.timestamp(each.last)}
+    for each in await retiring_callers.all():
+        seen = CallerUse(each.caller, each.calls, timestamp(each.last))
         callers[each.tool, each.version].append(seen)
     listed = {tool for versions in directory.index.tools.values() for tool in versions}
     shown = [
         tool
         for tool in directory.known
         if wanted in (None, tool.link.tool)
-        and (tool.link.policy.is_retiring or (tool in listed and not asked.flag("retiring")))
+        and (tool.link.policy.is_retiring or (tool in listed and not request.flag("retiring")))
     ]
     versions = [
-        {
-            "tool": tool.link.tool,
-            "version": tool.link.version,
-            "workers": len(directory.workers_of(tool)),
+        VersionUse(
+            tool=tool.link.tool,
+            version=tool.link.version,
+            workers=len(directory.workers_of(tool)),
             **retirement.facts(tool.link.policy),
-            "callers": callers[tool.link.tool, tool.link.version],
-        }
+            callers=callers[tool.link.tool, tool.link.version],
+        )
         for tool in sorted(shown, key=lambda each: (each.link.tool, each.version))
     ]
-    return {"versions": versions}
-
-
-_QUERY = {
-    "tool": parameter("Only this tool."),
-    "retiring": parameter("Only what is deprecated, sunset or removed.", bool),
-}
-ROUTES = [Route("GET", "/admin/versions", list_versions, answer=answers.Versions, query=_QUERY)]
+    return VersionList(versions)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
 from toolbus.model.codec import Record
 from toolbus_bridge.observers.stats.periods import PeriodRecords
 from toolbus_bridge.observers.stats.tallies import Summary
@@ -38,11 +38,11 @@ class Window(NamedTuple):
 
 
 class _Tier:
-    def __init__(self, bus: Bus, name: str, seconds: int, step: int, longest: int) -> None:
-        self._process = bus.process
-        self._periods = PeriodRecords(
-            bus.history, name, _Period, seconds, kept=longest // seconds + 2
-        )
+    def __init__(
+        self, bucket: Bucket, process: str, name: str, seconds: int, step: int, longest: int
+    ) -> None:
+        self._process = process
+        self._periods = PeriodRecords(bucket, name, _Period, seconds, kept=longest // seconds + 2)
         self._step = step
         self.longest = longest
         self._unstored: dict[int, Summary] = {}
@@ -96,11 +96,11 @@ class _Tier:
 class History:
     """Its coroutines raise BrokerError."""
 
-    def __init__(self, bus: Bus) -> None:
-        self._minutes = _Tier(bus, "minute", MINUTE, step=10, longest=2 * HOUR)
+    def __init__(self, bucket: Bucket, process: str) -> None:
+        self._minutes = _Tier(bucket, process, "minute", MINUTE, step=10, longest=2 * HOUR)
         self._longer = (
-            _Tier(bus, "hour", HOUR, step=5 * MINUTE, longest=3 * DAY),
-            _Tier(bus, "day", DAY, step=HOUR, longest=30 * DAY),
+            _Tier(bucket, process, "hour", HOUR, step=5 * MINUTE, longest=3 * DAY),
+            _Tier(bucket, process, "day", DAY, step=HOUR, longest=30 * DAY),
         )
         self._storing = asyncio.Lock()
 

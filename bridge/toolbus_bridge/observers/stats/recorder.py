@@ -5,7 +5,8 @@ import contextlib
 import random
 import time
 
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.connection import Connection
 from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog.directory import Directory
@@ -20,13 +21,20 @@ _WHEN_IDLE = 10.0
 
 
 class Recorder:
-    def __init__(self, bus: Bus, directory: Directory) -> None:
-        self._bus = bus
+    def __init__(
+        self,
+        counter: Counter,
+        bucket: Bucket,
+        connection: Connection,
+        process: str,
+        directory: Directory,
+    ) -> None:
+        self._connection = connection
         self._directory = directory
-        self.counter = Counter(bus, directory)
+        self.counter = counter
         self.fleet = Fleet()
-        self.history = History(bus)
-        self.uptime = UptimeLog(bus.history)
+        self.history = History(bucket, process)
+        self.uptime = UptimeLog(bucket)
         self.totals = Summary()
         """This bridge's own, since it started, as of the last `collect`."""
         self.started = time.time()
@@ -68,7 +76,7 @@ class Recorder:
 
     async def close(self) -> None:
         """Store what is left, unless the broker keeps us waiting."""
-        if self._bus.connection.is_up:
+        if self._connection.is_up:
             with contextlib.suppress(BrokerError, TimeoutError):
                 async with asyncio.timeout(1):
                     await self.store_counts()

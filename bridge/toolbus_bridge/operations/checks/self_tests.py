@@ -82,7 +82,7 @@ class SelfTests:
 
     async def _test(self, tool: Listed, revision: int | None) -> None:
         reports = self._reports
-        before = reports.entry(tool) or CheckReport(reports.basis(tool), SELF_TEST, 0)
+        before = reports.entry(tool) or CheckReport(tool.report_basis, SELF_TEST, 0)
         claim = replace(before, rounds=before.rounds + 1)
         work: asyncio.Task[tuple[CaseResult, ...]] | None = None
         try:

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from toolbus.broker.inquiries import Live
@@ -11,15 +13,8 @@ from toolbus.model.errors import Kind
 from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.mcp.results import timestamp
-from toolbus_bridge.operations.diagnosis.finished import state_of
-from toolbus_bridge.operations.diagnosis.views import (
-    CallDetail,
-    CallState,
-    CallSummary,
-    TimelineEvent,
-    Why,
-)
-from toolbus_bridge.operations.diagnosis.waiting import Reason
+from toolbus_bridge.operations.diagnosis.finished import CallState, state_of
+from toolbus_bridge.operations.diagnosis.waiting import Reason, Why
 
 _IN_DOUBT = "it may have taken effect"
 _LOOK_AT_TOOL = "`toolbus status {tool}` shows how the tool is now."
@@ -31,6 +26,64 @@ _ADVICE: dict[str, str] = {
     **dict.fromkeys((Kind.TRANSIENT, Kind.TIMEOUT, Kind.RATE_LIMIT), _LOOK_AT_TOOL),
     Kind.UNAVAILABLE: _LOOK_AT_TOOL,
 }
+
+
+class CallSummary(Struct, kw_only=True):
+    """A call. One that waits for approval goes by the id of its request for approval."""
+
+    id: str
+    tool: str
+    caller: str
+    state: CallState
+    began: str
+    seconds: float
+    """What it took, or has taken so far."""
+    cause: str = ""
+    """In a sentence: why it waits or failed, where it runs, or which fallback served it."""
+    advice: str = ""
+    """What an operator can do about it."""
+    why: Why | None = None
+    limit: str | None = None
+    """Whose turn it waits for: `tool.<name>`, `limit.<name>` or `caller.<name>`."""
+    until: str | None = None
+    """When the wait should be over, if that is known."""
+    kind: str | None = None
+    """Of a failure: an error kind, or `tool_error`."""
+    served_by: str | None = None
+    """The tool that has the call now, or that answered it."""
+    dead_letter: bool = False
+    needs_force: bool = False
+    """A replay of its dead letter could repeat an effect."""
+
+
+class TimelineEvent(Struct, kw_only=True):
+    """One line of a call's timeline."""
+
+    time: str
+    what: str
+    """`began`, `attempt`, `fallback`, `waiting` or `ended`."""
+    text: str
+    tool: str | None = None
+    worker: str | None = None
+    seconds: float | None = None
+    kind: str | None = None
+    """Set if this is a failure."""
+
+
+class CallDetail(CallSummary, kw_only=True):
+    """A call, with all that is known of it."""
+
+    version: str = ""
+    arguments: Any = None
+    """Masked and cut as in the audit log. Null if they are not at hand."""
+    timeline: list[TimelineEvent] = []
+    deadline: str | None = None
+    bridge: str | None = None
+    """Null for a live call that no bridge follows."""
+    cost: float = 0.0
+    trace_id: str | None = None
+    trace_url: str | None = None
+    can_cancel: bool = False
 
 
 def of_live(live: Live, reason: Reason) -> CallSummary:

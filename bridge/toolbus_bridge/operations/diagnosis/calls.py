@@ -4,31 +4,33 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from toolbus.broker.inquiries import Live
 from toolbus.broker.signals import AskBridges
-from toolbus.bus import Bus
+from toolbus.concurrency.background import Background
 from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.envelopes import CALL_ID
 from toolbus.model.errors import BrokerError
 from toolbus.stores.audit import AuditRecord
 from toolbus.stores.audit_search import Position
+from toolbus.stores.controls import Controls
+from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import Queued
-from toolbus_bridge.access.approvals import Approval
+from toolbus_bridge.access.approvals import Approval, Approvals
 from toolbus_bridge.access.approvals import State as ApprovalState
-from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.tracking.following import Following
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
-from toolbus_bridge.observers.audit.auditor import Auditor
-from toolbus_bridge.operations.diagnosis import call_views, finished, waiting
-from toolbus_bridge.operations.diagnosis.finished import CallFilter
+from toolbus_bridge.operations.diagnosis import call_views, waiting
+from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
+from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState, FinishedCalls
 from toolbus_bridge.operations.diagnosis.live_calls import FoundCalls, LiveCallFinder
-from toolbus_bridge.operations.diagnosis.views import CallDetail, CallList, CallState, CallSummary
 
 LIVE = (CallState.WAITING, CallState.RUNNING)
 _RECORDED_WITHIN = 0.15
@@ -46,24 +48,35 @@ class Cursor(NamedTuple):
         return f"{self.position}.{round(self.time * 1000)}"
 
 
+class CallList(Struct, kw_only=True):
+    """The calls that match."""
+
+    live: list[CallSummary]
+    """Oldest first."""
+    finished: list[CallSummary]
+    """Newest first."""
+    waiting: int
+    running: int
+    """These two count all that match the tool and the caller, also beyond the limit."""
+    more: bool
+    """Further finished calls may match: older ones, or with a cursor newer ones."""
+    cursor: str
+    """With this, the next answer has only the calls that finished after this one."""
+    warnings: list[str] = []
+    """What this answer may lack, and why."""
+
+
+@dataclass
 class Calls:
-    def __init__(
-        self,
-        bus: Bus,
-        directory: Directory,
-        finder: LiveCallFinder,
-        following: Following,
-        gate: Gate,
-        auditor: Auditor,
-        trace_url: str,
-    ) -> None:
-        self._bus = bus
-        self._directory = directory
-        self._finder = finder
-        self._following = following
-        self._approvals = gate.approvals
-        self._auditor = auditor
-        self._trace_url = trace_url
+    _finder: LiveCallFinder
+    _finished: FinishedCalls
+    _following: Following
+    _directory: Directory
+    _approvals: Approvals
+    _controls: Controls
+    _queue: Queue
+    _background: Background
+    _trace_url: str
 
     async def matching(self, wanted: CallFilter, limit: int, cursor: Cursor | None) -> CallList:
         now = round(time.time(), 3)
@@ -105,14 +118,13 @@ class Calls:
         """Ids among which to look for one with this tail: all at hand, or else from the log."""
         calls = await self._finder.ask_bridges(AskBridges())
         await self._finder.add_unfollowed(calls, "")
-        ids = {*calls.live, *await self._bus.dead_letters.ids()}
+        ids = {*calls.live, *await self._finished.letters.ids()}
         ids.update(each.call_id for each in calls.failed)
         ids.update(each.id for each in await self._pending(CallFilter()))
         if any(each.endswith(tail) for each in ids):
             return ids
         await asyncio.sleep(_RECORDED_WITHIN)
-        await self._flush()
-        page = await finished.from_audit(self._bus, CallFilter(call_id=tail), 1, None)
+        page = await self._finished.from_audit(CallFilter(call_id=tail), 1, None)
         return {each.call_id for each in page.entries}
 
     async def find(self, call_id: str) -> CallDetail | None:
@@ -124,7 +136,7 @@ class Calls:
         """Stop the call, even a started write. Gives the call as it is a moment later."""
         calls = await self._finder.ask_bridges(AskBridges(call_id=call_id, cancel=True))
         if call_id not in calls.live and (queued := (await self._find(call_id))[1]):
-            withdrawing = self._bus.background.spawn(self._withdraw(queued))
+            withdrawing = self._background.spawn(self._withdraw(queued))
             await asyncio.wait([withdrawing], timeout=_CANCEL_PATIENCE)
         until, question = time.monotonic() + _CANCEL_PATIENCE, AskBridges(call_id=call_id)
         while call_id in calls.live and time.monotonic() < until:
@@ -136,32 +148,26 @@ class Calls:
         await self._following.settle(queued.call, None, cancel=True)
         # A follower deletes only what it has stored itself.
         with contextlib.suppress(BrokerError):
-            limit = self._bus.controls.policy(queued.call.link).concurrency
-            await self._bus.queue.delete(queued.call, queued.ticket, limit)
+            limit = self._controls.policy(queued.call.link).concurrency
+            await self._queue.delete(queued.call, queued.ticket, limit)
 
     async def _find(self, call_id: str) -> tuple[CallDetail | None, Queued | None]:
         """The call, and where it is stored if no bridge follows it."""
         calls = await self._finder.ask_bridges(AskBridges(call_id=call_id))
         if call_id in calls.live:
             return await self._live_detail(calls, call_id), None
-        entry = calls.failed[0] if calls.failed else await self._record(call_id)
+        entry = calls.failed[0] if calls.failed else await self._finished.record_of(call_id)
         if not entry or entry.kind == "start":
             await self._finder.find_unfollowed(calls, call_id)
             if queued := calls.unfollowed.get(call_id):
                 return await self._live_detail(calls, call_id), queued
             await asyncio.sleep(_RECORDED_WITHIN)
-            entry = await self._record(call_id)
+            entry = await self._finished.record_of(call_id)
         if entry and entry.kind == "start":
-            entry = await finished.from_ledger(self._bus, self._directory, entry)
+            entry = await self._finished.from_ledger(entry)
         if not entry:
             return None, None
         return call_views.in_detail(await self._summary(entry), entry, self._trace_url), None
-
-    async def _record(self, call_id: str) -> AuditRecord | None:
-        if letter := await self._bus.dead_letters.get(call_id):
-            return await finished.from_letter(self._bus, letter)
-        await self._flush()
-        return await finished.record_of(self._bus, call_id)
 
     async def _live_detail(self, calls: FoundCalls, call_id: str) -> CallDetail:
         await self._finder.add_holdings(calls, call_id)
@@ -194,7 +200,7 @@ class Calls:
         def explain(live: Live) -> waiting.Reason:
             if (key := (live.link, live.version, live.provider, live.worker)) not in queues:
                 link = self._finder.link_of(live)
-                pause = self._bus.controls.of(link.tool).pause
+                pause = self._controls.of(link.tool).pause
                 queues[key] = link, waiting.of_queue(self._directory, link, calls.holdings, pause)
             link, behind = queues[key]
             return waiting.of_call(live, link, calls.holdings, behind)
@@ -216,13 +222,12 @@ class Calls:
     ) -> tuple[list[AuditRecord], Position, bool]:
         """The records, newest first; where to follow the log from; and whether there are more."""
         if wanted.state in LIVE:
-            return [], Position((await self._bus.audit.sequences()).stop), False
-        await self._flush()
-        page = await finished.from_audit(self._bus, wanted, limit, cursor and cursor.position)
+            return [], await self._finished.end_of_log(), False
+        page = await self._finished.from_audit(wanted, limit, cursor and cursor.position)
         found = [each for each in remembered if wanted.matches(each, each.time)]
         if not cursor:
             since = page.entries[-1].time if len(page.entries) == limit else 0.0
-            found = [*await finished.from_letters(self._bus, wanted, since, limit), *found]
+            found = [*await self._finished.from_letters(wanted, since, limit), *found]
         # Several bridges can record one call. That of the first request has the arguments.
         records = sorted(page.entries, key=lambda each: not each.adopted)
         ended = sorted({e.call_id: e for e in (*found, *records)}.values(), key=lambda e: -e.time)
@@ -232,12 +237,6 @@ class Calls:
 
     async def _summary(self, entry: AuditRecord) -> CallSummary:
         may_have_one = entry.kind == "call" and not entry.served_by
-        letter = await self._bus.dead_letters.get(entry.call_id) if may_have_one else None
-        doubt, bus = None, self._bus
-        if letter:
-            doubt = letter.doubt(await bus.ledger.generation(), bus.keys.kept_until(letter.call))
+        letter = await self._finished.letters.get(entry.call_id) if may_have_one else None
+        doubt = await self._finished.doubt(letter) if letter else None
         return call_views.of_record(entry, letter is not None, doubt is not None)
-
-    async def _flush(self) -> None:
-        with contextlib.suppress(BrokerError):  # A broker whose disk is full can still be read.
-            await self._auditor.flush()

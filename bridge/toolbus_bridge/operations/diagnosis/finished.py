@@ -3,23 +3,36 @@
 import contextlib
 import time
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
 
 import msgspec
 
-from toolbus.bus import Bus
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload, began_at
 from toolbus.model.errors import BrokerError, Kind
-from toolbus.stores.audit import AuditRecord
+from toolbus.stores.audit import AuditLog, AuditRecord
 from toolbus.stores.audit_search import SLACK, Filter, Page, Position, search
-from toolbus.stores.dead_letters import DeadLetter
-from toolbus.stores.payloads import PayloadGoneError
+from toolbus.stores.dead_letters import DeadLetter, DeadLetters
+from toolbus.stores.keys import Keys
+from toolbus.stores.ledger import Ledger
+from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.observers.audit import entries
-from toolbus_bridge.operations.diagnosis.views import CallState
+from toolbus_bridge.observers.audit.auditor import Auditor
 
 ENDINGS = ("call", "refusal")
 _SEARCH_FOR = 1.5
 _CLOCK_SKEW = 1.0
+
+
+class CallState(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    UNKNOWN = "unknown"
+    """It began, and its bridge stopped before it recorded the end."""
 
 
 def state_of(entry: AuditRecord) -> CallState:
@@ -48,68 +61,89 @@ class CallFilter(Filter):
         )
 
 
-async def from_audit(bus: Bus, wanted: CallFilter, limit: int, after: Position | None) -> Page:
-    """The newest records, or the first ones `after` a position."""
-    until = time.monotonic() + _SEARCH_FOR
-    page = await search(bus.audit, wanted, limit, after, backwards=after is None)
-    while page.more and len(page.entries) < limit and time.monotonic() < until:
-        room = limit - len(page.entries)
-        further = await search(bus.audit, wanted, room, page.cursor, backwards=after is None)
-        page = Page(further.cursor, page.end, page.entries + further.entries, further.more)
-    return page
+@dataclass
+class FinishedCalls:
+    _auditor: Auditor
+    _log: AuditLog
+    letters: DeadLetters
+    _ledger: Ledger
+    _keys: Keys
+    _payloads: Payloads
+    _directory: Directory
 
+    async def flush(self) -> None:
+        """Write this bridge's own records, so that a search finds them."""
+        with contextlib.suppress(BrokerError):  # A broker whose disk is full can still be read.
+            await self._auditor.flush()
 
-async def record_of(bus: Bus, call_id: str) -> AuditRecord | None:
-    """The call's end, or else its start. The search gives up after a few seconds."""
-    kept, start = await bus.audit.sequences(), None
-    began, wanted = began_at(call_id), Filter(call_id=call_id)
-    # On a busy bus, the margin for other clocks would take longer to read than the rest.
-    likely = Position(await bus.audit.seek(began - _CLOCK_SKEW, kept))
-    for backwards in (False, True):
-        cursor, more, until = likely, True, time.monotonic() + _SEARCH_FOR
-        while more and time.monotonic() < until:
-            page = await search(bus.audit, wanted, 1, cursor, backwards)
-            cursor, more = page.cursor, page.more
-            for entry in page.entries:
-                if entry.kind in ENDINGS:
+    async def end_of_log(self) -> Position:
+        return Position((await self._log.sequences()).stop)
+
+    async def doubt(self, letter: DeadLetter) -> str | None:
+        """Why a replay could repeat an effect, if it could."""
+        return letter.doubt(await self._ledger.generation(), self._keys.kept_until(letter.call))
+
+    async def params_of(self, letter: DeadLetter, by: float) -> Any:
+        return msgspec.json.decode(await self._payloads.unpack(letter.call.params, by))
+
+    async def from_audit(self, wanted: CallFilter, limit: int, after: Position | None) -> Page:
+        """The newest records, or the first ones `after` a position."""
+        await self.flush()
+        until = time.monotonic() + _SEARCH_FOR
+        page = await search(self._log, wanted, limit, after, backwards=after is None)
+        while page.more and len(page.entries) < limit and time.monotonic() < until:
+            room = limit - len(page.entries)
+            further = await search(self._log, wanted, room, page.cursor, backwards=after is None)
+            page = Page(further.cursor, page.end, page.entries + further.entries, further.more)
+        return page
+
+    async def record_of(self, call_id: str) -> AuditRecord | None:
+        """The call's end, or else its start. The search gives up after a few seconds."""
+        if letter := await self.letters.get(call_id):
+            return await self._from_letter(letter, with_large_arguments=True)
+        await self.flush()
+        kept, start = await self._log.sequences(), None
+        began, wanted = began_at(call_id), Filter(call_id=call_id)
+        # On a busy bus, the margin for other clocks would take longer to read than the rest.
+        likely = Position(await self._log.seek(began - _CLOCK_SKEW, kept))
+        for backwards in (False, True):
+            cursor, more, until = likely, True, time.monotonic() + _SEARCH_FOR
+            while more and time.monotonic() < until:
+                page = await search(self._log, wanted, 1, cursor, backwards)
+                cursor, more = page.cursor, page.more
+                for entry in page.entries:
+                    if entry.kind in ENDINGS:
+                        return entry
+                    start = entry if entry.kind == "start" else start
+        return start
+
+    async def from_letters(self, wanted: CallFilter, since: float, limit: int) -> list[AuditRecord]:
+        """A call whose bridge has died ends with a dead letter, and no record."""
+        if wanted.state not in (None, CallState.FAILED):
+            return []
+        letters = await self.letters.latest(since - SLACK, limit)
+        found = [await self._from_letter(each, with_large_arguments=False) for each in letters]
+        return [each for each in found if each.time >= since and wanted.matches(each, each.time)]
+
+    async def from_ledger(self, start: AuditRecord) -> AuditRecord:
+        """The end of a call whose bridge recorded only its `start`, if a worker noted it."""
+        for tool in self._directory.known_as(start.tool):
+            if tool.link.version == start.version:
+                links, hop = (tool.link,), Hop(0, start.time)
+                call = Call(start.call_id, start.tool, links, hop, Payload(), 0, "", start.caller)
+                outcome = (await self._ledger.read_latest(call)).record
+                if isinstance(outcome, Outcome):
+                    entry = entries.end("call", call, None, outcome)
+                    entry.time, entry.bridge = outcome.ended, start.bridge
+                    entry.arguments, entry.trace_id = start.arguments, start.trace_id
                     return entry
-                start = entry if entry.kind == "start" else start
-    return start
+        return start
 
-
-async def from_letter(
-    bus: Bus, letter: DeadLetter, with_large_arguments: bool = True
-) -> AuditRecord:
-    params = None
-    if with_large_arguments or not letter.call.params.key:
-        with contextlib.suppress(PayloadGoneError, BrokerError):
-            params = msgspec.json.decode(await bus.payloads.unpack(letter.call.params, by=0))
-    entry = entries.end("call", letter.call, params, letter.outcome)
-    entry.time, entry.bridge = letter.outcome.ended, letter.call.bridge
-    return entry
-
-
-async def from_letters(bus: Bus, wanted: CallFilter, since: float, limit: int) -> list[AuditRecord]:
-    """A call whose bridge has died ends with a dead letter, and no record."""
-    if wanted.state not in (None, CallState.FAILED):
-        return []
-    letters = await bus.dead_letters.latest(since - SLACK, limit)
-    found = [await from_letter(bus, letter, with_large_arguments=False) for letter in letters]
-    return [each for each in found if each.time >= since and wanted.matches(each, each.time)]
-
-
-async def from_ledger(bus: Bus, directory: Directory, start: AuditRecord) -> AuditRecord:
-    """The end of a call whose bridge recorded only its `start`, if a worker noted it."""
-    for tool in directory.known:
-        if (tool.link.tool, tool.link.version) == (start.tool, start.version):
-            hop = Hop(0, start.time)
-            call = Call(
-                start.call_id, start.tool, (tool.link,), hop, Payload(), 0, "", start.caller
-            )
-            outcome = (await bus.ledger.read_latest(call)).record
-            if isinstance(outcome, Outcome):
-                entry = entries.end("call", call, None, outcome)
-                entry.time, entry.bridge = outcome.ended, start.bridge
-                entry.arguments, entry.trace_id = start.arguments, start.trace_id
-                return entry
-    return start
+    async def _from_letter(self, letter: DeadLetter, with_large_arguments: bool) -> AuditRecord:
+        params = None
+        if with_large_arguments or not letter.call.params.key:
+            with contextlib.suppress(PayloadGoneError, BrokerError):
+                params = await self.params_of(letter, by=0)
+        entry = entries.end("call", letter.call, params, letter.outcome)
+        entry.time, entry.bridge = letter.outcome.ended, letter.call.bridge
+        return entry

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,13 +19,37 @@ from toolbus_bridge.operations.broker_state import ToolCondition
 from toolbus_bridge.operations.diagnosis import waiting
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings
 from toolbus_bridge.operations.diagnosis.recent import Ending
-from toolbus_bridge.operations.diagnosis.views import Health, Why
-from toolbus_bridge.operations.diagnosis.waiting import count, duration
+from toolbus_bridge.operations.diagnosis.waiting import Why, count, duration
 
 FAILING_FROM = 3
 LONG_WAIT = 2.0
 _REFUSALS_COUNT_FOR = 60.0
 _FAULTS = (Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN, Kind.UNAVAILABLE)
+
+
+class Health(StrEnum):
+    """Worst first."""
+
+    WITHHELD = "withheld"
+    PAUSED = "paused"
+    QUEUE_FULL = "queue_full"
+    NO_WORKER = "no_worker"
+    BREAKER_OPEN = "breaker_open"
+    FAILING = "failing"
+    THROTTLED = "throttled"
+    BUSY = "busy"
+    OFFLINE = "offline"
+    """It has had no worker for so long that it is not listed, and no call waits for it."""
+    RETIRED = "retired"
+    HEALTHY = "healthy"
+
+    @property
+    def level(self) -> str:
+        if self in (Health.OFFLINE, Health.RETIRED):
+            return "off"
+        if self in (Health.PAUSED, Health.THROTTLED, Health.BUSY):
+            return "warning"
+        return "ok" if self is Health.HEALTHY else "error"
 
 
 class Diagnosis(NamedTuple):
@@ -57,10 +82,8 @@ class Examination:
             yield Diagnosis(Health.RETIRED, retirement.notice(link.tool, link.policy))
         if not is_listed and directory.offered_as(link.tool):
             yield self._withheld()
-        queue, pause = (
-            self._in_force(self.backlogged or self.tool),
-            self.controls.of(link.tool).pause,
-        )
+        queue = self._in_force(self.backlogged or self.tool)
+        pause = self.controls.of(link.tool).pause
         behind = waiting.of_queue(directory, queue, self.holdings, pause)
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
@@ -99,8 +122,8 @@ class Examination:
     def _withheld(self) -> Diagnosis:
         name, index = self.tool.link.tool, self.directory.index
         reasons = [index.withheld[each] for each in self.versions if each in index.withheld]
-        reasons += [each for each in index.problems if f" the tool {name} alike" in each]
-        return Diagnosis(Health.WITHHELD, reasons[0] if reasons else f"{name} is withheld.")
+        otherwise = index.contested.get(name, f"{name} is withheld.")
+        return Diagnosis(Health.WITHHELD, reasons[0] if reasons else otherwise)
 
     def _failures(self) -> Iterator[Diagnosis]:
         condition, link = self.condition, self.tool.link

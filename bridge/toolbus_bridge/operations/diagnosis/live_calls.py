@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from toolbus.broker.inquiries import Holding, Live
+from toolbus.broker.inquiries import Holding, Inquiries, Live
 from toolbus.broker.signals import AskBridges
-from toolbus.bus import Bus
 from toolbus.model.catalog import definition_key
 from toolbus.model.envelopes import READ_BY_CALLER, Link, began_at
 from toolbus.model.policy import Policy
 from toolbus.stores.audit import AuditRecord
-from toolbus.stores.queues.reader import Queued, QueueState
+from toolbus.stores.controls import Controls
+from toolbus.stores.queues.reader import Queued, QueueReader, QueueState
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.operations.broker_state import BrokerState, BrokerStateReader
 from toolbus_bridge.operations.diagnosis.inquiries import live_of
@@ -53,22 +53,25 @@ class FoundCalls:
         self.live[call.id] = live_of(call, queued.ticket.sequence, None, in_full)
 
 
+@dataclass
 class LiveCallFinder:
-    def __init__(self, bus: Bus, directory: Directory, broker: BrokerStateReader) -> None:
-        self._bus = bus
-        self._directory = directory
-        self._broker = broker
+    _process: str
+    _inquiries: Inquiries
+    _controls: Controls
+    _queue_reader: QueueReader
+    _directory: Directory
+    _broker: BrokerStateReader
 
     def link_of(self, live: Live) -> Link:
         """With the policy that the tool has now."""
         link = Link(live.link, live.version, Policy(), {}, live.provider, live.worker)
         if tool := self._directory.find(link):
-            link.policy, link.group = self._bus.controls.policy(tool.link), tool.link.group
+            link.policy, link.group = self._controls.policy(tool.link), tool.link.group
         return link
 
     async def ask_bridges(self, question: AskBridges) -> FoundCalls:
-        bridges = {self._bus.process, *self._directory.bridges}
-        heard = await self._bus.inquiries.ask_bridges(question, bridges)
+        bridges = {self._process, *self._directory.presence.bridges}
+        heard = await self._inquiries.ask_bridges(question, bridges)
         calls = FoundCalls(await self._broker.snapshot())
         for statement in heard.statements:
             calls.failed += statement.failed
@@ -83,8 +86,8 @@ class LiveCallFinder:
         workers: dict[str, set[str]] = defaultdict(set)
         for link in links:
             key = definition_key(link.tool, link.version, link.provider)
-            workers[link.tool].update(self._directory.holders_of(link.group, key))
-        heard, holdings = await self._bus.inquiries.ask_workers(workers, call_id), Holdings()
+            workers[link.tool].update(self._directory.presence.holders_of(link.group, key))
+        heard, holdings = await self._inquiries.ask_workers(workers, call_id), Holdings()
         for statement in heard.statements:
             for slots in statement.slots:
                 holdings.free_slots[slots.queue] += slots.free
@@ -131,7 +134,7 @@ class LiveCallFinder:
         """Look in each queue; in a long one, around the time that the id starts with."""
         self._broker.snapshot.expire()
         calls.snapshot, began = await self._broker.snapshot(), began_at(call_id)
-        reader, states = self._bus.queue_reader, calls.snapshot.queues.values()
+        reader, states = self._queue_reader, calls.snapshot.queues.values()
         for state in (state for each in states for state in each):
             start, reads = state.acked + 1, _READS_FOR_ONE
             if state.stored > MAX_READS:
@@ -147,7 +150,7 @@ class LiveCallFinder:
         while len(found) < most:
             while start in known:
                 start += 1
-            if not (queued := await self._bus.queue_reader.first_from(state, start)):
+            if not (queued := await self._queue_reader.first_from(state, start)):
                 break
             found.append(queued)
             start = queued.ticket.sequence + 1

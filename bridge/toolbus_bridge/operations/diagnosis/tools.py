@@ -1,15 +1,18 @@
-"""The tools and the workers, as operators see them."""
+"""The tools, as operators see them."""
 
 from collections import defaultdict
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
-from toolbus.bus import Bus
 from toolbus.concurrency.bulk_reads import SharedRead
+from toolbus.stores.audit import AuditLog
+from toolbus.stores.controls import Controls
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.catalog.reports import CheckReport, CheckStatus, Reports
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.model.retirement import Stage
 from toolbus_bridge.operations import provenance
@@ -20,45 +23,119 @@ from toolbus_bridge.operations.broker_state import (
     ToolCondition,
 )
 from toolbus_bridge.operations.checks.checker import is_read_only
-from toolbus_bridge.operations.diagnosis import views
-from toolbus_bridge.operations.diagnosis.health import Examination
+from toolbus_bridge.operations.diagnosis.health import Examination, Health
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings, LiveCallFinder
 from toolbus_bridge.operations.diagnosis.recent import Recent
+from toolbus_bridge.operations.provenance import PolicyValue
+
+
+class ToolSummary(Struct, kw_only=True):
+    """A tool's health."""
+
+    name: str
+    version: str
+    """The one that a call gets."""
+    health: Health
+    level: str
+    """`ok`, `warning`, `error`, or `off` for a tool that is out of use."""
+    cause: str = ""
+    advice: str = ""
+    workers: int = 0
+    queued: int = 0
+    in_progress: int = 0
+    """Calls that a worker holds: running, or waiting for a turn or a retry."""
+    oldest_queued: float = 0.0
+    paused: bool = False
+    deprecated: bool = False
+
+
+class ToolList(Struct, kw_only=True):
+    """Every tool that was registered and has not been forgotten, by name."""
+
+    tools: list[ToolSummary]
+    problems: list[str]
+    """What workers and the catalog report, such as a mounted server that is down."""
+
+
+class VersionView(Struct, kw_only=True):
+    version: str
+    stage: str
+    is_default: bool
+    workers: list[str]
+    provider: str | None = None
+    """The mounted server behind it."""
+
+
+class BreakerView(Struct, kw_only=True):
+    state: str
+    """`closed`, `open`, `half_open` (the next call is a test) or `off`."""
+    failures: int
+    opens_at: int
+    open_until: str | None = None
+
+
+class CaseView(Struct):
+    case: str
+    status: CheckStatus
+    seconds: float
+    detail: str
+
+
+class ReportView(Struct):
+    status: CheckStatus
+    by: str
+    at: str
+    findings: list[CaseView]
+
+
+class ToolDetail(ToolSummary, kw_only=True):
+    """A tool, with the definition and the policy of the version that a call gets."""
+
+    description: str
+    read_only: bool
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None
+    versions: list[VersionView]
+    policy: list[PolicyValue]
+    max_queued: int
+    breaker: BreakerView
+    self_test: ReportView | None
 
 
 class Tools:
     def __init__(
         self,
-        bus: Bus,
+        controls: Controls,
+        audit_log: AuditLog,
         directory: Directory,
         broker: BrokerStateReader,
         finder: LiveCallFinder,
         reports: Reports,
     ) -> None:
-        self._controls = bus.controls
+        self._controls = controls
         self._directory = directory
         self._broker = broker
         self._finder = finder
         self._reports = reports
-        self._recent = Recent(bus.audit)
+        self._recent = Recent(audit_log)
         self._catch_up = SharedRead(self._recent.catch_up, FRESH_FOR)
 
-    async def all(self) -> views.ToolList:
+    async def all(self) -> ToolList:
         examined = await self._examine(self._directory.known)
         tools = [self._summary(each) for each in examined]
-        return views.ToolList(tools=tools, problems=self._directory.problems)
+        return ToolList(tools=tools, problems=self._directory.problems)
 
-    async def one(self, versions: list[Listed], guards: Guards) -> views.ToolDetail:
+    async def one(self, versions: list[Listed], guards: Guards) -> ToolDetail:
         (examined,) = await self._examine(versions)
         tool, listing = examined.tool, examined.tool.definition.listing
-        return views.ToolDetail(
+        return ToolDetail(
             **asdict(self._summary(examined)),
             description=listing.get("description") or "",
             read_only=is_read_only(tool),
             input_schema=tool.input_schema,
             output_schema=listing.get("outputSchema"),
             versions=[
-                views.VersionView(
+                VersionView(
                     version=each.link.version,
                     stage=each.stage,
                     is_default=each is tool,
@@ -70,27 +147,8 @@ class Tools:
             policy=provenance.explain(guards, self._controls, tool),
             max_queued=(await self._broker.snapshot()).max_queued,
             breaker=_breaker(tool, examined.condition),
-            self_test=self._self_test(tool),
+            self_test=report_view(self._reports.of(tool)),
         )
-
-    def workers(self) -> views.WorkerList:
-        served = defaultdict(set)
-        for tool in self._directory.known:
-            for worker in self._directory.holders_of(tool.link.group, tool.definition.key):
-                served[worker].add(tool.link.tool)
-        workers = [
-            views.WorkerView(
-                id=beat.process,
-                state="draining" if beat.leaving else "starting" if beat.starting else "serving",
-                weight=beat.weight,
-                group=beat.group or None,
-                tools=sorted(served[beat.process]),
-                problems=list(beat.problems),
-                warnings=list(beat.warnings),
-            )
-            for beat in (*self._directory.workers, *self._directory.draining)
-        ]
-        return views.WorkerList(workers=sorted(workers, key=lambda each: each.id))
 
     async def _examine(self, versions: list[Listed]) -> list[Examination]:
         tools = defaultdict(list)
@@ -116,10 +174,10 @@ class Tools:
             directory, self._controls, tool, versions, condition, holdings, recent, fullest
         )
 
-    def _summary(self, examined: Examination) -> views.ToolSummary:
+    def _summary(self, examined: Examination) -> ToolSummary:
         tool, condition, diagnosis = examined.tool, examined.condition, examined.diagnosis()
         workers = {w for each in examined.versions for w in self._directory.workers_of(each)}
-        return views.ToolSummary(
+        return ToolSummary(
             name=tool.link.tool,
             version=tool.link.version,
             health=diagnosis.health,
@@ -134,18 +192,18 @@ class Tools:
             deprecated=tool.stage is Stage.DEPRECATED,
         )
 
-    def _self_test(self, tool: Listed) -> views.SelfTest | None:
-        if not (report := self._reports.of(tool)):
-            return None
-        findings = [views.SelfTestCase(**asdict(each)) for each in report.findings]
-        at = timestamp(report.at)
-        return views.SelfTest(status=report.status, by=report.by, at=at, findings=findings)
+
+def report_view(report: CheckReport | None) -> ReportView | None:
+    if report is None:
+        return None
+    cases = [CaseView(**asdict(each)) for each in report.findings]
+    return ReportView(report.status, report.by, timestamp(report.at), cases)
 
 
-def _breaker(tool: Listed, condition: ToolCondition) -> views.BreakerView:
+def _breaker(tool: Listed, condition: ToolCondition) -> BreakerView:
     opens_at, is_open = tool.link.policy.breaker_failures, condition.is_open
     state = "open" if is_open else "half_open" if condition.open_until else "closed"
-    return views.BreakerView(
+    return BreakerView(
         state=state if opens_at else "off",
         failures=condition.failures,
         opens_at=opens_at,

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from enum import StrEnum
 from typing import NamedTuple
 
 from toolbus.broker.inquiries import Holding, Live, Phase
@@ -13,10 +14,25 @@ from toolbus_bridge.calls.tracking.follower import QUIET
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.operations import provenance
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings
-from toolbus_bridge.operations.diagnosis.views import Why
 
 SERVICES_PAUSE = "a pause that its service asked for"
 _DOWN = re.compile(r"""server ['"](.+?)['"] is down""")
+
+
+class Why(StrEnum):
+    """What a call waits for."""
+
+    NO_WORKER = "no_worker"
+    SLOTS = "slots"
+    CONCURRENCY = "concurrency"
+    TURN = "turn"
+    BACKOFF = "backoff"
+    APPROVAL = "approval"
+    PAUSED = "paused"
+    CALLER_RATE = "caller_rate"
+    QUESTION = "question"
+    LOST_WORKER = "lost_worker"
+    STARTING = "starting"
 
 
 class Reason(NamedTuple):

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from toolbus_bridge.observers.stats.history import MINUTE
 from toolbus_bridge.observers.stats.tallies import Summary
 from toolbus_bridge.operations.metrics.gauges import Gauges
-from toolbus_bridge.operations.metrics.shapes import FiringAlert
 
 LOOK_BACK = 5 * MINUTE
 _ENTRIES = {
@@ -38,6 +39,16 @@ _ENTRIES = {
     ),
 }
 """Each alert's title, and its entry of the runbook in short."""
+
+
+class FiringAlert(Struct):
+    name: str
+    """Also its anchor in the runbook."""
+    title: str
+    summary: str
+    advice: str
+    """What to do: its entry of the runbook, in short."""
+    tool: str | None = None
 
 
 def firing(gauges: Gauges, recent: Summary) -> Iterator[FiringAlert]:

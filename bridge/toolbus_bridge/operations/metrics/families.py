@@ -3,12 +3,18 @@
 import collections
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from toolbus.broker.connection import Connection
 from toolbus.model.errors import BrokerError
-from toolbus_bridge.app import Bridge
+from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.access.rules import Rules
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.observers.stats.fleet import Fleet
+from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.observers.stats.tallies import OTHER, Histogram, Summary, ToolTally
-from toolbus_bridge.operations.metrics.gauges import Gauges, ToolGauges, read_gauges
+from toolbus_bridge.operations.metrics.gauges import GaugeReader, Gauges, ToolGauges
 
 Kind = Literal["counter", "gauge", "histogram"]
 
@@ -43,45 +49,52 @@ _OF_TOOLS: list[tuple[str, str, Callable[[ToolGauges], float]]] = [
 ]
 
 
-async def families(bridge: Bridge) -> list[Family]:
-    """A copy of the figures, which another thread may read."""
-    gauges = None
-    if bridge.bus.connection.is_up:
-        with contextlib.suppress(BrokerError):
-            await bridge.recorder.store_counts()
-        with contextlib.suppress(BrokerError):
-            gauges = await read_gauges(bridge)
-    bridge.recorder.collect()
-    shared = [*_of_the_catalog(bridge), *(_of_the_broker(gauges) if gauges else ())]
-    alike = [each._replace(text=f"{each.text}; alike on every bridge") for each in shared]
-    return [each._replace(name=f"toolbus_{each.name}") for each in (*_own(bridge), *alike)]
+@dataclass
+class Metrics:
+    process: str
+    recorder: Recorder
+    _gauges: GaugeReader
+    _directory: Directory
+    _gate: Gate
+    _connection: Connection
+
+    async def families(self) -> list[Family]:
+        """A copy of the figures, which another thread may read."""
+        recorder, of_the_broker = self.recorder, list[Family]()
+        if self._connection.is_up:
+            with contextlib.suppress(BrokerError):
+                await recorder.store_counts()
+            with contextlib.suppress(BrokerError):
+                of_the_broker += _of_the_broker(await self._gauges.read())
+        recorder.collect()
+        own = _own(recorder, self._gate.rules, self._connection.is_up)
+        shared = [*_of_the_catalog(recorder.fleet, self._directory), *of_the_broker]
+        alike = [each._replace(text=f"{each.text}; alike on every bridge") for each in shared]
+        return [each._replace(name=f"toolbus_{each.name}") for each in (*own, *alike)]
 
 
-def _own(bridge: Bridge) -> Iterator[Family]:
-    (totals := Summary()).add(bridge.recorder.totals)
+def _own(recorder: Recorder, rules: Rules, is_up: bool) -> Iterator[Family]:
+    (totals := Summary()).add(recorder.totals)
     tools = totals.tools.items()
     calls = {(name, outcome): n for name, tool in tools for outcome, n in tool.outcomes.items()}
     yield Family("calls", "counter", "Calls that ended", ("tool", "outcome"), calls)
     for metric, kind, text, read in _OF_CALLS:
         values = {name: value for name, tool in tools if (value := read(tool)) != Histogram()}
         yield _by("tool", metric, kind, text, values)
-    named = {*bridge.rules.callers, bridge.rules.anonymous.name}
+    named = {*rules.callers, rules.anonymous.name}
     costs: dict[str, float] = collections.defaultdict(float)
     for name, caller in totals.callers.items():
         costs[name if name in named else OTHER] += caller.cost
     yield _by("caller", "caller_cost", "counter", "The cost of a caller's calls", costs)
-    unknown = bridge.recorder.counter.unknown_tool_calls
+    unknown = recorder.counter.unknown_tool_calls
     yield _single("unknown_tool_calls", "counter", "Requests that named no tool", unknown)
     steps = {"list": Histogram(), "catalog": Histogram()} | totals.discovery
     yield _by("step", "discovery_seconds", "histogram", "How long finding tools takes", steps)
-    is_up = bridge.bus.connection.is_up
     yield _single("broker_connected", "gauge", "Whether this bridge reaches the broker", is_up)
-    started = bridge.recorder.started
-    yield _single("start_timestamp_seconds", "gauge", "When this bridge started", started)
+    yield _single("start_timestamp_seconds", "gauge", "When this bridge started", recorder.started)
 
 
-def _of_the_catalog(bridge: Bridge) -> Iterator[Family]:
-    fleet, directory = bridge.recorder.fleet, bridge.directory
+def _of_the_catalog(fleet: Fleet, directory: Directory) -> Iterator[Family]:
     changes = {each.link.tool: fleet.definition_changes[each.link.tool] for each in directory.known}
     yield _by("tool", "definition_changes", "counter", "New and changed definitions", changes)
     yield _by("result", "registrations", "counter", "Tries to register a tool", fleet.registrations)

@@ -1,11 +1,12 @@
 """How every tool stands now, as gauges and alerts need it."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolbus.stores.dead_letters import Extent
-from toolbus_bridge.app import Bridge
-from toolbus_bridge.observers.stats.history import MINUTE
-from toolbus_bridge.operations.broker_state import ToolCondition
+from toolbus.stores.dead_letters import DeadLetters, Extent
+from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.observers.stats.history import MINUTE, History
+from toolbus_bridge.operations.broker_state import BrokerStateReader, ToolCondition
 
 IN_A_ROW_WITHIN = 15 * MINUTE
 
@@ -22,18 +23,24 @@ class Gauges(NamedTuple):
     dead_letters: Extent
 
 
-async def read_gauges(bridge: Bridge) -> Gauges:
-    """Raises BrokerError."""
-    snapshot = await bridge.conditions.snapshot()
-    recent = (await bridge.recorder.history.read(IN_A_ROW_WITHIN)).summary.tools
-    directory, tools = bridge.directory, {}
-    for name in sorted({each.link.tool for each in directory.known}):
-        offered = directory.offered_as(name)
-        condition = snapshot.of(name, [each.link for each in offered])
-        workers = {worker for each in offered for worker in directory.workers_of(each)}
-        listed = directory.index.tool(name)
-        runs = bool(listed and listed.stage.runs and directory.is_live(listed.link))
-        runs = runs and not bridge.bus.controls.is_paused(name)
-        in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
-        tools[name] = ToolGauges(condition, len(workers), runs and not condition.is_open, in_a_row)
-    return Gauges(tools, await bridge.bus.dead_letters.extent())
+@dataclass
+class GaugeReader:
+    _directory: Directory
+    _broker: BrokerStateReader
+    _history: History
+    _dead_letters: DeadLetters
+
+    async def read(self) -> Gauges:
+        """Raises BrokerError."""
+        snapshot = await self._broker.snapshot()
+        recent = (await self._history.read(IN_A_ROW_WITHIN)).summary.tools
+        directory, tools = self._directory, {}
+        for name in sorted({each.link.tool for each in directory.known}):
+            offered, listed = directory.offered_as(name), directory.index.tool(name)
+            condition = snapshot.of(name, [each.link for each in offered])
+            workers = {worker for each in offered for worker in directory.workers_of(each)}
+            runs = listed and listed.stage.runs and directory.is_live(listed.link)
+            is_shut = condition.is_open or bool(listed and directory.is_paused(listed.link))
+            in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
+            tools[name] = ToolGauges(condition, len(workers), bool(runs and not is_shut), in_a_row)
+        return Gauges(tools, await self._dead_letters.extent())

@@ -1,23 +1,83 @@
-"""The overview of a window of history, and of how the bus stands now."""
+"""The overview of a window of history, and of how the bus stands now.
+
+A share is from 0 to 1. It is null, as a mean or a percentile is, where nothing was counted.
+"""
 
 import heapq
 import math
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from toolbus_bridge.mcp.results import timestamp
 from toolbus_bridge.observers.stats.history import Window
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary, ToolTally, Traffic
+from toolbus_bridge.operations.metrics.alerts import FiringAlert
 from toolbus_bridge.operations.metrics.gauges import Gauges
-from toolbus_bridge.operations.metrics.shapes import (
-    ChartPoint,
-    Cost,
-    FiringAlert,
-    HealthFigures,
-    Overview,
-    ToolCounts,
-)
 
 _MAX_POINTS = 200
+
+
+class HealthFigures(Struct):
+    tools_callable: int
+    tools_registered: int
+    calls: int
+    success_rate: float | None
+    mean_seconds: float | None
+    errors: dict[str, int]
+    """By kind, the most frequent first. A tool's own `isError` is "tool_error"."""
+    callers_on_newest: float | None
+    """The share of callers all of whose calls went to the newest version of their tool."""
+    deprecated_calls: float | None
+    """The share of calls that went to a version that is being retired."""
+
+
+class ChartPoint(Struct):
+    time: str
+    """When its step begins."""
+    calls: int
+    failures: int
+    mean_seconds: float | None
+    p50_seconds: float | None
+    p95_seconds: float | None
+    p99_seconds: float | None
+
+
+class ToolCounts(Struct):
+    tool: str
+    calls: int
+    failures: int
+    errors: dict[str, int]
+    mean_seconds: float | None
+    p95_seconds: float | None
+    retries: int
+    fallbacks: int
+    turn_wait_seconds: float
+    cost: float
+
+
+class Cost(Struct):
+    name: str
+    cost: float
+    calls: int
+
+
+class Overview(Struct):
+    since: str
+    until: str
+    step_seconds: int
+    health: HealthFigures
+    series: list[ChartPoint]
+    """One for each step, the oldest first. The last is still filling."""
+    tools: list[ToolCounts]
+    """Those with any count in the window, by name."""
+    busiest: list[ToolCounts]
+    """Ten at most."""
+    cost_by_tool: list[Cost]
+    """The highest first, and only what has a cost."""
+    cost_by_caller: list[Cost]
+    alerts: list[FiringAlert]
+    """Those that fire now, whatever the window."""
 
 
 def overview(window: Window, gauges: Gauges, alerts: Iterable[FiringAlert]) -> Overview:

@@ -11,8 +11,7 @@ from toolbus.concurrency.background import Background
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import tracing
 from toolbus.text import values
-from toolbus_bridge.app import Bridge
-from toolbus_bridge.operations.metrics.families import families
+from toolbus_bridge.operations.metrics.families import Metrics
 
 _LAST_CHANCE = 1.0
 
@@ -41,17 +40,17 @@ def interval() -> float | None:
 
 
 @contextlib.asynccontextmanager
-async def pushing(bridge: Bridge) -> AsyncIterator[None]:
+async def pushing(metrics: Metrics) -> AsyncIterator[None]:
     """The bridge must be running. The last figures go out as the block ends."""
     if (seconds := interval()) is None:
         yield
         return
     from toolbus_bridge.operations.metrics.otlp import Sender
 
-    sender, background = Sender(bridge.bus.process, bridge.recorder.started), Background()
+    sender, background = Sender(metrics.process, metrics.recorder.started), Background()
 
     async def push() -> None:
-        await _in_thread(partial(sender.send, await families(bridge)))
+        await _in_thread(partial(sender.send, await metrics.families()))
 
     async def keep_pushing() -> None:
         while True:
