@@ -8,7 +8,7 @@ from toolbus.model.errors import Kind
 from toolbus.stores.audit_search import Position
 from toolbus_bridge.admin.routing import SHARED_TAIL, AdminRequest, Route, parameter
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail
-from toolbus_bridge.operations.diagnosis.calls import CallList, Calls, Cursor
+from toolbus_bridge.operations.diagnosis.calls import CallInspector, CallList, Cursor
 from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState
 from toolbus_bridge.operations.diagnosis.waiting import Why
 
@@ -31,7 +31,7 @@ _NO_SUCH_CALL = (
 
 
 @Route("GET", "/admin/calls", query=_QUERY, errors={400: "A filter is wrong."})
-async def list_calls(request: AdminRequest, calls: Calls) -> CallList:
+async def list_calls(request: AdminRequest, calls: CallInspector) -> CallList:
     """List the calls under way on all bridges, with why each waits, and those that finished."""
     query = request.filters(_QUERY)
     state = request.choice("state", _STATES)
@@ -46,13 +46,13 @@ async def list_calls(request: AdminRequest, calls: Calls) -> CallList:
 
 
 @Route("GET", "/admin/calls/{id}", errors=_MISSING | SHARED_TAIL)
-async def show_call(request: AdminRequest, calls: Calls) -> CallDetail:
+async def show_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
     """Explain a call: its timeline, and why it waits or failed. Its id's last 8 digits will do."""
     return _found(await calls.find(await request.call_id(calls.ids_for)))
 
 
 @Route("POST", "/admin/calls/{id}/cancel", action="cancel", errors=_MISSING | _TOO_LATE)
-async def cancel_call(request: AdminRequest, calls: Calls) -> CallDetail:
+async def cancel_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
     """Stop a call, even a write that has started. Answers with what became of it."""
     call = await show_call(request, calls)
     if call.why is Why.APPROVAL:

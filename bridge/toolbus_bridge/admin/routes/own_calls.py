@@ -5,7 +5,7 @@ from starlette.exceptions import HTTPException
 
 from toolbus_bridge.admin.routing import AdminRequest, Needs, Route
 from toolbus_bridge.operations.diagnosis.call_views import CallSummary
-from toolbus_bridge.operations.diagnosis.calls import Calls
+from toolbus_bridge.operations.diagnosis.calls import CallInspector
 from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState
 from toolbus_bridge.operations.diagnosis.waiting import Why
 
@@ -30,7 +30,7 @@ class OwnCalls(Struct):
 
 
 @Route("GET", "/own/calls", Needs.CALLER)
-async def list_calls(request: AdminRequest, calls: Calls) -> OwnCalls:
+async def list_calls(request: AdminRequest, calls: CallInspector) -> OwnCalls:
     """List your own calls that are under way, oldest first."""
     found: dict[str, CallSummary] = {}
     for state in (CallState.WAITING, CallState.RUNNING):
@@ -40,7 +40,7 @@ async def list_calls(request: AdminRequest, calls: Calls) -> OwnCalls:
     return OwnCalls([_own(found[call_id]) for call_id in sorted(found)])
 
 
-async def _own_id(request: AdminRequest, calls: Calls) -> dict[str, object]:
+async def _own_id(request: AdminRequest, calls: CallInspector) -> dict[str, object]:
     """Refuses another caller's call, before anything is recorded or done."""
     call_id = request.path_params["id"]
     if all(each.id != call_id for each in (await list_calls(request, calls)).live):
@@ -49,7 +49,7 @@ async def _own_id(request: AdminRequest, calls: Calls) -> dict[str, object]:
 
 
 @Route("POST", "/own/calls/{id}/cancel", Needs.CALLER, "cancel", _own_id, errors={404: _NOT_FOUND})
-async def cancel_call(request: AdminRequest, calls: Calls) -> OwnCall:
+async def cancel_call(request: AdminRequest, calls: CallInspector) -> OwnCall:
     """Stop one of your own calls, even a write that has started. Answers with what became of it."""
     if call := await calls.cancel(request.path_params["id"]):
         return _own(call)

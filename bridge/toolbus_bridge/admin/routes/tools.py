@@ -10,7 +10,7 @@ from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import AdminRequest, Route
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.operations.diagnosis.tools import ToolDetail, ToolList, Tools
+from toolbus_bridge.operations.diagnosis.tools import ToolDetail, ToolInspector, ToolList
 from toolbus_bridge.operations.forget import Forgetter, InUseError
 
 NO_TOOL = {404: "There is no such tool."}
@@ -42,14 +42,14 @@ class WorkerList(Struct, kw_only=True):
 
 
 @Route("GET", "/admin/tools")
-async def list_tools(request: AdminRequest, tools: Tools) -> ToolList:
+async def list_tools(request: AdminRequest, tools: ToolInspector) -> ToolList:
     """List every tool with its health, the cause, and what to do."""
     return await tools.all()
 
 
 @Route("GET", "/admin/tools/{tool}", errors=NO_TOOL)
 async def show_tool(
-    request: AdminRequest, tools: Tools, directory: Directory, gate: Gate
+    request: AdminRequest, tools: ToolInspector, directory: Directory, gate: Gate
 ) -> ToolDetail:
     """Show a tool's health, schemas, versions, policy, queue, breaker and self-test."""
     return await tools.one(versions_of(request, directory), gate.rules.guards)

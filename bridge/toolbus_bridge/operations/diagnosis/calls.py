@@ -67,7 +67,7 @@ class CallList(Struct, kw_only=True):
 
 
 @dataclass
-class Calls:
+class CallInspector:
     _finder: LiveCallFinder
     _finished: FinishedCalls
     _following: Following

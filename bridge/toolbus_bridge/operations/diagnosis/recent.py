@@ -21,7 +21,7 @@ class Ending(NamedTuple):
     reason: str = ""
 
 
-class Recent:
+class RecentEndings:
     def __init__(self, log: AuditLog) -> None:
         self._log = log
         self._cursor = Position(0)

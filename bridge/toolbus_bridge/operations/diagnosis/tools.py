@@ -25,7 +25,7 @@ from toolbus_bridge.operations.broker_state import (
 from toolbus_bridge.operations.checks.checker import is_read_only
 from toolbus_bridge.operations.diagnosis.health import Examination, Health
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings, LiveCallFinder
-from toolbus_bridge.operations.diagnosis.recent import Recent
+from toolbus_bridge.operations.diagnosis.recent import RecentEndings
 from toolbus_bridge.operations.provenance import PolicyValue
 
 
@@ -102,7 +102,7 @@ class ToolDetail(ToolSummary, kw_only=True):
     self_test: ReportView | None
 
 
-class Tools:
+class ToolInspector:
     def __init__(
         self,
         controls: Controls,
@@ -117,7 +117,7 @@ class Tools:
         self._broker = broker
         self._finder = finder
         self._reports = reports
-        self._recent = Recent(audit_log)
+        self._recent = RecentEndings(audit_log)
         self._catch_up = SharedRead(self._recent.catch_up, FRESH_FOR)
 
     async def all(self) -> ToolList:

@@ -65,7 +65,7 @@ def limit_text(link: Link, scope: str) -> tuple[str, str]:
     return limit, f"If the service allows more: `toolbus limit {named}{name} --rate RATE`."
 
 
-def limit_name(link: Link, scope: str) -> str:
+def limit_label(link: Link, scope: str) -> str:
     is_named = scope.startswith("limit.")
     return f"limit.{provenance.limit_name(scope)}" if is_named else f"tool.{link.tool}"
 
@@ -107,12 +107,12 @@ def of_queue(directory: Directory, link: Link, holdings: Holdings, pause: Order 
     # More room would only let more calls wait for the same turns.
     if slowed := next((each for each in held if each.phase is Phase.SLOWED), None):
         cause = f"Calls of {tool} are held up by {SERVICES_PAUSE}{_eta(slowed.until)}."
-        return Reason(Why.TURN, cause, ask_less(link), limit_name(link, slowed.scope))
+        return Reason(Why.TURN, cause, ask_less(link), limit_label(link, slowed.scope))
     paced = [each for each in held if each.phase is Phase.TURN]
     if 2 * len(paced) > len(held):
         name, advice = limit_text(link, paced[0].scope)
         cause = f"Queued behind {count(len(paced), 'call')} waiting for a turn under {name}."
-        return Reason(Why.TURN, cause, advice, limit_name(link, paced[0].scope))
+        return Reason(Why.TURN, cause, advice, limit_label(link, paced[0].scope))
     retrying = sum(each.phase is Phase.BACKOFF for each in held)
     aside = f", {retrying} of them waiting to retry" if retrying else ""
     if is_capped:
@@ -156,10 +156,12 @@ def _of_holding(link: Link, worker: str, held: Holding) -> Reason:
         case Phase.TURN:
             name, advice = limit_text(link, held.scope)
             cause = f"Waits for its turn under {name}{_eta(held.until)}."
-            return Reason(Why.TURN, cause, advice, limit_name(link, held.scope), held.until)
+            return Reason(Why.TURN, cause, advice, limit_label(link, held.scope), held.until)
         case Phase.SLOWED:
             cause = f"The service behind {link.tool} has asked for a pause{_eta(held.until)}."
-            return Reason(Why.TURN, cause, ask_less(link), limit_name(link, held.scope), held.until)
+            return Reason(
+                Why.TURN, cause, ask_less(link), limit_label(link, held.scope), held.until
+            )
         case Phase.BACKOFF:
             failed = f"Attempt {held.tries} {held.attempts[-1].reason}" if held.attempts else "It"
             cause = f"{failed}, so it backs off before a retry{_eta(held.until)}."

@@ -16,20 +16,20 @@ from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.observers.stats.tallies import OTHER, Histogram, Summary, ToolTally
 from toolbus_bridge.operations.metrics.gauges import GaugeReader, Gauges, ToolGauges
 
-Kind = Literal["counter", "gauge", "histogram"]
+MetricKind = Literal["counter", "gauge", "histogram"]
 
 
 class Family(NamedTuple):
     name: str
     """Without the `_total` that Prometheus gives a counter."""
-    kind: Kind
+    kind: MetricKind
     text: str
     labels: tuple[str, ...]
     series: dict[Any, Any]
     """A Histogram or a number, by the tuple of its labels' values."""
 
 
-_OF_CALLS: list[tuple[str, Kind, str, Callable[[ToolTally], float | Histogram]]] = [
+_OF_CALLS: list[tuple[str, MetricKind, str, Callable[[ToolTally], float | Histogram]]] = [
     ("call_duration_seconds", "histogram", "From acceptance to outcome", lambda t: t.durations),
     ("turn_wait_seconds", "histogram", "Attempts' waits for a turn", lambda t: t.turn_waits),
     ("retries", "counter", "Attempts after a tool's first in a call", lambda t: t.retries),
@@ -115,9 +115,9 @@ def _of_the_broker(gauges: Gauges) -> Iterator[Family]:
     yield _single("last_dead_letter_timestamp_seconds", "gauge", "When one was last written", last)
 
 
-def _by(label: str, name: str, kind: Kind, text: str, values: dict[str, Any]) -> Family:
+def _by(label: str, name: str, kind: MetricKind, text: str, values: dict[str, Any]) -> Family:
     return Family(name, kind, text, (label,), {(key,): value for key, value in values.items()})
 
 
-def _single(name: str, kind: Kind, text: str, value: float) -> Family:
+def _single(name: str, kind: MetricKind, text: str, value: float) -> Family:
     return Family(name, kind, text, (), {(): value})
