@@ -34,16 +34,13 @@ Parts = Mapping[type, Any]
 for _group in pkgutil.iter_modules(routes.__path__):
     importlib.import_module(f"{routes.__name__}.{_group.name}")
 
+_description = cache(partial(describe, ROUTES))
+
 
 @Route("GET", "/admin/openapi.json")
 async def _openapi(request: AdminRequest) -> dict[str, Any]:
     """This description of the admin API."""
     return _description()
-
-
-@cache
-def _description() -> dict[str, Any]:
-    return describe(ROUTES)
 
 
 def admin_app(parts: Parts) -> Starlette:

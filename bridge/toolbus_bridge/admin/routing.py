@@ -1,4 +1,4 @@
-"""How a route of the admin API is declared: with its rule, and audited if it changes anything."""
+"""How a route of the admin API is declared, and what its handler is given."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 from starlette.exceptions import HTTPException
 
 from toolbus.model.examples import masked_example
@@ -53,10 +53,8 @@ async def list_checks(request: AdminRequest, directory: Directory, reports: Repo
     wanted, checks = request.query_params.get("tool"), []
     for name, versions in directory.index.tools.items():
         for tool in versions if wanted in (None, name) else ():
-            check, is_default = asdict(_check(tool, reports.of(tool))), tool is versions[0]
-            checks.append(
-                CheckWithExamples(**check, is_default=is_default, examples=_examples(tool))
-            )
+            check = astuple(_check(tool, reports.of(tool)))
+            checks.append(CheckWithExamples(*check, tool is versions[0], _examples(tool)))
     return Checks(checks)
 
 

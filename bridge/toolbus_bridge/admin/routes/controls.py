@@ -121,9 +121,8 @@ async def pause(request: AdminRequest, publisher: ControlPublisher) -> InForce:
 @_action("POST", f"{_TOOL}/resume", "resume", NO_TOOL)
 async def resume(request: AdminRequest, publisher: ControlPublisher) -> InForce:
     """End the pause of a tool."""
-    return await _change(
-        publisher, _tool_scope(request, publisher), lambda was: replace(was, pause=None)
-    )
+    scope = _tool_scope(request, publisher)
+    return await _change(publisher, scope, lambda was: replace(was, pause=None))
 
 
 @_action("PUT", f"{_TOOL}/limits", "set limits", _BAD_BODY | NO_TOOL, body=NewLimits)

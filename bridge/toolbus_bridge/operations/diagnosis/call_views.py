@@ -150,7 +150,7 @@ def _cause(entry: AuditRecord, state: CallState) -> str:
         return f"{entry.served_by} answered with an error of its own, which only its caller saw."
     if state is not CallState.SUCCEEDED:
         what, _, advice = entry.message.rpartition("; ")
-        # The rest is advice for the model.
+        # The rest is advice for the model. A stored record has no code for the doubt in it.
         warning = f"; {_IN_DOUBT}" if advice.startswith(_IN_DOUBT) else ""
         return f"{what or entry.message or entry.outcome}{warning}."
     if entry.failures and (first := entry.failures[0]):

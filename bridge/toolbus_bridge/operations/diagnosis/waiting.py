@@ -134,6 +134,7 @@ def no_worker(directory: Directory, link: Link) -> Reason:
 
 def problem_of(directory: Directory, link: Link) -> str:
     """What a worker reports of the tool, or of the mounted server behind it."""
+    # A heartbeat has its problems only as sentences, so this must follow the workers' wording.
     # A worker that withholds a tool first says where the tool came from.
     mentions = (f": {link.tool} has ", f": {link.tool} is ", f" of {link.tool} is ")
     for problem in (each for worker in directory.workers for each in worker.problems):
