@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 from starlette.exceptions import HTTPException
 
 from toolbus.model.examples import masked_example
@@ -53,8 +53,9 @@ async def list_checks(request: AdminRequest, directory: Directory, reports: Repo
     wanted, checks = request.query_params.get("tool"), []
     for name, versions in directory.index.tools.items():
         for tool in versions if wanted in (None, name) else ():
-            check = astuple(_check(tool, reports.of(tool)))
-            checks.append(CheckWithExamples(*check, tool is versions[0], _examples(tool)))
+            check = asdict(_check(tool, reports.of(tool)))
+            is_default, examples = tool is versions[0], _examples(tool)
+            checks.append(CheckWithExamples(**check, is_default=is_default, examples=examples))
     return Checks(checks)
 
 
