@@ -38,15 +38,19 @@ from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.request import Request
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.observers.preloading import Preloading
+from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder
+from toolbus_bridge.operations.broker_state import BrokerStateReader
 from toolbus_bridge.operations.checks.self_tests import SelfTests
-from toolbus_bridge.operations.conditions import Conditions
-from toolbus_bridge.operations.controlling import Controlling
-from toolbus_bridge.operations.diagnosis.calls import Calls
+from toolbus_bridge.operations.controls import ControlPublisher
+from toolbus_bridge.operations.diagnosis.calls import CallInspector
+from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
 from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
-from toolbus_bridge.operations.diagnosis.survey import Surveyor
-from toolbus_bridge.operations.diagnosis.tools import Tools
-from toolbus_bridge.operations.forgetting import Forgetting
+from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
+from toolbus_bridge.operations.diagnosis.tools import ToolInspector
+from toolbus_bridge.operations.forget import Forgetter
+from toolbus_bridge.operations.metrics.families import Metrics
+from toolbus_bridge.operations.metrics.gauges import GaugeReader
 from toolbus_bridge.operations.pins import Pins
 
 SWEEP_EVERY = 20.0
@@ -61,11 +65,18 @@ class Bridge:
         self.settings = settings
         self.gate = Gate(bus, rules)
         self.auditor = Auditor(bus)
-        self.directory = directory = Directory(bus, settings.keep_listed, policies, rules.guards)
-        self.conditions = Conditions(bus)
-        self.pins = Pins(bus, directory, self.auditor)
-        self.controlling = Controlling(bus, directory)
-        self.recorder = Recorder(bus, directory)
+        self.directory = directory = Directory(
+            bus.catalog,
+            bus.controls,
+            bus.connection,
+            bus.process,
+            settings.keep_listed,
+            policies,
+            rules.guards,
+        )
+        self.recorder = Recorder(
+            Counter(bus, directory), bus.history, bus.connection, bus.process, directory
+        )
         self._following = Following(bus, directory, self.auditor, self.recorder.counter)
         self.sessions = Sessions(bus)
         self.tasks = Tasks(bus, self._following, settings.task_after)
@@ -81,22 +92,61 @@ class Bridge:
             self.tasks,
             self._waiters,
         )
-        self.reports = Reports(bus)
-        self.forgetting = Forgetting(
-            bus, directory, self.controlling, self.reports, self.gate.consents
-        )
-        self.self_tests = SelfTests(directory, self.dispatcher, self.reports)
+        self.reports = Reports(bus.reports, bus.connection)
         self.search_mode = SearchMode(
             directory, self.dispatcher, self.reports, settings.search_mode
         )
         self.libraries = Libraries(directory, self.dispatcher, self._following.links)
         self.subscribers = Subscribers(bus, directory, self.libraries, self.sessions)
         self._responder = InquiryResponder(bus, self._following, self.gate, self.auditor)
-        surveyor = Surveyor(bus, directory, self.conditions)
-        self.tools = Tools(bus, directory, self.conditions, surveyor, self.reports)
-        self.calls = Calls(
-            bus, directory, surveyor, self._following, self.gate, self.auditor, settings.trace_url
+        self._build_operations()
+
+    def _build_operations(self) -> None:
+        """The parts for operators. A route gets those in `admin_parts` that it names by type."""
+        bus, directory, gate, auditor = self.bus, self.directory, self.gate, self.auditor
+        bucket, recorder, reports = bus.catalog.bucket, self.recorder, self.reports
+        broker = BrokerStateReader(bus.queue_reader, bus.breakers, bus.settings.max_queued)
+        pins = Pins(bucket, bus.process, directory, auditor)
+        publisher = ControlPublisher(bus.controls, bucket, bus.signals, directory)
+        forgetter = Forgetter(
+            bucket,
+            bus.queue,
+            bus.queue_reader,
+            bus.breakers,
+            bus.signals,
+            directory,
+            publisher,
+            reports,
+            gate.consents,
         )
+        finder = LiveCallFinder(
+            bus.process, bus.inquiries, bus.controls, bus.queue_reader, directory, broker
+        )
+        finished = FinishedCalls(
+            auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, directory
+        )
+        calls = CallInspector(
+            finder,
+            finished,
+            self._following,
+            directory,
+            gate.approvals,
+            bus.controls,
+            bus.queue,
+            bus.background,
+            self.settings.trace_url,
+        )
+        tools = ToolInspector(bus.controls, bus.audit, directory, broker, finder, reports)
+        gauges = GaugeReader(directory, broker, recorder.history, bus.dead_letters)
+        self.metrics = Metrics(bus.process, recorder, gauges, directory, gate, bus.connection)
+        self.self_tests = SelfTests(directory, self.dispatcher, reports)
+        self._operations_work = (pins.run, publisher.run, forgetter.run, self.self_tests.run)
+        parts = (
+            *(bus.audit, bus.breakers, directory, reports, gate, auditor, recorder),
+            *(self.dispatcher, self.dispatcher.retiring_callers),
+            *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
+        )
+        self.admin_parts = {type(each): each for each in parts}
 
     @property
     def rules(self) -> Rules:
@@ -176,16 +226,13 @@ class Bridge:
                 await self.dispatcher.preloading.listen()
             for work in (
                 directory.follow,
-                directory.beat,
+                partial(directory.beat, self.bus.provision),
                 self.subscribers.keep_subscribed,
                 self.auditor.run,
                 self._waiters.run,
-                self.pins.run,
-                self.controlling.run,
-                self.forgetting.run,
+                *self._operations_work,
                 self.recorder.run,
                 self.reports.follow,
-                self.self_tests.run,
                 self.dispatcher.retiring_callers.run,
                 self.bus.openings.serve,
                 self.bus.limiter.relay_pauses,

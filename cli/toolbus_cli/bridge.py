@@ -54,7 +54,7 @@ async def over_http(
         async with serving(app, listener, tls.context if tls else None):
             await bridge.bus.open(apply_settings=True)
             await stack.enter_async_context(bridge.running())
-            await stack.enter_async_context(pushing(bridge))
+            await stack.enter_async_context(pushing(bridge.metrics))
             yield
 
 
@@ -113,7 +113,7 @@ def run_stdio(server: Server, search_mode: bool = False) -> None:
             # A host shows a server that exits, but not one that waits. And a bridge on someone's
             # desktop is no reason to change the broker's settings.
             await bridge.bus.open(apply_settings=False, patience=_STDIO_PATIENCE)
-            async with bridge.running(), pushing(bridge):
+            async with bridge.running(), pushing(bridge.metrics):
                 stop.is_graceful = True
                 await serve_stdio(bridge, stop)
         finally:

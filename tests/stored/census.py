@@ -18,13 +18,13 @@ from toolbus_bridge.calls import affinity
 from toolbus_bridge.catalog import pin_store, reports
 from toolbus_bridge.mcp import sessions
 from toolbus_bridge.observers import retiring_callers
-from toolbus_bridge.observers.stats import attendance, history, slots
+from toolbus_bridge.observers.stats import history, periods, uptime
 from toolbus_workers.runtime import baselines
 
 
 def _slot_of(kind):
     def decode(data):
-        slot = slots._slots.decode(data)
+        slot = periods._stamped.decode(data)
         return {"start": slot.start, "content": msgspec.json.decode(slot.content, type=kind)}
 
     return decode
@@ -59,7 +59,7 @@ DECODERS = {
     "history.minute.*": _slot_of(history._Period),
     "history.hour.*": _slot_of(history._Period),
     "history.day.*": _slot_of(history._Period),
-    "history.attendance.*": _slot_of(attendance.Attendance),
+    "history.attendance.*": _slot_of(uptime.Uptime),
     "limits.*.turns": limiter._schedules.decode,
     "limits.*.breaker": breaker._states.decode,
     "payloads.*": _digest,

@@ -14,6 +14,7 @@ from toolbus.model import policy
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import SANDBOXED
 from toolbus.model.subjects import TOOL_NAME
+from toolbus.model.versions import version_range
 from toolbus.text import values
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.catalog.guards import Guards
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 def _ranges(table: object) -> Ranges:
     """As in `[tools.*]`, a name beats a glob, and a later glob an earlier one."""
     with contextlib.suppress(ValueError):
-        if isinstance(table, dict) and all(map(values.version_range, table.values())):
+        if isinstance(table, dict) and all(map(version_range, table.values())):
             pairs = reversed(table.items())
             return tuple(sorted(pairs, key=lambda pair: not TOOL_NAME.fullmatch(pair[0])))
     raise ValueError('a table of tools and SemVer ranges, such as { search = "^1.4.0" }')

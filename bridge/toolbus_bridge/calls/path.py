@@ -14,6 +14,7 @@ import asyncio
 import contextlib
 import math
 import time
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -42,12 +43,12 @@ from toolbus_bridge.calls.tracking.follower import BROKER_AWAY, Follower, Intere
 from toolbus_bridge.calls.tracking.following import Answer, Following
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.version_choice import check_version
 from toolbus_bridge.mcp import results
 from toolbus_bridge.mcp.conversation import Conversation
 from toolbus_bridge.mcp.results import Repeat
 from toolbus_bridge.mcp.sessions import Sessions
 from toolbus_bridge.mcp.tasks import Tasks
-from toolbus_bridge.model import retirement
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.refusal import RefusedError, StillRunningError
 from toolbus_bridge.model.request import Request
@@ -337,18 +338,8 @@ class Dispatcher:
 
     def _check_version(self, tool: Listed, call: Call) -> None:
         listed = self._directory.index.tools.get(call.tool, [])
-        running = [each.link.version for each in listed if each.stage.runs]
-        if not tool.is_in(ranges := call.link.ranges):
-            named = (each for each in self._directory.known if each.link.tool == call.tool)
-            removed = [each for each in named if not each.stage.runs and each.is_in(ranges)]
-            if not removed:
-                wanted, known = " and ".join(ranges), ", ".join(running) or "none"
-                raise RefusedError(Kind.NOT_FOUND, f"has no version in {wanted} (it has {known})")
-            tool = max(removed, key=lambda each: each.version)
-        if tool.link.policy.is_retiring:
-            self.retiring_callers.note(call.caller, tool.link)
-        if not tool.stage.runs:
-            raise retirement.refusal(tool.link.version, tool.link.policy, running)
+        note = partial(self.retiring_callers.note, call.caller)
+        check_version(tool, call.link.ranges, listed, self._directory.known_as(call.tool), note)
 
     def _hint(self, name: str, who: Caller, gone: Listed | None) -> str:
         if gone and gone.link.policy.replacement and who.may_use(gone.link):

@@ -35,7 +35,7 @@ class App:
         self._allow_anonymous = allow_anonymous
         self._guard = Guard(bridge.settings.allowed_hosts, bridge.settings.allowed_origins)
         self._credentials = Credentials(lambda: bridge.rules)
-        self._admin = admin_app(bridge)
+        self._admin = admin_app(bridge.admin_parts)
         self.endpoint = Endpoint(bridge)
         self.has_started = False
         self.is_stopping = False

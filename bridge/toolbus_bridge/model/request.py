@@ -11,8 +11,8 @@ from mcp import MCPError
 from mcp_types import CLIENT_CAPABILITIES_META_KEY, INVALID_PARAMS, LOG_LEVEL_META_KEY
 
 from toolbus.model.envelopes import TOOLS_CALL
+from toolbus.model.versions import version_range
 from toolbus.telemetry.tracing import CARRIER_KEYS
-from toolbus.text import values
 from toolbus_bridge.calls.repeats.waiters import Waiter
 from toolbus_bridge.model.client import Capabilities, Client, questions_in, read_session_id
 
@@ -114,7 +114,7 @@ class Request:
         if (text := self.meta.get("toolbus/version")) is None:
             return configured
         try:
-            values.version_range(text)
+            version_range(text)
         except ValueError as expected:
             raise MCPError(INVALID_PARAMS, f"toolbus/version must be {expected}.") from None
         return (*configured, text)

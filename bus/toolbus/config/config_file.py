@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
-from semantic_version import Version
 
 from toolbus.model import policy
 from toolbus.model.errors import SetupError
 from toolbus.model.examples import Example
 from toolbus.model.policy import Layer, Policy, Rate
 from toolbus.model.subjects import TOOL_NAME, limit_scope, tool_scope
+from toolbus.model.versions import Version, version_range
 from toolbus.text import values
 
 ANONYMOUS = "anonymous"
@@ -99,7 +99,7 @@ class Policies:
         for table in self.tools:
             try:
                 if "@" in table:
-                    values.version_range(table.partition("@")[2])
+                    version_range(table.partition("@")[2])
             except ValueError as expected:
                 where = f'{self.path}, [tools."{table}"]'
                 raise SetupError(f"{where}: what follows @ must be {expected}.") from None
@@ -131,7 +131,7 @@ class Policies:
         names = [each for each in self._globs if fnmatchcase(tool, each)] + [tool]
         for table in self._ranged if version else ():
             name, _, versions = table.partition("@")
-            if fnmatchcase(tool, name) and Version(version) in values.version_range(versions):
+            if fnmatchcase(tool, name) and Version(version) in version_range(versions):
                 names.append(table)
         return [name for name in names if name in self.tools]
 

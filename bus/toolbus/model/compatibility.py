@@ -7,15 +7,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
-from semantic_version import Version
 
 _ANY = frozenset({"string", "number", "integer", "boolean", "array", "object", "null"})
 _TYPE_OF = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
-
-
-def line_of(version: Version) -> str:
-    """Versions of one line promise not to break each other. As in `^0.3`, each 0.y is a line."""
-    return str(version.major) if version.major else f"0.{version.minor}"
 
 
 def breaking_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

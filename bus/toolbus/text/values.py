@@ -5,7 +5,6 @@ A reader turns one value into what the code uses, or raises ValueError with what
 
 import contextlib
 import difflib
-import functools
 import math
 import os
 import re
@@ -13,8 +12,6 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Any
-
-from semantic_version import NpmSpec
 
 from toolbus.model.errors import SetupError
 from toolbus.text.sensitive import is_well_known
@@ -159,19 +156,6 @@ def moment(value: object) -> float | None:
         given = datetime.fromisoformat(str(value))
         return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
     raise ValueError("true, false or a date such as 2027-03-01")
-
-
-def version_range(value: object) -> NpmSpec:
-    if isinstance(value, str) and value.strip() and len(value) <= 256:
-        with contextlib.suppress(ValueError, AttributeError):
-            return _range(value)
-    raise ValueError('a SemVer range such as "^1.4.0"')
-
-
-@functools.lru_cache(maxsize=1024)
-def _range(text: str) -> NpmSpec:
-    # npm allows a space after an operator, and people type one.
-    return NpmSpec(re.sub(r"(?<=[<>=^~])\s+", "", " ".join(text.split())))
 
 
 def text(value: object) -> str:

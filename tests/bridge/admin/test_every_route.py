@@ -5,6 +5,7 @@ The routes and methods come from the code. One that has no rule here, or in ROUT
 
 import json
 import re
+from collections import defaultdict
 
 import pytest
 from mcp.client.auth.utils import extract_resource_metadata_from_www_auth
@@ -143,7 +144,8 @@ def request(method, era, params):
 
 def test_everything_that_is_served_has_a_rule():
     assert PUBLIC.keys() == TELLS.keys()
-    served = [(each.path, *(each.methods - {"HEAD"})) for each in admin_app(None).routes]
+    app = admin_app(defaultdict(object))
+    served = [(each.path, *(each.methods - {"HEAD"})) for each in app.routes]
     assert served == [(each.path, each.method) for each in ROUTES]
     assert all(each.action for each in ROUTES if each.method != "GET")
     handled = {*SdkServer(None, None)._request_handlers, *protocol.SPEC_CLIENT_METHODS}

@@ -11,9 +11,9 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from tests.rig import info, text
 from tests.rig.clients import bearer, http_client
 from toolbus.stores.audit import AuditRecord
-from toolbus_bridge.admin import answers
 from toolbus_bridge.admin.api import ROUTES
 from toolbus_bridge.admin.openapi import answer_of, describe
+from toolbus_bridge.admin.routes.audit import RecordView
 
 CONFIG = """
 [callers]
@@ -48,12 +48,12 @@ def test_a_route_is_described(route):
     )
     assert 404 in route.errors or "{" not in route.path
     assert 400 in route.errors or not route.body
-    read = r'(?:asked\.(?:count|flag)|query(?:_params)?\.get)\("(\w+)"'
+    read = r'(?:request\.(?:count|flag|choice)|query(?:_params)?\.get)\("(\w+)"'
     assert set(re.findall(read, inspect.getsource(route.handler))) <= route.query.keys()
 
 
 def test_every_field_of_an_audit_record_is_described():
-    assert answers.AuditRecord.__struct_fields__ == AuditRecord.__struct_fields__
+    assert RecordView.__struct_fields__ == AuditRecord.__struct_fields__
 
 
 class Described:

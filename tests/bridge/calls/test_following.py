@@ -17,7 +17,12 @@ from toolbus_bridge.observers.stats.counter import Counter
 
 
 async def test_an_outcome_that_makes_no_sense_costs_other_calls_no_record(bus, caplog):
-    directory, auditor = Directory(bus, 30, Policies(), Guards(Config())), Auditor(bus)
+    directory, auditor = (
+        Directory(
+            bus.catalog, bus.controls, bus.connection, bus.process, 30, Policies(), Guards(Config())
+        ),
+        Auditor(bus),
+    )
     following = Following(bus, directory, auditor, Counter(bus, directory))
     links = (Link("write", "0.0.0", Policy(risk=0)),)
     odd, sound = (following.follower(replace(new_call(), links=links), b"{}") for _ in range(2))

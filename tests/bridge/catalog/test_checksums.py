@@ -44,9 +44,16 @@ class Stage:
     async def bridge(self):
         self.bus = bus = await self.open("bridge")
         self.bucket = bus.catalog.bucket
-        self.directory = directory = Directory(bus, 30, POLICIES, Guards(Config()))
-        self.pins = Pins(bus, directory, auditor := Auditor(bus))
-        for work in (directory.follow, directory.beat, auditor.run, self.pins.run):
+        self.directory = directory = Directory(
+            bus.catalog, bus.controls, bus.connection, bus.process, 30, POLICIES, Guards(Config())
+        )
+        self.pins = Pins(self.bucket, bus.process, directory, auditor := Auditor(bus))
+        for work in (
+            directory.follow,
+            lambda: directory.beat(bus.provision),
+            auditor.run,
+            self.pins.run,
+        ):
             self.background.spawn(work())
         await directory.loaded.wait()
 

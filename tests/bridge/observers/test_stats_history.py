@@ -9,11 +9,11 @@ from toolbus.config.config_file import Config
 from toolbus.model.catalog import Heartbeat
 from toolbus.model.errors import BrokerError, SetupError
 from toolbus.stores.dead_letters import Extent
-from toolbus_bridge.observers.stats.attendance import AttendanceBook, between
 from toolbus_bridge.observers.stats.history import DAY, HOUR, History
 from toolbus_bridge.observers.stats.tallies import Histogram, Registrations, Summary
+from toolbus_bridge.observers.stats.uptime import UptimeLog, between
 from toolbus_bridge.operations.metrics import alerts, pushing
-from toolbus_bridge.operations.metrics.standing import Standing
+from toolbus_bridge.operations.metrics.gauges import Gauges
 
 
 @pytest.fixture
@@ -32,17 +32,19 @@ def one_call_each(*tools):
 
 
 async def test_a_window_holds_only_its_own_time_though_keys_are_reused(bus):
-    history, now = History(bus), time.time()
+    history, now = History(bus.history, bus.process), time.time()
     ages = {"gone": 32 * DAY, "weeks": 29 * DAY, "hours": 122 * 60, "minutes": 600, "now": 0}
     for name, age in ages.items():
         history.add(one_call_each(name), now - age)
         await history.store()
     for window, count in ((60, 1), (2 * HOUR, 2), (DAY, 3), (30 * DAY, 4)):
-        assert (await History(bus).read(window)).summary.tools.keys() == {*list(ages)[-count:]}
+        assert (await History(bus.history, bus.process).read(window)).summary.tools.keys() == {
+            *list(ages)[-count:]
+        }
 
 
 async def test_a_write_that_was_stored_but_not_confirmed_counts_once(bus, monkeypatch):
-    history, swap = History(bus), bus.history.swap
+    history, swap = History(bus.history, bus.process), bus.history.swap
 
     async def unconfirmed(*arguments):
         await swap(*arguments)
@@ -58,7 +60,7 @@ async def test_a_write_that_was_stored_but_not_confirmed_counts_once(bus, monkey
 
 
 async def test_names_are_bounded_and_no_call_is_lost(bus):
-    history = History(bus)
+    history = History(bus.history, bus.process)
     for batch in range(2):
         history.add(one_call_each(*(f"tool_{batch}_{n}" for n in range(1500))), time.time())
         await history.store()
@@ -70,7 +72,7 @@ async def test_a_gap_is_a_silence_that_any_bridge_watched(bus):
     midnight = time.time() // DAY * DAY - 28 * DAY
     silent = {*range(-9, 10), *range(41, 60)}
     for watch in (range(-30, 1), range(-5, 41), range(58, 90)):
-        book = AttendanceBook(bus.history)
+        book = UptimeLog(bus.history)
         for second in watch:
             book.watched(midnight + second)
             if second % 2 == 0 and second not in silent:
@@ -94,7 +96,7 @@ def test_failing_registrations_need_slow_discovery_too(failed, slow, fires):
         recent.discovery["catalog"].observe(seconds)
     for _bridge in range(2):
         recent.note_registrations("worker-a", Registrations((7, 7), (107 - failed, 7 + failed)))
-    firing = [each.name for each in alerts.firing(Standing({}, Extent(0, 0, 0)), recent)]
+    firing = [each.name for each in alerts.firing(Gauges({}, Extent(0, 0, 0)), recent)]
     assert firing == ["registrations-failing"] * fires
 
 

@@ -18,7 +18,7 @@ from toolbus.model.subjects import lane_of
 from toolbus.stores.controls import Control, Order
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.provenance import explain
+from toolbus_bridge.operations.provenance import explain
 from toolbus_workers import Toolset
 from toolbus_workers.model.offers import define
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool

@@ -58,8 +58,19 @@ class Stage:
 
     async def bridge(self):
         bus = await self.open("bridge", Config())
-        directory = Directory(bus, 30, Config().policies(), Guards(Config()))
-        self.background.spawn(directory.follow()), self.background.spawn(directory.beat())
+        directory = Directory(
+            bus.catalog,
+            bus.controls,
+            bus.connection,
+            bus.process,
+            30,
+            Config().policies(),
+            Guards(Config()),
+        )
+        (
+            self.background.spawn(directory.follow()),
+            self.background.spawn(directory.beat(bus.provision)),
+        )
         await directory.loaded.wait()
         return directory
 
@@ -231,7 +242,9 @@ async def test_the_catalog_is_read_again_only_after_a_gap(rig, stage, monkeypatc
     async def checked():
         checks.append(None)
 
-    following = feed.Feed(bus, lambda change: keys.append(change.key), checked)
+    following = feed.Feed(
+        bus.catalog.bucket, bus.connection, lambda change: keys.append(change.key), checked
+    )
     stage.background.spawn(following.follow())
     await wait_for(lambda: len(checks) > 2)
     assert keys.count("tool.find.0_0_0.python") == 1

@@ -10,14 +10,14 @@ import time
 from typing import Annotated
 
 import msgspec
-from semantic_version import Version
 
 from toolbus.broker.bucket import Bucket
 from toolbus.config.config_file import Policies
 from toolbus.model import catalog, codec, policy
 from toolbus.model.catalog import DEFAULT_VERSION, LINE_PREFIX, Definition, definition_key
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.compatibility import breaking_changes, line_of
+from toolbus.model.compatibility import breaking_changes
+from toolbus.model.versions import Version, line_of, next_line
 from toolbus.text.printable import visible
 
 log = logging.getLogger(__name__)
@@ -96,8 +96,7 @@ class Baselines:
         said = f"{name} {ours.version} breaks calls written for {before.version} ({diff})."
         # A mounted tool only inherits the version of its server.
         if ours.version != DEFAULT_VERSION and not ours.provider.id:
-            version = Version(ours.version).truncate()
-            after = version.next_major() if version.major else version.next_minor()
+            after = next_line(Version(ours.version))
             raise BreakingChangeError(
                 f"{said} It is withheld. Make it {after}; or if {before.version} was a mistake, "
                 f'use a later version, with removed = true in [tools."{name}@{before.version}"].'

@@ -28,7 +28,6 @@ from toolbus.stores.queues.queue import ACK_WAIT, Ticket
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.chains import no_worker
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.succession import successor
 
 BROKER_AWAY = "could not be queued, because the broker is away"
 QUIET = 2.5
@@ -223,7 +222,7 @@ class Follower:
     async def _look(self) -> Ending | None:
         if self._interest is Interest.IF_STARTED and self.call.hop.link > 0:
             self._interest = Interest.WANTED
-        if not self._is_over and (link := successor(self._directory, self.call)):
+        if not self._is_over and (link := self._directory.successor(self.call)):
             await self._move_to(link)
         call, bus, ticket = self.call, self._bus, self._ticket
         if call.link.worker:

@@ -15,11 +15,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolbus.bus import Bus
+from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import FullError
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Histogram, Summary
-from toolbus_bridge.operations.shared_read import in_batches
 
 _AT_ONCE = 1.0
 """In seconds. A bridge that stops follows its calls for this long."""

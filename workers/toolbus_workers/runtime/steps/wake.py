@@ -1,8 +1,6 @@
 """Start a lazy server before the claim, so that the call can still move if it has changed."""
 
-from semantic_version import Version
-
-from toolbus.text import values
+from toolbus.model.versions import Version, is_in
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.judging import judge_exception
@@ -24,4 +22,4 @@ async def wake(below: Next, job: Job) -> Verdict:
 def _may_move(job: Job, version: Version) -> bool:
     """False where the call would only wait in vain."""
     is_tied = job.breaks_pin or job.call.decision == "approved"
-    return not is_tied and all(version in values.version_range(each) for each in job.link.ranges)
+    return not is_tied and is_in(version, job.link.ranges)

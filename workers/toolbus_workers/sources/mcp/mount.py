@@ -13,6 +13,7 @@ from typing import Any
 
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
+from toolbus.model.versions import is_version
 from toolbus_workers.model.context import Context, attempt_of
 from toolbus_workers.model.library import slug
 from toolbus_workers.model.offers import Outlet
@@ -29,7 +30,6 @@ from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Inst
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
 from toolbus_workers.sources.mcp.sleep import Sleep
-from toolbus_workers.sources.python.toolset import is_version
 
 log = logging.getLogger(__name__)
 
