@@ -4,19 +4,23 @@ import asyncio
 import contextlib
 import random
 from collections.abc import AsyncIterator
+from functools import partial
 
 from toolbus.broker.signals import BRIDGES, AskBridges
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
-from toolbus.config.config_file import BridgeSettings, Policies
+from toolbus.config.config_file import BridgeSettings, Config, Policies
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.gate import Gate
-from toolbus_bridge.access.misspellings import misspellings
 from toolbus_bridge.access.rules import Rules
+from toolbus_bridge.admin.api import admin_app
 from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.http.routes import App
+from toolbus_bridge.http.tls import Tls
+from toolbus_bridge.mcp.endpoint import Endpoint
 from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.model.events import Events
 from toolbus_bridge.observers.audit.auditor import Auditor
@@ -25,15 +29,20 @@ from toolbus_bridge.observers.recent_failures import recent_failures
 from toolbus_bridge.observers.retiring_callers import RetiringCallers
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder
+from toolbus_bridge.operations.broker_state import BrokerStateReader
 from toolbus_bridge.operations.checks.self_tests import SelfTests
-from toolbus_bridge.operations.conditions import Conditions
-from toolbus_bridge.operations.controlling import Controlling
-from toolbus_bridge.operations.diagnosis.calls import Calls
+from toolbus_bridge.operations.controls import ControlPublisher
+from toolbus_bridge.operations.diagnosis.calls import CallInspector
+from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
 from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
-from toolbus_bridge.operations.diagnosis.survey import Surveyor
-from toolbus_bridge.operations.diagnosis.tools import Tools
-from toolbus_bridge.operations.forgetting import Forgetting
+from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
+from toolbus_bridge.operations.diagnosis.tools import ToolInspector
+from toolbus_bridge.operations.forget import Forgetter
+from toolbus_bridge.operations.metrics.families import Metrics
+from toolbus_bridge.operations.metrics.gauges import GaugeReader
 from toolbus_bridge.operations.pins import Pins
+from toolbus_bridge.operations.readiness import Readiness
+from toolbus_bridge.reloading import Reloader
 
 SWEEP_EVERY = 20.0
 
@@ -42,35 +51,84 @@ class Bridge:
     def __init__(
         self, bus: Bus, settings: BridgeSettings, policies: Policies, rules: Rules
     ) -> None:
-        self.bus = bus
-        self.settings = settings
-        events, approvals = Events(), Approvals(bus.approvals, bus.payloads, bus.connection)
+        self.bus, self._settings = bus, settings
+        self.directory = directory = Directory(
+            bus.catalog,
+            bus.controls,
+            bus.connection,
+            bus.process,
+            settings.keep_listed,
+            policies,
+            rules.guards,
+        )
+        self._reports = reports = Reports(bus.reports, bus.connection)
+        approvals = Approvals(bus.approvals, bus.payloads, bus.connection)
         self.gate = gate = Gate(rules, approvals, Consents(bus.consents))
-        self.directory = directory = Directory(bus, settings.keep_listed, policies, rules.guards)
-        self.reports = Reports(bus)
+        self._build_observers(events := Events())
+        admit = self._auditor.admit
+        self.path = path = CallPath(bus, directory, gate, events, admit, settings.task_after)
+        self.front = Front(
+            bus, path, directory, reports, gate.approving, events, settings.search_mode
+        )
+        self._build_operations()
 
-        self.auditor = Auditor(events, bus.audit, bus.process)
-        self.recorder = Recorder(bus, directory, Counter(events, bus.keys, directory))
-        self.retiring_callers = RetiringCallers(events, bus.retiring_callers)
-        self.recent_failures = failures = recent_failures(events)
-        self._preloading = settings.preload and Preloading(
+    def _build_observers(self, events: Events) -> None:
+        bus, directory = self.bus, self.directory
+        self._auditor = Auditor(events, bus.audit, bus.process)
+        counter = Counter(events, bus.keys, directory)
+        self.recorder = Recorder(counter, bus.history, bus.connection, bus.process, directory)
+        self.recent_failures = recent_failures(events)
+        self._retiring_callers = RetiringCallers(events, bus.retiring_callers)
+        self._preloading = self._settings.preload and Preloading(
             events, bus.connection, bus.signals, bus.background, directory
         )
 
-        self.dispatcher = path = CallPath(
-            bus, directory, gate, events, self.auditor.admit, settings.task_after
+    def _build_operations(self) -> None:
+        """The parts for operators. A route gets those in `admin_parts` that it names by type."""
+        bus, directory, gate, auditor = self.bus, self.directory, self.gate, self._auditor
+        bucket, recorder, reports, path = (
+            bus.catalog.bucket,
+            self.recorder,
+            self._reports,
+            self.path,
         )
-        self.front = Front(
-            bus, path, directory, self.reports, gate.approving, events, settings.search_mode
+        broker = BrokerStateReader(bus.queue_reader, bus.breakers, bus.settings.max_queued)
+        pins = Pins(bucket, bus.process, directory, auditor)
+        publisher = ControlPublisher(bus.controls, bucket, bus.signals, directory)
+        forgetter = Forgetter(
+            bucket,
+            bus.queue,
+            bus.queue_reader,
+            bus.breakers,
+            bus.signals,
+            directory,
+            publisher,
+            reports,
+            gate.consents,
         )
-
-        self.conditions = Conditions(bus)
-        self.pins = Pins(bus, directory, self.auditor)
-        self.controlling = Controlling(bus, directory)
-        self.forgetting = Forgetting(
-            bus, directory, self.controlling, self.reports, self.gate.consents
+        finder = LiveCallFinder(
+            bus.process, bus.inquiries, bus.controls, bus.queue_reader, directory, broker
         )
-        self.self_tests = SelfTests(directory, self.dispatcher, self.reports)
+        finished = FinishedCalls(
+            auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, directory
+        )
+        calls = CallInspector(
+            finder,
+            finished,
+            path.followers,
+            directory,
+            gate.approvals,
+            bus.controls,
+            bus.queue,
+            bus.background,
+            self._settings.trace_url,
+        )
+        tools = ToolInspector(bus.controls, bus.audit, directory, broker, finder, reports)
+        gauges = GaugeReader(directory, broker, recorder.history, bus.dead_letters)
+        self.metrics = Metrics(bus.process, recorder, gauges, directory, gate, bus.connection)
+        self_tests = SelfTests(directory, path, reports)
+        self._operations_work = (pins.run, publisher.run, forgetter.run, self_tests.run)
+        self._readiness = Readiness(bus.connection, directory, self_tests, lambda: gate.rules)
         responder = InquiryResponder(
             bus.process,
             bus.inquiries,
@@ -78,73 +136,74 @@ class Bridge:
             bus.background,
             path.followers,
             path.pacing,
-            failures,
+            self.recent_failures,
         )
         bus.signals.on(AskBridges, responder.answer)
-        surveyor = Surveyor(bus, directory, self.conditions)
-        self.tools = Tools(bus, directory, self.conditions, surveyor, self.reports)
-        self.calls = Calls(
-            bus, directory, surveyor, path.followers, self.gate, self.auditor, settings.trace_url
+        parts = (
+            *(bus.audit, bus.breakers, directory, reports, gate, path),
+            *(auditor, recorder, self._retiring_callers),
+            *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
+        )
+        self.admin_parts = {type(each): each for each in parts}
+
+    def http_app(self, allow_anonymous: bool = False) -> App:
+        return App(
+            self._settings,
+            lambda: self.gate.rules,
+            Endpoint(self.front),
+            admin_app(self.admin_parts),
+            self._readiness,
+            self._auditor,
+            allow_anonymous,
         )
 
-    @property
-    def rules(self) -> Rules:
-        return self.gate.rules
+    def reloader(self, config: Config, tls: Tls) -> Reloader:
+        return Reloader(
+            config, tls, self.gate.rules, self._obey, self._auditor, self.bus.background
+        )
 
-    @property
-    def warnings(self) -> list[str]:
-        """What an operator should look at, though nothing is withheld for it."""
-        tools = {tool.link.tool for tool in self.directory.known}
-        return [*self.directory.warnings, *misspellings(self.rules, tools)]
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Ready for calls inside this block. The bus must be open."""
+        bus, path, background = self.bus, self.path, Background()
+        try:
+            await bus.notices.listen(bus.process, path.followers.hear)
+            await bus.signals.join(BRIDGES)
+            await bus.repeats.answer_with(path.waiters.standing, background)
+            if self._preloading:
+                await self._preloading.listen()
+            for work in (
+                self.directory.follow,
+                partial(self.directory.beat, bus.provision),
+                self.front.subscribers.keep_subscribed,
+                self._auditor.run,
+                path.waiters.run,
+                *self._operations_work,
+                self.recorder.run,
+                self._reports.follow,
+                self._retiring_callers.run,
+                bus.openings.serve,
+                bus.limiter.relay_pauses,
+                self._sweep,
+            ):
+                background.spawn(work())
+            await self.directory.loaded.wait()
+            yield
+        finally:
+            await path.followers.close()
+            await background.cancel()
+            await asyncio.gather(self._auditor.close(), self.recorder.close(), path.waiters.close())
 
-    def obey(self, rules: Rules) -> None:
+    def _obey(self, rules: Rules) -> None:
         """Replace the rules. Calls under way finish under the old ones."""
         before, self.gate.rules = self.gate.rules, rules
         self.directory.tighten(rules.guards)
         self.front.subscribers.turn_out(lambda who: not rules.treats_alike(before, who))
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Ready for calls inside this block. The bus must be open."""
-        background, directory = Background(), self.directory
-        try:
-            await self.bus.notices.listen(self.bus.process, self.dispatcher.followers.hear)
-            await self.bus.signals.join(BRIDGES)
-            await self.bus.repeats.answer_with(self.dispatcher.waiters.standing, background)
-            if self._preloading:
-                await self._preloading.listen()
-            for work in (
-                directory.follow,
-                directory.beat,
-                self.front.subscribers.keep_subscribed,
-                self.auditor.run,
-                self.dispatcher.waiters.run,
-                self.pins.run,
-                self.controlling.run,
-                self.forgetting.run,
-                self.recorder.run,
-                self.reports.follow,
-                self.self_tests.run,
-                self.retiring_callers.run,
-                self.bus.openings.serve,
-                self.bus.limiter.relay_pauses,
-                self._sweep,
-            ):
-                background.spawn(work())
-            await directory.loaded.wait()
-            yield
-        finally:
-            await self.dispatcher.followers.close()
-            await background.cancel()
-            await asyncio.gather(
-                self.auditor.close(), self.recorder.close(), self.dispatcher.waiters.close()
-            )
-
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""
-        bus = self.bus
         while True:
             await asyncio.sleep(SWEEP_EVERY * random.uniform(0.5, 1))
-            for store in (bus.queue, bus.payloads, self.directory, self.gate.approvals):
+            for store in (self.bus.queue, self.bus.payloads, self.directory, self.gate.approvals):
                 with contextlib.suppress(BrokerError):
                     await store.sweep()

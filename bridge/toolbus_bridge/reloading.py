@@ -8,14 +8,15 @@ from pathlib import Path
 
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.login import Login
+from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError, SetupError
 from toolbus.model.policy import GUARD_KEYS
 from toolbus.stores import audit
 from toolbus.text.values import MissingVariableError
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.app import Bridge
 from toolbus_bridge.http.tls import Tls
+from toolbus_bridge.observers.audit.auditor import Auditor
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,19 @@ def _for_workers(config: Config) -> object:
 
 
 class Reloader:
-    def __init__(self, bridge: Bridge, config: Config, tls: Tls) -> None:
-        self._bridge = bridge
+    def __init__(
+        self,
+        config: Config,
+        tls: Tls,
+        rules: Rules,
+        obey: Callable[[Rules], None],
+        auditor: Auditor,
+        background: Background,
+    ) -> None:
+        self._rules = rules
+        self._obey = obey
+        self._auditor = auditor
+        self._background = background
         self._started_with = self._config = config
         self._tls = tls
         self._asked = asyncio.Event()
@@ -109,9 +121,9 @@ class Reloader:
         except Exception:
             log.exception("Keeping the old callers and roles, since %s could not be read.", path)
             return
-        before, self._config = self._config, config
-        self._bridge.obey(rules)
-        self._bridge.bus.background.spawn(self._record(rules))
+        before, self._config, self._rules = self._config, config, rules
+        self._obey(rules)
+        self._background.spawn(self._record(rules))
         for name, read in _READ_AT_START.items():
             has_changed = config.sections.get(name) != self._started_with.sections.get(name)
             if has_changed and _check_for_restart(config, read):
@@ -124,7 +136,7 @@ class Reloader:
 
     def _checked(self, config: Config) -> Rules:
         rules = Rules(config)
-        if rules.is_open and not self._bridge.rules.is_open:
+        if rules.is_open and not self._rules.is_open:
             advice = "If that is meant, restart the bridge."
             raise SetupError(f"{config.path} has no callers, and would let anyone in. {advice}")
         self._tls.check(rules)
@@ -133,7 +145,7 @@ class Reloader:
     async def _record(self, rules: Rules) -> None:
         details = {"callers": len(rules.callers), "roles": len(rules.roles)}
         try:
-            await self._bridge.auditor.act("the configuration", "reload", details)
+            await self._auditor.act("the configuration", "reload", details)
         except BrokerError as error:
             log.warning("The reload is not in the audit log: %s", error)
 

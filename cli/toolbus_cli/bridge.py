@@ -19,7 +19,6 @@ from toolbus_bridge.http.server import listen, serving
 from toolbus_bridge.http.tls import Tls
 from toolbus_bridge.mcp.stdio import serve_stdio
 from toolbus_bridge.operations.metrics.pushing import pushing
-from toolbus_bridge.reloading import Reloader
 from toolbus_cli.process import Server, Stop, run
 
 log = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ async def over_http(
         async with serving(app, listener, tls.context if tls else None):
             await bridge.bus.open(apply_settings=True)
             await stack.enter_async_context(bridge.running())
-            await stack.enter_async_context(pushing(bridge))
+            await stack.enter_async_context(pushing(bridge.metrics))
             yield
 
 
@@ -81,12 +80,12 @@ def run_http(
 ) -> None:
     config = server.prepare("bridge")
     bridge, tls = build(server, config, [host, *hosts], search_mode), Tls(config)
-    tls.check(bridge.rules)
-    _check_exposure(host, bridge.rules, tls, allow_anonymous)
+    tls.check(bridge.gate.rules)
+    _check_exposure(host, bridge.gate.rules, tls, allow_anonymous)
     listener = listen(host, port)
 
     async def main(stop: Stop) -> None:
-        app, reloader = App(bridge, allow_anonymous), Reloader(bridge, config, tls)
+        app, reloader = bridge.http_app(allow_anonymous), bridge.reloader(config, tls)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
         async with over_http(bridge, listener, app, tls):
             bridge.bus.background.spawn(reloader.run())
@@ -113,9 +112,9 @@ def run_stdio(server: Server, search_mode: bool = False) -> None:
             # A host shows a server that exits, but not one that waits. And a bridge on someone's
             # desktop is no reason to change the broker's settings.
             await bridge.bus.open(apply_settings=False, patience=_STDIO_PATIENCE)
-            async with bridge.running(), pushing(bridge):
+            async with bridge.running(), pushing(bridge.metrics):
                 stop.is_graceful = True
-                await serve_stdio(bridge.front, bridge.rules.anonymous, stop)
+                await serve_stdio(bridge.front, bridge.gate.rules.anonymous, stop)
         finally:
             await bridge.bus.close()
 

@@ -52,10 +52,8 @@ def run_dev(
             if targets:
                 await start_worker()
             # Imported only now, so that it happens while the worker starts.
-            from toolbus_bridge.http.routes import App
             from toolbus_bridge.http.server import listen
             from toolbus_bridge.http.tls import Tls
-            from toolbus_bridge.reloading import Reloader
             from toolbus_cli.bridge import build, over_http
 
             def check_children() -> None:
@@ -64,10 +62,10 @@ def run_dev(
                         raise SetupError(f"The {name} has ended, so `toolbus dev` stops too.")
 
             bridge, began = build(server, config), time.monotonic()
-            app, tls = App(bridge), Tls(config)
-            tls.check(bridge.rules)
+            app, tls = bridge.http_app(), Tls(config)
+            tls.check(bridge.gate.rules)
             await stack.enter_async_context(over_http(bridge, listen("127.0.0.1", port), app, tls))
-            bridge.bus.background.spawn(Reloader(bridge, config, tls).run())
+            bridge.bus.background.spawn(bridge.reloader(config, tls).run())
             while targets and _is_starting(bridge.directory, began):
                 check_children()
                 await asyncio.sleep(0.02)

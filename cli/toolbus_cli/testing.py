@@ -129,7 +129,6 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
     from toolbus.config.config_file import Config
     from toolbus.model.bounds import MAX_MESSAGE
     from toolbus_bridge.access.rules import Rules
-    from toolbus_bridge.http.routes import App
     from toolbus_bridge.http.server import listen
     from toolbus_cli.bridge import build, over_http, without_callers
     from toolbus_cli.process import Server
@@ -143,7 +142,7 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
     policies = config.policies()
     functions = Functions(toolsets, policies)
     bridge, bus, background = build(server, config), server.bus(config, "worker"), Background()
-    app = App(bridge)
+    app = bridge.http_app()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(bus.close)
         # Cancelled, not drained: nobody waits for a call that a test has left behind.

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-import semantic_version
 from mcp import InvalidUriTemplate, UriTemplate
 
 from toolbus.model import policy
 from toolbus.model.catalog import PYTHON
 from toolbus.model.envelopes import Link
 from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.version_choice import choose, preferred_first
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.retirement import Stage
 
@@ -39,7 +39,16 @@ def _grouped(pairs: Iterable[tuple[str, Listed]]) -> dict[str, list[Listed]]:
     return dict(groups)
 
 
-class Index:
+def _rivalry(what: str, sources: set[str]) -> str | None:
+    if len(sources) == 1:
+        return None
+    return (
+        f"{' and '.join(sorted(sources))} offer {what} alike, so it is withheld. "
+        'Give one of them a "prefix", a "rename" or a higher "priority".'
+    )
+
+
+class CatalogIndex:
     def __init__(
         self,
         listed: list[Listed],
@@ -50,6 +59,8 @@ class Index:
         self._is_live = is_live
         self.withheld = withheld or {}
         self.problems: list[str] = list(dict.fromkeys(self.withheld.values()))
+        self.contested: dict[str, str] = {}
+        """For each tool that two sources offer alike, the problem that says so."""
         self._stages = {each: each.stage for each in listed if each.link.policy.is_retiring}
         listed = [e for e in listed if e not in self.withheld and e.stage is not Stage.REMOVED]
         self.tools: dict[str, list[Listed]] = {}
@@ -57,16 +68,20 @@ class Index:
         tools = ((each.link.tool, each) for each in listed if not each.definition.is_library)
         for name, rivals in sorted(_grouped(tools).items()):
             best = self.strongest(rivals)
-            if self._is_settled(
-                f"the tool {name}", {each.provider.id or "Python" for each in best}
-            ):
-                self.tools[name] = sorted(best, key=self._preference, reverse=True)
+            if problem := _rivalry(f"the tool {name}", {e.provider.id or "Python" for e in best}):
+                self.contested[name] = problem
+            else:
+                self.tools[name] = preferred_first(best, is_live)
+        self.problems += self.contested.values()
         libraries = sorted((each for each in listed if each.definition.is_library), key=library_id)
         self.libraries = {library_id(each): each for each in libraries}
         self.prompts: dict[str, Listed] = {}
         for name, rivals in sorted(self._by("prompts", "name").items()):
-            if self._is_settled(f"the prompt {name}", set(map(library_id, self.strongest(rivals)))):
-                self.prompts[name] = self.strongest(rivals)[0]
+            best = self.strongest(rivals)
+            if problem := _rivalry(f"the prompt {name}", set(map(library_id, best))):
+                self.problems.append(problem)
+            else:
+                self.prompts[name] = best[0]
         self.by_template = self._by("templates", "uriTemplate")
         self.by_uri = _grouped(
             (uri, each) for each in libraries for uri in each.definition.listing["uris"]
@@ -95,27 +110,9 @@ class Index:
         is_python = all(each.provider.id.startswith(f"{PYTHON}-") for each in best)
         return best[:1] if is_python and len({each.link.tool for each in best}) == 1 else best
 
-    def _is_settled(self, what: str, sources: set[str]) -> bool:
-        if len(sources) > 1:
-            self.problems.append(
-                f"{' and '.join(sorted(sources))} offer {what} alike, so it is withheld. "
-                'Give one of them a "prefix", a "rename" or a higher "priority".'
-            )
-        return len(sources) == 1
-
-    def _preference(self, tool: Listed) -> tuple[bool, bool, bool, semantic_version.Version]:
-        return tool.stage.runs, not tool.version.prerelease, self._is_live(tool.link), tool.version
-
     def tool(self, name: str, ranges: tuple[str, ...] = ()) -> Listed | None:
-        """The newest live version in the ranges. With none, a stable one comes first."""
-        versions = self.tools.get(name, [])
-        if not ranges:
-            return versions[0] if versions else None
-        return max(
-            (each for each in versions if each.is_in(ranges)),
-            key=lambda each: (each.stage.runs, self._is_live(each.link), each.version),
-            default=None,
-        )
+        """The version that a call with these ranges gets."""
+        return choose(self.tools.get(name, ()), ranges, self._is_live)
 
     def tools_for(self, who: Caller) -> dict[str, Listed]:
         """The version of each tool that this caller's calls get, where its roles allow that."""
@@ -154,8 +151,8 @@ class Index:
                 matchers.append((UriTemplate.parse(template), libraries))
         return matchers
 
-    def changes_since(self, before: "Index") -> list[str]:
-        def lists(index: Index) -> dict[str, object]:
+    def changes_since(self, before: "CatalogIndex") -> list[str]:
+        def lists(index: CatalogIndex) -> dict[str, object]:
             libraries = index.libraries.values()
             uris = sum(each.definition.listing["uri_count"] for each in libraries)
             return {

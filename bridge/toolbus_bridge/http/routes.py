@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from toolbus.config.config_file import BridgeSettings
 from toolbus_bridge.access.credentials import Credentials
 from toolbus_bridge.access.key_set import PAUSE, NoKeysError
+from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.access.tokens import MissingScopeError, UnknownCallerError
 from toolbus_bridge.admin import console
-from toolbus_bridge.admin.api import admin_app
-from toolbus_bridge.app import Bridge
 from toolbus_bridge.http.challenge import METADATA, challenge, metadata, resource
 from toolbus_bridge.http.guard import Guard
 from toolbus_bridge.http.tls import PEER
 from toolbus_bridge.mcp.endpoint import Endpoint
 from toolbus_bridge.mcp.exchange import send_error, send_json
 from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.observers.audit.auditor import Auditor
+from toolbus_bridge.operations.readiness import Readiness
 
 Headers = dict[str, str]
 _NO_KEYS = "The bridge cannot fetch the keys to check this token. Try again."
@@ -30,13 +31,24 @@ _OPEN_TO_A_PROXY = (
 
 
 class App:
-    def __init__(self, bridge: Bridge, allow_anonymous: bool = False) -> None:
-        self._bridge = bridge
+    def __init__(
+        self,
+        settings: BridgeSettings,
+        rules: Callable[[], Rules],
+        endpoint: Endpoint,
+        admin: ASGIApp,
+        readiness: Readiness,
+        auditor: Auditor,
+        allow_anonymous: bool,
+    ) -> None:
+        self._rules = rules
+        self._readiness = readiness
+        self._auditor = auditor
         self._allow_anonymous = allow_anonymous
-        self._guard = Guard(bridge.settings.allowed_hosts, bridge.settings.allowed_origins)
-        self._credentials = Credentials(lambda: bridge.rules)
-        self._admin = admin_app(bridge)
-        self.endpoint = Endpoint(bridge.front)
+        self._guard = Guard(settings.allowed_hosts, settings.allowed_origins)
+        self._credentials = Credentials(rules)
+        self._admin = admin
+        self.endpoint = endpoint
         self.has_started = False
         self.is_stopping = False
         self.last_request = 0.0
@@ -72,7 +84,7 @@ class App:
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
         # Loopback keeps strangers from an open bridge only until a proxy lets them in.
-        may_be_proxied = self._allow_anonymous or not self._bridge.rules.is_open
+        may_be_proxied = self._allow_anonymous or not self._rules().is_open
         if not (may_be_proxied or _FROM_A_PROXY.isdisjoint(headers)):
             return 403, _OPEN_TO_A_PROXY
         return self._guard.refusal(scope["scheme"], headers.get("host", ""), headers.get("origin"))
@@ -83,9 +95,9 @@ class App:
     async def _turn_away(
         self, scope: Scope, headers: Headers, error: UnknownCallerError, send: Send
     ) -> None:
-        self._bridge.auditor.turn_away("", f"{scope['method']} {scope['path'][:200]}", str(error))
+        self._auditor.turn_away("", f"{scope['method']} {scope['path'][:200]}", str(error))
         fault = error if headers.get("authorization", "").lower().startswith("bearer ") else None
-        header = challenge(self._bridge.rules.issuer, scope["scheme"], headers["host"], fault)
+        header = challenge(self._rules().issuer, scope["scheme"], headers["host"], fault)
         status = 403 if isinstance(error, MissingScopeError) else 401
         await send_json(send, status, {"error": str(error)}, (b"www-authenticate", header))
 
@@ -96,11 +108,11 @@ class App:
                 not self._refusal(scope, headers)
                 and (await self._identify(scope, headers)).is_operator
             ):
-                return 200, self._details()
+                return 200, self._readiness.details()
         except (UnknownCallerError, NoKeysError) as error:
             # The details tell a right token from a wrong one, so guesses must be on record.
             if isinstance(error, UnknownCallerError) and "authorization" in headers:
-                self._bridge.auditor.turn_away("", f"{scope['method']} /healthz", str(error))
+                self._auditor.turn_away("", f"{scope['method']} /healthz", str(error))
         return 200, {"status": "ok"}
 
     async def _session(self, scope: Scope, headers: Headers) -> tuple[int, object]:
@@ -114,42 +126,29 @@ class App:
         except UnknownCallerError as error:
             reason = str(error)
             if "authorization" in headers:
-                self._bridge.auditor.turn_away("", f"{scope['method']} /ui/session", reason)
+                self._auditor.turn_away("", f"{scope['method']} /ui/session", reason)
             return 200, {"role": None, "reason": reason}
-        if who.is_operator or self._bridge.rules.is_approver(who):
+        if who.is_operator or self._rules().is_approver(who):
             return 200, {"role": "operator" if who.is_operator else "approver", "name": who.name}
         reason = "The console needs an operator's role, or one that may approve calls."
-        self._bridge.auditor.turn_away(who.name, f"{scope['method']} /ui/session", reason)
+        self._auditor.turn_away(who.name, f"{scope['method']} /ui/session", reason)
         return 200, {"role": None, "reason": reason}
 
-    async def _readiness(self, *_: object) -> tuple[int, object]:
-        is_ready = self.has_started and not self.is_stopping and self._bridge.directory.is_current
+    async def _ready(self, *_: object) -> tuple[int, object]:
+        is_ready = self.has_started and not self.is_stopping and self._readiness.is_ready
         return 200 if is_ready else 503, {"ready": is_ready}
 
     async def _metadata(self, scope: Scope, headers: Headers) -> tuple[int, object]:
         if refusal := self._refusal(scope, headers):
             return refusal[0], {"error": refusal[1]}
-        if not (issuer := self._bridge.rules.issuer):
+        if not (issuer := self._rules().issuer):
             return 404, {"error": "This bridge has no authorization server."}
         return 200, metadata(issuer, resource(issuer, scope["scheme"], headers["host"]))
-
-    def _details(self) -> dict[str, Any]:
-        directory = self._bridge.directory
-        is_connected = self._bridge.bus.connection.is_up
-        problems = [*directory.problems, *self._bridge.self_tests.problems]
-        return {
-            "status": "ok" if is_connected and not problems else "degraded",
-            "broker": "connected" if is_connected else "away",
-            "workers": len(directory.workers),
-            "tools": len(directory.index.tools),
-            "problems": problems,
-            "warnings": self._bridge.warnings,
-        }
 
 
 PUBLIC: dict[str, Callable[[App, Scope, Headers], Awaitable[tuple[int, object]]]] = {
     "/healthz": App._health,
-    "/readyz": App._readiness,
+    "/readyz": App._ready,
     "/ui/session": App._session,
     METADATA: App._metadata,
     f"{METADATA}/mcp": App._metadata,

@@ -37,7 +37,6 @@ from toolbus_bridge.calls.tracking.messages import (
 )
 from toolbus_bridge.calls.tracking.state import Interest
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.succession import successor
 
 _MAX_NOTICES = 10_000
 Listener = Callable[[Progress | Log | Question], Awaitable[bool]]
@@ -67,7 +66,7 @@ class Surroundings:
         return bool(self.controls.policy(link).rates)
 
     def successor(self, call: Call) -> Link | None:
-        return successor(self.directory, call)
+        return self.directory.successor(call)
 
 
 class Follower:

@@ -12,6 +12,7 @@ import time
 from collections import OrderedDict
 from typing import NamedTuple
 
+from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import FullError
 from toolbus.stores.keys import Keys
@@ -26,7 +27,6 @@ from toolbus_bridge.model.events import (
     UnknownToolCalled,
 )
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Histogram, Summary
-from toolbus_bridge.operations.shared_read import in_batches
 
 _AT_ONCE = 1.0
 """In seconds. A bridge that stops follows its calls for this long."""

@@ -5,28 +5,36 @@ import contextlib
 import random
 import time
 
-from toolbus.bus import Bus
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.connection import Connection
 from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.observers.stats.attendance import AttendanceBook
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.fleet import Fleet
 from toolbus_bridge.observers.stats.history import History
 from toolbus_bridge.observers.stats.tallies import Summary, Traffic
+from toolbus_bridge.observers.stats.uptime import UptimeLog
 
 _STORE_EVERY = 2.0
 _WHEN_IDLE = 10.0
 
 
 class Recorder:
-    def __init__(self, bus: Bus, directory: Directory, counter: Counter) -> None:
-        self._bus = bus
+    def __init__(
+        self,
+        counter: Counter,
+        bucket: Bucket,
+        connection: Connection,
+        process: str,
+        directory: Directory,
+    ) -> None:
+        self._connection = connection
         self._directory = directory
         self.counter = counter
         self.fleet = Fleet()
-        self.history = History(bus)
-        self.attendance = AttendanceBook(bus.history)
+        self.history = History(bucket, process)
+        self.uptime = UptimeLog(bucket)
         self.totals = Summary()
         """This bridge's own, since it started, as of the last `collect`."""
         self.started = time.time()
@@ -63,26 +71,26 @@ class Recorder:
                 if self._has_news or self.counter.has_claims or is_due:
                     await self.store_counts()
                 if is_due:
-                    await self.attendance.store()
+                    await self.uptime.store()
                     due = time.monotonic() + _WHEN_IDLE
 
     async def close(self) -> None:
         """Store what is left, unless the broker keeps us waiting."""
-        if self._bus.connection.is_up:
+        if self._connection.is_up:
             with contextlib.suppress(BrokerError, TimeoutError):
                 async with asyncio.timeout(1):
                     await self.store_counts()
-                    await self.attendance.store()
+                    await self.uptime.store()
 
     def _on_echo(self, written: float, seconds: float | None) -> None:
-        self.attendance.watched(written)
+        self.uptime.watched(written)
         self.fleet.watched(written)
         if seconds is not None:
             self.counter.discovered("catalog", seconds)
 
     def _on_heartbeat(self, heartbeat: Heartbeat, written: float) -> None:
         if heartbeat.process.startswith("worker"):
-            self.attendance.heard(heartbeat, written)
+            self.uptime.heard(heartbeat, written)
             self.fleet.heard(heartbeat, written, is_news=self._directory.loaded.is_set())
 
     def _on_definition(self, definition: Definition) -> None:

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from enum import StrEnum
 from typing import NamedTuple
 
 from toolbus.broker.inquiries import Holding, Live, Phase
@@ -10,13 +11,28 @@ from toolbus.model.envelopes import Link
 from toolbus.stores.controls import Order
 from toolbus.text.values import rate_text
 from toolbus_bridge.calls.tracking.patience import QUIET
-from toolbus_bridge.catalog import provenance
 from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.operations.diagnosis.survey import Hands
-from toolbus_bridge.operations.diagnosis.views import Why
+from toolbus_bridge.operations import provenance
+from toolbus_bridge.operations.diagnosis.live_calls import Holdings
 
 SERVICES_PAUSE = "a pause that its service asked for"
 _DOWN = re.compile(r"""server ['"](.+?)['"] is down""")
+
+
+class Why(StrEnum):
+    """What a call waits for."""
+
+    NO_WORKER = "no_worker"
+    SLOTS = "slots"
+    CONCURRENCY = "concurrency"
+    TURN = "turn"
+    BACKOFF = "backoff"
+    APPROVAL = "approval"
+    PAUSED = "paused"
+    CALLER_RATE = "caller_rate"
+    QUESTION = "question"
+    LOST_WORKER = "lost_worker"
+    STARTING = "starting"
 
 
 class Reason(NamedTuple):
@@ -49,7 +65,7 @@ def limit_text(link: Link, scope: str) -> tuple[str, str]:
     return limit, f"If the service allows more: `toolbus limit {named}{name} --rate RATE`."
 
 
-def limit_name(link: Link, scope: str) -> str:
+def limit_label(link: Link, scope: str) -> str:
     is_named = scope.startswith("limit.")
     return f"limit.{provenance.limit_name(scope)}" if is_named else f"tool.{link.tool}"
 
@@ -58,13 +74,13 @@ def ask_less(link: Link) -> str:
     return f"Set a rate that the service accepts: `toolbus limit {link.tool} --rate RATE`."
 
 
-def of_call(live: Live, link: Link, hands: Hands, behind: Reason) -> Reason:
+def of_call(live: Live, link: Link, holdings: Holdings, behind: Reason) -> Reason:
     """`behind` is why the calls in its queue wait."""
     if live.paced_until is not None:
         cause = f"Waits for its caller's own rate limit{_eta(live.paced_until)}."
         advice = "Have the caller slow down, or raise the rate of the caller or its role."
         return Reason(Why.CALLER_RATE, cause, advice, f"caller.{live.caller}", live.paced_until)
-    if held := hands.holdings.get((live.link, live.id)):
+    if held := holdings.by_call.get((live.link, live.id)):
         is_paused = behind.why is Why.PAUSED and held[1].phase in (Phase.STARTING, Phase.TURN)
         return behind if is_paused else _of_holding(link, *held)
     if 0 < live.held_at < time.time() - QUIET and behind.why is Why.STARTING:
@@ -72,9 +88,9 @@ def of_call(live: Live, link: Link, hands: Hands, behind: Reason) -> Reason:
     return behind
 
 
-def of_queue(directory: Directory, link: Link, hands: Hands, pause: Order | None) -> Reason:
+def of_queue(directory: Directory, link: Link, holdings: Holdings, pause: Order | None) -> Reason:
     """Why no worker takes the next call."""
-    tool, held = link.tool, hands.by_queue.get(link.queue, [])
+    tool, held = link.tool, holdings.by_queue.get(link.queue, [])
     if pause:
         why, ago = f" ({pause.text})" if pause.text else "", duration(time.time() - pause.at)
         cause = f"{tool} was paused by {pause.by} {ago} ago{why}."
@@ -83,20 +99,20 @@ def of_queue(directory: Directory, link: Link, hands: Hands, pause: Order | None
         return no_worker(directory, link)
     limit = link.policy.concurrency
     is_capped = limit is not None and len(held) >= limit
-    if not is_capped and (hands.free_slots[link.queue] > 0 or not held):
-        if silent := hands.silent.get(tool):
+    if not is_capped and (holdings.free_slots[link.queue] > 0 or not held):
+        if silent := holdings.silent.get(tool):
             cause = f"{silent[0]} serves {tool} but does not answer."
             return Reason(Why.LOST_WORKER, cause, "See whether it is frozen, or has just died.")
         return Reason(Why.STARTING, "On its way to or from a worker.")
     # More room would only let more calls wait for the same turns.
     if slowed := next((each for each in held if each.phase is Phase.SLOWED), None):
         cause = f"Calls of {tool} are held up by {SERVICES_PAUSE}{_eta(slowed.until)}."
-        return Reason(Why.TURN, cause, ask_less(link), limit_name(link, slowed.scope))
+        return Reason(Why.TURN, cause, ask_less(link), limit_label(link, slowed.scope))
     paced = [each for each in held if each.phase is Phase.TURN]
     if 2 * len(paced) > len(held):
         name, advice = limit_text(link, paced[0].scope)
         cause = f"Queued behind {count(len(paced), 'call')} waiting for a turn under {name}."
-        return Reason(Why.TURN, cause, advice, limit_name(link, paced[0].scope))
+        return Reason(Why.TURN, cause, advice, limit_label(link, paced[0].scope))
     retrying = sum(each.phase is Phase.BACKOFF for each in held)
     aside = f", {retrying} of them waiting to retry" if retrying else ""
     if is_capped:
@@ -118,6 +134,7 @@ def no_worker(directory: Directory, link: Link) -> Reason:
 
 def problem_of(directory: Directory, link: Link) -> str:
     """What a worker reports of the tool, or of the mounted server behind it."""
+    # A heartbeat has its problems only as sentences, so this must follow the workers' wording.
     # A worker that withholds a tool first says where the tool came from.
     mentions = (f": {link.tool} has ", f": {link.tool} is ", f" of {link.tool} is ")
     for problem in (each for worker in directory.workers for each in worker.problems):
@@ -140,10 +157,12 @@ def _of_holding(link: Link, worker: str, held: Holding) -> Reason:
         case Phase.TURN:
             name, advice = limit_text(link, held.scope)
             cause = f"Waits for its turn under {name}{_eta(held.until)}."
-            return Reason(Why.TURN, cause, advice, limit_name(link, held.scope), held.until)
+            return Reason(Why.TURN, cause, advice, limit_label(link, held.scope), held.until)
         case Phase.SLOWED:
             cause = f"The service behind {link.tool} has asked for a pause{_eta(held.until)}."
-            return Reason(Why.TURN, cause, ask_less(link), limit_name(link, held.scope), held.until)
+            return Reason(
+                Why.TURN, cause, ask_less(link), limit_label(link, held.scope), held.until
+            )
         case Phase.BACKOFF:
             failed = f"Attempt {held.tries} {held.attempts[-1].reason}" if held.attempts else "It"
             cause = f"{failed}, so it backs off before a retry{_eta(held.until)}."

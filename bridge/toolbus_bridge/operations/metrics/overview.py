@@ -1,26 +1,86 @@
-"""The overview of a window of history, and of how the bus stands now."""
+"""The overview of a window of history, and of how the bus stands now.
+
+A share is from 0 to 1. It is null, as a mean or a percentile is, where nothing was counted.
+"""
 
 import heapq
 import math
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.history import Window
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary, ToolTally, Traffic
-from toolbus_bridge.operations.metrics.shapes import (
-    ChartPoint,
-    Cost,
-    FiringAlert,
-    HealthFigures,
-    Overview,
-    ToolCounts,
-)
-from toolbus_bridge.operations.metrics.standing import Standing
+from toolbus_bridge.operations.metrics.alerts import FiringAlert
+from toolbus_bridge.operations.metrics.gauges import Gauges
 
 _MAX_POINTS = 200
 
 
-def overview(window: Window, standing: Standing, alerts: Iterable[FiringAlert]) -> Overview:
+class HealthFigures(Struct):
+    tools_callable: int
+    tools_registered: int
+    calls: int
+    success_rate: float | None
+    mean_seconds: float | None
+    errors: dict[str, int]
+    """By kind, the most frequent first. A tool's own `isError` is "tool_error"."""
+    callers_on_newest: float | None
+    """The share of callers all of whose calls went to the newest version of their tool."""
+    deprecated_calls: float | None
+    """The share of calls that went to a version that is being retired."""
+
+
+class ChartPoint(Struct):
+    time: str
+    """When its step begins."""
+    calls: int
+    failures: int
+    mean_seconds: float | None
+    p50_seconds: float | None
+    p95_seconds: float | None
+    p99_seconds: float | None
+
+
+class ToolCounts(Struct):
+    tool: str
+    calls: int
+    failures: int
+    errors: dict[str, int]
+    mean_seconds: float | None
+    p95_seconds: float | None
+    retries: int
+    fallbacks: int
+    turn_wait_seconds: float
+    cost: float
+
+
+class Cost(Struct):
+    name: str
+    cost: float
+    calls: int
+
+
+class Overview(Struct):
+    since: str
+    until: str
+    step_seconds: int
+    health: HealthFigures
+    series: list[ChartPoint]
+    """One for each step, the oldest first. The last is still filling."""
+    tools: list[ToolCounts]
+    """Those with any count in the window, by name."""
+    busiest: list[ToolCounts]
+    """Ten at most."""
+    cost_by_tool: list[Cost]
+    """The highest first, and only what has a cost."""
+    cost_by_caller: list[Cost]
+    alerts: list[FiringAlert]
+    """Those that fire now, whatever the window."""
+
+
+def overview(window: Window, gauges: Gauges, alerts: Iterable[FiringAlert]) -> Overview:
     summary = window.summary
     tools = [_counts(name, tally) for name, tally in sorted(summary.tools.items())]
     step = window.step * math.ceil((window.until - window.since) / window.step / _MAX_POINTS)
@@ -29,7 +89,7 @@ def overview(window: Window, standing: Standing, alerts: Iterable[FiringAlert]) 
         since=timestamp(window.since),
         until=timestamp(window.until),
         step_seconds=step,
-        health=_health(summary, standing),
+        health=_health(summary, gauges),
         series=_series(window, step),
         tools=tools,
         busiest=heapq.nlargest(10, (each for each in tools if each.calls), lambda it: it.calls),
@@ -39,11 +99,11 @@ def overview(window: Window, standing: Standing, alerts: Iterable[FiringAlert]) 
     )
 
 
-def _health(summary: Summary, standing: Standing) -> HealthFigures:
+def _health(summary: Summary, gauges: Gauges) -> HealthFigures:
     total, callers = summary.all_tools(), summary.callers.values()
     return HealthFigures(
-        tools_callable=sum(each.is_callable for each in standing.tools.values()),
-        tools_registered=len(standing.tools),
+        tools_callable=sum(each.is_callable for each in gauges.tools.values()),
+        tools_registered=len(gauges.tools),
         calls=total.calls,
         success_rate=_share(total.calls - total.failures, total.calls),
         mean_seconds=total.durations.mean,

@@ -15,7 +15,7 @@ from toolbus_bridge.app import Bridge
 
 async def test_an_outcome_that_makes_no_sense_costs_other_calls_no_record(bus, caplog):
     bridge = Bridge(bus, Config().bridge(), Policies(), Rules(Config()))
-    followers = bridge.dispatcher.followers
+    followers = bridge.path.followers
     links = (Link("write", "0.0.0", Policy(risk=0)),)
     odd, sound = (followers.add(replace(new_call(), links=links), b"{}") for _ in range(2))
     failed = sound.call.given_up(Failure("write", Kind.FAILED, "broke"), [])

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from toolbus.broker.inquiries import Live
@@ -11,9 +13,8 @@ from toolbus.model.errors import Kind
 from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.model.results import timestamp
-from toolbus_bridge.operations.diagnosis.finished import state_of
-from toolbus_bridge.operations.diagnosis.views import CallDetail, CallSummary, Event, State, Why
-from toolbus_bridge.operations.diagnosis.waiting import Reason
+from toolbus_bridge.operations.diagnosis.finished import CallState, state_of
+from toolbus_bridge.operations.diagnosis.waiting import Reason, Why
 
 _IN_DOUBT = "it may have taken effect"
 _LOOK_AT_TOOL = "`toolbus status {tool}` shows how the tool is now."
@@ -27,13 +28,71 @@ _ADVICE: dict[str, str] = {
 }
 
 
+class CallSummary(Struct, kw_only=True):
+    """A call. One that waits for approval goes by the id of its request for approval."""
+
+    id: str
+    tool: str
+    caller: str
+    state: CallState
+    began: str
+    seconds: float
+    """What it took, or has taken so far."""
+    cause: str = ""
+    """In a sentence: why it waits or failed, where it runs, or which fallback served it."""
+    advice: str = ""
+    """What an operator can do about it."""
+    why: Why | None = None
+    limit: str | None = None
+    """Whose turn it waits for: `tool.<name>`, `limit.<name>` or `caller.<name>`."""
+    until: str | None = None
+    """When the wait should be over, if that is known."""
+    kind: str | None = None
+    """Of a failure: an error kind, or `tool_error`."""
+    served_by: str | None = None
+    """The tool that has the call now, or that answered it."""
+    dead_letter: bool = False
+    needs_force: bool = False
+    """A replay of its dead letter could repeat an effect."""
+
+
+class TimelineEvent(Struct, kw_only=True):
+    """One line of a call's timeline."""
+
+    time: str
+    what: str
+    """`began`, `attempt`, `fallback`, `waiting` or `ended`."""
+    text: str
+    tool: str | None = None
+    worker: str | None = None
+    seconds: float | None = None
+    kind: str | None = None
+    """Set if this is a failure."""
+
+
+class CallDetail(CallSummary, kw_only=True):
+    """A call, with all that is known of it."""
+
+    version: str = ""
+    arguments: Any = None
+    """Masked and cut as in the audit log. Null if they are not at hand."""
+    timeline: list[TimelineEvent] = []
+    deadline: str | None = None
+    bridge: str | None = None
+    """Null for a live call that no bridge follows."""
+    cost: float = 0.0
+    trace_id: str | None = None
+    trace_url: str | None = None
+    can_cancel: bool = False
+
+
 def of_live(live: Live, reason: Reason) -> CallSummary:
     began = began_at(live.id)
     return CallSummary(
         id=live.id,
         tool=live.tool,
         caller=live.caller,
-        state=State.WAITING if reason.why else State.RUNNING,
+        state=CallState.WAITING if reason.why else CallState.RUNNING,
         began=timestamp(began),
         seconds=_rounded(time.time() - began),
         cause=reason.cause,
@@ -50,7 +109,7 @@ def of_approval(approval: Approval) -> CallSummary:
         id=approval.id,
         tool=approval.tool,
         caller=approval.caller,
-        state=State.WAITING,
+        state=CallState.WAITING,
         began=timestamp(approval.asked),
         seconds=_rounded(time.time() - approval.asked),
         cause=f"Waits for a person's approval, since {approval.tool} has risk {approval.risk}.",
@@ -77,21 +136,21 @@ def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSu
         seconds=_rounded(entry.seconds or 0.0),
         cause=_cause(entry, state),
         advice=advice.strip(),
-        kind=entry.outcome if state in (State.FAILED, State.CANCELLED) else None,
+        kind=entry.outcome if state in (CallState.FAILED, CallState.CANCELLED) else None,
         served_by=entry.served_by or None,
         dead_letter=has_letter,
         needs_force=needs_force,
     )
 
 
-def _cause(entry: AuditRecord, state: State) -> str:
-    if state is State.UNKNOWN:
+def _cause(entry: AuditRecord, state: CallState) -> str:
+    if state is CallState.UNKNOWN:
         return "No bridge has recorded how it ended."
     if entry.outcome == "tool_error":
         return f"{entry.served_by} answered with an error of its own, which only its caller saw."
-    if state is not State.SUCCEEDED:
+    if state is not CallState.SUCCEEDED:
         what, _, advice = entry.message.rpartition("; ")
-        # The rest is advice for the model.
+        # The rest is advice for the model. A stored record has no code for the doubt in it.
         warning = f"; {_IN_DOUBT}" if advice.startswith(_IN_DOUBT) else ""
         return f"{what or entry.message or entry.outcome}{warning}."
     if entry.failures and (first := entry.failures[0]):
@@ -117,11 +176,13 @@ def in_detail(
     )
 
 
-def _timeline(summary: CallSummary, entry: AuditRecord, attempts: list[Attempt]) -> list[Event]:
+def _timeline(
+    summary: CallSummary, entry: AuditRecord, attempts: list[Attempt]
+) -> list[TimelineEvent]:
     decided = f" ({entry.decision} by {entry.decided_by})" if entry.decided_by else ""
     said = f"{summary.caller} called {summary.tool}{decided}."
-    events, at = [Event(time=summary.began, what="began", text=said)], summary.began
-    is_live = summary.state in (State.WAITING, State.RUNNING)
+    events, at = [TimelineEvent(time=summary.began, what="began", text=said)], summary.began
+    is_live = summary.state in (CallState.WAITING, CallState.RUNNING)
     # The failure of the last link is the call's own, and hands nothing over.
     handed_over = entry.failures if is_live or entry.served_by else entry.failures[:-1]
     chain = [*(each.tool for each in entry.failures), summary.served_by]
@@ -132,22 +193,26 @@ def _timeline(summary: CallSummary, entry: AuditRecord, attempts: list[Attempt])
             events.append(_attempt(entry, number, attempt, is_running=False))
             at = timestamp(attempt.started + attempt.seconds)
         said = f"{failure.tool} {failure.reason or 'failed'}, so {onward} took over."
-        events.append(Event(time=at, what="fallback", text=said, tool=onward, kind=failure.kind))
+        events.append(
+            TimelineEvent(time=at, what="fallback", text=said, tool=onward, kind=failure.kind)
+        )
     events += (_attempt(entry, number, attempt, is_live) for number, attempt in numbered)
-    if summary.state is State.WAITING:
-        events.append(Event(time=timestamp(time.time()), what="waiting", text=summary.cause))
-    elif not is_live and summary.state is not State.UNKNOWN:
+    if summary.state is CallState.WAITING:
+        events.append(
+            TimelineEvent(time=timestamp(time.time()), what="waiting", text=summary.cause)
+        )
+    elif not is_live and summary.state is not CallState.UNKNOWN:
         ended = timestamp(began_at(summary.id) + (entry.seconds or 0.0))
         said = summary.cause if summary.kind else "Succeeded."
-        events.append(Event(time=ended, what="ended", text=said, kind=summary.kind))
+        events.append(TimelineEvent(time=ended, what="ended", text=said, kind=summary.kind))
     return events
 
 
-def _attempt(entry: AuditRecord, number: int, attempt: Attempt, is_running: bool) -> Event:
+def _attempt(entry: AuditRecord, number: int, attempt: Attempt, is_running: bool) -> TimelineEvent:
     number += entry.attempts_left_out if 2 * number > len(entry.attempts) else 0
     is_running = is_running and attempt.kind is None and not attempt.seconds
     how = attempt.reason or ("failed" if attempt.kind else "runs" if is_running else "answered")
-    return Event(
+    return TimelineEvent(
         time=timestamp(attempt.started),
         what="attempt",
         text=f"Attempt {number}: {attempt.tool} {how}.",

@@ -10,18 +10,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from toolbus.broker.signals import BreakerState
-from toolbus.bus import Bus
+from toolbus.concurrency.bulk_reads import SharedRead, in_batches
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Link
-from toolbus.stores.breaker import breaker_key
-from toolbus.stores.queues.reader import QueueState
-from toolbus_bridge.operations.shared_read import SharedRead, in_batches
+from toolbus.stores.breaker import Breakers, breaker_key
+from toolbus.stores.queues.reader import QueueReader, QueueState
 
 FRESH_FOR = 1.0
 
 
 @dataclass(frozen=True)
-class Condition:
+class ToolCondition:
     """One tool's, over all its versions."""
 
     queued: int = 0
@@ -45,7 +44,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class BrokerState:
     max_queued: int
     queues: dict[str, list[QueueState]] = field(default_factory=dict)
     """By tool, those that hold calls."""
@@ -53,14 +52,14 @@ class Snapshot:
     """By key, those that count failures."""
     last_failures: dict[str, str] = field(default_factory=dict)
 
-    def of(self, tool: str, links: Iterable[Link] = ()) -> Condition:
+    def of(self, tool: str, links: Iterable[Link] = ()) -> ToolCondition:
         """The breakers are those of `links`: one that outlives its version says nothing."""
         queues = self.queues.get(tool, [])
         keys = map(breaker_key, links) if self.breakers else ()
         breakers = [self.breakers[key] for key in keys if key in self.breakers]
         worst = max(breakers, key=lambda each: (each.open_until, each.failures), default=None)
         now = time.time()
-        return Condition(
+        return ToolCondition(
             sum(each.queued for each in queues),
             sum(each.in_progress for each in queues),
             max([0.0, *(now - each.queued_since for each in queues if each.queued_since)]),
@@ -72,25 +71,27 @@ class Snapshot:
         )
 
 
-class Conditions:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+class BrokerStateReader:
+    def __init__(self, queues: QueueReader, breakers: Breakers, max_queued: int) -> None:
+        self._queues = queues
+        self._breakers = breakers
+        self._max_queued = max_queued
         self.snapshot = SharedRead(self._read, FRESH_FOR)
         """Await a call of it. Raises BrokerError."""
 
-    async def _read(self) -> Snapshot:
-        snapshot, reader = Snapshot(self._bus.settings.max_queued), self._bus.queue_reader
-        occupied, keys = await asyncio.gather(reader.occupied(), self._bus.breakers.keys())
-        for state in await in_batches(reader.measure, occupied):
+    async def _read(self) -> BrokerState:
+        snapshot = BrokerState(self._max_queued)
+        occupied, keys = await asyncio.gather(self._queues.occupied(), self._breakers.keys())
+        for state in await in_batches(self._queues.measure, occupied):
             if state.queued or state.in_progress:
                 snapshot.queues.setdefault(state.tool, []).append(state)
         for key, breaker in zip(keys, await in_batches(self._breaker, keys), strict=True):
             if breaker and breaker.failures:
                 snapshot.breakers[key] = breaker
-                snapshot.last_failures[key] = self._bus.breakers.last_failure(breaker)
+                snapshot.last_failures[key] = self._breakers.last_failure(breaker)
         return snapshot
 
     async def _breaker(self, key: str) -> BreakerState | None:
         with contextlib.suppress(FormatError):
-            return await self._bus.breakers.stored(key)
+            return await self._breakers.stored(key)
         return None
