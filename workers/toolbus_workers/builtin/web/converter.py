@@ -8,43 +8,28 @@ import json
 import re
 import resource
 import sys
-import warnings
-from typing import Any
 from urllib.parse import urljoin
 
-from bs4 import BeautifulSoup
-from bs4.dammit import EncodingDetector
-from markdownify import MarkdownConverter
+import turbohtml
+from turbohtml import Element, Markdown
+from w3lib.encoding import html_to_unicode
 
 _LIMITS = {resource.RLIMIT_AS: 2**30, resource.RLIMIT_CPU: 60}
 _MAX_CHARS = 50_000_000
-_UNREAD = ["title", "script", "style", "template", "svg", "iframe"]
-# As in browsers, these labels stand for a larger character set.
-_SUPERSETS = {"iso-8859-1": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
-# HTML lets a page leave out some end tags. Each of these tags ends the ones that it maps to.
-_ENDS = {
-    **dict.fromkeys(["td", "th"], ("td", "th")),
-    "tr": ("tr", "caption", "colgroup"),
-    **dict.fromkeys(["thead", "tbody", "tfoot"], ("tr", "thead", "tbody", "caption", "colgroup")),
-    "li": ("li",),
-    **dict.fromkeys(["dt", "dd"], ("dt", "dd")),
-}
-_LISTS = {"ul", "ol", "menu", "dl"}
-_MAX_LOOK_BACK = 32
+_UNREAD = "title, script, style, template, svg, iframe"
 
 
-class _Soup(BeautifulSoup):
-    """Supplies those end tags. Python's parser would put each cell inside the one before it."""
+def _video(video: Element, text: str) -> str:
+    poster, source = video.attr("poster"), video.select_one("source[src]") or video
+    shown = f"![{text}]({poster})" if poster else text
+    return f"[{shown}]({url})" if (url := video.attr("src") or source.attr("src")) else shown
 
-    def handle_starttag(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        if ended := _ENDS.get(name):
-            is_item = name in ("li", "dt", "dd")
-            for tag in reversed(self.tagStack[-_MAX_LOOK_BACK:]):
-                if tag.name in ("table", "template") or (is_item and tag.name in _LISTS):
-                    break
-                if tag.name in ended:
-                    self.handle_endtag(tag.name)
-        return super().handle_starttag(name, *args, **kwargs)
+
+_STYLE = Markdown(
+    escaping=Markdown.Escaping(mode="none", asterisks=False, underscores=False),
+    tables=Markdown.Tables(cell_blocks="text"),
+    converters={"video": _video},
+)
 
 
 def convert(body: bytes, url: str, media_type: str, charset: str | None) -> tuple[str, str]:
@@ -52,40 +37,25 @@ def convert(body: bytes, url: str, media_type: str, charset: str | None) -> tupl
         is_html = media_type in ("text/html", "application/xhtml+xml")
     else:
         is_html = bool(re.search(rb"(?i)<(!doctype )?html", body[:1024]))
-    text = _decode(body, charset, is_html)
+    if media_type.endswith("json"):
+        charset = charset or "utf-8"  # The format says so, whatever markup its strings quote.
+    _, text = html_to_unicode(charset and f"charset={charset}", body)
     return _markdown(text, url) if is_html else ("", text)
 
 
-def _decode(body: bytes, charset: str | None, is_html: bool) -> str:
-    body, marked = EncodingDetector.strip_byte_order_mark(body)
-    label = marked or charset or EncodingDetector.find_declared_encoding(body, is_html) or "utf-8"
-    try:
-        return body.decode(_SUPERSETS.get(label, label), "replace")
-    except (LookupError, ValueError):
-        return body.decode("utf-8", "replace")
-
-
 def _markdown(html: str, url: str) -> tuple[str, str]:
-    soup = _Soup(html, "html.parser")
-    title = " ".join(soup.title.get_text().split())[:300] if soup.title else ""
-    if base := soup.find("base", href=True):
-        url = _absolute(url, base["href"]) or url
-    for tag in soup.find_all(True):
-        if tag.name in _UNREAD:
-            tag.extract()
-        for name in {"href", "src", "poster"} & tag.attrs.keys():
-            tag[name] = _absolute(url, tag[name])
-    converter = MarkdownConverter(
-        heading_style="atx",
-        bullets="-",
-        escape_asterisks=False,
-        escape_underscores=False,
-        table_infer_header=True,
-    )
-    try:
-        return title, converter.convert_soup(soup).strip()
-    except RecursionError:  # Hundreds of tags that were never closed.
-        return title, soup.get_text("\n", strip=True)
+    page = turbohtml.parse(html, positions=False)
+    title, base = page.select_one("title"), page.base_url(url)
+    page.remove(_UNREAD)
+    for name in ("href", "src", "poster"):
+        for element in page.select(f"[{name}]"):
+            if link := _absolute(base, element.attrs.pop(name)):
+                element.attrs[name] = link
+    # Markdown has no wide cells, and a table with one would stay HTML.
+    for cell in page.select("td[colspan], th[colspan]"):
+        width = re.match(r"\d{1,3}", str(cell.attrs.pop("colspan")))
+        cell.insert_after(*(Element("td") for _ in range(1, int(width[0]) if width else 1)))
+    return " ".join(title.text.split())[:300] if title else "", page.to_markdown(_STYLE)
 
 
 def _absolute(base: str, link: object) -> str:
@@ -97,7 +67,6 @@ def _absolute(base: str, link: object) -> str:
 
 
 def main() -> None:
-    warnings.simplefilter("ignore")  # Beautiful Soup has advice about odd pages.
     for kind, most in _LIMITS.items():
         with contextlib.suppress(ValueError, OSError):  # Already lower, or not on this system.
             resource.setrlimit(kind, (most, most))
