@@ -405,6 +405,27 @@ def test_encodings():
             content.encode("中文", encoding)
 
 
+async def test_an_edit_keeps_the_encoding_unless_another_is_named(rig):
+    (folder := rig.folder / "data").mkdir()
+    rig.config('builtin.files.roots = ["data"]\ntools."*_file".risk = 1')
+    rig.start("worker", "builtin", *rig.options)
+    bridge, file = await rig.bridge().offers("read_file", "write_file"), folder / "a.csv"
+
+    async def append(**more):
+        old = text(await bridge.call("read_file", {"path": "a.csv", **more}))
+        return await bridge.call("write_file", {"path": "a.csv", "content": f"{old}€\r\n"})
+
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+        file.write_bytes("\ufeffé\r\n".encode(encoding))
+        await append()
+        assert file.read_bytes() == "\ufeffé\r\n€\r\n".encode(encoding)
+    file.write_bytes(b"caf\xe9")
+    assert "Give the `encoding` that you read it with" in text(await append(encoding="cp1252"))
+    assert file.read_bytes() == b"caf\xe9"
+    await bridge.call("write_file", {"path": "a.csv", "content": "é", "encoding": "utf-8"})
+    assert file.read_bytes() == "é".encode()
+
+
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text("a中\r\n"), st.integers(1, 9))
 def test_pages_add_up_to_the_text(whole, size):

@@ -1,18 +1,19 @@
 """`[builtin.files]`: read, list and write files inside the configured roots."""
 
 import asyncio
+import enum
 import itertools
 import threading
 from collections.abc import Callable
-from contextlib import closing
-from typing import Annotated, TypeVar
+from contextlib import closing, suppress
+from typing import Annotated, TypeVar, cast
 
 from msgspec import Meta
 
-from toolbus import ToolError
+from toolbus import NotFoundError, PermissionDeniedError, ToolError
 from toolbus_workers import Image, Section, Toolset, readers
 from toolbus_workers.builtin.files import disk
-from toolbus_workers.builtin.files.content import Encoding, decode, encode, page_of
+from toolbus_workers.builtin.files.content import Encoding, decode, encode, encode_like, page_of
 from toolbus_workers.builtin.files.listing import Listing, walk
 from toolbus_workers.builtin.files.roots import Roots
 
@@ -32,6 +33,9 @@ DENY = (
 T = TypeVar("T")
 FilePath = Annotated[str, Meta(min_length=1, max_length=4096)]
 Offset = Annotated[int, Meta(ge=0, le=10**9)]
+
+_NOT_GIVEN = cast(Encoding, enum.StrEnum("Default", {"ENCODING": "utf-8"})("utf-8"))
+"""The schema shows "utf-8", but only a caller who names that converts a file to it."""
 
 
 def toolset(section: Section) -> Toolset:
@@ -97,7 +101,7 @@ def toolset(section: Section) -> Toolset:
         return tools
 
     @tools.tool(idempotent=True, risk=3)
-    async def write_file(path: FilePath, content: str, encoding: Encoding = "utf-8") -> str:
+    async def write_file(path: FilePath, content: str, encoding: Encoding = _NOT_GIVEN) -> str:
         """Create a file of up to 10 MB, or replace all of one. Missing folders are created.
 
         To change part of a file, read all of it first.
@@ -109,13 +113,23 @@ def toolset(section: Section) -> Toolset:
         """
 
         def write(stop: threading.Event) -> str:
-            data = encode(content, encoding)
+            if encoding is _NOT_GIVEN:
+                data = encode_like(_old_content(roots, path), content)
+            else:
+                data = encode(content, encoding)
             verb = "Replaced" if disk.write(roots, path, data, stop) else "Created"
             return f"{verb} {path} ({len(data)} bytes)."
 
         return await _stoppable(write)
 
     return tools
+
+
+def _old_content(roots: Roots, path: str) -> bytes:
+    """Empty for what no caller can have read. If it cannot be written either, writing says why."""
+    with suppress(NotFoundError, PermissionDeniedError, ToolError):
+        return disk.read(roots, path)
+    return b""
 
 
 def _roots(section: Section) -> Roots:

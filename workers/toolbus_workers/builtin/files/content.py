@@ -6,6 +6,8 @@ import re
 from contextlib import suppress
 from typing import Literal
 
+import webencodings
+
 from toolbus import ToolError
 from toolbus_workers import Image
 
@@ -34,20 +36,15 @@ _IMAGES = {
 
 
 def decode(data: bytes, encoding: Encoding) -> str | Image:
-    """A wrong guess would garble the text unnoticed, so only a byte order mark overrules UTF-8."""
     if encoding == "base64":
         return base64.b64encode(data).decode()
-    if encoding == "utf-8":
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding = "utf-16" if is_utf16 else "utf-8-sig"
-    with suppress(UnicodeError):
-        if "\0" not in (text := data.decode(encoding)):
-            return text
+    if found := _as_text(data, encoding):
+        return found[0]
     for mime_type, signature in _IMAGES.items():
         if re.match(signature, data):
             return Image(data, mime_type)
     raise ToolError(
-        f"This file of {len(data)} bytes is not {encoding.removesuffix('-sig')} text. If it is "
+        f"This file of {len(data)} bytes is not {encoding} text. If it is "
         'text, give its `encoding`, such as "cp1252" or "gb18030". For its bytes, give "base64".'
     )
 
@@ -59,6 +56,30 @@ def encode(content: str, encoding: Encoding) -> bytes:
         return content.encode(encoding)
     except ValueError as error:
         raise ToolError(f"Nothing was written: the content is not {encoding} ({error}).") from None
+
+
+def encode_like(old: bytes, content: str) -> bytes:
+    """Store the content as the file that it replaces is stored, which other programs rely on."""
+    if not (found := _as_text(old, "utf-8")):
+        raise ToolError(
+            "Nothing was written: the file that is there is not utf-8 text. Give the `encoding` "
+            'that you read it with to keep that, or "utf-8" to convert it.'
+        )
+    marked_as = found[1]
+    return ("\ufeff" + content).encode(marked_as) if marked_as else encode(content, "utf-8")
+
+
+def _as_text(data: bytes, encoding: Encoding) -> tuple[str, str | None] | None:
+    """The text, and the encoding that its byte order mark names, if it has one.
+
+    A wrong guess would garble the text unnoticed, so only that mark overrules `encoding`.
+    """
+    given = webencodings.Encoding(encoding, codecs.lookup(encoding))
+    with suppress(UnicodeError):
+        text, used = webencodings.decode(data, given, errors="strict")
+        if "\0" not in text:
+            return text, None if used is given else used.name
+    return None
 
 
 def page_of(text: str, offset: int, max_chars: int) -> str:
