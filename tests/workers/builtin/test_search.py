@@ -281,7 +281,9 @@ async def test_which_files_are_read(kb, root, caplog):
     os.mkfifo(root / "pipe")
     write(root / "README", "\ufeffapple\r\n")
     write(root / os.fsdecode(b"caf\xe9.txt"), b"caf\xe9 apple")
-    assert await titles(kb) == ["README", "caf\ufffd.txt"]
+    write(root / "notepad.txt", "apple".encode("utf-16"))
+    assert await titles(kb) == ["README", "caf\ufffd.txt", "notepad.txt"]
+    assert "cannot read some characters of 'caf" in caplog.text
     assert "'huge.log': it has over" in caplog.text
 
 

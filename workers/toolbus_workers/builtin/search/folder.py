@@ -7,6 +7,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
+import webencodings
+
 log = logging.getLogger(__name__)
 
 MAX_FILE = 5_000_000
@@ -37,13 +39,20 @@ def text_of(root: Path, path: PurePath) -> str:
             return ""
         with open(descriptor, "rb", closefd=False) as file:
             data = file.read(8192)
-            if b"\0" in data or data.startswith(b"%PDF-"):
+            if "\0" in _decoded(data) or data.startswith(b"%PDF-"):
                 return ""
             if status.st_size > MAX_FILE:
                 log.warning("kb_search leaves out %r: it has over %d bytes.", str(path), MAX_FILE)
                 return ""
             data += file.read(MAX_FILE - len(data))
-    return data.decode("utf-8-sig", errors="replace")
+    if "\N{REPLACEMENT CHARACTER}" in (text := _decoded(data)):
+        log.warning("kb_search cannot read some characters of %r. Save it as UTF-8.", str(path))
+    return text
+
+
+def _decoded(data: bytes) -> str:
+    """As UTF-8, or as its byte order mark says."""
+    return str(webencodings.decode(data, "utf-8")[0])
 
 
 @contextlib.contextmanager
