@@ -9,7 +9,7 @@ import mcp_types as types
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.rig import FIXTURES, TOOLBUS, Process, free_port, text, wait_for
+from tests.rig import FIXTURES, TOOLBUS, Process, free_port, info, text, wait_for
 from tests.rig.clients import MODERN, TASKS, modern
 from tests.rig.processes import clean_environment
 from tests.rig.services.authority import LOOPBACK, Authority
@@ -38,9 +38,9 @@ async def bridge(module_rig):
     servers = rig.write(
         "mcp.json", {"mcpServers": {"up": {"url": f"http://127.0.0.1:{port}/modern"}}}
     )
-    more = (FIXTURES / "asking_tools.py", servers)
+    more = (FIXTURES / "asking_tools.py", FIXTURES / "paying_tools.py", servers)
     rig.worker("scripted.py", *more, env={"TOOLS": "search write"})
-    return await bridge.offers("search", "plain_ask", "up_header")
+    return await bridge.offers("search", "plain_ask", "pay", "up_header")
 
 
 @pytest.fixture
@@ -148,10 +148,23 @@ async def test_what_http_wants_in_headers_is_added(command):
         assert unknown["error"]["code"] == types.INVALID_PARAMS
 
 
+@both_eras
+async def test_a_cancellation_that_crosses_the_answer_takes_it_back(command, era):
+    params = {"name": "pay", "arguments": {"tag": f"crossed {era}", "seconds": 0.5}}
+    async with hosting(command, era) as host:
+        unread = await host.ask("tools/call", params)
+        host.send("notifications/cancelled", {"requestId": "asked"})
+    async with hosting(command, era) as host:
+        again = (await host.ask("tools/call", params))["result"]
+    assert info(again)["repeat"] and text(again) == text(unread["result"])
+
+
 async def test_bad_lines_and_a_wrong_token_are_answered(command):
     async with hosting(command, MODERN, token="wrong") as host:
         host.process.stdin.write(b"{\n\n[]\n")
         assert [(await host.read())["error"]["code"] for _ in range(2)] == [-32700, -32600]
+        host.process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping", "params": [1]}\n')
+        assert (await host.read())["error"]["code"] == -32600
         refusal = (await host.ask("tools/list", {}))["error"]["message"]
         assert "token is not valid. Give another with --token" in refusal
 
