@@ -11,7 +11,6 @@ from toolbus_cli.commands import (
     approvals,
     audit,
     backup,
-    calling,
     calls,
     check,
     connect,
@@ -24,6 +23,7 @@ from toolbus_cli.commands import (
     pins,
     servers,
     status,
+    tools,
     versions,
 )
 
@@ -60,7 +60,7 @@ def _keep_summaries_whole(group: click.Group) -> None:
 
 for command in (
     *(servers.demo, servers.dev, servers.bridge, servers.worker, lint.lint),
-    *(calling.tools, calling.call, connect.connect, versions.versions),
+    *(tools.tools, tools.call, connect.connect, versions.versions),
     *(status.status, calls.calls),
     *(check.check, export.export),
     *controls.COMMANDS,

@@ -11,8 +11,8 @@ import click
 
 from toolbus.model.errors import SetupError
 from toolbus.model.id_tails import tail_in
-from toolbus_cli import layout, own_calls
-from toolbus_cli.commands import options
+from toolbus_cli import output
+from toolbus_cli.commands import options, own_calls
 from toolbus_cli.remote import Remote, echo, echo_json
 
 Call = dict[str, Any]
@@ -65,7 +65,7 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
     if not (query or follow) and own_calls.is_all_there_is(remote):
         return own_calls.list_calls(remote)
     listing = remote.ask("GET", "/admin/calls", limit=limit, **query)
-    table = layout.Table("BEGAN", "TOOL", "CALLER", "STATE", "TOOK", "ID")
+    table = output.Table("BEGAN", "TOOL", "CALLER", "STATE", "TOOK", "ID")
     if follow:
         _follow(remote, query, limit, listing, table)
     elif remote.as_json:
@@ -92,18 +92,18 @@ def show(remote: Remote, call_id: str) -> None:
     if remote.as_json:
         echo_json(call)
         return
-    name = layout.one_line(f"{call['tool']} {call['version']}")
-    click.echo(f"{click.style(name, bold=True)}: {layout.coloured(_state(call), call['state'])}")
-    layout.sentence(call["cause"])
-    layout.sentence(call["advice"], dim=True)
+    name = output.one_line(f"{call['tool']} {call['version']}")
+    click.echo(f"{click.style(name, bold=True)}: {output.coloured(_state(call), call['state'])}")
+    output.sentence(call["cause"])
+    output.sentence(call["advice"], dim=True)
     click.echo()
     is_live, arguments = call["state"] in ("waiting", "running"), call["arguments"]
-    layout.fields(
+    output.fields(
         [
             ("id", call["id"]),
             ("caller", call["caller"]),
             ("began", call["began"]),
-            ("so far" if is_live else "took", layout.duration(call["seconds"])),
+            ("so far" if is_live else "took", output.duration(call["seconds"])),
             ("waits until", call["until"]),
             ("deadline", call["deadline"]),
             ("bridge", call["bridge"] or ("none follows it" if call["can_cancel"] else None)),
@@ -113,9 +113,9 @@ def show(remote: Remote, call_id: str) -> None:
             ("trace", call["trace_url"] or call["trace_id"]),
         ]
     )
-    layout.heading("Timeline")
+    output.heading("Timeline")
     began = datetime.fromisoformat(call["began"])
-    layout.fields([(_offset(event, began), _told(event)) for event in call["timeline"]])
+    output.fields([(_offset(event, began), _told(event)) for event in call["timeline"]])
 
 
 @calls.command()
@@ -135,7 +135,7 @@ def cancel(remote: Remote, call_ids: tuple[str, ...]) -> None:
             continue
         ended.append(call)
         if not remote.as_json:
-            echo(layout.one_line(f"{call_id}: {said}"))
+            echo(output.one_line(f"{call_id}: {said}"))
     if remote.as_json:
         echo_json(ended)
     if sum(each["state"] != "succeeded" for each in ended) < len(call_ids):
@@ -151,7 +151,7 @@ def _cancel(remote: Remote, call_id: str) -> tuple[Any, str]:
 
 
 def _follow(
-    remote: Remote, query: dict[str, str], limit: int, listing: Any, table: layout.Table
+    remote: Remote, query: dict[str, str], limit: int, listing: Any, table: output.Table
 ) -> None:
     seen: OrderedDict[str, str] = OrderedDict()
     while True:
@@ -190,14 +190,14 @@ def _in_order(listing: dict[str, Any]) -> list[Call]:
     return [*reversed(listing["finished"]), *listing["live"]]
 
 
-def _print(table: layout.Table, found: list[Call]) -> None:
+def _print(table: output.Table, found: list[Call]) -> None:
     rows = [_row(call) for call in found]
     table.fit(rows)
     for call, row, following in zip(found, rows, [*found[1:], None], strict=False):
         table.print(row, call["state"], column=3)
         # A run of calls with one cause gives it once, at its end.
         if not (following and following["cause"] == call["cause"]):
-            layout.sentence(call["cause"], indent=4)
+            output.sentence(call["cause"], indent=4)
 
 
 def _row(call: Call) -> list[str]:
@@ -205,7 +205,7 @@ def _row(call: Call) -> list[str]:
     if call["served_by"] not in (None, tool):
         tool += f" -> {call['served_by']}"
     began = f"{call['began'][:19].removeprefix(f'{today}T')}Z"
-    return [began, tool, call["caller"], _state(call), layout.duration(call["seconds"]), call["id"]]
+    return [began, tool, call["caller"], _state(call), output.duration(call["seconds"]), call["id"]]
 
 
 def _state(call: Call) -> str:
@@ -220,7 +220,7 @@ def _offset(event: dict[str, Any], began: datetime) -> str:
 def _told(event: dict[str, Any]) -> str:
     if event["what"] != "attempt":
         return str(event["text"])
-    return f"{event['text']} [{layout.duration(event['seconds'])}, {event['worker'] or 'lost'}]"
+    return f"{event['text']} [{output.duration(event['seconds'])}, {event['worker'] or 'lost'}]"
 
 
 def _path(call_id: str) -> str:

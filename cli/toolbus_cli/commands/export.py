@@ -52,9 +52,9 @@ def _matching(tools: dict[str, Any], patterns: tuple[str, ...]) -> dict[str, Any
 def _definitions(
     remote: Remote, form: str, patterns: tuple[str, ...]
 ) -> tuple[list[str], list[str]]:
-    from toolbus_cli import calling
+    from toolbus_cli import mcp_client
 
-    listed = {each["name"]: each for each in calling.listings(remote)}
+    listed = {each["name"]: each for each in mcp_client.listings(remote)}
     definitions, left_out = {}, []
     for name, listing in _matching(listed, patterns).items():
         try:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import click
 
-from toolbus_cli import layout
+from toolbus_cli import output
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote, echo_json
 
@@ -69,14 +69,14 @@ def _print_bus(found: dict[str, Any], everything: bool) -> None:
         _count(len(found["workers"]), "worker") + (f" ({draining} draining)" if draining else ""),
         f"{_count(len(found['alerts']), 'alert')} firing",
     ]
-    click.echo(f"{click.style(layout.coloured(*verdict), bold=True)} {', '.join(facts)}.")
+    click.echo(f"{click.style(output.coloured(*verdict), bold=True)} {', '.join(facts)}.")
     if not tools:
-        layout.sentence("No tools yet. Start a worker with `toolbus worker TARGET`.", 0)
+        output.sentence("No tools yet. Start a worker with `toolbus worker TARGET`.", 0)
     _print_health([e for e in tools if everything or e["level"] in _LEVELS[:2]], everything)
     if not everything and (off := [e["name"] for e in tools if e["health"] == "offline"]):
-        layout.heading("Without a worker, and no longer listed")
+        output.heading("Without a worker, and no longer listed")
         more = f" and {len(off) - _MOST_SHOWN:,} more" if len(off) > _MOST_SHOWN else ""
-        layout.sentence(", ".join(off[:_MOST_SHOWN]) + more)
+        output.sentence(", ".join(off[:_MOST_SHOWN]) + more)
     causes = " ".join({each["cause"] for each in tools})
     alerts = [f"{each['title']}: {each['summary']} {each['advice']}" for each in found["alerts"]]
     for title, lines in (
@@ -84,13 +84,13 @@ def _print_bus(found: dict[str, Any], everything: bool) -> None:
         ("Problems", [each for each in found["problems"] if each not in causes]),
     ):
         if lines:
-            layout.heading(title)
+            output.heading(title)
         for line in lines if everything else lines[:_MOST_SHOWN]:
-            layout.sentence(line)
+            output.sentence(line)
         _say_left_out(0 if everything else len(lines))
     if everything and found["workers"]:
-        layout.heading("Workers")
-        layout.fields([(each["id"], _serving(each)) for each in found["workers"]])
+        output.heading("Workers")
+        output.fields([(each["id"], _serving(each)) for each in found["workers"]])
     _print_figures(found)
 
 
@@ -101,46 +101,46 @@ def _serving(worker: dict[str, Any]) -> str:
 def _print_health(tools: list[dict[str, Any]], everything: bool) -> None:
     if not tools:
         return
-    layout.heading("Tools")
-    table = layout.Table("TOOL", "HEALTH", "WORKERS", "QUEUED", "IN PROGRESS", indent=2)
+    output.heading("Tools")
+    table = output.Table("TOOL", "HEALTH", "WORKERS", "QUEUED", "IN PROGRESS", indent=2)
     shown = tools if everything else tools[:_MOST_SHOWN]
     rows = [[e["name"], _health(e), e["workers"], e["queued"], e["in_progress"]] for e in shown]
     table.fit(rows)
     for tool, row in zip(shown, rows, strict=True):
         table.print(row, tool["level"], column=1)
-        layout.sentence(tool["cause"], indent=6)
-        layout.sentence(tool["advice"], indent=6, dim=True)
+        output.sentence(tool["cause"], indent=6)
+        output.sentence(tool["advice"], indent=6, dim=True)
     _say_left_out(0 if everything else len(tools))
 
 
 def _say_left_out(total: int) -> None:
     if total > _MOST_SHOWN:
-        layout.sentence(f"And {total - _MOST_SHOWN:,} more, which --all shows.")
+        output.sentence(f"And {total - _MOST_SHOWN:,} more, which --all shows.")
 
 
 def _print_figures(found: dict[str, Any]) -> None:
     figures = found["health"]
-    layout.heading("The last hour")
+    output.heading("The last hour")
     errors = ", ".join(f"{count:,} {kind}" for kind, count in figures["errors"].items())
-    succeeded = f"{layout.share(figures['success_rate'])} of {_count(figures['calls'], 'call')}"
-    layout.fields(
+    succeeded = f"{output.share(figures['success_rate'])} of {_count(figures['calls'], 'call')}"
+    output.fields(
         [
             ("Tools callable now", f"{figures['tools_callable']} of {figures['tools_registered']}"),
             ("Success rate", succeeded if figures["calls"] else "no calls"),
-            ("Mean latency", layout.duration(figures["mean_seconds"])),
+            ("Mean latency", output.duration(figures["mean_seconds"])),
             ("Errors", errors or "none"),
-            ("Callers on the newest version", layout.share(figures["callers_on_newest"])),
-            ("Calls to deprecated tools", layout.share(figures["deprecated_calls"])),
+            ("Callers on the newest version", output.share(figures["callers_on_newest"])),
+            ("Calls to deprecated tools", output.share(figures["deprecated_calls"])),
         ]
     )
     if found["busiest"]:
-        layout.heading("Busiest")
-        layout.Table("TOOL", "CALLS", "FAILED", "MEAN", "P95", indent=2).print_all(
+        output.heading("Busiest")
+        output.Table("TOOL", "CALLS", "FAILED", "MEAN", "P95", indent=2).print_all(
             [
                 [
                     each["tool"],
                     *(f"{each[name]:,}" for name in ("calls", "failures")),
-                    *(layout.duration(each[name]) for name in ("mean_seconds", "p95_seconds")),
+                    *(output.duration(each[name]) for name in ("mean_seconds", "p95_seconds")),
                 ]
                 for each in found["busiest"]
             ]
@@ -148,16 +148,16 @@ def _print_figures(found: dict[str, Any]) -> None:
 
 
 def _print_tool(tool: dict[str, Any], everything: bool) -> None:
-    name = click.style(layout.one_line(f"{tool['name']} {tool['version']}"), bold=True)
-    click.echo(f"{name}: {layout.coloured(_health(tool), tool['level'])}")
-    layout.sentence(tool["cause"])
-    layout.sentence(tool["advice"], dim=True)
+    name = click.style(output.one_line(f"{tool['name']} {tool['version']}"), bold=True)
+    click.echo(f"{name}: {output.coloured(_health(tool), tool['level'])}")
+    output.sentence(tool["cause"])
+    output.sentence(tool["advice"], dim=True)
     click.echo()
     breaker, test = tool["breaker"], tool["self_test"]
-    oldest = f", the oldest for {layout.duration(tool['oldest_queued'])}" if tool["queued"] else ""
+    oldest = f", the oldest for {output.duration(tool['oldest_queued'])}" if tool["queued"] else ""
     until = f" until {breaker['open_until']}" if breaker["open_until"] else ""
     failures = f", {_count(breaker['failures'], 'failure')} in a row" if breaker["failures"] else ""
-    layout.fields(
+    output.fields(
         [
             ("queued", f"{tool['queued']:,}{oldest}"),
             ("in progress", f"{tool['in_progress']:,}"),
@@ -165,16 +165,16 @@ def _print_tool(tool: dict[str, Any], everything: bool) -> None:
             ("self-test", test and f"{test['status']} at {test['at']}"),
         ]
     )
-    layout.heading("Versions")
-    layout.fields(
+    output.heading("Versions")
+    output.fields(
         [
             (e["version"], f"{e['stage']}, on {', '.join(e['workers']) or 'no worker'}")
             for e in tool["versions"]
         ]
     )
     if settings := [e for e in tool["policy"] if everything or e["source"] != "default"]:
-        layout.heading("Policy" if everything else "Policy, beside the defaults")
-        layout.fields([(e["key"], f"{_written(e)}, from {e['origin']}") for e in settings])
+        output.heading("Policy" if everything else "Policy, beside the defaults")
+        output.fields([(e["key"], f"{_written(e)}, from {e['origin']}") for e in settings])
 
 
 def _written(setting: dict[str, Any]) -> str:

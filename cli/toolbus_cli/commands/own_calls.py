@@ -4,7 +4,7 @@ from typing import Any
 
 from toolbus.model.errors import SetupError
 from toolbus.model.id_tails import tail_in
-from toolbus_cli import layout
+from toolbus_cli import output
 from toolbus_cli.remote import Remote, echo, echo_json, echo_table
 
 _BECAME = {
@@ -24,7 +24,7 @@ def list_calls(remote: Remote) -> None:
     if remote.as_json:
         echo_json(listing)
     elif live := listing["live"]:
-        rows = ([e["tool"], e["state"], layout.duration(e["seconds"]), e["id"]] for e in live)
+        rows = ([e["tool"], e["state"], output.duration(e["seconds"]), e["id"]] for e in live)
         echo_table([["TOOL", "STATE", "SO FAR", "ID"], *rows])
     else:
         echo("You have no calls under way. Only an operator sees the others.")

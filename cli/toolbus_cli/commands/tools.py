@@ -15,9 +15,9 @@ _EXAMPLE = """Example: toolbus call search '{"query": "refunds"}'"""
 @options.remote
 def tools(remote: Remote) -> None:
     """List the tools that a bridge offers."""
-    from toolbus_cli import calling
+    from toolbus_cli import mcp_client
 
-    calling.list_tools(remote)
+    mcp_client.list_tools(remote)
 
 
 @click.command(epilog=_EXAMPLE)
@@ -37,7 +37,7 @@ def call(remote: Remote, tool: str, arguments: str, key: str | None, version: st
         raise click.UsageError(f"The arguments are not JSON ({error}). {_EXAMPLE}") from None
     if not isinstance(parsed, dict):
         raise click.UsageError("""The arguments must be a JSON object, as in '{"name": "Ada"}'.""")
-    from toolbus_cli import calling
+    from toolbus_cli import mcp_client
 
     meta = {"toolbus/idempotency-key": key, "toolbus/version": version}
-    calling.call_tool(remote, tool, parsed, {k: v for k, v in meta.items() if v is not None})
+    mcp_client.call_tool(remote, tool, parsed, {k: v for k, v in meta.items() if v is not None})
