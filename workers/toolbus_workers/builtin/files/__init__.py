@@ -34,7 +34,12 @@ T = TypeVar("T")
 FilePath = Annotated[str, Meta(min_length=1, max_length=4096)]
 Offset = Annotated[int, Meta(ge=0, le=10**9)]
 
-_NOT_GIVEN = cast(Encoding, enum.StrEnum("Default", {"ENCODING": "utf-8"})("utf-8"))
+
+class _Default(enum.StrEnum):
+    ENCODING = "utf-8"
+
+
+_NOT_GIVEN = cast(Encoding, _Default.ENCODING)
 """The schema shows "utf-8", but only a caller who names that converts a file to it."""
 
 
