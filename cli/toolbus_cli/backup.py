@@ -8,8 +8,8 @@ from pathlib import Path
 from toolbus.bus import Bus
 from toolbus.maintenance import backups
 from toolbus.maintenance.backup_folder import BackupFolder, Manifest
+from toolbus_cli.output import echo, table
 from toolbus_cli.process import Server
-from toolbus_cli.remote import echo, echo_table
 
 
 def run_backup(server: Server, folder: Path) -> None:
@@ -36,5 +36,5 @@ def _run(bus: Bus, work: Awaitable[Manifest]) -> Manifest:
 
     manifest = asyncio.run(then_close())
     rows = [[p.stream, str(p.state["messages"]), str(p.state["bytes"])] for p in manifest.parts]
-    echo_table([["STREAM", "MESSAGES", "BYTES"], *rows])
+    echo(table([["STREAM", "MESSAGES", "BYTES"], *rows]))
     return manifest

@@ -14,7 +14,7 @@ from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import logs
 from toolbus.text import values
-from toolbus_cli.remote import echo, echo_json
+from toolbus_cli.output import echo, echo_json
 from toolbus_workers.lint import RULES, Finding, lint
 from toolbus_workers.survey import Survey, survey
 from toolbus_workers.targets import load

@@ -1,8 +1,7 @@
-"""`toolbus tools` and `toolbus call`, through the official MCP client."""
+"""Listing and calling the tools of a bridge, through the official MCP client."""
 
 import asyncio
 import contextlib
-import textwrap
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -13,20 +12,17 @@ from mcp.client.streamable_http import streamable_http_client
 from toolbus.model.bounds import MAX_MESSAGE
 from toolbus.model.envelopes import ALL_TOOLS
 from toolbus.model.errors import SetupError
-from toolbus_cli.remote import Remote, echo, echo_json, echo_result, echo_table
+from toolbus_cli.output import echo
+from toolbus_cli.remote import Remote
 
 _LOST = (
     "The connection to the bridge was lost, so a call may have taken effect. "
     "One sent with --key can be repeated safely, to get its outcome."
 )
-_GOES_ON = (
-    "A write that has started goes on, and the same command gets its outcome. "
-    "`toolbus calls` lists it, and `toolbus calls cancel ID` stops it."
-)
 
 
 @contextlib.asynccontextmanager
-async def connected(remote: Remote) -> AsyncIterator[Client]:
+async def _connected(remote: Remote) -> AsyncIterator[Client]:
     refusals: list[str] = []
 
     async def note(response: httpx2.Response) -> None:
@@ -57,59 +53,28 @@ def _dump(model: Any) -> Any:
     return model.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
-def list_tools(remote: Remote) -> None:
-    health = remote.ask("GET", "/healthz")
-    tools = asyncio.run(_all_tools(remote))
-    if remote.as_json:
-        echo_json([_dump(tool) for tool in tools])
-    elif tools:
-        echo_table([[_signature(tool), _summary(tool.description or "")] for tool in tools])
-    else:
-        echo("No tools for this caller. `toolbus worker TARGET` serves some.", err=True)
-    for problem in health.get("problems", []):
-        echo(f"Problem: {problem}", err=True)
-    for warning in health.get("warnings", []):
-        echo(f"Warning: {warning}", err=True)
+def list_tools(remote: Remote) -> list[dict[str, Any]]:
+    return asyncio.run(_list_tools(remote))
 
 
-def listings(remote: Remote) -> list[dict[str, Any]]:
-    remote.ask("GET", "/healthz")
-    return [_dump(tool) for tool in asyncio.run(_all_tools(remote))]
+def call_tool(remote: Remote, tool: str, arguments: dict[str, Any], meta: Any) -> Any:
+    return asyncio.run(_call_tool(remote, tool, arguments, meta))
 
 
-async def _all_tools(remote: Remote) -> list[Any]:
+async def _list_tools(remote: Remote) -> list[dict[str, Any]]:
     """Every page of `tools/list`, also for a caller in search mode."""
     meta: Any = {ALL_TOOLS: True}
-    async with connected(remote) as client:
+    async with _connected(remote) as client:
         pages = [await client.list_tools(meta=meta)]
         while cursor := pages[-1].next_cursor:
             pages.append(await client.list_tools(cursor=cursor, meta=meta))
-        return [tool for page in pages for tool in page.tools]
+        return [_dump(tool) for page in pages for tool in page.tools]
 
 
-def _signature(tool: Any) -> str:
-    required = tool.input_schema.get("required", [])
-    names = [
-        name + "?" * (name not in required) for name in tool.input_schema.get("properties", {})
-    ]
-    return f"{tool.name}({textwrap.shorten(', '.join(names), 40, placeholder=' ...')})"
-
-
-def _summary(description: str) -> str:
-    return textwrap.shorten(description.strip().partition("\n\n")[0], 70, placeholder=" ...")
-
-
-def call_tool(remote: Remote, tool: str, arguments: dict[str, Any], meta: Any) -> None:
+async def _call_tool(remote: Remote, tool: str, arguments: dict[str, Any], meta: Any) -> Any:
     async def on_progress(progress: float, total: float | None, message: str | None) -> None:
         echo(f"[{progress:g}{f'/{total:g}' if total else ''}] {message or ''}".strip(), err=True)
 
-    async def ask() -> Any:
-        async with connected(remote) as client:
-            return await client.call_tool(tool, arguments, progress_callback=on_progress, meta=meta)
-
-    remote.ask("GET", "/healthz")
-    try:
-        echo_result(remote, _dump(asyncio.run(ask())))
-    except KeyboardInterrupt:
-        echo(_GOES_ON, err=True)
-        raise
+    async with _connected(remote) as client:
+        result = await client.call_tool(tool, arguments, progress_callback=on_progress, meta=meta)
+    return _dump(result)

@@ -1,9 +1,12 @@
-"""Tables, sentences and figures for a terminal. Whatever a cell holds, it stays in its place."""
+"""Printing for a terminal: JSON, results, tables, sentences and figures."""
 
+import json
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -15,7 +18,47 @@ _COLOURS = {
     **dict.fromkeys(("error", "failed"), "red"),
     "running": "cyan",
 }
-_MAX_CELL = 48
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """Print text from a tool or a caller, without the characters that command a terminal."""
+    click.echo(printable(text), err=err)
+
+
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Rows in columns, with each cell as it is. `Table` is for long lists and strangers' text."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def record_table(records: Sequence[dict[str, Any]], *keys: str) -> str:
+    """A column for each key, under its name. Empty if there is no record."""
+    rows = [[str(each.get(key, "")) for key in keys] for each in records]
+    return table([[key.upper() for key in keys], *rows]) if rows else ""
+
+
+def echo_result(result: dict[str, Any], as_json: bool) -> None:
+    """Print a tool's result, and exit with 1 if it is an error."""
+    is_error = bool(result.get("isError"))
+    if as_json:
+        echo_json(result)
+    else:
+        for block in result.get("content", []):
+            other = f"[{block.get('type')}: {block.get('mimeType', 'see --json')}]"
+            echo(block.get("text", other), err=is_error)
+        if not result.get("content") and "structuredContent" in result:
+            echo_json(result["structuredContent"])
+    if is_error:
+        raise SystemExit(1)
 
 
 def one_line(text: object) -> str:
@@ -41,6 +84,14 @@ def sentence(text: str, indent: int = 2, dim: bool = False) -> None:
         click.echo(margin + click.style(text, dim=dim))
 
 
+def explanation(name: str, state: str, level: str, cause: str, advice: str) -> None:
+    """The head of the page about one call or tool."""
+    click.echo(f"{click.style(one_line(name), bold=True)}: {coloured(state, level)}")
+    sentence(cause)
+    sentence(advice, dim=True)
+    click.echo()
+
+
 def fields(rows: Sequence[tuple[str, object]], indent: int = 2) -> None:
     """Names and values, without those that have no value."""
     shown = [(one_line(name), one_line(value)) for name, value in rows if value not in (None, "")]
@@ -52,8 +103,8 @@ def fields(rows: Sequence[tuple[str, object]], indent: int = 2) -> None:
 class Table:
     """Printed a part at a time, so its columns can only grow."""
 
-    def __init__(self, *titles: str, indent: int = 0) -> None:
-        self._titles = titles
+    def __init__(self, *titles: str, indent: int = 0, max_cell: int = 48) -> None:
+        self._titles, self._max_cell = titles, max_cell
         self._widths = list(map(len, titles))
         self._margin = " " * indent
         self._has_begun = False
@@ -61,7 +112,7 @@ class Table:
     def fit(self, rows: Sequence[Sequence[object]]) -> None:
         """Call this before printing the rows."""
         for row in rows:
-            self._widths = list(map(max, self._widths, (len(_cell(each)) for each in row)))
+            self._widths = list(map(max, self._widths, map(len, self._cells(row))))
         if rows and not self._has_begun:
             self._has_begun = True
             click.secho(self._margin + "  ".join(self._padded(self._titles)).rstrip(), dim=True)
@@ -77,12 +128,20 @@ class Table:
             self.print(row)
 
     def _padded(self, row: Sequence[object]) -> list[str]:
-        return [_cell(each).ljust(width) for each, width in zip(row, self._widths, strict=True)]
+        return list(map(str.ljust, self._cells(row), self._widths))
+
+    def _cells(self, row: Sequence[object]) -> list[str]:
+        return [cell(each, self._max_cell) for each in row]
 
 
-def _cell(value: object) -> str:
+def cell(value: object, most: int) -> str:
+    """On one line, so that a caller's text cannot pass for another row."""
     text = one_line(value)
-    return text if len(text) <= _MAX_CELL else f"{text[: _MAX_CELL - 1]}…"
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float | None) -> str:

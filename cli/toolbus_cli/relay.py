@@ -17,7 +17,8 @@ from mcp_types import HEADER_MISMATCH, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ER
 
 from toolbus.concurrency.background import Background
 from toolbus_bridge.mcp.lines import Lines
-from toolbus_cli.remote import Remote, echo
+from toolbus_cli.output import echo
+from toolbus_cli.remote import Remote
 from toolbus_workers.sources.mcp.client.http import Endpoint, Message
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.streamable import StreamableHttp

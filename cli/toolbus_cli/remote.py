@@ -2,21 +2,24 @@
 
 import json
 import re
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import click
+from urllib.parse import quote
 
 from toolbus.model.errors import SetupError
+from toolbus.model.id_tails import tail_in
+from toolbus_cli.output import echo, echo_json, printable
 
 if TYPE_CHECKING:
     import ssl
 
     import httpx2
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
+_PATIENCE = 60.0
+_RETRY_EVERY = 0.5
 
 
 @dataclass
@@ -38,17 +41,8 @@ class Remote:
         if self.tls_key and not self.tls_cert:
             raise SetupError("--tls-key needs the certificate that it belongs to, in --tls-cert.")
 
-    @property
-    def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
-
-    def client(self, **more: Any) -> "httpx2.Client":
-        """A client that takes paths, sends the credentials, and waits for ever for an answer."""
-        import httpx2
-
-        return httpx2.Client(**self._settings() | more)
-
     def async_client(self, **more: Any) -> "httpx2.AsyncClient":
+        """A client that takes paths, sends the credentials, and waits for ever for an answer."""
         import httpx2
 
         return httpx2.AsyncClient(**self._settings() | more)
@@ -58,25 +52,53 @@ class Remote:
         import httpx2
 
         try:
-            with self.client() as http:
+            with httpx2.Client(**self._settings()) as http:
                 response = http.request(method, path, params=query, json=body)
-            self.check(response)
+            if not response.is_success:
+                raise SetupError(self.refusal(response.status_code, response.content))
             return response.json()
         except httpx2.HTTPError as error:
             raise SetupError(self.unreachable(error)) from None
         except ValueError:
             raise SetupError(f"{self.url} does not answer as a toolbus bridge does.") from None
 
-    def check(self, response: "httpx2.Response") -> None:
-        """Raise SetupError for a refusal, also of a streamed request."""
-        if not response.is_success:
-            raise SetupError(self.refusal(response.status_code, response.read()))
+    def ask_patiently(self, method: str, path: str, **query: Any) -> Any:
+        """Like `ask`, but this waits out a restart of the bridge or the broker."""
+        give_up = None
+        while True:
+            try:
+                return self.ask(method, path, **query)
+            except SetupError as error:
+                if give_up is None:
+                    give_up = time.monotonic() + _PATIENCE
+                    echo(f"{error} Trying again.", err=True)
+                elif time.monotonic() > give_up:
+                    raise
+            time.sleep(_RETRY_EVERY)
+
+    def whole_id(self, call_id: str, path: str) -> str:
+        """Routes that change something do not take the tail of an id, so `path` looks that up."""
+        return str(self.ask("GET", path)["id"]) if tail_in(call_id) else call_id
+
+    def show(self, answer: object, text: str) -> None:
+        """Print the answer for --json, and otherwise the text."""
+        if self.as_json:
+            echo_json(answer)
+        else:
+            echo(text)
+
+    def show_listing(self, listing: dict[str, Any], key: str, text: str, if_empty: str) -> None:
+        """Print the records under `key`, and say which the bridge had to leave out."""
+        for reason, count in Counter(listing.get("unreadable", ())).items():
+            echo(f"Left out {count} that this bridge cannot read: {reason}.", err=True)
+        if self.as_json or text or "unreadable" not in listing:
+            self.show(listing[key], text or if_empty)
 
     def refusal(self, status: int, body: bytes) -> str:
         """Why the bridge answered with this status, and what to do about it."""
         try:
             error = json.loads(body)["error"]
-            said = _printable(error["message"] if isinstance(error, dict) else error)
+            said = printable(error["message"] if isinstance(error, dict) else error)
         except (ValueError, LookupError, TypeError):
             return f"{self.url} does not answer as a toolbus bridge does (HTTP {status})."
         if status == 401:
@@ -111,8 +133,9 @@ class Remote:
             url = httpx2.URL()
         if url.scheme not in ("http", "https") or not url.host:
             raise SetupError(f"Cannot reach a bridge at {self.url}, which is no http(s) URL.")
+        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         timeout = httpx2.Timeout(10, read=None, pool=None)
-        return {"base_url": url, "headers": self.headers, "timeout": timeout, "verify": self._tls()}
+        return {"base_url": url, "headers": headers, "timeout": timeout, "verify": self._tls()}
 
     def _tls(self) -> "ssl.SSLContext":
         import ssl
@@ -133,41 +156,6 @@ class Remote:
         return context
 
 
-def _printable(text: str) -> str:
-    return _CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text)
-
-
-def echo(text: str, *, err: bool = False) -> None:
-    """Print text from a tool or a caller, without the characters that command a terminal."""
-    click.echo(_printable(text), err=err)
-
-
-def echo_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2, ensure_ascii=False))
-
-
-def echo_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def echo_unreadable(listing: dict[str, Any]) -> None:
-    """Say what a listing had to leave out."""
-    for reason, count in Counter(listing.get("unreadable", ())).items():
-        echo(f"Left out {count} that this bridge cannot read: {reason}.", err=True)
-
-
-def echo_result(remote: Remote, result: dict[str, Any]) -> None:
-    """Print a tool's result, and exit with 1 if it is an error."""
-    is_error = bool(result.get("isError"))
-    if remote.as_json:
-        echo_json(result)
-    else:
-        for block in result.get("content", []):
-            other = f"[{block.get('type')}: {block.get('mimeType', 'see --json')}]"
-            echo(block.get("text", other), err=is_error)
-        if not result.get("content") and "structuredContent" in result:
-            echo_json(result["structuredContent"])
-    if is_error:
-        raise SystemExit(1)
+def segment(name: str) -> str:
+    """A name as one part of a path. A client would resolve one of dots as a step in the path."""
+    return quote(name, safe="").replace(".", "%2E")

@@ -13,7 +13,6 @@ from toolbus_cli.commands import (
     backup,
     calls,
     check,
-    connect,
     controls,
     dead,
     doctor,
@@ -60,7 +59,7 @@ def _keep_summaries_whole(group: click.Group) -> None:
 
 for command in (
     *(servers.demo, servers.dev, servers.bridge, servers.worker, lint.lint),
-    *(tools.tools, tools.call, connect.connect, versions.versions),
+    *(tools.tools, tools.call, servers.connect, versions.versions),
     *(status.status, calls.calls),
     *(check.check, export.export),
     *controls.COMMANDS,

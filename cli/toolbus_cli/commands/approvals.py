@@ -1,26 +1,26 @@
 """`toolbus approvals`."""
 
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from toolbus.text.printable import plain_json, visible
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo, echo_json, echo_table, echo_unreadable
+from toolbus_cli.output import record_table
+from toolbus_cli.remote import Remote, segment
 
 
 def _path(approval_id: str) -> str:
-    return f"/admin/approvals/{quote(approval_id, safe='')}"
+    return f"/admin/approvals/{segment(approval_id)}"
 
 
-def _echo_approval(approval: dict[str, Any]) -> None:
+def _described(approval: dict[str, Any]) -> str:
     heading = "{id}  {caller} calls {tool} {version} (risk {risk}), {state} until {expires}"
-    echo(visible(heading.format_map(approval)))
     if "arguments" in approval:
-        echo(plain_json(approval["arguments"]))
+        arguments = plain_json(approval["arguments"])
     else:
-        echo(f"Its arguments are long. See `toolbus approvals show {approval['id']}`.")
+        arguments = f"Its arguments are long. See `toolbus approvals show {approval['id']}`."
+    return f"{visible(heading.format_map(approval))}\n{arguments}"
 
 
 @click.group()
@@ -33,15 +33,9 @@ def approvals() -> None:
 @options.remote
 def list_pending(remote: Remote, limit: int) -> None:
     """List the calls that wait for you, with their exact arguments."""
-    echo_unreadable(listing := remote.ask("GET", "/admin/approvals", limit=limit))
-    pending = listing["approvals"]
-    if remote.as_json:
-        echo_json(pending)
-    elif pending:
-        for approval in pending:
-            _echo_approval(approval)
-    elif "unreadable" not in listing:
-        echo("No call waits for your approval.")
+    listing = remote.ask("GET", "/admin/approvals", limit=limit)
+    text = "\n".join(map(_described, listing["approvals"]))
+    remote.show_listing(listing, "approvals", text, "No call waits for your approval.")
 
 
 @approvals.command()
@@ -49,15 +43,13 @@ def list_pending(remote: Remote, limit: int) -> None:
 @options.remote
 def show(remote: Remote, approval_id: str) -> None:
     """Show one call, with its exact arguments."""
-    (echo_json if remote.as_json else _echo_approval)(remote.ask("GET", _path(approval_id)))
+    approval = remote.ask("GET", _path(approval_id))
+    remote.show(approval, _described(approval))
 
 
 def _decide(remote: Remote, approval_id: str, verb: str, said: str) -> None:
     decided = remote.ask("POST", f"{_path(approval_id)}/{verb}")
-    if remote.as_json:
-        echo_json(decided)
-    else:
-        echo(visible(said.format_map(decided)))
+    remote.show(decided, visible(said.format_map(decided)))
 
 
 @approvals.command()
@@ -82,13 +74,8 @@ def deny(remote: Remote, approval_id: str) -> None:
 def consents(remote: Remote) -> None:
     """List the first uses of tools of risk 2 that have been confirmed."""
     given = remote.ask("GET", "/admin/consents")["consents"]
-    if remote.as_json:
-        echo_json(given)
-    elif given:
-        columns = ["caller", "tool", "by", "at"]
-        echo_table([[*map(str.upper, columns)], *([each[c] for c in columns] for each in given)])
-    else:
-        echo("No first use has been confirmed.")
+    text = record_table(given, "caller", "tool", "by", "at")
+    remote.show(given, text or "No first use has been confirmed.")
 
 
 @approvals.command()
@@ -97,8 +84,4 @@ def consents(remote: Remote) -> None:
 @options.remote
 def revoke(remote: Remote, caller: str, tool: str) -> None:
     """Have a caller's next use of a tool of risk 2 confirmed again."""
-    revoked = remote.ask("DELETE", f"/admin/consents/{quote(tool, safe='')}", caller=caller)
-    if remote.as_json:
-        echo_json(revoked)
-    else:
-        echo("Revoked.")
+    remote.show(remote.ask("DELETE", f"/admin/consents/{segment(tool)}", caller=caller), "Revoked.")

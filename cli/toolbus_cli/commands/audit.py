@@ -2,21 +2,19 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
-from toolbus.model.errors import SetupError
-from toolbus.text.printable import visible
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo
+from toolbus_cli.output import Table, cell, echo
+from toolbus_cli.remote import Remote
 
 Records = list[dict[str, Any]]
 
 _PAGE = 1000
 _POLL_EVERY = 0.5
-_PATIENCE = 60.0
 _COLUMNS = ("TIME", "KIND", "CALLER", "WHAT", "OUTCOME", "TOOK", "DETAILS")
 _MAX_CELL, _MAX_DETAILS = 40, 100
 
@@ -47,7 +45,15 @@ def audit(
     if follow and filters["until"]:
         raise click.UsageError("Give --follow or --until, not both.")
     log = _Log(remote, {name: value for name, value in filters.items() if value})
-    show = _json_lines if remote.as_json else _Table().show
+    table = Table(*_COLUMNS, max_cell=_MAX_DETAILS)
+
+    def show(records: Records) -> None:
+        if not remote.as_json:
+            table.print_all([_row(record) for record in records])
+        elif records:
+            # In ASCII, so that what keeps a terminal safe changes nothing in an export.
+            echo("\n".join(map(json.dumps, records)))
+
     is_empty = True
     for records in log.onward() if everything else [log.newest(50 if limit is None else limit)]:
         show(records)
@@ -62,6 +68,7 @@ def audit(
 class _Log:
     def __init__(self, remote: Remote, filters: dict[str, str]) -> None:
         self._remote = remote
+        self._ask: Callable[..., Any] = remote.ask
         self._filters = filters
         self._cursor = ""
         """Just after the records that have been given out."""
@@ -85,23 +92,14 @@ class _Log:
                 return
 
     def follow(self) -> Iterator[Records]:
-        """Waits out a restart of the bridge or the broker."""
-        failing_since = None
+        self._ask = self._remote.ask_patiently
         while True:
-            try:
-                yield from self.onward()
-                failing_since = None
-            except SetupError as error:
-                if failing_since is None:
-                    failing_since = time.monotonic()
-                    echo(f"{error} Trying again.", err=True)
-                elif time.monotonic() > failing_since + _PATIENCE:
-                    raise
+            yield from self.onward()
             time.sleep(_POLL_EVERY)
 
     def _page(self, order: str, cursor: str, limit: int) -> Any:
         query = {"order": order, "cursor": cursor, "limit": limit, **self._filters}
-        page = self._remote.ask("GET", "/admin/audit", **query)
+        page = self._ask("GET", "/admin/audit", **query)
         # "15m" means the same moment on every page.
         self._filters |= {name: page[name] for name in ("since", "until") if name in page}
         return page
@@ -109,28 +107,6 @@ class _Log:
 
 def _place(cursor: str) -> tuple[int, ...]:
     return tuple(map(int, cursor.split(".")))
-
-
-def _json_lines(records: Records) -> None:
-    # In ASCII, so that what keeps a terminal safe changes nothing in an export.
-    if records:
-        echo("\n".join(json.dumps(record) for record in records))
-
-
-class _Table:
-    """Printed a page at a time, so its columns can only grow."""
-
-    def __init__(self) -> None:
-        self._widths: list[int] = []
-
-    def show(self, records: Records) -> None:
-        if not (rows := [_row(record) for record in records]):
-            return
-        if not self._widths:
-            rows, self._widths = [list(_COLUMNS), *rows], [0] * len(_COLUMNS)
-        columns = zip(self._widths, *rows, strict=True)
-        self._widths = [max(width, *map(len, cells)) for width, *cells in columns]
-        echo("\n".join("  ".join(map(str.ljust, row, self._widths)).rstrip() for row in rows))
 
 
 def _row(record: dict[str, Any]) -> list[str]:
@@ -149,15 +125,8 @@ def _row(record: dict[str, Any]) -> list[str]:
     took = f"{record['seconds']:.3f}s" if "seconds" in record else ""
     caller, outcome = record.get("caller"), record.get("outcome")
     cells = [record["time"], record["kind"], caller, what, outcome, took]
-    last = _cell(" ".join(filter(None, details)), _MAX_DETAILS)
-    return [*(_cell(cell or "-", _MAX_CELL) for cell in cells), last]
+    return [*(cell(each or "-", _MAX_CELL) for each in cells), " ".join(filter(None, details))]
 
 
 def _by(record: dict[str, Any]) -> str:
     return f" by {record['decided_by']}" if "decided_by" in record else ""
-
-
-def _cell(text: str, most: int) -> str:
-    """On one line, so that a caller's text cannot pass for another record."""
-    text = visible(" ".join(text.split()))
-    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -13,12 +13,12 @@ from toolbus.model.errors import SetupError
 from toolbus.model.id_tails import tail_in
 from toolbus_cli import output
 from toolbus_cli.commands import options, own_calls
-from toolbus_cli.remote import Remote, echo, echo_json
+from toolbus_cli.output import echo, echo_json
+from toolbus_cli.remote import Remote
 
 Call = dict[str, Any]
 
 _POLL_EVERY = 1.0
-_PATIENCE = 60.0
 _PAGE = 1000
 _REMEMBERED = 20_000
 
@@ -92,11 +92,8 @@ def show(remote: Remote, call_id: str) -> None:
     if remote.as_json:
         echo_json(call)
         return
-    name = output.one_line(f"{call['tool']} {call['version']}")
-    click.echo(f"{click.style(name, bold=True)}: {output.coloured(_state(call), call['state'])}")
-    output.sentence(call["cause"])
-    output.sentence(call["advice"], dim=True)
-    click.echo()
+    name = f"{call['tool']} {call['version']}"
+    output.explanation(name, _state(call), call["state"], call["cause"], call["advice"])
     is_live, arguments = call["state"] in ("waiting", "running"), call["arguments"]
     output.fields(
         [
@@ -143,7 +140,7 @@ def cancel(remote: Remote, call_ids: tuple[str, ...]) -> None:
 
 
 def _cancel(remote: Remote, call_id: str) -> tuple[Any, str]:
-    whole = remote.ask("GET", _path(call_id))["id"] if tail_in(call_id) else call_id
+    whole = remote.whole_id(call_id, _path(call_id))
     call = remote.ask("POST", f"{_path(whole)}/cancel")
     if call["can_cancel"]:
         return call, f"It has been told to stop. {call['cause']}"
@@ -167,23 +164,8 @@ def _follow(
         if not (listing["more"] and "cursor" in query):
             time.sleep(_POLL_EVERY)
         query = query | {"cursor": listing["cursor"]}
-        listing = _patiently(remote, query)
+        listing = remote.ask_patiently("GET", "/admin/calls", limit=_PAGE, **query)
         del listing["live"][limit:]
-
-
-def _patiently(remote: Remote, query: dict[str, str]) -> Any:
-    """Waits out a restart of the bridge or the broker."""
-    until = None
-    while True:
-        try:
-            return remote.ask("GET", "/admin/calls", limit=_PAGE, **query)
-        except SetupError as error:
-            if until is None:
-                until = time.monotonic() + _PATIENCE
-                echo(f"{error} Trying again.", err=True)
-            elif time.monotonic() > until:
-                raise
-        time.sleep(_POLL_EVERY)
 
 
 def _in_order(listing: dict[str, Any]) -> list[Call]:

@@ -8,7 +8,8 @@ import click
 from toolbus.model.errors import SetupError
 from toolbus.text import values
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo, echo_json
+from toolbus_cli.output import echo
+from toolbus_cli.remote import Remote
 
 
 @click.command()
@@ -34,11 +35,8 @@ def check(remote: Remote, names: tuple[str, ...], side_effects: bool, examples_o
         echo(f"Error: {error}", err=True)
         raise SystemExit(2) from None
     counts = Counter(each["status"] for each in checked)
-    if remote.as_json:
-        echo_json(checked)
-    else:
-        said = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-        echo(f"Tools: {said or 'none'}.")
+    said = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+    remote.show(checked, f"Tools: {said or 'none'}.")
     if counts["failed"]:
         raise SystemExit(1)
     if counts["blocked"] or (names and counts["skipped"]) or not counts["passed"]:

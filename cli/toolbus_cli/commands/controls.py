@@ -1,7 +1,6 @@
 """`toolbus pause`, `resume`, `limit`, `reset-breaker`, `drain`, `forget` and `controls`."""
 
 from typing import Any
-from urllib.parse import quote
 
 import click
 
@@ -9,21 +8,18 @@ from toolbus.model.errors import SetupError
 from toolbus.model.subjects import TOOL_NAME
 from toolbus.text.printable import visible
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo, echo_json, echo_table
+from toolbus_cli.output import echo, table
+from toolbus_cli.remote import Remote, segment
 
 
 def _path(kind: str, name: str) -> str:
     if not TOOL_NAME.fullmatch(name):
         raise SetupError(f"{name[:128]!r} is not the name of a {kind}.")
-    # A client would resolve a name of dots as a step in the path.
-    return f"/admin/{kind}s/{quote(name).replace('.', '%2E')}"
+    return f"/admin/{kind}s/{segment(name)}"
 
 
 def _report(remote: Remote, answer: dict[str, Any], sentence: str) -> None:
-    if remote.as_json:
-        echo_json(answer)
-    else:
-        echo(sentence)
+    remote.show(answer, sentence)
     if behind := answer.get("unconfirmed"):
         echo(f"Not yet confirmed by {', '.join(behind)}. The bridges keep trying.", err=True)
 
@@ -108,21 +104,16 @@ def forget(remote: Remote, tool: str) -> None:
 def controls(remote: Remote) -> None:
     """List the pauses and live limits that are in force."""
     found = remote.ask("GET", "/admin/controls")["controls"]
-    if remote.as_json:
-        return echo_json(found)
-    if not found:
-        return echo("No tool is paused, and no limit is changed.")
     rows = [["WHAT", "ORDER", "BY", "SINCE", "NOTE"]]
     for each in found:
         name = each["tool"] or f"[limits.{each['limit']}]"
-        orders = {f"{key} {order['value']}": order for key, order in each["limits"].items()}
+        orders = {"paused": each["paused"]} if each["paused"] else {}
+        orders |= {f"{key} {order['value']}": order for key, order in each["limits"].items()}
         behind = f"not confirmed by {', '.join(each['unconfirmed'])}" * bool(each["unconfirmed"])
-        for what, order in (
-            ({"paused": each["paused"]} if each["paused"] else {}) | orders
-        ).items():
+        for what, order in orders.items():
             note = "; ".join(filter(None, (order.get("reason"), behind)))
             rows.append([visible(cell) for cell in (name, what, order["by"], order["at"], note)])
-    return echo_table(rows)
+    remote.show(found, table(rows) if found else "No tool is paused, and no limit is changed.")
 
 
 COMMANDS = (pause, resume, limit, reset_breaker, drain, forget, controls)

@@ -1,22 +1,26 @@
 """`toolbus dead`."""
 
 import json
-from urllib.parse import quote
 
 import click
 
-from toolbus.model.id_tails import tail_in
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo, echo_json, echo_result, echo_table, echo_unreadable
+from toolbus_cli.output import (
+    echo,
+    echo_json,
+    echo_result,
+    record_table,
+    table,
+)
+from toolbus_cli.remote import Remote, segment
 
 
 def _path(call_id: str) -> str:
-    return f"/admin/dead/{quote(call_id, safe='')}"
+    return f"/admin/dead/{segment(call_id)}"
 
 
 def _whole_path(remote: Remote, call_id: str) -> str:
-    """For the routes that change something, which do not take the tail of an id."""
-    return _path(remote.ask("GET", _path(call_id))["id"] if tail_in(call_id) else call_id)
+    return _path(remote.whole_id(call_id, _path(call_id)))
 
 
 def _needs_force(letter: dict[str, object]) -> str:
@@ -33,19 +37,13 @@ def dead() -> None:
 @options.remote
 def list_letters(remote: Remote, limit: int) -> None:
     """List dead letters."""
-    echo_unreadable(listing := remote.ask("GET", "/admin/dead", limit=limit))
-    letters = listing["dead_letters"]
-    if remote.as_json:
-        echo_json(letters)
-    elif letters:
-        columns = ["id", "ended", "tool", "kind"]
-        rows = [
-            [*(each[name] for name in columns), str(len(each["attempts"])), _needs_force(each)]
-            for each in letters
-        ]
-        echo_table([[name.upper() for name in (*columns, "attempts", "needs_force")], *rows])
-    elif "unreadable" not in listing:
-        echo("No dead letters.")
+    listing = remote.ask("GET", "/admin/dead", limit=limit)
+    letters = [
+        each | {"attempts": len(each["attempts"]), "needs_force": _needs_force(each)}
+        for each in listing["dead_letters"]
+    ]
+    text = record_table(letters, "id", "ended", "tool", "kind", "attempts", "needs_force")
+    remote.show_listing(listing, "dead_letters", text, "No dead letters.")
 
 
 @dead.command()
@@ -64,7 +62,7 @@ def show(remote: Remote, call_id: str) -> None:
     for number, each in enumerate(attempts, 1):
         where = f"{each['tool']} on {each['worker'] or 'a worker'}"
         rows.append([f"attempt {number}", f"{each['started']}  {where}: {each['reason']}"])
-    echo_table(rows)
+    echo(table(rows))
 
 
 @dead.command()
@@ -73,7 +71,8 @@ def show(remote: Remote, call_id: str) -> None:
 @options.remote
 def replay(remote: Remote, call_id: str, force: bool) -> None:
     """Send a dead letter again, as a new call, and print its result."""
-    echo_result(remote, remote.ask("POST", f"{_whole_path(remote, call_id)}/replay", force=force))
+    result = remote.ask("POST", f"{_whole_path(remote, call_id)}/replay", force=force)
+    echo_result(result, remote.as_json)
 
 
 @dead.command()
@@ -82,7 +81,4 @@ def replay(remote: Remote, call_id: str, force: bool) -> None:
 def drop(remote: Remote, call_ids: tuple[str, ...]) -> None:
     """Delete dead letters."""
     dropped = [remote.ask("DELETE", _whole_path(remote, each))["dropped"] for each in call_ids]
-    if remote.as_json:
-        echo_json({"dropped": dropped})
-    else:
-        echo(f"Dropped {len(dropped)}.")
+    remote.show({"dropped": dropped}, f"Dropped {len(dropped)}.")

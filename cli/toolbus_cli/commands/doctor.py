@@ -1,14 +1,13 @@
 """`toolbus doctor`."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
 from toolbus_cli.commands import options
-from toolbus_cli.commands.servers import TARGETS
 
 
-@click.command(epilog=TARGETS)
+@click.command(epilog=options.TARGETS)
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @options.nats
 @click.option(
@@ -18,32 +17,18 @@ from toolbus_cli.commands.servers import TARGETS
     metavar="URL",
     help="A nats-server's monitoring port, which tells its disk limit and sync setting.",
 )
-@options.option("--namespace", "The bus's namespace.", default="toolbus", metavar="NAME")
+@options.namespace
 @options.config
-@click.option(
-    "--timeout",
-    default=30,
-    type=click.IntRange(1, 3600),
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a mounted server may take to list its tools. Others get 5 s at most.",
+@options.timeout(
+    30, "How long a mounted server may take to list its tools. Others get 5 s at most."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def doctor(
-    targets: tuple[str, ...],
-    nats: str,
-    monitors: tuple[str, ...],
-    namespace: str,
-    config: Path | None,
-    timeout: int,
-    as_json: bool,
-) -> None:
+@options.as_json
+def doctor(as_json: bool, **given: Any) -> None:
     """Check the config, the broker, clocks, mounts and the collector, and say what to fix.
 
     Run it where a bridge or worker runs, with the same environment. It changes nothing, and calls
     no tool. Exits with 1 if it finds a problem; warnings do not count.
     """
-    from toolbus_cli.doctor import Setting, run_doctor
+    from toolbus_cli.doctor import Options, run_doctor
 
-    setting = Setting(targets, nats, monitors, namespace, config, timeout)
-    raise SystemExit(run_doctor(setting, as_json))
+    raise SystemExit(run_doctor(Options(**given), as_json))

@@ -9,7 +9,8 @@ import click
 from toolbus.model.errors import SetupError
 from toolbus.model.function_calling import FORMS, UnfitError, function_name
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo, echo_json
+from toolbus_cli.output import echo, echo_json
+from toolbus_cli.remote import Remote
 
 _MOST_FOR_OPENAI = 128
 
@@ -54,7 +55,8 @@ def _definitions(
 ) -> tuple[list[str], list[str]]:
     from toolbus_cli import mcp_client
 
-    listed = {each["name"]: each for each in mcp_client.listings(remote)}
+    remote.ask("GET", "/healthz")  # Its errors say best why a bridge cannot be reached.
+    listed = {each["name"]: each for each in mcp_client.list_tools(remote)}
     definitions, left_out = {}, []
     for name, listing in _matching(listed, patterns).items():
         try:

@@ -5,21 +5,13 @@ from pathlib import Path
 import click
 
 from toolbus_cli.commands import options
-from toolbus_cli.commands.servers import TARGETS
 
 
-@click.command(epilog=TARGETS)
+@click.command(epilog=options.TARGETS)
 @click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
 @click.option("--ignore", multiple=True, metavar="RULE", help="Skip rules, by id. Takes commas.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option(
-    "--timeout",
-    default=120,
-    type=click.IntRange(1, 3600),
-    show_default=True,
-    metavar="SECONDS",
-    help="How long a server may take to list its tools.",
-)
+@options.as_json
+@options.timeout(120, "How long a server may take to list its tools.")
 @options.config
 def lint(
     targets: tuple[str, ...],

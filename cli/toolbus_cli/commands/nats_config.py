@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
+from toolbus.model.errors import SetupError
 from toolbus_cli.commands import options
 
 
 @click.command()
-@options.option("--namespace", "The bus's namespace.", default="toolbus", metavar="NAME")
-@options.option("--config", "Settings. [default: ./toolbus.toml]", type=Path, metavar="FILE")
+@options.namespace
+@options.config
 @click.option("--restore", is_flag=True, help="Also let the bridges' user run `toolbus restore`.")
 def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
     """Print NATS users with the least rights: one for bridges, one for each [workers.GROUP].
@@ -19,7 +20,6 @@ def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
     from toolbus.config.config_file import Config
     from toolbus.config.groups import read_groups
     from toolbus.maintenance import accounts
-    from toolbus.model.errors import SetupError
     from toolbus.model.subjects import Subjects
 
     settings = Config.load(config)

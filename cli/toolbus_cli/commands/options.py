@@ -12,6 +12,8 @@ from toolbus_cli.remote import Remote
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PORT = click.IntRange(1, 65535)
+TARGETS = """A TARGET is a Python file with a Toolset (tools.py), a module (package.module[:name]),
+a JSON file with mcpServers (mcp.json), or the word builtin, for the config's [builtin.*] tools."""
 
 
 def option(name: str, text: str, **settings: Any) -> Decorator:
@@ -19,6 +21,13 @@ def option(name: str, text: str, **settings: Any) -> Decorator:
     variable = f"TOOLBUS_{name.removeprefix('--').replace('-', '_').upper()}"
     return click.option(
         name, help=text, envvar=variable, show_envvar=True, show_default=True, **settings
+    )
+
+
+def timeout(default: int, text: str) -> Decorator:
+    seconds = click.IntRange(1, 3600)
+    return click.option(
+        "--timeout", default=default, type=seconds, show_default=True, metavar="SECONDS", help=text
     )
 
 
@@ -40,8 +49,12 @@ nats = option(
 config = option(
     "--config", "Settings. [default: ./toolbus.toml, if any]", type=Path, metavar="FILE"
 )
+namespace = option(
+    "--namespace", "Keeps buses on one broker apart.", default="toolbus", metavar="NAME"
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 server = _together(
-    option("--namespace", "Keeps buses on one broker apart.", default="toolbus", metavar="NAME"),
+    namespace,
     config,
     option(
         "--log-level",
@@ -60,7 +73,7 @@ credentials = _together(
 _client = _together(
     option("--url", "The bridge.", default="http://127.0.0.1:8700", metavar="URL"),
     credentials,
-    click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+    as_json,
 )
 
 

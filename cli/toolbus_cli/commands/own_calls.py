@@ -5,7 +5,7 @@ from typing import Any
 from toolbus.model.errors import SetupError
 from toolbus.model.id_tails import tail_in
 from toolbus_cli import output
-from toolbus_cli.remote import Remote, echo, echo_json, echo_table
+from toolbus_cli.remote import Remote
 
 _BECAME = {
     "cancelled": "It was cancelled.",
@@ -21,13 +21,9 @@ def is_all_there_is(remote: Remote) -> bool:
 
 def list_calls(remote: Remote) -> None:
     listing = remote.ask("GET", "/own/calls")
-    if remote.as_json:
-        echo_json(listing)
-    elif live := listing["live"]:
-        rows = ([e["tool"], e["state"], output.duration(e["seconds"]), e["id"]] for e in live)
-        echo_table([["TOOL", "STATE", "SO FAR", "ID"], *rows])
-    else:
-        echo("You have no calls under way. Only an operator sees the others.")
+    live = [each | {"so far": output.duration(each["seconds"])} for each in listing["live"]]
+    text = output.record_table(live, "tool", "state", "so far", "id")
+    remote.show(listing, text or "You have no calls under way. Only an operator sees the others.")
 
 
 def cancel(remote: Remote, call_id: str) -> tuple[Any, str]:

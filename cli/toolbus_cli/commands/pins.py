@@ -1,19 +1,19 @@
 """`toolbus pins`."""
 
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from toolbus.text.printable import visible
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo, echo_json, echo_table
+from toolbus_cli.output import echo, echo_json, table
+from toolbus_cli.remote import Remote, segment
 
 _SHORT = 12
 
 
 def _path(tool: str) -> str:
-    return f"/admin/pins/{quote(tool, safe='')}"
+    return f"/admin/pins/{segment(tool)}"
 
 
 def _accepted(listing: dict[str, Any]) -> str:
@@ -38,16 +38,13 @@ def pins() -> None:
 def list_pins(remote: Remote) -> None:
     """List what is accepted for each pinned tool, and what is withheld."""
     listed = remote.ask("GET", "/admin/pins")["pins"]
-    if remote.as_json:
-        echo_json(listed)
-        return
     rows = [["TOOL", "VERSION", "CHECKSUM", "STATE"]]
     for pin in listed:
         states = [(each, _accepted(each)) for each in pin["accepted"]]
         states = states or [({"version": "-", "checksum": "-"}, "damaged")]
         states += [(each, "WITHHELD") for each in pin["changes"]]
         rows += [[pin["tool"], e["version"], e["checksum"][:_SHORT], state] for e, state in states]
-    echo_table(rows if listed else [["No pins."]])
+    remote.show(listed, table(rows) if listed else "No pins.")
 
 
 @pins.command()
@@ -75,10 +72,7 @@ def accept(remote: Remote, tool: str, checksum: str | None) -> None:
 
     def send(shown: str) -> None:
         answer = remote.ask("POST", f"{_path(tool)}/accept", checksum=shown)
-        if remote.as_json:
-            echo_json(answer)
-        else:
-            echo(f"Accepted {tool} {answer['accepted']['version']}.")
+        remote.show(answer, f"Accepted {tool} {answer['accepted']['version']}.")
 
     if checksum is not None:
         send(checksum)
@@ -104,9 +98,5 @@ def accept(remote: Remote, tool: str, checksum: str | None) -> None:
 def remove(remote: Remote, tool: str) -> None:
     """Forget all that was accepted for a tool."""
     answer = remote.ask("DELETE", _path(tool))
-    if remote.as_json:
-        echo_json(answer)
-    elif answer["is_pinned_anew"]:
-        echo(f"Removed the pin. The settings of {tool} still say pinned, so it is pinned anew.")
-    else:
-        echo(f"Removed the pin of {tool}.")
+    anew = f"Removed the pin. The settings of {tool} still say pinned, so it is pinned anew."
+    remote.show(answer, anew if answer["is_pinned_anew"] else f"Removed the pin of {tool}.")

@@ -8,12 +8,10 @@ import click
 from click.core import ParameterSource
 
 from toolbus_cli.commands import options
-
-TARGETS = """A TARGET is a Python file with a Toolset (tools.py), a module (package.module[:name]),
-a JSON file with mcpServers (mcp.json), or the word builtin, for the config's [builtin.*] tools."""
+from toolbus_cli.remote import Remote
 
 
-@click.command(epilog=TARGETS)
+@click.command(epilog=options.TARGETS)
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @options.port
 @click.option(
@@ -89,7 +87,7 @@ def bridge(
         run_http(Server(**server), host, port, allow_host, allow_anonymous, search_mode)
 
 
-@click.command(epilog=TARGETS)
+@click.command(epilog=options.TARGETS)
 @click.argument("targets", nargs=-1, required=True, metavar="TARGET...")
 @click.option(
     "--slots-per-tool",
@@ -117,6 +115,19 @@ def worker(
     from toolbus_cli.worker import run_worker
 
     run_worker(Server(**server), targets, slots_per_tool, sandbox or "", weight)
+
+
+@click.command()
+@click.argument("url", envvar="TOOLBUS_URL")
+@options.credentials
+def connect(url: str, **credentials: Any) -> None:
+    """Speak MCP on stdin and stdout for the bridge at URL.
+
+    For a desktop host, which then needs a token and no access to NATS.
+    """
+    from toolbus_cli.relay import run_relay
+
+    run_relay(Remote(url, **credentials))
 
 
 @click.command()

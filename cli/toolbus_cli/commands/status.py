@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from typing import Any
-from urllib.parse import quote
 
 import click
 
 from toolbus_cli import output
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo_json
+from toolbus_cli.output import counted, echo_json
+from toolbus_cli.remote import Remote, segment
 
 UNHEALTHY = 3
 """The exit status. 1 and 2 are for a bridge that cannot be asked, and for a wrong command line."""
@@ -32,8 +32,7 @@ def status(remote: Remote, tool: str | None, everything: bool) -> None:
     Exits with 3 if a tool is unhealthy or an alert fires, and with 1 if the bridge cannot say.
     """
     if tool:
-        # A name of dots alone would otherwise be read as a step in the path.
-        found = remote.ask("GET", f"/admin/tools/{quote(tool, safe='').replace('.', '%2E')}")
+        found = remote.ask("GET", f"/admin/tools/{segment(tool)}")
         is_healthy = found["level"] in ("ok", "warning")
     else:
         found = _gather(remote)
@@ -64,10 +63,10 @@ def _print_bus(found: dict[str, Any], everything: bool) -> None:
     draining = sum(each["state"] == "draining" for each in found["workers"])
     verdict = ("Healthy.", "ok") if found["healthy"] else ("Unhealthy.", "error")
     facts = [
-        f"{levels['error']:,} of {_count(len(tools), 'tool')} in trouble",
+        f"{levels['error']:,} of {counted(len(tools), 'tool')} in trouble",
         *([f"{levels['warning']:,} slowed or paused"] if levels["warning"] else []),
-        _count(len(found["workers"]), "worker") + (f" ({draining} draining)" if draining else ""),
-        f"{_count(len(found['alerts']), 'alert')} firing",
+        counted(len(found["workers"]), "worker") + (f" ({draining} draining)" if draining else ""),
+        f"{counted(len(found['alerts']), 'alert')} firing",
     ]
     click.echo(f"{click.style(output.coloured(*verdict), bold=True)} {', '.join(facts)}.")
     if not tools:
@@ -95,7 +94,7 @@ def _print_bus(found: dict[str, Any], everything: bool) -> None:
 
 
 def _serving(worker: dict[str, Any]) -> str:
-    return f"{worker['state']}, {_count(len(worker['tools']), 'tool')}"
+    return f"{worker['state']}, {counted(len(worker['tools']), 'tool')}"
 
 
 def _print_health(tools: list[dict[str, Any]], everything: bool) -> None:
@@ -122,7 +121,7 @@ def _print_figures(found: dict[str, Any]) -> None:
     figures = found["health"]
     output.heading("The last hour")
     errors = ", ".join(f"{count:,} {kind}" for kind, count in figures["errors"].items())
-    succeeded = f"{output.share(figures['success_rate'])} of {_count(figures['calls'], 'call')}"
+    succeeded = f"{output.share(figures['success_rate'])} of {counted(figures['calls'], 'call')}"
     output.fields(
         [
             ("Tools callable now", f"{figures['tools_callable']} of {figures['tools_registered']}"),
@@ -148,15 +147,14 @@ def _print_figures(found: dict[str, Any]) -> None:
 
 
 def _print_tool(tool: dict[str, Any], everything: bool) -> None:
-    name = click.style(output.one_line(f"{tool['name']} {tool['version']}"), bold=True)
-    click.echo(f"{name}: {output.coloured(_health(tool), tool['level'])}")
-    output.sentence(tool["cause"])
-    output.sentence(tool["advice"], dim=True)
-    click.echo()
+    name = f"{tool['name']} {tool['version']}"
+    output.explanation(name, _health(tool), tool["level"], tool["cause"], tool["advice"])
     breaker, test = tool["breaker"], tool["self_test"]
     oldest = f", the oldest for {output.duration(tool['oldest_queued'])}" if tool["queued"] else ""
     until = f" until {breaker['open_until']}" if breaker["open_until"] else ""
-    failures = f", {_count(breaker['failures'], 'failure')} in a row" if breaker["failures"] else ""
+    failures = (
+        f", {counted(breaker['failures'], 'failure')} in a row" if breaker["failures"] else ""
+    )
     output.fields(
         [
             ("queued", f"{tool['queued']:,}{oldest}"),
@@ -185,7 +183,3 @@ def _written(setting: dict[str, Any]) -> str:
 
 def _health(tool: dict[str, Any]) -> str:
     return str(tool["health"]).replace("_", " ")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -2,13 +2,20 @@
 
 import json
 import sys
+import textwrap
+from typing import Any
 
 import click
 
 from toolbus_cli.commands import options
+from toolbus_cli.output import echo, echo_result, table
 from toolbus_cli.remote import Remote
 
 _EXAMPLE = """Example: toolbus call search '{"query": "refunds"}'"""
+_GOES_ON = (
+    "A write that has started goes on, and the same command gets its outcome. "
+    "`toolbus calls` lists it, and `toolbus calls cancel ID` stops it."
+)
 
 
 @click.command()
@@ -17,7 +24,28 @@ def tools(remote: Remote) -> None:
     """List the tools that a bridge offers."""
     from toolbus_cli import mcp_client
 
-    mcp_client.list_tools(remote)
+    health = remote.ask("GET", "/healthz")
+    found = mcp_client.list_tools(remote)
+    if found or remote.as_json:
+        remote.show(found, table([[_signature(tool), _summary(tool)] for tool in found]))
+    else:
+        echo("No tools for this caller. `toolbus worker TARGET` serves some.", err=True)
+    for problem in health.get("problems", []):
+        echo(f"Problem: {problem}", err=True)
+    for warning in health.get("warnings", []):
+        echo(f"Warning: {warning}", err=True)
+
+
+def _signature(tool: dict[str, Any]) -> str:
+    schema = tool["inputSchema"]
+    required = schema.get("required", [])
+    names = [name + "?" * (name not in required) for name in schema.get("properties", {})]
+    return f"{tool['name']}({textwrap.shorten(', '.join(names), 40, placeholder=' ...')})"
+
+
+def _summary(tool: dict[str, Any]) -> str:
+    first_paragraph = (tool.get("description") or "").strip().partition("\n\n")[0]
+    return textwrap.shorten(first_paragraph, 70, placeholder=" ...")
 
 
 @click.command(epilog=_EXAMPLE)
@@ -40,4 +68,10 @@ def call(remote: Remote, tool: str, arguments: str, key: str | None, version: st
     from toolbus_cli import mcp_client
 
     meta = {"toolbus/idempotency-key": key, "toolbus/version": version}
-    mcp_client.call_tool(remote, tool, parsed, {k: v for k, v in meta.items() if v is not None})
+    meta = {name: value for name, value in meta.items() if value is not None}
+    remote.ask("GET", "/healthz")  # Its errors say best why a bridge cannot be reached.
+    try:
+        echo_result(mcp_client.call_tool(remote, tool, parsed, meta), remote.as_json)
+    except KeyboardInterrupt:
+        echo(_GOES_ON, err=True)
+        raise

@@ -6,7 +6,8 @@ import click
 
 from toolbus.text.printable import visible
 from toolbus_cli.commands import options
-from toolbus_cli.remote import Remote, echo, echo_json, echo_table
+from toolbus_cli.output import counted, echo, echo_json, record_table
+from toolbus_cli.remote import Remote
 
 _COLUMNS = ("tool", "version", "workers", "stage", "sunset", "replacement")
 
@@ -23,13 +24,11 @@ def versions(remote: Remote, tool: str | None, retiring: bool) -> None:
         return echo_json(found)
     if tool and not (found or retiring):
         raise click.ClickException(f"There is no tool {tool!r}. `toolbus versions` lists them all.")
-    if not found:
-        return echo("No version is being retired." if retiring else "No tools yet.")
-    rows = ([str(each.get(column, "")) for column in _COLUMNS] for each in found)
-    echo_table([[*map(str.upper, _COLUMNS)], *rows])
-    said = "{tool} {version} is called by {caller}: {calls} {noun}, the last at {last}"
+    nothing = "No version is being retired." if retiring else "No tools yet."
+    echo(record_table(found, *_COLUMNS) or nothing)
+    said = "{tool} {version} is called by {caller}: {count}, the last at {last}"
     for each in found:
         for caller in each["callers"]:
-            noun = "call" if caller["calls"] == 1 else "calls"
-            echo(visible(said.format_map(each | caller | {"noun": noun})))
+            count = counted(caller["calls"], "call")
+            echo(visible(said.format_map(each | caller | {"count": count})))
     return None

@@ -14,7 +14,7 @@ _PATIENCE = 5
 
 
 @dataclass
-class Setting:
+class Options:
     """What the command line says."""
 
     targets: tuple[str, ...]
@@ -25,15 +25,15 @@ class Setting:
     timeout: int
 
 
-def run_doctor(setting: Setting, as_json: bool) -> int:
+def run_doctor(options: Options, as_json: bool) -> int:
     """Returns the exit code."""
-    report, patience = Report(), min(setting.timeout, _PATIENCE)
+    report, patience = Report(), min(options.timeout, _PATIENCE)
     # What users' code and libraries print has not been searched for secrets.
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        file = config.check(report.area("config"), setting.config, bool(setting.targets))
-        asyncio.run(broker.check(report, file, setting.nats, setting.namespace, patience))
-        monitoring.check(report.area("broker"), setting.monitors, patience)
-        mounts.check(report.area("mounts"), file, setting.targets, setting.timeout)
+        file = config.check(report.area("config"), options.config, bool(options.targets))
+        asyncio.run(broker.check(report, file, options.nats, options.namespace, patience))
+        monitoring.check(report.area("broker"), options.monitors, patience)
+        mounts.check(report.area("mounts"), file, options.targets, options.timeout)
         collector.check(report.area("collector"), patience)
-    report.show(Redactor(file, setting.targets), as_json)
+    report.show(Redactor(file, options.targets), as_json)
     return int(report.count("problem") > 0)

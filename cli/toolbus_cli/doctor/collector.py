@@ -8,8 +8,7 @@ from opentelemetry.util.re import parse_env_headers
 
 from toolbus.telemetry import tracing
 from toolbus_bridge.operations.metrics import pushing
-from toolbus_cli.doctor.addresses import shown
-from toolbus_cli.doctor.report import Area
+from toolbus_cli.doctor.report import Area, origin_of
 
 _VARIABLES = "Correct the OTEL_* variables; see docs/guides/tracing.md."
 # The exporters' own defaults, which hold only once a variable has chosen that exporter.
@@ -54,7 +53,7 @@ def _probe_otlp(area: Area, signal: str, patience: float) -> None:
 def _probe(
     area: Area, signal: str, client: httpx2.Client, url: str, nothing: bytes, patience: float
 ) -> None:
-    where = shown(url)
+    where = origin_of(url)
     try:
         status = client.post(url, content=nothing, timeout=patience).status_code
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:

@@ -6,8 +6,7 @@ import httpx2
 import msgspec
 
 from toolbus.broker.stream import NANOSECONDS
-from toolbus_cli.doctor.addresses import shown
-from toolbus_cli.doctor.report import Area
+from toolbus_cli.doctor.report import Area, origin_of
 
 _NEARLY_FULL = 0.8
 _FULL = 0.99
@@ -38,7 +37,7 @@ def check(area: Area, monitors: Sequence[str], patience: float) -> None:
         area.add("disk", "unchecked", said, "Give it an http_port, and name that with --monitor.")
     for given in monitors:
         url = (given if "://" in given else f"http://{given}").rstrip("/").removesuffix("/varz")
-        where = shown(url)
+        where = origin_of(url)
         try:
             answer = httpx2.get(f"{url}/varz", timeout=patience)
             jetstream = msgspec.json.decode(answer.content, type=_Varz).jetstream

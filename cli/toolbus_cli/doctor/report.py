@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from logging.handlers import BufferingHandler
 from typing import Literal
 
 from toolbus.model.errors import SetupError
-from toolbus_cli.remote import echo, echo_json
+from toolbus_cli.output import echo, echo_json
 
 Status = Literal["ok", "warning", "problem", "unchecked"]
 AREAS = ("config", "broker", "clocks", "mounts", "collector")
@@ -84,3 +85,10 @@ class Report:
                     if each.fix:
                         echo(f"  {'':<9}  Fix: {each.fix}")
         echo(f"\nProblems: {problems}. Warnings: {warnings}.")
+
+
+def origin_of(url: str) -> str:
+    """Only the scheme, host and port, since a token can be in any other part."""
+    scheme, separator, rest = url.partition("://")
+    scheme, rest = (scheme + separator, rest) if separator else ("", url)
+    return scheme + re.split(r"[/?#]", rest.rpartition("@")[2])[0]
