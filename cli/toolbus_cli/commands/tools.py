@@ -60,7 +60,7 @@ def call(remote: Remote, tool: str, arguments: str, key: str | None, version: st
     Exits with 1 if the result is an error.
     """
     try:
-        parsed = json.loads(sys.stdin.read() if arguments == "-" else arguments)
+        parsed = json.loads(sys.stdin.buffer.read() if arguments == "-" else arguments)
     except (ValueError, RecursionError) as error:
         raise click.UsageError(f"The arguments are not JSON ({error}). {_EXAMPLE}") from None
     if not isinstance(parsed, dict):
