@@ -19,10 +19,12 @@ from toolbus.concurrency.background import Background
 from toolbus_bridge.mcp.lines import Lines
 from toolbus_cli.output import echo
 from toolbus_cli.remote import Remote
-from toolbus_workers.sources.mcp.client.http import Endpoint, Message
+from toolbus_workers.sources.mcp.client.http import Endpoint
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
 from toolbus_workers.sources.mcp.config.entry import Remote as RemoteServer
+
+Message = dict[str, Any]
 
 _LOST = "The connection to the bridge was lost, so the request may have taken effect."
 _LATE = 3.0
@@ -51,14 +53,14 @@ class _Request:
 
 class Relay(Peer):
     def __init__(self, remote: Remote) -> None:
+        super().__init__("The bridge", lambda message: self._transport.send(message))
         self._remote, self._lines, self._notices = remote, Lines(), Background()
         self._requests: dict[object, _Request] = {}
         self._has_listened = False
         limits = httpx2.Limits(max_connections=None)
         http = remote.async_client(limits=limits, event_hooks={"response": [self._on_response]})
         self._endpoint = Endpoint(RemoteServer(f"{remote.url}/mcp", "http", {}, None), http)
-        self._transport = StreamableHttp(self._endpoint, self, None)
-        super().__init__("The bridge", self._transport.send)
+        self._transport: StreamableHttp = StreamableHttp(self._endpoint, self, None)
 
     async def run(self) -> None:
         try:
@@ -84,7 +86,7 @@ class Relay(Peer):
                 if (request := self._requests.get(n)) and not request.is_cancelled:
                     self._cancel(request, message)
             case {"method": str()} | {"result": _} | {"error": _} if _has_objects(message):
-                if self._transport.has_session:  # Without one, the bridge takes only requests.
+                if self.protocol:  # Without a handshake, the bridge takes only requests.
                     self._transport.send(message)
             case _:
                 self._refuse(None, INVALID_REQUEST, "Send one JSON-RPC message on each line.")
@@ -130,9 +132,8 @@ class Relay(Peer):
             case "tools/list":
                 self._note_schemas(result)
             case "tools/call":
-                has_session, number = self._transport.has_session, request.message["id"]
                 call_id = _field(result, "_meta", "toolbus/call", "id")
-                request.answered_as = number if has_session else call_id
+                request.answered_as = request.message["id"] if self.protocol else call_id
                 if request.is_cancelled:
                     self._take_back(request)
 
