@@ -1,12 +1,11 @@
 """A file's bytes as text or an image, and back."""
 
 import base64
-import codecs
 import re
 from contextlib import suppress
 from typing import Literal
 
-import webencodings
+from w3lib.encoding import read_bom
 
 from toolbus import ToolError
 from toolbus_workers import Image
@@ -38,8 +37,8 @@ _IMAGES = {
 def decode(data: bytes, encoding: Encoding) -> str | Image:
     if encoding == "base64":
         return base64.b64encode(data).decode()
-    if found := _as_text(data, encoding):
-        return found[0]
+    if (text := _as_text(data, encoding)) is not None:
+        return text
     for mime_type, signature in _IMAGES.items():
         if re.match(signature, data):
             return Image(data, mime_type)
@@ -60,25 +59,21 @@ def encode(content: str, encoding: Encoding) -> bytes:
 
 def encode_like(old: bytes, content: str) -> bytes:
     """Store the content as the file that it replaces is stored, which other programs rely on."""
-    if not (found := _as_text(old, "utf-8")):
+    if _as_text(old, "utf-8") is None:
         raise ToolError(
             "Nothing was written: the file that is there is not utf-8 text. Give the `encoding` "
             'that you read it with to keep that, or "utf-8" to convert it.'
         )
-    marked_as = found[1]
-    return ("\ufeff" + content).encode(marked_as) if marked_as else encode(content, "utf-8")
+    marked_as, mark = read_bom(old)
+    return (mark or b"") + content.encode(marked_as or "utf-8")
 
 
-def _as_text(data: bytes, encoding: Encoding) -> tuple[str, str | None] | None:
-    """The text, and the encoding that its byte order mark names, if it has one.
-
-    A wrong guess would garble the text unnoticed, so only that mark overrules `encoding`.
-    """
-    given = webencodings.Encoding(encoding, codecs.lookup(encoding))
+def _as_text(data: bytes, encoding: Encoding) -> str | None:
+    """A wrong guess would garble the text unnoticed, so only a byte order mark overrules."""
+    marked_as, _ = read_bom(data)
     with suppress(UnicodeError):
-        text, used = webencodings.decode(data, given, errors="strict")
-        if "\0" not in text:
-            return text, None if used is given else used.name
+        if "\0" not in (text := data.decode(marked_as or encoding)):
+            return text.removeprefix("\ufeff")
     return None
 
 

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-import webencodings
+from w3lib.encoding import read_bom
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def text_of(root: Path, path: PurePath) -> str:
 
 def _decoded(data: bytes) -> str:
     """As UTF-8, or as its byte order mark says."""
-    return str(webencodings.decode(data, "utf-8")[0])
+    return data.decode(read_bom(data)[0] or "utf-8", errors="replace").removeprefix("\ufeff")
 
 
 @contextlib.contextmanager
