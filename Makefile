@@ -38,11 +38,12 @@ test: $(INSTALLED) broker ## Run the tests; ARGS go to pytest
 test-interop: $(INSTALLED) broker $(PINNED_BROKERS) $(INTEROP_PROGRAMS) ## Test against other programs (needs micromamba and Chromium)
 	$(VENV)/pytest tests/interop $(ARGS)
 
-lint: $(INSTALLED) ## Check style, types and import rules
+lint: $(INSTALLED) ## Check style, types, import rules and declared dependencies
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy
 	$(VENV)/lint-imports --no-logo
+	$(VENV)/deptry bus workers bridge cli
 
 bench: $(INSTALLED) broker $(TOOLS)/nats-server-current $(REAL_SERVERS) .tools/search-servers/.installed .tools/fastmcp/.installed ## Run the benchmarks; see ARGS=--help
 	$(VENV)/python -m benchmarks --chart docs/images/speed.svg $(ARGS)

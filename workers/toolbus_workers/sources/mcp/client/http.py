@@ -46,14 +46,14 @@ class TooLargeError(UpstreamLostError):
 class Endpoint:
     """Requests to one origin. Every failure is an UpstreamLostError that quotes no secret."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: Remote, client: httpx2.AsyncClient | None = None) -> None:
         try:
             self.url = httpx2.URL(remote.url)
         except httpx2.InvalidURL:
             raise UnreachableError("its url is not valid") from None
         self.tasks = Background()
         self._extensions = {"mcp.server_url": remote.url}  # The SDK's OAuth checks this.
-        self._client = httpx2.AsyncClient(
+        self._client = client or httpx2.AsyncClient(
             headers={"user-agent": f"toolbus/{__version__}"},
             auth=oauth.authenticator(remote.url, remote.oauth) if remote.oauth else None,
             # Only the tool's policy limits a call.
@@ -161,4 +161,5 @@ def refusal(response: httpx2.Response) -> UpstreamLostError:
 
 def answer_with_error(peer: Peer, request_id: int, code: int, words: str) -> None:
     error = {"code": code, "message": words}
-    peer.receive(msgspec.json.encode({"id": request_id, "error": error}), request_id)
+    answer = {"jsonrpc": "2.0", "id": request_id, "error": error}
+    peer.receive(msgspec.json.encode(answer), request_id)

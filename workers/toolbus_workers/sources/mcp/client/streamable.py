@@ -118,9 +118,9 @@ class StreamableHttp:
         elif method == "notifications/initialized":
             self._opening = spawn(self._open(message))
         elif method == "notifications/cancelled":
-            spawn(self._cancel(message))
+            spawn(self.cancel(message))
         else:
-            spawn(self._tell(message))
+            spawn(self.tell(message))
 
     async def end(self) -> None:
         if self._session_id:
@@ -151,7 +151,7 @@ class StreamableHttp:
         if self._opening and not self._opening.done():
             await asyncio.wait([self._opening])
 
-    async def _tell(self, message: Message) -> None:
+    async def tell(self, message: Message) -> None:
         await self._opened()
         await self._post(message)
 
@@ -163,12 +163,12 @@ class StreamableHttp:
         except UpstreamLostError as error:
             log.debug("%s was not delivered: %s.", message.get("method", "An answer"), error)
 
-    async def _cancel(self, notice: Message) -> None:
+    async def cancel(self, notice: Message) -> None:
         if running := self._requests.get(notice["params"]["requestId"]):
             running[0].cancel()
             # In the older era a closed stream cancels nothing.
             if not _modern_version(running[1]):
-                await self._tell(notice)
+                await self.tell(notice)
 
     async def _request(self, message: Message) -> None:
         await self._opened()
