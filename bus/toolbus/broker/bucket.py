@@ -90,7 +90,7 @@ class Bucket:
             raise
 
     async def keys(self, pattern: str = ">") -> list[str]:
-        subjects = await self.stream.subjects(self._prefix + pattern)
+        subjects = await self.stream.counts(self._prefix + pattern)
         return [subject.removeprefix(self._prefix) for subject in subjects]
 
     async def remove(self, pattern: str) -> None:

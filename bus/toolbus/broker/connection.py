@@ -7,7 +7,7 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from functools import partial
 from typing import Any, TypeVar
 
@@ -296,20 +296,26 @@ class Connection:
         return request[1] if request and not request[1].done() else None
 
     async def api(
-        self, method: str, body: object = None, timeout: float = REQUEST_TIMEOUT
+        self,
+        method: str,
+        body: object = None,
+        timeout: float = REQUEST_TIMEOUT,
+        ignore: Container[int] = (),
     ) -> dict[str, Any]:
-        """Call the JetStream API."""
+        """Call the JetStream API. An error whose code is in `ignore` gives an empty answer."""
         data = b"" if body is None else msgspec.json.encode(body)
-        return unwrap(await self.request(f"$JS.API.{method}", data, timeout=timeout))
+        return unwrap(await self.request(f"$JS.API.{method}", data, timeout=timeout), ignore)
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Publish to a stream, and return the sequence number under which it was stored."""
         return int(unwrap(await self.request(subject, data, headers))["seq"])
 
 
-def unwrap(message: Msg) -> dict[str, Any]:
+def unwrap(message: Msg, ignore: Container[int] = ()) -> dict[str, Any]:
     body: dict[str, Any] = msgspec.json.decode(message.data)
     if error := body.get("error"):
+        if error.get("err_code") in ignore:
+            return {}
         if error.get("err_code") in _NO_ROOM and "closed" not in error["description"]:
             raise FullError(error["description"])
         raise ApiError(error.get("err_code", 0), error.get("description", ""))

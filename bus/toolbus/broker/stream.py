@@ -1,11 +1,12 @@
-"""The parts of the JetStream stream API that the queue and the buckets share."""
+"""A JetStream stream, which holds a queue, a bucket or the audit log."""
 
 import base64
 from collections.abc import Awaitable
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from toolbus.broker.cipher import PLAIN, Cipher
-from toolbus.broker.connection import ApiError, Connection
+from toolbus.broker.connection import Connection
 
 NANOSECONDS = 1_000_000_000
 _NO_MESSAGE = 10037
@@ -17,6 +18,9 @@ class Stored(NamedTuple):
     data: bytes
     sequence: int
     subject: str = ""
+    written: float = 0.0
+    """By the broker's clock."""
+    headers: bytes = b""
 
 
 class Stream:
@@ -30,33 +34,21 @@ class Stream:
 
     async def info(self) -> dict[str, Any] | None:
         """What the broker says of the stream, or None if it has no such stream."""
-        return await self._if_present("INFO")
+        return await self._api("INFO", ignore=NO_STREAM) or None
 
     async def delete(self) -> None:
-        await self._if_present("DELETE")
-
-    async def _if_present(self, method: str) -> dict[str, Any] | None:
-        try:
-            return await self._connection.api(f"STREAM.{method}.{self.name}")
-        except ApiError as error:
-            if error.code != NO_STREAM:
-                raise
-            return None
+        await self._api("DELETE", ignore=NO_STREAM)
 
     async def ensure(self, update: bool) -> None:
         """Create the stream if it is missing. With `update`, also apply our settings to it."""
         if not (info := await self.info()):
-            try:
-                await self._connection.api(f"STREAM.CREATE.{self.name}", self._config)
-            except ApiError as error:
-                if error.code != _NAME_IN_USE:
-                    raise
+            if not await self._api("CREATE", self._config, ignore=_NAME_IN_USE):
                 await self.ensure(update)
             return
         current = info["config"]
         fixed = {"max_consumers": current["max_consumers"]}  # Older servers cannot change it.
         if update and (wanted := current | self._config | fixed) != current:
-            await self._connection.api(f"STREAM.UPDATE.{self.name}", wanted)
+            await self._api("UPDATE", wanted)
 
     async def check_ready(self, subject: str) -> None:
         """Raises BrokerError if it is too early for a consumer. `subject` is one of the stream's.
@@ -76,14 +68,20 @@ class Stream:
 
     async def get(self, **query: object) -> Stored | None:
         """One message, from the stream's leader."""
-        try:
-            found = (await self._connection.api(f"STREAM.MSG.GET.{self.name}", query))["message"]
-        except ApiError as error:
-            if error.code == _NO_MESSAGE:
-                return None
-            raise
-        data = self.cipher.open(base64.b64decode(found.get("data", "")), found["subject"])
-        return Stored(data, found["seq"], found["subject"])
+        if not (stored := await self.get_sealed(**query)):
+            return None
+        return stored._replace(data=self.cipher.open(stored.data, stored.subject))
+
+    async def get_sealed(self, **query: object) -> Stored | None:
+        """The same as it is stored, which takes no key."""
+        if not (found := (await self._api("MSG.GET", query, ignore=_NO_MESSAGE)).get("message")):
+            return None
+        data, headers = (base64.b64decode(found.get(part, "")) for part in ("data", "hdrs"))
+        written = datetime.fromisoformat(found["time"]).timestamp()
+        return Stored(data, found["seq"], found["subject"], written, headers)
+
+    async def delete_message(self, sequence: int) -> None:
+        await self._api("MSG.DELETE", {"seq": sequence, "no_erase": True})
 
     async def sequences(self) -> range:
         """From the first message that is kept to the last."""
@@ -92,19 +90,14 @@ class Stream:
         return range(state["first_seq"] if state["messages"] else end, end)
 
     async def state(self) -> dict[str, Any]:
-        return dict((await self._connection.api(f"STREAM.INFO.{self.name}"))["state"])
-
-    async def subjects(self, pattern: str) -> list[str]:
-        """The subjects that hold messages."""
-        return list(await self.counts(pattern))
+        return dict((await self._api("INFO"))["state"])
 
     async def counts(self, pattern: str) -> dict[str, int]:
-        """How many messages each of them holds."""
+        """The subjects that hold messages, and how many each of them holds."""
         found: dict[str, int] = {}
         offset = 0
         while True:
-            query = {"subjects_filter": pattern, "offset": offset}
-            info = await self._connection.api(f"STREAM.INFO.{self.name}", query)
+            info = await self._api("INFO", {"subjects_filter": pattern, "offset": offset})
             page = info["state"].get("subjects", {})
             found |= page
             offset += len(page)
@@ -112,4 +105,7 @@ class Stream:
                 return found
 
     async def purge(self, pattern: str) -> None:
-        await self._connection.api(f"STREAM.PURGE.{self.name}", {"filter": pattern})
+        await self._api("PURGE", {"filter": pattern})
+
+    def _api(self, method: str, body: object = None, ignore: int = -1) -> Awaitable[dict[str, Any]]:
+        return self._connection.api(f"STREAM.{method}.{self.name}", body, ignore=(ignore,))

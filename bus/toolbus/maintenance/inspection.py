@@ -1,7 +1,5 @@
 """What can be learnt about a broker and its users without writing to it."""
 
-import base64
-import contextlib
 import re
 import time
 from datetime import datetime
@@ -9,7 +7,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from toolbus.broker.connection import ApiError
 from toolbus.bus import Bus
 from toolbus.maintenance.rights import SERVER_TIME
 from toolbus.model.catalog import DEAD_AFTER, SENT_HEADER
@@ -60,7 +57,8 @@ async def read_clock(bus: Bus) -> Reading:
         answer = await bus.connection.request(SERVER_TIME)
         error = (time.time() - asked) / 2
         try:
-            now = _seconds(msgspec.json.decode(answer.data)["server"]["time"])
+            said = msgspec.json.decode(answer.data)["server"]["time"]
+            now = datetime.fromisoformat(said).timestamp()
         except (ValueError, KeyError, TypeError):
             raise BrokerError("its answer holds no time") from None
         return Reading(now, asked + error - now, error)
@@ -73,15 +71,8 @@ async def process_clocks(bus: Bus, now: float) -> dict[str, float]:
     stream, ahead = bus.catalog.bucket.stream, {}
     if not await stream.info():
         return {}
-    for subject in await stream.subjects("$KV.*.beat.>"):
-        with contextlib.suppress(ApiError):  # Swept meanwhile.
-            query = {"last_by_subj": subject}
-            beat = (await bus.connection.api(f"STREAM.MSG.GET.{stream.name}", query))["message"]
-            sent = _SENT.search(base64.b64decode(beat.get("hdrs", "")))
-            if sent and (stored := _seconds(beat["time"])) > now - DEAD_AFTER:
-                ahead[subject.rpartition(".")[2]] = float(sent[1]) - stored
+    for subject in await stream.counts("$KV.*.beat.>"):
+        beat = await stream.get_sealed(last_by_subj=subject)  # None if it was swept meanwhile.
+        if beat and (sent := _SENT.search(beat.headers)) and beat.written > now - DEAD_AFTER:
+            ahead[subject.rpartition(".")[2]] = float(sent[1]) - beat.written
     return ahead
-
-
-def _seconds(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()

@@ -1,15 +1,12 @@
 """The audit stream. Each of its messages is a batch of entries from one bridge."""
 
-import base64
 import re
-from datetime import datetime
-from typing import Any, NamedTuple
 
 import msgspec
 
 from toolbus.broker.cipher import Cipher
-from toolbus.broker.connection import ApiError, Connection
-from toolbus.broker.stream import NANOSECONDS, Stream
+from toolbus.broker.connection import Connection
+from toolbus.broker.stream import NANOSECONDS, Stored, Stream
 from toolbus.config.config_file import Config
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
@@ -22,7 +19,6 @@ KINDS = ("call", "start", "refusal", "turned_away", "action", "dropped", "unread
 KEEP = 30 * 24 * 3600.0
 _UNLIMITED = -1
 _MAX_BATCH = 64 * 1024
-_NO_MESSAGE = 10037
 
 
 class AuditRecord(Record, gc=False):
@@ -55,12 +51,6 @@ class AuditRecord(Record, gc=False):
     count: int = 0
     bridge: str = ""
     number: int = 0
-
-
-class Batch(NamedTuple):
-    stored: float
-    """By the broker's clock."""
-    data: bytes
 
 
 _entries: Codec[list[AuditRecord]] = Codec(list[AuditRecord])
@@ -144,36 +134,26 @@ class AuditLog:
         """The sequence numbers of the batches that are kept."""
         return await self.stream.sequences()
 
-    async def batch(self, sequence: int) -> Batch | None:
-        return await self._get(seq=sequence)
+    async def batch(self, sequence: int) -> Stored | None:
+        """Still sealed, since a batch has its time even when its key is gone."""
+        return await self.stream.get_sealed(seq=sequence)
 
     async def seek(self, moment: float, within: range) -> int:
         """The sequence number from which batches were stored at `moment` or later."""
         low, high = within.start, within.stop
         while low < high:
             middle = (low + high) // 2
-            batch = await self._get(seq=middle, next_by_subj=self._subject)
-            if batch and batch.stored < moment:
+            batch = await self.stream.get_sealed(seq=middle, next_by_subj=self._subject)
+            if batch and batch.written < moment:
                 low = middle + 1
             else:
                 high = middle
         return low
 
-    def entries(self, batch: Batch) -> list[AuditRecord]:
+    def entries(self, batch: Stored) -> list[AuditRecord]:
         """A batch that cannot be read gives one entry that says so."""
         try:
             return _entries.decode(self.stream.cipher.open(batch.data, self._subject))
         except FormatError as error:
             message = f"This bridge cannot read a batch of records: {str(error)[:200]}"
-            return [AuditRecord(batch.stored, "unreadable", message=message)]
-
-    async def _get(self, **query: Any) -> Batch | None:
-        # Stream.get leaves out the time, which a batch has even when its key is gone.
-        try:
-            found = await self._connection.api(f"STREAM.MSG.GET.{self.stream.name}", query)
-        except ApiError as error:
-            if error.code == _NO_MESSAGE:
-                return None
-            raise
-        stored = datetime.fromisoformat(found["message"]["time"]).timestamp()
-        return Batch(stored, base64.b64decode(found["message"].get("data", "")))
+            return [AuditRecord(batch.written, "unreadable", message=message)]

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from toolbus.broker.stream import Stored
 from toolbus.model.envelopes import CALL_ID, began_at
 from toolbus.model.id_tails import ID_TAIL
-from toolbus.stores.audit import AuditLog, AuditRecord, Batch
+from toolbus.stores.audit import AuditLog, AuditRecord
 
 SLACK = 10.0
 """An entry that was stored further than this from its own time is found under the broker's."""
@@ -96,7 +97,7 @@ async def search(
         if batch:
             entries = list(enumerate(log.entries(batch)))
             for offset, entry in reversed(entries) if backwards else entries:
-                if start <= (sequence, offset) < stop and wanted.matches(entry, batch.stored):
+                if start <= (sequence, offset) < stop and wanted.matches(entry, batch.written):
                     page.entries.append(entry)
                     if len(page.entries) == limit:
                         page.cursor = Position(sequence, offset + (not backwards))
@@ -109,7 +110,7 @@ async def search(
     return page
 
 
-async def _fetched(log: AuditLog, sequences: range) -> AsyncIterator[tuple[int, Batch | None]]:
+async def _fetched(log: AuditLog, sequences: range) -> AsyncIterator[tuple[int, Stored | None]]:
     for first in range(0, len(sequences), _AT_ONCE):
         some = sequences[first : first + _AT_ONCE]
         for pair in zip(some, await asyncio.gather(*map(log.batch, some)), strict=True):

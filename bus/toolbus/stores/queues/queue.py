@@ -6,7 +6,7 @@ import logging
 import re
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.connection import ApiError, Connection
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 ACK_WAIT = 3.0
 """A call whose worker has been silent for this long goes to another."""
 MAX_AGE = MAX_DEADLINE + 3600
-NO_CONSUMER = 10014
+_NO_CONSUMER = 10014
 _TOO_MANY_PENDING = 10121
 _SWEPT_AT_ONCE = 500
 _LONG_OVERDUE = 20.0
@@ -105,11 +105,11 @@ class Queue:
 
     async def open(self, link: Link) -> None:
         """Create a queue's consumer, or replace its settings."""
-        queue, stream = link.queue, self.stream_of(link.lane)
-        name = consumer_name(queue)
+        stream, name = self.stream_of(link.lane), consumer_name(link.queue)
+        subject = self._subjects.calls(link.queue, link.lane)
         config = {
             "durable_name": name,
-            "filter_subject": self._subjects.calls(queue, link.lane),
+            "filter_subject": subject,
             "deliver_policy": "all",
             "ack_policy": "explicit",
             "ack_wait": int(ACK_WAIT * NANOSECONDS),
@@ -118,11 +118,11 @@ class Queue:
         }
         # Creating one again costs the broker far more than describing it.
         with contextlib.suppress(ApiError):
-            found = (await self._connection.api(f"CONSUMER.INFO.{stream.name}.{name}"))["config"]
+            found = (await self.describe(link.lane, link.queue)).get("config", {})
             if all(found.get(key, 0) == value for key, value in config.items()):
                 return
         await stream.ensure(update=False)
-        await stream.check_ready(self._subjects.calls(queue, link.lane))
+        await stream.check_ready(subject)
         method = f"CONSUMER.DURABLE.CREATE.{stream.name}.{name}"
         request = {"stream_name": stream.name, "config": config}
         try:
@@ -137,12 +137,13 @@ class Queue:
 
     async def close(self, link: Link) -> None:
         """Delete a queue's consumer. A call that is stored meanwhile waits for the next one."""
-        stream = self.stream_of(link.lane)
-        try:
-            await self._connection.api(f"CONSUMER.DELETE.{stream.name}.{consumer_name(link.queue)}")
-        except ApiError as error:
-            if error.code not in (NO_CONSUMER, NO_STREAM):
-                raise
+        method = f"CONSUMER.DELETE.{self.stream_of(link.lane).name}.{consumer_name(link.queue)}"
+        await self._connection.api(method, ignore=(_NO_CONSUMER, NO_STREAM))
+
+    async def describe(self, lane: str, queue: str) -> dict[str, Any]:
+        """What the broker says of a queue's consumer. Empty if it has none."""
+        method = f"CONSUMER.INFO.{self.stream_of(lane).name}.{consumer_name(queue)}"
+        return await self._connection.api(method, ignore=(_NO_CONSUMER,))
 
     async def publish(self, call: Call) -> Ticket:
         """Store the call for its current link. A second copy breaks no promise."""
@@ -217,12 +218,9 @@ class Queue:
         stored = await self.stream_of(call.link.lane).get(seq=ticket.sequence)
         return stored is not None and call.id.encode() in stored.data
 
-    async def _delete(self, lane: str, sequence: int) -> bool:
+    async def _delete(self, lane: str, sequence: int) -> None:
         with contextlib.suppress(ApiError):
-            query = {"seq": sequence, "no_erase": True}
-            await self._connection.api(f"STREAM.MSG.DELETE.{self.stream_of(lane).name}", query)
-            return True
-        return False
+            await self.stream_of(lane).delete_message(sequence)
 
     def _remake(self, lane: str) -> None:
         """The broker may have come back without this stream, and with no worker to ask for it."""
@@ -258,14 +256,14 @@ class Queue:
         return info
 
     async def _ask_consumer(self, lane: str, queue: str) -> _Position | None:
-        method = f"CONSUMER.INFO.{self.stream_of(lane).name}.{consumer_name(queue)}"
         try:
-            info = await self._connection.api(method)
+            info = await self.describe(lane, queue)
         except BrokerError as error:
-            code = error.code if isinstance(error, ApiError) else 0
-            if code == NO_STREAM:
+            if isinstance(error, ApiError) and error.code == NO_STREAM:
                 self._remake(lane)
-            return _Position(0, 0) if code == NO_CONSUMER else None
+            return None
+        if not info:
+            return _Position(0, 0)
         delivered = info["delivered"]["stream_seq"]
         # On 2.9 the ack floor can stay behind after a crash, though nothing awaits an ack.
         acked = info["ack_floor"]["stream_seq"] if info["num_ack_pending"] else delivered

@@ -5,11 +5,11 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolbus.broker.connection import ApiError, Connection
+from toolbus.broker.connection import Connection
 from toolbus.model.codec import Codec, FormatError
 from toolbus.model.envelopes import Call
 from toolbus.model.subjects import Subjects
-from toolbus.stores.queues.queue import NO_CONSUMER, Queue, Ticket, consumer_name
+from toolbus.stores.queues.queue import Queue, Ticket
 
 _calls: Codec[Call] = Codec(Call)
 
@@ -55,15 +55,8 @@ class QueueReader:
         return [state for states in found for state in states]
 
     async def measure(self, state: QueueState) -> QueueState:
-        stream, delivered = self._queue.stream_of(state.lane), 0
-        try:
-            method = f"CONSUMER.INFO.{stream.name}.{consumer_name(state.queue)}"
-            info = await self._connection.api(method)
-        except ApiError as error:
-            if error.code != NO_CONSUMER:
-                raise
-            state.queued = state.stored
-        else:
+        delivered, state.queued = 0, state.stored
+        if info := await self._queue.describe(state.lane, state.queue):
             delivered = info["delivered"]["stream_seq"]
             state.in_progress = min(info["num_ack_pending"], state.stored)
             state.queued = min(info["num_pending"], state.stored - state.in_progress)
