@@ -11,6 +11,7 @@ from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import Connection, persist
 from toolbus.broker.inquiries import Inquiries
 from toolbus.broker.login import Login
+from toolbus.broker.messenger import Messenger
 from toolbus.broker.notices import Notices
 from toolbus.broker.signals import Signals
 from toolbus.broker.stream import Stream
@@ -59,8 +60,9 @@ class Bus:
         self.alarms = connection.alarms
         subjects, cipher = Subjects(namespace), Cipher.of(config)
         self.subjects = subjects
+        messenger = Messenger(connection, cipher)
         self.restore_mark = Stream(connection, subjects.restore_mark(), {})
-        self.signals = Signals(connection, subjects, cipher)
+        self.signals = Signals(messenger, subjects)
         self.queue = Queue(connection, subjects, settings, cipher, self.signals)
         self.queue_reader = QueueReader(connection, subjects, self.queue)
         self.openings = Openings(connection, subjects, self.queue, self.background)
@@ -79,13 +81,13 @@ class Bus:
         # A record outlives every delivery of its call, and every key that points to it.
         keep_records = MAX_AGE + 3600 + max(0.0, settings.keep_keys - MAX_AGE)
         self.limits = limits = bucket("limits", keep=31 * 24 * 3600, cipher=PLAIN)
-        self.inquiries = Inquiries(connection, subjects, cipher, self.signals, self.process)
-        self.notices = Notices(connection, subjects, cipher)
+        self.inquiries = Inquiries(messenger, subjects, self.signals, self.process)
+        self.notices = Notices(messenger, subjects)
         self.catalog = Catalog(bucket("catalog", cipher=PLAIN))
         self.ledger = Ledger(connection, bucket("ledger", keep_records), self.catalog.bucket)
         keys = bucket("keys", max(MAX_AGE, settings.keep_keys))
         self.keys = Keys(keys, settings.keep_keys)
-        self.repeats = RepeatRecords(connection, subjects, cipher, keys, self.process)
+        self.repeats = RepeatRecords(messenger, subjects, keys, self.process)
         self.clients = bucket("clients", keep=7 * 24 * 3600)
         """What bridges remember about sessions, and where callers' state is kept."""
         self.approvals = bucket("approvals", keep=25 * 3600)

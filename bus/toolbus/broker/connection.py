@@ -9,12 +9,11 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Container
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 import nats.errors
 from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
-from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from toolbus.broker.login import Login, split_urls
@@ -25,7 +24,6 @@ from toolbus.model.subjects import inbox_prefix
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Handler = Callable[[Msg], Awaitable[None]]
 
 REQUEST_TIMEOUT = 3.0
 RETRY_PAUSE = 0.2
@@ -44,6 +42,16 @@ _OPTIONS: dict[str, Any] = {
     "pending_size": 1 << 30,
     "skip_subject_validation": True,
 }
+
+
+class Message(Protocol):
+    subject: str
+    reply: str
+    data: bytes
+    headers: dict[str, str] | None
+
+
+Handler = Callable[[Message], Awaitable[None]]
 
 
 class ApiError(BrokerError):
@@ -98,7 +106,7 @@ class Connection:
         self._subscriptions: dict[str, Subscription] = {}
         self._inbox = self.new_inbox()
         self._numbers = itertools.count()
-        self._requests: dict[str, tuple[str, asyncio.Future[Msg]]] = {}
+        self._requests: dict[str, tuple[str, asyncio.Future[Message]]] = {}
         self._deaf_in = -1
         """The epoch in which the broker denied us our inbox."""
         self._warned: set[str] = set()
@@ -261,7 +269,7 @@ class Connection:
         data: bytes = b"",
         headers: dict[str, str] | None = None,
         timeout: float = REQUEST_TIMEOUT,
-    ) -> Msg:
+    ) -> Message:
         # nats-py's own would buffer the request through an outage and send it long afterwards.
         if not self.is_up:
             raise NotStoredError("the broker is away")
@@ -270,12 +278,12 @@ class Connection:
         if len(data) > self.max_size:
             raise FullError(f"{len(data)} bytes are more than the broker's max_payload")
         inbox = f"{self._inbox}.{next(self._numbers)}"
-        response: asyncio.Future[Msg] = asyncio.Future()
+        response: asyncio.Future[Message] = asyncio.Future()
         self._requests[inbox] = (subject, response)
         timer = self.alarms.after(timeout, partial(self._fail, inbox, _NO_ANSWER))
         try:
             await self.client.publish(subject, data, inbox, headers)
-            message: Msg = await response
+            message: Message = await response
         finally:
             timer.cancel()
             self._requests.pop(inbox, None)
@@ -283,7 +291,7 @@ class Connection:
             raise NotStoredError("JetStream is not ready")
         return message
 
-    async def _on_response(self, message: Msg) -> None:
+    async def _on_response(self, message: Message) -> None:
         if response := self._awaited(message.subject):
             response.set_result(message)
 
@@ -291,7 +299,7 @@ class Connection:
         if response := self._awaited(inbox):
             response.set_exception(kind(reason))
 
-    def _awaited(self, inbox: str) -> asyncio.Future[Msg] | None:
+    def _awaited(self, inbox: str) -> asyncio.Future[Message] | None:
         request = self._requests.get(inbox)
         return request[1] if request and not request[1].done() else None
 
@@ -311,7 +319,7 @@ class Connection:
         return int(unwrap(await self.request(subject, data, headers))["seq"])
 
 
-def unwrap(message: Msg, ignore: Container[int] = ()) -> dict[str, Any]:
+def unwrap(message: Message, ignore: Container[int] = ()) -> dict[str, Any]:
     body: dict[str, Any] = msgspec.json.decode(message.data)
     if error := body.get("error"):
         if error.get("err_code") in ignore:

@@ -5,26 +5,22 @@ The question is a signal. Workers answer on the subjects of notices, so it takes
 
 import asyncio
 import contextlib
-import logging
 import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from msgspec.structs import replace
-from nats.aio.msg import Msg
 
-from toolbus.broker.cipher import Cipher
-from toolbus.broker.connection import Connection
-from toolbus.broker.signals import BRIDGES, AskBridges, AskWorkers, Signals
+from toolbus.broker.connection import Message
+from toolbus.broker.messenger import Messenger
+from toolbus.broker.signals import BRIDGES, AskBridges, AskWorkers, Inquiry, Signals
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
 from toolbus.model.subjects import Subjects, path, tool_scope
 from toolbus.stores.audit import AuditRecord
-
-log = logging.getLogger(__name__)
 
 PATIENCE = 1.0
 """How long an inquiry goes on after the last answer, while someone's is missing."""
@@ -115,79 +111,65 @@ _LISTS = ("holdings", "slots", "live", "failed")
 
 
 class Inquiries:
-    def __init__(
-        self, connection: Connection, subjects: Subjects, cipher: Cipher, signals: Signals, me: str
-    ) -> None:
-        self._connection = connection
+    def __init__(self, messenger: Messenger, subjects: Subjects, signals: Signals, me: str) -> None:
+        self._messenger = messenger
         self._subjects = subjects
-        self._cipher = cipher
         self._signals = signals
         self._me = me
         self._open: dict[str, Heard] = {}
 
     async def ask_bridges(self, question: AskBridges, bridges: Collection[str]) -> Heard:
-        with self._opened({(bridge, "") for bridge in bridges}) as (inquiry, heard):
-            await self._listen("")
-            await self._signals.send(BRIDGES, replace(question, inquiry=inquiry, asker=self._me))
-            return await _awaited(heard)
+        return await self._ask({BRIDGES: question}, {(bridge, "") for bridge in bridges}, "")
 
     async def ask_workers(self, workers: Mapping[str, Collection[str]], call_id: str = "") -> Heard:
         """`workers` are those of each tool to ask about."""
+        questions = {tool_scope(tool): AskWorkers("", "", tool, call_id) for tool in workers}
         expected = {(worker, tool) for tool, each in workers.items() for worker in each}
-        with self._opened(expected) as (inquiry, heard):
-            await self._listen("*")
-            for tool in workers:
-                question = AskWorkers(inquiry, self._me, tool, call_id)
-                await self._signals.send(tool_scope(tool), question)
-            return await _awaited(heard)
+        return await self._ask(questions, expected, "*")
 
     async def answer(self, asker: str, statement: Statement) -> None:
-        subject = self._subject(asker, statement.tool)
-        for part in self._encoded(statement):
-            await self._connection.publish(subject, self._cipher.seal(part, subject))
+        for part in self._parts(statement):
+            await self._messenger.send(self._subject(asker, statement.tool), part)
 
-    def _encoded(self, statement: Statement) -> Iterator[bytes]:
-        data = codec.encode(statement)
+    def _parts(self, statement: Statement) -> Iterator[Statement]:
         lists: dict[str, Sequence[Item]] = {name: getattr(statement, name) for name in _LISTS}
         count = sum(map(len, lists.values()))
-        if len(data) <= self._connection.max_size // 2:
-            yield data
+        if len(codec.encode(statement)) <= self._messenger.connection.max_size // 2:
+            yield statement
         elif count > 1:
             name = max(lists, key=lambda name: len(lists[name]))
             half = (len(lists[name]) + 1) // 2
             first = Statement(statement.inquiry, statement.sender, statement.tool, is_last=False)
-            yield from self._encoded(replace(first, **{name: lists[name][:half]}))
-            yield from self._encoded(replace(statement, **{name: lists[name][half:]}))
+            yield from self._parts(replace(first, **{name: lists[name][:half]}))
+            yield from self._parts(replace(statement, **{name: lists[name][half:]}))
         elif count:  # One item that no message can carry.
-            yield from self._encoded(replace(statement, **{name: [] for name in _LISTS}))
+            yield from self._parts(replace(statement, **{name: [] for name in _LISTS}))
 
     def _subject(self, asker: str, tool: str) -> str:
         if not tool:
             return self._subjects.signals(f"statements.{asker}")
         return self._subjects.replies(f"{asker}-asks", path(tool).replace("*", ">"))
 
-    async def _listen(self, tool: str) -> None:
-        if not self._connection.is_up:
+    async def _ask(
+        self, questions: Mapping[str, Inquiry], expected: set[tuple[str, str]], tool: str
+    ) -> Heard:
+        """Send each question to its scope, and collect the answers about `tool`."""
+        if not self._messenger.connection.is_up:
             raise BrokerError("the broker is away")
-        await self._connection.subscribe(self._subject(self._me, tool), self._on_message)
-
-    @contextlib.contextmanager
-    def _opened(self, expected: set[tuple[str, str]]) -> Iterator[tuple[str, Heard]]:
-        inquiry = secrets.token_hex(8)
-        self._open[inquiry] = Heard(expected)
+        subject, inquiry = self._subject(self._me, tool), secrets.token_hex(8)
+        await self._messenger.listen(subject, _statements, self._hear, "an answer to an inquiry")
+        heard = self._open[inquiry] = Heard(expected)
         try:
-            yield inquiry, self._open[inquiry]
+            for scope, question in questions.items():
+                await self._signals.send(scope, replace(question, inquiry=inquiry, asker=self._me))
+            await _await_answers(heard)
         finally:
             del self._open[inquiry]
+        return heard
 
-    async def _on_message(self, message: Msg) -> None:
-        try:
-            statement = _statements.decode(self._cipher.open(message.data, message.subject))
-            if message.subject != self._subject(self._me, statement.tool):
-                raise FormatError(f"it came on {message.subject}, but speaks for another tool")
-        except FormatError as error:
-            log.warning("Ignored an answer to an inquiry: %s.", error)
-            return
+    def _hear(self, statement: Statement, message: Message) -> None:
+        if message.subject != self._subject(self._me, statement.tool):
+            raise FormatError(f"it came on {message.subject}, but speaks for another tool")
         if heard := self._open.get(statement.inquiry):
             heard.statements.append(statement)
             heard.news.set()
@@ -195,10 +177,9 @@ class Inquiries:
                 heard.silent.discard((statement.sender, statement.tool))
 
 
-async def _awaited(heard: Heard) -> Heard:
+async def _await_answers(heard: Heard) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(5 * PATIENCE):
             while heard.silent:
                 await asyncio.wait_for(heard.news.wait(), PATIENCE)
                 heard.news.clear()
-    return heard

@@ -5,12 +5,10 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
-from nats.aio.msg import Msg
 
-from toolbus.broker.cipher import Cipher
-from toolbus.broker.connection import Connection
-from toolbus.model import codec
-from toolbus.model.codec import Codec, FormatError, Record
+from toolbus.broker.connection import Message
+from toolbus.broker.messenger import Messenger
+from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload
 from toolbus.model.subjects import Subjects, path
 
@@ -72,9 +70,8 @@ _MAX_UNSENT = 10_000
 class Notices:
     """Those that one turn of the event loop has for a bridge, from one tool, share a message."""
 
-    def __init__(self, connection: Connection, subjects: Subjects, cipher: Cipher) -> None:
-        self._connection = connection
-        self._cipher = cipher
+    def __init__(self, messenger: Messenger, subjects: Subjects) -> None:
+        self._messenger = messenger
         self._subjects = subjects
         self._unsent: dict[tuple[str, str], list[msgspec.Raw]] = {}
         self._sender: asyncio.Task[None] | None = None
@@ -90,34 +87,30 @@ class Notices:
             self._sender = asyncio.create_task(self._send_all())
 
     async def _send_all(self) -> None:
-        most = min(_BATCH_BYTES, self._connection.max_size // 2)
+        most = min(_BATCH_BYTES, self._messenger.connection.max_size // 2)
         while self._unsent:
             unsent, self._unsent = self._unsent, {}
             for (bridge, tool), notices in unsent.items():
                 subject = self._subjects.replies(bridge, path(tool))
                 for batch in _in_batches(notices, most):
-                    data = self._cipher.seal(codec.encode(batch), subject)
-                    await self._connection.publish(subject, data)
+                    await self._messenger.send(subject, batch)
 
     async def listen(self, bridge: str, on_notice: Callable[[str, Notice], None]) -> None:
-        def hear(encoded: msgspec.Raw, subject: str) -> None:
-            try:
-                call_id, notice = _decode(encoded)
-                if subject != self._subjects.replies(bridge, path(notice.tool)):
-                    raise ValueError(f"it came on {subject}, but speaks for another tool")
-            except (ValueError, RecursionError) as error:
-                log.warning("Ignored a notice: %s.", error)
-            else:
-                on_notice(call_id, notice)
+        def hear(batch: list[msgspec.Raw], message: Message) -> None:
+            subject = message.subject
+            for encoded in batch:
+                try:
+                    call_id, notice = _decode(encoded)
+                    if subject != self._subjects.replies(bridge, path(notice.tool)):
+                        raise ValueError(f"it came on {subject}, but speaks for another tool")
+                except (ValueError, RecursionError) as error:
+                    log.warning("Ignored a notice: %s.", error)
+                else:
+                    on_notice(call_id, notice)
 
-        async def on_message(message: Msg) -> None:
-            try:
-                for each in _batches.decode(self._cipher.open(message.data, message.subject)):
-                    hear(each, message.subject)
-            except FormatError as error:
-                log.warning("Ignored a notice: %s.", error)
-
-        await self._connection.subscribe(self._subjects.replies(bridge, ">"), on_message)
+        await self._messenger.listen(
+            self._subjects.replies(bridge, ">"), _batches, hear, "a notice"
+        )
 
 
 def _in_batches(notices: list[msgspec.Raw], most: int) -> Iterator[list[msgspec.Raw]]:

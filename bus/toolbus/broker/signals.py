@@ -1,22 +1,17 @@
 """Broadcasts to all who serve a tool, share a limit, or are a bridge. Any signal may be lost."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from nats.aio.msg import Msg
 
-from toolbus.broker.cipher import Cipher
-from toolbus.broker.connection import Connection
-from toolbus.model import codec
+from toolbus.broker.connection import Message
+from toolbus.broker.messenger import Messenger
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Payload
 from toolbus.model.subjects import Subjects, tool_scope, worker_scope
-
-log = logging.getLogger(__name__)
 
 BRIDGES = "bridges"
 UPDATES = "bridges.updates"
@@ -239,9 +234,8 @@ def _belongs(signal: Signal, scope: str) -> bool:
 
 
 class Signals:
-    def __init__(self, connection: Connection, subjects: Subjects, cipher: Cipher) -> None:
-        self._connection = connection
-        self._cipher = cipher
+    def __init__(self, messenger: Messenger, subjects: Subjects) -> None:
+        self._messenger = messenger
         self._subjects = subjects
         self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
 
@@ -249,21 +243,18 @@ class Signals:
         self._handlers[kind].append(handler)
 
     async def join(self, scope: str) -> None:
-        await self._connection.subscribe(self._subjects.signals(scope), self._on_message)
+        await self._messenger.listen(
+            self._subjects.signals(scope), _signals, self._hear, "a signal"
+        )
         if scope == BRIDGES:
             await self.join(UPDATES)
 
     async def send(self, scope: str, signal: Signal) -> None:
         subject = self._subjects.signals(UPDATES if isinstance(signal, Update) else scope)
-        await self._connection.publish(subject, self._cipher.seal(codec.encode(signal), subject))
+        await self._messenger.send(subject, signal)
 
-    async def _on_message(self, message: Msg) -> None:
-        try:
-            signal = _signals.decode(self._cipher.open(message.data, message.subject))
-            if not _belongs(signal, message.subject.removeprefix(self._subjects.signals(""))):
-                raise FormatError(f"it does not belong on {message.subject}")
-        except FormatError as error:
-            log.warning("Ignored a signal: %s.", error)
-            return
+    def _hear(self, signal: Signal, message: Message) -> None:
+        if not _belongs(signal, message.subject.removeprefix(self._subjects.signals(""))):
+            raise FormatError(f"it does not belong on {message.subject}")
         for handler in self._handlers[type(signal)]:
             handler(signal)

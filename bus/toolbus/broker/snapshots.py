@@ -5,9 +5,7 @@ import time
 from functools import partial
 from typing import Any, BinaryIO
 
-from nats.aio.msg import Msg
-
-from toolbus.broker.connection import Connection, persist, unwrap
+from toolbus.broker.connection import Connection, Message, persist, unwrap
 from toolbus.model.errors import BrokerError, NotStoredError
 
 _CHUNK = 128 * 1024
@@ -21,7 +19,7 @@ _WHOLE_STREAM = 600.0
 async def take(connection: Connection, stream: str, file: BinaryIO) -> dict[str, Any]:
     """Write a stream, without its consumers, to `file`. Returns its `config` and `state`."""
     inbox, epoch = connection.new_inbox(), connection.epoch
-    chunks: asyncio.Queue[Msg] = asyncio.Queue()
+    chunks: asyncio.Queue[Message] = asyncio.Queue()
     request = {"deliver_subject": inbox, "no_consumers": True, "jsck": True, "chunk_size": _CHUNK}
     await connection.subscribe(inbox, chunks.put)
     try:

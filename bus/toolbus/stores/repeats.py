@@ -8,23 +8,19 @@ and in case it is gone by then, it keeps one note of all the requests that it ha
 import asyncio
 import contextlib
 import itertools
-import logging
 from collections.abc import Awaitable, Callable
 
 import msgspec
-from nats.aio.msg import Msg
 
 from toolbus.broker.bucket import Bucket
-from toolbus.broker.cipher import Cipher
-from toolbus.broker.connection import Connection
+from toolbus.broker.connection import Message
+from toolbus.broker.messenger import Messenger
 from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import Subjects, token
-
-log = logging.getLogger(__name__)
 
 _PATIENCE = 3.0
 """A bridge that does not answer within this time counts as gone."""
@@ -76,19 +72,16 @@ _standings: Codec[Standing] = Codec(Standing)
 
 
 class RepeatRecords:
-    def __init__(
-        self, connection: Connection, subjects: Subjects, cipher: Cipher, bucket: Bucket, me: str
-    ) -> None:
-        self._connection = connection
+    def __init__(self, messenger: Messenger, subjects: Subjects, bucket: Bucket, me: str) -> None:
+        self._messenger = messenger
         self._subjects = subjects
-        self._cipher = cipher
         self._bucket = bucket
         self._me = me
         self._numbers = itertools.count()
-        self._asked: dict[str, asyncio.Future[Msg]] = {}
+        self._asked: dict[str, asyncio.Future[Message]] = {}
 
     def name(self, call: Call, arguments: object) -> str:
-        digest = self._cipher.blind(fingerprint([call.caller, arguments]))
+        digest = self._messenger.cipher.blind(fingerprint([call.caller, arguments]))
         return f"repeat.{token(call.tool)}.{digest}"
 
     async def read(self, name: str) -> tuple[list[Awaited], int]:
@@ -119,22 +112,18 @@ class RepeatRecords:
         """From now on, answer the other bridges' queries."""
 
         async def answer(query: Query, to: str) -> None:
-            await self._send(to, await standing(query))
+            await self._messenger.send(to, await standing(query))
 
-        async def on_query(message: Msg) -> None:
-            try:
-                query = _queries.decode(self._cipher.open(message.data, message.subject))
-            except FormatError as error:
-                log.warning("Ignored a query about a repeat: %s.", error)
-            else:
-                background.spawn(answer(query, message.reply))
+        def on_query(query: Query, message: Message) -> None:
+            background.spawn(answer(query, message.reply))
 
-        async def on_answer(message: Msg) -> None:
+        async def on_answer(message: Message) -> None:
             if (asked := self._asked.get(message.subject)) and not asked.done():
                 asked.set_result(message)
 
-        await self._connection.subscribe(self._subject(self._me), on_query)
-        await self._connection.subscribe(f"{self._subject(self._me)}.*", on_answer)
+        subject = self._subject(self._me)
+        await self._messenger.listen(subject, _queries, on_query, "a query about a repeat")
+        await self._messenger.connection.subscribe(f"{subject}.*", on_answer)
 
     async def _ask(self, bridge: str, query: Query) -> Standing | None:
         # A bridge has no right to publish on an inbox, so the answer comes within the namespace.
@@ -142,17 +131,13 @@ class RepeatRecords:
         asked = self._asked[reply] = asyncio.Future()
         try:
             with contextlib.suppress(TimeoutError, FormatError):
-                await self._send(self._subject(bridge), query, reply)
+                await self._messenger.send(self._subject(bridge), query, reply)
                 # If nobody listens, the broker says so at once, in an empty message.
                 if data := (await asyncio.wait_for(asked, _PATIENCE)).data:
-                    return _standings.decode(self._cipher.open(data, reply))
+                    return _standings.decode(self._messenger.cipher.open(data, reply))
             return None
         finally:
             del self._asked[reply]
-
-    async def _send(self, subject: str, record: Record, reply: str = "") -> None:
-        data = self._cipher.seal(codec.encode(record), subject)
-        await self._connection.publish(subject, data, reply)
 
     def _subject(self, bridge: str) -> str:
         return self._subjects.signals(f"repeats.{bridge}")

@@ -3,9 +3,8 @@
 import re
 
 from msgspec.structs import replace
-from nats.aio.msg import Msg
 
-from toolbus.broker.connection import Connection
+from toolbus.broker.connection import Connection, Message
 from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError
@@ -42,12 +41,12 @@ class Openings:
     async def serve(self) -> None:
         """Every bridge answers, so one that is frozen holds nobody up."""
 
-        async def on_message(message: Msg) -> None:
+        async def on_message(message: Message) -> None:
             self._background.spawn(self._answer(message))
 
         await self._connection.subscribe(self._subjects.openings("*"), on_message)
 
-    async def _answer(self, message: Msg) -> None:
+    async def _answer(self, message: Message) -> None:
         # The broker vouches for the subject alone, so the group is taken from there.
         group, problem = message.subject.rpartition(".")[2], ""
         try:

@@ -12,9 +12,7 @@ import re
 import time
 from collections.abc import Callable
 
-from nats.aio.msg import Msg
-
-from toolbus.broker.connection import Connection
+from toolbus.broker.connection import Connection, Message
 from toolbus.broker.stream import NANOSECONDS
 from toolbus.model.codec import Codec, FormatError, NewerFormatError
 from toolbus.model.envelopes import Call
@@ -166,7 +164,7 @@ class Puller:
     def _reply_subject(self) -> str:
         return f"{self._inbox}.{self._pulls}"
 
-    async def _on_message(self, message: Msg) -> None:
+    async def _on_message(self, message: Message) -> None:
         if not message.reply:
             if message.subject == self._reply_subject:
                 headers = message.headers or {}
