@@ -13,6 +13,7 @@ import nats.errors
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import ApiError, Connection
 from toolbus.broker.stream import NANOSECONDS, Stored, Stream
+from toolbus.model.codec import Codec, T
 from toolbus.model.errors import BrokerError
 
 _WRONG_REVISION = {10071, 10164}
@@ -70,6 +71,13 @@ class Bucket:
         """Read from the leader, which takes the right to read the whole bucket."""
         return await self.stream.get(last_by_subj=self._prefix + key)
 
+    async def read(self, key: str, records: Codec[T]) -> tuple[T | None, int]:
+        """What `get` finds, decoded, and the revision with which to `swap` it."""
+        return _decoded(await self.get(key), records)
+
+    async def read_latest(self, key: str, records: Codec[T]) -> tuple[T | None, int]:
+        return _decoded(await self.get_latest(key), records)
+
     def opened(self, change: Change) -> bytes:
         """A watch gives values as they are stored, which may be encrypted."""
         return self._cipher.open(change.data, self._prefix + change.key)
@@ -119,3 +127,7 @@ class Bucket:
         finally:
             with contextlib.suppress(nats.errors.Error):
                 await watcher.stop()  # type: ignore[no-untyped-call]
+
+
+def _decoded(stored: Stored | None, records: Codec[T]) -> tuple[T | None, int]:
+    return (records.decode(stored.data), stored.sequence) if stored else (None, 0)

@@ -56,18 +56,18 @@ class Breakers:
             self._failing.pop(state.key, None)
 
     async def read(self, link: Link) -> tuple[BreakerState, int]:
-        stored = await self._bucket.get(breaker_key(link))
-        state = _states.decode(stored.data) if stored else BreakerState(breaker_key(link))
+        state, revision = await self._bucket.read(breaker_key(link), _states)
+        state = state or BreakerState(breaker_key(link))
         self._remember(state)
-        return state, stored.sequence if stored else 0
+        return state, revision
 
     async def keys(self) -> list[str]:
         """Those of all breakers that have seen a failure."""
         return [key for key in await self._bucket.keys("tool.>") if key.endswith(".breaker")]
 
     async def stored(self, key: str) -> BreakerState | None:
-        stored = await self._bucket.get(key)
-        return _states.decode(stored.data) if stored else None
+        state, _ = await self._bucket.read(key, _states)
+        return state
 
     def last_failure(self, state: BreakerState) -> str:
         """Its reason; empty if we lack the key that sealed it."""

@@ -49,10 +49,10 @@ class Keys:
         return call.deadline + call.repeat_window
 
     async def find(self, name: str) -> Found:
-        if not (stored := await self._bucket.get_latest(name)):
-            return Found(None, 0)
-        keyed = _keyed.decode(stored.data)
-        return Found(keyed if time.time() < self.kept_until(keyed.call) else None, stored.sequence)
+        keyed, revision = await self._bucket.read_latest(name, _keyed)
+        return Found(
+            keyed if keyed and time.time() < self.kept_until(keyed.call) else None, revision
+        )
 
     async def point(self, name: str, keyed: Keyed, revision: int) -> bool:
         """Point a key to a call, if it is still at `revision` (0: unused)."""
@@ -62,10 +62,10 @@ class Keys:
         await self._bucket.put(f"round.{question}", codec.encode(keyed))
 
     async def find_round(self, question: str) -> Keyed | None:
-        stored = (
-            await self._bucket.get_latest(f"round.{question}") if _ID.fullmatch(question) else None
-        )
-        return _keyed.decode(stored.data) if stored else None
+        if not _ID.fullmatch(question):
+            return None
+        keyed, _ = await self._bucket.read_latest(f"round.{question}", _keyed)
+        return keyed
 
     async def claim_count(self, call_id: str, token: bytes) -> bool:
         """Whether the holder of `token` is the first to count this call. It may ask again."""
@@ -81,6 +81,5 @@ class Keys:
     async def find_task(self, task_id: str) -> Call | None:
         if not _ID.fullmatch(task_id):
             return None
-        stored = await self._bucket.get_latest(f"task.{task_id}")
-        call = _calls.decode(stored.data) if stored else None
+        call, _ = await self._bucket.read_latest(f"task.{task_id}", _calls)
         return call if call and time.time() < self.kept_until(call) else None

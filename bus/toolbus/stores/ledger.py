@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import Connection
-from toolbus.broker.stream import Stored
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Outcome
@@ -69,10 +68,10 @@ class Ledger:
 
     async def read(self, call: Call) -> Reading:
         """The record of the call's current link. On a cluster it may be stale."""
-        return _reading(await self._records.get(_key(call)))
+        return Reading(*await self._records.read(_key(call), _records))
 
     async def read_latest(self, call: Call) -> Reading:
-        return _reading(await self._records.get_latest(_key(call)))
+        return Reading(*await self._records.read_latest(_key(call), _records))
 
     async def write(self, call: Call, record: Claim | Ending, revision: int) -> int | None:
         """Replace the record at `revision` (0: none). None means that someone else was first."""
@@ -98,10 +97,6 @@ class Ledger:
 
 def _key(call: Call) -> str:
     return f"{group_token(group)}.{call.key}" if (group := call.link.group) else call.key
-
-
-def _reading(stored: Stored | None) -> Reading:
-    return Reading(_records.decode(stored.data), stored.sequence) if stored else Reading(None, 0)
 
 
 class Silence:

@@ -145,10 +145,9 @@ class _Desk:
         return again
 
     async def _reload(self) -> None:
-        stored = await self._bucket.get(self._key)
-        self._revision = stored.sequence if stored else 0
+        stored, self._revision = await self._bucket.read(self._key, _schedules)
         # What we know already stays, in case the read is stale or the broker came back empty.
-        for scope, until in (_schedules.decode(stored.data) if stored else {}).items():
+        for scope, until in (stored or {}).items():
             self._schedule[scope] = max(until, self._schedule.get(scope, 0.0))
 
 

@@ -85,8 +85,8 @@ class RepeatRecords:
         return f"repeat.{token(call.tool)}.{digest}"
 
     async def read(self, name: str) -> tuple[list[Awaited], int]:
-        stored = await self._bucket.get_latest(name)
-        return (_records.decode(stored.data), stored.sequence) if stored else ([], 0)
+        calls, revision = await self._bucket.read_latest(name, _records)
+        return calls or [], revision
 
     def write(self, name: str, calls: list[Awaited], revision: int) -> Awaitable[int | None]:
         """Replace the record at `revision` (0: none). None means that someone else was first."""
@@ -99,8 +99,8 @@ class RepeatRecords:
         """What another bridge says of its waiters. If it is gone, so are those of its note."""
         if answer := await self._ask(bridge, query):
             return answer
-        stored = await self._bucket.get_latest(f"unanswered.{bridge}")
-        note = _notes.decode(stored.data) if stored else Unanswered()
+        stored, _ = await self._bucket.read_latest(f"unanswered.{bridge}", _notes)
+        note = stored or Unanswered()
         unanswered = set(note.waiters)
         return Standing(
             [each for each in query.waiters if each > note.latest or each in unanswered]
