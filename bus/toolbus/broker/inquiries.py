@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+import msgspec
 from msgspec.structs import replace
 
 from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
 from toolbus.broker.signals import BRIDGES, AskBridges, AskWorkers, Inquiry, Signals
-from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
@@ -131,11 +131,12 @@ class Inquiries:
         for part in self._parts(statement):
             await self._messenger.send(self._subject(asker, statement.tool), part)
 
-    def _parts(self, statement: Statement) -> Iterator[Statement]:
+    def _parts(self, statement: Statement) -> Iterator[msgspec.Raw]:
+        json = msgspec.json.encode(statement)
         lists: dict[str, Sequence[Item]] = {name: getattr(statement, name) for name in _LISTS}
         count = sum(map(len, lists.values()))
-        if len(codec.encode(statement)) <= self._messenger.connection.max_size // 2:
-            yield statement
+        if len(json) <= self._messenger.connection.max_size // 2:
+            yield msgspec.Raw(json)
         elif count > 1:
             name = max(lists, key=lambda name: len(lists[name]))
             half = (len(lists[name]) + 1) // 2

@@ -107,5 +107,6 @@ class Stream:
     async def purge(self, pattern: str) -> None:
         await self._api("PURGE", {"filter": pattern})
 
-    def _api(self, method: str, body: object = None, ignore: int = -1) -> Awaitable[dict[str, Any]]:
-        return self._connection.api(f"STREAM.{method}.{self.name}", body, ignore=(ignore,))
+    async def _api(self, method: str, body: object = None, ignore: int = 0) -> dict[str, Any]:
+        ignored = (ignore,) if ignore else ()
+        return await self._connection.api(f"STREAM.{method}.{self.name}", body, ignore=ignored)

@@ -155,7 +155,7 @@ class Policies:
 
         for name, layer in self.tools.items():
             if "limit" in layer:
-                self._limit(layer["limit"], f"{self.path}, [tools.{name}]")
+                self.limit(layer["limit"], f"{self.path}, [tools.{name}]")
         layers = [*declared.values(), *self.tools.values()]
         for tool in sorted({each.tool for layer in layers for each in layer.get("fallback", ())}):
             if cycle := policy.find_cycle(tool, fallbacks):
@@ -176,7 +176,8 @@ class Policies:
             fields["rates"] = ours.rates
         return actual.changes_to(replace(actual, **fields))
 
-    def _limit(self, name: str, where: str) -> Rate:
+    def limit(self, name: str, where: str) -> Rate:
+        """Raises SetupError for a limit that the file does not define."""
         if name not in self.limits:
             hint = values.nearest(name, self.limits)
             raise SetupError(f"{where}: there is no [limits.{name}]. {hint}")
@@ -192,7 +193,7 @@ class Policies:
         settings.pop("examples", None)  # A policy travels with every call.
         where, rates = f"{self.path}, tool {tool!r}", []
         if name := settings.pop("limit", None):
-            rates.append(self._limit(name, where))
+            rates.append(self.limit(name, where))
         if "rate" in settings:
             rates.append(Rate(tool_scope(tool), settings.pop("rate"), settings.pop("burst", 1)))
         if "burst" in settings:

@@ -61,7 +61,6 @@ def _read(policies: Policies, name: str, table: object, where: str) -> Group:
     for glob, layer in policies.tools.items():
         if "limit" in layer and any(fnmatchcase(glob, t) or fnmatchcase(t, glob) for t in tools):
             limits.add(layer["limit"])
-    for limit in limits - policies.limits.keys():
-        hint = values.nearest(limit, policies.limits)
-        raise SetupError(f"{where}: there is no [limits.{limit}]. {hint}")
+    for limit in limits:
+        policies.limit(limit, where)
     return Group(name, tuple(sorted(tools)), tuple(sorted(limits)))

@@ -9,7 +9,7 @@ from toolbus.model.compression import CompressedCodec
 from toolbus.model.envelopes import Link
 from toolbus.model.examples import Example
 from toolbus.model.policy import Policy
-from toolbus.model.subjects import GROUP_NAME, group_token, tool_scope, version_token
+from toolbus.model.subjects import GROUP_NAME, in_group, tool_scope, version_token
 
 DEFAULT_VERSION = "0.0.0"
 PYTHON = "python"
@@ -82,10 +82,6 @@ class Definition(Record):
         return Link(self.name, self.version, self.policy, {}, *where, self.checksum, self.group)
 
 
-def _process_key(process: str, group: str) -> str:
-    return f"{group_token(group)}.{process}" if group else process
-
-
 class Roster(Record):
     """The keys of the definitions that a worker serves, if they are too many for a heartbeat."""
 
@@ -96,7 +92,7 @@ class Roster(Record):
 
     @property
     def key(self) -> str:
-        return f"roster.{_process_key(self.process, self.group)}"
+        return f"roster.{in_group(self.group, self.process)}"
 
 
 class Heartbeat(Record):
@@ -129,7 +125,7 @@ class Heartbeat(Record):
 
     @property
     def key(self) -> str:
-        return f"beat.{_process_key(self.process, self.group)}"
+        return f"beat.{in_group(self.group, self.process)}"
 
     @property
     def roster_key(self) -> str:

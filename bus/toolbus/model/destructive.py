@@ -9,6 +9,6 @@ def destructive(definition: Definition, is_rated: bool = False) -> bool | None:
     if not (isinstance(hints, dict) and hints.get("destructiveHint") is True):
         return None
     # MCP gives the hint no meaning on a tool that only reads, and some SDKs send it with all.
-    if hints.get("readOnlyHint") is True and definition.policy.idempotent:
+    if definition.is_read_only:
         return None
     return not (is_rated or "risk" in definition.sources)

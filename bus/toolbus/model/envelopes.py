@@ -8,10 +8,10 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from toolbus.model.codec import Record
+from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import FALL_BACK, Kind
 from toolbus.model.instances import InstanceMark
-from toolbus.model.policy import FINISH, Policy
+from toolbus.model.policy import Policy
 from toolbus.model.subjects import lane_of, queue_of, token
 
 TOOLS_CALL = "tools/call"
@@ -224,7 +224,7 @@ class Call(Record):
     def has_effects(self) -> bool:
         """Whether any link must not run twice, or must not be stopped halfway."""
         for link in self.links:
-            if not link.policy.idempotent or link.policy.on_cancel == FINISH:
+            if not link.policy.idempotent or link.policy.finishes_on_cancel:
                 return True
         return False
 
@@ -287,3 +287,6 @@ class Call(Record):
 
     def at(self, hop: Hop) -> "Call":
         return replace(self, hop=hop, is_copy=False)
+
+
+call_codec: Codec[Call] = Codec(Call)

@@ -49,10 +49,8 @@ def read_examples(given: object, where: str) -> tuple[Example, ...]:
 def _read(given: object, where: str) -> Example:
     if not isinstance(given, Example | Mapping):
         raise SetupError(f"{where}: expected an Example, or a table with request and arguments.")
-    for key in given if isinstance(given, Mapping) else ():
-        if key not in Example.__struct_fields__:
-            hint = values.nearest(str(key), Example.__struct_fields__)
-            raise SetupError(f"{where}: unknown key {key!r}. {hint}")
+    if isinstance(given, Mapping):
+        values.read_table(given, dict.fromkeys(Example.__struct_fields__, lambda each: each), where)
     try:
         # Through JSON, so that dates, tuples and dataclasses are what a bridge will read.
         example = msgspec.json.decode(msgspec.json.encode(given, enc_hook=_dump), type=Example)

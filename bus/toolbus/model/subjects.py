@@ -44,6 +44,11 @@ def group_token(group: str) -> str:
     return f"group/{group}"
 
 
+def in_group(group: str, key: str) -> str:
+    """The key as a confined group has it. Other workers use it as it is."""
+    return f"{group_token(group)}.{key}" if group else key
+
+
 @_remembered
 def queue_of(tool: str, version: str, provider: str) -> str:
     taker = f"any-{provider}".removesuffix("-")
@@ -74,7 +79,7 @@ def limit_scope(limit: str) -> str:
 
 
 def worker_scope(process: str, group: str) -> str:
-    return f"worker.{group_token(group)}.{process}" if group else f"worker.{process}"
+    return f"worker.{in_group(group, process)}"
 
 
 def registration_scope(group: str) -> str:

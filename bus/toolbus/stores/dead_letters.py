@@ -34,10 +34,10 @@ class DeadLetter(Record):
             return "This call may already have taken effect."
         if self.call.doubted:
             return f"This replays call {self.call.doubted}, which may already have taken effect."
-        has_effects = not all(link.policy.idempotent for link in self.call.links)
-        if has_effects and self.call.generation not in ("", generation):
+        must_not_repeat = not all(link.policy.idempotent for link in self.call.links)
+        if must_not_repeat and self.call.generation not in ("", generation):
             return "This letter is from a backup, so a replay since then may have taken effect."
-        if has_effects and self.call.kept and key_kept_until < time.time():
+        if must_not_repeat and self.call.kept and key_kept_until < time.time():
             return "This call's key has expired, so a repeat since then may have taken effect."
         return None
 

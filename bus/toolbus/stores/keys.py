@@ -7,7 +7,7 @@ from typing import NamedTuple
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Call
+from toolbus.model.envelopes import Call, call_codec
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.subjects import token
 
@@ -25,7 +25,6 @@ class Found(NamedTuple):
 
 _ID = re.compile(r"[0-9a-f]{1,64}")
 _keyed: Codec[Keyed] = Codec(Keyed)
-_calls: Codec[Call] = Codec(Call)
 
 
 def key_name(caller: str, tool: str, key: str) -> str:
@@ -81,5 +80,5 @@ class Keys:
     async def find_task(self, task_id: str) -> Call | None:
         if not _ID.fullmatch(task_id):
             return None
-        call, _ = await self._bucket.read_latest(f"task.{task_id}", _calls)
+        call, _ = await self._bucket.read_latest(f"task.{task_id}", call_codec)
         return call if call and time.time() < self.kept_until(call) else None

@@ -11,15 +11,7 @@ from toolbus.text.masking import hidden
 current_call: ContextVar[Call | None] = ContextVar("current_call", default=None)
 
 
-def _add_ids(record: logging.LogRecord) -> bool:
-    record.ids = ""
-    if call := current_call.get():
-        trace_id = tracing.trace_id(tracing.carrier(call.trace))
-        record.ids = f" call_id={call.id}" + (f" trace_id={trace_id}" if trace_id else "")
-    return True
-
-
-class _Masking(logging.Formatter):
+class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         record = copy.copy(record)  # Other handlers get it too.
         try:
@@ -30,14 +22,17 @@ class _Masking(logging.Formatter):
         record.msg, record.args = hidden(message), None
         if record.exc_info:
             record.exc_text = hidden(self.formatException(record.exc_info))
+        record.ids = ""
+        if call := current_call.get():
+            trace_id = tracing.trace_id(tracing.carrier(call.trace))
+            record.ids = f" call_id={call.id}" + (f" trace_id={trace_id}" if trace_id else "")
         return super().format(record)
 
 
 def configure(process: str, level: str) -> None:
     handler = logging.StreamHandler()
-    handler.addFilter(_add_ids)
     line = f"%(asctime)s %(levelname)-7s {process}: %(message)s%(ids)s"
-    handler.setFormatter(_Masking(line))
+    handler.setFormatter(_Formatter(line))
     logging.basicConfig(level=level.upper(), handlers=[handler])
     # The HTTP client's lines hold whole URLs, and so perhaps a mount's credentials.
     chatty = () if level.upper() == "DEBUG" else ("mcp", "uvicorn")

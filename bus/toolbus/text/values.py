@@ -67,7 +67,7 @@ def read_table(table: object, readers: Mapping[str, Reader], where: str) -> dict
     values = {}
     for key, value in table.items():
         if key not in readers:
-            raise SetupError(f"{where}: unknown key {key!r}. {nearest(key, readers)}")
+            raise SetupError(f"{where}: unknown key {key!r}. {nearest(str(key), readers)}")
         try:
             values[key] = readers[key](value)
         except ValueError as expected:

@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 from toolbus.broker.connection import Connection, Message
 from toolbus.broker.stream import NANOSECONDS
-from toolbus.model.codec import Codec, FormatError, NewerFormatError
-from toolbus.model.envelopes import Call
+from toolbus.model.codec import FormatError, NewerFormatError
+from toolbus.model.envelopes import Call, call_codec
 from toolbus.model.subjects import lane_of
 from toolbus.stores.queues.queue import Queue, consumer_name
 
@@ -29,7 +29,6 @@ _RENEWALS_A_SECOND = 30
 """Idle pulls last only as much longer as keeps a process's renewals near this."""
 _IN_TRANSIT = 1.0
 _TOO_MANY = re.compile(r"MaxRequestBatch of (\d+)")
-_calls: Codec[Call] = Codec(Call)
 
 
 class Delivery:
@@ -178,7 +177,7 @@ class Puller:
         self._reconsider()
         delivery = Delivery(self._connection, message.subject, message.reply)
         try:
-            call = _calls.decode(self._cipher.open(message.data, message.subject))
+            call = call_codec.decode(self._cipher.open(message.data, message.subject))
         except NewerFormatError as error:
             log.warning("Left a call on %s for another worker: %s.", message.subject, error)
         except FormatError as error:

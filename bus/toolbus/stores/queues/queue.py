@@ -15,8 +15,8 @@ from toolbus.broker.stream import NANOSECONDS, NO_STREAM, Stored, Stream
 from toolbus.config.config_file import BusSettings
 from toolbus.model import codec
 from toolbus.model.bounds import MAX_DEADLINE
-from toolbus.model.codec import Codec, FormatError
-from toolbus.model.envelopes import Call, Link
+from toolbus.model.codec import FormatError
+from toolbus.model.envelopes import Call, Link, call_codec
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError
 from toolbus.model.subjects import SHARDS, Subjects, tool_scope
 from toolbus.telemetry import tracing
@@ -30,7 +30,6 @@ _NO_CONSUMER = 10014
 _TOO_MANY_PENDING = 10121
 _SWEPT_AT_ONCE = 500
 _LONG_OVERDUE = 20.0
-_calls: Codec[Call] = Codec(Call)
 
 
 @dataclass
@@ -209,7 +208,7 @@ class Queue:
         # One stuck entry holds the ack floor back. But a call that is long overdue, and is not
         # delivered again although workers are asking, is not waiting for anything either.
         try:
-            is_overdue = time.time() > _calls.decode(stored.data).deadline + _LONG_OVERDUE
+            is_overdue = time.time() > call_codec.decode(stored.data).deadline + _LONG_OVERDUE
         except FormatError:
             return False
         return is_overdue and stored.sequence <= consumer.delivered and consumer.is_pulled

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolbus.broker.connection import Connection
-from toolbus.model.codec import Codec, FormatError
-from toolbus.model.envelopes import Call
+from toolbus.model.codec import FormatError
+from toolbus.model.envelopes import Call, call_codec
 from toolbus.model.subjects import Subjects
 from toolbus.stores.queues.queue import Queue, Ticket
-
-_calls: Codec[Call] = Codec(Call)
 
 
 @dataclass
@@ -71,7 +69,7 @@ class QueueReader:
         subject = self._subjects.calls(state.queue, state.lane)
         with contextlib.suppress(FormatError):
             if stored := await stream.get(seq=sequence, next_by_subj=subject):
-                return Queued(_calls.decode(stored.data), Ticket(stored.sequence, epoch))
+                return Queued(call_codec.decode(stored.data), Ticket(stored.sequence, epoch))
         return None
 
     async def seek(self, state: QueueState, moment: float) -> int:
