@@ -1,13 +1,13 @@
 """Which changes to a tool's input schema break the calls that were written for the old one."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 from semantic_version import Version
+
+from toolbus.text import json_pointer
 
 _ANY = frozenset({"string", "number", "integer", "boolean", "array", "object", "null"})
 _TYPE_OF = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
@@ -134,10 +134,7 @@ def branches_of(schema: dict[str, Any], root: dict[str, Any]) -> Iterator[Any]:
     """The members of its unions, and what it refers to within `root`."""
     for keyword in ("anyOf", "oneOf", "allOf"):
         yield from schema.get(keyword, ())
-    if str(reference := schema.get("$ref")).startswith("#"):
-        target: Any = root
-        with contextlib.suppress(LookupError, TypeError, ValueError):
-            for step in unquote(str(reference)).split("/")[1:]:
-                step = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(step)] if isinstance(target, list) else target[step]
+    if (reference := str(schema.get("$ref"))).startswith("#"):
+        target = json_pointer.resolve(reference, root) if reference.startswith("#/") else root
+        if target is not None:
             yield target

@@ -7,7 +7,8 @@ import hashlib
 import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
+
+from toolbus.text import json_pointer
 
 Json = dict[str, Any]
 
@@ -99,7 +100,7 @@ def _fields(part: Any, root: Json, above: set[int]) -> tuple[Json, list[str]]:
         return {}, []
     above = above | {id(part)}
     properties, required = dict(part.get("properties", {})), list(part.get("required", ()))
-    joined = (*part.get("allOf", ()), _target(part.get("$ref"), root))
+    joined = (*part.get("allOf", ()), json_pointer.resolve(part.get("$ref"), root))
     for theirs, needed in (_fields(each, root, above) for each in joined):
         properties, required = theirs | properties, required + needed
     for keyword in ("anyOf", "oneOf"):
@@ -113,22 +114,11 @@ def _fields(part: Any, root: Json, above: set[int]) -> tuple[Json, list[str]]:
     return properties, list(dict.fromkeys(required))
 
 
-def _target(reference: object, root: Any) -> Any:
-    """What a JSON pointer into `root` leads to, or None."""
-    if not (isinstance(reference, str) and reference.startswith("#/")):
-        return None
-    for step in reference[2:].split("/"):
-        members = {str(n): each for n, each in enumerate(root)} if isinstance(root, list) else root
-        step = unquote(step).replace("~1", "/").replace("~0", "~")
-        root = members.get(step) if isinstance(members, dict) else None
-    return root
-
-
 def _has_lost_reference(part: Any, root: Json) -> bool:
     if isinstance(part, list):
         return any(_has_lost_reference(each, root) for each in part)
     if not isinstance(part, dict):
         return False
     is_pointer = str(part.get("$ref")).startswith("#/")
-    is_lost = is_pointer and _target(part["$ref"], root) is None
+    is_lost = is_pointer and json_pointer.resolve(part["$ref"], root) is None
     return is_lost or _has_lost_reference(list(part.values()), root)
