@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from toolbus.text import json_pointer
+
 _LONGEST_NAME = 200
 _SECRET = re.compile(
     r"""
@@ -81,12 +83,8 @@ def _used_by(part: dict[str, Any], root: Any) -> Iterator[object]:
         if used := part.get(keyword):
             yield from used if isinstance(used, list) else [used]
     yield from _table(part.get("patternProperties")).values()
-    if isinstance(reference := part.get("$ref"), str) and reference.startswith("#/"):
-        for step in reference[2:].split("/"):
-            step = step.replace("~1", "/").replace("~0", "~")
-            members = {str(n): v for n, v in enumerate(root)} if isinstance(root, list) else root
-            root = _table(members).get(step)
-        yield root
+    if target := json_pointer.resolve(part.get("$ref"), root):
+        yield target
 
 
 def _table(value: object) -> dict[str, Any]:
