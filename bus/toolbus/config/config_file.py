@@ -159,8 +159,9 @@ class Policies:
         layers = [*declared.values(), *self.tools.values()]
         for tool in sorted({each.tool for layer in layers for each in layer.get("fallback", ())}):
             if cycle := policy.find_cycle(tool, fallbacks):
-                where = f"{self.path}: " if any(map(self.layers, cycle.split(" -> "))) else ""
-                raise SetupError(f"{where}The fallbacks form a cycle: {cycle}. Remove one link.")
+                where = f"{self.path}: " if any(map(self.layers, cycle)) else ""
+                path = " -> ".join(cycle)
+                raise SetupError(f"{where}The fallbacks form a cycle: {path}. Remove one link.")
 
     def disagreement(self, tool: str, version: str, actual: Policy) -> str:
         """How `actual` differs from what this file says about `tool`, if it does."""

@@ -197,14 +197,14 @@ def merge(layers: Iterable[Layer]) -> dict[str, Any]:
     return merged
 
 
-def find_cycle(start: str, fallbacks: Callable[[str], Iterable[Fallback]]) -> str | None:
-    """The path, such as `a -> b -> a`, by which the fallbacks of `start` lead back to it."""
+def find_cycle(start: str, fallbacks: Callable[[str], Iterable[Fallback]]) -> list[str] | None:
+    """The path, such as `["a", "b", "a"]`, by which the fallbacks of `start` lead back to it."""
     paths, seen = [[start]], set()
     while paths:
         path = paths.pop()
         for fallback in fallbacks(path[-1]):
             if fallback.tool == start:
-                return " -> ".join([*path, start])
+                return [*path, start]
             if fallback.tool not in seen:
                 seen.add(fallback.tool)
                 paths.append([*path, fallback.tool])
