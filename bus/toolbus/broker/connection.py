@@ -77,7 +77,7 @@ async def persist(
         await asyncio.sleep(RETRY_PAUSE)
 
 
-class _Client(Client):
+class _FlushingClient(Client):
     async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
         """nats-py's PING overtakes what it has buffered, so only a second one confirms that.
 
@@ -99,7 +99,7 @@ class Connection:
         """Changes whenever the connection drops: what was known of the broker may be stale."""
         self.connected_at = 0.0
         self.on_reconnect: list[Callable[[], None]] = []
-        self.client = _Client()
+        self.client = _FlushingClient()
         self.alarms = Alarms()
         self._name = name
         self._handlers: dict[str, Handler] = {}
@@ -161,7 +161,7 @@ class Connection:
             first.cancel()
 
     async def _connect(self) -> None:
-        self.client = _Client()
+        self.client = _FlushingClient()
         await self.client.connect(
             self._servers,
             name=self._name,

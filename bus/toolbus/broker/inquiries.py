@@ -99,7 +99,7 @@ class Statement(Record):
 
 
 @dataclass
-class Heard:
+class Answers:
     silent: set[tuple[str, str]]
     """Who has not answered, and for a worker, about which tool."""
     statements: list[Statement] = field(default_factory=list)
@@ -116,12 +116,14 @@ class Inquiries:
         self._subjects = subjects
         self._signals = signals
         self._me = me
-        self._open: dict[str, Heard] = {}
+        self._open: dict[str, Answers] = {}
 
-    async def ask_bridges(self, question: AskBridges, bridges: Collection[str]) -> Heard:
+    async def ask_bridges(self, question: AskBridges, bridges: Collection[str]) -> Answers:
         return await self._ask({BRIDGES: question}, {(bridge, "") for bridge in bridges}, "")
 
-    async def ask_workers(self, workers: Mapping[str, Collection[str]], call_id: str = "") -> Heard:
+    async def ask_workers(
+        self, workers: Mapping[str, Collection[str]], call_id: str = ""
+    ) -> Answers:
         """`workers` are those of each tool to ask about."""
         questions = {tool_scope(tool): AskWorkers("", "", tool, call_id) for tool in workers}
         expected = {(worker, tool) for tool, each in workers.items() for worker in each}
@@ -153,34 +155,34 @@ class Inquiries:
 
     async def _ask(
         self, questions: Mapping[str, Inquiry], expected: set[tuple[str, str]], tool: str
-    ) -> Heard:
+    ) -> Answers:
         """Send each question to its scope, and collect the answers about `tool`."""
         if not self._messenger.connection.is_up:
             raise BrokerError("the broker is away")
         subject, inquiry = self._subject(self._me, tool), secrets.token_hex(8)
         await self._messenger.listen(subject, _statements, self._hear, "an answer to an inquiry")
-        heard = self._open[inquiry] = Heard(expected)
+        answers = self._open[inquiry] = Answers(expected)
         try:
             for scope, question in questions.items():
                 await self._signals.send(scope, replace(question, inquiry=inquiry, asker=self._me))
-            await _await_answers(heard)
+            await _await_answers(answers)
         finally:
             del self._open[inquiry]
-        return heard
+        return answers
 
     def _hear(self, statement: Statement, message: Message) -> None:
         if message.subject != self._subject(self._me, statement.tool):
             raise FormatError(f"it came on {message.subject}, but speaks for another tool")
-        if heard := self._open.get(statement.inquiry):
-            heard.statements.append(statement)
-            heard.news.set()
+        if answers := self._open.get(statement.inquiry):
+            answers.statements.append(statement)
+            answers.news.set()
             if statement.is_last:
-                heard.silent.discard((statement.sender, statement.tool))
+                answers.silent.discard((statement.sender, statement.tool))
 
 
-async def _await_answers(heard: Heard) -> None:
+async def _await_answers(answers: Answers) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(5 * PATIENCE):
-            while heard.silent:
-                await asyncio.wait_for(heard.news.wait(), PATIENCE)
-                heard.news.clear()
+            while answers.silent:
+                await asyncio.wait_for(answers.news.wait(), PATIENCE)
+                answers.news.clear()

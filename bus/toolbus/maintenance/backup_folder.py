@@ -16,7 +16,7 @@ from toolbus.model.errors import SetupError
 MANIFEST = "manifest.json"
 
 
-class Part(msgspec.Struct):
+class StreamSnapshot(msgspec.Struct):
     """One stream's snapshot."""
 
     stream: Annotated[str, msgspec.Meta(pattern=r"\A[\w-]+\Z")]
@@ -30,7 +30,7 @@ class Manifest(Record):
     began: str
     toolbus: str
     nats_server: tuple[int, int, int]
-    parts: list[Part]
+    parts: list[StreamSnapshot]
 
 
 _manifests: Codec[Manifest] = Codec(Manifest)

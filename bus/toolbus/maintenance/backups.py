@@ -18,7 +18,7 @@ from toolbus import __version__
 from toolbus.broker import snapshots
 from toolbus.broker.connection import persist
 from toolbus.bus import Bus
-from toolbus.maintenance.backup_folder import BackupFolder, Manifest, Part
+from toolbus.maintenance.backup_folder import BackupFolder, Manifest, StreamSnapshot
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus.stores.audit import AuditRecord
 
@@ -45,7 +45,7 @@ async def back_up(bus: Bus, folder: BackupFolder) -> Manifest:
         for stream in filter(stored.__contains__, _lasting(bus)):
             with folder.writing(folder.file_of(stream)) as file:
                 described = await snapshots.take(connection, stream, file)
-            manifest.parts.append(Part(stream, folder.digest(stream), **described))
+            manifest.parts.append(StreamSnapshot(stream, folder.digest(stream), **described))
         folder.finish(manifest)
     return manifest
 

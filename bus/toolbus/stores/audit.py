@@ -86,7 +86,7 @@ def _retention(keep: float | None = None, max_size: int | None = None) -> dict[s
     return settings
 
 
-class _KeptStream(Stream):
+class _AuditStream(Stream):
     """Only retention that a file sets is applied, so a bridge with a bare file deletes nothing."""
 
     def __init__(
@@ -117,7 +117,7 @@ class AuditLog:
         self, connection: Connection, subjects: Subjects, config: Config, cipher: Cipher
     ) -> None:
         self._connection = connection
-        self.stream = _KeptStream(connection, subjects, config, cipher)
+        self.stream = _AuditStream(connection, subjects, config, cipher)
         self._subject = self.stream.subject
 
     @property

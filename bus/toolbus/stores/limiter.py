@@ -71,7 +71,7 @@ class Prospect(NamedTuple):
 
 
 @dataclass
-class _Request:
+class _TurnRequest:
     rates: tuple[Rate, ...]
     since: float
     by: float
@@ -90,7 +90,7 @@ class _Request:
         return 1 + 2 * waited / (waited + 30)
 
 
-class _Desk:
+class _Booker:
     """Books for all of this worker's calls on one schedule, in order and in one write."""
 
     def __init__(self, bucket: Bucket, key: str) -> None:
@@ -98,7 +98,7 @@ class _Desk:
         self._key = key
         self._schedule: Schedule = {}
         self._revision = 0
-        self.requests: list[_Request] = []
+        self.requests: list[_TurnRequest] = []
         self.has_news = asyncio.Event()
 
     async def serve(self) -> None:
@@ -116,7 +116,7 @@ class _Desk:
     async def _book_all(self) -> float:
         """Answer the requests that can be, and say when to try the rest."""
         schedule, now, again = dict(self._schedule), time.time(), math.inf
-        turns: list[tuple[_Request, Turn]] = []
+        turns: list[tuple[_TurnRequest, Turn]] = []
         waiting: Counter[str] = Counter()
         for request in sorted(self.requests, key=lambda each: each.since):
             if request.turn.done():
@@ -159,8 +159,8 @@ class Limiter:
         self._bucket = bucket
         self._signals = signals
         self._background = background
-        self._desks: dict[str, _Desk] = {}
-        self._waiting: dict[float, _Request] = {}
+        self._bookers: dict[str, _Booker] = {}
+        self._waiting: dict[float, _TurnRequest] = {}
         self._paused_until: dict[str, float] = {}
         signals.on(SlowDown, self._pause)
         controls.on_change.append(self._overrule)
@@ -198,7 +198,7 @@ class Limiter:
 
     def _overrule(self, scope: str) -> None:
         """Have the calls that wait under this tool or named limit ask again."""
-        for request in (each for desk in self._desks.values() for each in desk.requests):
+        for request in (each for booker in self._bookers.values() for each in booker.requests):
             scopes = (request.tool_scope, *(rate.scope for rate in request.rates))
             if scope in scopes and not request.turn.done():
                 request.turn.set_result(OVERRULED)
@@ -216,7 +216,7 @@ class Limiter:
     async def take_turn(
         self, rates: tuple[Rate, ...], since: float, by: float, lead: float = 0.0, of: str = ""
     ) -> Turn:
-        self._waiting[since] = request = _Request(rates, since, by, lead, of)
+        self._waiting[since] = request = _TurnRequest(rates, since, by, lead, of)
         try:
             if (turn := await self._ask(request)).booked:
                 await asyncio.sleep(turn.at - time.time())
@@ -230,15 +230,15 @@ class Limiter:
             return None
         return Prospect(*request.prospect or (0.0, request.rates[0].scope))
 
-    async def _ask(self, request: _Request) -> Turn:
+    async def _ask(self, request: _TurnRequest) -> Turn:
         scope = request.rates[0].scope
-        if scope not in self._desks:
-            self._desks[scope] = _Desk(self._bucket, f"{scope}.turns")
+        if scope not in self._bookers:
+            self._bookers[scope] = _Booker(self._bucket, f"{scope}.turns")
             if not scope.startswith(("caller.", "registrations")):
                 await self._signals.join(scope)
-        desk = self._desks[scope]
-        desk.requests.append(request)
-        desk.has_news.set()
-        if len(desk.requests) == 1:
-            self._background.spawn(desk.serve())
+        booker = self._bookers[scope]
+        booker.requests.append(request)
+        booker.has_news.set()
+        if len(booker.requests) == 1:
+            self._background.spawn(booker.serve())
         return await request.turn

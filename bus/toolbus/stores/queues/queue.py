@@ -40,7 +40,7 @@ class Ticket:
     epoch: int
 
 
-class _Position(NamedTuple):
+class _ConsumerState(NamedTuple):
     """The sequence numbers up to which a consumer has delivered, and has been acked."""
 
     delivered: int
@@ -63,7 +63,7 @@ class Queue:
     ) -> None:
         self._connection = connection
         self._subjects = subjects
-        self._consumers: dict[str, asyncio.Future[_Position | None]] = {}
+        self._consumers: dict[str, asyncio.Future[_ConsumerState | None]] = {}
         self._signals = signals
         self._nudged: set[str] = set()
         self._swept_to: dict[str, int] = {}
@@ -231,7 +231,7 @@ class Queue:
         if lane not in self._remaking or self._remaking[lane].done():
             self._remaking[lane] = asyncio.ensure_future(ensure())
 
-    async def _look_at(self, link: Link) -> _Position:
+    async def _look_at(self, link: Link) -> _ConsumerState:
         """The state of a queue in which a call has gone quiet, perhaps because a pull was lost."""
         consumer = await self._consumer(link.lane, link.queue)
         if not consumer.is_pulled:
@@ -244,7 +244,7 @@ class Queue:
             asyncio.get_running_loop().call_later(1, self._nudged.remove, link.queue)
             await self._signals.send(tool_scope(link.tool), Nudge(link.queue))
 
-    async def _consumer(self, lane: str, queue: str) -> _Position:
+    async def _consumer(self, lane: str, queue: str) -> _ConsumerState:
         """A consumer's state, asked for at most once a second however many calls wait."""
         key = f"{lane} {queue} {self._connection.epoch} {int(time.monotonic())}"
         if key not in self._consumers:
@@ -254,7 +254,7 @@ class Queue:
             raise BrokerError("the broker did not describe the queue")
         return info
 
-    async def _ask_consumer(self, lane: str, queue: str) -> _Position | None:
+    async def _ask_consumer(self, lane: str, queue: str) -> _ConsumerState | None:
         try:
             info = await self.describe(lane, queue)
         except BrokerError as error:
@@ -262,8 +262,8 @@ class Queue:
                 self._remake(lane)
             return None
         if not info:
-            return _Position(0, 0)
+            return _ConsumerState(0, 0)
         delivered = info["delivered"]["stream_seq"]
         # On 2.9 the ack floor can stay behind after a crash, though nothing awaits an ack.
         acked = info["ack_floor"]["stream_seq"] if info["num_ack_pending"] else delivered
-        return _Position(delivered, acked, info["num_waiting"] > 0)
+        return _ConsumerState(delivered, acked, info["num_waiting"] > 0)
