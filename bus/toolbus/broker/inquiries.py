@@ -19,7 +19,7 @@ from toolbus.broker.signals import BRIDGES, AskBridges, AskWorkers, Inquiry, Sig
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
-from toolbus.model.subjects import Subjects, path, tool_scope
+from toolbus.model.subjects import Subjects, tool_path, tool_scope
 from toolbus.stores.audit import AuditRecord
 
 PATIENCE = 1.0
@@ -151,7 +151,7 @@ class Inquiries:
     def _subject(self, asker: str, tool: str) -> str:
         if not tool:
             return self._subjects.signals(f"statements.{asker}")
-        return self._subjects.replies(f"{asker}-asks", path(tool).replace("*", ">"))
+        return self._subjects.replies(f"{asker}-asks", tool_path(tool).replace("*", ">"))
 
     async def _ask(
         self, questions: Mapping[str, Inquiry], expected: set[tuple[str, str]], tool: str

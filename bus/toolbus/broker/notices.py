@@ -10,7 +10,7 @@ from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload
-from toolbus.model.subjects import Subjects, path
+from toolbus.model.subjects import Subjects, tool_path
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Notices:
         while self._unsent:
             unsent, self._unsent = self._unsent, {}
             for (bridge, tool), notices in unsent.items():
-                subject = self._subjects.replies(bridge, path(tool))
+                subject = self._subjects.replies(bridge, tool_path(tool))
                 for batch in _in_batches(notices, most):
                     await self._messenger.send(subject, batch)
 
@@ -101,7 +101,7 @@ class Notices:
             for encoded in batch:
                 try:
                     call_id, notice = _decode(encoded)
-                    if subject != self._subjects.replies(bridge, path(notice.tool)):
+                    if subject != self._subjects.replies(bridge, tool_path(notice.tool)):
                         raise ValueError(f"it came on {subject}, but speaks for another tool")
                 except (ValueError, RecursionError) as error:
                     log.warning("Ignored a notice: %s.", error)

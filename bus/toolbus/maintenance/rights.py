@@ -10,8 +10,8 @@ from toolbus.model.subjects import (
     group_token,
     inbox_prefix,
     limit_scope,
-    path,
     registration_scope,
+    tool_path,
     worker_scope,
 )
 from toolbus.stores import controls
@@ -92,4 +92,4 @@ def of_group(subjects: Subjects, group: Group) -> Rights:
 
 def _selector(pattern: str) -> str:
     """The subject tokens that select a name, or the names with a prefix."""
-    return path(pattern).replace("*", ">")
+    return tool_path(pattern).replace("*", ">")

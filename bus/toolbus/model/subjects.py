@@ -23,7 +23,7 @@ def token(name: str) -> str:
 
 
 @_remembered
-def path(name: str) -> str:
+def tool_path(name: str) -> str:
     """A tool's name, cut into tokens after each `_`, since a permission matches only whole ones.
 
     The last token never ends in `_`, so no tool's path begins with another's.
@@ -71,7 +71,7 @@ def inbox_prefix(group: str) -> str:
 
 @_remembered
 def tool_scope(tool: str) -> str:
-    return f"tool.{path(tool)}"
+    return f"tool.{tool_path(tool)}"
 
 
 def limit_scope(limit: str) -> str:
