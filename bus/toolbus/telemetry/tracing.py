@@ -108,23 +108,18 @@ def span(
     parent: Mapping[str, str] | None = None,
 ) -> AbstractContextManager[Span]:
     """A span under the current one, or under the `parent` that came with a message."""
-    return NO_SPAN if _tracer is None else _Current(_tracer, name, attributes, kind, parent)
+    if _tracer is None:
+        return NO_SPAN
+    within = None if parent is None else propagate.extract(parent) if parent else Context()
+    return _Current(_tracer.start_span(name, within, kind, attributes), within)
 
 
 class _Current:
     """`start_as_current_span`, whose three nested generators cost half as much as the span."""
 
-    def __init__(
-        self,
-        tracer: trace.Tracer,
-        name: str,
-        attributes: Mapping[str, Any],
-        kind: SpanKind,
-        parent: Mapping[str, str] | None,
-    ) -> None:
-        within = None if parent is None else propagate.extract(parent) if parent else Context()
-        self._span = tracer.start_span(name, within, kind, attributes)
-        self._context = trace.set_span_in_context(self._span, within)
+    def __init__(self, started: Span, within: Context | None) -> None:
+        self._span = started
+        self._context = trace.set_span_in_context(started, within)
 
     def __enter__(self) -> Span:
         self._restore = context.attach(self._context)
