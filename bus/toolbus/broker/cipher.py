@@ -84,15 +84,15 @@ class Cipher:
             # A key that was deleted with NATS's own tools leaves an empty message.
             if self._takes_plain or not data:
                 return data
-            raise self._missing(
-                place, f'it is not encrypted, and [encryption] keys does not list "{NO_KEY}"'
-            )
+            reason = f'it is not encrypted, and [encryption] keys does not list "{NO_KEY}"'
+            raise self._reported(place, MissingKeyError(reason))
         key_id = data[len(_MARK) : _ID_END]
         if len(data) > _NONCE_END:
             if not (key := self._keys.get(key_id)):
                 needed = f"it is encrypted with key {key_id.hex()}"
                 known = ", ".join(each.hex() for each in self._keys) or "no key"
-                raise self._missing(place, f"{needed}, but [encryption] keys here has {known}")
+                reason = f"{needed}, but [encryption] keys here has {known}"
+                raise self._reported(place, MissingKeyError(reason))
             nonce, sealed = data[_SALT_END:_NONCE_END], memoryview(data)[_NONCE_END:]
             with contextlib.suppress(InvalidTag):
                 return _derived(key, data[:_SALT_END]).decrypt(nonce, sealed, place.encode())
@@ -103,9 +103,6 @@ class Cipher:
         if self._first is None:
             return digest
         return hmac.digest(self._first, b"toolbus blind" + digest.encode(), "sha256").hex()
-
-    def _missing(self, place: str, reason: str) -> BrokerError:
-        return self._reported(place, MissingKeyError(reason))
 
     def _reported(self, place: str, error: BrokerError) -> BrokerError:
         # Most readers try again in silence, as they do while the broker is away.

@@ -49,9 +49,8 @@ class Keys:
 
     async def find(self, name: str) -> Found:
         keyed, revision = await self._bucket.read_latest(name, _keyed)
-        return Found(
-            keyed if keyed and time.time() < self.kept_until(keyed.call) else None, revision
-        )
+        is_kept = keyed and time.time() < self.kept_until(keyed.call)
+        return Found(keyed if is_kept else None, revision)
 
     async def point(self, name: str, keyed: Keyed, revision: int) -> bool:
         """Point a key to a call, if it is still at `revision` (0: unused)."""
