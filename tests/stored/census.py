@@ -11,8 +11,8 @@ from tests.stored.clients import KEYS
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.config.config_file import Config
 from toolbus.model import catalog
+from toolbus.model.envelopes import call_codec
 from toolbus.stores import audit, breaker, controls, dead_letters, keys, ledger, limiter
-from toolbus.stores.queues import queue
 from toolbus_bridge.access import approvals
 from toolbus_bridge.calls import affinity
 from toolbus_bridge.catalog import pin_store, reports
@@ -35,13 +35,13 @@ def _digest(data):
 
 
 DECODERS = {
-    "call.*": queue._calls.decode,
-    "group.*": queue._calls.decode,
+    "call.*": call_codec.decode,
+    "group.*": call_codec.decode,
     "audit": audit._entries.decode,
     "ledger.*": ledger._records.decode,
     "keys.key.*": keys._keyed.decode,
     "keys.round.*": keys._keyed.decode,
-    "keys.task.*": keys._calls.decode,
+    "keys.task.*": call_codec.decode,
     "keys.counted.*": _digest,
     "clients.session.*": sessions._sessions.decode,
     "clients.home.*": affinity._placements.decode,

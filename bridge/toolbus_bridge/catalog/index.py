@@ -174,7 +174,7 @@ class Index:
             return tool.link.policy.fallback if (tool := self.tool(name)) else ()
 
         paths = filter(None, (policy.find_cycle(name, fallbacks) for name in reversed(self.tools)))
-        distinct = {frozenset(path.split(" -> ")): path for path in paths}
+        distinct = {frozenset(path): " -> ".join(path) for path in paths}
         self.problems += [
             f"The fallbacks form a cycle: {path}. A call never returns to a tool that it has tried."
             for path in distinct.values()

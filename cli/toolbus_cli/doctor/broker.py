@@ -121,14 +121,14 @@ async def _check_rights(area: Area, bus: Bus) -> None:
 
 
 async def _check_storage(area: Area, bus: Bus) -> None:
-    used, limit = await inspection.account_storage(bus)
+    used, limit = await inspection.account_storage(bus.connection)
     area.add("jetstream", "ok", f"JetStream answers, and stores {size(used)} for this account.")
     if limit:
         judge_room(area, "This account", used, limit, "its max_file")
 
 
 async def _check_replicas(area: Area, bus: Bus) -> None:
-    wanted, streams = bus.settings.replicas, await inspection.copies(bus)
+    wanted, streams = bus.settings.replicas, await inspection.replication(bus.streams, bus.queue)
     counts = sorted({each.replicas for each in streams})
     before = len(area.findings)
     if wanted > 1 and not bus.connection.is_clustered:

@@ -12,13 +12,13 @@ _HARMFUL = 5.0
 
 async def check(area: Area, bus: Bus) -> None:
     try:
-        reading = await inspection.read_clock(bus)
+        reading = await inspection.read_clock(bus.connection)
         if not _judge(area, "machine", "This machine", reading.ahead, reading.error):
             within = abs(reading.ahead) + reading.error
             area.add("machine", "ok", f"This machine is within {within:.3f} s of the broker.")
         if not bus.connection.has_jetstream:
             return
-        processes = await inspection.process_clocks(bus, reading.now)
+        processes = await inspection.process_clocks(bus.catalog.bucket.stream, reading.now)
     except BrokerError as error:
         fix = "Clear up the broker's problems, and give this user a bridge's rights."
         area.add("machine", "unchecked", f"Cannot read the clocks: {error}.", fix)
