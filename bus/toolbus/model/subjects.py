@@ -23,7 +23,7 @@ def token(name: str) -> str:
 
 
 @_remembered
-def path(name: str) -> str:
+def tool_path(name: str) -> str:
     """A tool's name, cut into tokens after each `_`, since a permission matches only whole ones.
 
     The last token never ends in `_`, so no tool's path begins with another's.
@@ -42,6 +42,11 @@ def versioned(tool: str, version: str) -> str:
 def group_token(group: str) -> str:
     """Begins the keys of a group of workers. No tool's name holds `/`."""
     return f"group/{group}"
+
+
+def in_group(group: str, key: str) -> str:
+    """The key as a confined group has it. Other workers use it as it is."""
+    return f"{group_token(group)}.{key}" if group else key
 
 
 @_remembered
@@ -66,7 +71,7 @@ def inbox_prefix(group: str) -> str:
 
 @_remembered
 def tool_scope(tool: str) -> str:
-    return f"tool.{path(tool)}"
+    return f"tool.{tool_path(tool)}"
 
 
 def limit_scope(limit: str) -> str:
@@ -74,7 +79,7 @@ def limit_scope(limit: str) -> str:
 
 
 def worker_scope(process: str, group: str) -> str:
-    return f"worker.{group_token(group)}.{process}" if group else f"worker.{process}"
+    return f"worker.{in_group(group, process)}"
 
 
 def registration_scope(group: str) -> str:

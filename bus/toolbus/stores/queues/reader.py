@@ -5,13 +5,11 @@ import contextlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolbus.broker.connection import ApiError, Connection
-from toolbus.model.codec import Codec, FormatError
-from toolbus.model.envelopes import Call
+from toolbus.broker.connection import Connection
+from toolbus.model.codec import FormatError
+from toolbus.model.envelopes import Call, call_codec
 from toolbus.model.subjects import Subjects
-from toolbus.stores.queues.queue import NO_CONSUMER, Queue, Ticket, consumer_name
-
-_calls: Codec[Call] = Codec(Call)
+from toolbus.stores.queues.queue import Queue, Ticket
 
 
 @dataclass
@@ -55,15 +53,8 @@ class QueueReader:
         return [state for states in found for state in states]
 
     async def measure(self, state: QueueState) -> QueueState:
-        stream, delivered = self._queue.stream_of(state.lane), 0
-        try:
-            method = f"CONSUMER.INFO.{stream.name}.{consumer_name(state.queue)}"
-            info = await self._connection.api(method)
-        except ApiError as error:
-            if error.code != NO_CONSUMER:
-                raise
-            state.queued = state.stored
-        else:
+        delivered, state.queued = 0, state.stored
+        if info := await self._queue.describe(state.lane, state.queue):
             delivered = info["delivered"]["stream_seq"]
             state.in_progress = min(info["num_ack_pending"], state.stored)
             state.queued = min(info["num_pending"], state.stored - state.in_progress)
@@ -78,7 +69,7 @@ class QueueReader:
         subject = self._subjects.calls(state.queue, state.lane)
         with contextlib.suppress(FormatError):
             if stored := await stream.get(seq=sequence, next_by_subj=subject):
-                return Queued(_calls.decode(stored.data), Ticket(stored.sequence, epoch))
+                return Queued(call_codec.decode(stored.data), Ticket(stored.sequence, epoch))
         return None
 
     async def seek(self, state: QueueState, moment: float) -> int:
