@@ -13,7 +13,7 @@ from toolbus.config.config_file import Config, Policies
 from toolbus.model.errors import SetupError
 from toolbus.text import values
 from toolbus_workers import builtin
-from toolbus_workers.model.offers import Source
+from toolbus_workers.runtime.offers import Source
 from toolbus_workers.sources.mcp import load_mounts
 from toolbus_workers.sources.python.function_source import Functions
 from toolbus_workers.sources.python.toolset import Toolset, entries_of, tools_of

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from toolbus.model.catalog import DEFAULT_VERSION, LIBRARY_SUFFIX
-from toolbus_workers.model.context import Context
 from toolbus_workers.model.tool import Answer, Run, Tool
+from toolbus_workers.sources.python.context import Context
 
 INTERNAL_ERROR = -32603
 _ROOM_FOR_URIS = 64 * 1024

@@ -13,8 +13,8 @@ from toolbus.model.policy import DECORATOR, Layer
 from toolbus.text.sensitive import marked_in
 
 if TYPE_CHECKING:
-    from toolbus_workers.model.context import Context
     from toolbus_workers.runtime.job import Job
+    from toolbus_workers.sources.python.context import Context
 
 
 @dataclass(slots=True)

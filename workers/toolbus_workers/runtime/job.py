@@ -18,7 +18,7 @@ from toolbus.model.instances import InstanceMark
 from toolbus.stores.lease import Lease
 from toolbus.stores.queues.pulling import Delivery
 from toolbus_workers.model.tool import Answer, Run, Tool
-from toolbus_workers.runtime.asking import OpenQuestion
+from toolbus_workers.runtime.caller import OpenQuestion
 
 
 class Pass(Enum):

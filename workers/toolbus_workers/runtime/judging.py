@@ -14,11 +14,11 @@ from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.model.errors import Kind
 from toolbus.model.schemas import Schema
 from toolbus.text.masking import hidden
-from toolbus_workers.model.blame import Unclear, UnclearError, blame
-from toolbus_workers.model.context import printable
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.tool import Answer, UnavailableError, UnusableResultError
+from toolbus_workers.runtime.failures import Unclear, UnclearError, blame
 from toolbus_workers.runtime.job import Job
+from toolbus_workers.sources.python.context import printable
 from toolbus_workers.sources.python.results import error_result
 
 log = logging.getLogger(__name__)

@@ -26,8 +26,8 @@ from toolbus.model.policy import Rate
 from toolbus.model.subjects import registration_scope
 from toolbus.stores.controls import Order, scopes_of
 from toolbus.stores.heartbeats import HeartbeatSender
-from toolbus_workers.model.offers import Offer, Offers
 from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError
+from toolbus_workers.runtime.offers import Offer, Offers
 
 log = logging.getLogger(__name__)
 

@@ -26,9 +26,9 @@ from toolbus.model.subjects import worker_scope
 from toolbus.stores.queues.pulling import Delivery, Puller
 from toolbus.stores.queues.weights import weighted_pullers
 from toolbus_workers.model.library import Library
-from toolbus_workers.model.offers import Offer, Offers, Source
 from toolbus_workers.runtime.inquiries import InquiryResponder
 from toolbus_workers.runtime.job import Job
+from toolbus_workers.runtime.offers import Offer, Offers, Source
 from toolbus_workers.runtime.registration import Registration
 from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.serving import serve

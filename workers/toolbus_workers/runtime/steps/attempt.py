@@ -11,11 +11,11 @@ from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt, Failure
 from toolbus.model.errors import Kind
 from toolbus.telemetry import tracing
-from toolbus_workers.model.context import Context
 from toolbus_workers.model.tool import Answer
 from toolbus_workers.runtime.job import Job, Pass, Verdict
+from toolbus_workers.runtime.job_attempt import RunningAttempt
 from toolbus_workers.runtime.judging import judge_answer, judge_exception
-from toolbus_workers.runtime.running_attempt import RunningAttempt
+from toolbus_workers.sources.python.context import Context
 
 log = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
-from toolbus_workers.model.blame import Outage, Rejection, Unclear
 from toolbus_workers.model.tool import Answer
+from toolbus_workers.runtime.failures import Outage, Rejection, Unclear
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
 _TOOL_FAULTS = {Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN}

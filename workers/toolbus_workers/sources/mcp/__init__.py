@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from toolbus_workers.model.offers import Source
-from toolbus_workers.sources.mcp.config.entry import ServerEntry
-from toolbus_workers.sources.mcp.config.servers_file import read_entries
+from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.servers_file import read_entries
+from toolbus_workers.runtime.offers import Source
 from toolbus_workers.sources.mcp.mount import BrokenEntry, Mount
 
 

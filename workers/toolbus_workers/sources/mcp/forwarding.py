@@ -10,10 +10,9 @@ from opentelemetry.trace import SpanKind
 from toolbus.model.bounds import MAX_DEPTH, too_deep
 from toolbus.model.errors import RateLimitError, TransientError
 from toolbus.telemetry import tracing
-from toolbus_workers.model.blame import UnclearError
-from toolbus_workers.model.context import Context, attempt_of
 from toolbus_workers.model.library import INTERNAL_ERROR
 from toolbus_workers.model.tool import Answer, UnusableResultError
+from toolbus_workers.runtime.failures import UnclearError
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
     RequestFailedError,
@@ -22,6 +21,7 @@ from toolbus_workers.sources.mcp.client.peer import (
 )
 from toolbus_workers.sources.mcp.client.session import Session
 from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.python.context import Context, attempt_of
 
 Use = Callable[[Context], AbstractAsyncContextManager[Upstream]]
 """The caller's present upstream. A retry must reach the next process, not the one that died."""

@@ -14,11 +14,11 @@ from toolbus.model.errors import RateLimitError, TransientError
 from toolbus.model.instances import SELF_TEST
 from toolbus.telemetry.logs import current_call
 from toolbus.text.masking import current_secrets
+from toolbus_workers.config.entry import Remote, ServerEntry
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.config.entry import Remote, ServerEntry
 
 log = logging.getLogger(__name__)
 

@@ -13,22 +13,22 @@ from typing import Any
 
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
-from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.config import tool_filter
+from toolbus_workers.config.entry import Program, ServerEntry
+from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.library import slug
-from toolbus_workers.model.offers import Outlet
 from toolbus_workers.model.tool import Tool, UnavailableError
 from toolbus_workers.runtime.job import Job
+from toolbus_workers.runtime.offers import Outlet
 from toolbus_workers.sources.mcp import listings
-from toolbus_workers.sources.mcp.affinity import Affinity
 from toolbus_workers.sources.mcp.client.peer import BusyError, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream, connected
-from toolbus_workers.sources.mcp.config import tool_filter
-from toolbus_workers.sources.mcp.config.entry import Program, ServerEntry
-from toolbus_workers.sources.mcp.config.names import listed_names
+from toolbus_workers.sources.mcp.instance_picker import Affinity
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
+from toolbus_workers.sources.mcp.lazy_start import Sleep
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
-from toolbus_workers.sources.mcp.sleep import Sleep
+from toolbus_workers.sources.python.context import Context, attempt_of
 from toolbus_workers.sources.python.toolset import is_version
 
 log = logging.getLogger(__name__)

@@ -6,16 +6,16 @@ from typing import Any
 
 import msgspec
 
-from toolbus_workers.model.context import Context
+from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.tool import Answer
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import Session, as_object
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.config.entry import ServerEntry
-from toolbus_workers.sources.mcp.config.names import listed_names
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
+from toolbus_workers.sources.python.context import Context
 
 Running = Callable[[str], Upstream | None]
 """A caller's own upstream, or for "" the common one, without starting one."""

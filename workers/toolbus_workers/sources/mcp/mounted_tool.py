@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from toolbus.model.policy import HINT
-from toolbus_workers.model.context import Context, attempt_of
 from toolbus_workers.model.tool import Answer, Run, Tool
 from toolbus_workers.sources.mcp.forwarding import Use, forward
+from toolbus_workers.sources.python.context import Context, attempt_of
 
 
 class MountedTool(Tool):

@@ -7,8 +7,8 @@ from enum import Enum
 from typing import Any
 
 from toolbus.text import values
-from toolbus_workers.model.context import Context
 from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultError
+from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.executor import Runner
 from toolbus_workers.sources.python.hints.schemas import choices_of
 from toolbus_workers.sources.python.signature import Signature

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.sources.python.context import Context, attempt_of
 from toolbus_workers.sources.python.signature import Signature
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ import msgspec
 
 from toolbus.model.errors import NotFoundError
 from toolbus.text import values
-from toolbus_workers.model.context import Context, printable
 from toolbus_workers.model.library import Library, rpc_error
 from toolbus_workers.model.tool import Answer, InvalidArgumentsError
+from toolbus_workers.sources.python.context import Context, printable
 from toolbus_workers.sources.python.executor import Runner
 from toolbus_workers.sources.python.prompts import Prompt
 from toolbus_workers.sources.python.resources import Resource

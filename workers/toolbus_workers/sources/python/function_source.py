@@ -13,7 +13,7 @@ from toolbus.model.catalog import PYTHON, Provider
 from toolbus.model.errors import SetupError
 from toolbus.model.fingerprints import fingerprint
 from toolbus_workers.model.library import slug
-from toolbus_workers.model.offers import Outlet, define
+from toolbus_workers.runtime.offers import Outlet, define
 from toolbus_workers.sources.python.function_library import FunctionLibrary
 from toolbus_workers.sources.python.functions import FunctionTool
 from toolbus_workers.sources.python.prompts import Prompt

@@ -7,8 +7,8 @@ from toolbus.model.errors import SetupError
 from toolbus.model.policy import Layer
 from toolbus.model.schemas import Schema
 from toolbus.text.masking import masked
-from toolbus_workers.model.context import Context
 from toolbus_workers.model.tool import Answer, Run, Tool
+from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.executor import Runner
 from toolbus_workers.sources.python.results import result
 from toolbus_workers.sources.python.returns import Returns

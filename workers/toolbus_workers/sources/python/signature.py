@@ -13,8 +13,8 @@ import msgspec
 
 from toolbus.model.compatibility import branches_of
 from toolbus.text.masking import hidden
-from toolbus_workers.model.context import Context
 from toolbus_workers.model.tool import InvalidArgumentsError
+from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.hints.members import is_field, options
 from toolbus_workers.sources.python.hints.schemas import ANY_VALUE, as_json
 from toolbus_workers.sources.python.hints.shapes import shape_of

@@ -5,7 +5,7 @@ from typing import Any
 from toolbus.broker.signals import BRIDGES, ElicitationCompleted
 from toolbus.bus import Bus
 from toolbus.config.config_file import ANONYMOUS
-from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.sources.python.context import Context, attempt_of
 
 _MAX_OPEN = 1000
 _MAX_ID = 1000

@@ -14,6 +14,7 @@ from toolbus.concurrency.background import Background
 from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.errors import RateLimitError
 from toolbus.stores.limiter import MAX_PAUSE
+from toolbus_workers.config.entry import Remote
 from toolbus_workers.sources.mcp.client import oauth
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
@@ -21,7 +22,6 @@ from toolbus_workers.sources.mcp.client.peer import (
     RequestFailedError,
     UpstreamLostError,
 )
-from toolbus_workers.sources.mcp.config.entry import Remote
 
 Message = dict[str, Any]
 EVENTS = {"accept": "text/event-stream"}

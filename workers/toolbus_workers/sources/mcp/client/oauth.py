@@ -3,8 +3,8 @@
 import httpx2
 from mcp.client.oauth import ClientCredentialsAuth, OAuthError
 
+from toolbus_workers.config.entry import OAuth
 from toolbus_workers.sources.mcp.client.peer import UpstreamLostError
-from toolbus_workers.sources.mcp.config.entry import OAuth
 
 
 def authenticator(server_url: str, oauth: OAuth) -> httpx2.Auth:

@@ -9,16 +9,16 @@ import msgspec
 
 from toolbus import __version__
 from toolbus.concurrency.background import Background
-from toolbus_workers.model.context import Context, attempt_of
 from toolbus_workers.model.tool import UnavailableError
-from toolbus_workers.runtime.asking import results_of
+from toolbus_workers.runtime.caller import results_of
+from toolbus_workers.sources.mcp.client.message_router import ServerMessages
 from toolbus_workers.sources.mcp.client.peer import (
     METHOD_NOT_FOUND,
     Peer,
     RpcError,
     UpstreamLostError,
 )
-from toolbus_workers.sources.mcp.client.server_messages import ServerMessages
+from toolbus_workers.sources.python.context import Context, attempt_of
 
 MODERN = "2026-07-28"
 _LEGACY = "2025-11-25"

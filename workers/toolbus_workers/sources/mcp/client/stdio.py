@@ -12,8 +12,8 @@ import msgspec
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.bounds import MAX_PAYLOAD
+from toolbus_workers.config.entry import Program
 from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
-from toolbus_workers.sources.mcp.config.entry import Program
 
 log = logging.getLogger(__name__)
 

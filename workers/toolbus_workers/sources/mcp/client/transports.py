@@ -6,9 +6,9 @@ import importlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
+from toolbus_workers.config.entry import Program, Remote, ServerEntry
 from toolbus_workers.sources.mcp.client import stdio
 from toolbus_workers.sources.mcp.client.peer import Peer
-from toolbus_workers.sources.mcp.config.entry import Program, Remote, ServerEntry
 
 
 class Connection(NamedTuple):

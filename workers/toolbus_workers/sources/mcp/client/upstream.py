@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbus.concurrency.background import Background
+from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.client import transports
 from toolbus_workers.sources.mcp.client.changes import Changes
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import Relist, Session
-from toolbus_workers.sources.mcp.config.entry import ServerEntry
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ import msgspec
 
 from toolbus.model.errors import SetupError
 from toolbus.text import values
-from toolbus_workers.sources.mcp.config import jsonc
-from toolbus_workers.sources.mcp.config.entry import Program, Remote
-from toolbus_workers.sources.mcp.config.tool_filter import names
+from toolbus_workers.config import jsonc
+from toolbus_workers.config.entry import Program, Remote
+from toolbus_workers.config.tool_filter import names
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

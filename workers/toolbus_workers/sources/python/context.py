@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from toolbus.broker.notices import LOG_LEVELS, Log, Progress, is_wanted
-from toolbus_workers.runtime.asking import UnansweredError
-from toolbus_workers.runtime.running_attempt import RunningAttempt
+from toolbus_workers.runtime.caller import UnansweredError
+from toolbus_workers.runtime.job_attempt import RunningAttempt
 from toolbus_workers.sources.python.hints.schemas import encode_model
 from toolbus_workers.sources.python.hints.shapes import shape_of
 

@@ -16,8 +16,7 @@ from toolbus.broker.notices import LOG_LEVELS
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.errors import ToolError
-from toolbus_workers.model.context import Context, attempt_of
-from toolbus_workers.runtime.asking import can_ask
+from toolbus_workers.runtime.caller import can_ask
 from toolbus_workers.sources.mcp.client.elicitations import Elicitations
 from toolbus_workers.sources.mcp.client.peer import (
     METHOD_NOT_FOUND,
@@ -25,6 +24,7 @@ from toolbus_workers.sources.mcp.client.peer import (
     Peer,
     UpstreamLostError,
 )
+from toolbus_workers.sources.python.context import Context, attempt_of
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
 
-from toolbus_workers.model.context import Context, attempt_of
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.python.context import Context, attempt_of
 
 
 class Sleep:

@@ -14,8 +14,8 @@ from toolbus.broker.notices import Log, Progress
 from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt
 from toolbus.telemetry import tracing
-from toolbus_workers.runtime import asking
-from toolbus_workers.runtime.asking import Requests, Responses, UnansweredError
+from toolbus_workers.runtime import caller
+from toolbus_workers.runtime.caller import Requests, Responses, UnansweredError
 
 if TYPE_CHECKING:
     from toolbus_workers.runtime.job import Job
@@ -76,17 +76,17 @@ class RunningAttempt:
         self._restart_timeout()
         try:
             with tracing.span("ask the caller", {"gen_ai.tool.name": self.record.tool}):
-                return await asking.ask(self.job, requests)
+                return await caller.ask(self.job, requests)
         finally:
             self._pauses -= 1
             self._restart_timeout()
 
     async def ask_one(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         request = {"method": method, "params": params}
-        if not asking.can_ask(self.job.call.capabilities, request):
+        if not caller.can_ask(self.job.call.capabilities, request):
             raise UnansweredError(f"This needs {method}, which the client does not offer.")
         while not isinstance(
-            result := asking.results_of(await self.ask({"1": request})).get("1"), dict
+            result := caller.results_of(await self.ask({"1": request})).get("1"), dict
         ):
             pass  # A newer client may come back without the answer, and is then asked again.
         return result

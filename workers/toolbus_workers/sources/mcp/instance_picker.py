@@ -14,13 +14,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.errors import TransientError
 from toolbus.model.instances import SELF_TEST, InstanceMark
-from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.sources.mcp.client.changes import LEASE
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.instances import Instance, Instances
+from toolbus_workers.sources.python.context import Context, attempt_of
 
 log = logging.getLogger(__name__)
 

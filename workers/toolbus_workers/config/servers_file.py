@@ -18,10 +18,10 @@ import msgspec
 
 from toolbus.model.errors import SetupError
 from toolbus.text import values
-from toolbus_workers.sources.mcp.config import jsonc, tool_filter
-from toolbus_workers.sources.mcp.config.entry import OAuth, Program, Remote, ServerEntry
-from toolbus_workers.sources.mcp.config.host_settings import HostSettings
-from toolbus_workers.sources.mcp.config.jsonc import Object
+from toolbus_workers.config import jsonc, tool_filter
+from toolbus_workers.config.entry import OAuth, Program, Remote, ServerEntry
+from toolbus_workers.config.host_settings import HostSettings
+from toolbus_workers.config.jsonc import Object
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

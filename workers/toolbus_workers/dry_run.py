@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from toolbus.config.config_file import Policies
 from toolbus.model.errors import SetupError
 from toolbus_workers.model.library import Library
-from toolbus_workers.model.offers import Outlet, Source, define
 from toolbus_workers.model.tool import Tool
+from toolbus_workers.runtime.offers import Outlet, Source, define
 from toolbus_workers.sources.mcp.mount import Mount
 
 # A sound server can be down three times first: slow, ended by our probe for its era, slow again.

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from toolbus.model.errors import SetupError
-from toolbus_workers.sources.mcp.config.entry import ServerEntry
-from toolbus_workers.sources.mcp.config.names import listed_names
+from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.names import listed_names
 
 # Keys are compared in lower case and without separators: Codex's `disabled_tools` is Roo's.
 _DENYING = ("disabled", "exclude", "excluded", "blocked", "denied", "deny", "disallowed")
