@@ -16,13 +16,13 @@ _MAX_PAUSES = 4
 
 
 @dataclass
-class Survey:
+class DryRun:
     tools: list[Tool]
     problems: list[str]
     """A sentence for each server or tool that a worker could not serve."""
 
 
-class _Listener(Outlet):
+class _FirstOffer(Outlet):
     """Stands in for the worker, and keeps a source's first answer."""
 
     def __init__(self, policies: Policies) -> None:
@@ -58,17 +58,17 @@ class _Listener(Outlet):
         """No call is to be expected."""
 
 
-async def survey(sources: Sequence[Source], policies: Policies, seconds: float) -> Survey:
+async def dry_run(sources: Sequence[Source], policies: Policies, seconds: float) -> DryRun:
     """The tools of all sources that list them within `seconds`. No tool is called."""
     heard = await asyncio.gather(*(_hear(source, policies, seconds) for source in sources))
-    return Survey(
+    return DryRun(
         [tool for each in heard for tool in each.tools],
         [problem for each in heard for problem in each.problems],
     )
 
 
-async def _hear(source: Source, policies: Policies, seconds: float) -> _Listener:
-    listener = _Listener(policies)
+async def _hear(source: Source, policies: Policies, seconds: float) -> _FirstOffer:
+    listener = _FirstOffer(policies)
     running = asyncio.create_task(source.run(listener))
     running.add_done_callback(lambda _: listener.settled.set())
     try:

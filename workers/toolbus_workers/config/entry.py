@@ -10,7 +10,7 @@ _Filled = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 @dataclass(frozen=True, repr=False)
-class Program:
+class LocalServer:
     command: list[str]
     env: dict[str, str]
     cwd: Path | None
@@ -26,7 +26,7 @@ class OAuth(msgspec.Struct, rename="camel", frozen=True):
 
 
 @dataclass(frozen=True, repr=False)
-class Remote:
+class RemoteServer:
     url: str
     transport: str | None
     """Either "http" or "sse". None tries them in that order."""
@@ -38,7 +38,7 @@ class Remote:
 class ServerEntry:
     name: str
     origin: str
-    server: Program | Remote
+    server: LocalServer | RemoteServer
     prefix: str
     include: tuple[str, ...] = ("*",)
     exclude: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ import msgspec
 from toolbus.model.errors import SetupError
 from toolbus.text import values
 from toolbus_workers.config import jsonc
-from toolbus_workers.config.entry import Program, Remote
+from toolbus_workers.config.entry import LocalServer, RemoteServer
 from toolbus_workers.config.tool_filter import names
 
 log = logging.getLogger(__name__)
@@ -57,8 +57,8 @@ class _Match(msgspec.Struct, rename="camel"):
     server_command: list[str] | None = None
     server_url: str | None = None
 
-    def fits(self, name: str, server: Program | Remote) -> bool:
-        if isinstance(server, Program):
+    def fits(self, name: str, server: LocalServer | RemoteServer) -> bool:
+        if isinstance(server, LocalServer):
             return self.server_name == name or self.server_command == server.command
         return self.server_name == name or fnmatchcase(server.url, self.server_url or "")
 
@@ -124,7 +124,7 @@ class _Settings:
         except ValueError as error:
             raise SetupError(f"{self.path}: cannot read the restriction {key} ({error}).") from None
 
-    def forbids(self, name: str, server: Program | Remote | None) -> bool:
+    def forbids(self, name: str, server: LocalServer | RemoteServer | None) -> bool:
         if server is None:
             is_left_out = bool(self.only) and name.lower() not in self.only
             return self.is_all_off or name.lower() in self.off or is_left_out
@@ -181,7 +181,9 @@ class HostSettings:
             for part in (whole, *_of_project(whole, project))
         ]
 
-    def allows(self, origin: str, name: str, server: Program | Remote | None = None) -> bool:
+    def allows(
+        self, origin: str, name: str, server: LocalServer | RemoteServer | None = None
+    ) -> bool:
         """Ask by name first, since an entry that is off need not be sound. Then with `server`."""
         if against := next((each for each in self._all if each.forbids(name, server)), None):
             log.warning("%s is switched off in %s, so it is skipped.", origin, against.path)

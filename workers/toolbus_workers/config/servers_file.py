@@ -19,7 +19,7 @@ import msgspec
 from toolbus.model.errors import SetupError
 from toolbus.text import values
 from toolbus_workers.config import jsonc, tool_filter
-from toolbus_workers.config.entry import OAuth, Program, Remote, ServerEntry
+from toolbus_workers.config.entry import LocalServer, OAuth, RemoteServer, ServerEntry
 from toolbus_workers.config.host_settings import HostSettings
 from toolbus_workers.config.jsonc import Object
 
@@ -182,13 +182,13 @@ def _entry(name: str, table: _Table, host: HostSettings) -> ServerEntry | None:
         raise SetupError(f"{table.origin}: unknown type {kind!r}. {hint}")
     transport = _TRANSPORTS[plain]
     has_url = any(table.written.get(key) for key in _URL_KEYS)
-    server: Program | Remote
+    server: LocalServer | RemoteServer
     if transport == "stdio" or (not transport and (table.written.get("command") or not has_url)):
         command = _command(table)
         if _is_toolbus(command):
             log.warning("%s starts toolbus itself, so it is skipped.", table.origin)
             return None
-        server = Program(command, _env_file(table) | table.strings("env"), table.path("cwd"))
+        server = LocalServer(command, _env_file(table) | table.strings("env"), table.path("cwd"))
     else:
         server = _remote(table, transport or ("http" if "httpUrl" in table.written else None))
     if not host.allows(table.origin, name, server):
@@ -258,7 +258,7 @@ def _env_file(table: _Table) -> dict[str, str]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _remote(table: _Table, transport: str | None) -> Remote:
+def _remote(table: _Table, transport: str | None) -> RemoteServer:
     url = table.get(str, "", *_URL_KEYS).strip()
     headers = {name.strip(): value.strip() for name, value in table.strings("headers").items()}
     for name, value in headers.items():
@@ -268,7 +268,7 @@ def _remote(table: _Table, transport: str | None) -> Remote:
             raise SetupError(f"{table.origin}: header {name!r} must be one line of ASCII.")
     oauth = _oauth(table)
     _check_url(url, "url", table)
-    return Remote(url, transport, headers, oauth)
+    return RemoteServer(url, transport, headers, oauth)
 
 
 def _oauth(table: _Table) -> OAuth | None:

@@ -9,16 +9,16 @@ from typing import Any
 import msgspec
 
 from toolbus.model.catalog import DEFAULT_VERSION, LIBRARY_SUFFIX
-from toolbus_workers.model.tool import Answer, Run, Tool
+from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.sources.python.context import Context
 
 INTERNAL_ERROR = -32603
 _ROOM_FOR_URIS = 64 * 1024
 
 
-def rpc_error(code: int, message: str, data: object = None) -> Answer:
+def rpc_error(code: int, message: str, data: object = None) -> ToolAnswer:
     error = {"code": code, "message": message} | ({} if data is None else {"data": data})
-    return Answer(msgspec.json.encode(error), is_error=True, is_rpc_error=True)
+    return ToolAnswer(msgspec.json.encode(error), is_error=True, is_rpc_error=True)
 
 
 def slug(label: str) -> str:
@@ -57,7 +57,7 @@ class Library(Tool):
         return partial(self.serve, params.pop("method"), params)
 
     @abstractmethod
-    async def serve(self, method: str, params: dict[str, Any], context: Context) -> Answer: ...
+    async def serve(self, method: str, params: dict[str, Any], context: Context) -> ToolAnswer: ...
 
     def watch(self, caller: str, uris: Sequence[str]) -> None:
         """A bridge's clients are still subscribed to these. It says so every few seconds."""

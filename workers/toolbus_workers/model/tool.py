@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True)
-class Answer:
+class ToolAnswer:
     """What a tool said, as the JSON of an MCP result or of a JSON-RPC error."""
 
     json: bytes
@@ -26,7 +26,7 @@ class Answer:
     is_rpc_error: bool = False
 
 
-Run = Callable[["Context"], Awaitable[Answer]]
+Run = Callable[["Context"], Awaitable[ToolAnswer]]
 
 
 class InvalidArgumentsError(Exception):
@@ -71,7 +71,7 @@ class Tool(ABC):
     def bind(self, params: dict[str, Any]) -> Run:
         """Prepare one attempt from the request's params, without starting anything."""
 
-    async def stopped(self, call_id: str) -> Answer | None:
+    async def stopped(self, call_id: str) -> ToolAnswer | None:
         """Wait until an interrupted attempt has really ended. Gives its answer, if it had one.
 
         Cancelling the wait gives the attempt up.

@@ -40,7 +40,7 @@ _NAMES_OF_NETWORKS = {
 _STATUSES_OF_SERVICES = (401, 402, 407, 408, 429)
 
 
-def blame(error: BaseException, arguments: object) -> type[Failure]:
+def classify(error: BaseException, arguments: object) -> type[Failure]:
     """A plain Failure if it could be either."""
     causes = list(_causes(error))
     if any(map(_is_outage, causes)):

@@ -12,7 +12,7 @@ from toolbus.stores.limiter import scope_of
 from toolbus_workers.runtime.job import Job
 
 
-class InquiryResponder:
+class HoldingsReporter:
     def __init__(
         self, bus: Bus, jobs: Callable[[], Iterable[Job]], slots: Callable[[], Iterable[Slots]]
     ) -> None:

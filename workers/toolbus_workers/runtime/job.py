@@ -17,7 +17,7 @@ from toolbus.model.errors import Kind
 from toolbus.model.instances import InstanceMark
 from toolbus.stores.lease import Lease
 from toolbus.stores.queues.pulling import Delivery
-from toolbus_workers.model.tool import Answer, Run, Tool
+from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.runtime.caller import OpenQuestion
 
 
@@ -29,7 +29,7 @@ class Pass(Enum):
     NOT_NEEDED = "this copy of the call can do nothing, and its bridge knows what to do"
 
 
-Verdict = Answer | Failure | Ending | Pass
+Verdict = ToolAnswer | Failure | Ending | Pass
 """An Ending is one that the ledger already holds."""
 Next = Callable[["Job"], Awaitable[Verdict]]
 

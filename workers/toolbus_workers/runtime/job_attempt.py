@@ -24,7 +24,7 @@ _EARLY_TIMER = 0.01
 """A timer may fire a little early, and before the deadline a call would still be handed over."""
 
 
-class RunningAttempt:
+class JobAttempt:
     """The worker's side of a Context, which mounts also use."""
 
     def __init__(self, job: Job, record: Attempt, timeout: Timeout) -> None:

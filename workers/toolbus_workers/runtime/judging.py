@@ -15,8 +15,8 @@ from toolbus.model.errors import Kind
 from toolbus.model.schemas import Schema
 from toolbus.text.masking import hidden
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
-from toolbus_workers.model.tool import Answer, UnavailableError, UnusableResultError
-from toolbus_workers.runtime.failures import Unclear, UnclearError, blame
+from toolbus_workers.model.tool import ToolAnswer, UnavailableError, UnusableResultError
+from toolbus_workers.runtime.failures import Unclear, UnclearError, classify
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.sources.python.context import printable
 from toolbus_workers.sources.python.results import error_result
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _MAX_REASON = 1000
 
 
-def judge_exception(job: Job, error: BaseException) -> Answer | Failure:
+def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
     said = f" ({_quoted(error).rstrip('.')})" if str(error) else ""
     match error:
         case errors.ToolError() if job.call.method != TOOLS_CALL:
@@ -56,11 +56,11 @@ def judge_exception(job: Job, error: BaseException) -> Answer | Failure:
             log.error("%s raised an exception.", job.link.tool, exc_info=error)
             reason = f"failed with an unexpected {type(error).__name__}"
             params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
-            failure = blame(error, params.get("arguments"))
+            failure = classify(error, params.get("arguments"))
             return failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
 
 
-def judge_answer(job: Job, answer: Answer) -> Answer | Failure:
+def judge_answer(job: Job, answer: ToolAnswer) -> ToolAnswer | Failure:
     if (size := len(answer.json)) > MAX_MESSAGE:
         raise UnusableResultError(
             f"its result of {size / 2**20:.1f} MiB is over the limit of {MAX_PAYLOAD >> 20} MiB"

@@ -18,7 +18,7 @@ from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.stores.lease import LedgerLostError
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
-from toolbus_workers.model.tool import Answer
+from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.steps.absence import absence
 from toolbus_workers.runtime.steps.arguments import arguments
@@ -117,7 +117,7 @@ async def _record(job: Job, verdict: Verdict) -> Ending | None:
     if isinstance(verdict, Hop | Outcome):
         return verdict
     call = job.call
-    if isinstance(verdict, Answer):
+    if isinstance(verdict, ToolAnswer):
         keep_until = job.bus.keys.result_kept_until(call)
         try:
             packed = await job.bus.payloads.pack(

@@ -26,7 +26,7 @@ from toolbus.model.subjects import worker_scope
 from toolbus.stores.queues.pulling import Delivery, Puller
 from toolbus.stores.queues.weights import weighted_pullers
 from toolbus_workers.model.library import Library
-from toolbus_workers.runtime.inquiries import InquiryResponder
+from toolbus_workers.runtime.inquiries import HoldingsReporter
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.runtime.offers import Offer, Offers, Source
 from toolbus_workers.runtime.registration import Registration
@@ -67,7 +67,7 @@ class Worker:
         self._background = Background()
         self._relays = Relays(bus, self._take_relayed)
         self._waiting_room = WaitingRoom(self._start)
-        self._responder = InquiryResponder(
+        self._reporter = HoldingsReporter(
             bus, lambda: [job for job, _ in self._jobs.values()], self._slots
         )
         self._is_drained = asyncio.Event()

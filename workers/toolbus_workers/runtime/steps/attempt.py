@@ -11,9 +11,9 @@ from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt, Failure
 from toolbus.model.errors import Kind
 from toolbus.telemetry import tracing
-from toolbus_workers.model.tool import Answer
+from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.job import Job, Pass, Verdict
-from toolbus_workers.runtime.job_attempt import RunningAttempt
+from toolbus_workers.runtime.job_attempt import JobAttempt
 from toolbus_workers.runtime.judging import judge_answer, judge_exception
 from toolbus_workers.sources.python.context import Context
 
@@ -57,10 +57,10 @@ def _span(job: Job) -> AbstractContextManager[Span]:
     return tracing.span(f"execute_tool {job.link.tool}", attributes)
 
 
-async def _run(job: Job, record: Attempt, span: Span) -> Answer | Failure:
+async def _run(job: Job, record: Attempt, span: Span) -> ToolAnswer | Failure:
     try:
         with Timeout(job.bus.alarms, job.policy.timeout) as timeout:
-            return judge_answer(job, await job.run(Context(RunningAttempt(job, record, timeout))))
+            return judge_answer(job, await job.run(Context(JobAttempt(job, record, timeout))))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if task and task.cancelling():

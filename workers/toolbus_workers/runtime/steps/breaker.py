@@ -2,7 +2,7 @@
 
 from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
-from toolbus_workers.model.tool import Answer
+from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.failures import Outage, Rejection, Unclear
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
@@ -15,7 +15,7 @@ async def breaker(below: Next, job: Job) -> Verdict:
         reason = "has failed several times in a row, and its circuit breaker is open"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=seconds)
     verdict = await below(job)
-    if isinstance(verdict, Answer) or job.answered_for_another_schema:
+    if isinstance(verdict, ToolAnswer) or job.answered_for_another_schema:
         await breakers.succeeded(job.link)
     elif isinstance(verdict, Failure):
         stopped_by_caller = job.cancelled or (call.hurried and job.running)

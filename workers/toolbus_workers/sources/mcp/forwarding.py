@@ -11,7 +11,7 @@ from toolbus.model.bounds import MAX_DEPTH, too_deep
 from toolbus.model.errors import RateLimitError, TransientError
 from toolbus.telemetry import tracing
 from toolbus_workers.model.library import INTERNAL_ERROR
-from toolbus_workers.model.tool import Answer, UnusableResultError
+from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
 from toolbus_workers.runtime.failures import UnclearError
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
@@ -19,7 +19,7 @@ from toolbus_workers.sources.mcp.client.peer import (
     RpcError,
     UpstreamLostError,
 )
-from toolbus_workers.sources.mcp.client.session import Session
+from toolbus_workers.sources.mcp.client.session import UpstreamSession
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.python.context import Context, attempt_of
 
@@ -31,8 +31,8 @@ _TRANSPORT_CODES = {-32700, -32600, -32601, -32000, -32001, -32020, -32022}
 
 
 async def forward(
-    session: Session, method: str, params: dict[str, Any], context: Context
-) -> Answer:
+    session: UpstreamSession, method: str, params: dict[str, Any], context: Context
+) -> ToolAnswer:
     name = params.get("name", "")
     attributes = {"mcp.method.name": method, "mcp.protocol.version": session.peer.protocol}
     attributes |= {"gen_ai.tool.name": name} if method == "tools/call" else {}
@@ -66,14 +66,14 @@ async def lost(error: UpstreamLostError, context: Context) -> Exception:
     return fault(f"its server {what}", changed_nothing=not error.was_sent)
 
 
-def refused(error: RpcError) -> Answer:
+def refused(error: RpcError) -> ToolAnswer:
     code = error.error.get("code")
     code = code if type(code) is int and code not in _TRANSPORT_CODES else INTERNAL_ERROR
     json = msgspec.json.encode(error.error | {"code": code, "message": str(error)})
-    return Answer(json, is_error=True, is_rpc_error=True)
+    return ToolAnswer(json, is_error=True, is_rpc_error=True)
 
 
-def _answer(json: bytes) -> Answer:
+def _answer(json: bytes) -> ToolAnswer:
     try:
         result = msgspec.json.decode(json)
     except (ValueError, RecursionError) as error:
@@ -82,4 +82,4 @@ def _answer(json: bytes) -> Answer:
         raise UnusableResultError("its result is not a JSON object")
     if too_deep(result):
         raise UnusableResultError(f"its result nests more than {MAX_DEPTH} levels deep")
-    return Answer(json, is_error=result.get("isError") is True)
+    return ToolAnswer(json, is_error=result.get("isError") is True)

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _RESTART_PATIENCE = 5.0
 
 
-class Affinity:
+class InstancePicker:
     def __init__(self, entry: ServerEntry, instances: Instances, wake: Callable[[], None]) -> None:
         """`wake` starts a lazy server."""
         self._entry = entry

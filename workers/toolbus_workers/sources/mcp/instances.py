@@ -14,7 +14,7 @@ from toolbus.model.errors import RateLimitError, TransientError
 from toolbus.model.instances import SELF_TEST
 from toolbus.telemetry.logs import current_call
 from toolbus.text.masking import current_secrets
-from toolbus_workers.config.entry import Remote, ServerEntry
+from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
@@ -115,7 +115,7 @@ class Instances:
         said = f"could not start its server ({failure or 'it was stopped'})"
         if failure and failure.retry_after is not None:
             return RateLimitError(said, failure.retry_after)
-        if isinstance(self._entry.server, Remote):
+        if isinstance(self._entry.server, RemoteServer):
             return TransientError(f"its server gave no session: {failure}", changed_nothing=True)
         return UnavailableError(said)
 

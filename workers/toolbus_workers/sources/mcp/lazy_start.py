@@ -11,7 +11,7 @@ from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.python.context import Context, attempt_of
 
 
-class Sleep:
+class LazyStart:
     def __init__(self, idle_timeout: float, running: Callable[[], Upstream | None]) -> None:
         self._idle_timeout = idle_timeout
         self._running = running

@@ -14,7 +14,7 @@ from typing import Any
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
 from toolbus_workers.config import tool_filter
-from toolbus_workers.config.entry import Program, ServerEntry
+from toolbus_workers.config.entry import LocalServer, ServerEntry
 from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.library import slug
 from toolbus_workers.model.tool import Tool, UnavailableError
@@ -23,9 +23,9 @@ from toolbus_workers.runtime.offers import Outlet
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import BusyError, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream, connected
-from toolbus_workers.sources.mcp.instance_picker import Affinity
+from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
-from toolbus_workers.sources.mcp.lazy_start import Sleep
+from toolbus_workers.sources.mcp.lazy_start import LazyStart
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
 from toolbus_workers.sources.python.context import Context, attempt_of
@@ -63,8 +63,8 @@ class Mount:
         self._entry = entry
         self._probe = True
         self._instances = Instances(entry, self._connect, self._on_own_lists)
-        self._affinity = affinity = Affinity(entry, self._instances, self._wake)
-        self._sleep = Sleep(entry.idle_timeout, affinity.running_primary) if entry.lazy else None
+        self._picker = picker = InstancePicker(entry, self._instances, self._wake)
+        self._lazy = LazyStart(entry.idle_timeout, picker.running_primary) if entry.lazy else None
         self._listed: list[Any] = []
         self._lists: dict[str, list[dict[str, Any]]] = {}
         self._common_tools: dict[str, dict[str, Any]] = {}
@@ -85,30 +85,30 @@ class Mount:
     async def run(self, outlet: Outlet) -> None:
         self._outlet = outlet
         origin, backoff = self._entry.origin, _FIRST_BACKOFF
-        is_program = isinstance(self._entry.server, Program)
-        if self._sleep:
-            outlet.on_warm(self._sleep.wake)
+        is_program = isinstance(self._entry.server, LocalServer)
+        if self._lazy:
+            outlet.on_warm(self._lazy.wake)
         try:
             while True:
                 began, primary = time.monotonic(), Instance()
                 try:
                     if (end := await self._serve(primary)) is _End.SKIPPED:
                         return
-                    if end is _End.IDLE and self._sleep:
+                    if end is _End.IDLE and self._lazy:
                         log.info("Stopped %s until it is needed.", origin)
-                        await self._sleep.until_woken()
+                        await self._lazy.until_woken()
                         log.info("Starting %s again.", origin)
                     backoff = _FIRST_BACKOFF
                     continue
                 except UpstreamLostError as error:
-                    has_started = self._affinity.primary is primary
-                    is_second = self._affinity.running_primary() is not None
+                    has_started = self._picker.primary is primary
+                    is_second = self._picker.running_primary() is not None
                     self._go_down(f"{origin} is down: {error}." + f" {SHARING_ADVICE}" * is_second)
                     asked = error.retry_after or 0.0
                     if not has_started:
-                        self._affinity.end_start(str(error))
-                    if not has_started and self._sleep:
-                        self._sleep.end_start(str(error))
+                        self._picker.end_start(str(error))
+                    if not has_started and self._lazy:
+                        self._lazy.end_start(str(error))
                     if not has_started and is_program:
                         # Some older servers exit on the method by which we probe for a newer era.
                         self._probe = not (self._probe and error.was_sent)
@@ -134,16 +134,16 @@ class Mount:
                 lost, changed = upstream.session.peer.lost, upstream.changes.lists_changed
                 lost.add_done_callback(lambda _: changed.set())
                 while not lost.done():
-                    if self._affinity.primary is primary and self._affinity.wants_common:
+                    if self._picker.primary is primary and self._picker.wants_common:
                         self._instances.keep(primary, connection.pop_all())
                         is_kept = True
                         return _End.GIVEN_AWAY
                     changed.clear()
                     await self._refresh(primary, upstream)
                     timer.cancel()
-                    if self._affinity.primary is not primary:
+                    if self._picker.primary is not primary:
                         self._take_up(primary, upstream)
-                    if self._sleep and await self._sleep.comes_before(changed, upstream):
+                    if self._lazy and await self._lazy.comes_before(changed, upstream):
                         return _End.IDLE
                     await changed.wait()
                     await asyncio.wait([lost], timeout=0.05)  # Changes come in bunches.
@@ -171,7 +171,7 @@ class Mount:
                 await self._offer(primary, upstream)
             has_worked = True
         except BusyError as error:
-            if self._affinity.primary is not primary:
+            if self._picker.primary is not primary:
                 raise
             # Giving up the connection would leave its running calls' outcomes unknown.
             pause = max(error.retry_after or 0.0, _RELIST_AFTER)
@@ -181,7 +181,7 @@ class Mount:
                 each.set_result(has_worked)
 
     async def _relist(self) -> bool:
-        if not (upstream := self._affinity.running_primary()):
+        if not (upstream := self._picker.running_primary()):
             return False
         self._awaiting_lists.append(listed := asyncio.Future[bool]())
         upstream.changes.lists_changed.set()
@@ -189,16 +189,16 @@ class Mount:
         return listed.done() and listed.result()
 
     def _take_up(self, primary: Instance, upstream: Upstream) -> None:
-        if isinstance(self._entry.server, Program):
+        if isinstance(self._entry.server, LocalServer):
             # Some older servers take seconds to ignore the probe.
             self._probe = upstream.session.is_modern
-        self._affinity.take_up(primary, upstream)
-        if self._sleep:
-            self._sleep.end_start()
+        self._picker.take_up(primary, upstream)
+        if self._lazy:
+            self._lazy.end_start()
 
     def _wake(self) -> None:
-        if self._sleep:
-            self._sleep.wake()
+        if self._lazy:
+            self._lazy.wake()
 
     @contextlib.asynccontextmanager
     async def _connect(self, instance: Instance) -> AsyncIterator[Upstream]:
@@ -212,21 +212,21 @@ class Mount:
         async with connected(
             entry, self._probe, person, on_updated, self._input_schemas, self._relist
         ) as upstream:
-            upstream.changes.renew(self._affinity.subscribed_by(owner) if owner else ())
+            upstream.changes.renew(self._picker.subscribed_by(owner) if owner else ())
             await upstream.changes.sync()
             yield upstream
 
     @contextlib.asynccontextmanager
     async def _awake(self, job: Job) -> AsyncIterator[str | None]:
-        assert self._sleep
-        async with self._sleep.awake(job):
+        assert self._lazy
+        async with self._lazy.awake(job):
             yield self._versions.get(job.link.tool)
 
     @contextlib.asynccontextmanager
     async def _use(self, context: Context) -> AsyncIterator[Upstream]:
         # A lazy server's primary instance runs for any call: its lists show a changed definition.
-        awake = self._sleep.use(context) if self._sleep else contextlib.nullcontext()
-        async with awake, self._affinity.use(context) as instance:
+        awake = self._lazy.use(context) if self._lazy else contextlib.nullcontext()
+        async with awake, self._picker.use(context) as instance:
             assert instance.upstream
             job = attempt_of(context).job
             # The server may have been started, or have changed its list, since the checks above.
@@ -248,7 +248,7 @@ class Mount:
         return {name: tools[name] for name in sorted(tools.keys() - primary.tools)}, sorted(uris)
 
     def _on_own_lists(self) -> None:
-        primary = self._affinity.primary
+        primary = self._picker.primary
         if primary and primary.running and self._additions_to(primary) != self._additions:
             primary.running.changes.lists_changed.set()
 
@@ -278,7 +278,7 @@ class Mount:
         tools: list[Tool] = []
         for own, listing in chosen.items():
             tool = MountedTool(self._use, listing, names[own], version, entry.origin)
-            tool.awake = self._awake if self._sleep else None
+            tool.awake = self._awake if self._lazy else None
             self._input_schemas[own] = schema = tool.listing["inputSchema"]
             if schema["type"] != "object":
                 problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
@@ -294,9 +294,9 @@ class Mount:
         elif primary.owner == ANONYMOUS:
             self._lists = lists | {"resources": self._lists["resources"]}
         if session.offers("resources") or session.offers("prompts") or session.instructions:
-            uris, affinity = [*primary.uris, *added_uris], self._affinity
+            uris, picker = [*primary.uris, *added_uris], self._picker
             self._library = MountedLibrary(
-                entry, session, self._lists, uris, self._use, affinity.running, affinity.watch
+                entry, session, self._lists, uris, self._use, picker.running, picker.watch
             )
             tools.append(self._library)
         identity = f"{entry.name}\n{session.server_info.get('name')}".encode()

@@ -9,10 +9,10 @@ import msgspec
 from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.library import Library
-from toolbus_workers.model.tool import Answer
+from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.session import Session, as_object
+from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
 from toolbus_workers.sources.python.context import Context
@@ -27,7 +27,7 @@ class MountedLibrary(Library):
     def __init__(
         self,
         entry: ServerEntry,
-        session: Session,
+        session: UpstreamSession,
         lists: dict[str, list[dict[str, Any]]],
         uris: Sequence[str],
         use: Use,
@@ -58,7 +58,7 @@ class MountedLibrary(Library):
 
     @staticmethod
     async def read_lists(
-        entry: ServerEntry, session: Session, problems: list[str]
+        entry: ServerEntry, session: UpstreamSession, problems: list[str]
     ) -> dict[str, list[dict[str, Any]]]:
         resource_pages = _ALL_PAGES if entry.lazy else listings.PAGES_FOR_ROUTING
         lists: dict[str, list[dict[str, Any]]] = {}
@@ -79,7 +79,7 @@ class MountedLibrary(Library):
     def watch(self, caller: str, uris: Sequence[str]) -> None:
         self._watch(caller, uris)
 
-    async def serve(self, method: str, params: dict[str, Any], context: Context) -> Answer:
+    async def serve(self, method: str, params: dict[str, Any], context: Context) -> ToolAnswer:
         if method == "resources/list":
             if self._remembered is not None and "cursor" not in params:
                 return await self._list_without_waking(context)
@@ -99,12 +99,12 @@ class MountedLibrary(Library):
                 return refused(error)
             # The subscription must follow its caller, whose next call may start another instance.
             self._watch(context.caller, [params["uri"]])
-            return Answer(b"{}")
+            return ToolAnswer(b"{}")
 
     def _with_own_name(self, named: dict[str, Any]) -> dict[str, Any]:
         return named | {"name": self._own_names.get(named["name"], named["name"])}
 
-    async def _list_without_waking(self, context: Context) -> Answer:
+    async def _list_without_waking(self, context: Context) -> ToolAnswer:
         """All in one page, since the server might be stopped before its cursor came back."""
         resources, shared = self._remembered, self._running("")
         if upstream := self._running(context.caller) or shared:
@@ -118,9 +118,9 @@ class MountedLibrary(Library):
                 resources = listings.usable(items, listings.ResourceShape, [])
                 if upstream is shared:
                     self._remembered = resources
-        return Answer(msgspec.json.encode({"resources": resources}))
+        return ToolAnswer(msgspec.json.encode({"resources": resources}))
 
-    async def _list_resources(self, params: dict[str, Any], context: Context) -> Answer:
+    async def _list_resources(self, params: dict[str, Any], context: Context) -> ToolAnswer:
         # A host lists by itself, so this neither starts a caller's instance nor counts as a call
         # that could have raised a question.
         if upstream := self._running(context.caller) or self._running(""):
@@ -128,7 +128,9 @@ class MountedLibrary(Library):
         async with self._use(context) as upstream:
             return await self._page(upstream, params, context)
 
-    async def _page(self, upstream: Upstream, params: dict[str, Any], context: Context) -> Answer:
+    async def _page(
+        self, upstream: Upstream, params: dict[str, Any], context: Context
+    ) -> ToolAnswer:
         cursor = {"cursor": params["cursor"]} if "cursor" in params else {}
         try:
             page = as_object(await upstream.session.request("resources/list", cursor))
@@ -139,4 +141,4 @@ class MountedLibrary(Library):
         items = page["resources"] if isinstance(page.get("resources"), list) else []
         resources = listings.usable(items, listings.ResourceShape, [])
         page |= {"resources": resources, "nextCursor": upstream.session.next_cursor(page)}
-        return Answer(msgspec.json.encode(page))
+        return ToolAnswer(msgspec.json.encode(page))

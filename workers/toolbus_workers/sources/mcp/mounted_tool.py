@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from toolbus.model.policy import HINT
-from toolbus_workers.model.tool import Answer, Run, Tool
+from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.sources.mcp.forwarding import Use, forward
 from toolbus_workers.sources.python.context import Context, attempt_of
 
@@ -17,7 +17,7 @@ class MountedTool(Tool):
         self, use: Use, listing: dict[str, Any], name: str, version: str, origin: str
     ) -> None:
         self._use = use
-        self._left_running: dict[str, asyncio.Task[Answer]] = {}
+        self._left_running: dict[str, asyncio.Task[ToolAnswer]] = {}
         self._own_name = listing["name"]
         schema = listing.get("inputSchema", {})
         schema = schema if "type" in schema else schema | {"type": "object"}
@@ -30,7 +30,7 @@ class MountedTool(Tool):
         call = self._write if self.is_write else self._call
         return partial(call, params | {"name": self._own_name})
 
-    async def stopped(self, call_id: str) -> Answer | None:
+    async def stopped(self, call_id: str) -> ToolAnswer | None:
         if not (request := self._left_running.get(call_id)):
             return None
         try:
@@ -39,7 +39,7 @@ class MountedTool(Tool):
             request.cancel()
         return None if request.cancelled() or request.exception() else request.result()
 
-    async def _write(self, params: dict[str, Any], context: Context) -> Answer:
+    async def _write(self, params: dict[str, Any], context: Context) -> ToolAnswer:
         """A timeout leaves the request open.
 
         A server may go on with a cancelled request, but never answers it, so we could not tell
@@ -55,12 +55,12 @@ class MountedTool(Tool):
                 request.cancel()
             raise
 
-    def _forget(self, call_id: str, request: asyncio.Task[Answer]) -> None:
+    def _forget(self, call_id: str, request: asyncio.Task[ToolAnswer]) -> None:
         if not request.cancelled():
             request.exception()  # Or asyncio would log that nobody has looked at it.
         if self._left_running.get(call_id) is request:
             del self._left_running[call_id]
 
-    async def _call(self, params: dict[str, Any], context: Context) -> Answer:
+    async def _call(self, params: dict[str, Any], context: Context) -> ToolAnswer:
         async with self._use(context) as upstream:
             return await forward(upstream.session, "tools/call", params, context)

@@ -11,7 +11,7 @@ import msgspec
 
 from toolbus.broker.notices import LOG_LEVELS, Log, Progress, is_wanted
 from toolbus_workers.runtime.caller import UnansweredError
-from toolbus_workers.runtime.job_attempt import RunningAttempt
+from toolbus_workers.runtime.job_attempt import JobAttempt
 from toolbus_workers.sources.python.hints.schemas import encode_model
 from toolbus_workers.sources.python.hints.shapes import shape_of
 
@@ -32,7 +32,7 @@ class Context:
     ToolError if the client cannot answer, or does not.
     """
 
-    def __init__(self, run: RunningAttempt) -> None:
+    def __init__(self, run: JobAttempt) -> None:
         self._run = run
         self.call_id: str = run.job.call.id
         """The same on every attempt and every fallback of this call."""
@@ -140,7 +140,7 @@ def _form_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": schema.get("required", [])}
 
 
-def attempt_of(context: Context) -> RunningAttempt:
+def attempt_of(context: Context) -> JobAttempt:
     """For mounts, which pass on more than a tool's author needs."""
     return context._run
 

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _MAX_THREADS = 1024
 
 
-class Runner:
+class Executor:
     def __init__(self, name: str) -> None:
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix=f"tool {name}")
         self._left_running: dict[str, asyncio.Future[Any]] = {}

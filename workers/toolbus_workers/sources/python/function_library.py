@@ -8,9 +8,9 @@ import msgspec
 from toolbus.model.errors import NotFoundError
 from toolbus.text import values
 from toolbus_workers.model.library import Library, rpc_error
-from toolbus_workers.model.tool import Answer, InvalidArgumentsError
+from toolbus_workers.model.tool import InvalidArgumentsError, ToolAnswer
 from toolbus_workers.sources.python.context import Context, printable
-from toolbus_workers.sources.python.executor import Runner
+from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.prompts import Prompt
 from toolbus_workers.sources.python.resources import Resource
 from toolbus_workers.sources.python.results import encode, encoding
@@ -23,7 +23,7 @@ _NO_RESOURCE, _NO_METHOD, _INVALID_PARAMS = -32002, -32601, -32602
 class FunctionLibrary(Library):
     def __init__(self, label: str, entries: Sequence[Resource | Prompt]) -> None:
         self.entries = entries
-        self.runner = Runner(label)
+        self.executor = Executor(label)
         resources = [each for each in entries if isinstance(each, Resource)]
         self._fixed = {each.uri: each for each in resources if not each.template}
         self._templates = {each.uri: each for each in resources if each.template}
@@ -45,7 +45,7 @@ class FunctionLibrary(Library):
         for prompt in self._prompts.values():
             self.mark_sensitive(prompt.signature.input_schema)
 
-    async def serve(self, method: str, params: dict[str, Any], context: Context) -> Answer:
+    async def serve(self, method: str, params: dict[str, Any], context: Context) -> ToolAnswer:
         try:
             match method:
                 case "resources/list":
@@ -53,7 +53,7 @@ class FunctionLibrary(Library):
                 case "resources/read":
                     return await self._read(_field(params, "uri", str), context)
                 case "resources/subscribe" | "resources/unsubscribe":
-                    return Answer(b"{}")
+                    return ToolAnswer(b"{}")
                 case "prompts/get":
                     return await self._get(params, context)
                 case "completion/complete":
@@ -63,26 +63,28 @@ class FunctionLibrary(Library):
         return rpc_error(_NO_METHOD, f"A Toolset does not serve {method}.")
 
     async def stopped(self, call_id: str) -> None:
-        await self.runner.stopped(call_id)
+        await self.executor.stopped(call_id)
 
-    def _page(self, cursor: object) -> Answer:
+    def _page(self, cursor: object) -> ToolAnswer:
         resources = list(self._fixed.values())
         starts = {str(start): start for start in range(0, len(resources) or 1, PAGE)}
         if (start := starts.get(str(cursor))) is None:
             raise InvalidArgumentsError("The cursor is not valid. List again from the start.")
         end = start + PAGE
         more = {"nextCursor": str(end)} if end < len(resources) else {}
-        return Answer(encode({"resources": [each.listing for each in resources[start:end]]} | more))
+        return ToolAnswer(
+            encode({"resources": [each.listing for each in resources[start:end]]} | more)
+        )
 
-    async def _read(self, uri: str, context: Context) -> Answer:
+    async def _read(self, uri: str, context: Context) -> ToolAnswer:
         try:
             resource, arguments = self._find(uri)
-            value = await self.runner.run(resource.signature, arguments, context)
+            value = await self.executor.run(resource.signature, arguments, context)
         except NotFoundError as error:
             why = f" ({printable(error, _MAX_MESSAGE).rstrip('.')})" if str(error) else ""
             return rpc_error(_NO_RESOURCE, f"There is no resource {uri}{why}.", {"uri": uri})
         with encoding():
-            return Answer(encode(resource.result(uri, value)))
+            return ToolAnswer(encode(resource.result(uri, value)))
 
     def _find(self, uri: str) -> tuple[Resource, dict[str, Any]]:
         misfit = ""
@@ -94,15 +96,15 @@ class FunctionLibrary(Library):
                 misfit = misfit or str(error)
         raise NotFoundError(misfit)
 
-    async def _get(self, params: dict[str, Any], context: Context) -> Answer:
+    async def _get(self, params: dict[str, Any], context: Context) -> ToolAnswer:
         prompt = self._prompt(_field(params, "name", str))
         try:
             arguments = prompt.convert(_field(params, "arguments", dict | None) or {})
         except InvalidArgumentsError as error:
             raise InvalidArgumentsError(f"{prompt.name} got invalid arguments ({error}).") from None
-        value = await self.runner.run(prompt.signature, arguments, context)
+        value = await self.executor.run(prompt.signature, arguments, context)
         with encoding():
-            return Answer(encode(prompt.result(value)))
+            return ToolAnswer(encode(prompt.result(value)))
 
     def _prompt(self, name: str) -> Prompt:
         if prompt := self._prompts.get(name):
@@ -110,7 +112,7 @@ class FunctionLibrary(Library):
         hint = values.nearest(name, self._prompts) if self._prompts else ""
         raise NotFoundError(f"There is no prompt {name!r}. {hint}".strip())
 
-    async def _complete(self, params: dict[str, Any], context: Context) -> Answer:
+    async def _complete(self, params: dict[str, Any], context: Context) -> ToolAnswer:
         reference, argument = _field(params, "ref", dict), _field(params, "argument", dict)
         owner: Prompt | Resource | None
         if reference.get("type") == "ref/prompt":
@@ -121,9 +123,9 @@ class FunctionLibrary(Library):
                 raise NotFoundError(f"There is no resource template {uri}.")
         name, typed = _field(argument, "name", str), _field(argument, "value", str)
         chosen = _field(_field(params, "context", dict | None) or {}, "arguments", dict | None)
-        result = await owner.completions.complete(name, typed, chosen or {}, self.runner, context)
+        result = await owner.completions.complete(name, typed, chosen or {}, self.executor, context)
         with encoding():
-            return Answer(encode(result))
+            return ToolAnswer(encode(result))
 
 
 def _field(params: dict[str, Any], key: str, kind: Any) -> Any:

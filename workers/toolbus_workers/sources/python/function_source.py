@@ -45,7 +45,7 @@ class Functions:
 
         with contextlib.ExitStack() as stack:
             for tool in self._offered:
-                stack.callback(tool.runner.close)
+                stack.callback(tool.executor.close)
             for toolset, library in self._libraries.items():
                 stack.enter_context(listening(toolset, partial(announce, library)))
             outlet.offer(self._offered, [])

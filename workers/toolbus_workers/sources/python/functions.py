@@ -7,9 +7,9 @@ from toolbus.model.errors import SetupError
 from toolbus.model.policy import Layer
 from toolbus.model.schemas import Schema
 from toolbus.text.masking import masked
-from toolbus_workers.model.tool import Answer, Run, Tool
+from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.sources.python.context import Context
-from toolbus_workers.sources.python.executor import Runner
+from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.results import result
 from toolbus_workers.sources.python.returns import Returns
 from toolbus_workers.sources.python.signature import Signature
@@ -42,20 +42,20 @@ class FunctionTool(Tool):
         }
         super().__init__(version, {k: v for k, v in listing.items() if v}, declared, origin)
         _unlist_secrets([signature.input_schema, output_schema], self.declared.get("sensitive", ()))
-        self.runner = Runner(name)
+        self.executor = Executor(name)
 
     def bind(self, params: dict[str, Any]) -> Run:
         arguments = self._signature.convert(params["arguments"])
 
-        async def run(context: Context) -> Answer:
-            return self._answer(await self.runner.run(self._signature, arguments, context))
+        async def run(context: Context) -> ToolAnswer:
+            return self._answer(await self.executor.run(self._signature, arguments, context))
 
         return run
 
-    async def stopped(self, call_id: str) -> Answer | None:
-        return await self.runner.stopped(call_id, self._answer)
+    async def stopped(self, call_id: str) -> ToolAnswer | None:
+        return await self.executor.stopped(call_id, self._answer)
 
-    def _answer(self, value: object) -> Answer:
+    def _answer(self, value: object) -> ToolAnswer:
         return result(value, self._returns, self._schema)
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from toolbus.model.bounds import MAX_DEPTH, too_deep
 from toolbus.model.schemas import Schema
-from toolbus_workers.model.tool import Answer, UnusableResultError
+from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
 from toolbus_workers.sources.python.hints.members import is_a, is_kind_of
 from toolbus_workers.sources.python.hints.schemas import encode_model
 
@@ -36,8 +36,8 @@ class Image:
         return cls(Path(path).read_bytes(), mimetypes.guess_type(path)[0] or cls.mime_type)
 
 
-def error_result(text: str) -> Answer:
-    return Answer(encode({"content": [block(text)], "isError": True}), is_error=True)
+def error_result(text: str) -> ToolAnswer:
+    return ToolAnswer(encode({"content": [block(text)], "isError": True}), is_error=True)
 
 
 def is_result(kind: object) -> bool:
@@ -49,10 +49,10 @@ def is_content(kind: object) -> bool:
     return is_kind_of(kind, __name__, "Image") or is_kind_of(kind, "mcp", *_BLOCKS)
 
 
-def result(value: object, returns: "Returns", schema: Schema | None) -> Answer:
+def result(value: object, returns: "Returns", schema: Schema | None) -> ToolAnswer:
     with encoding():
         fields = _result(value, returns, schema)
-        return Answer(encode(fields), is_error=fields["isError"])
+        return ToolAnswer(encode(fields), is_error=fields["isError"])
 
 
 @contextlib.contextmanager

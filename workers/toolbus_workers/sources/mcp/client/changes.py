@@ -8,7 +8,7 @@ from typing import Any
 
 from toolbus.concurrency.background import Background
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.session import Session
+from toolbus_workers.sources.mcp.client.session import UpstreamSession
 
 LEASE = 35.0
 """Bridges renew their clients' subscriptions more often than this."""
@@ -18,7 +18,7 @@ _LISTS = ("tools", "prompts", "resources")
 
 class Changes:
     def __init__(
-        self, session: Session, background: Background, on_updated: Callable[[str], None]
+        self, session: UpstreamSession, background: Background, on_updated: Callable[[str], None]
     ) -> None:
         self._session = session
         self._background = background
@@ -29,7 +29,7 @@ class Changes:
         self._acknowledged = asyncio.Event()
         self._lock = asyncio.Lock()
         self.lists_changed = asyncio.Event()
-        session.server_messages.on_notification = self._on_notification
+        session.router.on_notification = self._on_notification
 
     def _on_notification(self, method: str, params: dict[str, Any]) -> None:
         if method.endswith("/list_changed"):

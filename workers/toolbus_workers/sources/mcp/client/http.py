@@ -14,7 +14,7 @@ from toolbus.concurrency.background import Background
 from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.errors import RateLimitError
 from toolbus.stores.limiter import MAX_PAUSE
-from toolbus_workers.config.entry import Remote
+from toolbus_workers.config.entry import RemoteServer
 from toolbus_workers.sources.mcp.client import oauth
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
@@ -43,10 +43,10 @@ class TooLargeError(UpstreamLostError):
         super().__init__(f"it sent a message of over {_MAX_MESSAGE >> 20} MiB")
 
 
-class Endpoint:
+class HttpClient:
     """Requests to one origin. Every failure is an UpstreamLostError that quotes no secret."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: RemoteServer) -> None:
         try:
             self.url = httpx2.URL(remote.url)
         except httpx2.InvalidURL:

@@ -33,7 +33,7 @@ _AFTERGLOW = 5.0
 """For how long after its answer a call may still make its server speak."""
 
 
-class ServerMessages:
+class MessageRouter:
     def __init__(
         self, peer: Peer, background: Background, owner: str | None, is_isolated: bool
     ) -> None:

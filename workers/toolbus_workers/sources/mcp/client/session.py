@@ -11,7 +11,7 @@ from toolbus import __version__
 from toolbus.concurrency.background import Background
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.runtime.caller import results_of
-from toolbus_workers.sources.mcp.client.message_router import ServerMessages
+from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import (
     METHOD_NOT_FOUND,
     Peer,
@@ -49,13 +49,13 @@ def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-class Session:
+class UpstreamSession:
     def __init__(
         self, peer: Peer, background: Background, isolate: bool, owner: str | None, relist: Relist
     ) -> None:
         """`owner` is the caller whose own instance this is, if it is one."""
         self.peer = peer
-        self.server_messages = peer.listener = ServerMessages(peer, background, owner, isolate)
+        self.router = peer.listener = MessageRouter(peer, background, owner, isolate)
         self._one_at_a_time = asyncio.Lock() if isolate else None
         self._owner = owner
         self._relist = relist
@@ -66,7 +66,7 @@ class Session:
     def give_to(self, owner: str) -> None:
         """From now on it is this caller's own instance."""
         self._owner = owner
-        self.server_messages.is_private = True
+        self.router.is_private = True
 
     @property
     def is_modern(self) -> bool:
@@ -192,7 +192,7 @@ class Session:
             if run.job.call.log_level:
                 meta[f"{_RESERVED}logLevel"] = run.job.call.log_level
         run.leaves_our_hands()
-        with self.server_messages.carrying(number, context), self.peer.secrets.during_call():
+        with self.router.carrying(number, context), self.peer.secrets.during_call():
             return await self.request(method, params | {"_meta": meta}, number)
 
     @contextlib.asynccontextmanager
@@ -209,7 +209,7 @@ class Session:
         try:
             yield
         finally:
-            if self.server_messages.has_abandoned_calls and self._owner is None:
+            if self.router.has_abandoned_calls and self._owner is None:
                 # Only a new process is sure to have finished with an abandoned call.
                 self.peer.close("it was restarted after an abandoned call")
             self._one_at_a_time.release()

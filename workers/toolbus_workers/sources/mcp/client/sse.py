@@ -15,12 +15,12 @@ log = logging.getLogger(__name__)
 class HttpWithSse:
     has_session = True
 
-    def __init__(self, endpoint: http.Endpoint, peer: Peer) -> None:
-        self._endpoint, self._peer = endpoint, peer
+    def __init__(self, client: http.HttpClient, peer: Peer) -> None:
+        self._client, self._peer = client, peer
         self._address: asyncio.Future[httpx2.URL] = asyncio.Future()
         self._initialized: asyncio.Task[None] | None = None
         self._posts = Background()
-        endpoint.tasks.spawn(self._listen())
+        client.tasks.spawn(self._listen())
 
     def send(self, message: http.Message) -> None:
         task = self._posts.spawn(self._post(message, after=self._initialized))
@@ -33,7 +33,7 @@ class HttpWithSse:
     async def _listen(self) -> None:
         reason, retry_after = "it ended its event stream", None
         try:
-            async with self._endpoint.request("GET", http.EVENTS) as response:
+            async with self._client.request("GET", http.EVENTS) as response:
                 if not response.is_success:
                     raise http.refusal(response)
                 if not http.has_events(response):
@@ -53,7 +53,7 @@ class HttpWithSse:
             address = base.join(reference.strip())
         except (httpx2.InvalidURL, ValueError):
             raise UpstreamLostError("it names an invalid address for messages") from None
-        if not self._endpoint.is_same_origin(address):
+        if not self._client.is_same_origin(address):
             raise UpstreamLostError("it names another origin as the address for messages")
         return address
 
@@ -68,7 +68,7 @@ class HttpWithSse:
             await asyncio.wait([after])
         status = None
         try:
-            async with self._endpoint.request("POST", {}, message, address) as response:
+            async with self._client.request("POST", {}, message, address) as response:
                 status = response.status_code
                 await http.read_body(response)
             if not response.is_success:

@@ -12,7 +12,7 @@ import msgspec
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.bounds import MAX_PAYLOAD
-from toolbus_workers.config.entry import Program
+from toolbus_workers.config.entry import LocalServer
 from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _MAX_LINE = 4 * MAX_PAYLOAD
 
 
 @contextlib.asynccontextmanager
-async def connect(name: str, program: Program) -> AsyncIterator[Peer]:
+async def connect(name: str, program: LocalServer) -> AsyncIterator[Peer]:
     env = {key: os.environ[key] for key in _INHERITED if key in os.environ} | program.env
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     options: dict[str, Any] = {"env": env, "cwd": program.cwd, "limit": _MAX_LINE, **pipes}

@@ -19,7 +19,7 @@ from mcp.shared import inbound
 
 from toolbus_workers.sources.mcp.client.http import (
     EVENTS,
-    Endpoint,
+    HttpClient,
     Message,
     TooLargeError,
     UnreachableError,
@@ -97,9 +97,9 @@ class _Stream:
 
 class StreamableHttp:
     def __init__(
-        self, endpoint: Endpoint, peer: Peer, fall_back: Callable[[Message], None] | None
+        self, client: HttpClient, peer: Peer, fall_back: Callable[[Message], None] | None
     ) -> None:
-        self._endpoint, self._peer, self._fall_back = endpoint, peer, fall_back
+        self._client, self._peer, self._fall_back = client, peer, fall_back
         self._session_id: str | None = None
         self._opening: asyncio.Task[None] | None = None
         self._requests: dict[int, tuple[asyncio.Task[None], Message]] = {}
@@ -110,7 +110,7 @@ class StreamableHttp:
         return bool(self._session_id)
 
     def send(self, message: Message) -> None:
-        spawn, method = self._endpoint.tasks.spawn, message.get("method")
+        spawn, method = self._client.tasks.spawn, message.get("method")
         if method and "id" in message:
             task = spawn(self._request(message))
             self._requests[message["id"]] = (task, message)
@@ -125,7 +125,7 @@ class StreamableHttp:
     async def end(self) -> None:
         if self._session_id:
             with contextlib.suppress(UpstreamLostError, TimeoutError):
-                async with asyncio.timeout(2), self._endpoint.request("DELETE", self._headers()):
+                async with asyncio.timeout(2), self._client.request("DELETE", self._headers()):
                     pass
 
     def _headers(self, message: Message | None = None) -> dict[str, str]:
@@ -143,7 +143,7 @@ class StreamableHttp:
         # What the server says outside a call is lost until this stream is open. But some servers
         # send no headers before the first event.
         listening = asyncio.Event()
-        self._endpoint.tasks.spawn(self._listen(listening))
+        self._client.tasks.spawn(self._listen(listening))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(listening.wait(), 1)
 
@@ -157,7 +157,7 @@ class StreamableHttp:
 
     async def _post(self, message: Message) -> None:
         try:
-            async with self._endpoint.request("POST", self._headers(message), message) as response:
+            async with self._client.request("POST", self._headers(message), message) as response:
                 if not response.is_success:
                     raise refusal(response)
         except UpstreamLostError as error:
@@ -193,7 +193,7 @@ class StreamableHttp:
             raise
 
     async def _exchange(self, message: Message, stream: _Stream) -> None:
-        async with self._endpoint.request("POST", self._headers(message), message) as response:
+        async with self._client.request("POST", self._headers(message), message) as response:
             if response.is_success:
                 self._trouble = None
                 if message["method"] == "initialize":
@@ -244,7 +244,7 @@ class StreamableHttp:
         """Whether the session still works, so that an error about "a session" was a tool's own."""
         ping = {"jsonrpc": "2.0", "id": self._peer.new_id(), "method": "ping"}
         try:
-            async with self._endpoint.request("POST", self._headers(), ping) as response:
+            async with self._client.request("POST", self._headers(), ping) as response:
                 return response.status_code not in (400, 404)
         except UpstreamLostError:
             return True
@@ -281,7 +281,7 @@ class StreamableHttp:
 
     def _get(self, stream: _Stream) -> contextlib.AbstractAsyncContextManager[httpx2.Response]:
         place = {"last-event-id": stream.last_event} if stream.last_event else {}
-        return self._endpoint.request("GET", self._headers() | EVENTS | place)
+        return self._client.request("GET", self._headers() | EVENTS | place)
 
     async def _resume(self, stream: _Stream) -> None:
         failures = 0

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
-from toolbus_workers.config.entry import Program, Remote, ServerEntry
+from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry
 from toolbus_workers.sources.mcp.client import stdio
 from toolbus_workers.sources.mcp.client.peer import Peer
 
@@ -18,7 +18,7 @@ class Connection(NamedTuple):
 
 
 def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Connection]:
-    if isinstance(entry.server, Program):
+    if isinstance(entry.server, LocalServer):
         return _start_program(entry.name, entry.server)
     return _connect_remote(entry.name, entry.server)
 
@@ -29,15 +29,15 @@ async def import_sdk() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _start_program(name: str, program: Program) -> AsyncIterator[Connection]:
+async def _start_program(name: str, program: LocalServer) -> AsyncIterator[Connection]:
     async with stdio.connect(name, program) as peer:
         yield Connection(peer, lambda: True)
 
 
 @contextlib.asynccontextmanager
-async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection]:
+async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Connection]:
     await import_sdk()
-    from toolbus_workers.sources.mcp.client.http import Endpoint
+    from toolbus_workers.sources.mcp.client.http import HttpClient
     from toolbus_workers.sources.mcp.client.sse import HttpWithSse
     from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
 
@@ -45,16 +45,16 @@ async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection
 
     def fall_back(initialize: dict[str, Any]) -> None:
         nonlocal transport
-        transport = HttpWithSse(endpoint, peer)
+        transport = HttpWithSse(client, peer)
         transport.send(initialize)
 
     peer = Peer(name, lambda message: transport.send(message))
     peer.secrets.for_good([remote.url, remote.headers])
-    endpoint = Endpoint(remote)
+    client = HttpClient(remote)
     transport = (
-        HttpWithSse(endpoint, peer)
+        HttpWithSse(client, peer)
         if remote.transport == "sse"
-        else StreamableHttp(endpoint, peer, None if remote.transport else fall_back)
+        else StreamableHttp(client, peer, None if remote.transport else fall_back)
     )
     try:
         yield Connection(peer, lambda: transport.has_session)
@@ -63,4 +63,4 @@ async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection
         try:
             await transport.end()
         finally:
-            await endpoint.close()
+            await client.close()

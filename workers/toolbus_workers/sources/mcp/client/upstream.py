@@ -12,7 +12,7 @@ from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.sources.mcp.client import transports
 from toolbus_workers.sources.mcp.client.changes import Changes
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.session import Relist, Session
+from toolbus_workers.sources.mcp.client.session import Relist, UpstreamSession
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ HANDSHAKE_TIMEOUT = 120.0
 
 @dataclass
 class Upstream:
-    session: Session
+    session: UpstreamSession
     changes: Changes
     can_keep_state: bool
 
@@ -33,7 +33,7 @@ class Upstream:
     @property
     def has_work_of_its_own(self) -> bool:
         """It watches a resource for somebody, or may still be running an abandoned call."""
-        return self.changes.has_subscribers or self.session.server_messages.has_abandoned_calls
+        return self.changes.has_subscribers or self.session.router.has_abandoned_calls
 
 
 @contextlib.asynccontextmanager
@@ -51,7 +51,7 @@ async def connected(
     async with transports.connect(entry) as (peer, can_keep_state):
         peer.input_schemas = input_schemas
         try:
-            session = Session(peer, background, entry.isolate, owner, relist)
+            session = UpstreamSession(peer, background, entry.isolate, owner, relist)
             changes = Changes(session, background, on_updated)
             async with asyncio.timeout(HANDSHAKE_TIMEOUT):
                 await session.open(probe)
