@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 from toolbus.config.config_file import Policies
 from toolbus.model.errors import SetupError
-from toolbus_workers.model.library import Library
+from toolbus_workers.model.source import News, Source, define
 from toolbus_workers.model.tool import Tool
-from toolbus_workers.runtime.offers import Outlet, Source, define
-from toolbus_workers.sources.mcp.mount import Mount
 
 # A sound server can be down three times first: slow, ended by our probe for its era, slow again.
 _MAX_PAUSES = 4
@@ -22,7 +20,7 @@ class DryRun:
     """A sentence for each server or tool that a worker could not serve."""
 
 
-class _FirstOffer(Outlet):
+class _FirstOffer:
     """Stands in for the worker, and keeps a source's first answer."""
 
     def __init__(self, policies: Policies) -> None:
@@ -51,7 +49,7 @@ class _FirstOffer(Outlet):
             if self._pauses == _MAX_PAUSES:
                 self.settled.set()
 
-    def resource_updated(self, library: Library, uri: str, caller: str | None = None) -> None:
+    def announce(self, news: News) -> None:
         """Nobody subscribes."""
 
     def on_warm(self, wake: Callable[[], None]) -> None:
@@ -68,18 +66,18 @@ async def dry_run(sources: Sequence[Source], policies: Policies, seconds: float)
 
 
 async def _hear(source: Source, policies: Policies, seconds: float) -> _FirstOffer:
-    listener = _FirstOffer(policies)
-    running = asyncio.create_task(source.run(listener))
-    running.add_done_callback(lambda _: listener.settled.set())
+    first = _FirstOffer(policies)
+    running = asyncio.create_task(source.run(first))
+    running.add_done_callback(lambda _: first.settled.set())
     try:
-        await asyncio.wait_for(listener.settled.wait(), seconds)
+        await asyncio.wait_for(first.settled.wait(), seconds)
     except TimeoutError:
-        who = source.origin if isinstance(source, Mount) else "A source"
-        listener.problems = listener.problems or [f"{who} listed nothing within {seconds:g} s."]
+        silence = f"{source.origin} listed nothing within {seconds:g} s."
+        first.problems = first.problems or [silence]
     finally:
-        listener.settled.set()
+        first.settled.set()
         running.cancel()
         await asyncio.wait([running])
     if not running.cancelled():
         running.result()
-    return listener
+    return first

@@ -3,9 +3,11 @@
 import importlib
 import importlib.util
 import logging
+import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
@@ -13,30 +15,47 @@ from toolbus.config.config_file import Config, Policies
 from toolbus.model.errors import SetupError
 from toolbus.text import values
 from toolbus_workers import builtin
-from toolbus_workers.runtime.offers import Source
-from toolbus_workers.sources.mcp import load_mounts
+from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry
+from toolbus_workers.config.servers_file import read_entries
+from toolbus_workers.model.source import Outlet, Source
+from toolbus_workers.sources.mcp.mount import Mount
 from toolbus_workers.sources.python.function_source import Functions
 from toolbus_workers.sources.python.toolset import Toolset, entries_of, tools_of
 
 log = logging.getLogger(__name__)
 
+KINDS: dict[str, Callable[[str, Config], Iterable[Source | Toolset]]] = {
+    builtin.TARGET: lambda _, config: builtin.toolsets(config),
+    r"(?i).*\.jsonc?": lambda target, _: map(_entry_source, read_entries(_existing(target))),
+    r".*": lambda target, _: _toolsets(target),
+}
+"""The kinds of target. The first whose pattern matches all of a target loads it."""
+ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {LocalServer: Mount, RemoteServer: Mount}
+"""The same for the entries of an `mcpServers` file, by the class of their `server`."""
+
 
 def load(targets: Sequence[str], policies: Policies, config: Config) -> list[Source]:
     """Load the targets. A mistake in Python code or in the policy is a SetupError."""
-    sources: list[Source] = []
-    toolsets: list[Toolset] = []
+    loaded: list[Source | Toolset] = []
     for target in dict.fromkeys(targets):
-        if target == builtin.TARGET:
-            toolsets += builtin.toolsets(config)
-        elif target.lower().endswith((".json", ".jsonc")):
-            sources += load_mounts(_existing(target))
-        elif target.lower().endswith(".toml"):
-            raise SetupError(f"{target} holds settings, not tools. Give it with --config.")
-        elif target.startswith(".") and Path(target).is_dir():
-            raise SetupError(f"{target} is a folder. Name a .py file, a .json file or a module.")
-        else:
-            toolsets += _toolsets(target)
-    return [Functions(toolsets, policies), *sources]
+        kind = next(each for each in KINDS if re.fullmatch(each, target, re.DOTALL))
+        loaded += KINDS[kind](target, config)
+    # Toolsets are checked against each other, so together they are one source.
+    functions = Functions([each for each in loaded if isinstance(each, Toolset)], policies)
+    return [functions, *(each for each in loaded if not isinstance(each, Toolset))]
+
+
+def _entry_source(entry: ServerEntry | str) -> Source:
+    return _BrokenEntry(entry) if isinstance(entry, str) else ENTRY_KINDS[type(entry.server)](entry)
+
+
+@dataclass
+class _BrokenEntry:
+    problem: str
+    origin = "An entry"
+
+    async def run(self, outlet: Outlet) -> None:
+        outlet.pause(self.problem)
 
 
 def _existing(name: str) -> Path:
@@ -49,6 +68,10 @@ def _existing(name: str) -> Path:
 
 
 def _toolsets(target: str) -> list[Toolset]:
+    if target.lower().endswith(".toml"):
+        raise SetupError(f"{target} holds settings, not tools. Give it with --config.")
+    if target.startswith(".") and Path(target).is_dir():
+        raise SetupError(f"{target} is a folder. Name a .py file, a .json file or a module.")
     location, _, name = target.rpartition(":") if ":" in target else (target, "", "")
     module = _import(location)
     found = {key: value for key, value in vars(module).items() if isinstance(value, Toolset)}

@@ -1,1 +1,1 @@
-"""Reading `mcpServers` files."""
+"""Reading `mcpServers` files, for every kind of source that their entries can name."""

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from toolbus.model.policy import DECORATOR
 from toolbus_workers.lint import parameter_rules, tool_rules
 from toolbus_workers.lint.parameters import parameters_of
 from toolbus_workers.lint.rule import Level, Rule
 from toolbus_workers.model.tool import Tool
-from toolbus_workers.sources.python.functions import FunctionTool
 
 RULES = [rule.id for rule in tool_rules.RULES] + [rule.id for rule in parameter_rules.RULES]
 
@@ -33,7 +33,7 @@ def lint(tools: Sequence[Tool], ignore: Collection[str] = ()) -> list[Finding]:
 
 def _findings(tool: Tool, peers: tool_rules.Peers) -> Iterator[Finding]:
     def finding(rule: Rule[...], message: str, path: str | None = None) -> Finding:
-        fix = rule.in_python if isinstance(tool, FunctionTool) else rule.in_server
+        fix = rule.in_python if tool.declared_by == DECORATOR else rule.in_server
         return Finding(
             rule.id, rule.level, tool.name, tool.version, tool.origin, path, message, fix
         )

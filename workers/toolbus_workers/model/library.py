@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from toolbus.model.catalog import DEFAULT_VERSION, LIBRARY_SUFFIX
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
-from toolbus_workers.sources.python.context import Context
 
 INTERNAL_ERROR = -32603
 _ROOM_FOR_URIS = 64 * 1024
@@ -57,7 +57,9 @@ class Library(Tool):
         return partial(self.serve, params.pop("method"), params)
 
     @abstractmethod
-    async def serve(self, method: str, params: dict[str, Any], context: Context) -> ToolAnswer: ...
+    async def serve(
+        self, method: str, params: dict[str, Any], attempt: RunningAttempt
+    ) -> ToolAnswer: ...
 
     def watch(self, caller: str, uris: Sequence[str]) -> None:
         """A bridge's clients are still subscribed to these. It says so every few seconds."""

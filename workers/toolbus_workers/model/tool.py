@@ -1,20 +1,24 @@
-"""What a worker needs from a tool, whether it is a Python function or part of a mount."""
+"""What a worker needs from a tool, whatever its source."""
 
-from __future__ import annotations
-
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+import semantic_version
 
 from toolbus.model.catalog import LIBRARY_SUFFIX, Provider
-from toolbus.model.policy import DECORATOR, Layer
+from toolbus.model.envelopes import Call
+from toolbus.model.errors import TransientError
+from toolbus.model.policy import HINT, Layer
 from toolbus.text.sensitive import marked_in
+from toolbus_workers.model.attempt import RunningAttempt
 
-if TYPE_CHECKING:
-    from toolbus_workers.runtime.job import Job
-    from toolbus_workers.sources.python.context import Context
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -26,7 +30,22 @@ class ToolAnswer:
     is_rpc_error: bool = False
 
 
-Run = Callable[["Context"], Awaitable[ToolAnswer]]
+Run = Callable[[RunningAttempt], Awaitable[ToolAnswer]]
+"""Makes one attempt. It may raise the errors below, and those that `toolbus` exports."""
+
+
+def text_answer(text: str, is_error: bool = False) -> ToolAnswer:
+    result = {"content": [{"type": "text", "text": text}], "isError": is_error}
+    return ToolAnswer(msgspec.json.encode(result), is_error)
+
+
+def printable(text: object, limit: int) -> str:
+    """A tool's text, cut to `limit` characters, that can be written as UTF-8."""
+    return str(text)[:limit].encode(errors="replace").decode()
+
+
+def is_version(value: object) -> bool:
+    return isinstance(value, str) and len(value) <= 64 and semantic_version.validate(value)
 
 
 class InvalidArgumentsError(Exception):
@@ -41,8 +60,15 @@ class UnusableResultError(Exception):
     """The tool ran, but what it returned cannot be passed on. The message says why."""
 
 
+class UnclearError(TransientError):
+    """It is handled as a passing fault, but this call's values may be all that is wrong."""
+
+
 class Tool(ABC):
-    declared_by = DECORATOR
+    """Give it a `listing`, as `tools/list` shows it, and write `bind`. The rest is optional."""
+
+    declared_by = HINT
+    """Where operators are told that `declared` comes from."""
 
     def __init__(self, version: str, listing: dict[str, Any], declared: Layer, origin: str) -> None:
         self.name: str = listing["name"]
@@ -58,7 +84,7 @@ class Tool(ABC):
         self.provider = Provider()
         self.sandbox = ""
         """What confines this tool, if it brings its own."""
-        self.awake: Callable[[Job], AbstractAsyncContextManager[str | None]] | None = None
+        self.awake: Callable[[Call], AbstractAsyncContextManager[str | None]] | None = None
         """Keeps a lazy tool's server running, and gives the tool's version there, if any."""
 
     def mark_sensitive(self, schema: object) -> None:
@@ -69,7 +95,10 @@ class Tool(ABC):
 
     @abstractmethod
     def bind(self, params: dict[str, Any]) -> Run:
-        """Prepare one attempt from the request's params, without starting anything."""
+        """Prepare one attempt from the request's params, without starting anything.
+
+        Raises InvalidArgumentsError.
+        """
 
     async def stopped(self, call_id: str) -> ToolAnswer | None:
         """Wait until an interrupted attempt has really ended. Gives its answer, if it had one.
@@ -77,3 +106,17 @@ class Tool(ABC):
         Cancelling the wait gives the attempt up.
         """
         return None
+
+
+class LeftRunning(dict[str, asyncio.Future[T]]):
+    """By call id, the work of interrupted attempts, until it ends. `Tool.stopped` waits for it."""
+
+    def add(self, call_id: str, work: asyncio.Future[T]) -> None:
+        self[call_id] = work
+        work.add_done_callback(partial(self._forget, call_id))
+
+    def _forget(self, call_id: str, work: asyncio.Future[T]) -> None:
+        if not work.cancelled():
+            work.exception()  # Or asyncio would log that nobody has looked at it.
+        if self.get(call_id) is work:
+            del self[call_id]

@@ -7,7 +7,6 @@ import ssl
 from collections.abc import Iterator
 
 from toolbus.model.envelopes import Failure
-from toolbus.model.errors import TransientError
 
 
 class Rejection(Failure):
@@ -19,11 +18,7 @@ class Outage(Failure):
 
 
 class Unclear(Failure):
-    """It is handled as a passing fault, but this call's values may be all that is wrong."""
-
-
-class UnclearError(TransientError):
-    """Ends an attempt as `Unclear`."""
+    """How an `UnclearError` ends its attempt."""
 
 
 _OF_VALUES = (ValueError, TypeError, ArithmeticError, IndexError, AssertionError, re.error)

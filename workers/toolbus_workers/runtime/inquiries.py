@@ -8,7 +8,7 @@ from toolbus.broker.inquiries import Holding, Phase, Slots, Statement
 from toolbus.broker.signals import AskWorkers
 from toolbus.bus import Bus
 from toolbus.model.subjects import token
-from toolbus.stores.limiter import scope_of
+from toolbus.stores.limiter import Limiter, scope_of
 from toolbus_workers.runtime.job import Job
 
 
@@ -35,25 +35,25 @@ class HoldingsReporter:
         inquiry, me = question.inquiry, self._bus.process
         statements: dict[str, Statement] = defaultdict(lambda: Statement(inquiry, me))
         for job in self._jobs():
-            holding = _holding(job, in_full=job.call.id == question.call_id)
+            holding = _holding(job, self._bus.limiter, in_full=job.call.id == question.call_id)
             statements[token(job.link.tool)].holdings.append(holding)
         for slots in self._slots():
             statements[slots.queue.partition(".")[0]].slots.append(slots)
         return statements
 
 
-def _holding(job: Job, in_full: bool) -> Holding:
+def _holding(job: Job, limiter: Limiter, in_full: bool) -> Holding:
     history = job.history
     attempts = tuple(history if in_full else history[-1:])
     held = Holding(job.call.id, job.link.queue, Phase.STARTING, 0, "", attempts, len(history))
-    if job.running:
-        held.phase = Phase.ASKING if job.questions else Phase.RUNNING
-    elif job.is_waiting_for_turn and (pause := job.bus.limiter.pause_left(job.link)):
+    if job.attempts.running:
+        held.phase = Phase.ASKING if job.caller.questions else Phase.RUNNING
+    elif job.waiting.is_for_turn and (pause := limiter.pause_left(job.link)):
         held.phase, held.until, held.scope = Phase.SLOWED, time.time() + pause, scope_of(job.link)
-    elif job.is_waiting_for_turn and (turn := job.bus.limiter.prospect(job.call.hop.entered)):
+    elif job.waiting.is_for_turn and (turn := limiter.prospect(job.call.hop.entered)):
         held.phase, held.until, held.scope = Phase.TURN, turn.at, turn.scope
-    elif job.retries_at > time.time():
-        held.phase, held.until = Phase.BACKOFF, job.retries_at
+    elif job.waiting.retries_at > time.time():
+        held.phase, held.until = Phase.BACKOFF, job.waiting.retries_at
     elif job.lease and job.lease.is_awaiting_owner:
         held.phase = Phase.AWAITING_OWNER
     return held

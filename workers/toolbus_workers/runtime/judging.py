@@ -15,11 +15,16 @@ from toolbus.model.errors import Kind
 from toolbus.model.schemas import Schema
 from toolbus.text.masking import hidden
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
-from toolbus_workers.model.tool import ToolAnswer, UnavailableError, UnusableResultError
-from toolbus_workers.runtime.failures import Unclear, UnclearError, classify
+from toolbus_workers.model.tool import (
+    ToolAnswer,
+    UnavailableError,
+    UnclearError,
+    UnusableResultError,
+    printable,
+    text_answer,
+)
+from toolbus_workers.runtime.failures import Unclear, classify
 from toolbus_workers.runtime.job import Job
-from toolbus_workers.sources.python.context import printable
-from toolbus_workers.sources.python.results import error_result
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +37,8 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
         case errors.ToolError() if job.call.method != TOOLS_CALL:
             return rpc_error(INTERNAL_ERROR, printable(error, _MAX_REASON))
         case errors.ToolError():
-            return judge_answer(job, error_result(printable(error, MAX_PAYLOAD // 8)))
+            text = printable(error, MAX_PAYLOAD // 8)
+            return judge_answer(job, text_answer(text, is_error=True))
         case errors.PermissionDeniedError():
             return job.failure(Kind.PERMISSION, f"refused permission{said}")
         case errors.NotFoundError():
@@ -50,14 +56,14 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             return job.interrupted(Kind.TRANSIENT, "lost a connection")
         case UnusableResultError():
             reason = f"ran, but {_quoted(error)}"
-            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
+            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
         case _:
             # The text of an exception that nobody expected is for the log, not for a model.
             log.error("%s raised an exception.", job.link.tool, exc_info=error)
             reason = f"failed with an unexpected {type(error).__name__}"
             params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
             failure = classify(error, params.get("arguments"))
-            return failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
+            return failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
 
 
 def judge_answer(job: Job, answer: ToolAnswer) -> ToolAnswer | Failure:
@@ -69,12 +75,12 @@ def judge_answer(job: Job, answer: ToolAnswer) -> ToolAnswer | Failure:
     if answer.is_error and policy.retry_if_error_matches:
         text = _error_text(msgspec.json.decode(answer.json))
         matches = any(re.search(pattern, text) for pattern in policy.retry_if_error_matches)
-        if matches and (job.idempotent or policy.matched_errors_changed_nothing):
+        if matches and (policy.idempotent or policy.matched_errors_changed_nothing):
             return job.failure(Kind.TRANSIENT, f"hit a temporary fault ({_quoted(text)})")
     if job.call.hop.failures and not answer.is_error and job.call.output_schema != NO_JSON:
         structured = msgspec.json.decode(answer.json).get("structuredContent")
         if problems := _schema(bytes(job.call.output_schema)).problems(structured):
-            called, job.answered_for_another_schema = job.call.tool, True
+            called, job.attempts.answered_for_another_schema = job.call.tool, True
             raise UnusableResultError(f"its result does not fit that of {called} ({problems})")
     return answer
 

@@ -3,64 +3,26 @@
 import asyncio
 import difflib
 import logging
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from toolbus.broker.signals import BRIDGES, ResourceUpdated, Warm
-from toolbus.bus import Bus
+from toolbus.broker.signals import BRIDGES, Signals, Warm
+from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Policies
-from toolbus.model import codec, schemas
+from toolbus.model import codec
 from toolbus.model.catalog import Definition
-from toolbus.model.checksums import checksum
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import SANDBOXED
-from toolbus_workers.model.library import Library
+from toolbus_workers.model.source import News, Outlet, define
 from toolbus_workers.model.tool import Tool
 
 log = logging.getLogger(__name__)
-
-MAX_DEFINITION = 256 * 1024
-
-
-class Source(Protocol):
-    """Where tools come from: Python functions, or a mount."""
-
-    async def run(self, outlet: "Outlet") -> None: ...
 
 
 class Offer(NamedTuple):
     tool: Tool
     definition: Definition
-
-
-def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
-    """The tool's entry in the catalog. Raises SetupError if it cannot be served."""
-    for key in ("inputSchema", "outputSchema"):
-        if key in tool.listing and (flaw := schemas.flaw(tool.listing[key])):
-            raise SetupError(f"{tool.origin}: the {key} of {tool.name} is not valid ({flaw}).")
-    is_library = isinstance(tool, Library)
-    policy = (policies.without_globs() if is_library else policies).resolve(
-        tool.name, tool.declared, tool.version
-    )
-    definition = Definition(
-        tool.name, tool.version, tool.listing, policy, tool.provider, is_library
-    )
-    definition.sandbox = tool.sandbox or sandbox
-    definition.examples = policies.examples(tool.name, tool.declared, tool.version)
-    if not is_library:
-        definition.sources = policies.sources(
-            tool.name, tool.version, tool.declared, tool.declared_by
-        )
-    try:
-        definition.checksum = checksum(tool.listing)
-    except ValueError as error:
-        raise SetupError(f"{tool.origin}: {tool.name} has no checksum ({error}).") from None
-    if len(codec.encode(definition)) > MAX_DEFINITION:
-        limit = MAX_DEFINITION // 1024
-        raise SetupError(f"{tool.origin}: the definition of {tool.name} is over {limit} KiB.")
-    return definition
 
 
 def _is_alike(one: Tool, other: Tool) -> bool:
@@ -82,27 +44,7 @@ def _require_sandbox(tool: Tool, definition: Definition) -> None:
         )
 
 
-class Outlet(ABC):
-    """How one source speaks to its worker."""
-
-    @abstractmethod
-    def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
-        """Replace all of the source's tools. Each problem is a sentence for the operator."""
-
-    @abstractmethod
-    def pause(self, *problems: str) -> None:
-        """The source is down. Its calls wait in the queue, where another worker can take them."""
-
-    @abstractmethod
-    def resource_updated(self, library: Library, uri: str, caller: str | None = None) -> None:
-        """Tell the resource's subscribers, or only `caller`."""
-
-    @abstractmethod
-    def on_warm(self, wake: Callable[[], None]) -> None:
-        """Call `wake` whenever a bridge expects a call of one of the source's tools."""
-
-
-class _BusOutlet(Outlet):
+class _BusOutlet:
     def __init__(self, offers: "Offers") -> None:
         self._all = offers
         self._offered_before: set[str] = set()
@@ -132,17 +74,15 @@ class _BusOutlet(Outlet):
     def pause(self, *problems: str) -> None:
         self._set([], list(problems))
 
-    def resource_updated(self, library: Library, uri: str, caller: str | None = None) -> None:
-        bus = self._all.bus
-        signal = ResourceUpdated(library.provider.id, uri, caller)
-        bus.background.spawn(bus.signals.send(BRIDGES, signal))
+    def announce(self, news: News) -> None:
+        self._all.background.spawn(self._all.signals.send(BRIDGES, news))
 
     def on_warm(self, wake: Callable[[], None]) -> None:
         def hear(signal: Warm) -> None:
             if any(offer.definition.key == signal.key for offer in self.offers):
                 wake()
 
-        self._all.bus.signals.on(Warm, hear)
+        self._all.signals.on(Warm, hear)
 
     def _set(self, offers: list[Offer], problems: list[str]) -> None:
         self.has_spoken, self.offers, self.problems = True, offers, problems
@@ -150,13 +90,18 @@ class _BusOutlet(Outlet):
 
 
 class Offers:
-    def __init__(self, bus: Bus, policies: Policies, sandbox: str = "") -> None:
-        self.bus = bus
+    def __init__(
+        self, signals: Signals, background: Background, policies: Policies, sandbox: str
+    ) -> None:
+        self.signals = signals
+        self.background = background
         self.policies = policies
         self.sandbox = sandbox
         self._outlets: list[_BusOutlet] = []
         self._doubted: set[str] = set()
         self.by_queue: dict[str, Offer] = {}
+        self.definitions: dict[str, Definition] = {}
+        """Also by queue. Jobs look into this, so it is changed in place."""
         self.problems: list[str] = []
         self.changed = asyncio.Event()
 
@@ -172,10 +117,6 @@ class Offers:
     def dropped(self) -> tuple[str, ...]:
         return tuple(sorted(key for outlet in self._outlets for key in outlet.dropped))
 
-    def definition_at(self, queue: str) -> Definition | None:
-        """That of the tool that this queue leads to now, if there is one."""
-        return offer.definition if (offer := self.by_queue.get(queue)) else None
-
     def combine(self) -> None:
         # Different sources have different queues, and bridges settle who gets a shared name.
         offers = [offer for outlet in self._outlets for offer in outlet.offers]
@@ -188,6 +129,8 @@ class Offers:
             else:
                 name, origin = offer.tool.name, offer.tool.origin
                 problems.append(f"{origin}: {name} is offered twice. It is withheld.")
+        self.definitions.clear()
+        self.definitions |= {queue: each.definition for queue, each in self.by_queue.items()}
         for problem in dict.fromkeys(problems):
             if problem not in self.problems:
                 log.warning("%s", problem)

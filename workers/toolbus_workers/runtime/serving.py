@@ -3,16 +3,22 @@
 `worker.py` pulls a call and gives it to `serve` as a job. The job goes down STEPS to `attempt`,
 which runs the tool. Each step wraps the ones below it and returns a verdict. `serve` alone acts on
 that: it records the ending, tells the bridge or hands over to the next link, and acks.
+
+A step is `async def step(below, job)`. Before `below`, it may name parts that `_chain` has.
 """
 
 import asyncio
 import contextlib
+import inspect
 import logging
+import math
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
+from toolbus.bus import Bus
 from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.stores.lease import LedgerLostError
@@ -38,7 +44,7 @@ from toolbus_workers.runtime.steps.wake import wake
 
 log = logging.getLogger(__name__)
 
-STEPS = (
+STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     recall,  # A call that comes again may be over, have a living owner, or be killing workers.
     risk,  # The call was checked for the risk that the tool has here, and has its sandbox.
     checksum,  # A pinned tool is the one that the caller was shown.
@@ -57,105 +63,114 @@ STEPS = (
 )
 
 
-def _chain() -> Next:
-    below: Next = attempt
+def _chain(bus: Bus) -> Next:
+    parts = {
+        "alarms": bus.alarms,
+        "breakers": bus.breakers,
+        "connection": bus.connection,
+        "controls": bus.controls,
+        "limiter": bus.limiter,
+        "payloads": bus.payloads,
+        "suspects": asyncio.Lock(),
+    }
+    below: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
     for step in reversed(STEPS):
-        below = partial(step, below)
+        *names, _below, _job = inspect.signature(step).parameters
+        below = partial(step, *(parts[name] for name in names), below)
     return below
 
 
-_run_steps = _chain()
+class JobServer:
+    def __init__(self, bus: Bus) -> None:
+        self._run_steps = _chain(bus)
+        self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
+        self._dead_letters = bus.dead_letters
+        self._is_confined = bool(bus.group)
 
-
-async def serve(job: Job) -> None:
-    call, bus = job.call, job.bus
-    current_call.set(call)
-    if job.is_nearly_overdue:
-        job.tell(Held(call.hop.link))
-    with tracing.processing(job.deliveries[0].subject, call) as span:
-        try:
-            ending = await _record(job, await _verdict(job))
-        except LedgerLostError:
-            log.warning("Did not start %s: the broker lost the record of it.", job.link.tool)
-            ending = None
-        if isinstance(ending, Hop):
-            tracing.mark_failed(span, ending.failures[-1].kind)
-            job.tell(HandedOver(ending, await _hand_over(job, ending)))
-        elif isinstance(ending, Outcome):
-            if not ending.answer:
+    async def serve(self, job: Job) -> None:
+        call = job.call
+        current_call.set(call)
+        if job.is_nearly_overdue:
+            job.caller.tell(Held(call.hop.link))
+        with tracing.processing(job.deliveries[0].subject, call) as span:
+            try:
+                ending = await self._record(job, await self._verdict(job))
+            except LedgerLostError:
+                log.warning("Did not start %s: the broker lost the record of it.", job.link.tool)
+                ending = None
+            if isinstance(ending, Hop):
                 tracing.mark_failed(span, ending.failures[-1].kind)
-                if call.generation:
-                    await bus.dead_letters.consider(call, ending, patience=60)
-            job.tell(ending)
-    if job.attempts and (
-        job.policy.concurrency or (job.attempts[-1].timed_out and job.tool.is_write)
-    ):
-        # The ack frees the call's place, which a thread or a mounted server may still be using.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(call.deadline - time.time()):
-                await job.tool.stopped(call.id)
-    for delivery in job.deliveries:
-        await delivery.ack()
+                job.caller.tell(HandedOver(ending, await self._hand_over(job, ending)))
+            elif isinstance(ending, Outcome):
+                if not ending.answer:
+                    tracing.mark_failed(span, ending.failures[-1].kind)
+                    if call.generation:
+                        await self._dead_letters.consider(call, ending, patience=60)
+                job.caller.tell(ending)
+        if job.attempts and (
+            job.policy.concurrency or (job.attempts[-1].timed_out and job.tool.is_write)
+        ):
+            # The ack frees the call's place, which a thread or a mounted server may still be using.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(call.deadline - time.time()):
+                    await job.tool.stopped(call.id)
+        for delivery in job.deliveries:
+            await delivery.ack()
 
-
-async def _verdict(job: Job) -> Verdict:
-    try:
-        return await _run_steps(job)
-    except LedgerLostError:
-        raise
-    except Exception:
-        # Without an ack the call would come back, and break the same way until its deadline.
-        log.exception("A call broke in the worker.")
-        safe = job.idempotent or not job.attempts
-        return Failure(job.link.tool, Kind.FAILED, "met an error in its worker", safe)
-
-
-async def _record(job: Job, verdict: Verdict) -> Ending | None:
-    """The link's ending: the first that the ledger has, or else ours."""
-    if isinstance(verdict, Pass):
-        return None
-    if isinstance(verdict, Hop | Outcome):
-        return verdict
-    call = job.call
-    if isinstance(verdict, ToolAnswer):
-        keep_until = job.bus.keys.result_kept_until(call)
+    async def _verdict(self, job: Job) -> Verdict:
         try:
-            packed = await job.bus.payloads.pack(
-                verdict.json, job.link.tool, keep_until + 60, by=float("inf")
-            )
+            return await self._run_steps(job)
+        except LedgerLostError:
+            raise
+        except Exception:
+            # Without an ack the call would come back, and break the same way until its deadline.
+            log.exception("A call broke in the worker.")
+            safe = job.policy.idempotent or not job.attempts
+            return Failure(job.link.tool, Kind.FAILED, "met an error in its worker", safe)
+
+    async def _record(self, job: Job, verdict: Verdict) -> Ending | None:
+        """The link's ending: the first that the ledger has, or else ours."""
+        if isinstance(verdict, Pass):
+            return None
+        if isinstance(verdict, Hop | Outcome):
+            return verdict
+        call, tool = job.call, job.link.tool
+        if isinstance(verdict, ToolAnswer):
+            keep_until = self._keys.result_kept_until(call)
+            try:
+                packed = await self._payloads.pack(verdict.json, tool, keep_until + 60, math.inf)
+            except FullError:
+                reason = "ran, but the broker's disk has no room for its result"
+                verdict = Failure(tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+
+        def ours() -> Ending:
+            if isinstance(verdict, Failure):
+                ending = call.failed(verdict, job.history)
+                if isinstance(ending, Outcome):
+                    ending.instance = job.attempts.instance
+                return ending
+            outcome = call.answered(packed, job.history, verdict.is_rpc_error)
+            outcome.is_error, outcome.instance = verdict.is_error, job.attempts.instance
+            return outcome
+
+        if not job.lease:
+            return ours()
+        try:
+            return await job.lease.end(ours)
         except FullError:
-            reason = "ran, but the broker's disk has no room for its result"
-            verdict = Failure(job.link.tool, Kind.FAILED, reason, safe=job.idempotent)
+            # With the claim, we alone know the outcome. Without it, the bridge decides.
+            log.error("The broker's disk is full, so the outcome of %s is not kept.", tool)
+            return ours() if job.lease.since or not call.generation else None
 
-    def ours() -> Ending:
-        if isinstance(verdict, Failure):
-            ending = call.failed(verdict, job.history)
-            if isinstance(ending, Outcome):
-                ending.instance = job.instance
-            return ending
-        outcome = call.answered(packed, job.history, verdict.is_rpc_error)
-        outcome.is_error, outcome.instance = verdict.is_error, job.instance
-        return outcome
-
-    if not job.lease:
-        return ours()
-    try:
-        return await job.lease.end(ours)
-    except FullError:
-        # With the claim, we alone know the outcome. Without it, the bridge decides.
-        log.error("The broker's disk is full, so the outcome of %s is not kept.", job.link.tool)
-        return ours() if job.lease.since or not call.generation else None
-
-
-async def _hand_over(job: Job, hop: Hop) -> int | None:
-    """Store the call for its next link. If that fails, its bridge tries, or withdraws the link."""
-    onward = job.call.at(hop)
-    log.info("Handing over from %s to %s.", job.link.tool, onward.link.tool)
-    # A confined worker may queue no calls, and reads only the payloads of its own tools.
-    if job.bus.group or (onward.link.group and onward.params.key):
-        return None
-    try:
-        return (await persist(lambda: job.bus.queue.publish(onward), onward.deadline)).sequence
-    except BrokerError as error:
-        log.warning("Could not hand over to %s: %s.", onward.link.tool, error)
-        return None
+    async def _hand_over(self, job: Job, hop: Hop) -> int | None:
+        """Queue the call for its next link. Failing that, its bridge tries, or withdraws it."""
+        onward = job.call.at(hop)
+        log.info("Handing over from %s to %s.", job.link.tool, onward.link.tool)
+        # A confined worker may queue no calls, and reads only the payloads of its own tools.
+        if self._is_confined or (onward.link.group and onward.params.key):
+            return None
+        try:
+            return (await persist(partial(self._queue.publish, onward), onward.deadline)).sequence
+        except BrokerError as error:
+            log.warning("Could not hand over to %s: %s.", onward.link.tool, error)
+            return None

@@ -6,18 +6,10 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
+from typing import get_args
 
 from toolbus.broker.inquiries import Slots
-from toolbus.broker.signals import (
-    CallerBack,
-    CallerLeft,
-    Cancel,
-    Drain,
-    Follow,
-    Nudge,
-    Reply,
-    Watch,
-)
+from toolbus.broker.signals import Cancel, Drain, Nudge, Watch
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Policies
@@ -25,13 +17,15 @@ from toolbus.model.envelopes import Call
 from toolbus.model.subjects import worker_scope
 from toolbus.stores.queues.pulling import Delivery, Puller
 from toolbus.stores.queues.weights import weighted_pullers
+from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
+from toolbus_workers.model.source import Source
 from toolbus_workers.runtime.inquiries import HoldingsReporter
-from toolbus_workers.runtime.job import Job
-from toolbus_workers.runtime.offers import Offer, Offers, Source
+from toolbus_workers.runtime.job import FromCaller, Job
+from toolbus_workers.runtime.offers import Offer, Offers
 from toolbus_workers.runtime.registration import Registration
 from toolbus_workers.runtime.relaying import Relays
-from toolbus_workers.runtime.serving import serve
+from toolbus_workers.runtime.serving import JobServer
 from toolbus_workers.runtime.waiting_room import Arrival, WaitingRoom
 
 log = logging.getLogger(__name__)
@@ -54,7 +48,7 @@ class Worker:
     ) -> None:
         self._bus = bus
         self._sources = sources
-        self._offers = Offers(bus, policies, sandbox)
+        self._offers = Offers(bus.signals, bus.background, policies, sandbox)
         self._new_pullers = partial(
             weighted_pullers, bus.connection, bus.queue, slots=slots, weight=weight
         )
@@ -63,7 +57,7 @@ class Worker:
         self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._cancelled: OrderedDict[str, None] = OrderedDict()
-        self._quarantine = asyncio.Lock()
+        self._server = JobServer(bus)
         self._background = Background()
         self._relays = Relays(bus, self._take_relayed)
         self._waiting_room = WaitingRoom(self._start)
@@ -75,12 +69,10 @@ class Worker:
         bus.controls.on_change.append(lambda _: self._hold_paused())
         bus.signals.on(Drain, self._be_drained)
         bus.signals.on(Cancel, self._cancel)
-        bus.signals.on(CallerLeft, self._caller_left)
-        bus.signals.on(CallerBack, self._caller_back)
-        bus.signals.on(Follow, self._follow)
         bus.signals.on(Nudge, self._nudge)
-        bus.signals.on(Reply, self._reply)
         bus.signals.on(Watch, self._watch)
+        for kind in get_args(FromCaller):
+            bus.signals.on(kind, self._pass_to_job)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serve until `stop` is set or an operator drains us, then finish the calls in hand."""
@@ -167,13 +159,13 @@ class Worker:
             puller.release()
             return
         tool, definition = self._served[queue]
-        definition_now = partial(self._offers.definition_at, queue)
-        job = Job(self._bus, tool, definition, definition_now, call, delivery, self._quarantine)
+        definitions = DefinitionCheck(call.link, definition, queue, self._offers.definitions)
+        job = Job(tool, definitions, call, delivery, self._bus)
         job.cancelled = key in self._cancelled
 
         async def work() -> None:
             try:
-                await serve(job)
+                await self._server.serve(job)
             finally:
                 del self._jobs[key]
                 puller.release()
@@ -195,25 +187,13 @@ class Worker:
             self._cancelled.popitem(last=False)
         self._waiting_room.let_through(signal.key)
 
-    def _caller_left(self, signal: CallerLeft) -> None:
+    def _pass_to_job(self, signal: FromCaller) -> None:
         if held := self._jobs.get(signal.key):
-            held[0].caller_left(signal.until)
-
-    def _caller_back(self, signal: CallerBack) -> None:
-        if held := self._jobs.get(signal.key):
-            held[0].caller_back()
-
-    def _follow(self, signal: Follow) -> None:
-        if held := self._jobs.get(signal.key):
-            held[0].follow(signal.bridge)
+            held[0].hear(signal)
 
     def _nudge(self, signal: Nudge) -> None:
         for puller in self._pullers.get(signal.queue, ()):
             puller.nudge()
-
-    def _reply(self, signal: Reply) -> None:
-        if held := self._jobs.get(signal.key):
-            held[0].reply(signal)
 
     def _watch(self, signal: Watch) -> None:
         for tool, _ in self._offers.by_queue.values():
@@ -225,7 +205,7 @@ class Worker:
             await asyncio.sleep(KEEP_ALIVE_EVERY)
             if self._bus.connection.is_up:
                 for job, _ in list(self._jobs.values()):
-                    await job.keep_alive()
+                    await job.keep_alive(self._bus.background)
                 await self._waiting_room.keep_alive()
 
     async def _drain(self) -> None:
@@ -237,7 +217,7 @@ class Worker:
             now = time.time()
             for job, task in self._jobs.values():
                 # Left without an ack, these go to another worker.
-                far_from_starting = job.is_waiting_for_turn and not (job.lease and job.lease.since)
+                far_from_starting = job.waiting.is_for_turn and not (job.lease and job.lease.since)
                 if far_from_starting and now > began + _LONGEST_DRAIN_FOR_A_TURN:
                     task.cancel()
                 if now > job.call.deadline + 15:

@@ -6,19 +6,19 @@ import msgspec
 
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
-from toolbus.stores.payloads import PayloadGoneError
+from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.text.masking import Secrets, current_secrets
 from toolbus_workers.model.tool import InvalidArgumentsError, Tool
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 
 
-async def arguments(below: Next, job: Job) -> Verdict:
+async def arguments(payloads: Payloads, below: Next, job: Job) -> Verdict:
     try:
-        json = await job.bus.payloads.unpack(job.call.params, by=float("inf"))
+        json = await payloads.unpack(job.call.params, by=float("inf"))
     except PayloadGoneError:
         if not job.call.generation:
             return Pass.NOT_NEEDED
-        return job.last_failure or job.failure(Kind.UNAVAILABLE, "lost its arguments in the broker")
+        return job.cannot_start("lost its arguments in the broker")
     params = msgspec.json.decode(json)
     current_secrets.set(Secrets(json, partial(_sensitive, job.call, job.tool)))
     job.meta = params.get("_meta", {})

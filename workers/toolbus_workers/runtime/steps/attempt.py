@@ -7,40 +7,47 @@ from contextlib import AbstractContextManager
 
 from opentelemetry.trace import Span
 
-from toolbus.concurrency.timers import Timeout
+from toolbus.concurrency.timers import Alarms, Timeout
 from toolbus.model.envelopes import Attempt, Failure
 from toolbus.model.errors import Kind
+from toolbus.stores.limiter import Limiter
+from toolbus.stores.payloads import Payloads
 from toolbus.telemetry import tracing
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.job import Job, Pass, Verdict
 from toolbus_workers.runtime.job_attempt import JobAttempt
 from toolbus_workers.runtime.judging import judge_answer, judge_exception
-from toolbus_workers.sources.python.context import Context
 
 log = logging.getLogger(__name__)
 
 
-async def attempt(job: Job) -> Verdict:
+async def attempt(
+    process: str, alarms: Alarms, limiter: Limiter, payloads: Payloads, job: Job
+) -> Verdict:
     # This process may have been frozen since the steps above looked at the clock.
     now, tool = time.time(), job.link.tool
     if now >= job.stop_at or job.cancelled:
         raise TimeoutError
-    if now > job.turn_expires or job.bus.limiter.pause_left(job.link):
+    if now > job.waiting.turn_expires or limiter.pause_left(job.link):
         return Pass.MISSED_TURN
-    record = job.running = Attempt(tool, job.bus.process, now)
-    record.turn_wait, job.turn_wait = job.turn_wait, 0.0
+    record = job.attempts.running = Attempt(tool, process, now)
+    record.turn_wait, job.waiting.seconds_for_turn = job.waiting.seconds_for_turn, 0.0
     job.attempts.append(record)
     with _span(job) if tracing.is_on() else tracing.NO_SPAN as span:
         try:
-            verdict = await _run(job, record, span)
+            timeout = Timeout(alarms, job.policy.timeout)
+            running = JobAttempt(job, record, timeout, limiter, payloads)
+            verdict = await _run(job, running, timeout, span)
         except asyncio.CancelledError:
             tracing.mark_failed(span, Kind.CANCELLED if job.cancelled else Kind.TIMEOUT)
             raise
         finally:
             record.seconds = time.time() - now
-        job.running = None
+        job.attempts.running = None
         if isinstance(verdict, Failure):
-            await _note_failure(job, record, verdict, span)
+            _note_failure(job, record, verdict, span)
+            if verdict.kind is Kind.RATE_LIMIT:
+                await running.slow_down(verdict.retry_after)
         elif verdict.is_error:
             tracing.mark_failed(span, "tool_error")
     return verdict
@@ -57,10 +64,10 @@ def _span(job: Job) -> AbstractContextManager[Span]:
     return tracing.span(f"execute_tool {job.link.tool}", attributes)
 
 
-async def _run(job: Job, record: Attempt, span: Span) -> ToolAnswer | Failure:
+async def _run(job: Job, running: JobAttempt, timeout: Timeout, span: Span) -> ToolAnswer | Failure:
     try:
-        with Timeout(job.bus.alarms, job.policy.timeout) as timeout:
-            return judge_answer(job, await job.run(Context(JobAttempt(job, record, timeout))))
+        with timeout:
+            return judge_answer(job, await job.run(running))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if task and task.cancelling():
@@ -71,11 +78,8 @@ async def _run(job: Job, record: Attempt, span: Span) -> ToolAnswer | Failure:
         return judge_exception(job, error)
 
 
-async def _note_failure(job: Job, record: Attempt, failure: Failure, span: Span) -> None:
-    job.last_failure = failure
+def _note_failure(job: Job, record: Attempt, failure: Failure, span: Span) -> None:
+    job.attempts.last_failure = failure
     record.kind, record.reason = failure.kind, failure.reason[:200]
     tracing.mark_failed(span, failure.kind, failure.reason)
     log.warning("Attempt %d of %s %s.", len(job.history), failure.tool, failure.reason)
-    if failure.kind is Kind.RATE_LIMIT:
-        pause = job.policy.backoff if failure.retry_after is None else failure.retry_after
-        await job.bus.limiter.slow_down(job.link, pause)

@@ -2,6 +2,7 @@
 
 from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
+from toolbus.stores.breaker import Breakers
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.failures import Outage, Rejection, Unclear
 from toolbus_workers.runtime.job import Job, Next, Verdict
@@ -9,16 +10,16 @@ from toolbus_workers.runtime.job import Job, Next, Verdict
 _TOOL_FAULTS = {Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN}
 
 
-async def breaker(below: Next, job: Job) -> Verdict:
-    breakers, call = job.bus.breakers, job.call
+async def breaker(breakers: Breakers, below: Next, job: Job) -> Verdict:
+    call = job.call
     if seconds := await breakers.open_for(call):
         reason = "has failed several times in a row, and its circuit breaker is open"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=seconds)
     verdict = await below(job)
-    if isinstance(verdict, ToolAnswer) or job.answered_for_another_schema:
+    if isinstance(verdict, ToolAnswer) or job.attempts.answered_for_another_schema:
         await breakers.succeeded(job.link)
     elif isinstance(verdict, Failure):
-        stopped_by_caller = job.cancelled or (call.hurried and job.running)
+        stopped_by_caller = job.cancelled or (call.hurried and job.attempts.running)
         if isinstance(verdict, Rejection) or not job.attempts:
             await breakers.learned_nothing(call)
         elif verdict.kind in _TOOL_FAULTS and not stopped_by_caller:

@@ -1,6 +1,6 @@
 """Win the link in the ledger before the tool starts, or confirm that it is still ours."""
 
-from toolbus.model.errors import FullError, Kind
+from toolbus.model.errors import FullError
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
 
@@ -10,5 +10,5 @@ async def claim(below: Next, job: Job) -> Verdict:
             if ending := await job.lease.hold():
                 return ending
     except FullError:
-        return job.last_failure or job.failure(Kind.UNAVAILABLE, "found the broker's disk full", 5)
+        return job.cannot_start("found the broker's disk full", 5)
     return await below(job)

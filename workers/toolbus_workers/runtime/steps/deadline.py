@@ -2,34 +2,32 @@
 
 import time
 
-from toolbus.concurrency.timers import Timeout
+from toolbus.concurrency.timers import Alarms, Timeout
 from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
 
-async def deadline(below: Next, job: Job) -> Verdict:
+async def deadline(alarms: Alarms, below: Next, job: Job) -> Verdict:
     seconds = job.stop_at - time.time()
     if seconds > 0 and not job.cancelled:
         try:
-            with Timeout(job.bus.alarms, seconds) as job.scope:
+            with Timeout(alarms, seconds) as job.scope:
                 return await below(job)
         except TimeoutError:
             pass
     failure = _stopped(job)
-    if job.running:
-        job.running.kind, job.running.reason = failure.kind, failure.reason
+    if record := job.attempts.running:
+        record.kind, record.reason = failure.kind, failure.reason
     return failure
 
 
 def _stopped(job: Job) -> Failure:
     if job.cancelled:
-        stopped = job.interrupted if job.running else job.failure
+        stopped = job.interrupted if job.attempts.running else job.failure
         return stopped(Kind.CANCELLED, "was cancelled")
-    if job.running:
+    if job.attempts.running:
         return job.interrupted(Kind.TIMEOUT, "did not finish in the time that the call had")
-    if job.last_failure:
-        return job.last_failure
-    if job.lease and job.lease.lost:
+    if job.lease and job.lease.lost and not job.attempts.last_failure:
         return job.failure(Kind.TIMEOUT, "lost its worker, and the call ran out of time")
-    return job.failure(Kind.UNAVAILABLE, "could not start in the time that the call had")
+    return job.cannot_start("could not start in the time that the call had")

@@ -19,14 +19,14 @@ async def overrun(below: Next, job: Job) -> Verdict:
     verdict = await below(job)
     if len(job.attempts) == before or not (record := job.attempts[-1]).timed_out:
         return verdict
-    if not (job.idempotent and job.tool.is_write):
+    if not (job.policy.idempotent and job.tool.is_write):
         return verdict
-    job.running = record
+    job.attempts.running = record
     try:
         late = await job.tool.stopped(job.call.id)
     finally:
         record.seconds = time.time() - record.started
-    job.running = None
+    job.attempts.running = None
     # A write that has worked is not made again. After any other end, the timeout stands.
     if late and not late.is_error:
         with contextlib.suppress(UnusableResultError):

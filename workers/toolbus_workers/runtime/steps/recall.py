@@ -15,7 +15,7 @@ async def recall(below: Next, job: Job) -> Verdict:
         return await below(job)
     if ending := await job.lease.await_owner():
         return ending
-    if job.idempotent and not job.call.generation and _may_have_lost_a_worker(job):
+    if job.policy.idempotent and not job.call.generation and _may_have_lost_a_worker(job):
         job.lease.note_unrecorded_owner()
     lost = len(job.lease.lost)
     if lost >= MAX_LOST_WORKERS:

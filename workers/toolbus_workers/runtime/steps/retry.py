@@ -14,7 +14,7 @@ from toolbus_workers.runtime.job import Job, Next, Verdict
 async def retry(below: Next, job: Job) -> Verdict:
     def is_worth_a_retry(verdict: Verdict) -> bool:
         # Only an attempt's failure: a call that found no turn has waited all that it may.
-        if verdict is not job.last_failure or job.repeat_due is not None:
+        if verdict is not job.attempts.last_failure or job.caller.is_gone:
             return False
         if verdict.kind is Kind.TIMEOUT and job.policy.fallback_after and job.call.later_links:
             return False
@@ -29,7 +29,7 @@ async def retry(below: Next, job: Job) -> Verdict:
         return pending.pop() if pending else await below(job)
 
     async def back_off(seconds: float) -> None:
-        job.retries_at = time.time() + seconds
+        job.waiting.retries_at = time.time() + seconds
         with tracing.span("backoff", {"toolbus.backoff.seconds": seconds}):
             await asyncio.sleep(seconds)
         if job.policy.concurrency:

@@ -10,8 +10,8 @@ log = logging.getLogger(__name__)
 
 
 async def risk(below: Next, job: Job) -> Verdict:
-    checked, own = job.policy.risk, job.definition.policy.risk
-    if checked >= SANDBOXED and not job.definition.sandbox:
+    checked, own = job.policy.risk, job.definitions.own.policy.risk
+    if checked >= SANDBOXED and not job.definitions.own.sandbox:
         return job.failure(Kind.UNAVAILABLE, f"has risk {checked}, and its worker has no sandbox")
     # Even an approved call is refused: its caller's roles may not reach the higher risk.
     if own > checked:
@@ -22,7 +22,7 @@ async def risk(below: Next, job: Job) -> Verdict:
         )
         reason = f"has risk {own} on its worker, but the call was checked for risk {checked}"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=5.0)
-    if job.has_turned_destructive:
+    if job.definitions.has_turned_destructive:
         reason = "is destructive on its worker, but was not when the call was checked"
         return job.failure(Kind.UNAVAILABLE, reason, retry_after=5.0)
     return await below(job)

@@ -12,8 +12,8 @@ async def wake(below: Next, job: Job) -> Verdict:
     if job.tool.awake is None:
         return await below(job)
     try:
-        async with job.tool.awake(job) as version:
-            if version and job.definition_now() is None and _may_move(job, Version(version)):
+        async with job.tool.awake(job.call) as version:
+            if version and job.definitions.now() is None and _may_move(job, Version(version)):
                 # Only a bridge knows whether its caller may run the new version.
                 return Pass.NOT_NEEDED
             return await below(job)
@@ -23,5 +23,5 @@ async def wake(below: Next, job: Job) -> Verdict:
 
 def _may_move(job: Job, version: Version) -> bool:
     """False where the call would only wait in vain."""
-    is_tied = job.breaks_pin or job.call.decision == "approved"
+    is_tied = job.definitions.breaks_pin or job.call.decision == "approved"
     return not is_tied and all(version in values.version_range(each) for each in job.link.ranges)

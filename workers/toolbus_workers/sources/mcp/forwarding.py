@@ -10,9 +10,9 @@ from opentelemetry.trace import SpanKind
 from toolbus.model.bounds import MAX_DEPTH, too_deep
 from toolbus.model.errors import RateLimitError, TransientError
 from toolbus.telemetry import tracing
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import INTERNAL_ERROR
-from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
-from toolbus_workers.runtime.failures import UnclearError
+from toolbus_workers.model.tool import ToolAnswer, UnclearError, UnusableResultError
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
     RequestFailedError,
@@ -21,9 +21,8 @@ from toolbus_workers.sources.mcp.client.peer import (
 )
 from toolbus_workers.sources.mcp.client.session import UpstreamSession
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.python.context import Context, attempt_of
 
-Use = Callable[[Context], AbstractAsyncContextManager[Upstream]]
+Use = Callable[[RunningAttempt], AbstractAsyncContextManager[Upstream]]
 """The caller's present upstream. A retry must reach the next process, not the one that died."""
 
 # These speak of the hop between the worker and the server. A client would take them for its own.
@@ -31,17 +30,17 @@ _TRANSPORT_CODES = {-32700, -32600, -32601, -32000, -32001, -32020, -32022}
 
 
 async def forward(
-    session: UpstreamSession, method: str, params: dict[str, Any], context: Context
+    session: UpstreamSession, method: str, params: dict[str, Any], attempt: RunningAttempt
 ) -> ToolAnswer:
     name = params.get("name", "")
     attributes = {"mcp.method.name": method, "mcp.protocol.version": session.peer.protocol}
     attributes |= {"gen_ai.tool.name": name} if method == "tools/call" else {}
     with tracing.span(f"{method} {name}".strip(), attributes, SpanKind.CLIENT) as span:
         try:
-            answer = _answer(await session.call(method, params, context))
+            answer = _answer(await session.call(method, params, attempt))
         except UpstreamLostError as error:
             tracing.mark_failed(span, "connection_error")
-            raise await lost(error, context) from None
+            raise await lost(error, attempt) from None
         except RpcError as error:
             tracing.mark_failed(span, str(error.error.get("code")))
             return refused(error)
@@ -50,16 +49,15 @@ async def forward(
         return answer
 
 
-async def lost(error: UpstreamLostError, context: Context) -> Exception:
+async def lost(error: UpstreamLostError, attempt: RunningAttempt) -> Exception:
     """What the attempt raises."""
     if isinstance(error, BusyError):
-        job, said = attempt_of(context).job, f"its server is busy: {error}"
-        if job.idempotent or not error.was_sent:
+        said = f"its server is busy: {error}"
+        if attempt.policy.idempotent or not error.was_sent:
             return RateLimitError(said, error.retry_after)
         # A proxy also answers 503 for a server that broke down in mid-call, so this call must not
         # be repeated. The next ones can still wait.
-        pause = job.policy.backoff if error.retry_after is None else error.retry_after
-        await job.bus.limiter.slow_down(job.link, pause)
+        await attempt.slow_down(error.retry_after)
         return TransientError(said)
     what = "was lost" if error.was_sent else "could not be reached"
     fault = UnclearError if isinstance(error, RequestFailedError) else TransientError

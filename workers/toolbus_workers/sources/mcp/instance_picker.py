@@ -13,14 +13,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.errors import TransientError
-from toolbus.model.instances import SELF_TEST, InstanceMark
+from toolbus.model.instances import SELF_TEST
 from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError
-from toolbus_workers.runtime.job import Job
 from toolbus_workers.sources.mcp.client.changes import LEASE
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.instances import Instance, Instances
-from toolbus_workers.sources.python.context import Context, attempt_of
 
 log = logging.getLogger(__name__)
 
@@ -92,31 +91,29 @@ class InstancePicker:
         return [uri for uri, end in self._subscriptions.get(caller, {}).items() if end > now]
 
     @contextlib.asynccontextmanager
-    async def use(self, context: Context) -> AsyncIterator[Instance]:
+    async def use(self, attempt: RunningAttempt) -> AsyncIterator[Instance]:
         """The running instance for an attempt, which counts as started only once it has one."""
-        run = attempt_of(context)
-        job = run.job
-        if not (instance := self._pick(job)):
-            with run.not_started():
-                instance = await self._wait_for_pick(job)
+        if not (instance := self._pick(attempt)):
+            with attempt.not_started():
+                instance = await self._wait_for_pick(attempt)
         number = instance.number or self._instances.last_number
-        mark = InstanceMark(job.bus.process, number, is_common=instance.owner is None)
+        is_common = instance.owner is None
         with instance.in_use():
             if not instance.upstream:
-                with run.not_started():
+                with attempt.not_started():
                     await instance.has_started.wait()
                     if not instance.upstream:
                         raise self._instances.start_error(instance)
-            if job.definition.provider.may_keep_state:
-                job.instance = mark
+            if attempt.definitions.own.provider.may_keep_state:
+                attempt.note_instance(number, is_common)
             yield instance
 
-    def _pick(self, job: Job) -> Instance | None:
+    def _pick(self, attempt: RunningAttempt) -> Instance | None:
         """None if the call has to wait for a common instance."""
-        caller, method, common = job.call.caller, job.call.method, self._common
+        caller, method, common = attempt.call.caller, attempt.call.method, self._common
         if own := self._instances.of(caller):
             return own
-        if caller == SELF_TEST or not job.definition.needs_own_instance(method):
+        if caller == SELF_TEST or not attempt.definitions.own.needs_own_instance(method):
             # A host lists by itself, which says nothing about who uses the server.
             if common and method != "resources/list":
                 common.note_reader(caller)
@@ -134,13 +131,13 @@ class InstancePicker:
             return None
         return self._instances.start(caller)
 
-    async def _wait_for_pick(self, job: Job) -> Instance:
+    async def _wait_for_pick(self, attempt: RunningAttempt) -> Instance:
         now = time.time()
         is_restart = not self.running_primary()
         with contextlib.suppress(TimeoutError):
-            seconds = _RESTART_PATIENCE if is_restart else job.call.start_by(now) - now
+            seconds = _RESTART_PATIENCE if is_restart else attempt.call.start_by(now) - now
             async with asyncio.timeout(seconds):
-                while not (instance := self._pick(job)):
+                while not (instance := self._pick(attempt)):
                     if self._failure and self.running_primary():
                         raise UnavailableError(f"could not start its server ({self._failure})")
                     self._ask_for_common()

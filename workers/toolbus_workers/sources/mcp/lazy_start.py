@@ -5,10 +5,10 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
 
+from toolbus.model.envelopes import Call
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError
-from toolbus_workers.runtime.job import Job
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.python.context import Context, attempt_of
 
 
 class LazyStart:
@@ -52,32 +52,31 @@ class LazyStart:
                 return False
 
     @contextlib.asynccontextmanager
-    async def awake(self, job: Job) -> AsyncIterator[Upstream]:
+    async def awake(self, call: Call) -> AsyncIterator[Upstream]:
         """The running server, which is not stopped during the block."""
         self._calls += 1
         try:
             self.wake()
-            yield self._running() or await self._started(job)
+            yield self._running() or await self._started(call)
         finally:
             self._calls -= 1
             self._needed_at = time.monotonic()
 
     @contextlib.asynccontextmanager
-    async def use(self, context: Context) -> AsyncIterator[Upstream]:
+    async def use(self, attempt: RunningAttempt) -> AsyncIterator[Upstream]:
         """The same within an attempt, which counts as started only once the server has."""
-        run = attempt_of(context)
         async with contextlib.AsyncExitStack() as stack:
-            with run.not_started():
-                upstream = await stack.enter_async_context(self.awake(run.job))
+            with attempt.not_started():
+                upstream = await stack.enter_async_context(self.awake(attempt.call))
             # The worker's steps may have checked the definition of an earlier process.
-            if run.job.breaks_pin or run.job.definition_now() is None:
+            if attempt.definitions.breaks_pin or attempt.definitions.now() is None:
                 raise UnavailableError("no longer has the definition that was listed")
             yield upstream
 
-    async def _started(self, job: Job) -> Upstream:
+    async def _started(self, call: Call) -> Upstream:
         now = time.time()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(job.call.start_by(now) - now):
+            async with asyncio.timeout(call.start_by(now) - now):
                 while not (upstream := self._running()):
                     self._waiting.add(waiter := asyncio.Future[str | None]())
                     waiter.add_done_callback(self._waiting.discard)

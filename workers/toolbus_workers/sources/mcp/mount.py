@@ -7,29 +7,28 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from toolbus.broker.signals import ResourceUpdated
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
+from toolbus.model.envelopes import Call
 from toolbus_workers.config import tool_filter
 from toolbus_workers.config.entry import LocalServer, ServerEntry
 from toolbus_workers.config.names import listed_names
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import slug
-from toolbus_workers.model.tool import Tool, UnavailableError
-from toolbus_workers.runtime.job import Job
-from toolbus_workers.runtime.offers import Outlet
+from toolbus_workers.model.source import News, Outlet
+from toolbus_workers.model.tool import Tool, UnavailableError, is_version
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import BusyError, RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream, connected
+from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Connector, Upstream
 from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
 from toolbus_workers.sources.mcp.lazy_start import LazyStart
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
-from toolbus_workers.sources.python.context import Context, attempt_of
-from toolbus_workers.sources.python.toolset import is_version
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +39,6 @@ _FIRST_BACKOFF = 0.25
 _MAX_BACKOFF = 30.0
 _MAX_REMOTE_BACKOFF = 4.0
 _Additions = tuple[dict[str, dict[str, Any]], list[str]]
-
-
-@dataclass(eq=False)
-class BrokenEntry:
-    problem: str
-
-    async def run(self, outlet: Outlet) -> None:
-        outlet.pause(self.problem)
 
 
 class _End(Enum):
@@ -61,7 +52,8 @@ class _End(Enum):
 class Mount:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
-        self._probe = True
+        self.origin = entry.origin
+        self._connector = Connector(entry, self._relist, self._announce)
         self._instances = Instances(entry, self._connect, self._on_own_lists)
         self._picker = picker = InstancePicker(entry, self._instances, self._wake)
         self._lazy = LazyStart(entry.idle_timeout, picker.running_primary) if entry.lazy else None
@@ -74,13 +66,8 @@ class Mount:
         self._offered: dict[str, dict[str, Any]] = {}
         """By listed name, each tool as its server gave it."""
         self._library: MountedLibrary | None = None
-        self._input_schemas: dict[str, dict[str, Any]] = {}
         self._versions: dict[str, str] = {}
         self._awaiting_lists: list[asyncio.Future[bool]] = []
-
-    @property
-    def origin(self) -> str:
-        return self._entry.origin
 
     async def run(self, outlet: Outlet) -> None:
         self._outlet = outlet
@@ -109,9 +96,8 @@ class Mount:
                         self._picker.end_start(str(error))
                     if not has_started and self._lazy:
                         self._lazy.end_start(str(error))
-                    if not has_started and is_program:
-                        # Some older servers exit on the method by which we probe for a newer era.
-                        self._probe = not (self._probe and error.was_sent)
+                    if not has_started:
+                        self._connector.note_failed_start(error)
                 backoff = _FIRST_BACKOFF if time.monotonic() - began > _MAX_BACKOFF else backoff
                 await asyncio.sleep(asked + backoff * random.uniform(0.5, 1))
                 backoff = min(2 * backoff, _MAX_BACKOFF if is_program else _MAX_REMOTE_BACKOFF)
@@ -189,12 +175,13 @@ class Mount:
         return listed.done() and listed.result()
 
     def _take_up(self, primary: Instance, upstream: Upstream) -> None:
-        if isinstance(self._entry.server, LocalServer):
-            # Some older servers take seconds to ignore the probe.
-            self._probe = upstream.session.is_modern
+        self._connector.note_start(upstream)
         self._picker.take_up(primary, upstream)
         if self._lazy:
             self._lazy.end_start()
+
+    def _announce(self, news: News) -> None:
+        self._outlet.announce(news)
 
     def _wake(self) -> None:
         if self._lazy:
@@ -204,38 +191,37 @@ class Mount:
     async def _connect(self, instance: Instance) -> AsyncIterator[Upstream]:
         def on_updated(uri: str) -> None:
             if self._library:
-                self._outlet.resource_updated(self._library, uri, instance.owner)
+                self._announce(ResourceUpdated(self._library.provider.id, uri, instance.owner))
 
         entry, owner = self._entry, instance.owner
         # Unless the entry asks for more, anonymous clients are treated as strangers to each other.
         person = None if owner == ANONYMOUS and not entry.stateful else owner
-        async with connected(
-            entry, self._probe, person, on_updated, self._input_schemas, self._relist
-        ) as upstream:
+        async with self._connector.connect(person, on_updated) as upstream:
             upstream.changes.renew(self._picker.subscribed_by(owner) if owner else ())
             await upstream.changes.sync()
             yield upstream
 
     @contextlib.asynccontextmanager
-    async def _awake(self, job: Job) -> AsyncIterator[str | None]:
+    async def _awake(self, call: Call) -> AsyncIterator[str | None]:
         assert self._lazy
-        async with self._lazy.awake(job):
-            yield self._versions.get(job.link.tool)
+        async with self._lazy.awake(call):
+            yield self._versions.get(call.link.tool)
 
     @contextlib.asynccontextmanager
-    async def _use(self, context: Context) -> AsyncIterator[Upstream]:
+    async def _use(self, attempt: RunningAttempt) -> AsyncIterator[Upstream]:
         # A lazy server's primary instance runs for any call: its lists show a changed definition.
-        awake = self._lazy.use(context) if self._lazy else contextlib.nullcontext()
-        async with awake, self._picker.use(context) as instance:
+        awake = self._lazy.use(attempt) if self._lazy else contextlib.nullcontext()
+        async with awake, self._picker.use(attempt) as instance:
             assert instance.upstream
-            job = attempt_of(context).job
+            definitions = attempt.definitions
             # The server may have been started, or have changed its list, since the checks above.
-            if job.has_turned_destructive or job.has_turned_into_a_write:
+            if definitions.has_turned_destructive or definitions.has_turned_into_a_write:
                 raise UnavailableError("may change more now than when the call was checked")
-            if job.policy.pinned or job.definition.policy.pinned:
+            if definitions.is_pinned:
                 # The instance may be younger than the checks above, and run an updated server.
-                offered = self._offered.get(job.link.tool)
-                if job.breaks_pin or (offered and instance.tools.get(offered["name"]) != offered):
+                offered = self._offered.get(attempt.call.link.tool)
+                differs = offered and instance.tools.get(offered["name"]) != offered
+                if differs or definitions.breaks_pin:
                     raise UnavailableError("no longer has the definition that was listed")
             yield instance.upstream
 
@@ -279,7 +265,7 @@ class Mount:
         for own, listing in chosen.items():
             tool = MountedTool(self._use, listing, names[own], version, entry.origin)
             tool.awake = self._awake if self._lazy else None
-            self._input_schemas[own] = schema = tool.listing["inputSchema"]
+            self._connector.input_schemas[own] = schema = tool.listing["inputSchema"]
             if schema["type"] != "object":
                 problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
             elif flaw := await listings.header_flaw(schema):

@@ -8,6 +8,7 @@ import msgspec
 
 from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.config.names import listed_names
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.sources.mcp import listings
@@ -15,7 +16,6 @@ from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
-from toolbus_workers.sources.python.context import Context
 
 Running = Callable[[str], Upstream | None]
 """A caller's own upstream, or for "" the common one, without starting one."""
@@ -79,35 +79,37 @@ class MountedLibrary(Library):
     def watch(self, caller: str, uris: Sequence[str]) -> None:
         self._watch(caller, uris)
 
-    async def serve(self, method: str, params: dict[str, Any], context: Context) -> ToolAnswer:
+    async def serve(
+        self, method: str, params: dict[str, Any], attempt: RunningAttempt
+    ) -> ToolAnswer:
         if method == "resources/list":
             if self._remembered is not None and "cursor" not in params:
-                return await self._list_without_waking(context)
-            return await self._list_resources(params, context)
+                return await self._list_without_waking(attempt)
+            return await self._list_resources(params, attempt)
         if method == "prompts/get":
             params = self._with_own_name(params)
         elif method == "completion/complete" and params["ref"]["type"] == "ref/prompt":
             params = params | {"ref": self._with_own_name(params["ref"])}
-        async with self._use(context) as upstream:
+        async with self._use(attempt) as upstream:
             if method != "resources/subscribe":
-                return await forward(upstream.session, method, params, context)
+                return await forward(upstream.session, method, params, attempt)
             try:
                 await upstream.changes.subscribe(params["uri"])
             except UpstreamLostError as error:
-                raise await lost(error, context) from None
+                raise await lost(error, attempt) from None
             except RpcError as error:
                 return refused(error)
             # The subscription must follow its caller, whose next call may start another instance.
-            self._watch(context.caller, [params["uri"]])
+            self._watch(attempt.call.caller, [params["uri"]])
             return ToolAnswer(b"{}")
 
     def _with_own_name(self, named: dict[str, Any]) -> dict[str, Any]:
         return named | {"name": self._own_names.get(named["name"], named["name"])}
 
-    async def _list_without_waking(self, context: Context) -> ToolAnswer:
+    async def _list_without_waking(self, attempt: RunningAttempt) -> ToolAnswer:
         """All in one page, since the server might be stopped before its cursor came back."""
         resources, shared = self._remembered, self._running("")
-        if upstream := self._running(context.caller) or shared:
+        if upstream := self._running(attempt.call.caller) or shared:
             try:
                 items = await upstream.session.list_all("resources/list", "resources")
             except UpstreamLostError:
@@ -120,22 +122,22 @@ class MountedLibrary(Library):
                     self._remembered = resources
         return ToolAnswer(msgspec.json.encode({"resources": resources}))
 
-    async def _list_resources(self, params: dict[str, Any], context: Context) -> ToolAnswer:
+    async def _list_resources(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         # A host lists by itself, so this neither starts a caller's instance nor counts as a call
         # that could have raised a question.
-        if upstream := self._running(context.caller) or self._running(""):
-            return await self._page(upstream, params, context)
-        async with self._use(context) as upstream:
-            return await self._page(upstream, params, context)
+        if upstream := self._running(attempt.call.caller) or self._running(""):
+            return await self._page(upstream, params, attempt)
+        async with self._use(attempt) as upstream:
+            return await self._page(upstream, params, attempt)
 
     async def _page(
-        self, upstream: Upstream, params: dict[str, Any], context: Context
+        self, upstream: Upstream, params: dict[str, Any], attempt: RunningAttempt
     ) -> ToolAnswer:
         cursor = {"cursor": params["cursor"]} if "cursor" in params else {}
         try:
             page = as_object(await upstream.session.request("resources/list", cursor))
         except UpstreamLostError as error:
-            raise await lost(error, context) from None
+            raise await lost(error, attempt) from None
         except RpcError as error:
             return refused(error)
         items = page["resources"] if isinstance(page.get("resources"), list) else []

@@ -4,20 +4,17 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from toolbus.model.policy import HINT
-from toolbus_workers.model.tool import Run, Tool, ToolAnswer
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.tool import LeftRunning, Run, Tool, ToolAnswer
 from toolbus_workers.sources.mcp.forwarding import Use, forward
-from toolbus_workers.sources.python.context import Context, attempt_of
 
 
 class MountedTool(Tool):
-    declared_by = HINT
-
     def __init__(
         self, use: Use, listing: dict[str, Any], name: str, version: str, origin: str
     ) -> None:
         self._use = use
-        self._left_running: dict[str, asyncio.Task[ToolAnswer]] = {}
+        self._left_running = LeftRunning[ToolAnswer]()
         self._own_name = listing["name"]
         schema = listing.get("inputSchema", {})
         schema = schema if "type" in schema else schema | {"type": "object"}
@@ -39,28 +36,21 @@ class MountedTool(Tool):
             request.cancel()
         return None if request.cancelled() or request.exception() else request.result()
 
-    async def _write(self, params: dict[str, Any], context: Context) -> ToolAnswer:
+    async def _write(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         """A timeout leaves the request open.
 
         A server may go on with a cancelled request, but never answers it, so we could not tell
         when it has ended.
         """
-        request = asyncio.create_task(self._call(params, context))
+        request = asyncio.create_task(self._call(params, attempt))
         try:
             return await asyncio.shield(request)
         except asyncio.CancelledError:
-            self._left_running[context.call_id] = request
-            request.add_done_callback(partial(self._forget, context.call_id))
-            if not attempt_of(context).has_timed_out:
+            self._left_running.add(attempt.call.id, request)
+            if not attempt.has_timed_out:
                 request.cancel()
             raise
 
-    def _forget(self, call_id: str, request: asyncio.Task[ToolAnswer]) -> None:
-        if not request.cancelled():
-            request.exception()  # Or asyncio would log that nobody has looked at it.
-        if self._left_running.get(call_id) is request:
-            del self._left_running[call_id]
-
-    async def _call(self, params: dict[str, Any], context: Context) -> ToolAnswer:
-        async with self._use(context) as upstream:
-            return await forward(upstream.session, "tools/call", params, context)
+    async def _call(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
+        async with self._use(attempt) as upstream:
+            return await forward(upstream.session, "tools/call", params, attempt)

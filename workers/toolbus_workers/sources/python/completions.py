@@ -7,8 +7,8 @@ from enum import Enum
 from typing import Any
 
 from toolbus.text import values
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultError
-from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.hints.schemas import choices_of
 from toolbus_workers.sources.python.signature import Signature
@@ -52,7 +52,12 @@ class Completions:
         return signature
 
     async def complete(
-        self, name: str, typed: str, chosen: dict[str, Any], executor: Executor, context: Context
+        self,
+        name: str,
+        typed: str,
+        chosen: dict[str, Any],
+        executor: Executor,
+        attempt: RunningAttempt,
     ) -> dict[str, Any]:
         """The MCP result, given the text of `name` so far and the arguments already `chosen`."""
         if not (signature := self._functions.get(name)):
@@ -65,7 +70,7 @@ class Completions:
             arguments = signature.convert(given | {first: typed})
         except InvalidArgumentsError:
             return _result([])  # The form is still being filled in.
-        found = await executor.run(signature, arguments, context)
+        found = await executor.run(signature, arguments, attempt)
         if isinstance(found, str | bytes) or not isinstance(found, Iterable):
             raise UnusableResultError(f"the completions of {name} are not a list")
         return _result(found)

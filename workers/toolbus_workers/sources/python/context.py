@@ -1,21 +1,19 @@
 """What a running tool can learn about its call, say to its caller, and ask of it."""
 
-from __future__ import annotations
-
 import asyncio
 import math
-from collections.abc import Awaitable, Generator
+import threading
+from collections.abc import Awaitable, Coroutine, Generator
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from toolbus.broker.notices import LOG_LEVELS, Log, Progress, is_wanted
-from toolbus_workers.runtime.caller import UnansweredError
-from toolbus_workers.runtime.job_attempt import JobAttempt
-from toolbus_workers.sources.python.hints.schemas import encode_model
+from toolbus.broker.notices import LOG_LEVELS
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.questions import UnansweredError, can_ask, results_of
 from toolbus_workers.sources.python.hints.shapes import shape_of
-
-_MAX_MESSAGE = 4000
+from toolbus_workers.sources.python.results import encode
 
 
 class _Sent:
@@ -32,18 +30,20 @@ class Context:
     ToolError if the client cannot answer, or does not.
     """
 
-    def __init__(self, run: JobAttempt) -> None:
-        self._run = run
-        self.call_id: str = run.job.call.id
+    def __init__(self, attempt: RunningAttempt) -> None:
+        self._attempt = attempt
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self.call_id: str = attempt.call.id
         """The same on every attempt and every fallback of this call."""
-        self.caller: str = run.job.call.caller
-        self.attempt: int = len(run.job.history)
+        self.caller: str = attempt.call.caller
+        self.attempt: int = attempt.number
         """1 on this tool's first attempt."""
 
     @property
     def seconds_left(self) -> float:
         """Until this attempt is stopped, by its timeout or by the call's deadline."""
-        return self._run.seconds_left
+        return self._attempt.seconds_left
 
     @property
     def cancelled(self) -> bool:
@@ -51,40 +51,32 @@ class Context:
 
         It turns false again if a repeat joins the call.
         """
-        return self._run.job.cancelled or self._run.job.repeat_due is not None
+        return self._attempt.has_lost_its_caller
 
     @property
     def idempotency_key(self) -> str:
         """The caller's key, or else the call id. Pass it on to services that take one."""
-        return str(self._run.job.meta.get("toolbus/idempotency-key", self.call_id))
+        return str(self._attempt.meta.get("toolbus/idempotency-key", self.call_id))
 
     def progress(
         self, progress: float, total: float | None = None, message: str | None = None
     ) -> Awaitable[None]:
         """Tell the caller how far the work is. This also restarts the attempt's timeout."""
-        total = float(total) if total is not None and math.isfinite(total) else None
-        text = None if message is None else printable(message, _MAX_MESSAGE)
-        self._run.report(Progress(float(progress), total, text))
+        self._attempt.progress(progress, total, message)
         return _Sent()
 
     def log(self, level: str, data: object, logger: str | None = None) -> Awaitable[None]:
         """Send a log message to the caller, if it takes them at this level, such as "info"."""
         if level not in LOG_LEVELS:
             raise ValueError(f"a log level is one of {', '.join(LOG_LEVELS)}, not {level!r}")
-        job = self._run.job
-        if is_wanted(level, job.call.log_level):
-            json = msgspec.json.encode(data, enc_hook=encode_model)
-            if len(json) > job.bus.payloads.inline_limit:
-                json = msgspec.json.encode(f"{json[:_MAX_MESSAGE].decode(errors='ignore')}...")
-            name = None if logger is None else printable(logger, 200)
-            self._run.report(Log(level, msgspec.Raw(json), name))
+        self._attempt.log(level, partial(encode, data), logger)
         return _Sent()
 
     def add_cost(self, amount: float) -> None:
         """Add to what this call has cost, in a unit of your choice."""
         if not math.isfinite(amount):
             raise ValueError(f"a cost must be a finite number, not {amount}")
-        self._run.record.cost += float(amount)
+        self._attempt.add_cost(float(amount))
 
     def elicit(self, message: str, form: type | dict[str, Any]) -> Any:
         """Ask the caller's user to fill in a form: a class with simple fields, or a JSON Schema.
@@ -96,7 +88,7 @@ class Context:
             shape = shape_of(dict if isinstance(form, dict) else form)
             schema = form if isinstance(form, dict) else _form_schema(shape.schema())
             params = {"message": message, "requestedSchema": schema}
-            result = await self._run.ask_one("elicitation/create", params)
+            result = await self._ask("elicitation/create", params)
             if result.get("action") != "accept":
                 return None
             try:
@@ -104,7 +96,7 @@ class Context:
             except msgspec.ValidationError as error:
                 raise UnansweredError(f"The answer does not fit the form: {error}.") from None
 
-        return self._run.for_tool(asked())
+        return self._for_tool(asked())
 
     def sample(
         self, messages: str | list[dict[str, Any]], max_tokens: int = 1000, **params: Any
@@ -113,15 +105,31 @@ class Context:
         if isinstance(messages, str):
             messages = [{"role": "user", "content": {"type": "text", "text": messages}}]
         params = {"messages": messages, "maxTokens": max_tokens, **params}
-        return self._run.for_tool(self._run.ask_one("sampling/createMessage", params))
+        return self._for_tool(self._ask("sampling/createMessage", params))
 
     def roots(self) -> Any:
         """The caller's roots, each a dict with a `uri`."""
 
         async def asked() -> Any:
-            return (await self._run.ask_one("roots/list", {})).get("roots", [])
+            return (await self._ask("roots/list", {})).get("roots", [])
 
-        return self._run.for_tool(asked())
+        return self._for_tool(asked())
+
+    async def _ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        request = {"method": method, "params": params}
+        if not can_ask(self._attempt.call.capabilities, request):
+            raise UnansweredError(f"This needs {method}, which the client does not offer.")
+        # A newer client may come back without the answer, and is then asked again.
+        while True:
+            result = results_of(await self._attempt.ask({"1": request})).get("1")
+            if isinstance(result, dict):
+                return result
+
+    def _for_tool(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Something to await, on the event loop. In a tool's own thread, the result."""
+        if threading.get_ident() == self._thread:
+            return work
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
 def _form_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -138,13 +146,3 @@ def _form_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
     properties = {name: flat(field) for name, field in schema["properties"].items()}
     return {"type": "object", "properties": properties, "required": schema.get("required", [])}
-
-
-def attempt_of(context: Context) -> JobAttempt:
-    """For mounts, which pass on more than a tool's author needs."""
-    return context._run
-
-
-def printable(text: object, limit: int) -> str:
-    """A tool's text, cut to `limit` characters, that can be written as UTF-8."""
-    return str(text)[:limit].encode(errors="replace").decode()

@@ -6,10 +6,11 @@ import contextvars
 import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, TypeVar
 
-from toolbus_workers.sources.python.context import Context, attempt_of
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.tool import LeftRunning
+from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.signature import Signature
 
 T = TypeVar("T")
@@ -21,17 +22,19 @@ _MAX_THREADS = 1024
 class Executor:
     def __init__(self, name: str) -> None:
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix=f"tool {name}")
-        self._left_running: dict[str, asyncio.Future[Any]] = {}
+        self._left_running = LeftRunning[Any]()
 
-    async def run(self, signature: Signature, arguments: dict[str, Any], context: Context) -> Any:
+    async def run(
+        self, signature: Signature, arguments: dict[str, Any], attempt: RunningAttempt
+    ) -> Any:
         """What the function returns for `arguments`, which `signature.convert` has made."""
         if name := signature.context_parameter:
-            arguments[name] = context
+            arguments[name] = Context(attempt)
         if signature.is_async:
             value = signature.function(**arguments)
         else:
-            attempt_of(context).leaves_our_hands()
-            value = await self._in_thread(context.call_id, signature.function, arguments)
+            attempt.leaves_our_hands()
+            value = await self._in_thread(attempt.call.id, signature.function, arguments)
         # A plain decorator around an async function also returns something to await.
         return await value if inspect.isawaitable(value) else value
 
@@ -60,14 +63,8 @@ class Executor:
         except asyncio.CancelledError:
             # Python cannot stop a thread.
             if not future.cancel():
-                self._left_running[call_id] = waiter
-                waiter.add_done_callback(partial(self._forget, call_id))
+                self._left_running.add(call_id, waiter)
             raise
-
-    def _forget(self, call_id: str, waiter: asyncio.Future[Any]) -> None:
-        waiter.exception()
-        if self._left_running.get(call_id) is waiter:
-            del self._left_running[call_id]
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

@@ -7,9 +7,9 @@ import msgspec
 
 from toolbus.model.errors import NotFoundError
 from toolbus.text import values
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import Library, rpc_error
-from toolbus_workers.model.tool import InvalidArgumentsError, ToolAnswer
-from toolbus_workers.sources.python.context import Context, printable
+from toolbus_workers.model.tool import InvalidArgumentsError, ToolAnswer, printable
 from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.prompts import Prompt
 from toolbus_workers.sources.python.resources import Resource
@@ -45,19 +45,21 @@ class FunctionLibrary(Library):
         for prompt in self._prompts.values():
             self.mark_sensitive(prompt.signature.input_schema)
 
-    async def serve(self, method: str, params: dict[str, Any], context: Context) -> ToolAnswer:
+    async def serve(
+        self, method: str, params: dict[str, Any], attempt: RunningAttempt
+    ) -> ToolAnswer:
         try:
             match method:
                 case "resources/list":
                     return self._page(params.get("cursor") or "0")
                 case "resources/read":
-                    return await self._read(_field(params, "uri", str), context)
+                    return await self._read(_field(params, "uri", str), attempt)
                 case "resources/subscribe" | "resources/unsubscribe":
                     return ToolAnswer(b"{}")
                 case "prompts/get":
-                    return await self._get(params, context)
+                    return await self._get(params, attempt)
                 case "completion/complete":
-                    return await self._complete(params, context)
+                    return await self._complete(params, attempt)
         except (InvalidArgumentsError, NotFoundError) as error:
             return rpc_error(_INVALID_PARAMS, printable(error, _MAX_MESSAGE) or "Not found.")
         return rpc_error(_NO_METHOD, f"A Toolset does not serve {method}.")
@@ -76,10 +78,10 @@ class FunctionLibrary(Library):
             encode({"resources": [each.listing for each in resources[start:end]]} | more)
         )
 
-    async def _read(self, uri: str, context: Context) -> ToolAnswer:
+    async def _read(self, uri: str, attempt: RunningAttempt) -> ToolAnswer:
         try:
             resource, arguments = self._find(uri)
-            value = await self.executor.run(resource.signature, arguments, context)
+            value = await self.executor.run(resource.signature, arguments, attempt)
         except NotFoundError as error:
             why = f" ({printable(error, _MAX_MESSAGE).rstrip('.')})" if str(error) else ""
             return rpc_error(_NO_RESOURCE, f"There is no resource {uri}{why}.", {"uri": uri})
@@ -96,13 +98,13 @@ class FunctionLibrary(Library):
                 misfit = misfit or str(error)
         raise NotFoundError(misfit)
 
-    async def _get(self, params: dict[str, Any], context: Context) -> ToolAnswer:
+    async def _get(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         prompt = self._prompt(_field(params, "name", str))
         try:
             arguments = prompt.convert(_field(params, "arguments", dict | None) or {})
         except InvalidArgumentsError as error:
             raise InvalidArgumentsError(f"{prompt.name} got invalid arguments ({error}).") from None
-        value = await self.executor.run(prompt.signature, arguments, context)
+        value = await self.executor.run(prompt.signature, arguments, attempt)
         with encoding():
             return ToolAnswer(encode(prompt.result(value)))
 
@@ -112,7 +114,7 @@ class FunctionLibrary(Library):
         hint = values.nearest(name, self._prompts) if self._prompts else ""
         raise NotFoundError(f"There is no prompt {name!r}. {hint}".strip())
 
-    async def _complete(self, params: dict[str, Any], context: Context) -> ToolAnswer:
+    async def _complete(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         reference, argument = _field(params, "ref", dict), _field(params, "argument", dict)
         owner: Prompt | Resource | None
         if reference.get("type") == "ref/prompt":
@@ -123,7 +125,7 @@ class FunctionLibrary(Library):
                 raise NotFoundError(f"There is no resource template {uri}.")
         name, typed = _field(argument, "name", str), _field(argument, "value", str)
         chosen = _field(_field(params, "context", dict | None) or {}, "arguments", dict | None)
-        result = await owner.completions.complete(name, typed, chosen or {}, self.executor, context)
+        result = await owner.completions.complete(name, typed, chosen or {}, self.executor, attempt)
         with encoding():
             return ToolAnswer(encode(result))
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from toolbus.broker.signals import ResourceUpdated
 from toolbus.config.config_file import Policies
 from toolbus.model.catalog import PYTHON, Provider
 from toolbus.model.errors import SetupError
 from toolbus.model.fingerprints import fingerprint
 from toolbus_workers.model.library import slug
-from toolbus_workers.runtime.offers import Outlet, define
+from toolbus_workers.model.source import Outlet, define
 from toolbus_workers.sources.python.function_library import FunctionLibrary
 from toolbus_workers.sources.python.functions import FunctionTool
 from toolbus_workers.sources.python.prompts import Prompt
@@ -23,6 +24,8 @@ from toolbus_workers.sources.python.toolset import Toolset, entries_of, listenin
 
 class Functions:
     """Raises SetupError for a mistake in the Toolsets or in their policy."""
+
+    origin = "Python functions"
 
     def __init__(self, toolsets: Sequence[Toolset], policies: Policies) -> None:
         toolsets = list(dict.fromkeys(toolsets))
@@ -41,7 +44,9 @@ class Functions:
         def announce(library: FunctionLibrary, uri: str) -> None:
             # A thread of the user's may still be at it while the worker ends.
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(outlet.resource_updated, library, uri)
+                loop.call_soon_threadsafe(
+                    outlet.announce, ResourceUpdated(library.provider.id, uri)
+                )
 
         with contextlib.ExitStack() as stack:
             for tool in self._offered:

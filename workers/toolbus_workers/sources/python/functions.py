@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from toolbus.model.errors import SetupError
-from toolbus.model.policy import Layer
+from toolbus.model.policy import DECORATOR, Layer
 from toolbus.model.schemas import Schema
 from toolbus.text.masking import masked
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
-from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.results import result
 from toolbus_workers.sources.python.returns import Returns
@@ -16,6 +16,8 @@ from toolbus_workers.sources.python.signature import Signature
 
 
 class FunctionTool(Tool):
+    declared_by = DECORATOR
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -47,8 +49,8 @@ class FunctionTool(Tool):
     def bind(self, params: dict[str, Any]) -> Run:
         arguments = self._signature.convert(params["arguments"])
 
-        async def run(context: Context) -> ToolAnswer:
-            return self._answer(await self.executor.run(self._signature, arguments, context))
+        async def run(attempt: RunningAttempt) -> ToolAnswer:
+            return self._answer(await self.executor.run(self._signature, arguments, attempt))
 
         return run
 

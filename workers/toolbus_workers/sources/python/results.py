@@ -36,10 +36,6 @@ class Image:
         return cls(Path(path).read_bytes(), mimetypes.guess_type(path)[0] or cls.mime_type)
 
 
-def error_result(text: str) -> ToolAnswer:
-    return ToolAnswer(encode({"content": [block(text)], "isError": True}), is_error=True)
-
-
 def is_result(kind: object) -> bool:
     """Whether this is the class of a whole MCP result: the SDK's, or FastMCP's."""
     return is_kind_of(kind, "mcp", "CallToolResult") or is_kind_of(kind, "fastmcp", "ToolResult")

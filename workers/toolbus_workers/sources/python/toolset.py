@@ -6,23 +6,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar, overload
 
-import semantic_version
-
 from toolbus.model import policy
 from toolbus.model.catalog import DEFAULT_VERSION
 from toolbus.model.errors import SetupError
 from toolbus.model.subjects import TOOL_NAME
 from toolbus.text import values
+from toolbus_workers.model.tool import is_version
 from toolbus_workers.sources.python.completions import Completers
 from toolbus_workers.sources.python.functions import FunctionTool
 from toolbus_workers.sources.python.prompts import Prompt
 from toolbus_workers.sources.python.resources import Resource
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-def is_version(value: object) -> bool:
-    return isinstance(value, str) and len(value) <= 64 and semantic_version.validate(value)
 
 
 def _version(value: object) -> object:

@@ -10,21 +10,24 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
+
+import msgspec
 
 from toolbus.broker.notices import LOG_LEVELS
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.errors import ToolError
-from toolbus_workers.runtime.caller import can_ask
-from toolbus_workers.sources.mcp.client.elicitations import Elicitations
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.questions import can_ask
+from toolbus_workers.sources.mcp.client.elicitations import Announce, Elicitations
 from toolbus_workers.sources.mcp.client.peer import (
     METHOD_NOT_FOUND,
     Message,
     Peer,
     UpstreamLostError,
 )
-from toolbus_workers.sources.python.context import Context, attempt_of
 
 log = logging.getLogger(__name__)
 
@@ -35,24 +38,30 @@ _AFTERGLOW = 5.0
 
 class MessageRouter:
     def __init__(
-        self, peer: Peer, background: Background, owner: str | None, is_isolated: bool
+        self,
+        peer: Peer,
+        background: Background,
+        owner: str | None,
+        is_isolated: bool,
+        announce: Announce,
     ) -> None:
         self._is_isolated = is_isolated
         self._peer = peer
+        peer.on_message = self._hear
         self._background = background
         # Anonymous clients share one name, but are not one person.
         self.is_private = owner not in (None, ANONYMOUS)
-        self._calls: dict[str, Context] = {}
+        self._calls: dict[str, RunningAttempt] = {}
         self._abandoned: dict[str, float] = {}
         self._last_answered: dict[str, float] = {}
-        self._questions: dict[str, tuple[Context, asyncio.Task[None]]] = {}
-        self._elicitations = Elicitations()
+        self._questions: dict[str, tuple[RunningAttempt, asyncio.Task[None]]] = {}
+        self._elicitations = Elicitations(announce)
         self._early: list[tuple[int | str, str, dict[str, Any]]] | None = [] if owner else None
         self.on_notification: Callable[[str, dict[str, Any]], None] = lambda *_: None
 
     @contextlib.contextmanager
-    def carrying(self, number: int, context: Context) -> Iterator[None]:
-        self._calls[str(number)] = context
+    def carrying(self, number: int, attempt: RunningAttempt) -> Iterator[None]:
+        self._calls[str(number)] = attempt
         early, self._early = self._early or [], None
         for request in early:
             self._on_request(*request, related=number)
@@ -61,26 +70,26 @@ class MessageRouter:
         except (asyncio.CancelledError, UpstreamLostError) as error:
             # The server may go on with it, and need not say when it has stopped.
             if getattr(error, "was_sent", True) and str(number) in self._calls:
-                now, longest = time.time(), attempt_of(context).job.policy.deadline
+                now, longest = time.time(), attempt.policy.deadline
                 self._abandoned = {key: end for key, end in self._abandoned.items() if end > now}
                 self._abandoned[str(number)] = now + longest
             raise
         finally:
             self._calls.pop(str(number), None)
-            self._last_answered[context.caller] = time.time()
+            self._last_answered[attempt.call.caller] = time.time()
             for asker, task in self._questions.values():
-                if asker is context:
+                if asker is attempt:
                     task.cancel()
 
     @property
     def has_abandoned_calls(self) -> bool:
         return max(self._abandoned.values(), default=0.0) > time.time()
 
-    def heard(self, message: Message, related: int | None) -> None:
+    def _hear(self, message: Message, related: int | None) -> None:
         params = message.params
         if message.method is None:
-            if (context := self._calls.pop(str(message.id), None)) and message.error:
-                self._elicitations.note_error(message.error, context)
+            if (attempt := self._calls.pop(str(message.id), None)) and message.error:
+                self._elicitations.note_error(message.error, attempt.call.caller)
             self._abandoned.pop(str(message.id), None)
         elif message.id is not None:
             self._on_request(message.id, message.method, params, related)
@@ -96,30 +105,32 @@ class MessageRouter:
         else:
             self.on_notification(message.method, params)
 
-    def _cause(self, related: int | None) -> Context | None:
+    def _cause(self, related: int | None) -> RunningAttempt | None:
         if related is not None:
             return self._calls.get(str(related))
         if self.is_private:
             return next(reversed(self._calls.values()), None)
         if len(self._calls) != 1 or self.has_abandoned_calls:
             return None
-        (context,) = self._calls.values()
-        others = (at for caller, at in self._last_answered.items() if caller != context.caller)
+        (attempt,) = self._calls.values()
+        others = (at for caller, at in self._last_answered.items() if caller != attempt.call.caller)
         is_clear = self._is_isolated or max(others, default=0.0) < time.time() - _AFTERGLOW
-        return context if is_clear else None
+        return attempt if is_clear else None
 
     def _on_progress(self, params: dict[str, Any]) -> None:
         progress, total, message = (params.get(key) for key in ("progress", "total", "message"))
-        context = self._calls.get(str(params.get("progressToken")))
-        if context and isinstance(progress, int | float):
-            context.progress(progress, total if isinstance(total, int | float) else None, message)
+        attempt = self._calls.get(str(params.get("progressToken")))
+        if attempt and isinstance(progress, int | float):
+            attempt.progress(progress, total if isinstance(total, int | float) else None, message)
 
     def _on_log(self, params: dict[str, Any], related: int | None) -> None:
         level = params["level"] if params.get("level") in LOG_LEVELS else "info"
-        context = self._cause(related)
+        attempt = self._cause(related)
         # Servers log about work long after it was answered, so a shared one's log is nobody's.
-        if context and (related is not None or self._last_answered.keys() <= {context.caller}):
-            context.log(level, params.get("data"), params.get("logger"))
+        if attempt and (related is not None or self._last_answered.keys() <= {attempt.call.caller}):
+            attempt.log(
+                level, partial(msgspec.json.encode, params.get("data")), params.get("logger")
+            )
         else:
             severity = logging.DEBUG if level == "debug" else logging.INFO
             log.log(severity, "[%s] %s: %.2000s", self._peer.name, level, params.get("data"))
@@ -127,28 +138,30 @@ class MessageRouter:
     def _on_request(
         self, request_id: int | str, method: str, params: dict[str, Any], related: int | None
     ) -> None:
-        request, context = {"method": method, "params": params}, self._cause(related)
+        request, attempt = {"method": method, "params": params}, self._cause(related)
         if method == "ping":
             self._peer.send(id=request_id, result={})
         elif self._early is not None and len(self._early) < 10:
             # A caller's own instance may ask as it starts, before the call that started it is sent.
             self._early.append((request_id, method, params))
-        elif context is None:
+        elif attempt is None:
             if self._calls:
                 advice = 'Set "isolate": true in its entry to run its calls one at a time.'
                 log.warning("Refused %s from %s: whose is it? %s", method, self._peer.name, advice)
             self._refuse(request_id, _INVALID_REQUEST, "toolbus cannot tell which caller to ask")
-        elif not can_ask(attempt_of(context).job.call.capabilities, request):
+        elif not can_ask(attempt.call.capabilities, request):
             self._refuse(request_id, METHOD_NOT_FOUND, f"The client does not offer {method}")
         else:
-            self._elicitations.note(params, context)
-            task = self._background.spawn(self._ask(request_id, request, context))
-            self._questions[str(request_id)] = (context, task)
+            self._elicitations.note(params, attempt.call.caller)
+            task = self._background.spawn(self._ask(request_id, request, attempt))
+            self._questions[str(request_id)] = (attempt, task)
             task.add_done_callback(lambda _: self._end_question(request_id, task))
 
-    async def _ask(self, request_id: int | str, request: dict[str, Any], context: Context) -> None:
+    async def _ask(
+        self, request_id: int | str, request: dict[str, Any], attempt: RunningAttempt
+    ) -> None:
         try:
-            while not (response := (await attempt_of(context).ask({"1": request})).get("1")):
+            while not (response := (await attempt.ask({"1": request})).get("1")):
                 pass  # A newer client may come back without the answer, and is then asked again.
             self._peer.send(id=request_id, **response)
         except ToolError as error:

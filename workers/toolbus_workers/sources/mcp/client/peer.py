@@ -9,7 +9,7 @@ import itertools
 import json
 import logging
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -63,11 +63,6 @@ class Message(msgspec.Struct):
             self.error = {"message": str(self.error)}
 
 
-class Listener(Protocol):
-    def heard(self, message: Message, related: int | None) -> None:
-        """Any message, in the order of arrival. `related` is our request that it came with."""
-
-
 _decode = msgspec.json.Decoder(Message).decode
 
 
@@ -88,7 +83,10 @@ class Peer:
         self._ids = itertools.count(1)
         self._pending: dict[str, asyncio.Future[bytes]] = {}
         self.secrets = KnownSecrets()
-        self.listener: Listener | None = None
+        self.on_message: Callable[[Message, int | None], None] = lambda *_: None
+        """Hears every message in order, and with which of our requests it came."""
+        self.can_keep_state = True
+        """Whether the server can tell this connection from another. Known after the handshake."""
         self.lost: asyncio.Future[str] = asyncio.Future()
         self.protocol: str | None = None
         self.input_schemas: dict[str, dict[str, Any]] = {}
@@ -130,8 +128,7 @@ class Peer:
             else:
                 response.set_result(bytes(message.result))
         try:
-            if self.listener:
-                self.listener.heard(message, related)
+            self.on_message(message, related)
         except Exception:
             log.exception("%s sent a %s that makes no sense.", self.name, message.method)
 

@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from toolbus import __version__
-from toolbus.concurrency.background import Background
+from toolbus.telemetry import tracing
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.questions import results_of
 from toolbus_workers.model.tool import UnavailableError
-from toolbus_workers.runtime.caller import results_of
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import (
     METHOD_NOT_FOUND,
@@ -18,7 +19,6 @@ from toolbus_workers.sources.mcp.client.peer import (
     RpcError,
     UpstreamLostError,
 )
-from toolbus_workers.sources.python.context import Context, attempt_of
 
 MODERN = "2026-07-28"
 _LEGACY = "2025-11-25"
@@ -51,11 +51,11 @@ def as_object(value: object) -> dict[str, Any]:
 
 class UpstreamSession:
     def __init__(
-        self, peer: Peer, background: Background, isolate: bool, owner: str | None, relist: Relist
+        self, peer: Peer, router: MessageRouter, isolate: bool, owner: str | None, relist: Relist
     ) -> None:
         """`owner` is the caller whose own instance this is, if it is one."""
         self.peer = peer
-        self.router = peer.listener = MessageRouter(peer, background, owner, isolate)
+        self.router = router
         self._one_at_a_time = asyncio.Lock() if isolate else None
         self._owner = owner
         self._relist = relist
@@ -144,13 +144,13 @@ class UpstreamSession:
             cursors.append(cursor)
         return items
 
-    async def call(self, method: str, params: dict[str, Any], context: Context) -> bytes:
+    async def call(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         """Make a request for a caller, through all its rounds of questions."""
-        async with self._turn(context):
-            return await self._rounds(method, params, context)
+        async with self._turn(attempt):
+            return await self._rounds(method, params, attempt)
 
-    async def _rounds(self, method: str, params: dict[str, Any], context: Context) -> bytes:
-        json = await self._round(method, params, context)
+    async def _rounds(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
+        json = await self._round(method, params, attempt)
         while b'"input_required"' in json:
             if (result := as_object(json)).get("resultType") != "input_required":
                 break
@@ -158,52 +158,52 @@ class UpstreamSession:
             if "requestState" in result:
                 params["requestState"] = result["requestState"]
             if requests := as_object(result.get("inputRequests")):
-                params["inputResponses"] = results_of(await attempt_of(context).ask(requests))
+                params["inputResponses"] = results_of(await attempt.ask(requests))
             else:
                 await asyncio.sleep(0.1)
             try:
-                json = await self._round(method, params, context)
+                json = await self._round(method, params, attempt)
             except UpstreamLostError as error:
                 error.was_sent = True  # An earlier round did run.
                 raise
         return json
 
-    async def _round(self, method: str, params: dict[str, Any], context: Context) -> bytes:
+    async def _round(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         if not (self.is_modern and method == "tools/call"):
-            return await self._send(method, params, context)
-        schemas, job = self.peer.input_schemas, attempt_of(context).job
+            return await self._send(method, params, attempt)
+        schemas, tool = self.peer.input_schemas, attempt.definitions
         schema = schemas.get(params["name"])
         try:
-            return await self._send(method, params, context)
+            return await self._send(method, params, attempt)
         except RpcError as error:
             if error.error.get("code") != _HEADER_MISMATCH or not await self._relist():
                 raise
             # Only a new schema gives other headers. But the worker's steps checked the old one.
-            if schemas.get(params["name"]) == schema or job.breaks_pin or not job.definition_now():
+            if schemas.get(params["name"]) == schema or tool.breaks_pin or not tool.now():
                 raise
-        return await self._send(method, params, context)
+        return await self._send(method, params, attempt)
 
-    async def _send(self, method: str, params: dict[str, Any], context: Context) -> bytes:
-        run, number = attempt_of(context), self.peer.new_id()
+    async def _send(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
+        call, number = attempt.call, self.peer.new_id()
         meta = {k: v for k, v in params.get("_meta", {}).items() if not k.startswith("toolbus/")}
-        meta |= run.trace | {"progressToken": number}
+        # The server may be somebody else's.
+        meta |= tracing.without_baggage(call.trace) | {"progressToken": number}
         if self.is_modern:
-            meta[f"{_RESERVED}clientCapabilities"] = run.job.call.capabilities
-            if run.job.call.log_level:
-                meta[f"{_RESERVED}logLevel"] = run.job.call.log_level
-        run.leaves_our_hands()
-        with self.router.carrying(number, context), self.peer.secrets.during_call():
+            meta[f"{_RESERVED}clientCapabilities"] = call.capabilities
+            if call.log_level:
+                meta[f"{_RESERVED}logLevel"] = call.log_level
+        attempt.leaves_our_hands()
+        with self.router.carrying(number, attempt), self.peer.secrets.during_call():
             return await self.request(method, params | {"_meta": meta}, number)
 
     @contextlib.asynccontextmanager
-    async def _turn(self, context: Context) -> AsyncIterator[None]:
+    async def _turn(self, attempt: RunningAttempt) -> AsyncIterator[None]:
         if self._one_at_a_time is None:
             yield
             return
-        run = attempt_of(context)
-        with run.not_started():
+        with attempt.not_started():
             try:
-                await asyncio.wait_for(self._one_at_a_time.acquire(), run.job.policy.max_wait)
+                await asyncio.wait_for(self._one_at_a_time.acquire(), attempt.policy.max_wait)
             except TimeoutError:
                 raise UnavailableError("takes one call at a time, and had no turn free") from None
         try:

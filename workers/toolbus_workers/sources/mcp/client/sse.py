@@ -13,13 +13,12 @@ log = logging.getLogger(__name__)
 
 
 class HttpWithSse:
-    has_session = True
-
     def __init__(self, client: http.HttpClient, peer: Peer) -> None:
         self._client, self._peer = client, peer
         self._address: asyncio.Future[httpx2.URL] = asyncio.Future()
         self._initialized: asyncio.Task[None] | None = None
         self._posts = Background()
+        peer.can_keep_state = True
         client.tasks.spawn(self._listen())
 
     def send(self, message: http.Message) -> None:

@@ -104,10 +104,7 @@ class StreamableHttp:
         self._opening: asyncio.Task[None] | None = None
         self._requests: dict[int, tuple[asyncio.Task[None], Message]] = {}
         self._trouble: str | None = None
-
-    @property
-    def has_session(self) -> bool:
-        return bool(self._session_id)
+        peer.can_keep_state = False
 
     def send(self, message: Message) -> None:
         spawn, method = self._client.tasks.spawn, message.get("method")
@@ -198,6 +195,7 @@ class StreamableHttp:
                 self._trouble = None
                 if message["method"] == "initialize":
                     self._session_id = response.headers.get("mcp-session-id")
+                    self._peer.can_keep_state = bool(self._session_id)
             if has_events(response):
                 await self._read(response, stream)
                 return

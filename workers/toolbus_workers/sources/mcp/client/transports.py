@@ -3,23 +3,17 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncIterator, Callable
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator
+from typing import Any
 
 from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry
 from toolbus_workers.sources.mcp.client import stdio
 from toolbus_workers.sources.mcp.client.peer import Peer
 
 
-class Connection(NamedTuple):
-    peer: Peer
-    can_keep_state: Callable[[], bool]
-    """Whether the server can tell this connection from another. Known after the handshake."""
-
-
-def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Connection]:
+def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Peer]:
     if isinstance(entry.server, LocalServer):
-        return _start_program(entry.name, entry.server)
+        return stdio.connect(entry.name, entry.server)
     return _connect_remote(entry.name, entry.server)
 
 
@@ -29,13 +23,7 @@ async def import_sdk() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _start_program(name: str, program: LocalServer) -> AsyncIterator[Connection]:
-    async with stdio.connect(name, program) as peer:
-        yield Connection(peer, lambda: True)
-
-
-@contextlib.asynccontextmanager
-async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Connection]:
+async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Peer]:
     await import_sdk()
     from toolbus_workers.sources.mcp.client.http import HttpClient
     from toolbus_workers.sources.mcp.client.sse import HttpWithSse
@@ -57,7 +45,7 @@ async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Conn
         else StreamableHttp(client, peer, None if remote.transport else fall_back)
     )
     try:
-        yield Connection(peer, lambda: transport.has_session)
+        yield peer
     finally:
         peer.close("it was stopped")
         try:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbus.concurrency.background import Background
-from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.entry import LocalServer, ServerEntry
 from toolbus_workers.sources.mcp.client import transports
 from toolbus_workers.sources.mcp.client.changes import Changes
+from toolbus_workers.sources.mcp.client.elicitations import Announce
+from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import Relist, UpstreamSession
 
@@ -36,37 +38,52 @@ class Upstream:
         return self.changes.has_subscribers or self.session.router.has_abandoned_calls
 
 
-@contextlib.asynccontextmanager
-async def connected(
-    entry: ServerEntry,
-    probe: bool,
-    owner: str | None,
-    on_updated: Callable[[str], None],
-    input_schemas: dict[str, Any],
-    relist: Relist,
-) -> AsyncIterator[Upstream]:
-    """Whatever goes wrong with the server, in the block too, is raised as UpstreamLostError."""
-    background = Background()
-    failure: UpstreamLostError | None = None
-    async with transports.connect(entry) as (peer, can_keep_state):
-        peer.input_schemas = input_schemas
-        try:
-            session = UpstreamSession(peer, background, entry.isolate, owner, relist)
-            changes = Changes(session, background, on_updated)
-            async with asyncio.timeout(HANDSHAKE_TIMEOUT):
-                await session.open(probe)
-            background.spawn(changes.keep_in_sync())
-            yield Upstream(session, changes, can_keep_state())
-        except UpstreamLostError as error:
-            failure = error
-        except TimeoutError:
-            failure = UpstreamLostError(f"it did not answer within {HANDSHAKE_TIMEOUT:g} s")
-        except RpcError as error:
-            failure = UpstreamLostError(f"it answered with an error ({error!s:.300})")
-        except Exception as error:
-            log.exception("%s answered in a way that toolbus cannot read.", entry.origin)
-            failure = UpstreamLostError(f"its answers could not be read ({type(error).__name__})")
-        finally:
-            await background.cancel()
-    if failure:
-        raise failure
+class Connector:
+    """Connects to one server, and remembers whether to ask it for the newer protocol."""
+
+    def __init__(self, entry: ServerEntry, relist: Relist, announce: Announce) -> None:
+        self._entry, self._relist, self._announce = entry, relist, announce
+        self._probe = True
+        self.input_schemas: dict[str, dict[str, Any]] = {}
+
+    def note_start(self, upstream: Upstream) -> None:
+        if isinstance(self._entry.server, LocalServer):
+            # Some older servers take seconds to ignore the probe.
+            self._probe = upstream.session.is_modern
+
+    def note_failed_start(self, error: UpstreamLostError) -> None:
+        if isinstance(self._entry.server, LocalServer):
+            # Some older servers exit on the method by which we probe for a newer era.
+            self._probe = not (self._probe and error.was_sent)
+
+    @contextlib.asynccontextmanager
+    async def connect(
+        self, owner: str | None, on_updated: Callable[[str], None]
+    ) -> AsyncIterator[Upstream]:
+        """Whatever goes wrong with the server, in the block too, is an UpstreamLostError."""
+        entry, probe, background = self._entry, self._probe, Background()
+        failure: UpstreamLostError | None = None
+        async with transports.connect(entry) as peer:
+            peer.input_schemas = self.input_schemas
+            try:
+                router = MessageRouter(peer, background, owner, entry.isolate, self._announce)
+                session = UpstreamSession(peer, router, entry.isolate, owner, self._relist)
+                changes = Changes(session, background, on_updated)
+                async with asyncio.timeout(HANDSHAKE_TIMEOUT):
+                    await session.open(probe)
+                background.spawn(changes.keep_in_sync())
+                yield Upstream(session, changes, peer.can_keep_state)
+            except UpstreamLostError as error:
+                failure = error
+            except TimeoutError:
+                failure = UpstreamLostError(f"it did not answer within {HANDSHAKE_TIMEOUT:g} s")
+            except RpcError as error:
+                failure = UpstreamLostError(f"it answered with an error ({error!s:.300})")
+            except Exception as error:
+                log.exception("%s answered in a way that toolbus cannot read.", entry.origin)
+                kind = type(error).__name__
+                failure = UpstreamLostError(f"its answers could not be read ({kind})")
+            finally:
+                await background.cancel()
+        if failure:
+            raise failure

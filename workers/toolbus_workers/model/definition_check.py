@@ -1,0 +1,41 @@
+"""Compares a tool as its call was checked with the tool as it is on this worker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from toolbus.model.catalog import Definition
+from toolbus.model.destructive import destructive
+from toolbus.model.envelopes import Link
+
+
+@dataclass(slots=True)
+class DefinitionCheck:
+    _link: Link
+    own: Definition
+    """This worker's when the call arrived, which need not be the one in the catalog."""
+    _queue: str
+    _by_queue: Mapping[str, Definition]
+
+    def now(self) -> Definition | None:
+        """A source can change its tool, or drop it, while the call waits."""
+        return self._by_queue.get(self._queue)
+
+    @property
+    def is_pinned(self) -> bool:
+        return self._link.policy.pinned or self.own.policy.pinned
+
+    @property
+    def breaks_pin(self) -> bool:
+        """Whether the tool is pinned, and is not now what its caller was shown."""
+        return self.is_pinned and not ((now := self.now()) and now.checksum == self._link.checksum)
+
+    @property
+    def has_turned_destructive(self) -> bool:
+        """Whether the tool says now that it destroys, and did not when the call was checked."""
+        now = self.now() or self.own
+        is_another = now.checksum != self._link.checksum
+        return is_another and self._link.policy.destructive is None and bool(destructive(now))
+
+    @property
+    def has_turned_into_a_write(self) -> bool:
+        return self.own.is_read_only and not (self.now() or self.own).is_read_only

@@ -1,0 +1,73 @@
+"""What a worker needs from a source of tools, and what the source can tell it."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from toolbus.broker.signals import ElicitationCompleted, ResourceUpdated
+from toolbus.config.config_file import Policies
+from toolbus.model import codec, schemas
+from toolbus.model.catalog import Definition
+from toolbus.model.checksums import checksum
+from toolbus.model.errors import SetupError
+from toolbus_workers.model.library import Library
+from toolbus_workers.model.tool import Tool
+
+MAX_DEFINITION = 256 * 1024
+News = ResourceUpdated | ElicitationCompleted
+
+
+class Outlet(Protocol):
+    """How one source speaks to its worker."""
+
+    def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
+        """Replace all of the source's tools. Each problem is a sentence for the operator."""
+
+    def pause(self, *problems: str) -> None:
+        """The source is down. Its calls wait in the queue, where another worker can take them."""
+
+    def announce(self, news: News) -> None:
+        """Have the bridges tell their clients of something that happened outside any call."""
+
+    def on_warm(self, wake: Callable[[], None]) -> None:
+        """Call `wake` whenever a bridge expects a call of one of the source's tools."""
+
+
+class Source(Protocol):
+    """Where tools come from. `targets.py` lists the kinds."""
+
+    origin: str
+    """How messages name it."""
+
+    async def run(self, outlet: Outlet) -> None:
+        """Offer tools, and again whenever they change. They are served even after this returns.
+
+        To keep something open for them, wait here. It is cancelled after the worker's last call.
+        """
+
+
+def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
+    """The tool's entry in the catalog. Raises SetupError if it cannot be served."""
+    for key in ("inputSchema", "outputSchema"):
+        if key in tool.listing and (flaw := schemas.flaw(tool.listing[key])):
+            raise SetupError(f"{tool.origin}: the {key} of {tool.name} is not valid ({flaw}).")
+    is_library = isinstance(tool, Library)
+    policy = (policies.without_globs() if is_library else policies).resolve(
+        tool.name, tool.declared, tool.version
+    )
+    definition = Definition(
+        tool.name, tool.version, tool.listing, policy, tool.provider, is_library
+    )
+    definition.sandbox = tool.sandbox or sandbox
+    definition.examples = policies.examples(tool.name, tool.declared, tool.version)
+    if not is_library:
+        definition.sources = policies.sources(
+            tool.name, tool.version, tool.declared, tool.declared_by
+        )
+    try:
+        definition.checksum = checksum(tool.listing)
+    except ValueError as error:
+        raise SetupError(f"{tool.origin}: {tool.name} has no checksum ({error}).") from None
+    if len(codec.encode(definition)) > MAX_DEFINITION:
+        limit = MAX_DEFINITION // 1024
+        raise SetupError(f"{tool.origin}: the definition of {tool.name} is over {limit} KiB.")
+    return definition
