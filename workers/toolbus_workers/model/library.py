@@ -12,7 +12,7 @@ from toolbus.model.catalog import DEFAULT_VERSION, LIBRARY_SUFFIX
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 
-INTERNAL_ERROR = -32603
+METHOD_NOT_FOUND, INTERNAL_ERROR = -32601, -32603
 _ROOM_FOR_URIS = 64 * 1024
 
 
@@ -54,12 +54,11 @@ class Library(Tool):
         super().__init__(DEFAULT_VERSION, listing, declared, origin)
 
     def bind(self, params: dict[str, Any]) -> Run:
-        return partial(self.serve, params.pop("method"), params)
+        return partial(self.serve, params)
 
     @abstractmethod
-    async def serve(
-        self, method: str, params: dict[str, Any], attempt: RunningAttempt
-    ) -> ToolAnswer: ...
+    async def serve(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
+        """`params` are the request's, with its `method`."""
 
     def watch(self, caller: str, uris: Sequence[str]) -> None:
         """A bridge's clients are still subscribed to these. It says so every few seconds."""

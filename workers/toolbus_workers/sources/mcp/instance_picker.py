@@ -24,6 +24,7 @@ from toolbus_workers.sources.mcp.instances import Instance, Instances
 log = logging.getLogger(__name__)
 
 _RESTART_PATIENCE = 5.0
+TOO_SLOW_TO_START = "could not start its server in the time that a call may wait"
 
 
 class InstancePicker:
@@ -68,6 +69,11 @@ class InstancePicker:
         self._start_ended.set()
         self._start_ended = asyncio.Event()
 
+    async def next_start(self) -> str | None:
+        """Wait until a start has ended. Gives why it failed, if it did."""
+        await self._start_ended.wait()
+        return self._failure
+
     def watch(self, caller: str, uris: Sequence[str]) -> None:
         now = time.monotonic()
         if caller not in self._subscriptions:
@@ -98,7 +104,7 @@ class InstancePicker:
                 instance = await self._wait_for_pick(attempt)
         number = instance.number or self._instances.last_number
         is_common = instance.owner is None
-        with instance.in_use():
+        with instance.usage:
             if not instance.upstream:
                 with attempt.not_started():
                     await instance.has_started.wait()
@@ -141,11 +147,11 @@ class InstancePicker:
                     if self._failure and self.running_primary():
                         raise UnavailableError(f"could not start its server ({self._failure})")
                     self._ask_for_common()
-                    await self._start_ended.wait()
+                    await self.next_start()
                 return instance
         if is_restart:
             raise TransientError("its server is restarting", changed_nothing=True)
-        raise UnavailableError("could not start its server in the time that a call may wait")
+        raise UnavailableError(TOO_SLOW_TO_START)
 
     def _ask_for_common(self) -> None:
         if (upstream := self.running_primary()) and not self.wants_common:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.mcp.usage import Usage
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,7 @@ class Instance:
     """Also set if the start has failed."""
     has_ended: asyncio.Event = field(default_factory=asyncio.Event)
     is_evicted: bool = False
-    calls: int = 0
-    idle_since: float = field(default_factory=time.monotonic)
+    usage: Usage = field(default_factory=Usage)
     readers: set[str] = field(default_factory=set)
     """Who has used it while it was common. Two names are enough to show that it was shared."""
     tools: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -49,20 +48,11 @@ class Instance:
 
     @property
     def running(self) -> Upstream | None:
-        return self.upstream if self.upstream and not self.upstream.is_lost else None
+        return self.upstream if self.upstream and not self.upstream.peer.lost.done() else None
 
     def note_reader(self, caller: str) -> None:
         if len(self.readers) < 2 and caller != SELF_TEST:
             self.readers.add(caller)
-
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        self.calls += 1
-        try:
-            yield
-        finally:
-            self.calls -= 1
-            self.idle_since = time.monotonic()
 
 
 Connect = Callable[[Instance], AbstractAsyncContextManager[Upstream]]
@@ -123,13 +113,13 @@ class Instances:
         instances = list(self)
         if len(instances) < self._entry.max_instances:
             return None
-        idle = (each for each in instances if each.running and not each.calls)
-        longest = min(idle, key=lambda each: each.idle_since, default=None)
+        idle = (each for each in instances if each.running and not each.usage.calls)
+        longest = min(idle, key=lambda each: each.usage.idle_since, default=None)
         if not (longest and longest.upstream):
             raise UnavailableError("is serving as many callers as it may")
         log.info("Stopping %s for %s, to make room.", self._entry.origin, longest.owner)
         longest.is_evicted = True
-        longest.upstream.session.peer.close("it was stopped")
+        longest.upstream.peer.close("it was stopped")
         return longest
 
     async def _run(
@@ -158,32 +148,16 @@ class Instances:
 
     async def _follow(self, instance: Instance, upstream: Upstream) -> None:
         """Until the instance is lost or has been idle for long enough."""
-        peer, changed = upstream.session.peer, upstream.changes.lists_changed
-        peer.lost.add_done_callback(lambda _: changed.set())
+        peer, changed = upstream.peer, upstream.changes.lists_changed
         while not peer.lost.done():
             self._on_lists()
-            if await self._falls_idle_before(changed, instance, upstream):
-                peer.close("it was stopped")
+            if await instance.usage.stops_if_idle(upstream, self._entry.idle_timeout):
                 return
             await asyncio.wait([peer.lost], timeout=0.05)  # Changes come in bunches.
             changed.clear()
             await self._read_lists(instance, upstream)
         if not instance.is_evicted:
             log.warning("%s, for %s: %s.", self._entry.origin, instance.owner, peer.lost.result())
-
-    async def _falls_idle_before(
-        self, event: asyncio.Event, instance: Instance, upstream: Upstream
-    ) -> bool:
-        while True:
-            now = time.monotonic()
-            is_needed = instance.calls or upstream.has_work_of_its_own
-            left = (now if is_needed else instance.idle_since) + self._entry.idle_timeout - now
-            if left <= 0:
-                return True
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await event.wait()
-                return False
 
     async def _read_lists(self, instance: Instance, upstream: Upstream) -> None:
         """An instance whose lists cannot be read still has its caller's state, so it stays."""

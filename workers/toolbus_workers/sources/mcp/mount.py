@@ -56,7 +56,7 @@ class Mount:
         self._connector = Connector(entry, self._relist, self._announce)
         self._instances = Instances(entry, self._connect, self._on_own_lists)
         self._picker = picker = InstancePicker(entry, self._instances, self._wake)
-        self._lazy = LazyStart(entry.idle_timeout, picker.running_primary) if entry.lazy else None
+        self._lazy = LazyStart(entry.idle_timeout, picker) if entry.lazy else None
         self._listed: list[Any] = []
         self._lists: dict[str, list[dict[str, Any]]] = {}
         self._common_tools: dict[str, dict[str, Any]] = {}
@@ -88,15 +88,11 @@ class Mount:
                     backoff = _FIRST_BACKOFF
                     continue
                 except UpstreamLostError as error:
-                    has_started = self._picker.primary is primary
                     is_second = self._picker.running_primary() is not None
                     self._go_down(f"{origin} is down: {error}." + f" {SHARING_ADVICE}" * is_second)
                     asked = error.retry_after or 0.0
-                    if not has_started:
+                    if self._picker.primary is not primary:
                         self._picker.end_start(str(error))
-                    if not has_started and self._lazy:
-                        self._lazy.end_start(str(error))
-                    if not has_started:
                         self._connector.note_failed_start(error)
                 backoff = _FIRST_BACKOFF if time.monotonic() - began > _MAX_BACKOFF else backoff
                 await asyncio.sleep(asked + backoff * random.uniform(0.5, 1))
@@ -117,8 +113,7 @@ class Mount:
                     self._outlet.offer([], [])
                     return _End.SKIPPED
                 primary.upstream = upstream
-                lost, changed = upstream.session.peer.lost, upstream.changes.lists_changed
-                lost.add_done_callback(lambda _: changed.set())
+                lost, changed = upstream.peer.lost, upstream.changes.lists_changed
                 while not lost.done():
                     if self._picker.primary is primary and self._picker.wants_common:
                         self._instances.keep(primary, connection.pop_all())
@@ -128,8 +123,10 @@ class Mount:
                     await self._refresh(primary, upstream)
                     timer.cancel()
                     if self._picker.primary is not primary:
-                        self._take_up(primary, upstream)
-                    if self._lazy and await self._lazy.comes_before(changed, upstream):
+                        self._connector.note_start(upstream)
+                        self._picker.take_up(primary, upstream)
+                        self._wake()  # Its idle time begins now.
+                    if self._lazy and await self._lazy.stops_if_idle(upstream):
                         return _End.IDLE
                     await changed.wait()
                     await asyncio.wait([lost], timeout=0.05)  # Changes come in bunches.
@@ -173,12 +170,6 @@ class Mount:
         upstream.changes.lists_changed.set()
         await asyncio.wait([listed], timeout=_RELIST_PATIENCE)
         return listed.done() and listed.result()
-
-    def _take_up(self, primary: Instance, upstream: Upstream) -> None:
-        self._connector.note_start(upstream)
-        self._picker.take_up(primary, upstream)
-        if self._lazy:
-            self._lazy.end_start()
 
     def _announce(self, news: News) -> None:
         self._outlet.announce(news)
@@ -280,14 +271,14 @@ class Mount:
         elif primary.owner == ANONYMOUS:
             self._lists = lists | {"resources": self._lists["resources"]}
         if session.offers("resources") or session.offers("prompts") or session.instructions:
-            uris, picker = [*primary.uris, *added_uris], self._picker
+            uris = [*primary.uris, *added_uris]
             self._library = MountedLibrary(
-                entry, session, self._lists, uris, self._use, picker.running, picker.watch
+                entry, session, self._lists, uris, self._use, self._picker
             )
             tools.append(self._library)
         identity = f"{entry.name}\n{session.server_info.get('name')}".encode()
         provider_id = f"{slug(entry.name)[:24]}-{hashlib.sha256(identity).hexdigest()[:6]}"
-        may_keep_state = upstream.can_keep_state if entry.stateful is None else entry.stateful
+        may_keep_state = upstream.peer.can_keep_state if entry.stateful is None else entry.stateful
         for each in tools:
             each.provider = Provider(
                 provider_id, entry.priority, bool(entry.stateful), may_keep_state

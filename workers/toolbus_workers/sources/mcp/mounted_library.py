@@ -1,7 +1,8 @@
 """The resources and prompts of a mounted server."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -14,12 +15,9 @@ from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
-from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
+from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 
-Running = Callable[[str], Upstream | None]
-"""A caller's own upstream, or for "" the common one, without starting one."""
-Watch = Callable[[str, Sequence[str]], None]
 _ALL_PAGES = 1000
 
 
@@ -31,12 +29,10 @@ class MountedLibrary(Library):
         lists: dict[str, list[dict[str, Any]]],
         uris: Sequence[str],
         use: Use,
-        running: Running,
-        watch: Watch,
+        picker: InstancePicker,
     ) -> None:
         self._use = use
-        self._running = running
-        self._watch = watch
+        self._picker = picker
         self._remembered = lists["resources"] if entry.lazy else None
         """What a lazy server is said to have while it is stopped."""
         prompts = {prompt["name"]: prompt for prompt in lists["prompts"]}
@@ -77,15 +73,23 @@ class MountedLibrary(Library):
         return lists
 
     def watch(self, caller: str, uris: Sequence[str]) -> None:
-        self._watch(caller, uris)
+        self._picker.watch(caller, uris)
 
-    async def serve(
+    async def serve(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
+        try:
+            if (method := params.pop("method")) != "resources/list":
+                return await self._pass_on(method, params, attempt)
+            if self._remembered is not None and "cursor" not in params:
+                return await self._list_without_waking(attempt.call.caller)
+            return await self._list_resources(params, attempt)
+        except UpstreamLostError as error:
+            raise await lost(error, attempt) from None
+        except RpcError as error:
+            return refused(error)
+
+    async def _pass_on(
         self, method: str, params: dict[str, Any], attempt: RunningAttempt
     ) -> ToolAnswer:
-        if method == "resources/list":
-            if self._remembered is not None and "cursor" not in params:
-                return await self._list_without_waking(attempt)
-            return await self._list_resources(params, attempt)
         if method == "prompts/get":
             params = self._with_own_name(params)
         elif method == "completion/complete" and params["ref"]["type"] == "ref/prompt":
@@ -93,30 +97,21 @@ class MountedLibrary(Library):
         async with self._use(attempt) as upstream:
             if method != "resources/subscribe":
                 return await forward(upstream.session, method, params, attempt)
-            try:
-                await upstream.changes.subscribe(params["uri"])
-            except UpstreamLostError as error:
-                raise await lost(error, attempt) from None
-            except RpcError as error:
-                return refused(error)
+            await upstream.changes.subscribe(params["uri"])
             # The subscription must follow its caller, whose next call may start another instance.
-            self._watch(attempt.call.caller, [params["uri"]])
+            self.watch(attempt.call.caller, [params["uri"]])
             return ToolAnswer(b"{}")
 
     def _with_own_name(self, named: dict[str, Any]) -> dict[str, Any]:
         return named | {"name": self._own_names.get(named["name"], named["name"])}
 
-    async def _list_without_waking(self, attempt: RunningAttempt) -> ToolAnswer:
+    async def _list_without_waking(self, caller: str) -> ToolAnswer:
         """All in one page, since the server might be stopped before its cursor came back."""
-        resources, shared = self._remembered, self._running("")
-        if upstream := self._running(attempt.call.caller) or shared:
-            try:
+        resources, shared = self._remembered, self._picker.running("")
+        if upstream := self._picker.running(caller) or shared:
+            # Listing does not keep it from being stopped.
+            with contextlib.suppress(UpstreamLostError):
                 items = await upstream.session.list_all("resources/list", "resources")
-            except UpstreamLostError:
-                pass  # Listing does not keep it from being stopped.
-            except RpcError as error:
-                return refused(error)
-            else:
                 resources = listings.usable(items, listings.ResourceShape, [])
                 if upstream is shared:
                     self._remembered = resources
@@ -125,21 +120,10 @@ class MountedLibrary(Library):
     async def _list_resources(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         # A host lists by itself, so this neither starts a caller's instance nor counts as a call
         # that could have raised a question.
-        if upstream := self._running(attempt.call.caller) or self._running(""):
-            return await self._page(upstream, params, attempt)
-        async with self._use(attempt) as upstream:
-            return await self._page(upstream, params, attempt)
-
-    async def _page(
-        self, upstream: Upstream, params: dict[str, Any], attempt: RunningAttempt
-    ) -> ToolAnswer:
+        running = self._picker.running(attempt.call.caller) or self._picker.running("")
         cursor = {"cursor": params["cursor"]} if "cursor" in params else {}
-        try:
+        async with contextlib.nullcontext(running) if running else self._use(attempt) as upstream:
             page = as_object(await upstream.session.request("resources/list", cursor))
-        except UpstreamLostError as error:
-            raise await lost(error, attempt) from None
-        except RpcError as error:
-            return refused(error)
         items = page["resources"] if isinstance(page.get("resources"), list) else []
         resources = listings.usable(items, listings.ResourceShape, [])
         page |= {"resources": resources, "nextCursor": upstream.session.next_cursor(page)}

@@ -8,7 +8,7 @@ import msgspec
 from toolbus.model.errors import NotFoundError
 from toolbus.text import values
 from toolbus_workers.model.attempt import RunningAttempt
-from toolbus_workers.model.library import Library, rpc_error
+from toolbus_workers.model.library import METHOD_NOT_FOUND, Library, rpc_error
 from toolbus_workers.model.tool import InvalidArgumentsError, ToolAnswer, printable
 from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.prompts import Prompt
@@ -17,7 +17,7 @@ from toolbus_workers.sources.python.results import encode, encoding
 
 PAGE = 100
 _MAX_MESSAGE = 4000
-_NO_RESOURCE, _NO_METHOD, _INVALID_PARAMS = -32002, -32601, -32602
+_NO_RESOURCE, _INVALID_PARAMS = -32002, -32602
 
 
 class FunctionLibrary(Library):
@@ -45,11 +45,9 @@ class FunctionLibrary(Library):
         for prompt in self._prompts.values():
             self.mark_sensitive(prompt.signature.input_schema)
 
-    async def serve(
-        self, method: str, params: dict[str, Any], attempt: RunningAttempt
-    ) -> ToolAnswer:
+    async def serve(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         try:
-            match method:
+            match method := params["method"]:
                 case "resources/list":
                     return self._page(params.get("cursor") or "0")
                 case "resources/read":
@@ -62,7 +60,7 @@ class FunctionLibrary(Library):
                     return await self._complete(params, attempt)
         except (InvalidArgumentsError, NotFoundError) as error:
             return rpc_error(_INVALID_PARAMS, printable(error, _MAX_MESSAGE) or "Not found.")
-        return rpc_error(_NO_METHOD, f"A Toolset does not serve {method}.")
+        return rpc_error(METHOD_NOT_FOUND, f"A Toolset does not serve {method}.")
 
     async def stopped(self, call_id: str) -> None:
         await self.executor.stopped(call_id)

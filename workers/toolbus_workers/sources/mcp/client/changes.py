@@ -29,6 +29,8 @@ class Changes:
         self._acknowledged = asyncio.Event()
         self._lock = asyncio.Lock()
         self.lists_changed = asyncio.Event()
+        """Also set when the server is lost."""
+        session.peer.lost.add_done_callback(lambda _: self.lists_changed.set())
         session.router.on_notification = self._on_notification
 
     def _on_notification(self, method: str, params: dict[str, Any]) -> None:

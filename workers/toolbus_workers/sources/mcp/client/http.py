@@ -23,7 +23,7 @@ from toolbus_workers.sources.mcp.client.peer import (
     UpstreamLostError,
 )
 
-Message = dict[str, Any]
+Outgoing = dict[str, Any]
 EVENTS = {"accept": "text/event-stream"}
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _MAX_MESSAGE = 4 * MAX_PAYLOAD
@@ -72,7 +72,7 @@ class HttpClient:
         self,
         method: str,
         headers: Mapping[str, str],
-        message: Message | None = None,
+        message: Outgoing | None = None,
         url: httpx2.URL | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         request = self._client.build_request(

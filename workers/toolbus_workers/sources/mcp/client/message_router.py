@@ -20,14 +20,10 @@ from toolbus.concurrency.background import Background
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.errors import ToolError
 from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import can_ask
 from toolbus_workers.sources.mcp.client.elicitations import Announce, Elicitations
-from toolbus_workers.sources.mcp.client.peer import (
-    METHOD_NOT_FOUND,
-    Message,
-    Peer,
-    UpstreamLostError,
-)
+from toolbus_workers.sources.mcp.client.peer import Message, Peer, UpstreamLostError
 
 log = logging.getLogger(__name__)
 

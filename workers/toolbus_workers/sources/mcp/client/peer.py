@@ -18,8 +18,6 @@ from toolbus_workers.sources.mcp.client.known_secrets import KnownSecrets
 
 log = logging.getLogger(__name__)
 
-METHOD_NOT_FOUND = -32601
-
 
 class UpstreamLostError(Exception):
     """The server is gone. The message says how."""

@@ -10,15 +10,11 @@ import msgspec
 from toolbus import __version__
 from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import results_of
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
-from toolbus_workers.sources.mcp.client.peer import (
-    METHOD_NOT_FOUND,
-    Peer,
-    RpcError,
-    UpstreamLostError,
-)
+from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 
 MODERN = "2026-07-28"
 _LEGACY = "2025-11-25"

@@ -6,8 +6,9 @@ import logging
 import httpx2
 
 from toolbus.concurrency.background import Background
+from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.sources.mcp.client import http
-from toolbus_workers.sources.mcp.client.peer import METHOD_NOT_FOUND, Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ class HttpWithSse:
         peer.can_keep_state = True
         client.tasks.spawn(self._listen())
 
-    def send(self, message: http.Message) -> None:
+    def send(self, message: http.Outgoing) -> None:
         task = self._posts.spawn(self._post(message, after=self._initialized))
         if message.get("method") == "notifications/initialized":
             self._initialized = task
@@ -56,7 +57,7 @@ class HttpWithSse:
             raise UpstreamLostError("it names another origin as the address for messages")
         return address
 
-    async def _post(self, message: http.Message, after: asyncio.Task[None] | None) -> None:
+    async def _post(self, message: http.Outgoing, after: asyncio.Task[None] | None) -> None:
         request_id = message.get("id") if "method" in message else None
         if message.get("method") == "server/discover":
             # This transport has only the older era, and some of its servers break on the probe.

@@ -17,10 +17,11 @@ import httpx2
 import msgspec
 from mcp.shared import inbound
 
+from toolbus_workers.model.library import INTERNAL_ERROR, METHOD_NOT_FOUND
 from toolbus_workers.sources.mcp.client.http import (
     EVENTS,
     HttpClient,
-    Message,
+    Outgoing,
     TooLargeError,
     UnreachableError,
     answer_with_error,
@@ -29,17 +30,11 @@ from toolbus_workers.sources.mcp.client.http import (
     read_events,
     refusal,
 )
-from toolbus_workers.sources.mcp.client.peer import (
-    METHOD_NOT_FOUND,
-    BusyError,
-    Peer,
-    UpstreamLostError,
-)
+from toolbus_workers.sources.mcp.client.peer import BusyError, Peer, UpstreamLostError
 
 log = logging.getLogger(__name__)
 
 _VERSION = "io.modelcontextprotocol/protocolVersion"
-_INTERNAL_ERROR = -32603
 _OPEN_ENDED = ("subscriptions/listen", "server/discover")
 _MAX_FAILED_RESUMES = 3
 
@@ -61,7 +56,7 @@ def _head(data: bytes) -> _Head:
     return _Head()
 
 
-def _routing_headers(message: Message, schemas: Mapping[str, Any]) -> dict[str, str]:
+def _routing_headers(message: Outgoing, schemas: Mapping[str, Any]) -> dict[str, str]:
     method, params = message["method"], message.get("params") or {}
     headers = {inbound.MCP_METHOD_HEADER: method}
     key = "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method)
@@ -75,7 +70,7 @@ def _routing_headers(message: Message, schemas: Mapping[str, Any]) -> dict[str, 
     return headers
 
 
-def _modern_version(message: Message) -> str | None:
+def _modern_version(message: Outgoing) -> str | None:
     version: str | None = ((message.get("params") or {}).get("_meta") or {}).get(_VERSION)
     return version
 
@@ -85,28 +80,28 @@ class _Stream:
     """The events of one request, or of none, across the connections that carry them."""
 
     request_id: int | None
-    is_modern: bool = False
+    is_resumable: bool = True
     last_event: str = ""
     pause: float = 1.0
     is_answered: bool = False
 
     @property
     def can_resume(self) -> bool:
-        return bool(self.last_event) and not self.is_modern
+        return bool(self.last_event) and self.is_resumable
 
 
 class StreamableHttp:
     def __init__(
-        self, client: HttpClient, peer: Peer, fall_back: Callable[[Message], None] | None
+        self, client: HttpClient, peer: Peer, fall_back: Callable[[Outgoing], None] | None
     ) -> None:
         self._client, self._peer, self._fall_back = client, peer, fall_back
         self._session_id: str | None = None
         self._opening: asyncio.Task[None] | None = None
-        self._requests: dict[int, tuple[asyncio.Task[None], Message]] = {}
+        self._requests: dict[int, tuple[asyncio.Task[None], Outgoing]] = {}
         self._trouble: str | None = None
         peer.can_keep_state = False
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Outgoing) -> None:
         spawn, method = self._client.tasks.spawn, message.get("method")
         if method and "id" in message:
             task = spawn(self._request(message))
@@ -125,7 +120,7 @@ class StreamableHttp:
                 async with asyncio.timeout(2), self._client.request("DELETE", self._headers()):
                     pass
 
-    def _headers(self, message: Message | None = None) -> dict[str, str]:
+    def _headers(self, message: Outgoing | None = None) -> dict[str, str]:
         if message and (version := _modern_version(message)):
             routing = _routing_headers(message, self._peer.input_schemas)
             return {inbound.MCP_PROTOCOL_VERSION_HEADER: version, **routing}
@@ -135,7 +130,7 @@ class StreamableHttp:
         }
         return {name: value for name, value in known.items() if value}
 
-    async def _open(self, initialized: Message) -> None:
+    async def _open(self, initialized: Outgoing) -> None:
         await self._post(initialized)
         # What the server says outside a call is lost until this stream is open. But some servers
         # send no headers before the first event.
@@ -148,11 +143,11 @@ class StreamableHttp:
         if self._opening and not self._opening.done():
             await asyncio.wait([self._opening])
 
-    async def _tell(self, message: Message) -> None:
+    async def _tell(self, message: Outgoing) -> None:
         await self._opened()
         await self._post(message)
 
-    async def _post(self, message: Message) -> None:
+    async def _post(self, message: Outgoing) -> None:
         try:
             async with self._client.request("POST", self._headers(message), message) as response:
                 if not response.is_success:
@@ -160,16 +155,16 @@ class StreamableHttp:
         except UpstreamLostError as error:
             log.debug("%s was not delivered: %s.", message.get("method", "An answer"), error)
 
-    async def _cancel(self, notice: Message) -> None:
+    async def _cancel(self, notice: Outgoing) -> None:
         if running := self._requests.get(notice["params"]["requestId"]):
             running[0].cancel()
             # In the older era a closed stream cancels nothing.
             if not _modern_version(running[1]):
                 await self._tell(notice)
 
-    async def _request(self, message: Message) -> None:
+    async def _request(self, message: Outgoing) -> None:
         await self._opened()
-        stream = _Stream(message["id"], is_modern=bool(_modern_version(message)))
+        stream = _Stream(message["id"], is_resumable=not _modern_version(message))
         try:
             try:
                 await self._exchange(message, stream)
@@ -189,7 +184,7 @@ class StreamableHttp:
             self._peer.fail(message["id"], UpstreamLostError("its response could not be read"))
             raise
 
-    async def _exchange(self, message: Message, stream: _Stream) -> None:
+    async def _exchange(self, message: Outgoing, stream: _Stream) -> None:
         async with self._client.request("POST", self._headers(message), message) as response:
             if response.is_success:
                 self._trouble = None
@@ -210,7 +205,7 @@ class StreamableHttp:
             raise UpstreamLostError(f"it answered HTTP {response.status_code}, but not in MCP")
         stream.is_answered = True
 
-    async def _refused(self, message: Message, response: httpx2.Response, body: bytes) -> None:
+    async def _refused(self, message: Outgoing, response: httpx2.Response, body: bytes) -> None:
         status, refused = response.status_code, refusal(response)
         if isinstance(refused, BusyError):
             raise refused  # Whatever its body says. Nor does it tell the server's era.
@@ -229,7 +224,7 @@ class StreamableHttp:
             raise UnreachableError(str(refused))
         elif status in (400, 413, 422):  # Sending it again would not help.
             words = f"The server refused the request with HTTP {status}. {error.get('message', '')}"
-            answer_with_error(self._peer, number, _INTERNAL_ERROR, words.strip())
+            answer_with_error(self._peer, number, INTERNAL_ERROR, words.strip())
         else:
             raise refused
 

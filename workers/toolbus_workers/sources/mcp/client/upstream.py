@@ -13,7 +13,7 @@ from toolbus_workers.sources.mcp.client import transports
 from toolbus_workers.sources.mcp.client.changes import Changes
 from toolbus_workers.sources.mcp.client.elicitations import Announce
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
-from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import Relist, UpstreamSession
 
 log = logging.getLogger(__name__)
@@ -24,13 +24,9 @@ HANDSHAKE_TIMEOUT = 120.0
 
 @dataclass
 class Upstream:
+    peer: Peer
     session: UpstreamSession
     changes: Changes
-    can_keep_state: bool
-
-    @property
-    def is_lost(self) -> bool:
-        return self.session.peer.lost.done()
 
     @property
     def has_work_of_its_own(self) -> bool:
@@ -72,7 +68,7 @@ class Connector:
                 async with asyncio.timeout(HANDSHAKE_TIMEOUT):
                     await session.open(probe)
                 background.spawn(changes.keep_in_sync())
-                yield Upstream(session, changes, peer.can_keep_state)
+                yield Upstream(peer, session, changes)
             except UpstreamLostError as error:
                 failure = error
             except TimeoutError:
