@@ -61,9 +61,7 @@ class Worker:
         self._background = Background()
         self._relays = Relays(bus, self._take_relayed)
         self._waiting_room = WaitingRoom(self._start)
-        self._reporter = HoldingsReporter(
-            bus, lambda: [job for job, _ in self._jobs.values()], self._slots
-        )
+        HoldingsReporter(bus, lambda: [job for job, _ in self._jobs.values()], self._slots)
         self._is_drained = asyncio.Event()
         bus.controls.listen()
         bus.controls.on_change.append(lambda _: self._hold_paused())

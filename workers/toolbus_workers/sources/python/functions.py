@@ -3,14 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from toolbus.model.errors import SetupError
 from toolbus.model.policy import DECORATOR, Layer
-from toolbus.model.schemas import Schema
 from toolbus.text.masking import masked
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.sources.python.executor import Executor
-from toolbus_workers.sources.python.results import result
 from toolbus_workers.sources.python.returns import Returns
 from toolbus_workers.sources.python.signature import Signature
 
@@ -21,19 +18,17 @@ class FunctionTool(Tool):
     def __init__(
         self,
         function: Callable[..., Any],
+        origin: str,
         name: str,
         version: str,
         read_only: bool,
+        sandbox: str,
         declared: Layer,
-        origin: str,
     ) -> None:
-        try:
-            self._signature = signature = Signature(function)
-            self._returns = Returns(signature.returns, is_listed=True)
-            output_schema = self._returns.schema
-            self._schema = Schema(output_schema) if output_schema else None
-        except (TypeError, NameError, ValueError) as error:
-            raise SetupError(f"{origin}: {name} cannot be a tool: {error}.") from None
+        """Raises TypeError, NameError or ValueError for a function that cannot be a tool."""
+        self._signature = signature = Signature(function)
+        self._returns = Returns(signature.returns, is_listed=True)
+        output_schema = self._returns.schema
         hints = {"readOnlyHint": read_only, "idempotentHint": declared.get("idempotent")}
         listing = {
             "name": name,
@@ -44,21 +39,20 @@ class FunctionTool(Tool):
         }
         super().__init__(version, {k: v for k, v in listing.items() if v}, declared, origin)
         _unlist_secrets([signature.input_schema, output_schema], self.declared.get("sensitive", ()))
+        self.sandbox = sandbox
         self.executor = Executor(name)
 
     def bind(self, params: dict[str, Any]) -> Run:
         arguments = self._signature.convert(params["arguments"])
 
         async def run(attempt: RunningAttempt) -> ToolAnswer:
-            return self._answer(await self.executor.run(self._signature, arguments, attempt))
+            value = await self.executor.run(self._signature, arguments, attempt)
+            return self._returns.answer(value)
 
         return run
 
     async def stopped(self, call_id: str) -> ToolAnswer | None:
-        return await self.executor.stopped(call_id, self._answer)
-
-    def _answer(self, value: object) -> ToolAnswer:
-        return result(value, self._returns, self._schema)
+        return await self.executor.stopped(call_id, self._returns.answer)
 
 
 def _unlist_secrets(schema: object, sensitive: Collection[str]) -> None:

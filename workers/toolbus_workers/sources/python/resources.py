@@ -25,8 +25,8 @@ class Resource:
         self,
         function: Callable[..., Any],
         origin: str,
-        uri: str,
         name: str,
+        uri: str,
         mime_type: str | None,
         complete: Completers,
     ) -> None:

@@ -5,16 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 
+from toolbus.model.bounds import MAX_DEPTH, too_deep
+from toolbus.model.schemas import Schema
 from toolbus.text.masking import hidden
-from toolbus_workers.model.tool import UnusableResultError
+from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
 from toolbus_workers.sources.python.hints.constraints import has_meta, needs_pydantic
-from toolbus_workers.sources.python.hints.members import is_union, options, unwrapped
+from toolbus_workers.sources.python.hints.members import is_a, is_union, options, unwrapped
 from toolbus_workers.sources.python.hints.schemas import schema_of
-from toolbus_workers.sources.python.results import is_content, is_result
+from toolbus_workers.sources.python.results import block, encode, encoding, is_content, is_result
 
 if TYPE_CHECKING:
     from toolbus_workers.sources.python.hints.pydantic_shapes import PydanticShape
 
+_PLAIN = frozenset({str, dict, list, int, float, bool, type(None)})
 _UNSTRUCTURED = (str, types.NoneType, Any, object, list, tuple)
 
 
@@ -34,6 +37,13 @@ class Returns:
         self.schema: dict[str, Any] | None = None
         if is_listed:
             self.schema = self._shape.schema() if self._shape else schema_of(hint, for_output=True)
+        self._listed = Schema(self.schema) if self.schema else None
+
+    def answer(self, value: object) -> ToolAnswer:
+        """What a tool returned, as its MCP result. Raises UnusableResultError."""
+        with encoding():
+            fields = self._result(value)
+            return ToolAnswer(encode(fields), is_error=fields["isError"])
 
     def checked(self, value: object) -> Any:
         """Raises UnusableResultError."""
@@ -42,14 +52,54 @@ class Returns:
         try:
             return self._shape.checked(value)
         except msgspec.ValidationError as error:
-            problems = hidden(str(error))[:500]
-            raise UnusableResultError(
-                f"its result does not fit its return type ({problems})"
-            ) from None
+            raise _misfit(hidden(str(error))[:500]) from None
 
     def written(self, value: object) -> object:
         """A checked value, after the serializers and aliases that its hint has."""
         return self._shape.written(value) if self._shape else value
+
+    def _result(self, value: Any) -> dict[str, Any]:
+        if type(value) not in _PLAIN:
+            if is_result(type(value)):
+                return self._own_result(value)
+            if is_a(value, "mcp", "InputRequiredResult"):
+                raise UnusableResultError("it returned an InputRequiredResult; ask with ctx.elicit")
+        value = self.checked(value)
+        if self._listed is None:
+            if value is None:
+                return {"content": [], "isError": False}
+            if isinstance(value, str) or is_content(type(value)):
+                return {"content": [block(value)], "isError": False}
+            if isinstance(value, list | tuple) and any(map(is_content, set(map(type, value)))):
+                return {"content": [block(item) for item in value], "isError": False}
+        json = _structured(self.written(value), self._listed)
+        content = [block(json.decode())]
+        return {"content": content, "structuredContent": msgspec.Raw(json), "isError": False}
+
+    def _own_result(self, value: Any) -> dict[str, Any]:
+        is_error, data = bool(getattr(value, "is_error", False)), value.structured_content
+        fields = {"content": [block(each) for each in value.content], "isError": is_error}
+        if self._listed and not is_error:
+            data = self.written(self.checked(data))
+            fields["structuredContent"] = msgspec.Raw(_structured(data, self._listed))
+        elif data is not None:
+            fields["structuredContent"] = msgspec.Raw(_structured(data, None))
+        return fields | ({"_meta": value.meta} if value.meta else {})
+
+
+def _structured(value: object, schema: Schema | None) -> bytes:
+    json = encode(value)
+    plain = msgspec.json.decode(json)
+    if too_deep(plain):
+        raise UnusableResultError(f"its result nests more than {MAX_DEPTH} levels deep")
+    # Clients reject a result that breaks the listed schema, without saying whose fault it is.
+    if schema and (problems := schema.problems(plain)):
+        raise _misfit(problems)
+    return json
+
+
+def _misfit(problems: str) -> UnusableResultError:
+    return UnusableResultError(f"its result does not fit its return type ({problems})")
 
 
 def _without_results(hint: Any) -> tuple[Any, bool]:

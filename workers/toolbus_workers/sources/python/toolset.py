@@ -18,6 +18,7 @@ from toolbus_workers.sources.python.prompts import Prompt
 from toolbus_workers.sources.python.resources import Resource
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 def _version(value: object) -> object:
@@ -50,7 +51,8 @@ class Toolset:
     """Tools, resources and prompts. `toolbus worker tools.py` serves every Toolset in the file."""
 
     def __init__(self) -> None:
-        self._builders: list[Callable[[], FunctionTool]] = []
+        # Hints may name types that the module defines further down, so these are built later.
+        self._tools: list[Callable[[], FunctionTool]] = []
         self._entries: list[Callable[[], Resource | Prompt]] = []
         self._listeners: list[Callable[[str], object]] = []
 
@@ -81,14 +83,10 @@ class Toolset:
         if read_only := layer.pop("read_only", False):
             layer.setdefault("idempotent", True)
         sandbox = layer.pop("sandbox", "")
-
-        # Hints may name types that the module defines further down, so they are read later.
-        def build() -> FunctionTool:
-            tool = FunctionTool(function, name, version, read_only, layer, origin)
-            tool.sandbox = sandbox
-            return tool
-
-        self._builders.append(build)
+        make = partial(
+            FunctionTool, version=version, read_only=read_only, sandbox=sandbox, declared=layer
+        )
+        self._tools.append(partial(_build, "tool", function, origin, name, make))
         return function
 
     def resource(
@@ -115,8 +113,8 @@ class Toolset:
             )
 
         def add(function: F) -> F:
-            build = partial(Resource, uri=uri, mime_type=mime_type, complete=complete or {})
-            self._add("resource", function, name, build)
+            make = partial(Resource, uri=uri, mime_type=mime_type, complete=complete or {})
+            self._add("resource", function, name, make)
             return function
 
         return add
@@ -162,22 +160,22 @@ class Toolset:
         name = function.__name__ if name is None else name
         if not (name and isinstance(name, str)):
             raise SetupError(f"{origin}: the name of a {kind} must be text, not {name!r}.")
+        self._entries.append(partial(_build, kind, function, origin, name, make))
 
-        def build() -> Resource | Prompt:
-            try:
-                return make(function, origin, name=name)
-            except (TypeError, NameError, ValueError) as error:
-                why = str(error).rstrip(". ")
-                end = "" if why.endswith("?") else "."
-                raise SetupError(f"{origin}: {name} cannot be a {kind}: {why}{end}") from None
 
-        self._entries.append(build)
+def _build(kind: str, function: Any, origin: str, name: str, make: Callable[..., T]) -> T:
+    try:
+        return make(function, origin, name)
+    except (TypeError, NameError, ValueError) as error:
+        why = str(error).rstrip(". ")
+        end = "" if why.endswith("?") else "."
+        raise SetupError(f"{origin}: {name} cannot be a {kind}: {why}{end}") from None
 
 
 # These are not methods, because a Toolset's methods are public.
 def tools_of(toolset: Toolset) -> list[FunctionTool]:
     """The tools, as a worker serves them."""
-    return [build() for build in toolset._builders]
+    return [build() for build in toolset._tools]
 
 
 def entries_of(toolset: Toolset) -> list[Resource | Prompt]:
