@@ -21,6 +21,10 @@ class DefinitionCheck:
         return self._by_queue.get(self._queue)
 
     @property
+    def is_write(self) -> bool:
+        return not (self.own.is_library or self.own.is_read_only)
+
+    @property
     def is_pinned(self) -> bool:
         return self._link.policy.pinned or self.own.policy.pinned
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 import semantic_version
 
-from toolbus.model.catalog import LIBRARY_SUFFIX, Provider
+from toolbus.model.catalog import Provider
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import TransientError
 from toolbus.model.policy import HINT, Layer
@@ -74,8 +74,6 @@ class Tool(ABC):
         self.name: str = listing["name"]
         self.version = version
         self.listing = listing
-        is_read_only = listing.get("annotations", {}).get("readOnlyHint")
-        self.is_write = not (is_read_only or self.name.endswith(LIBRARY_SUFFIX))
         self.declared = declared
         """The policy that the tool itself asks for."""
         self.mark_sensitive(listing.get("inputSchema"))

@@ -92,7 +92,7 @@ class JobAttempt:
 
     def leaves_our_hands(self) -> None:
         job = self._job
-        if job.call.later_links and job.tool.is_write and job.scope and not job.cancelled:
+        if job.call.later_links and self.definitions.is_write and job.scope and not job.cancelled:
             job.scope.restart(job.call.deadline + _EARLY_TIMER - time.time())
 
     def note_instance(self, number: int, is_common: bool) -> None:

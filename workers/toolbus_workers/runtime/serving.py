@@ -108,7 +108,7 @@ class JobServer:
                         await self._dead_letters.consider(call, ending, patience=60)
                 job.caller.tell(ending)
         if job.attempts and (
-            job.policy.concurrency or (job.attempts[-1].timed_out and job.tool.is_write)
+            job.policy.concurrency or (job.attempts[-1].timed_out and job.definitions.is_write)
         ):
             # The ack frees the call's place, which a thread or a mounted server may still be using.
             with contextlib.suppress(TimeoutError):

@@ -19,7 +19,7 @@ async def overrun(below: Next, job: Job) -> Verdict:
     verdict = await below(job)
     if len(job.attempts) == before or not (record := job.attempts[-1]).timed_out:
         return verdict
-    if not (job.policy.idempotent and job.tool.is_write):
+    if not (job.policy.idempotent and job.definitions.is_write):
         return verdict
     job.attempts.running = record
     try:

@@ -1,7 +1,7 @@
 """One tool of a mounted server."""
 
 import asyncio
-from functools import partial
+from collections.abc import Awaitable
 from typing import Any
 
 from toolbus_workers.model.attempt import RunningAttempt
@@ -24,8 +24,11 @@ class MountedTool(Tool):
         super().__init__(version, listing | {"name": name, "inputSchema": schema}, declared, origin)
 
     def bind(self, params: dict[str, Any]) -> Run:
-        call = self._write if self.is_write else self._call
-        return partial(call, params | {"name": self._own_name})
+        def run(attempt: RunningAttempt) -> Awaitable[ToolAnswer]:
+            call = self._write if attempt.definitions.is_write else self._call
+            return call(params | {"name": self._own_name}, attempt)
+
+        return run
 
     async def stopped(self, call_id: str) -> ToolAnswer | None:
         if not (request := self._left_running.get(call_id)):
