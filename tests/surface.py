@@ -36,7 +36,7 @@ from toolbus_cli.broker import free_port, local_broker
 from toolbus_cli.doctor import config as doctor
 from toolbus_cli.doctor.report import Area
 from toolbus_workers import builtin
-from toolbus_workers.sources.mcp.config import entry, servers_file
+from toolbus_workers.config import entry, servers_file
 
 ROOT = Path(__file__).parent.parent
 LISTING = ROOT / "tests/surface.txt"

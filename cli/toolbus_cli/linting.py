@@ -15,8 +15,8 @@ from toolbus.model.errors import SetupError
 from toolbus.telemetry import logs
 from toolbus.text import values
 from toolbus_cli.remote import echo, echo_json
+from toolbus_workers.dry_run import DryRun, dry_run
 from toolbus_workers.lint import RULES, Finding, lint
-from toolbus_workers.survey import Survey, survey
 from toolbus_workers.targets import load
 
 
@@ -50,17 +50,17 @@ def run_lint(
     return 2 if found.problems else 1 if errors else 0
 
 
-def _survey(targets: Sequence[str], config: Path | None, seconds: int) -> Survey:
+def _survey(targets: Sequence[str], config: Path | None, seconds: int) -> DryRun:
     try:
         settings = Config.load(config)
         policies = settings.policies()
         sources = load(targets, policies, settings)
     except SetupError as error:
-        return Survey([], [str(error)])
+        return DryRun([], [str(error)])
     except SystemExit:
-        return Survey([], ["A target called sys.exit() while it was imported."])
-    found = asyncio.run(survey(sources, policies, seconds))
-    return found if found.tools or found.problems else Survey([], ["There are no tools to check."])
+        return DryRun([], ["A target called sys.exit() while it was imported."])
+    found = asyncio.run(dry_run(sources, policies, seconds))
+    return found if found.tools or found.problems else DryRun([], ["There are no tools to check."])
 
 
 def _print(findings: Sequence[Finding]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from toolbus.config.config_file import Config, Policies
 from toolbus.model.errors import SetupError
 from toolbus_cli.doctor.report import Area
-from toolbus_workers.survey import Survey, survey
+from toolbus_workers.dry_run import DryRun, dry_run
 from toolbus_workers.targets import load
 
 _FIX = (
@@ -27,10 +27,10 @@ def check(area: Area, config: Config, targets: Sequence[str], seconds: float) ->
         with area.trying(target, _FIX):
             with area.heeding(target, "Correct the target."):
                 sources = load([target], policies, config)
-            _note(area, target, asyncio.run(survey(sources, policies, seconds)))
+            _note(area, target, asyncio.run(dry_run(sources, policies, seconds)))
 
 
-def _note(area: Area, target: str, found: Survey) -> None:
+def _note(area: Area, target: str, found: DryRun) -> None:
     is_mounts = target.lower().endswith((".json", ".jsonc"))
     for origin, count in Counter(t.origin if is_mounts else target for t in found.tools).items():
         area.add(target, "ok", f"{origin} offers {count} tool{'s' * (count > 1)}.")

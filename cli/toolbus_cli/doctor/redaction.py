@@ -11,7 +11,7 @@ from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
 from toolbus.text import masking, values
 from toolbus.text.sensitive import is_well_known
-from toolbus_workers.sources.mcp.config.servers_file import read_entries
+from toolbus_workers.config.servers_file import read_entries
 
 _REFUSED_VALUE = re.compile(r"(must be .*?), not [\['\"{\d-].*", re.S)
 """A secret under the wrong key is known to nobody as one."""

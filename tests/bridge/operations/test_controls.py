@@ -20,7 +20,7 @@ from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.catalog.provenance import explain
 from toolbus_workers import Toolset
-from toolbus_workers.model.offers import define
+from toolbus_workers.model.source import define
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
 from toolbus_workers.sources.python.toolset import tools_of
 

@@ -13,7 +13,7 @@ from toolbus.model.function_calling import FORMS, UnfitError, function_name
 from toolbus_bridge.operations.checks.cases import Case
 from toolbus_bridge.operations.checks.judging import Reply, judge
 from toolbus_workers import Example, Toolset
-from toolbus_workers.model.offers import define
+from toolbus_workers.model.source import define
 from toolbus_workers.sources.python.toolset import tools_of
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.rig import free_port, rpc
 from tests.rig.rig import Bridge
 from toolbus.model.errors import SetupError
-from toolbus_workers.sources.mcp.config.servers_file import read_entries
+from toolbus_workers.config.servers_file import read_entries
 
 TOOLS = ("read", "read_all", "drop")
 ALL, SAFE = {*TOOLS}, {"read", "read_all"}

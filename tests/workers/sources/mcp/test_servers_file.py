@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from toolbus.model.errors import SetupError
-from toolbus_workers.sources.mcp.config.entry import ServerEntry
-from toolbus_workers.sources.mcp.config.servers_file import read_entries
+from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.servers_file import read_entries
 
 URL = "https://example.com/mcp"
 
