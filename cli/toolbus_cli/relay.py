@@ -19,10 +19,10 @@ from toolbus.concurrency.background import Background
 from toolbus_bridge.mcp.lines import Lines
 from toolbus_cli.output import echo
 from toolbus_cli.remote import Remote
-from toolbus_workers.sources.mcp.client.http import Endpoint
+from toolbus_workers.config.entry import RemoteServer
+from toolbus_workers.sources.mcp.client.http import HttpClient
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
-from toolbus_workers.sources.mcp.config.entry import Remote as RemoteServer
 
 Message = dict[str, Any]
 
@@ -59,8 +59,8 @@ class Relay(Peer):
         self._has_listened = False
         limits = httpx2.Limits(max_connections=None)
         http = remote.async_client(limits=limits, event_hooks={"response": [self._on_response]})
-        self._endpoint = Endpoint(RemoteServer(f"{remote.url}/mcp", "http", {}, None), http)
-        self._transport: StreamableHttp = StreamableHttp(self._endpoint, self, None)
+        self._client = HttpClient(RemoteServer(f"{remote.url}/mcp", "http", {}, None), http)
+        self._transport: StreamableHttp = StreamableHttp(self._client, self, None)
 
     async def run(self) -> None:
         try:
@@ -70,7 +70,7 @@ class Relay(Peer):
             await self._notices.finish(2)
         finally:
             await self._notices.cancel()
-            await self._endpoint.close()
+            await self._client.close()
 
     def _take(self, message: Any) -> None:
         """Pass on a message from the host."""

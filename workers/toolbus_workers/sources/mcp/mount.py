@@ -7,29 +7,29 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from toolbus.broker.signals import ResourceUpdated
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
+from toolbus.model.envelopes import Call
 from toolbus.model.versions import is_version
-from toolbus_workers.model.context import Context, attempt_of
+from toolbus_workers.config import tool_filter
+from toolbus_workers.config.entry import LocalServer, ServerEntry
+from toolbus_workers.config.names import listed_names
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import slug
-from toolbus_workers.model.offers import Outlet
+from toolbus_workers.model.source import News, Outlet
 from toolbus_workers.model.tool import Tool, UnavailableError
-from toolbus_workers.runtime.job import Job
 from toolbus_workers.sources.mcp import listings
-from toolbus_workers.sources.mcp.affinity import Affinity
 from toolbus_workers.sources.mcp.client.peer import BusyError, RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream, connected
-from toolbus_workers.sources.mcp.config import tool_filter
-from toolbus_workers.sources.mcp.config.entry import Program, ServerEntry
-from toolbus_workers.sources.mcp.config.names import listed_names
+from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Connector, Upstream
+from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
+from toolbus_workers.sources.mcp.lazy_start import LazyStart
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
-from toolbus_workers.sources.mcp.sleep import Sleep
 
 log = logging.getLogger(__name__)
 
@@ -40,14 +40,6 @@ _FIRST_BACKOFF = 0.25
 _MAX_BACKOFF = 30.0
 _MAX_REMOTE_BACKOFF = 4.0
 _Additions = tuple[dict[str, dict[str, Any]], list[str]]
-
-
-@dataclass(eq=False)
-class BrokenEntry:
-    problem: str
-
-    async def run(self, outlet: Outlet) -> None:
-        outlet.pause(self.problem)
 
 
 class _End(Enum):
@@ -61,10 +53,11 @@ class _End(Enum):
 class Mount:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
-        self._probe = True
+        self.origin = entry.origin
+        self._connector = Connector(entry, self._relist, self._announce)
         self._instances = Instances(entry, self._connect, self._on_own_lists)
-        self._affinity = affinity = Affinity(entry, self._instances, self._wake)
-        self._sleep = Sleep(entry.idle_timeout, affinity.running_primary) if entry.lazy else None
+        self._picker = picker = InstancePicker(entry, self._instances, self._wake)
+        self._lazy = LazyStart(entry.idle_timeout, picker) if entry.lazy else None
         self._listed: list[Any] = []
         self._lists: dict[str, list[dict[str, Any]]] = {}
         self._common_tools: dict[str, dict[str, Any]] = {}
@@ -74,44 +67,34 @@ class Mount:
         self._offered: dict[str, dict[str, Any]] = {}
         """By listed name, each tool as its server gave it."""
         self._library: MountedLibrary | None = None
-        self._input_schemas: dict[str, dict[str, Any]] = {}
         self._versions: dict[str, str] = {}
         self._awaiting_lists: list[asyncio.Future[bool]] = []
-
-    @property
-    def origin(self) -> str:
-        return self._entry.origin
 
     async def run(self, outlet: Outlet) -> None:
         self._outlet = outlet
         origin, backoff = self._entry.origin, _FIRST_BACKOFF
-        is_program = isinstance(self._entry.server, Program)
-        if self._sleep:
-            outlet.on_warm(self._sleep.wake)
+        is_program = isinstance(self._entry.server, LocalServer)
+        if self._lazy:
+            outlet.on_warm(self._lazy.wake)
         try:
             while True:
                 began, primary = time.monotonic(), Instance()
                 try:
                     if (end := await self._serve(primary)) is _End.SKIPPED:
                         return
-                    if end is _End.IDLE and self._sleep:
+                    if end is _End.IDLE and self._lazy:
                         log.info("Stopped %s until it is needed.", origin)
-                        await self._sleep.until_woken()
+                        await self._lazy.until_woken()
                         log.info("Starting %s again.", origin)
                     backoff = _FIRST_BACKOFF
                     continue
                 except UpstreamLostError as error:
-                    has_started = self._affinity.primary is primary
-                    is_second = self._affinity.running_primary() is not None
+                    is_second = self._picker.running_primary() is not None
                     self._go_down(f"{origin} is down: {error}." + f" {SHARING_ADVICE}" * is_second)
                     asked = error.retry_after or 0.0
-                    if not has_started:
-                        self._affinity.end_start(str(error))
-                    if not has_started and self._sleep:
-                        self._sleep.end_start(str(error))
-                    if not has_started and is_program:
-                        # Some older servers exit on the method by which we probe for a newer era.
-                        self._probe = not (self._probe and error.was_sent)
+                    if self._picker.primary is not primary:
+                        self._picker.end_start(str(error))
+                        self._connector.note_failed_start(error)
                 backoff = _FIRST_BACKOFF if time.monotonic() - began > _MAX_BACKOFF else backoff
                 await asyncio.sleep(asked + backoff * random.uniform(0.5, 1))
                 backoff = min(2 * backoff, _MAX_BACKOFF if is_program else _MAX_REMOTE_BACKOFF)
@@ -131,19 +114,20 @@ class Mount:
                     self._outlet.offer([], [])
                     return _End.SKIPPED
                 primary.upstream = upstream
-                lost, changed = upstream.session.peer.lost, upstream.changes.lists_changed
-                lost.add_done_callback(lambda _: changed.set())
+                lost, changed = upstream.peer.lost, upstream.changes.lists_changed
                 while not lost.done():
-                    if self._affinity.primary is primary and self._affinity.wants_common:
+                    if self._picker.primary is primary and self._picker.wants_common:
                         self._instances.keep(primary, connection.pop_all())
                         is_kept = True
                         return _End.GIVEN_AWAY
                     changed.clear()
                     await self._refresh(primary, upstream)
                     timer.cancel()
-                    if self._affinity.primary is not primary:
-                        self._take_up(primary, upstream)
-                    if self._sleep and await self._sleep.comes_before(changed, upstream):
+                    if self._picker.primary is not primary:
+                        self._connector.note_start(upstream)
+                        self._picker.take_up(primary, upstream)
+                        self._wake()  # Its idle time begins now.
+                    if self._lazy and await self._lazy.stops_if_idle(upstream):
                         return _End.IDLE
                     await changed.wait()
                     await asyncio.wait([lost], timeout=0.05)  # Changes come in bunches.
@@ -171,7 +155,7 @@ class Mount:
                 await self._offer(primary, upstream)
             has_worked = True
         except BusyError as error:
-            if self._affinity.primary is not primary:
+            if self._picker.primary is not primary:
                 raise
             # Giving up the connection would leave its running calls' outcomes unknown.
             pause = max(error.retry_after or 0.0, _RELIST_AFTER)
@@ -181,61 +165,55 @@ class Mount:
                 each.set_result(has_worked)
 
     async def _relist(self) -> bool:
-        if not (upstream := self._affinity.running_primary()):
+        if not (upstream := self._picker.running_primary()):
             return False
         self._awaiting_lists.append(listed := asyncio.Future[bool]())
         upstream.changes.lists_changed.set()
         await asyncio.wait([listed], timeout=_RELIST_PATIENCE)
         return listed.done() and listed.result()
 
-    def _take_up(self, primary: Instance, upstream: Upstream) -> None:
-        if isinstance(self._entry.server, Program):
-            # Some older servers take seconds to ignore the probe.
-            self._probe = upstream.session.is_modern
-        self._affinity.take_up(primary, upstream)
-        if self._sleep:
-            self._sleep.end_start()
+    def _announce(self, news: News) -> None:
+        self._outlet.announce(news)
 
     def _wake(self) -> None:
-        if self._sleep:
-            self._sleep.wake()
+        if self._lazy:
+            self._lazy.wake()
 
     @contextlib.asynccontextmanager
     async def _connect(self, instance: Instance) -> AsyncIterator[Upstream]:
         def on_updated(uri: str) -> None:
             if self._library:
-                self._outlet.resource_updated(self._library, uri, instance.owner)
+                self._announce(ResourceUpdated(self._library.provider.id, uri, instance.owner))
 
         entry, owner = self._entry, instance.owner
         # Unless the entry asks for more, anonymous clients are treated as strangers to each other.
         person = None if owner == ANONYMOUS and not entry.stateful else owner
-        async with connected(
-            entry, self._probe, person, on_updated, self._input_schemas, self._relist
-        ) as upstream:
-            upstream.changes.renew(self._affinity.subscribed_by(owner) if owner else ())
+        async with self._connector.connect(person, on_updated) as upstream:
+            upstream.changes.renew(self._picker.subscribed_by(owner) if owner else ())
             await upstream.changes.sync()
             yield upstream
 
     @contextlib.asynccontextmanager
-    async def _awake(self, job: Job) -> AsyncIterator[str | None]:
-        assert self._sleep
-        async with self._sleep.awake(job):
-            yield self._versions.get(job.link.tool)
+    async def _awake(self, call: Call) -> AsyncIterator[str | None]:
+        assert self._lazy
+        async with self._lazy.awake(call):
+            yield self._versions.get(call.link.tool)
 
     @contextlib.asynccontextmanager
-    async def _use(self, context: Context) -> AsyncIterator[Upstream]:
+    async def _use(self, attempt: RunningAttempt) -> AsyncIterator[Upstream]:
         # A lazy server's primary instance runs for any call: its lists show a changed definition.
-        awake = self._sleep.use(context) if self._sleep else contextlib.nullcontext()
-        async with awake, self._affinity.use(context) as instance:
+        awake = self._lazy.use(attempt) if self._lazy else contextlib.nullcontext()
+        async with awake, self._picker.use(attempt) as instance:
             assert instance.upstream
-            job = attempt_of(context).job
+            definitions = attempt.definitions
             # The server may have been started, or have changed its list, since the checks above.
-            if job.has_turned_destructive or job.has_turned_into_a_write:
+            if definitions.has_turned_destructive or definitions.has_turned_into_a_write:
                 raise UnavailableError("may change more now than when the call was checked")
-            if job.policy.pinned or job.definition.policy.pinned:
+            if definitions.is_pinned:
                 # The instance may be younger than the checks above, and run an updated server.
-                offered = self._offered.get(job.link.tool)
-                if job.breaks_pin or (offered and instance.tools.get(offered["name"]) != offered):
+                offered = self._offered.get(attempt.call.link.tool)
+                differs = offered and instance.tools.get(offered["name"]) != offered
+                if differs or definitions.breaks_pin:
                     raise UnavailableError("no longer has the definition that was listed")
             yield instance.upstream
 
@@ -248,7 +226,7 @@ class Mount:
         return {name: tools[name] for name in sorted(tools.keys() - primary.tools)}, sorted(uris)
 
     def _on_own_lists(self) -> None:
-        primary = self._affinity.primary
+        primary = self._picker.primary
         if primary and primary.running and self._additions_to(primary) != self._additions:
             primary.running.changes.lists_changed.set()
 
@@ -278,8 +256,8 @@ class Mount:
         tools: list[Tool] = []
         for own, listing in chosen.items():
             tool = MountedTool(self._use, listing, names[own], version, entry.origin)
-            tool.awake = self._awake if self._sleep else None
-            self._input_schemas[own] = schema = tool.listing["inputSchema"]
+            tool.awake = self._awake if self._lazy else None
+            self._connector.input_schemas[own] = schema = tool.listing["inputSchema"]
             if schema["type"] != "object":
                 problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
             elif flaw := await listings.header_flaw(schema):
@@ -294,14 +272,14 @@ class Mount:
         elif primary.owner == ANONYMOUS:
             self._lists = lists | {"resources": self._lists["resources"]}
         if session.offers("resources") or session.offers("prompts") or session.instructions:
-            uris, affinity = [*primary.uris, *added_uris], self._affinity
+            uris = [*primary.uris, *added_uris]
             self._library = MountedLibrary(
-                entry, session, self._lists, uris, self._use, affinity.running, affinity.watch
+                entry, session, self._lists, uris, self._use, self._picker
             )
             tools.append(self._library)
         identity = f"{entry.name}\n{session.server_info.get('name')}".encode()
         provider_id = f"{slug(entry.name)[:24]}-{hashlib.sha256(identity).hexdigest()[:6]}"
-        may_keep_state = upstream.can_keep_state if entry.stateful is None else entry.stateful
+        may_keep_state = upstream.peer.can_keep_state if entry.stateful is None else entry.stateful
         for each in tools:
             each.provider = Provider(
                 provider_id, entry.priority, bool(entry.stateful), may_keep_state

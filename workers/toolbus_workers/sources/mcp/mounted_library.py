@@ -1,25 +1,23 @@
 """The resources and prompts of a mounted server."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from toolbus_workers.model.context import Context
+from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.names import listed_names
+from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import Library
-from toolbus_workers.model.tool import Answer
+from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.session import Session, as_object
-from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.config.entry import ServerEntry
-from toolbus_workers.sources.mcp.config.names import listed_names
+from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
+from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 
-Running = Callable[[str], Upstream | None]
-"""A caller's own upstream, or for "" the common one, without starting one."""
-Watch = Callable[[str, Sequence[str]], None]
 _ALL_PAGES = 1000
 
 
@@ -27,16 +25,14 @@ class MountedLibrary(Library):
     def __init__(
         self,
         entry: ServerEntry,
-        session: Session,
+        session: UpstreamSession,
         lists: dict[str, list[dict[str, Any]]],
         uris: Sequence[str],
         use: Use,
-        running: Running,
-        watch: Watch,
+        picker: InstancePicker,
     ) -> None:
         self._use = use
-        self._running = running
-        self._watch = watch
+        self._picker = picker
         self._remembered = lists["resources"] if entry.lazy else None
         """What a lazy server is said to have while it is stopped."""
         prompts = {prompt["name"]: prompt for prompt in lists["prompts"]}
@@ -58,7 +54,7 @@ class MountedLibrary(Library):
 
     @staticmethod
     async def read_lists(
-        entry: ServerEntry, session: Session, problems: list[str]
+        entry: ServerEntry, session: UpstreamSession, problems: list[str]
     ) -> dict[str, list[dict[str, Any]]]:
         resource_pages = _ALL_PAGES if entry.lazy else listings.PAGES_FOR_ROUTING
         lists: dict[str, list[dict[str, Any]]] = {}
@@ -77,66 +73,58 @@ class MountedLibrary(Library):
         return lists
 
     def watch(self, caller: str, uris: Sequence[str]) -> None:
-        self._watch(caller, uris)
+        self._picker.watch(caller, uris)
 
-    async def serve(self, method: str, params: dict[str, Any], context: Context) -> Answer:
-        if method == "resources/list":
+    async def serve(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
+        try:
+            if (method := params.pop("method")) != "resources/list":
+                return await self._pass_on(method, params, attempt)
             if self._remembered is not None and "cursor" not in params:
-                return await self._list_without_waking(context)
-            return await self._list_resources(params, context)
+                return await self._list_without_waking(attempt.call.caller)
+            return await self._list_resources(params, attempt)
+        except UpstreamLostError as error:
+            raise await lost(error, attempt) from None
+        except RpcError as error:
+            return refused(error)
+
+    async def _pass_on(
+        self, method: str, params: dict[str, Any], attempt: RunningAttempt
+    ) -> ToolAnswer:
         if method == "prompts/get":
             params = self._with_own_name(params)
         elif method == "completion/complete" and params["ref"]["type"] == "ref/prompt":
             params = params | {"ref": self._with_own_name(params["ref"])}
-        async with self._use(context) as upstream:
+        async with self._use(attempt) as upstream:
             if method != "resources/subscribe":
-                return await forward(upstream.session, method, params, context)
-            try:
-                await upstream.changes.subscribe(params["uri"])
-            except UpstreamLostError as error:
-                raise await lost(error, context) from None
-            except RpcError as error:
-                return refused(error)
+                return await forward(upstream.session, method, params, attempt)
+            await upstream.changes.subscribe(params["uri"])
             # The subscription must follow its caller, whose next call may start another instance.
-            self._watch(context.caller, [params["uri"]])
-            return Answer(b"{}")
+            self.watch(attempt.call.caller, [params["uri"]])
+            return ToolAnswer(b"{}")
 
     def _with_own_name(self, named: dict[str, Any]) -> dict[str, Any]:
         return named | {"name": self._own_names.get(named["name"], named["name"])}
 
-    async def _list_without_waking(self, context: Context) -> Answer:
+    async def _list_without_waking(self, caller: str) -> ToolAnswer:
         """All in one page, since the server might be stopped before its cursor came back."""
-        resources, shared = self._remembered, self._running("")
-        if upstream := self._running(context.caller) or shared:
-            try:
+        resources, shared = self._remembered, self._picker.running("")
+        if upstream := self._picker.running(caller) or shared:
+            # Listing does not keep it from being stopped.
+            with contextlib.suppress(UpstreamLostError):
                 items = await upstream.session.list_all("resources/list", "resources")
-            except UpstreamLostError:
-                pass  # Listing does not keep it from being stopped.
-            except RpcError as error:
-                return refused(error)
-            else:
                 resources = listings.usable(items, listings.ResourceShape, [])
                 if upstream is shared:
                     self._remembered = resources
-        return Answer(msgspec.json.encode({"resources": resources}))
+        return ToolAnswer(msgspec.json.encode({"resources": resources}))
 
-    async def _list_resources(self, params: dict[str, Any], context: Context) -> Answer:
+    async def _list_resources(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         # A host lists by itself, so this neither starts a caller's instance nor counts as a call
         # that could have raised a question.
-        if upstream := self._running(context.caller) or self._running(""):
-            return await self._page(upstream, params, context)
-        async with self._use(context) as upstream:
-            return await self._page(upstream, params, context)
-
-    async def _page(self, upstream: Upstream, params: dict[str, Any], context: Context) -> Answer:
+        running = self._picker.running(attempt.call.caller) or self._picker.running("")
         cursor = {"cursor": params["cursor"]} if "cursor" in params else {}
-        try:
+        async with contextlib.nullcontext(running) if running else self._use(attempt) as upstream:
             page = as_object(await upstream.session.request("resources/list", cursor))
-        except UpstreamLostError as error:
-            raise await lost(error, context) from None
-        except RpcError as error:
-            return refused(error)
         items = page["resources"] if isinstance(page.get("resources"), list) else []
         resources = listings.usable(items, listings.ResourceShape, [])
         page |= {"resources": resources, "nextCursor": upstream.session.next_cursor(page)}
-        return Answer(msgspec.json.encode(page))
+        return ToolAnswer(msgspec.json.encode(page))

@@ -14,6 +14,7 @@ from toolbus.concurrency.background import Background
 from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.errors import RateLimitError
 from toolbus.stores.limiter import MAX_PAUSE
+from toolbus_workers.config.entry import RemoteServer
 from toolbus_workers.sources.mcp.client import oauth
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
@@ -21,9 +22,8 @@ from toolbus_workers.sources.mcp.client.peer import (
     RequestFailedError,
     UpstreamLostError,
 )
-from toolbus_workers.sources.mcp.config.entry import Remote
 
-Message = dict[str, Any]
+Outgoing = dict[str, Any]
 EVENTS = {"accept": "text/event-stream"}
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _MAX_MESSAGE = 4 * MAX_PAYLOAD
@@ -43,10 +43,10 @@ class TooLargeError(UpstreamLostError):
         super().__init__(f"it sent a message of over {_MAX_MESSAGE >> 20} MiB")
 
 
-class Endpoint:
+class HttpClient:
     """Requests to one origin. Every failure is an UpstreamLostError that quotes no secret."""
 
-    def __init__(self, remote: Remote, client: httpx2.AsyncClient | None = None) -> None:
+    def __init__(self, remote: RemoteServer, client: httpx2.AsyncClient | None = None) -> None:
         try:
             self.url = httpx2.URL(remote.url)
         except httpx2.InvalidURL:
@@ -72,7 +72,7 @@ class Endpoint:
         self,
         method: str,
         headers: Mapping[str, str],
-        message: Message | None = None,
+        message: Outgoing | None = None,
         url: httpx2.URL | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         request = self._client.build_request(

@@ -3,23 +3,17 @@
 import asyncio
 import contextlib
 import importlib
-from collections.abc import AsyncIterator, Callable
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator
+from typing import Any
 
+from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry
 from toolbus_workers.sources.mcp.client import stdio
 from toolbus_workers.sources.mcp.client.peer import Peer
-from toolbus_workers.sources.mcp.config.entry import Program, Remote, ServerEntry
 
 
-class Connection(NamedTuple):
-    peer: Peer
-    can_keep_state: Callable[[], bool]
-    """Whether the server can tell this connection from another. Known after the handshake."""
-
-
-def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Connection]:
-    if isinstance(entry.server, Program):
-        return _start_program(entry.name, entry.server)
+def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Peer]:
+    if isinstance(entry.server, LocalServer):
+        return stdio.connect(entry.name, entry.server)
     return _connect_remote(entry.name, entry.server)
 
 
@@ -29,15 +23,9 @@ async def import_sdk() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _start_program(name: str, program: Program) -> AsyncIterator[Connection]:
-    async with stdio.connect(name, program) as peer:
-        yield Connection(peer, lambda: True)
-
-
-@contextlib.asynccontextmanager
-async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection]:
+async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Peer]:
     await import_sdk()
-    from toolbus_workers.sources.mcp.client.http import Endpoint
+    from toolbus_workers.sources.mcp.client.http import HttpClient
     from toolbus_workers.sources.mcp.client.sse import HttpWithSse
     from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
 
@@ -45,22 +33,22 @@ async def _connect_remote(name: str, remote: Remote) -> AsyncIterator[Connection
 
     def fall_back(initialize: dict[str, Any]) -> None:
         nonlocal transport
-        transport = HttpWithSse(endpoint, peer)
+        transport = HttpWithSse(client, peer)
         transport.send(initialize)
 
     peer = Peer(name, lambda message: transport.send(message))
     peer.secrets.for_good([remote.url, remote.headers])
-    endpoint = Endpoint(remote)
+    client = HttpClient(remote)
     transport = (
-        HttpWithSse(endpoint, peer)
+        HttpWithSse(client, peer)
         if remote.transport == "sse"
-        else StreamableHttp(endpoint, peer, None if remote.transport else fall_back)
+        else StreamableHttp(client, peer, None if remote.transport else fall_back)
     )
     try:
-        yield Connection(peer, lambda: transport.has_session)
+        yield peer
     finally:
         peer.close("it was stopped")
         try:
             await transport.end()
         finally:
-            await endpoint.close()
+            await client.close()

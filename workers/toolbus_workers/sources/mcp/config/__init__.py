@@ -1,1 +1,0 @@
-"""Reading `mcpServers` files."""
