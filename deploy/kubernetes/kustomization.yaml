@@ -1,7 +1,7 @@
 # kubectl apply -k deploy/kubernetes
 #
 # Needs Kubernetes 1.30+, KEDA, your own build of the Dockerfile, and a Secret named toolbus.
-# See docs/guides/production.md#kubernetes.
+# See docs/guides/kubernetes.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: toolbus

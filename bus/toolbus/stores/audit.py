@@ -22,7 +22,7 @@ _MAX_BATCH = 64 * 1024
 
 
 class AuditRecord(Record, gc=False):
-    """One audit record. docs/guides/audit.md describes the fields."""
+    """One audit record. docs/reference/audit-records.md describes the fields."""
 
     time: float
     kind: str

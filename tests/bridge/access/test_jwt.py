@@ -287,5 +287,5 @@ def test_a_mistake_in_the_section_is_named(rules, toml, said):
 
 
 def test_every_key_is_documented():
-    page = (ROOT / "docs/guides/identity.md").read_text()
+    page = (ROOT / "docs/reference/security-settings.md").read_text()
     assert [key for key in (*JWT_KEYS, *TLS_KEYS, *CREDENTIAL_KEYS) if f"`{key}`" not in page] == []

@@ -15,7 +15,7 @@ from tests.rig.clients import bearer, http_client
 from tests.rig.pods import Pods
 from toolbus.model.policy import Policy
 
-KEYS = re.search(r"for key in (.*);", (ROOT / "docs/guides/production.md").read_text())[1].split()
+KEYS = re.search(r"for key in (.*);", (ROOT / "docs/guides/kubernetes.md").read_text())[1].split()
 SECRETS = {("toolbus", key): f"p{key.replace('-', '')}0123456789" for key in KEYS}
 
 
