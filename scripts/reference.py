@@ -15,9 +15,9 @@ import click
 import msgspec
 
 from toolbus.config.config_file import Config
+from toolbus.config.values import rate_text
 from toolbus.model import policy
 from toolbus.model.errors import Kind, SetupError
-from toolbus.text.values import rate_text
 from toolbus_cli.commands import main
 from toolbus_workers.lint import parameter_rules, tool_rules
 

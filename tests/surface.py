@@ -22,10 +22,9 @@ import msgspec
 
 import toolbus
 import toolbus_workers
-from toolbus.config import config_file
+from toolbus.config import config_file, values
 from toolbus.model import policy
 from toolbus.model.errors import Kind
-from toolbus.text import values
 from toolbus_bridge.admin import api, console
 from toolbus_bridge.http import routes
 from toolbus_bridge.mcp.search_listings import LISTINGS

@@ -18,7 +18,7 @@ from toolbus.broker.stream import Stream
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
-from toolbus.model.subjects import Subjects
+from toolbus.model.names import Subjects
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.breaker import Breakers
 from toolbus.stores.catalog import Catalog

@@ -9,8 +9,8 @@ import socket
 from collections.abc import AsyncIterator, Sequence
 
 from toolbus.config.config_file import Config, Policies
+from toolbus.config.values import MissingVariableError
 from toolbus.model.errors import SetupError
-from toolbus.text.values import MissingVariableError
 from toolbus_bridge.access.issuer import is_loopback
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.app import Bridge

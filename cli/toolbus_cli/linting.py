@@ -10,10 +10,10 @@ from pathlib import Path
 
 import click
 
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import logs
-from toolbus.text import values
 from toolbus_cli.output import echo, echo_json
 from toolbus_workers.dry_run import DryRun, dry_run
 from toolbus_workers.lint import RULES, Finding, lint

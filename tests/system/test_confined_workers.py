@@ -19,8 +19,8 @@ from toolbus.model import codec
 from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.envelopes import Call, Hop, Link, Payload
 from toolbus.model.errors import BrokerError, DeniedError
+from toolbus.model.names import lane_of
 from toolbus.model.policy import Policy, Rate
-from toolbus.model.subjects import lane_of
 
 CONFIG = """
 [nats]

@@ -11,7 +11,7 @@ import pytest
 from tests.rig import FIXTURES, Process, error_kind, free_port, info, text, wait_for
 from tests.rig.clients import MODERN
 from tests.rig.services.collector import Collector, SilentCollector
-from toolbus.model.subjects import lane_of
+from toolbus.model.names import lane_of
 
 CALLER_SPAN = "00f067aa0ba902b7"
 FALLBACK_SPANS = 9

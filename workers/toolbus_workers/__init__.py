@@ -1,8 +1,8 @@
 """Write tools as typed functions, and serve them with `toolbus worker`."""
 
+from toolbus.config.values import nearest
 from toolbus.model.examples import Example
 from toolbus.text import terms
-from toolbus.text.values import nearest
 from toolbus_workers.sources.python import readers
 from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.hints.schemas import Secret

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from toolbus.config import values
 from toolbus.config.config_file import Config, Policies
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 from toolbus_workers import builtin
 from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry
 from toolbus_workers.config.servers_file import read_entries

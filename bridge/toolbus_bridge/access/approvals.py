@@ -20,9 +20,9 @@ from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Link, Payload
 from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
-from toolbus.model.subjects import caller_token, token
+from toolbus.model.names import caller_token, token
 from toolbus.stores.payloads import Payloads
-from toolbus.text.masking import masked
+from toolbus.telemetry.masking import masked
 
 MAX_PENDING = 100
 """For each caller."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 
 
 def is_loopback(host: str) -> bool:

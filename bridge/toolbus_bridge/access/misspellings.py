@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection
 
-from toolbus.model.subjects import TOOL_NAME
+from toolbus.model.names import TOOL_NAME
 from toolbus_bridge.access.rules import Rules
 
 _MOST = 20

@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from toolbus.config import values
 from toolbus.config.config_file import ANONYMOUS, Config
 from toolbus.model import policy
 from toolbus.model.errors import SetupError
+from toolbus.model.names import TOOL_NAME
 from toolbus.model.policy import SANDBOXED
-from toolbus.model.subjects import TOOL_NAME
 from toolbus.model.versions import version_range
-from toolbus.text import values
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.model.caller import OPERATOR, USER, Caller, Ranges, Role

@@ -26,7 +26,7 @@ from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError
 from toolbus.model.instances import InstanceMark
-from toolbus.model.subjects import caller_token, tool_scope
+from toolbus.model.names import caller_token, tool_scope
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed
 from toolbus_bridge.model.refusal import RefusedError

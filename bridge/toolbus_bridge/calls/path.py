@@ -12,8 +12,8 @@ from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
 from toolbus.bus import Bus
+from toolbus.config import values
 from toolbus.model.envelopes import Call
-from toolbus.text import values
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.follow import Follow

@@ -19,7 +19,7 @@ from toolbus.broker.signals import Reply, Signals
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
-from toolbus.model.subjects import tool_scope
+from toolbus.model.names import tool_scope
 from toolbus.stores.keys import Keyed, Keys
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus_bridge.model.refusal import broker_away

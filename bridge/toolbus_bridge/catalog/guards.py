@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from toolbus.config import values
 from toolbus.config.config_file import Config, Policies
 from toolbus.model.catalog import Definition
 from toolbus.model.destructive import destructive
 from toolbus.model.policy import GUARD_KEYS, KEYS, Layer, Policy
-from toolbus.text import values
 
 
 class Guards:

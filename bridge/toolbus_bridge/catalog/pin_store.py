@@ -9,7 +9,7 @@ from toolbus.model import codec
 from toolbus.model.checksums import checksum
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
-from toolbus.model.subjects import token
+from toolbus.model.names import token
 from toolbus_bridge.catalog.listing import Listed
 
 PREFIX = "pin."

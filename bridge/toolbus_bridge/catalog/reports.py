@@ -11,7 +11,7 @@ from toolbus.broker.connection import Connection
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.errors import BrokerError
-from toolbus.model.subjects import tool_scope
+from toolbus.model.names import tool_scope
 from toolbus_bridge.catalog.feed import until_reconnect
 from toolbus_bridge.catalog.listing import Listed
 

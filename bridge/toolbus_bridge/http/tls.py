@@ -4,9 +4,9 @@ import ssl
 from pathlib import Path
 from typing import Any
 
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 from toolbus_bridge.access.credentials import Certificate
 from toolbus_bridge.access.rules import Rules
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from toolbus.config import values
 from toolbus.model.envelopes import ALL_TOOLS, TOOLS_CALL
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.model.schemas import Schema
-from toolbus.text import values
 from toolbus_bridge.calls.path import UnknownToolError
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed

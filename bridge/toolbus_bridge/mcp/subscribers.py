@@ -18,7 +18,7 @@ from toolbus.broker.signals import (
 )
 from toolbus.concurrency.background import Background
 from toolbus.model.errors import BrokerError
-from toolbus.model.subjects import tool_scope
+from toolbus.model.names import tool_scope
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import ALIAS, library_id
 from toolbus_bridge.catalog.listing import Listed

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from toolbus.model.envelopes import Link
+from toolbus.model.names import caller_token
 from toolbus.model.policy import AUDITED, Rate
-from toolbus.model.subjects import caller_token
 
 OPERATOR = "operator"
 USER = "user"

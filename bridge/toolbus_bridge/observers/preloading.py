@@ -10,7 +10,7 @@ from toolbus.broker.connection import Connection
 from toolbus.broker.signals import SEQUENCES, Called, Signal, Signals, Warm
 from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import TOOLS_CALL
-from toolbus.model.subjects import caller_token, tool_scope
+from toolbus.model.names import caller_token, tool_scope
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.model.events import (
     Events,

@@ -8,7 +8,7 @@ from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
-from toolbus.model.subjects import caller_token, versioned
+from toolbus.model.names import caller_token, versioned
 from toolbus_bridge.model.events import (
     Events,
     RetiringToolCalled,

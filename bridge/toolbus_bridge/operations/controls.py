@@ -13,7 +13,7 @@ from toolbus.broker.signals import Controlled, Drain, Signals
 from toolbus.model import codec
 from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import FormatError
-from toolbus.model.subjects import worker_scope
+from toolbus.model.names import worker_scope
 from toolbus.stores.controls import NO_CONTROL, PREFIX, Control, Controls, records, scopes_of
 from toolbus_bridge.catalog.directory import Directory
 

@@ -11,7 +11,7 @@ from toolbus.broker.bucket import Bucket
 from toolbus.broker.signals import Forgotten, Signals
 from toolbus.model.catalog import BEAT_EVERY, FORGOTTEN, LINE_PREFIX
 from toolbus.model.errors import BrokerError
-from toolbus.model.subjects import tool_scope, worker_scope
+from toolbus.model.names import tool_scope, worker_scope
 from toolbus.stores.breaker import Breakers
 from toolbus.stores.controls import Control
 from toolbus.stores.queues.queue import Queue

@@ -19,10 +19,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model.codec import FormatError, NewerFormatError
 from toolbus.model.errors import BrokerError, SetupError
-from toolbus.text import values
 
 log = logging.getLogger(__name__)
 

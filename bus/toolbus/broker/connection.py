@@ -20,7 +20,7 @@ from toolbus.broker.login import Login, split_urls
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarms
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError, SetupError
-from toolbus.model.subjects import inbox_prefix
+from toolbus.model.names import inbox_prefix
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -19,7 +19,7 @@ from toolbus.broker.signals import BRIDGES, AskBridges, AskWorkers, Inquiry, Sig
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
-from toolbus.model.subjects import Subjects, tool_path, tool_scope
+from toolbus.model.names import Subjects, tool_path, tool_scope
 from toolbus.stores.audit import AuditRecord
 
 PATIENCE = 1.0

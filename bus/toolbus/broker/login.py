@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
-from toolbus.model.subjects import GROUP_NAME
-from toolbus.text import values
+from toolbus.model.names import GROUP_NAME
 
 _SECTION = r"-+BEGIN {}-+\s+([\w.=-]+)\s"
 _NO_PASSPHRASE = "is protected by a passphrase; give a key without one"

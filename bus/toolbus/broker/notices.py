@@ -10,7 +10,7 @@ from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload
-from toolbus.model.subjects import Subjects, tool_path
+from toolbus.model.names import Subjects, tool_path
 
 log = logging.getLogger(__name__)
 

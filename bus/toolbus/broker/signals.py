@@ -11,7 +11,7 @@ from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Payload
-from toolbus.model.subjects import Subjects, tool_scope, worker_scope
+from toolbus.model.names import Subjects, tool_scope, worker_scope
 
 BRIDGES = "bridges"
 UPDATES = "bridges.updates"

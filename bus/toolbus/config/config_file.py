@@ -13,13 +13,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from toolbus.config import values
 from toolbus.model import policy
 from toolbus.model.errors import SetupError
 from toolbus.model.examples import Example
+from toolbus.model.names import TOOL_NAME, limit_scope, tool_scope
 from toolbus.model.policy import Layer, Policy, Rate
-from toolbus.model.subjects import TOOL_NAME, limit_scope, tool_scope
 from toolbus.model.versions import Version, version_range
-from toolbus.text import values
 
 ANONYMOUS = "anonymous"
 DEFAULT_FILE = Path("toolbus.toml")

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from toolbus.config import values
 from toolbus.config.config_file import Config, Policies
 from toolbus.model.catalog import LIBRARY_SUFFIX
 from toolbus.model.errors import SetupError
-from toolbus.model.subjects import GROUP_NAME, TOOL_NAME
-from toolbus.text import values
+from toolbus.model.names import GROUP_NAME, TOOL_NAME
 
 BRIDGE_USER = "bridge"
 

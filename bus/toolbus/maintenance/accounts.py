@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from toolbus.config.groups import BRIDGE_USER, Group
 from toolbus.maintenance import rights
 from toolbus.maintenance.rights import Rights
-from toolbus.model.subjects import Subjects
+from toolbus.model.names import Subjects
 
 
 def password_variable(user: str) -> str:

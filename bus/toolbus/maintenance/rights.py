@@ -5,7 +5,7 @@ from typing import NamedTuple
 from toolbus.broker.signals import UPDATES
 from toolbus.config.groups import Group
 from toolbus.model.catalog import LINE_PREFIX
-from toolbus.model.subjects import (
+from toolbus.model.names import (
     Subjects,
     group_token,
     inbox_prefix,

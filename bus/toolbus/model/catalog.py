@@ -8,8 +8,8 @@ from toolbus.model.codec import Codec, Record
 from toolbus.model.compression import CompressedCodec
 from toolbus.model.envelopes import Link
 from toolbus.model.examples import Example
+from toolbus.model.names import GROUP_NAME, in_group, tool_scope, version_token
 from toolbus.model.policy import Policy
-from toolbus.model.subjects import GROUP_NAME, in_group, tool_scope, version_token
 
 DEFAULT_VERSION = "0.0.0"
 PYTHON = "python"

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import FALL_BACK, Kind
 from toolbus.model.instances import InstanceMark
+from toolbus.model.names import lane_of, queue_of, token
 from toolbus.model.policy import Policy
-from toolbus.model.subjects import lane_of, queue_of, token
 
 TOOLS_CALL = "tools/call"
 READ_BY_CALLER = (TOOLS_CALL, "prompts/get", "resources/read")

@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
+from toolbus.config import values
 from toolbus.model.bounds import too_deep
 from toolbus.model.errors import SetupError
-from toolbus.text import masking, values
+from toolbus.telemetry import masking
 
 MAX_EXAMPLES = 50
 

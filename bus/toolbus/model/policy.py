@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from toolbus.config import values
 from toolbus.model.errors import SetupError
 from toolbus.model.examples import read_examples
-from toolbus.model.subjects import TOOL_NAME
-from toolbus.text import values
+from toolbus.model.names import TOOL_NAME
 
 Layer = Mapping[str, Any]
 """The settings that one source gives, such as a decorator or one table of toolbus.toml."""

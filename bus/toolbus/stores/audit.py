@@ -7,13 +7,13 @@ import msgspec
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.connection import Connection
 from toolbus.broker.stream import NANOSECONDS, Stored, Stream
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import NO_JSON, Attempt, Failure
 from toolbus.model.errors import FullError, SetupError
-from toolbus.model.subjects import Subjects
-from toolbus.text import values
+from toolbus.model.names import Subjects
 
 KINDS = ("call", "start", "refusal", "turned_away", "action", "dropped", "unreadable")
 KEEP = 30 * 24 * 3600.0

@@ -20,7 +20,7 @@ from toolbus.model.codec import Codec, FormatError
 from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
-from toolbus.model.subjects import tool_scope
+from toolbus.model.names import tool_scope
 
 log = logging.getLogger(__name__)
 _MAX_REASON = 200

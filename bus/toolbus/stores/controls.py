@@ -23,8 +23,8 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Failure, Link
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.names import tool_scope
 from toolbus.model.policy import Policy, Rate
-from toolbus.model.subjects import tool_scope
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import RETRIED, BrokerError, Kind
-from toolbus.model.subjects import group_token
+from toolbus.model.names import group_token
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 
 log = logging.getLogger(__name__)

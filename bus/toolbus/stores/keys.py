@@ -9,7 +9,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, call_codec
 from toolbus.model.fingerprints import fingerprint
-from toolbus.model.subjects import token
+from toolbus.model.names import token
 
 
 class Keyed(Record):

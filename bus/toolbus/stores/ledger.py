@@ -14,7 +14,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Outcome
 from toolbus.model.errors import BrokerError, Kind
-from toolbus.model.subjects import group_token
+from toolbus.model.names import group_token
 
 OWNER_GRACE = 12.0
 """Long enough for a worker to notice a frozen server and reconnect to another."""

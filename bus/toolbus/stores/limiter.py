@@ -16,8 +16,8 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError
+from toolbus.model.names import limit_scope, tool_scope
 from toolbus.model.policy import Rate
-from toolbus.model.subjects import limit_scope, tool_scope
 from toolbus.stores.controls import Controls
 
 Schedule = dict[str, float]

@@ -17,7 +17,7 @@ from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import RETRY_PAUSE, Connection, persist
 from toolbus.model.envelopes import Payload
 from toolbus.model.errors import DeniedError
-from toolbus.model.subjects import tool_scope
+from toolbus.model.names import tool_scope
 
 _CHUNK = 512 * 1024
 _KEY = re.compile(r"(?:[\w=/~-]+\.)+(?P<expiry>\d{1,12})\.[0-9a-f]+", re.ASCII)

@@ -20,7 +20,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call
 from toolbus.model.fingerprints import fingerprint
-from toolbus.model.subjects import Subjects, token
+from toolbus.model.names import Subjects, token
 
 _PATIENCE = 3.0
 """A bridge that does not answer within this time counts as gone."""

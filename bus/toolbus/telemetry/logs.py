@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from toolbus.model.envelopes import Call
 from toolbus.telemetry import tracing
-from toolbus.text.masking import hidden
+from toolbus.telemetry.masking import hidden
 
 current_call: ContextVar[Call | None] = ContextVar("current_call", default=None)
 

@@ -5,7 +5,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Status
 from opentelemetry.util.types import Attributes
 
-from toolbus.text.masking import MASK, hidden
+from toolbus.telemetry.masking import MASK, hidden
 
 
 class MaskingProcessor(BatchSpanProcessor):

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from toolbus.config import values
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 from toolbus_cli.commands import options
 from toolbus_cli.output import echo
 from toolbus_cli.remote import Remote

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from toolbus.model.errors import SetupError
-from toolbus.model.subjects import TOOL_NAME
+from toolbus.model.names import TOOL_NAME
 from toolbus.text.printable import visible
 from toolbus_cli.commands import options
 from toolbus_cli.output import echo, table

@@ -20,7 +20,7 @@ def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
     from toolbus.config.config_file import Config
     from toolbus.config.groups import read_groups
     from toolbus.maintenance import accounts
-    from toolbus.model.subjects import Subjects
+    from toolbus.model.names import Subjects
 
     settings = Config.load(config)
     if not (groups := read_groups(settings)):

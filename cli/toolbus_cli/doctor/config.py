@@ -7,8 +7,8 @@ from toolbus.broker.cipher import Cipher
 from toolbus.broker.login import Login
 from toolbus.config.config_file import DEFAULT_FILE, Config
 from toolbus.config.groups import read_groups
+from toolbus.config.values import MissingVariableError
 from toolbus.stores import audit
-from toolbus.text.values import MissingVariableError
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.http.tls import Tls

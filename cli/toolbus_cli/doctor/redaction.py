@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
-from toolbus.text import masking, values
+from toolbus.telemetry import masking
 from toolbus.text.sensitive import is_well_known
 from toolbus_workers.config.servers_file import read_entries
 

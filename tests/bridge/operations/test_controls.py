@@ -13,8 +13,8 @@ from tests.rig.rig import FIXTURES, Bridge
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config, Policies
 from toolbus.model import codec
+from toolbus.model.names import lane_of
 from toolbus.model.policy import read_layer
-from toolbus.model.subjects import lane_of
 from toolbus.stores.controls import Control, Order
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed

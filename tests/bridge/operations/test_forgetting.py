@@ -7,7 +7,7 @@ from tests.rig.clients import TASKS, http_client
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.catalog import FORGOTTEN
-from toolbus.model.subjects import lane_of
+from toolbus.model.names import lane_of
 
 CONFIG = """
 [bridge]

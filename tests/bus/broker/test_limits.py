@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.rig import Broker, Rig, text
-from toolbus.model.subjects import lane_of
+from toolbus.model.names import lane_of
 
 TOOLS = """
 from toolbus_workers import Toolset

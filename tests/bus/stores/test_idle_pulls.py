@@ -11,7 +11,7 @@ from toolbus.broker.stream import NANOSECONDS
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
-from toolbus.model.subjects import lane_of, tool_scope
+from toolbus.model.names import lane_of, tool_scope
 from toolbus.stores.queues import pulling
 from toolbus_workers import Toolset
 from toolbus_workers.runtime.worker import Worker

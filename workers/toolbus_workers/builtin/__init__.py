@@ -7,9 +7,9 @@ can be copied as the start of your own.
 import glob
 import importlib
 
+from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 from toolbus_workers.sources.python.section import Section
 from toolbus_workers.sources.python.toolset import Toolset
 

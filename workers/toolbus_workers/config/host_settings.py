@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from toolbus.config import values
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 from toolbus_workers.config import jsonc
 from toolbus_workers.config.entry import LocalServer, RemoteServer
 from toolbus_workers.config.tool_filter import names

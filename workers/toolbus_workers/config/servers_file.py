@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 import dotenv
 import msgspec
 
+from toolbus.config import values
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 from toolbus_workers.config import jsonc, tool_filter
 from toolbus_workers.config.entry import LocalServer, OAuth, RemoteServer, ServerEntry
 from toolbus_workers.config.host_settings import HostSettings

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from toolbus.broker.inquiries import Holding, Phase, Slots, Statement
 from toolbus.broker.signals import AskWorkers
 from toolbus.bus import Bus
-from toolbus.model.subjects import token
+from toolbus.model.names import token
 from toolbus.stores.limiter import Limiter, scope_of
 from toolbus_workers.runtime.job import Job
 

@@ -13,7 +13,7 @@ from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
 from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.model.errors import Kind
 from toolbus.model.schemas import Schema
-from toolbus.text.masking import hidden
+from toolbus.telemetry.masking import hidden
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.tool import (
     ToolAnswer,

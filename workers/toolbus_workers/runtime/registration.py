@@ -22,8 +22,8 @@ from toolbus.broker.signals import Forgotten
 from toolbus.bus import Bus
 from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat
 from toolbus.model.errors import BrokerError, DeniedError
+from toolbus.model.names import registration_scope
 from toolbus.model.policy import Rate
-from toolbus.model.subjects import registration_scope
 from toolbus.stores.controls import Order, scopes_of
 from toolbus.stores.heartbeats import HeartbeatSender
 from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError

@@ -14,7 +14,7 @@ from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Policies
 from toolbus.model.envelopes import Call
-from toolbus.model.subjects import worker_scope
+from toolbus.model.names import worker_scope
 from toolbus.stores.queues.pulling import Delivery, Puller
 from toolbus.stores.queues.weights import weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck

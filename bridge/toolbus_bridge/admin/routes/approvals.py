@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import UNSET, Raw, Struct, UnsetType
 from starlette.exceptions import HTTPException
 
-from toolbus.model.subjects import TOOL_NAME
+from toolbus.model.names import TOOL_NAME
 from toolbus_bridge.access.approvals import Approval, State
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import (

@@ -9,12 +9,12 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
+from toolbus.config import values
 from toolbus.model import policy
 from toolbus.model.errors import SetupError
-from toolbus.model.subjects import TOOL_NAME, limit_scope, tool_scope
+from toolbus.model.names import TOOL_NAME, limit_scope, tool_scope
 from toolbus.stores.breaker import Breakers
 from toolbus.stores.controls import NO_CONTROL, Control, Order
-from toolbus.text import values
 from toolbus_bridge.admin.routes.tools import NO_TOOL, versions_of
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.model.results import timestamp

@@ -11,8 +11,7 @@ from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.errors import Kind
 from toolbus.stores.dead_letters import DeadLetter
-from toolbus.telemetry import tracing
-from toolbus.text import masking
+from toolbus.telemetry import masking, tracing
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routes.audit import AttemptView, attempt_view
 from toolbus_bridge.admin.routing import (

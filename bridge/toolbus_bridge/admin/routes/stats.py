@@ -10,8 +10,8 @@ from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from toolbus.config import values
 from toolbus.model.errors import FullError
-from toolbus.text import values
 from toolbus_bridge.admin.routing import AdminRequest, Needs, Route, parameter
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.model.results import timestamp

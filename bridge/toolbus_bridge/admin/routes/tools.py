@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 
-from toolbus.text import values
+from toolbus.config import values
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import AdminRequest, Route
 from toolbus_bridge.catalog.directory import Directory

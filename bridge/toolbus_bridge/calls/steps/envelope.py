@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from toolbus.model.envelopes import TOOLS_CALL, Call, Hop, Payload, new_call_id
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
-from toolbus.text.masking import Secrets, current_secrets
+from toolbus.telemetry.masking import Secrets, current_secrets
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.calls.tracking.patience import answer_margin
 from toolbus_bridge.model.replies import Reply

@@ -15,7 +15,7 @@ from toolbus.broker.signals import Signals
 from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Call, Hop, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError, NotStoredError
-from toolbus.model.subjects import tool_scope
+from toolbus.model.names import tool_scope
 from toolbus.stores.controls import Controls
 from toolbus.stores.ledger import Ledger, Silence
 from toolbus.stores.payloads import Payloads

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from toolbus.broker.notices import Notice
 from toolbus.broker.signals import CallerBack
 from toolbus.model.envelopes import Call, Hop, Outcome
-from toolbus.model.subjects import tool_scope
+from toolbus.model.names import tool_scope
 from toolbus_bridge.calls.tracking.endings import Endings
 from toolbus_bridge.calls.tracking.follower import Follower, Surroundings
 from toolbus_bridge.calls.tracking.state import Interest

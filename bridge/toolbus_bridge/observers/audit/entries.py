@@ -19,8 +19,7 @@ from toolbus.model.envelopes import (
 from toolbus.model.errors import Kind
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.stores.audit import AuditRecord
-from toolbus.telemetry import tracing
-from toolbus.text import masking
+from toolbus.telemetry import masking, tracing
 from toolbus_bridge.model import results
 from toolbus_bridge.observers.audit import excerpts
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from toolbus.text import masking
+from toolbus.telemetry import masking
 
 MAX_ARGUMENTS = 4096
 """Bytes of JSON."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbus.model.examples import Example
-from toolbus.text.masking import masked
+from toolbus.telemetry.masking import masked
 from toolbus_bridge.catalog.listing import Listed
 
 AT_ONCE = 8

@@ -12,7 +12,7 @@ from mcp_types import INVALID_PARAMS
 from toolbus.model.bounds import too_deep
 from toolbus.model.errors import Kind
 from toolbus.model.examples import Example
-from toolbus.text import masking
+from toolbus.telemetry import masking
 from toolbus_bridge.catalog.reports import CheckStatus
 from toolbus_bridge.model import results
 from toolbus_bridge.operations.checks.cases import Case

@@ -7,9 +7,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from toolbus.broker.inquiries import Holding, Live, Phase
+from toolbus.config.values import rate_text
 from toolbus.model.envelopes import Link
 from toolbus.stores.controls import Order
-from toolbus.text.values import rate_text
 from toolbus_bridge.calls.tracking.patience import QUIET
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.operations import provenance

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 from toolbus.concurrency.background import Background
+from toolbus.config import values
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import tracing
-from toolbus.text import values
 from toolbus_bridge.operations.metrics.families import Metrics
 
 _LAST_CHANCE = 1.0

@@ -10,7 +10,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError, DeniedError
-from toolbus.model.subjects import GROUP_NAME, Subjects
+from toolbus.model.names import GROUP_NAME, Subjects
 from toolbus.stores.queues.queue import Queue
 
 _QUEUE = re.compile(r"[\w=-]+\.[\w=-]+\.[\w-]+", re.ASCII)

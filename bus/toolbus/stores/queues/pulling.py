@@ -16,7 +16,7 @@ from toolbus.broker.connection import Connection, Message
 from toolbus.broker.stream import NANOSECONDS
 from toolbus.model.codec import FormatError, NewerFormatError
 from toolbus.model.envelopes import Call, call_codec
-from toolbus.model.subjects import lane_of
+from toolbus.model.names import lane_of
 from toolbus.stores.queues.queue import Queue, consumer_name
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ from toolbus.model.bounds import MAX_DEADLINE
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Link, call_codec
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError
-from toolbus.model.subjects import SHARDS, Subjects, tool_scope
+from toolbus.model.names import SHARDS, Subjects, tool_scope
 from toolbus.telemetry import tracing
 
 log = logging.getLogger(__name__)

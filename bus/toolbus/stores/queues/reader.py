@@ -8,7 +8,7 @@ from typing import NamedTuple
 from toolbus.broker.connection import Connection
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, call_codec
-from toolbus.model.subjects import Subjects
+from toolbus.model.names import Subjects
 from toolbus.stores.queues.queue import Queue, Ticket
 
 

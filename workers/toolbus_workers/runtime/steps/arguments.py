@@ -7,7 +7,7 @@ import msgspec
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
 from toolbus.stores.payloads import PayloadGoneError, Payloads
-from toolbus.text.masking import Secrets, current_secrets
+from toolbus.telemetry.masking import Secrets, current_secrets
 from toolbus_workers.model.tool import InvalidArgumentsError, Tool
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 

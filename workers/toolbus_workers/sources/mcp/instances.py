@@ -12,7 +12,7 @@ from toolbus.concurrency.background import Background
 from toolbus.model.errors import RateLimitError, TransientError
 from toolbus.model.instances import SELF_TEST
 from toolbus.telemetry.logs import current_call
-from toolbus.text.masking import current_secrets
+from toolbus.telemetry.masking import current_secrets
 from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp import listings

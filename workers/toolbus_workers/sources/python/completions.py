@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any
 
-from toolbus.text import values
+from toolbus.config import values
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultError
 from toolbus_workers.sources.python.executor import Executor

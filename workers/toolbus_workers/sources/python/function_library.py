@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from toolbus.config import values
 from toolbus.model.errors import NotFoundError
-from toolbus.text import values
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND, Library, rpc_error
 from toolbus_workers.model.tool import InvalidArgumentsError, ToolAnswer, printable

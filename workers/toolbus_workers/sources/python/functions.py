@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from toolbus.model.policy import DECORATOR, Layer
-from toolbus.text.masking import masked
+from toolbus.telemetry.masking import masked
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.sources.python.executor import Executor

@@ -3,6 +3,6 @@
 A reader turns one value into what the code uses, or raises ValueError with what it expected.
 """
 
-from toolbus.text.values import Reader, count, duration, each, flag, text
+from toolbus.config.values import Reader, count, duration, each, flag, text
 
 __all__ = ["Reader", "count", "duration", "each", "flag", "text"]

@@ -7,7 +7,7 @@ import msgspec
 
 from toolbus.model.bounds import MAX_DEPTH, too_deep
 from toolbus.model.schemas import Schema
-from toolbus.text.masking import hidden
+from toolbus.telemetry.masking import hidden
 from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
 from toolbus_workers.sources.python.hints.constraints import has_meta, needs_pydantic
 from toolbus_workers.sources.python.hints.members import is_a, is_union, options, unwrapped

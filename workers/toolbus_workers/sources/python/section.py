@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from toolbus.config import values
 from toolbus.model.errors import SetupError
-from toolbus.text import values
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import docstring_parser
 import msgspec
 
 from toolbus.model.compatibility import branches_of
-from toolbus.text.masking import hidden
+from toolbus.telemetry.masking import hidden
 from toolbus_workers.model.tool import InvalidArgumentsError
 from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.hints.members import is_field, options

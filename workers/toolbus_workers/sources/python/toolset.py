@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar, overload
 
+from toolbus.config import values
 from toolbus.model import policy
 from toolbus.model.catalog import DEFAULT_VERSION
 from toolbus.model.errors import SetupError
-from toolbus.model.subjects import TOOL_NAME
+from toolbus.model.names import TOOL_NAME
 from toolbus.model.versions import is_version
-from toolbus.text import values
 from toolbus_workers.sources.python.completions import Completers
 from toolbus_workers.sources.python.functions import FunctionTool
 from toolbus_workers.sources.python.prompts import Prompt

@@ -4,7 +4,7 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 
-from toolbus.text.masking import Secrets, current_secrets, scrub
+from toolbus.telemetry.masking import Secrets, current_secrets, scrub
 
 _MAX_ENDED = 64
 _MAX_BYTES = 32 * 1024 * 1024

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolbus.text.masking import LEFT_OUT, MAX_VALUES, WITHHELD, masked, scrubbed
+from toolbus.telemetry.masking import LEFT_OUT, MAX_VALUES, WITHHELD, masked, scrubbed
 from toolbus.text.sensitive import marked_in
 
 SECRET = "k7Qp'Zx\"9\\w\u00e4 /+Lm2vR8t\nYb4"
