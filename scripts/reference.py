@@ -15,9 +15,10 @@ import click
 import msgspec
 
 from toolbus.config.config_file import Config
-from toolbus.config.values import rate_text
+from toolbus.config.policies import KEYS
 from toolbus.model import policy
 from toolbus.model.errors import Kind, SetupError
+from toolbus.model.policy import rate_text
 from toolbus_cli.commands import main
 from toolbus_workers.lint import parameter_rules, tool_rules
 
@@ -84,7 +85,7 @@ def as_toml(value: object, takes: str) -> str:
 
 def tool_settings() -> Rows:
     defaults = msgspec.structs.asdict(policy.Policy())
-    return {key: setting("tools", key, defaults.get(key)) for key in policy.KEYS}
+    return {key: setting("tools", key, defaults.get(key)) for key in KEYS}
 
 
 def section_settings(section: str) -> Rows:

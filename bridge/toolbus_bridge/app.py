@@ -9,7 +9,8 @@ from functools import partial
 from toolbus.broker.signals import BRIDGES, AskBridges
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
-from toolbus.config.config_file import BridgeSettings, Config, Policies
+from toolbus.config.config_file import BridgeSettings, Config
+from toolbus.config.policies import Policies
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.gate import Gate

@@ -10,9 +10,9 @@ from toolbus.broker.cipher import Cipher
 from toolbus.broker.login import Login
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
+from toolbus.config.policies import GUARD_KEYS
 from toolbus.config.values import MissingVariableError
 from toolbus.model.errors import BrokerError, SetupError
-from toolbus.model.policy import GUARD_KEYS
 from toolbus.stores import audit
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.http.tls import Tls

@@ -15,10 +15,10 @@ from toolbus.broker.messenger import Messenger
 from toolbus.broker.notices import Notices
 from toolbus.broker.signals import Signals
 from toolbus.broker.stream import Stream
+from toolbus.broker.subjects import Subjects
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
-from toolbus.model.names import Subjects
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.breaker import Breakers
 from toolbus.stores.catalog import Catalog

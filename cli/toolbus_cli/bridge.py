@@ -8,7 +8,8 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Sequence
 
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies
 from toolbus.config.values import MissingVariableError
 from toolbus.model.errors import SetupError
 from toolbus_bridge.access.issuer import is_loopback

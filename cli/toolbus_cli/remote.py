@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from toolbus.model.envelopes import tail_in
 from toolbus.model.errors import SetupError
-from toolbus.model.id_tails import tail_in
 from toolbus_cli.output import echo, echo_json, printable
 
 if TYPE_CHECKING:

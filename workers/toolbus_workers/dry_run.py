@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from toolbus.config.config_file import Policies
+from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
 from toolbus_workers.model.source import News, Source, define
 from toolbus_workers.model.tool import Tool

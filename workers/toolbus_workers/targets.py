@@ -12,7 +12,8 @@ from pathlib import Path
 from types import ModuleType
 
 from toolbus.config import values
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
 from toolbus_workers import builtin
 from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry

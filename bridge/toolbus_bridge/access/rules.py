@@ -11,7 +11,7 @@ from typing import Any
 
 from toolbus.config import values
 from toolbus.config.config_file import ANONYMOUS, Config
-from toolbus.model import policy
+from toolbus.config.policies import RATE_KEYS
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME
 from toolbus.model.policy import SANDBOXED
@@ -39,7 +39,7 @@ _SHARED_KEYS = {
     "versions": _ranges,
     "search_mode": values.flag,
     "answer_within": values.duration("100ms", "12h"),
-    **policy.RATE_KEYS,
+    **RATE_KEYS,
 }
 CALLER_KEYS = {**CREDENTIAL_KEYS, **_SHARED_KEYS, "roles": _names, "approved_by": _names}
 ROLE_KEYS = {

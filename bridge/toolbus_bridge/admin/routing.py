@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 
 from toolbus.config import values
-from toolbus.model.id_tails import tail_in
+from toolbus.model.envelopes import tail_in
 from toolbus_bridge.model.caller import Caller
 
 MAX_BODY = 1024

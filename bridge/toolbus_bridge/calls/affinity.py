@@ -23,9 +23,8 @@ from toolbus.broker.signals import Redirect, Signals
 from toolbus.model import codec
 from toolbus.model.catalog import DEAD_AFTER
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
+from toolbus.model.envelopes import TOOLS_CALL, Call, InstanceMark, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError
-from toolbus.model.instances import InstanceMark
 from toolbus.model.names import caller_token, tool_scope
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.listing import Listed

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from toolbus.broker.bucket import Change
 from toolbus.broker.connection import Connection
-from toolbus.config.config_file import Policies
+from toolbus.config.policies import Policies
 from toolbus.model import catalog
 from toolbus.model.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
 from toolbus.model.codec import FormatError

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from toolbus.config import values
-from toolbus.config.config_file import Config, Policies
-from toolbus.model.catalog import Definition
-from toolbus.model.destructive import destructive
-from toolbus.model.policy import GUARD_KEYS, KEYS, Layer, Policy
+from toolbus.config.config_file import Config
+from toolbus.config.policies import GUARD_KEYS, KEYS, Policies
+from toolbus.model.catalog import Definition, destructive
+from toolbus.model.policy import Layer, Policy
 
 
 class Guards:

@@ -2,8 +2,8 @@
 
 from collections import deque
 
+from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import Call, Outcome
-from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.model.events import Events
 from toolbus_bridge.observers.audit import entries
 from toolbus_bridge.observers.audit.end_records import EndRecords

@@ -5,9 +5,8 @@ from typing import Any
 
 import msgspec
 
-from toolbus.config.values import rate_text
 from toolbus.model.names import tool_scope
-from toolbus.model.policy import DECORATOR, FINISH, HINT, STOP, Policy, Rate
+from toolbus.model.policy import DECORATOR, FINISH, HINT, STOP, Policy, Rate, rate_text
 from toolbus.stores.controls import NO_CONTROL, Controls, Order
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed

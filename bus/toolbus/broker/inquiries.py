@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
 from toolbus.broker.signals import BRIDGES, AskBridges, AskWorkers, Inquiry, Signals
+from toolbus.broker.subjects import Subjects
+from toolbus.model.audit import AuditRecord
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
-from toolbus.model.names import Subjects, tool_path, tool_scope
-from toolbus.stores.audit import AuditRecord
+from toolbus.model.names import tool_path, tool_scope
 
 PATIENCE = 1.0
 """How long an inquiry goes on after the last answer, while someone's is missing."""

@@ -8,9 +8,10 @@ import msgspec
 
 from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
+from toolbus.broker.subjects import Subjects
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload
-from toolbus.model.names import Subjects, tool_path
+from toolbus.model.names import tool_path
 
 log = logging.getLogger(__name__)
 

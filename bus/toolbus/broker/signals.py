@@ -9,9 +9,10 @@ import msgspec
 
 from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
+from toolbus.broker.subjects import Subjects
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Payload
-from toolbus.model.names import Subjects, tool_scope, worker_scope
+from toolbus.model.names import tool_scope, worker_scope
 
 BRIDGES = "bridges"
 UPDATES = "bridges.updates"

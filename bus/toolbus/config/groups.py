@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from toolbus.config import values
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies
 from toolbus.model.catalog import LIBRARY_SUFFIX
 from toolbus.model.errors import SetupError
 from toolbus.model.names import GROUP_NAME, TOOL_NAME

@@ -17,6 +17,7 @@ from toolbus.model.errors import SetupError
 from toolbus.text.sensitive import is_well_known
 
 Reader = Callable[[Any], Any]
+DEFAULT_FILE = Path("toolbus.toml")
 
 _UNITS = {
     **dict.fromkeys(("ms", "millisecond", "milliseconds"), 0.001),
@@ -122,14 +123,6 @@ def interval(value: object) -> float:
         if count > 0 and period > 0:
             return period / count
     raise ValueError('a rate such as "20/s", "600/min" or "1000/h"')
-
-
-def rate_text(interval: float) -> str:
-    """A rate as one writes it, in the shortest unit that gives a whole number."""
-    for unit, period in (("s", 1), ("min", 60), ("h", 3600), ("d", 86400)):
-        if (count := round(period / interval, 6)).is_integer() and count:
-            return f"{count:.0f}/{unit}"
-    return f"1/{interval:g}s"
 
 
 def count(least: int, most: int) -> Reader:

@@ -8,10 +8,10 @@ imports exactly the subjects that its user may use.
 import json
 from collections.abc import Iterable, Sequence
 
+from toolbus.broker.subjects import Subjects
 from toolbus.config.groups import BRIDGE_USER, Group
 from toolbus.maintenance import rights
 from toolbus.maintenance.rights import Rights
-from toolbus.model.names import Subjects
 
 
 def password_variable(user: str) -> str:

@@ -19,8 +19,8 @@ from toolbus.broker import snapshots
 from toolbus.broker.connection import persist
 from toolbus.bus import Bus
 from toolbus.maintenance.backup_folder import BackupFolder, Manifest, StreamSnapshot
+from toolbus.model.audit import AuditRecord
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
-from toolbus.stores.audit import AuditRecord
 
 _PATIENCE = 10.0
 _ELECTION = 60.0

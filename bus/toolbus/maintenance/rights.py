@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from toolbus.broker.signals import UPDATES
+from toolbus.broker.subjects import Subjects
 from toolbus.config.groups import Group
 from toolbus.model.catalog import LINE_PREFIX
 from toolbus.model.names import (
-    Subjects,
     group_token,
     inbox_prefix,
     limit_scope,

@@ -82,6 +82,20 @@ class Definition(Record):
         return Link(self.name, self.version, self.policy, {}, *where, self.checksum, self.group)
 
 
+def destructive(definition: Definition, is_rated: bool = False) -> bool | None:
+    """The value of `Policy.destructive`, which keeps a tool from roles that did not ask for it.
+
+    `is_rated` if the bridge's file gives the tool a risk.
+    """
+    hints = definition.listing.get("annotations")
+    if not (isinstance(hints, dict) and hints.get("destructiveHint") is True):
+        return None
+    # MCP gives the hint no meaning on a tool that only reads, and some SDKs send it with all.
+    if definition.is_read_only:
+        return None
+    return not (is_rated or "risk" in definition.sources)
+
+
 class Roster(Record):
     """The keys of the definitions that a worker serves, if they are too many for a heartbeat."""
 

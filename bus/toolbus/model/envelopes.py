@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import FALL_BACK, Kind
-from toolbus.model.instances import InstanceMark
 from toolbus.model.names import lane_of, queue_of, token
 from toolbus.model.policy import Policy
 
@@ -20,8 +19,15 @@ READ_BY_CALLER = (TOOLS_CALL, "prompts/get", "resources/read")
 ALL_TOOLS = "toolbus/all-tools"
 """In the `_meta` of `tools/list`, it gets a caller in search mode the usual list."""
 CALL_ID = re.compile(r"[0-9a-f]{44}")
+
+ID_TAIL = 8
+"""The console shows only the end of an id, so whatever takes an id takes that too."""
+_TAIL = re.compile(rf"(?:…|\.\.\.)?([0-9a-f]{{{ID_TAIL}}})")
 NO_JSON = msgspec.Raw(b"null")
 _is_idempotent = operator.attrgetter("policy.idempotent")
+
+SELF_TEST = "(self-test)"
+"""The caller of a self-test. It only reads, and leaves no trace on who has which instance."""
 
 
 class Payload(Record):
@@ -115,6 +121,15 @@ class Hop(Record, tag="hop"):
     attempts: tuple[Attempt, ...] = ()
 
 
+class InstanceMark(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
+    """Which instance of a server ran a call. Of one worker's marks, the greater is the later."""
+
+    worker: str = ""
+    number: int = 0
+    """That of the caller's own instance. For the common one, the last that was given out."""
+    is_common: bool = False
+
+
 class Outcome(Record, tag="outcome"):
     """How a call ended: with a tool's answer, or else with the failure of each link."""
 
@@ -161,6 +176,12 @@ def new_call_id() -> str:
 
 def began_at(call_id: str) -> float:
     return int(call_id[:12], 16) / 1000
+
+
+def tail_in(given: str) -> str | None:
+    """The last digits of an id, if that is what was given."""
+    match = _TAIL.fullmatch(given)
+    return match[1] if match else None
 
 
 class Call(Record):

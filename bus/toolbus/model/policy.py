@@ -1,15 +1,9 @@
 """What the bus does around a tool: its limits, timeouts, retries and fallbacks."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
-
-from toolbus.config import values
-from toolbus.model.errors import SetupError
-from toolbus.model.examples import read_examples
-from toolbus.model.names import TOOL_NAME
 
 Layer = Mapping[str, Any]
 """The settings that one source gives, such as a decorator or one table of toolbus.toml."""
@@ -92,92 +86,24 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
         return ", ".join(changed)
 
 
+def rate_text(interval: float) -> str:
+    """A rate as one writes it, in the shortest unit that gives a whole number."""
+    for unit, period in (("s", 1), ("min", 60), ("h", 3600), ("d", 86400)):
+        if (count := round(period / interval, 6)).is_integer() and count:
+            return f"{count:.0f}/{unit}"
+    return f"1/{interval:g}s"
+
+
 def _said(value: object) -> str:
     match value:
         case Rate(scope, interval, burst):
             shared = f" ({scope})" if scope.startswith("limit.") else ""
-            return values.rate_text(interval) + f" with burst {burst}" * (burst > 1) + shared
+            return rate_text(interval) + f" with burst {burst}" * (burst > 1) + shared
         case Fallback(tool, rename):
             return f"{tool} {rename}" if rename else tool
         case tuple():
             return f"[{', '.join(map(_said, value))}]"
     return str(value)
-
-
-def _pattern(value: object) -> str:
-    try:
-        return re.compile(values.text(value)).pattern
-    except re.error as error:
-        raise ValueError(f"a list of regular expressions ({error})") from None
-
-
-def _tool_name(value: object) -> str:
-    if not (isinstance(value, str) and TOOL_NAME.fullmatch(value)):
-        raise ValueError("the name of a tool")
-    return value
-
-
-def _on_cancel(value: object) -> str:
-    if str(value).lower() not in (FINISH, STOP):
-        raise ValueError(f'"{FINISH}" or "{STOP}"')
-    return str(value).lower()
-
-
-def _fallback(value: object) -> Fallback:
-    match {"tool": value} if isinstance(value, str) else value:
-        case {"tool": str(tool), **rest} if TOOL_NAME.fullmatch(tool):
-            if unknown := set(rest) - {"rename"}:
-                raise ValueError(f"tables with the keys 'tool' and 'rename' (found {unknown})")
-            rename = rest.get("rename", {})
-            if isinstance(rename, dict) and all(isinstance(new, str) for new in rename.values()):
-                return Fallback(tool, rename)
-    raise ValueError('a list of tool names or { tool = "grep", rename = { query = "pattern" } }')
-
-
-RATE_KEYS: dict[str, values.Reader] = {"rate": values.interval, "burst": values.count(1, 10**6)}
-GUARD_KEYS: dict[str, values.Reader] = {
-    "risk": values.count(0, SANDBOXED),
-    "sensitive": values.each(values.text),
-    "pinned": values.flag,
-    "deprecated": values.flag,
-    "sunset": values.moment,
-    "removed": values.moment,
-    "replacement": _tool_name,
-}
-"""What a bridge's own file can tighten."""
-KEYS: dict[str, values.Reader] = {
-    **RATE_KEYS,
-    "limit": values.text,
-    "concurrency": values.count(1, 10**6),
-    "idempotent": values.flag,
-    "retry_if_error_matches": values.each(_pattern),
-    "matched_errors_changed_nothing": values.flag,
-    "fallback": values.each(_fallback),
-    "max_wait": values.duration("0s", "12h"),
-    "timeout": values.duration("1ms", "12h"),
-    "deadline": values.duration("1ms", "12h"),
-    "fallback_after": values.duration("1ms", "12h"),
-    "on_cancel": _on_cancel,
-    "repeat_window": values.duration("0s", "1h"),
-    "retries": values.count(0, 100),
-    "backoff": values.duration("0s", "1h"),
-    "max_backoff": values.duration("0s", "1h"),
-    "breaker_failures": values.count(0, 10**6),
-    "breaker_cooldown": values.duration("1ms", "1h"),
-    "examples": lambda given: given,  # `read_layer` reads them, since it must not quote them.
-    **GUARD_KEYS,
-}
-
-
-def read_layer(
-    table: object, where: str, readers: Mapping[str, values.Reader] = KEYS
-) -> dict[str, Any]:
-    layer = values.read_table(table, readers, where)
-    if "examples" in layer:
-        layer["examples"] = read_examples(layer["examples"], where)
-    if layer.get("timeout", 0) > layer.get("deadline", float("inf")):
-        raise SetupError(f"{where}: deadline (the whole call) is below timeout (one attempt).")
-    return layer
 
 
 def merge(layers: Iterable[Layer]) -> dict[str, Any]:

@@ -7,50 +7,17 @@ import msgspec
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.connection import Connection
 from toolbus.broker.stream import NANOSECONDS, Stored, Stream
+from toolbus.broker.subjects import Subjects
 from toolbus.config import values
 from toolbus.config.config_file import Config
 from toolbus.model import codec
-from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import NO_JSON, Attempt, Failure
+from toolbus.model.audit import AuditRecord
+from toolbus.model.codec import Codec, FormatError
 from toolbus.model.errors import FullError, SetupError
-from toolbus.model.names import Subjects
 
-KINDS = ("call", "start", "refusal", "turned_away", "action", "dropped", "unreadable")
 KEEP = 30 * 24 * 3600.0
 _UNLIMITED = -1
 _MAX_BATCH = 64 * 1024
-
-
-class AuditRecord(Record, gc=False):
-    """One audit record. docs/reference/audit-records.md describes the fields."""
-
-    time: float
-    kind: str
-    caller: str = ""
-    method: str = ""
-    tool: str = ""
-    version: str = ""
-    call_id: str = ""
-    risk: int | None = None
-    arguments: msgspec.Raw = NO_JSON
-    arguments_bytes: int = 0
-    decision: str = ""
-    decided_by: str = ""
-    trace_id: str = ""
-    outcome: str = ""
-    message: str = ""
-    served_by: str = ""
-    served_version: str = ""
-    seconds: float | None = None
-    cost: float | None = None
-    attempts: tuple[Attempt, ...] = ()
-    attempts_left_out: int = 0
-    failures: tuple[Failure, ...] = ()
-    adopted: bool = False
-    action: str = ""
-    count: int = 0
-    bridge: str = ""
-    number: int = 0
 
 
 _entries: Codec[list[AuditRecord]] = Codec(list[AuditRecord])

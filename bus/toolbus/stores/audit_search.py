@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from toolbus.broker.stream import Stored
-from toolbus.model.envelopes import CALL_ID, began_at
-from toolbus.model.id_tails import ID_TAIL
-from toolbus.stores.audit import AuditLog, AuditRecord
+from toolbus.model.audit import AuditRecord
+from toolbus.model.envelopes import CALL_ID, ID_TAIL, began_at
+from toolbus.stores.audit import AuditLog
 
 SLACK = 10.0
 """An entry that was stored further than this from its own time is found under the broker's."""

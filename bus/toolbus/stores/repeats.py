@@ -15,12 +15,13 @@ import msgspec
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
+from toolbus.broker.subjects import Subjects
 from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call
 from toolbus.model.fingerprints import fingerprint
-from toolbus.model.names import Subjects, token
+from toolbus.model.names import token
 
 _PATIENCE = 3.0
 """A bridge that does not answer within this time counts as gone."""

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from toolbus.model.bounds import MAX_DEPTH
+from toolbus.model.examples import Example
 from toolbus.text.finder import Finder, TooMuchError, pieces_of
 from toolbus.text.sensitive import is_well_known, spelling
 
@@ -44,6 +45,16 @@ def masked(value: Any, sensitive: Collection[str] = ()) -> Any:
 def scrubbed(text: str, arguments: Any, sensitive: Collection[str] = ()) -> str:
     """`text` without any value that `masked` would hide in `arguments`."""
     return scrub(text, [Secrets(arguments, lambda: sensitive)])
+
+
+def masked_example(example: Example, sensitive: Collection[str]) -> dict[str, Any]:
+    """As people may see it."""
+    fields = msgspec.to_builtins(example)
+    secrets = [Secrets(fields, lambda: sensitive)]
+    return {
+        name: scrub(value, secrets) if isinstance(value, str) else masked(value, sensitive)
+        for name, value in ({"request": "", "arguments": {}} | fields).items()
+    }
 
 
 class Secrets:

@@ -1,1 +1,1 @@
-"""Reading, masking and showing the text that people and tools write."""
+"""Finding, splitting and showing text, with no knowledge of calls or of the broker."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from toolbus.model.envelopes import tail_in
 from toolbus.model.errors import SetupError
-from toolbus.model.id_tails import tail_in
 from toolbus_cli import output
 from toolbus_cli.commands import options, own_calls
 from toolbus_cli.output import echo, echo_json

@@ -17,10 +17,10 @@ def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
 
     The output holds no secret. nats-server takes the passwords from its environment.
     """
+    from toolbus.broker.subjects import Subjects
     from toolbus.config.config_file import Config
     from toolbus.config.groups import read_groups
     from toolbus.maintenance import accounts
-    from toolbus.model.names import Subjects
 
     settings = Config.load(config)
     if not (groups := read_groups(settings)):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from toolbus.model.envelopes import tail_in
 from toolbus.model.errors import SetupError
-from toolbus.model.id_tails import tail_in
 from toolbus_cli import output
 from toolbus_cli.remote import Remote
 

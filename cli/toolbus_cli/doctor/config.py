@@ -5,9 +5,9 @@ from pathlib import Path
 
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.login import Login
-from toolbus.config.config_file import DEFAULT_FILE, Config
+from toolbus.config.config_file import Config
 from toolbus.config.groups import read_groups
-from toolbus.config.values import MissingVariableError
+from toolbus.config.values import DEFAULT_FILE, MissingVariableError
 from toolbus.stores import audit
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.access.rules import Rules

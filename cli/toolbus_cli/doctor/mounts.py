@@ -5,7 +5,8 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
 from toolbus_cli.doctor.report import Area
 from toolbus_workers.dry_run import DryRun, dry_run

@@ -10,7 +10,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from tests.rig import info, text
 from tests.rig.clients import bearer, http_client
-from toolbus.stores.audit import AuditRecord
+from toolbus.model.audit import AuditRecord
 from toolbus_bridge.admin.api import ROUTES
 from toolbus_bridge.admin.openapi import answer_of, describe
 from toolbus_bridge.admin.routes.audit import RecordView

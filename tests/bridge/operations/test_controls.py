@@ -11,10 +11,10 @@ from tests.rig.clients import bearer, http_client
 from tests.rig.processes import free_port
 from tests.rig.rig import FIXTURES, Bridge
 from toolbus.bus import Bus
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies, read_layer
 from toolbus.model import codec
 from toolbus.model.names import lane_of
-from toolbus.model.policy import read_layer
 from toolbus.stores.controls import Control, Order
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import Listed

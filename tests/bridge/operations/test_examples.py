@@ -6,7 +6,8 @@ from datetime import date
 import jsonschema
 import pytest
 
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies
 from toolbus.model import codec
 from toolbus.model.errors import SetupError
 from toolbus.model.function_calling import FORMS, UnfitError, function_name

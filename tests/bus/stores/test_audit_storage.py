@@ -8,8 +8,8 @@ import pytest
 from tests.rig import wait_for
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
+from toolbus.model.audit import AuditRecord
 from toolbus.model.errors import BrokerError, SetupError
-from toolbus.stores.audit import AuditRecord
 from toolbus.stores.audit_search import Filter, search
 from toolbus_bridge.observers.audit.backlog import Backlog
 from toolbus_bridge.observers.audit.floods import IN_ALL, MAX_COUNTS, Floods

@@ -15,7 +15,7 @@ from toolbus.config.config_file import Config
 from toolbus.model import catalog, codec
 from toolbus.model.catalog import Provider
 from toolbus.model.codec import FormatError
-from toolbus.stores.heartbeats import MAX_DELTA
+from toolbus.stores.catalog import MAX_DELTA
 from toolbus_bridge.catalog import feed
 from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from toolbus.model.catalog import Definition
-from toolbus.model.destructive import destructive
+from toolbus.model.catalog import Definition, destructive
 from toolbus.model.envelopes import Link
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from toolbus.broker.signals import ElicitationCompleted, ResourceUpdated
-from toolbus.config.config_file import Policies
+from toolbus.config.policies import Policies
 from toolbus.model import codec, schemas
 from toolbus.model.catalog import Definition
 from toolbus.model.checksums import checksum

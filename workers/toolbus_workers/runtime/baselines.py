@@ -12,7 +12,7 @@ from typing import Annotated
 import msgspec
 
 from toolbus.broker.bucket import Bucket
-from toolbus.config.config_file import Policies
+from toolbus.config.policies import Policies
 from toolbus.model import catalog, codec, policy
 from toolbus.model.catalog import DEFAULT_VERSION, LINE_PREFIX, Definition, definition_key
 from toolbus.model.codec import Codec, FormatError, Record

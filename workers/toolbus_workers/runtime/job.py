@@ -14,9 +14,8 @@ from toolbus.broker.signals import CallerBack, CallerLeft, Follow, Reply
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Timeout
-from toolbus.model.envelopes import Attempt, Call, Ending, Failure
+from toolbus.model.envelopes import Attempt, Call, Ending, Failure, InstanceMark
 from toolbus.model.errors import Kind
-from toolbus.model.instances import InstanceMark
 from toolbus.stores.lease import Lease
 from toolbus.stores.queues.pulling import Delivery
 from toolbus_workers.model.definition_check import DefinitionCheck

@@ -11,8 +11,7 @@ import msgspec
 
 from toolbus.broker.notices import Log, Progress, is_wanted
 from toolbus.concurrency.timers import Timeout
-from toolbus.model.envelopes import Attempt
-from toolbus.model.instances import InstanceMark
+from toolbus.model.envelopes import Attempt, InstanceMark
 from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
 from toolbus.telemetry import tracing

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from toolbus.broker.signals import BRIDGES, Signals, Warm
 from toolbus.concurrency.background import Background
-from toolbus.config.config_file import Policies
+from toolbus.config.policies import Policies
 from toolbus.model import codec
 from toolbus.model.catalog import Definition
 from toolbus.model.errors import SetupError

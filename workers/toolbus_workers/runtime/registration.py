@@ -24,8 +24,8 @@ from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat
 from toolbus.model.errors import BrokerError, DeniedError
 from toolbus.model.names import registration_scope
 from toolbus.model.policy import Rate
+from toolbus.stores.catalog import HeartbeatSender
 from toolbus.stores.controls import Order, scopes_of
-from toolbus.stores.heartbeats import HeartbeatSender
 from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError
 from toolbus_workers.runtime.offers import Offer, Offers
 

@@ -12,11 +12,10 @@ from toolbus.broker.inquiries import Slots
 from toolbus.broker.signals import Cancel, Drain, Nudge, Watch
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
-from toolbus.config.config_file import Policies
+from toolbus.config.policies import Policies
 from toolbus.model.envelopes import Call
 from toolbus.model.names import worker_scope
-from toolbus.stores.queues.pulling import Delivery, Puller
-from toolbus.stores.queues.weights import weighted_pullers
+from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.source import Source

@@ -11,10 +11,10 @@ from msgspec import UNSET, Struct, UnsetType
 from starlette.exceptions import HTTPException
 
 from toolbus.config import values
-from toolbus.model.envelopes import Attempt
+from toolbus.model.audit import KINDS, AuditRecord
+from toolbus.model.envelopes import Attempt, tail_in
 from toolbus.model.errors import Kind
-from toolbus.model.id_tails import tail_in
-from toolbus.stores.audit import KINDS, AuditLog, AuditRecord
+from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import Filter, Position, search
 from toolbus_bridge.admin.routing import LIMIT, AdminRequest, Route, parameter
 from toolbus_bridge.model.results import timestamp

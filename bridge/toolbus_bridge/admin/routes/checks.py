@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from starlette.exceptions import HTTPException
 
 from toolbus.config import values
-from toolbus.model.examples import masked_example
+from toolbus.telemetry.masking import masked_example
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.directory import Directory

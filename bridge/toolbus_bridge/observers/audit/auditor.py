@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import Mapping
 
+from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.policy import CONFIRMED
-from toolbus.stores.audit import AuditLog, AuditRecord
+from toolbus.stores.audit import AuditLog
 from toolbus_bridge.model.events import (
     Events,
     LetGo,

@@ -9,8 +9,9 @@ from collections import deque
 import msgspec
 
 from toolbus.broker.connection import RETRY_PAUSE
+from toolbus.model.audit import AuditRecord
 from toolbus.model.errors import BrokerError
-from toolbus.stores.audit import AuditLog, AuditRecord
+from toolbus.stores.audit import AuditLog
 
 log = logging.getLogger(__name__)
 

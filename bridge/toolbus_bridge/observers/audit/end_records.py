@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
+from toolbus.model.audit import AuditRecord
 from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import Kind
-from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.model.events import Ended, Events, Refused
 from toolbus_bridge.observers.audit import entries
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import (
     READ_BY_CALLER,
     TOOLS_CALL,
@@ -18,7 +19,6 @@ from toolbus.model.envelopes import (
 )
 from toolbus.model.errors import Kind
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
-from toolbus.stores.audit import AuditRecord
 from toolbus.telemetry import masking, tracing
 from toolbus_bridge.model import results
 from toolbus_bridge.observers.audit import excerpts

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from toolbus.stores.audit import AuditRecord
+from toolbus.model.audit import AuditRecord
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.observers.audit.entries import MAX_NAME
 

@@ -7,8 +7,8 @@ import time
 
 from msgspec.structs import replace
 
+from toolbus.model.envelopes import SELF_TEST
 from toolbus.model.errors import BrokerError
-from toolbus.model.instances import SELF_TEST
 from toolbus.model.policy import AUDITED
 from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.directory import Directory

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from toolbus.broker.inquiries import Live
+from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import Attempt, began_at
 from toolbus.model.errors import Kind
-from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import CallState, state_of

@@ -14,9 +14,9 @@ from toolbus.broker.inquiries import Live
 from toolbus.broker.signals import AskBridges
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.bulk_reads import in_batches
+from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import CALL_ID
 from toolbus.model.errors import BrokerError
-from toolbus.stores.audit import AuditRecord
 from toolbus.stores.audit_search import Position
 from toolbus.stores.controls import Controls
 from toolbus.stores.queues.queue import Queue

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 
+from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload, began_at
 from toolbus.model.errors import BrokerError, Kind
-from toolbus.stores.audit import AuditLog, AuditRecord
+from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import SLACK, Filter, Page, Position, search
 from toolbus.stores.dead_letters import DeadLetter, DeadLetters
 from toolbus.stores.keys import Keys

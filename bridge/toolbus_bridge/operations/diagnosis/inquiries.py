@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from toolbus.broker.inquiries import Inquiries, Live, Statement
 from toolbus.broker.signals import AskBridges
 from toolbus.concurrency.background import Background
+from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import NO_JSON, READ_BY_CALLER, Call
-from toolbus.stores.audit import AuditRecord
 from toolbus.stores.limiter import Limiter
 from toolbus_bridge.calls.steps.caller_rate import Pacing
 from toolbus_bridge.calls.tracking.followers import Followers

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 from toolbus.broker.inquiries import Holding, Inquiries, Live
 from toolbus.broker.signals import AskBridges
+from toolbus.model.audit import AuditRecord
 from toolbus.model.catalog import definition_key
 from toolbus.model.envelopes import READ_BY_CALLER, Link, began_at
 from toolbus.model.policy import Policy
-from toolbus.stores.audit import AuditRecord
 from toolbus.stores.controls import Controls
 from toolbus.stores.queues.reader import Queued, QueueReader, QueueState
 from toolbus_bridge.catalog.directory import Directory

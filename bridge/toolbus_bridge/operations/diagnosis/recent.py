@@ -4,8 +4,9 @@ import time
 from collections import defaultdict, deque
 from typing import NamedTuple
 
+from toolbus.model.audit import AuditRecord
 from toolbus.model.errors import Kind
-from toolbus.stores.audit import AuditLog, AuditRecord
+from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import Filter, Position, search
 
 WINDOW = 300.0

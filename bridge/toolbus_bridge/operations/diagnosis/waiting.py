@@ -7,8 +7,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from toolbus.broker.inquiries import Holding, Live, Phase
-from toolbus.config.values import rate_text
 from toolbus.model.envelopes import Link
+from toolbus.model.policy import rate_text
 from toolbus.stores.controls import Order
 from toolbus_bridge.calls.tracking.patience import QUIET
 from toolbus_bridge.catalog.directory import Directory

@@ -5,12 +5,13 @@ import re
 from msgspec.structs import replace
 
 from toolbus.broker.connection import Connection, Message
+from toolbus.broker.subjects import Subjects
 from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError, DeniedError
-from toolbus.model.names import GROUP_NAME, Subjects
+from toolbus.model.names import GROUP_NAME
 from toolbus.stores.queues.queue import Queue
 
 _QUEUE = re.compile(r"[\w=-]+\.[\w=-]+\.[\w-]+", re.ASCII)

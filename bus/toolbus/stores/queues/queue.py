@@ -12,13 +12,14 @@ from toolbus.broker.cipher import Cipher
 from toolbus.broker.connection import ApiError, Connection
 from toolbus.broker.signals import Nudge, Signals
 from toolbus.broker.stream import NANOSECONDS, NO_STREAM, Stored, Stream
+from toolbus.broker.subjects import Subjects
 from toolbus.config.config_file import BusSettings
 from toolbus.model import codec
 from toolbus.model.bounds import MAX_DEADLINE
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Link, call_codec
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError
-from toolbus.model.names import SHARDS, Subjects, tool_scope
+from toolbus.model.names import SHARDS, tool_scope
 from toolbus.telemetry import tracing
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolbus.broker.connection import Connection
+from toolbus.broker.subjects import Subjects
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, call_codec
-from toolbus.model.names import Subjects
 from toolbus.stores.queues.queue import Queue, Ticket
 
 

@@ -5,7 +5,8 @@ import asyncio
 from msgspec.structs import replace
 
 from tests.rig.calls import new_call
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies
 from toolbus.model.envelopes import Failure, Link
 from toolbus.model.errors import Kind
 from toolbus.model.policy import Policy

@@ -12,7 +12,8 @@ from mcp_types import ElicitResult, PromptReference, ResourceTemplateReference
 
 from tests.rig import FIXTURES, wait_for
 from tests.system.test_docs import blocks
-from toolbus.config.config_file import Config, Policies
+from toolbus.config.config_file import Config
+from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
 from toolbus_workers.targets import load
 

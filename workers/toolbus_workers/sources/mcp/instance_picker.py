@@ -12,8 +12,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 
 from toolbus.config.config_file import ANONYMOUS
+from toolbus.model.envelopes import SELF_TEST
 from toolbus.model.errors import TransientError
-from toolbus.model.instances import SELF_TEST
 from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError

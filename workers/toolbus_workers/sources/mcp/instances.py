@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolbus.concurrency.background import Background
+from toolbus.model.envelopes import SELF_TEST
 from toolbus.model.errors import RateLimitError, TransientError
-from toolbus.model.instances import SELF_TEST
 from toolbus.telemetry.logs import current_call
 from toolbus.telemetry.masking import current_secrets
 from toolbus_workers.config.entry import RemoteServer, ServerEntry

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from toolbus.broker.signals import ResourceUpdated
-from toolbus.config.config_file import Policies
+from toolbus.config.policies import Policies
 from toolbus.model.catalog import PYTHON, Provider
 from toolbus.model.errors import SetupError
 from toolbus.model.fingerprints import fingerprint

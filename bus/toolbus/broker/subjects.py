@@ -1,0 +1,41 @@
+"""The subjects and streams of a namespace."""
+
+import re
+from dataclasses import dataclass
+
+from toolbus.model.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Subjects:
+    namespace: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,48}", self.namespace):
+            raise SetupError(
+                f"The namespace {self.namespace!r} must be 1 to 48 letters, digits, '_' or '-'."
+            )
+
+    def store(self, name: str) -> str:
+        """The name of a stream or bucket."""
+        return f"{self.namespace}_{name}"
+
+    def restore_mark(self) -> str:
+        """The name of a stream that exists from the start of a restore to its end."""
+        return self.store("restoring")
+
+    def queue_store(self, lane: str) -> str:
+        return self.store(f"calls~{lane}")
+
+    def calls(self, queue: str, lane: str) -> str:
+        within = f"call.{lane}" if lane.startswith("_") else f"group.{lane}.call"
+        return f"{self.namespace}.{within}.{queue}"
+
+    def openings(self, group: str) -> str:
+        return f"{self.namespace}.open.{group}"
+
+    def replies(self, bridge: str, tool_path: str) -> str:
+        return f"{self.namespace}.reply.{bridge}.{tool_path}"
+
+    def signals(self, scope: str) -> str:
+        return f"{self.namespace}.signal.{scope}"

@@ -1,0 +1,40 @@
+"""What the audit log says about a call, or about an operator's action."""
+
+import msgspec
+
+from toolbus.model.codec import Record
+from toolbus.model.envelopes import NO_JSON, Attempt, Failure
+
+KINDS = ("call", "start", "refusal", "turned_away", "action", "dropped", "unreadable")
+
+
+class AuditRecord(Record, gc=False):
+    """One audit record. docs/reference/audit-records.md describes the fields."""
+
+    time: float
+    kind: str
+    caller: str = ""
+    method: str = ""
+    tool: str = ""
+    version: str = ""
+    call_id: str = ""
+    risk: int | None = None
+    arguments: msgspec.Raw = NO_JSON
+    arguments_bytes: int = 0
+    decision: str = ""
+    decided_by: str = ""
+    trace_id: str = ""
+    outcome: str = ""
+    message: str = ""
+    served_by: str = ""
+    served_version: str = ""
+    seconds: float | None = None
+    cost: float | None = None
+    attempts: tuple[Attempt, ...] = ()
+    attempts_left_out: int = 0
+    failures: tuple[Failure, ...] = ()
+    adopted: bool = False
+    action: str = ""
+    count: int = 0
+    bridge: str = ""
+    number: int = 0
