@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from toolbus.config.config_file import Config
-from toolbus.config.policies import KEYS
+from toolbus.config.policies import POLICY_KEYS
 from toolbus.model import policy
 from toolbus.model.errors import Kind, SetupError
 from toolbus.model.policy import rate_text
@@ -85,7 +85,7 @@ def as_toml(value: object, takes: str) -> str:
 
 def tool_settings() -> Rows:
     defaults = msgspec.structs.asdict(policy.Policy())
-    return {key: setting("tools", key, defaults.get(key)) for key in KEYS}
+    return {key: setting("tools", key, defaults.get(key)) for key in POLICY_KEYS}
 
 
 def section_settings(section: str) -> Rows:

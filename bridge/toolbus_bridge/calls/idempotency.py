@@ -9,7 +9,7 @@ from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.fingerprints import fingerprint
-from toolbus.stores.keys import Found, Keyed, Keys, key_name
+from toolbus.stores.keys import Keyed, KeyReading, Keys, key_name
 from toolbus.stores.ledger import Ledger
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.model.refusal import RefusedError
@@ -45,7 +45,7 @@ class IdempotencyKeys:
 
     async def _first_call(self, name: str, ours: Keyed, params: bytes) -> Call:
         ours.call.generation = await self.ledger.generation()
-        found = Found(None, 0)
+        found = KeyReading(None, 0)
         while found.keyed is None or await self._is_free(found.keyed, ours, params):
             try:
                 if await self.keys.point(name, ours, found.revision):

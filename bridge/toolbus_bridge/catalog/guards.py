@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from toolbus.config import values
 from toolbus.config.config_file import Config
-from toolbus.config.policies import GUARD_KEYS, KEYS, Policies
+from toolbus.config.policies import GUARD_KEYS, POLICY_KEYS, Policies
 from toolbus.model.catalog import Definition, destructive
 from toolbus.model.policy import Layer, Policy
 
@@ -46,7 +46,9 @@ class Guards:
 
 def _is_meant_to_guard(key: str) -> bool:
     """A misspelt one is read too, to be refused. Skipping it would drop a restriction."""
-    return key in GUARD_KEYS or (key not in KEYS and bool(values.suggestion(key, GUARD_KEYS)))
+    return key in GUARD_KEYS or (
+        key not in POLICY_KEYS and bool(values.suggestion(key, GUARD_KEYS))
+    )
 
 
 def _earlier(*moments: float | None) -> float | None:

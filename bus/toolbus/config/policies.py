@@ -65,7 +65,7 @@ GUARD_KEYS: dict[str, values.Reader] = {
     "replacement": _tool_name,
 }
 """What a bridge's own file can tighten."""
-KEYS: dict[str, values.Reader] = {
+POLICY_KEYS: dict[str, values.Reader] = {
     **RATE_KEYS,
     "limit": values.text,
     "concurrency": values.count(1, 10**6),
@@ -90,7 +90,7 @@ KEYS: dict[str, values.Reader] = {
 
 
 def read_layer(
-    table: object, where: str, readers: Mapping[str, values.Reader] = KEYS
+    table: object, where: str, readers: Mapping[str, values.Reader] = POLICY_KEYS
 ) -> dict[str, Any]:
     layer = values.read_table(table, readers, where)
     if "examples" in layer:

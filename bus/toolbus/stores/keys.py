@@ -18,7 +18,7 @@ class Keyed(Record):
     fingerprint: str
 
 
-class Found(NamedTuple):
+class KeyReading(NamedTuple):
     keyed: Keyed | None
     revision: int
 
@@ -47,10 +47,10 @@ class Keys:
             return self.kept_until(call)
         return call.deadline + call.repeat_window
 
-    async def find(self, name: str) -> Found:
+    async def find(self, name: str) -> KeyReading:
         keyed, revision = await self._bucket.read_latest(name, _keyed)
         is_kept = keyed and time.time() < self.kept_until(keyed.call)
-        return Found(keyed if is_kept else None, revision)
+        return KeyReading(keyed if is_kept else None, revision)
 
     async def point(self, name: str, keyed: Keyed, revision: int) -> bool:
         """Point a key to a call, if it is still at `revision` (0: unused)."""

@@ -48,7 +48,7 @@ class Unanswered(Record):
     waiters: tuple[int, ...] = ()
 
 
-class Query(Record):
+class WaiterQuery(Record):
     """Asks a bridge what has become of some of its waiters."""
 
     waiters: list[int]
@@ -58,7 +58,7 @@ class Query(Record):
     """How many seconds ago the last of them did."""
 
 
-class Standing(Record):
+class WaiterStatus(Record):
     """The answer. The waiters that it does not name have had their outcome."""
 
     gone: list[int] = []
@@ -68,8 +68,8 @@ class Standing(Record):
 _decode_call = msgspec.json.Decoder(Call).decode
 _records: Codec[list[Awaited]] = Codec(list[Awaited])
 _notes: Codec[Unanswered] = Codec(Unanswered)
-_queries: Codec[Query] = Codec(Query)
-_standings: Codec[Standing] = Codec(Standing)
+_queries: Codec[WaiterQuery] = Codec(WaiterQuery)
+_standings: Codec[WaiterStatus] = Codec(WaiterStatus)
 
 
 class RepeatRecords:
@@ -96,26 +96,26 @@ class RepeatRecords:
     async def keep_note(self, note: Unanswered) -> None:
         await self._bucket.put(f"unanswered.{self._me}", codec.encode(note))
 
-    async def standing(self, bridge: str, query: Query) -> Standing:
+    async def standing(self, bridge: str, query: WaiterQuery) -> WaiterStatus:
         """What another bridge says of its waiters. If it is gone, so are those of its note."""
         if answer := await self._ask(bridge, query):
             return answer
         stored, _ = await self._bucket.read_latest(f"unanswered.{bridge}", _notes)
         note = stored or Unanswered()
         unanswered = set(note.waiters)
-        return Standing(
+        return WaiterStatus(
             [each for each in query.waiters if each > note.latest or each in unanswered]
         )
 
     async def answer_with(
-        self, standing: Callable[[Query], Awaitable[Standing]], background: Background
+        self, standing: Callable[[WaiterQuery], Awaitable[WaiterStatus]], background: Background
     ) -> None:
         """From now on, answer the other bridges' queries."""
 
-        async def answer(query: Query, to: str) -> None:
+        async def answer(query: WaiterQuery, to: str) -> None:
             await self._messenger.send(to, await standing(query))
 
-        def on_query(query: Query, message: Message) -> None:
+        def on_query(query: WaiterQuery, message: Message) -> None:
             background.spawn(answer(query, message.reply))
 
         async def on_answer(message: Message) -> None:
@@ -126,7 +126,7 @@ class RepeatRecords:
         await self._messenger.listen(subject, _queries, on_query, "a query about a repeat")
         await self._messenger.connection.subscribe(f"{subject}.*", on_answer)
 
-    async def _ask(self, bridge: str, query: Query) -> Standing | None:
+    async def _ask(self, bridge: str, query: WaiterQuery) -> WaiterStatus | None:
         # A bridge has no right to publish on an inbox, so the answer comes within the namespace.
         reply = f"{self._subject(self._me)}.{next(self._numbers)}"
         asked = self._asked[reply] = asyncio.Future()

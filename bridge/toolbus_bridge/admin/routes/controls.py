@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 from toolbus.config import values
-from toolbus.config.policies import KEYS
+from toolbus.config.policies import POLICY_KEYS
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME, limit_scope, tool_scope
 from toolbus.stores.breaker import Breakers
@@ -207,7 +207,7 @@ def _rate(value: object) -> float:
 
 async def _orders(request: AdminRequest, body: type[NewPace]) -> dict[str, Any]:
     """Read as toolbus.toml is, and with the same messages."""
-    readers = {key: KEYS[key] for key in body.__struct_fields__} | {"rate": _rate}
+    readers = {key: POLICY_KEYS[key] for key in body.__struct_fields__} | {"rate": _rate}
     given = await request.flat_json()
     try:
         read = values.read_table(given, readers, "The body")

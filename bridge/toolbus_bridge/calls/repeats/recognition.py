@@ -21,7 +21,7 @@ from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.policy import Policy
 from toolbus.stores.payloads import Payloads
-from toolbus.stores.repeats import Awaited, Query, RepeatRecords, Standing
+from toolbus.stores.repeats import Awaited, RepeatRecords, WaiterQuery, WaiterStatus
 from toolbus_bridge.calls.repeats.waiters import Waiters
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.model.refusal import RefusedError
@@ -242,7 +242,9 @@ class Recognition:
         orphans: list[Awaited] = []
 
         async def ask(bridge: str, theirs: list[Awaited]) -> None:
-            query = Query([each.waiter for each in theirs], len(came), time.time() - max(came))
+            query = WaiterQuery(
+                [each.waiter for each in theirs], len(came), time.time() - max(came)
+            )
             standing = await self._standing(bridge, query)
             gone, waiting = set(standing.gone), set(standing.waiting)
             for each in theirs:
@@ -254,7 +256,7 @@ class Recognition:
         await asyncio.gather(*(ask(*each) for each in by_bridge.items()))
         return sorted(orphans, key=lambda each: each.expires), over
 
-    async def _standing(self, bridge: str, query: Query) -> Standing:
+    async def _standing(self, bridge: str, query: WaiterQuery) -> WaiterStatus:
         if bridge == self._process:
             return await self._waiters.standing(query)
         return await self._records.standing(bridge, query)

@@ -12,7 +12,7 @@ from toolbus.broker.signals import BRIDGES, Signals, Superseded
 from toolbus.model.envelopes import Payload
 from toolbus.model.errors import BrokerError
 from toolbus.stores.payloads import Payloads
-from toolbus.stores.repeats import Query, RepeatRecords, Standing, Unanswered
+from toolbus.stores.repeats import RepeatRecords, Unanswered, WaiterQuery, WaiterStatus
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.waiter import Waiter, WaiterState
 
@@ -88,7 +88,7 @@ class Waiters:
         else:
             await self._signals.send(BRIDGES, Superseded(bridge, number))
 
-    async def standing(self, query: Query) -> Standing:
+    async def standing(self, query: WaiterQuery) -> WaiterStatus:
         """Waits briefly where a waiter may be gone without our having heard of it yet."""
         came = time.time() - query.age
         found = (self._owed.get(each) or self._answered.get(each) for each in query.waiters)
@@ -97,7 +97,7 @@ class Waiters:
             if max((each.doubted_until(came) for each in known), default=0.0) <= time.time():
                 break
             await asyncio.sleep(_LOOK_EVERY)
-        standing = Standing()
+        standing = WaiterStatus()
         for each in known:
             # A question that has stayed open goes to the repeat. Its first client can still answer.
             if each.is_gone or (each.state is WaiterState.ASKED and each.doubted_until(came)):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar, overload
 
 from toolbus.config import values
-from toolbus.config.policies import KEYS, read_layer
+from toolbus.config.policies import POLICY_KEYS, read_layer
 from toolbus.model.catalog import DEFAULT_VERSION
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME
@@ -77,7 +77,7 @@ class Toolset:
             return partial(self.tool, **settings)
         origin = _origin(function, "tool")
         given = {key: value for key, value in settings.items() if value is not None}
-        readers = _OWN_KEYS | KEYS
+        readers = _OWN_KEYS | POLICY_KEYS
         layer = read_layer({"name": function.__name__} | given, origin, readers)
         name, version = layer.pop("name"), layer.pop("version", DEFAULT_VERSION)
         if read_only := layer.pop("read_only", False):
