@@ -17,8 +17,8 @@ from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.admin.api import admin_app
 from toolbus_bridge.calls.path import CallPath
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.catalog.reports import CheckReports
 from toolbus_bridge.http.routes import App
 from toolbus_bridge.http.tls import Tls
 from toolbus_bridge.mcp.endpoint import Endpoint
@@ -53,7 +53,7 @@ class Bridge:
         self, bus: Bus, settings: BridgeSettings, policies: Policies, rules: Rules
     ) -> None:
         self.bus, self._settings = bus, settings
-        self.directory = directory = Directory(
+        self.catalog = catalog = LocalCatalog(
             bus.catalog,
             bus.controls,
             bus.connection,
@@ -62,31 +62,31 @@ class Bridge:
             policies,
             rules.guards,
         )
-        self._reports = reports = Reports(bus.reports, bus.connection)
+        self._reports = reports = CheckReports(bus.reports, bus.connection)
         approvals = Approvals(bus.approvals, bus.payloads, bus.connection)
         self.gate = gate = Gate(rules, approvals, Consents(bus.consents))
         self._build_observers(events := Events())
         admit = self._auditor.admit
-        self.path = path = CallPath(bus, directory, gate, events, admit, settings.task_after)
+        self.path = path = CallPath(bus, catalog, gate, events, admit, settings.task_after)
         self.front = Front(
-            bus, path, directory, reports, gate.approving, events, settings.search_mode
+            bus, path, catalog, reports, gate.approving, events, settings.search_mode
         )
         self._build_operations()
 
     def _build_observers(self, events: Events) -> None:
-        bus, directory = self.bus, self.directory
+        bus, catalog = self.bus, self.catalog
         self._auditor = Auditor(events, bus.audit, bus.process)
-        counter = Counter(events, bus.keys, directory)
-        self.recorder = Recorder(counter, bus.history, bus.connection, bus.process, directory)
+        counter = Counter(events, bus.keys, catalog)
+        self.recorder = Recorder(counter, bus.history, bus.connection, bus.process, catalog)
         self.recent_failures = recent_failures(events)
         self._retiring_callers = RetiringCallers(events, bus.retiring_callers)
         self._preloading = self._settings.preload and Preloading(
-            events, bus.connection, bus.signals, bus.background, directory
+            events, bus.connection, bus.signals, bus.background, catalog
         )
 
     def _build_operations(self) -> None:
         """The parts for operators. A route gets those in `admin_parts` that it names by type."""
-        bus, directory, gate, auditor = self.bus, self.directory, self.gate, self._auditor
+        bus, catalog, gate, auditor = self.bus, self.catalog, self.gate, self._auditor
         bucket, recorder, reports, path = (
             bus.catalog.bucket,
             self.recorder,
@@ -94,42 +94,42 @@ class Bridge:
             self.path,
         )
         broker = BrokerStateReader(bus.queue_reader, bus.breakers, bus.settings.max_queued)
-        pins = Pins(bucket, bus.process, directory, auditor)
-        publisher = ControlPublisher(bus.controls, bucket, bus.signals, directory)
+        pins = Pins(bucket, bus.process, catalog, auditor)
+        publisher = ControlPublisher(bus.controls, bucket, bus.signals, catalog)
         forgetter = Forgetter(
             bucket,
             bus.queue,
             bus.queue_reader,
             bus.breakers,
             bus.signals,
-            directory,
+            catalog,
             publisher,
             reports,
             gate.consents,
         )
         finder = LiveCallFinder(
-            bus.process, bus.inquiries, bus.controls, bus.queue_reader, directory, broker
+            bus.process, bus.inquiries, bus.controls, bus.queue_reader, catalog, broker
         )
         finished = FinishedCalls(
-            auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, directory
+            auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, catalog
         )
         calls = CallInspector(
             finder,
             finished,
             path.followers,
-            directory,
+            catalog,
             gate.approvals,
             bus.controls,
             bus.queue,
             bus.background,
             self._settings.trace_url,
         )
-        tools = ToolInspector(bus.controls, bus.audit, directory, broker, finder, reports)
-        gauges = GaugeReader(directory, broker, recorder.history, bus.dead_letters)
-        self.metrics = Metrics(bus.process, recorder, gauges, directory, gate, bus.connection)
-        self_tests = SelfTests(directory, path, reports)
+        tools = ToolInspector(bus.controls, bus.audit, catalog, broker, finder, reports)
+        gauges = GaugeReader(catalog, broker, recorder.history, bus.dead_letters)
+        self.metrics = Metrics(bus.process, recorder, gauges, catalog, gate, bus.connection)
+        self_tests = SelfTests(catalog, path, reports)
         self._operations_work = (pins.run, publisher.run, forgetter.run, self_tests.run)
-        self._readiness = Readiness(bus.connection, directory, self_tests, lambda: gate.rules)
+        self._readiness = Readiness(bus.connection, catalog, self_tests, lambda: gate.rules)
         responder = InquiryResponder(
             bus.process,
             bus.inquiries,
@@ -141,7 +141,7 @@ class Bridge:
         )
         bus.signals.on(AskBridges, responder.answer)
         parts = (
-            *(bus.audit, bus.breakers, directory, reports, gate, path),
+            *(bus.audit, bus.breakers, catalog, reports, gate, path),
             *(auditor, recorder, self._retiring_callers),
             *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
         )
@@ -174,8 +174,8 @@ class Bridge:
             if self._preloading:
                 await self._preloading.listen()
             for work in (
-                self.directory.follow,
-                partial(self.directory.beat, bus.provision),
+                self.catalog.follow,
+                partial(self.catalog.beat, bus.provision),
                 self.front.subscribers.keep_subscribed,
                 self._auditor.run,
                 path.waiters.run,
@@ -188,7 +188,7 @@ class Bridge:
                 self._sweep,
             ):
                 background.spawn(work())
-            await self.directory.loaded.wait()
+            await self.catalog.loaded.wait()
             yield
         finally:
             await path.followers.close()
@@ -198,13 +198,13 @@ class Bridge:
     def _obey(self, rules: Rules) -> None:
         """Replace the rules. Calls under way finish under the old ones."""
         before, self.gate.rules = self.gate.rules, rules
-        self.directory.tighten(rules.guards)
+        self.catalog.tighten(rules.guards)
         self.front.subscribers.turn_out(lambda who: not rules.treats_alike(before, who))
 
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""
         while True:
             await asyncio.sleep(SWEEP_EVERY * random.uniform(0.5, 1))
-            for store in (self.bus.queue, self.bus.payloads, self.directory, self.gate.approvals):
+            for store in (self.bus.queue, self.bus.payloads, self.catalog, self.gate.approvals):
                 with contextlib.suppress(BrokerError):
                     await store.sweep()

@@ -17,7 +17,7 @@ from toolbus_cli.dev_data import Data, forget_last_run
 from toolbus_cli.process import Server, Stop, run
 
 if TYPE_CHECKING:
-    from toolbus_bridge.catalog.directory import Directory
+    from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 _LONGEST_START = 20.0
 _DRAIN = MAX_AGE
@@ -66,7 +66,7 @@ def run_dev(
             tls.check(bridge.gate.rules)
             await stack.enter_async_context(over_http(bridge, listen("127.0.0.1", port), app, tls))
             bridge.bus.background.spawn(bridge.reloader(config, tls).run())
-            while targets and _is_starting(bridge.directory, began):
+            while targets and _is_starting(bridge.catalog, began):
                 check_children()
                 await asyncio.sleep(0.02)
             app.has_started = stop.is_graceful = True
@@ -84,7 +84,7 @@ def run_dev(
     run("bridge", main)
 
 
-def _is_starting(directory: "Directory", began: float) -> bool:
+def _is_starting(directory: "LocalCatalog", began: float) -> bool:
     """Whether to wait for the worker, so that the first client sees all of its tools."""
     is_up = directory.workers and not any(worker.starting for worker in directory.workers)
     return not is_up and time.monotonic() < began + _LONGEST_START

@@ -154,7 +154,7 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
         stack.callback(setattr, app, "last_request", float("-inf"))
         await bus.open(apply_settings=False)
         background.spawn(Worker(bus, [functions], policies, slots=64).run(asyncio.Event()))
-        while not any(not worker.starting for worker in bridge.directory.workers):
+        while not any(not worker.starting for worker in bridge.catalog.workers):
             await asyncio.sleep(0.005)
         app.has_started = True
         headers = {"Authorization": f"Bearer {token}"} if token else {}

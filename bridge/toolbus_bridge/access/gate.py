@@ -6,7 +6,7 @@ from toolbus.model.policy import CONFIRMED_ONCE, SANDBOXED
 from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.approving import Approving
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import InputNeeded
@@ -22,7 +22,7 @@ class Gate:
         self.consents = consents
         self.approving = Approving(approvals)
 
-    async def clear(self, request: Request, tool: Listed, call: Call) -> InputNeeded | None:
+    async def clear(self, request: Request, tool: CatalogEntry, call: Call) -> InputNeeded | None:
         """Note in a call of risk 2 or more why it may run, or give the question to ask first."""
         link = tool.link
         if _lacks_sandbox(tool):
@@ -40,7 +40,7 @@ class Gate:
                 await self.consents.give(call.caller, link.tool, by)
         return None
 
-    async def lets_stand_in(self, who: Caller, tool: Listed, call: Call) -> bool:
+    async def lets_stand_in(self, who: Caller, tool: CatalogEntry, call: Call) -> bool:
         """Whether a fallback may run for this caller without anyone being asked."""
         if not who.may_use(tool.link) or _lacks_sandbox(tool):
             return False
@@ -59,5 +59,5 @@ class Gate:
         return ("confirmed earlier", consent.by) if consent else None
 
 
-def _lacks_sandbox(tool: Listed) -> bool:
+def _lacks_sandbox(tool: CatalogEntry) -> bool:
     return tool.link.policy.risk == SANDBOXED and not tool.definition.sandbox

@@ -26,8 +26,8 @@ from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, InstanceMark, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError
 from toolbus.model.names import caller_token, tool_scope
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.refusal import RefusedError
 
 log = logging.getLogger(__name__)
@@ -95,13 +95,13 @@ class _Copy:
 
 
 class Affinity:
-    def __init__(self, clients: Bucket, signals: Signals, directory: Directory) -> None:
+    def __init__(self, clients: Bucket, signals: Signals, catalog: LocalCatalog) -> None:
         self._clients = clients
         self._signals = signals
-        self._directory = directory
+        self._catalog = catalog
         self._copies: OrderedDict[tuple[str, str], _Copy] = OrderedDict()
 
-    async def tie(self, chain: tuple[Listed, ...], call: Call) -> tuple[Link, ...]:
+    async def tie(self, chain: tuple[CatalogEntry, ...], call: Call) -> tuple[Link, ...]:
         """The chain's links, each with the worker that has, or is to have, the caller's state."""
         links = []
         for tool, link in zip(chain, call.links, strict=True):
@@ -115,7 +115,7 @@ class Affinity:
     async def redirect(self, call: Call) -> None:
         """Tell the workers where a quiet call is to run, if its caller has had to move."""
         link = call.link
-        if not (self._directory.is_live(link) and (tool := self._directory.find(link))):
+        if not (self._catalog.is_live(link) and (tool := self._catalog.find(link))):
             return
         # The next look tries again, and this one must still be able to withdraw the call.
         with contextlib.suppress(BrokerError):
@@ -156,16 +156,16 @@ class Affinity:
 
     def _is_from_former_worker(self, placement: Placement, mark: InstanceMark) -> bool:
         """Another than the recorded one counts only if it has stood in for a dead one."""
-        is_alive = self._directory.heartbeat_of
+        is_alive = self._catalog.heartbeat_of
         return placement.worker != mark.worker and bool(
             is_alive(placement.worker) or not is_alive(mark.worker)
         )
 
     def _has_choice(self, link: Link) -> bool:
-        tool = self._directory.find(link)
-        return tool is not None and len(self._directory.workers_of(tool)) > 1
+        tool = self._catalog.find(link)
+        return tool is not None and len(self._catalog.workers_of(tool)) > 1
 
-    async def _worker_for(self, tool: Listed, call: Call) -> str:
+    async def _worker_for(self, tool: CatalogEntry, call: Call) -> str:
         """Empty if any will do."""
         copy, began = self._copy_of(tool.link, call.caller), time.monotonic()
         needs_own = tool.definition.needs_own_instance(call.method)
@@ -177,11 +177,11 @@ class Affinity:
         async with copy.turn():
             while True:
                 placement = copy.placement if began < copy.trusted_until else await self._read(copy)
-                if placement.worker and placement.worker not in self._directory.workers_of(tool):
+                if placement.worker and placement.worker not in self._catalog.workers_of(tool):
                     await self._catch_up(placement)
                 if (worker := self._settled(copy, tool, needs_own)) is not None:
                     return worker
-                if placement.worker in self._directory.workers_of(tool):
+                if placement.worker in self._catalog.workers_of(tool):
                     placement = replace(placement, written=time.time())
                 elif worker := self._choose(tool, copy.key):
                     mark = InstanceMark(worker, is_common=not placement.has_state)
@@ -191,10 +191,10 @@ class Affinity:
                 if await self._write(copy, placement):
                     return placement.worker
 
-    def _settled(self, copy: _Copy, tool: Listed, needs_own: bool) -> str | None:
+    def _settled(self, copy: _Copy, tool: CatalogEntry, needs_own: bool) -> str | None:
         """The worker that the record gives as it is. None if it has to be changed or renewed."""
         placement = copy.placement
-        is_serving = placement.worker in self._directory.workers_of(tool)
+        is_serving = placement.worker in self._catalog.workers_of(tool)
         if not (needs_own or placement.has_state):
             return placement.worker if is_serving else ""
         is_fresh = copy.revision and time.time() < placement.written + _RENEW_AFTER
@@ -202,19 +202,19 @@ class Affinity:
 
     async def _catch_up(self, placement: Placement) -> None:
         """Another bridge may have chosen a worker that we are just about to hear of."""
-        directory = self._directory
-        directory.settle()
+        catalog = self._catalog
+        catalog.settle()
         if time.time() < placement.written + DEAD_AFTER:
-            await directory.catch_up(lambda: directory.has_heard_of(placement.worker))
+            await catalog.catch_up(lambda: catalog.has_heard_of(placement.worker))
 
-    def _choose(self, tool: Listed, key: str) -> str | None:
+    def _choose(self, tool: CatalogEntry, key: str) -> str | None:
         def rank(worker: str) -> tuple[bool, bytes]:
             # One that is still starting may not serve the server's other tools yet.
-            heartbeat = self._directory.heartbeat_of(worker)
+            heartbeat = self._catalog.heartbeat_of(worker)
             is_ready = heartbeat is not None and not heartbeat.starting
             return is_ready, hashlib.sha256(f"{key} {worker}".encode()).digest()
 
-        return max(self._directory.workers_of(tool), key=rank, default=None)
+        return max(self._catalog.workers_of(tool), key=rank, default=None)
 
     def _copy_of(self, link: Link, caller: str) -> _Copy:
         if (name := (link.provider, caller)) not in self._copies:

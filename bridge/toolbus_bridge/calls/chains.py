@@ -10,30 +10,30 @@ from toolbus.model.bounds import MAX_LINKS
 from toolbus.model.envelopes import Failure, Link
 from toolbus.model.errors import Kind
 from toolbus.stores.controls import paused
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.caller import Caller
 
 log = logging.getLogger(__name__)
 
-Chain = list[tuple[Listed, Link]]
+Chain = list[tuple[CatalogEntry, Link]]
 
 
 async def resolve(
-    directory: Directory,
-    called: Listed,
+    catalog: LocalCatalog,
+    called: CatalogEntry,
     first: Link,
     who: Caller,
     arguments: dict[str, Any],
-    is_allowed: Callable[[Listed], Awaitable[bool]],
+    is_allowed: Callable[[CatalogEntry], Awaitable[bool]],
 ) -> tuple[Chain, tuple[Failure, ...]]:
     """The links that can take these arguments, and the failures of those skipped at the start."""
     tried = {called.link.tool}
 
-    def fallbacks_of(link: Link) -> Iterator[tuple[Listed, Link]]:
+    def fallbacks_of(link: Link) -> Iterator[tuple[CatalogEntry, Link]]:
         for fallback in link.policy.fallback:
             ranges = who.ranges_for(fallback.tool)
-            if fallback.tool in tried or not (tool := directory.index.tool(fallback.tool, ranges)):
+            if fallback.tool in tried or not (tool := catalog.index.tool(fallback.tool, ranges)):
                 continue
             tried.add(fallback.tool)
             names = {name: link.rename.get(name, name) for name in arguments}
@@ -58,20 +58,20 @@ async def resolve(
     chain = [(called, first), *allowed][:MAX_LINKS]
     skipped = []
     # The last link is never skipped: it waits out a restart.
-    while len(chain) > 1 and (failure := _reason_to_skip(directory, chain)):
+    while len(chain) > 1 and (failure := _reason_to_skip(catalog, chain)):
         (_, gone), (tool, link) = chain[:2]
         skipped.append(failure)
         chain[:2] = [(tool, _with_marks_of(gone, link))]
     return chain, tuple(skipped)
 
 
-def _reason_to_skip(directory: Directory, chain: Chain) -> Failure | None:
+def _reason_to_skip(catalog: LocalCatalog, chain: Chain) -> Failure | None:
     link = chain[0][1]
-    if directory.is_paused(link):
+    if catalog.is_paused(link):
         # With no fallback that could take the call, it had better wait for the pause to end.
-        later = (each for _, each in chain[1:] if not directory.is_paused(each))
-        return paused(link) if any(map(directory.is_live, later)) else None
-    return None if directory.is_live(link) else no_worker(link)
+        later = (each for _, each in chain[1:] if not catalog.is_paused(each))
+        return paused(link) if any(map(catalog.is_live, later)) else None
+    return None if catalog.is_live(link) else no_worker(link)
 
 
 def _with_marks_of(skipped: Link, link: Link) -> Link:

@@ -43,8 +43,8 @@ from toolbus_bridge.calls.submission import Next, Step, Submission
 from toolbus_bridge.calls.tracking.endings import Endings
 from toolbus_bridge.calls.tracking.follower import Surroundings
 from toolbus_bridge.calls.tracking.followers import Followers
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.events import Events, RetiringToolCalled, UnknownToolCalled
 from toolbus_bridge.model.replies import Reply
@@ -61,21 +61,21 @@ class CallPath:
     def __init__(
         self,
         bus: Bus,
-        directory: Directory,
+        catalog: LocalCatalog,
         gate: Gate,
         events: Events,
         audit: Callable[[Request, Call], Awaitable[None]],
         task_after: float,
     ) -> None:
-        self._directory = directory
+        self._catalog = catalog
         self._events = events
         process, payloads, signals = bus.process, bus.payloads, bus.signals
-        affinity = Affinity(bus.clients, signals, directory)
-        self.links = ResourceLinks(bus.clients, directory)
+        affinity = Affinity(bus.clients, signals, catalog)
+        self.links = ResourceLinks(bus.clients, catalog)
         self.questions = Questions(process, bus.keys, payloads, signals)
         self.endings = Endings(payloads, bus.dead_letters, affinity, self.links)
         stores = (bus.connection, bus.queue, bus.ledger, payloads, signals, bus.controls)
-        around = Surroundings(*stores, directory, affinity)
+        around = Surroundings(*stores, catalog, affinity)
         self.followers = followers = Followers(process, around, self.endings, events)
         self.waiters = Waiters(process, bus.repeats, payloads, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
@@ -91,11 +91,11 @@ class CallPath:
             roles,  # The caller may use the tool.
             Resume(self.questions, recognition, follow),  # An answer goes to the call that asked.
             EarlierCall(keys, recognition, follow),  # A repeat is spared the checks below.
-            Version(directory, events),  # The version is in range, and still runs.
+            Version(catalog, events),  # The version is in range, and still runs.
             arguments,  # They fit the limits and the tool's schema.
             CallerRate(bus.limiter, self.pacing),  # It waits for the caller's own turn.
             Approval(gate),  # A person allows it, if its risk asks for that.
-            Fallbacks(directory, gate),  # It gets the chain of tools that may stand in.
+            Fallbacks(catalog, gate),  # It gets the chain of tools that may stand in.
             OwnInstance(affinity),  # It goes where the caller's state is.
             AtMostOnce(bus.ledger),  # The ledger will decide who runs a write.
             AuditFirst(audit),  # An approval is on record before the tool can run.
@@ -106,26 +106,28 @@ class CallPath:
         for step in reversed(steps):
             self._run = partial(step, self._run)
 
-    def call(self, request: Request, tool: Listed, key: str | None = None) -> Awaitable[Reply]:
+    def call(
+        self, request: Request, tool: CatalogEntry, key: str | None = None
+    ) -> Awaitable[Reply]:
         """Send a request over the bus, to a tool or a library. Can raise MCPError."""
         return self._run(Submission(request, tool, key))
 
     def call_tool(self, request: Request, key: str | None = None) -> Awaitable[Reply]:
         """The same for the tool that a `tools/call` names, under `key` or the request's own."""
-        index, name, key = self._directory.index, request.given["name"], key or request.key
+        index, name, key = self._catalog.index, request.given["name"], key or request.key
         tool = index.tool(name, request.ranges) or index.tool(name)
         # A repeat can ask for its outcome after the tool has gone.
-        if tool := tool or (self._directory.find_unlisted(name) if key else None):
+        if tool := tool or (self._catalog.find_unlisted(name) if key else None):
             return self.call(request, tool, key)
         raise self._unknown(name, request.client.who)
 
     def _unknown(self, name: str, who: Caller) -> UnknownToolError:
-        if (gone := self._directory.find_unlisted(name)) and gone.link.policy.is_retiring:
+        if (gone := self._catalog.find_unlisted(name)) and gone.link.policy.is_retiring:
             self._events.tell(RetiringToolCalled(who.name, gone.link))
         self._events.tell(UnknownToolCalled(who.name, name[:128]))
         hint = ""
         if gone and gone.link.policy.replacement and who.may_use(gone.link):
             hint = f"Use {gone.link.policy.replacement} instead."
         elif len(name) <= 128:
-            hint = values.suggestion(name, self._directory.index.tools_for(who))
+            hint = values.suggestion(name, self._catalog.index.tools_for(who))
         return UnknownToolError(INVALID_PARAMS, f"Unknown tool: {name[:128]}. {hint}".rstrip())

@@ -18,9 +18,9 @@ from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
 from toolbus_bridge.catalog import resource_owners
-from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import library_id
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +46,13 @@ _decode = msgspec.json.Decoder(_Result).decode
 
 
 class ResourceLinks:
-    def __init__(self, clients: Bucket, directory: Directory) -> None:
+    def __init__(self, clients: Bucket, catalog: LocalCatalog) -> None:
         self._bucket = clients
-        self._directory = directory
+        self._catalog = catalog
 
     async def note(self, call: Call, outcome: Outcome, json: bytes) -> None:
         """Remember the links in a mounted server's result, before its caller can follow one."""
-        index = self._directory.index
+        index = self._catalog.index
         served_by = next((each.provider for each in call.links if each.tool == outcome.tool), "")
         library = index.libraries.get(served_by)
         if not library or call.method == "resources/list" or resource_owners.only_source(index):
@@ -69,10 +69,10 @@ class ResourceLinks:
             # The tool has run, so its caller gets the result all the same.
             log.warning("Could not store which resources %s linked to.", outcome.tool)
 
-    async def find(self, caller: str, uri: str) -> Listed | None:
+    async def find(self, caller: str, uri: str) -> CatalogEntry | None:
         """The library that last linked this caller to `uri`. Raises BrokerError."""
         stored = await self._bucket.get_latest(self._key(caller, uri))
-        libraries = self._directory.index.libraries
+        libraries = self._catalog.index.libraries
         return libraries.get(_links.decode(stored.data).library) if stored else None
 
     def _key(self, caller: str, uri: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from toolbus.model.envelopes import Call
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.model.replies import Reply
 from toolbus_bridge.model.request import Request
 
@@ -12,7 +12,7 @@ from toolbus_bridge.model.request import Request
 @dataclass(slots=True)
 class Submission:
     request: Request
-    tool: Listed
+    tool: CatalogEntry
     """The tool or library that was called."""
     key: str | None
     """Its idempotency key."""
@@ -20,7 +20,7 @@ class Submission:
     """The new call that it would begin. The `envelope` step makes it."""
     params: bytes = field(init=False)
     """What the tool gets, as JSON. The `arguments` step makes it."""
-    chain: tuple[Listed, ...] = field(init=False)
+    chain: tuple[CatalogEntry, ...] = field(init=False)
     """The tool of each of the call's links. The `fallbacks` step finds them."""
     is_followed: bool = False
     """It has reached `Follow`, so the tool may have run."""

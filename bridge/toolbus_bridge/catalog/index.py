@@ -14,7 +14,7 @@ from mcp import InvalidUriTemplate, UriTemplate
 from toolbus.model import policy
 from toolbus.model.catalog import PYTHON
 from toolbus.model.envelopes import Link
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.version_choice import choose, preferred_first
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.retirement import Stage
@@ -23,16 +23,16 @@ ALIAS = "toolbus://"
 """`toolbus://<library>/<uri>` names one library's resource when two have the same URI."""
 
 
-def library_id(library: Listed) -> str:
+def library_id(library: CatalogEntry) -> str:
     return library.provider.id
 
 
-def alias(library: Listed, uri: str) -> str:
+def alias(library: CatalogEntry, uri: str) -> str:
     return f"{ALIAS}{library_id(library)}/{uri}"
 
 
-def _grouped(pairs: Iterable[tuple[str, Listed]]) -> dict[str, list[Listed]]:
-    groups: dict[str, list[Listed]] = defaultdict(list)
+def _grouped(pairs: Iterable[tuple[str, CatalogEntry]]) -> dict[str, list[CatalogEntry]]:
+    groups: dict[str, list[CatalogEntry]] = defaultdict(list)
     for name, listed in pairs:
         if listed not in groups[name]:
             groups[name].append(listed)
@@ -51,9 +51,9 @@ def _rivalry(what: str, sources: set[str]) -> str | None:
 class CatalogIndex:
     def __init__(
         self,
-        listed: list[Listed],
+        listed: list[CatalogEntry],
         is_live: Callable[[Link], bool],
-        withheld: Mapping[Listed, str] | None = None,
+        withheld: Mapping[CatalogEntry, str] | None = None,
     ) -> None:
         """`withheld` are those of `listed` that must not be offered, each with the reason."""
         self._is_live = is_live
@@ -63,7 +63,7 @@ class CatalogIndex:
         """For each tool that two sources offer alike, the problem that says so."""
         self._stages = {each: each.stage for each in listed if each.link.policy.is_retiring}
         listed = [e for e in listed if e not in self.withheld and e.stage is not Stage.REMOVED]
-        self.tools: dict[str, list[Listed]] = {}
+        self.tools: dict[str, list[CatalogEntry]] = {}
         """Each tool's versions, the one that a call gets first."""
         tools = ((each.link.tool, each) for each in listed if not each.definition.is_library)
         for name, rivals in sorted(_grouped(tools).items()):
@@ -75,7 +75,7 @@ class CatalogIndex:
         self.problems += self.contested.values()
         libraries = sorted((each for each in listed if each.definition.is_library), key=library_id)
         self.libraries = {library_id(each): each for each in libraries}
-        self.prompts: dict[str, Listed] = {}
+        self.prompts: dict[str, CatalogEntry] = {}
         for name, rivals in sorted(self._by("prompts", "name").items()):
             best = self.strongest(rivals)
             if problem := _rivalry(f"the prompt {name}", set(map(library_id, best))):
@@ -94,13 +94,13 @@ class CatalogIndex:
         """Whether a date of retirement has come since it was made."""
         return any(tool.stage is not stage for tool, stage in self._stages.items())
 
-    def _by(self, items: str, key: str) -> dict[str, list[Listed]]:
+    def _by(self, items: str, key: str) -> dict[str, list[CatalogEntry]]:
         libraries = self.libraries.values()
         return _grouped(
             (i[key], each) for each in libraries for i in each.definition.listing[items]
         )
 
-    def strongest(self, rivals: list[Listed]) -> list[Listed]:
+    def strongest(self, rivals: list[CatalogEntry]) -> list[CatalogEntry]:
         """Those of the highest priority. A source that has stopped is no rival to one that runs."""
         highest = max((each.provider.priority for each in rivals), default=0)
         best = [each for each in rivals if each.provider.priority == highest]
@@ -110,16 +110,18 @@ class CatalogIndex:
         is_python = all(each.provider.id.startswith(f"{PYTHON}-") for each in best)
         return best[:1] if is_python and len({each.link.tool for each in best}) == 1 else best
 
-    def tool(self, name: str, ranges: tuple[str, ...] = ()) -> Listed | None:
+    def tool(self, name: str, ranges: tuple[str, ...] = ()) -> CatalogEntry | None:
         """The version that a call with these ranges gets."""
         return choose(self.tools.get(name, ()), ranges, self._is_live)
 
-    def tools_for(self, who: Caller) -> dict[str, Listed]:
+    def tools_for(self, who: Caller) -> dict[str, CatalogEntry]:
         """The version of each tool that this caller's calls get, where its roles allow that."""
         chosen = ((name, self.tool(name, who.ranges_for(name))) for name in self.tools)
         return {name: tool for name, tool in chosen if tool and who.may_use(tool.link)}
 
-    def public_uri(self, library: Listed, uri: str, owners: dict[str, list[Listed]]) -> str:
+    def public_uri(
+        self, library: CatalogEntry, uri: str, owners: dict[str, list[CatalogEntry]]
+    ) -> str:
         """A URI or template as it is listed: unchanged, unless another library has it too."""
         rivals = owners.get(uri, [])
         is_own = len(rivals) < 2 or self.strongest(rivals) == [library]
@@ -144,7 +146,7 @@ class CatalogIndex:
         return listings
 
     @cached_property
-    def matchers(self) -> list[tuple[UriTemplate, list[Listed]]]:
+    def matchers(self) -> list[tuple[UriTemplate, list[CatalogEntry]]]:
         matchers = []
         for template, libraries in self.by_template.items():
             with contextlib.suppress(InvalidUriTemplate):

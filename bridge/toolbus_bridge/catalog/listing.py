@@ -26,7 +26,7 @@ def effective_policy(definition: Definition, guards: Guards, has_pin: bool) -> P
     return replace(policy, pinned=True) if has_pin else policy
 
 
-class Listed:
+class CatalogEntry:
     def __init__(self, definition: Definition, guards: Guards, has_pin: bool = False) -> None:
         self.definition = definition
         checksum = checksums.checksum(definition.listing)
@@ -73,7 +73,7 @@ class Listed:
         return listing
 
 
-class Withheld(Listed):
+class Withheld(CatalogEntry):
     """A tool that takes no arguments at all, so that a key can only get an earlier outcome."""
 
     def __init__(self, definition: Definition, guards: Guards) -> None:

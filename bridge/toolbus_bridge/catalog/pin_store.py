@@ -10,7 +10,7 @@ from toolbus.model.checksums import checksum
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import token
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 
 PREFIX = "pin."
 _MAX_ACCEPTED = 32
@@ -32,7 +32,7 @@ class Pin(Record):
     is_removed: bool = False
     """Stands in for no pin, since a watch does not tell of a key that is gone."""
 
-    def accepts(self, tool: Listed) -> bool:
+    def accepts(self, tool: CatalogEntry) -> bool:
         return any(each.checksum == tool.link.checksum for each in self.accepted)
 
     def nearest(self, version: str) -> Accepted | None:
@@ -108,12 +108,12 @@ class PinStore:
             with contextlib.suppress(BrokerError):
                 await bucket.swap(key, self._stored[key].data, 0)
 
-    def wanted(self, offered: Iterable[Listed]) -> set[str]:
+    def wanted(self, offered: Iterable[CatalogEntry]) -> set[str]:
         """The names that are pinned, but have no pin yet."""
         names = {each.link.tool for each in offered if each.link.policy.pinned and not each.damage}
         return {name for name in names if self.get(name) is None}
 
-    def objection(self, tool: Listed) -> str | None:
+    def objection(self, tool: CatalogEntry) -> str | None:
         """Why a definition must not be offered, as a sentence for the operator."""
         name, version = tool.link.tool, tool.link.version
         if tool.damage:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from toolbus.text import terms
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 
 _MAX_FIELD = 8000
 """Characters. It bounds what one huge definition costs."""
@@ -21,11 +21,11 @@ class Ranking:
             "CREATE VIRTUAL TABLE tools USING "
             f"fts5(name, description, parameters, tokenize = '{terms.TOKENIZER}')"
         )
-        self._rows: dict[Listed, int] = {}
-        self._tools: dict[int, Listed] = {}
+        self._rows: dict[CatalogEntry, int] = {}
+        self._tools: dict[int, CatalogEntry] = {}
         self._new_rows = itertools.count()
 
-    async def hold(self, tools: Set[Listed]) -> None:
+    async def hold(self, tools: Set[CatalogEntry]) -> None:
         """Hold these and no others. Only what differs is written, and calls go on meanwhile."""
         for done, tool in enumerate(self._rows.keys() ^ tools, 1):
             if tool in tools:
@@ -35,7 +35,7 @@ class Ranking:
             if done % _TOOLS_AT_A_TIME == 0:
                 await asyncio.sleep(0)
 
-    def matches(self, query: str) -> list[Listed]:
+    def matches(self, query: str) -> list[CatalogEntry]:
         """The best first. Names settle ties, so that every bridge gives the same order."""
         rows = self._database.execute(
             "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 3, 1, 0.5), name",
@@ -43,7 +43,7 @@ class Ranking:
         )
         return [self._tools[row] for (row,) in rows]
 
-    def _add(self, tool: Listed) -> None:
+    def _add(self, tool: CatalogEntry) -> None:
         listing, row = tool.definition.listing, next(self._new_rows)
         fields = (
             f"{tool.link.tool} {listing.get('title') or ''}",
@@ -56,7 +56,7 @@ class Ranking:
         )
         self._rows[tool], self._tools[row] = row, tool
 
-    def _remove(self, tool: Listed) -> None:
+    def _remove(self, tool: CatalogEntry) -> None:
         row = self._rows.pop(tool)
         self._database.execute("DELETE FROM tools WHERE rowid = ?", [row])
         del self._tools[row]

@@ -13,7 +13,7 @@ from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import tool_scope
 from toolbus_bridge.catalog.feed import until_reconnect
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 
 log = logging.getLogger(__name__)
 
@@ -63,43 +63,43 @@ class CheckReport(Record):
 _reports: Codec[CheckReport] = Codec(CheckReport)
 
 
-class Reports:
+class CheckReports:
     def __init__(self, bucket: Bucket, connection: Connection) -> None:
         self._bucket = bucket
         self._connection = connection
         self._known: dict[str, CheckReport] = {}
 
-    def entry(self, tool: Listed) -> CheckReport | None:
+    def entry(self, tool: CatalogEntry) -> CheckReport | None:
         """What this bridge's copy holds on the tool as it is now, even a bare claim."""
         if not tool.definition.examples:
             return None
         report = self._known.get(tool.definition.key)
         return report if report and report.basis == tool.report_basis else None
 
-    def of(self, tool: Listed) -> CheckReport | None:
+    def of(self, tool: CatalogEntry) -> CheckReport | None:
         return report if (report := self.entry(tool)) and report.findings else None
 
-    def listing(self, tool: Listed) -> dict[str, Any]:
+    def listing(self, tool: CatalogEntry) -> dict[str, Any]:
         """The tool's listing, with the summary of its report."""
         listing = tool.listing()
         if not (report := self.of(tool)):
             return listing
         return listing | {"_meta": {**(listing.get("_meta") or {}), META: report.summary}}
 
-    async def read(self, tool: Listed) -> int:
+    async def read(self, tool: CatalogEntry) -> int:
         """Bring the copy up to date for one tool. Returns the revision, for `swap`."""
         key = tool.definition.key
         stored = await self._bucket.get_latest(key)
         self._take(key, stored.data if stored else b"")
         return stored.sequence if stored else 0
 
-    async def swap(self, tool: Listed, report: CheckReport, revision: int) -> int | None:
+    async def swap(self, tool: CatalogEntry, report: CheckReport, revision: int) -> int | None:
         written = await self._bucket.swap(tool.definition.key, codec.encode(report), revision)
         if written:
             self._known[tool.definition.key] = report
         return written
 
-    async def put(self, tool: Listed, report: CheckReport) -> None:
+    async def put(self, tool: CatalogEntry, report: CheckReport) -> None:
         await self._bucket.put(tool.definition.key, codec.encode(report))
         self._known[tool.definition.key] = report
 

@@ -8,19 +8,19 @@ import re
 from collections import defaultdict
 
 from toolbus_bridge.catalog.index import CatalogIndex, library_id
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 
 # All servers share the web, so there a host is to a server what a scheme is elsewhere.
 _NAMESPACE = re.compile(r"https?://[^/?#]*|[^:]*:", re.IGNORECASE)
 
 
-def listing(index: CatalogIndex, uri: str) -> list[Listed]:
+def listing(index: CatalogIndex, uri: str) -> list[CatalogEntry]:
     """The libraries that list it, or have a template for it."""
     matching = (each for t, some in index.matchers if t.match(uri) is not None for each in some)
     return index.by_uri.get(uri) or index.by_template.get(uri) or list(dict.fromkeys(matching))
 
 
-def likely(index: CatalogIndex, uri: str) -> list[Listed]:
+def likely(index: CatalogIndex, uri: str) -> list[CatalogEntry]:
     """The libraries that may have a URI that none lists."""
     if library := only_source(index):
         return [library]
@@ -28,7 +28,7 @@ def likely(index: CatalogIndex, uri: str) -> list[Listed]:
     return list(found or _namespaces(index).get(_namespace(uri), set()))
 
 
-def _by_start(index: CatalogIndex, uri: str) -> set[Listed]:
+def _by_start(index: CatalogIndex, uri: str) -> set[CatalogEntry]:
     """Many servers read a template more loosely than RFC 6570, as `{path}` for one with slashes."""
     starts = ((template.partition("{")[0], some) for template, some in index.by_template.items())
     # A start that is a scheme alone says no more than the scheme does.
@@ -37,7 +37,7 @@ def _by_start(index: CatalogIndex, uri: str) -> set[Listed]:
 
 
 @functools.lru_cache(maxsize=1)
-def only_source(index: CatalogIndex) -> Listed | None:
+def only_source(index: CatalogIndex) -> CatalogEntry | None:
     """The library of a bus that has one server and nothing else, and so stands for that server."""
     tools = (tool for versions in index.tools.values() for tool in versions)
     sources = {library_id(each) for each in (*tools, *index.libraries.values())}
@@ -45,7 +45,7 @@ def only_source(index: CatalogIndex) -> Listed | None:
 
 
 @functools.lru_cache(maxsize=1)
-def _apps(index: CatalogIndex) -> dict[str, set[Listed]]:
+def _apps(index: CatalogIndex) -> dict[str, set[CatalogEntry]]:
     """The pages that tools name as their user interface, which their servers need not list."""
     owners = defaultdict(set)
     for tool in (tool for versions in index.tools.values() for tool in versions):
@@ -60,7 +60,7 @@ def _apps(index: CatalogIndex) -> dict[str, set[Listed]]:
 
 
 @functools.lru_cache(maxsize=1)
-def _namespaces(index: CatalogIndex) -> dict[str, set[Listed]]:
+def _namespaces(index: CatalogIndex) -> dict[str, set[CatalogEntry]]:
     owners = defaultdict(set)
     for uri, libraries in (*index.by_uri.items(), *index.by_template.items()):
         if namespace := _namespace(uri):

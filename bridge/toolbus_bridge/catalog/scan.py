@@ -8,14 +8,14 @@ from toolbus.model import catalog, checksums
 from toolbus.model.codec import FormatError, NewerFormatError
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog import pin_store
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 log = logging.getLogger(__name__)
 
 SCAN_EVERY = 24 * 3600.0
 
 
-async def scan_daily(bucket: Bucket, directory: Directory) -> None:
+async def scan_daily(bucket: Bucket, directory: LocalCatalog) -> None:
     """The first scan is at the start, since many bridges never get a day old."""
     await directory.loaded.wait()
     while True:

@@ -12,14 +12,14 @@ from toolbus.model.compatibility import breaking_changes
 from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import Kind
 from toolbus.model.versions import is_in
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.model import retirement
 from toolbus_bridge.model.refusal import RefusedError
 
 IsLive = Callable[[Link], bool]
 
 
-def preferred_first(versions: Iterable[Listed], is_live: IsLive) -> list[Listed]:
+def preferred_first(versions: Iterable[CatalogEntry], is_live: IsLive) -> list[CatalogEntry]:
     """One that is not retired comes first, then a stable one, a live one, and the newest."""
     return sorted(
         versions,
@@ -28,7 +28,9 @@ def preferred_first(versions: Iterable[Listed], is_live: IsLive) -> list[Listed]
     )
 
 
-def choose(listed: Sequence[Listed], ranges: tuple[str, ...], is_live: IsLive) -> Listed | None:
+def choose(
+    listed: Sequence[CatalogEntry], ranges: tuple[str, ...], is_live: IsLive
+) -> CatalogEntry | None:
     """The newest live version in the ranges. With no ranges, the preferred one."""
     if not ranges:
         return listed[0] if listed else None
@@ -40,10 +42,10 @@ def choose(listed: Sequence[Listed], ranges: tuple[str, ...], is_live: IsLive) -
 
 
 def check_version(
-    tool: Listed,
+    tool: CatalogEntry,
     ranges: tuple[str, ...],
-    listed: Sequence[Listed],
-    known: Sequence[Listed],
+    listed: Sequence[CatalogEntry],
+    known: Sequence[CatalogEntry],
     on_retiring: Callable[[Link], None],
 ) -> None:
     """Raise RefusedError if `tool` is outside the call's ranges, or no longer runs.
@@ -65,7 +67,7 @@ def check_version(
 
 
 def successor(
-    call: Call, old: Listed | None, listed: Sequence[Listed], is_live: IsLive
+    call: Call, old: CatalogEntry | None, listed: Sequence[CatalogEntry], is_live: IsLive
 ) -> Link | None:
     """The version that takes over a queued call of `old`, once the last worker of that has gone.
 
@@ -94,6 +96,6 @@ def successor(
 
 
 @functools.lru_cache(maxsize=256)
-def _fits(old: Listed, new: Listed) -> bool:
+def _fits(old: CatalogEntry, new: CatalogEntry) -> bool:
     is_same_source = old.provider == new.provider
     return is_same_source and not breaking_changes(old.input_schema, new.input_schema)

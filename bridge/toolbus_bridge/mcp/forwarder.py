@@ -10,7 +10,7 @@ from toolbus.broker.connection import persist
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access import approving
 from toolbus_bridge.calls.path import CallPath
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.mcp.conversation import ASKED_AS, Conversation
 from toolbus_bridge.mcp.revisions import result_for
 from toolbus_bridge.mcp.sessions import Sessions
@@ -27,7 +27,7 @@ class Forwarder:
     tasks: Tasks
     approving: approving.Approving
 
-    async def call(self, request: Request, library: Listed | None = None) -> dict[str, Any]:
+    async def call(self, request: Request, library: CatalogEntry | None = None) -> dict[str, Any]:
         """The result from a library, or else from the tool that it names. Raises MCPError."""
         path = self.path
         request.channel = Conversation(path.questions, self.sessions, request)

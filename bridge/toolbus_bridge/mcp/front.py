@@ -9,8 +9,8 @@ from mcp_types import INVALID_PARAMS
 from toolbus.bus import Bus
 from toolbus_bridge.access.approving import Approving
 from toolbus_bridge.calls.path import CallPath
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.catalog.reports import CheckReports
 from toolbus_bridge.mcp.cancellations import Cancellations
 from toolbus_bridge.mcp.forwarder import Forwarder
 from toolbus_bridge.mcp.libraries import Libraries
@@ -34,24 +34,24 @@ class Front:
         self,
         bus: Bus,
         path: CallPath,
-        directory: Directory,
-        reports: Reports,
+        catalog: LocalCatalog,
+        reports: CheckReports,
         approving: Approving,
         events: Events,
         search_by_default: bool,
     ) -> None:
         self.events, self.background, self.alarms = events, bus.background, bus.alarms
-        self._directory = directory
+        self._catalog = catalog
         self._reports = reports
         self._sessions = sessions = Sessions(bus.clients, bus.signals)
         self.tasks = Tasks(
             bus.process, bus.keys, path.followers, path.endings, path.questions, events
         )
         self.forwarder = Forwarder(path, sessions, self.tasks, approving)
-        self.libraries = Libraries(directory, self.forwarder, path.links)
-        self._search_mode = SearchMode(directory, self.forwarder, reports, search_by_default)
+        self.libraries = Libraries(catalog, self.forwarder, path.links)
+        self._search_mode = SearchMode(catalog, self.forwarder, reports, search_by_default)
         self.subscribers = Subscribers(
-            bus.signals, bus.background, directory, self.libraries, sessions
+            bus.signals, bus.background, catalog, self.libraries, sessions
         )
         self.cancellations = Cancellations(
             bus.process, bus.signals, bus.background, path.waiters.take_back
@@ -59,7 +59,7 @@ class Front:
 
     async def serve(self, request: Request) -> dict[str, Any]:
         """A whole result if it came over the bus, else the fields that are ours to give."""
-        index, client, who = self._directory.index, request.client, request.client.who
+        index, client, who = self._catalog.index, request.client, request.client.who
         match request.method:
             case "tools/call" if self._search_mode.serves(who, request.given["name"]):
                 with self.events.listing(request.given["name"] == SEARCH):
@@ -98,7 +98,7 @@ class Front:
 
     def header_schema(self, who: Caller, name: str) -> dict[str, Any] | None:
         """The schema that a call's `Mcp-Param` headers follow: the one its caller was listed."""
-        tool = self._directory.index.tool(name, who.ranges_for(name))
+        tool = self._catalog.index.tool(name, who.ranges_for(name))
         if tool and tool.has_header_arguments and not self._search_mode.serves(who, name):
             return tool.input_schema
         return None

@@ -12,9 +12,9 @@ from mcp_types import INVALID_PARAMS
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.calls.resource_links import ResourceLinks
 from toolbus_bridge.catalog import resource_owners
-from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import ALIAS, alias, library_id
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.mcp.forwarder import Forwarder
 from toolbus_bridge.mcp.revisions import not_found_code
 from toolbus_bridge.model.caller import Caller
@@ -28,18 +28,18 @@ _LIST_PATIENCE = 10
 _MAX_URI = 8192
 
 
-def offers(library: Listed, capability: str) -> bool:
+def offers(library: CatalogEntry, capability: str) -> bool:
     return capability in library.definition.listing["capabilities"]
 
 
 class Libraries:
-    def __init__(self, directory: Directory, forwarder: Forwarder, links: ResourceLinks) -> None:
+    def __init__(self, catalog: LocalCatalog, forwarder: Forwarder, links: ResourceLinks) -> None:
         self._links = links
-        self._directory = directory
+        self._catalog = catalog
         self._call = forwarder.call
 
-    def open_to(self, who: Caller) -> dict[str, Listed]:
-        libraries = self._directory.index.libraries
+    def open_to(self, who: Caller) -> dict[str, CatalogEntry]:
+        libraries = self._catalog.index.libraries
         return {name: each for name, each in libraries.items() if who.may_use(each.link)}
 
     def instructions(self, who: Caller) -> str:
@@ -47,19 +47,19 @@ class Libraries:
         return "\n\n".join(dict.fromkeys(filter(None, said)))
 
     def templates(self, who: Caller) -> dict[str, dict[str, Any]]:
-        index, listings = self._directory.index, {}
+        index, listings = self._catalog.index, {}
         for library in self.open_to(who).values():
             for template in library.definition.listing["templates"]:
                 uri = index.public_uri(library, template["uriTemplate"], index.by_template)
                 listings[uri] = template | {"uriTemplate": uri}
         return listings
 
-    async def owner(self, who: Caller, uri: str) -> tuple[Listed, str] | None:
+    async def owner(self, who: Caller, uri: str) -> tuple[CatalogEntry, str] | None:
         """The one library to ask for a resource, and its own URI for it.
 
         One that is closed to the caller is given only if it is known to have it, to be refused.
         """
-        index = self._directory.index
+        index = self._catalog.index
         if len(uri) > _MAX_URI:
             raise MCPError(INVALID_PARAMS, f"A URI may have {_MAX_URI} characters at most.")
         name, _, own = uri.removeprefix(ALIAS).partition("/")
@@ -71,19 +71,19 @@ class Libraries:
         library = found[0] if found else await self._linking(who, uri) or self._likely(who, uri)
         return (library, uri) if library else None
 
-    def _listing(self, who: Caller, uri: str) -> list[Listed]:
-        index = self._directory.index
+    def _listing(self, who: Caller, uri: str) -> list[CatalogEntry]:
+        index = self._catalog.index
         known = resource_owners.listing(index, uri)
         return index.strongest([each for each in known if who.may_use(each.link)] or known[:1])
 
-    async def _linking(self, who: Caller, uri: str) -> Listed | None:
+    async def _linking(self, who: Caller, uri: str) -> CatalogEntry | None:
         try:
             return await self._links.find(who.name, uri)
         except BrokerError:
             raise broker_away() from None
 
-    def _likely(self, who: Caller, uri: str) -> Listed | None:
-        likely = resource_owners.likely(self._directory.index, uri)
+    def _likely(self, who: Caller, uri: str) -> CatalogEntry | None:
+        likely = resource_owners.likely(self._catalog.index, uri)
         allowed = [each for each in likely if who.may_use(each.link)]
         return allowed[0] if len(allowed) == 1 else None
 
@@ -126,14 +126,14 @@ class Libraries:
             return None
         return await self._call(request.with_params(request.method, ref=reference), library)
 
-    def _prompt(self, name: str) -> Listed:
-        if library := self._directory.index.prompts.get(name):
+    def _prompt(self, name: str) -> CatalogEntry:
+        if library := self._catalog.index.prompts.get(name):
             return library
         raise MCPError(INVALID_PARAMS, f"Unknown prompt: {name[:128]}")
 
     async def list_resources(self, request: Request) -> dict[str, Any]:
         """A page from every library at once, so that a client that never pages sees them all."""
-        index = self._directory.index
+        index = self._catalog.index
         cursors: dict[str, str | None] = dict.fromkeys(index.libraries)
         if cursor := request.given.get("cursor"):
             try:
@@ -145,7 +145,7 @@ class Libraries:
             library
             for name, library in self.open_to(request.client.who).items()
             if name in cursors and offers(library, "resources")
-            if self._directory.is_live(library.link)
+            if self._catalog.is_live(library.link)
         ]
         pages = (self._page(request, each, cursors[library_id(each)]) for each in asked)
         resources, onward = [], {}
@@ -158,16 +158,16 @@ class Libraries:
         more = base64.urlsafe_b64encode(msgspec.json.encode(onward)).decode()
         return {"resources": resources} | ({"nextCursor": more} if onward else {})
 
-    def _as_listed(self, who: Caller, library: Listed, uri: str) -> str:
+    def _as_listed(self, who: Caller, library: CatalogEntry, uri: str) -> str:
         """The catalog lacks the end of a long list, and what a server has added unannounced."""
-        index = self._directory.index
+        index = self._catalog.index
         if library in index.by_uri.get(uri, ()):
             return index.public_uri(library, uri, index.by_uri)
         listing = self._listing(who, uri)
         leads_there = listing == [library] if listing else self._likely(who, uri) is library
         return uri if leads_there else alias(library, uri)
 
-    async def _page(self, request: Request, library: Listed, cursor: str | None) -> Any:
+    async def _page(self, request: Request, library: CatalogEntry, cursor: str | None) -> Any:
         params = {"cursor": cursor, "_meta": {"toolbus/deadline-seconds": _LIST_PATIENCE}}
         try:
             return plain(

@@ -8,7 +8,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolbus import __version__
 from toolbus.model.envelopes import TOOLS_CALL
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.model import results
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.replies import Answer, InputNeeded
@@ -63,7 +63,7 @@ def not_found_code(client: Client) -> int:
     return INVALID_PARAMS if is_modern(client) else RESOURCE_NOT_FOUND
 
 
-def listing_for(client: Client, tool: Listed, listing: dict[str, Any]) -> dict[str, Any]:
+def listing_for(client: Client, tool: CatalogEntry, listing: dict[str, Any]) -> dict[str, Any]:
     if not tool.wraps_result or is_modern(client):
         return listing
     inner = _moved(listing["outputSchema"])

@@ -12,9 +12,9 @@ from toolbus.model.envelopes import ALL_TOOLS, TOOLS_CALL
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.model.schemas import Schema
 from toolbus_bridge.calls.path import UnknownToolError
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.catalog.reports import CheckReports
 from toolbus_bridge.mcp.forwarder import Forwarder
 from toolbus_bridge.mcp.revisions import listing_for, own_result
 from toolbus_bridge.mcp.search_listings import CALL, DEFAULT_LIMIT, DESCRIBE, LISTINGS, SEARCH
@@ -41,15 +41,15 @@ _EXAMPLES = {
 
 class SearchMode:
     def __init__(
-        self, directory: Directory, forwarder: Forwarder, reports: Reports, by_default: bool
+        self, catalog: LocalCatalog, forwarder: Forwarder, reports: CheckReports, by_default: bool
     ) -> None:
-        self._directory = directory
+        self._catalog = catalog
         self._forwarder = forwarder
         self._reports = reports
         self._by_default = by_default
         self._is_behind = True
         self._catching_up = asyncio.Lock()
-        directory.on_change.append(self._on_change)
+        catalog.on_change.append(self._on_change)
 
     def is_on_for(self, who: Caller) -> bool:
         return self._by_default if who.search_mode is None else who.search_mode
@@ -81,9 +81,9 @@ class SearchMode:
 
     async def _search(self, request: Request, query: str, limit: int) -> dict[str, Any]:
         await self._catch_up()
-        index, who = self._directory.index, request.client.who
+        index, who = self._catalog.index, request.client.who
 
-        def is_on_offer(tool: Listed) -> bool:
+        def is_on_offer(tool: CatalogEntry) -> bool:
             name = tool.link.tool
             is_theirs = index.tool(name, who.ranges_for(name)) is tool
             return is_theirs and tool.stage.runs and who.may_use(tool.link)
@@ -94,7 +94,7 @@ class SearchMode:
         return _data(request, {"tools": found} | ({} if found else {"advice": _NO_MATCH}))
 
     def _describe(self, request: Request) -> dict[str, Any]:
-        index, name, who = self._directory.index, request.given["name"], request.client.who
+        index, name, who = self._catalog.index, request.given["name"], request.client.who
         if (tool := index.tool(name, request.ranges)) and who.may_use(tool.link):
             listing = listing_for(request.client, tool, self._reports.listing(tool))
             return _data(request, listing | {"version": tool.link.version} | _caution(tool, who))
@@ -117,7 +117,7 @@ class SearchMode:
         async with self._catching_up:
             if self._is_behind:
                 self._is_behind = False
-                versions = self._directory.index.tools.values()
+                versions = self._catalog.index.tools.values()
                 try:
                     await self._ranking.hold({tool for each in versions for tool in each})
                 except BaseException:  # A cancelled search leaves the rest to the next one.
@@ -135,7 +135,7 @@ class SearchMode:
         return {name: Schema(listing["inputSchema"]) for name, listing in LISTINGS.items()}
 
 
-def _summary(tool: Listed, who: Caller) -> dict[str, Any]:
+def _summary(tool: CatalogEntry, who: Caller) -> dict[str, Any]:
     """The listing's description starts with the notice, if the tool is deprecated."""
     said = " ".join(str(tool.listing().get("description") or "").split())
     return {
@@ -146,7 +146,7 @@ def _summary(tool: Listed, who: Caller) -> dict[str, Any]:
     }
 
 
-def _caution(tool: Listed, who: Caller) -> dict[str, str]:
+def _caution(tool: CatalogEntry, who: Caller) -> dict[str, str]:
     risk = tool.link.policy.risk
     if risk < CONFIRMED_ONCE or who.has_grant(tool.link):
         return {}

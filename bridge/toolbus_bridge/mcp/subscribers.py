@@ -19,9 +19,9 @@ from toolbus.broker.signals import (
 from toolbus.concurrency.background import Background
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import tool_scope
-from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.index import ALIAS, library_id
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.mcp.libraries import Libraries, offers
 from toolbus_bridge.mcp.revisions import is_modern
 from toolbus_bridge.mcp.sessions import Sessions
@@ -32,7 +32,7 @@ LISTS = ("tools", "prompts", "resources")
 _RENEW_EVERY = 10.0
 _URIS_PER_SIGNAL = 50
 _MAX_UNSENT = 10_000
-_Wanted = dict[tuple[Listed, str], list[str]]
+_Wanted = dict[tuple[CatalogEntry, str], list[str]]
 """The URIs that each caller has subscribed to in each library."""
 
 
@@ -69,18 +69,18 @@ class Subscribers:
         self,
         signals: Signals,
         background: Background,
-        directory: Directory,
+        catalog: LocalCatalog,
         libraries: Libraries,
         sessions: Sessions,
     ) -> None:
         self._signals = signals
         self._background = background
-        self._directory = directory
+        self._catalog = catalog
         self._libraries = libraries
         self._sessions = sessions
         self._listeners: set[Listener] = set()
         self._renew_now = asyncio.Event()
-        directory.on_change.append(self._on_lists)
+        catalog.on_change.append(self._on_lists)
         signals.on(ResourceUpdated, self._on_resource)
         signals.on(ElicitationCompleted, self._on_elicitation)
         signals.on(SessionChanged, self._on_session)
@@ -132,7 +132,7 @@ class Subscribers:
 
     def _on_resource(self, update: ResourceUpdated) -> None:
         names = (update.uri, f"{ALIAS}{update.library}/{update.uri}")
-        if not (library := self._directory.index.libraries.get(update.library)):
+        if not (library := self._catalog.index.libraries.get(update.library)):
             return
         for listener in self._listeners:
             is_meant = listener.uris and update.caller in (None, listener.who.name)

@@ -11,7 +11,7 @@ from toolbus.broker.signals import SEQUENCES, Called, Signal, Signals, Warm
 from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.names import caller_token, tool_scope
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.events import (
     Events,
     Replied,
@@ -31,12 +31,12 @@ class Preloading:
         connection: Connection,
         signals: Signals,
         background: Background,
-        directory: Directory,
+        catalog: LocalCatalog,
     ) -> None:
         self._connection = connection
         self._signals = signals
         self._background = background
-        self._directory = directory
+        self._catalog = catalog
         self._habits = Habits()
         self._warmed_at: dict[str, float] = {}
         events.on(Started, lambda started: self._note(started.request))
@@ -60,7 +60,7 @@ class Preloading:
         if not _is_part_of_work(request):
             return
         name = self._habits.likely_after(caller_token(who.name), request.given["name"])
-        tool = self._directory.index.tool(name, who.ranges_for(name)) if name else None
+        tool = self._catalog.index.tool(name, who.ranges_for(name)) if name else None
         if not (tool and tool.provider.id and tool.stage.runs and who.may_use(tool.link)):
             return
         if now >= self._warmed_at.get(tool.link.queue, 0.0) + _WARM_EVERY:

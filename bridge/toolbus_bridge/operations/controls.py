@@ -15,7 +15,7 @@ from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import FormatError
 from toolbus.model.names import worker_scope
 from toolbus.stores.controls import NO_CONTROL, PREFIX, Control, Controls, records, scopes_of
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 CONFIRM_WITHIN = 3.0
 _SIGNAL_EVERY = 0.5
@@ -27,7 +27,7 @@ class ControlPublisher:
     controls: Controls
     _catalog_bucket: Bucket
     _signals: Signals
-    directory: Directory
+    catalog: LocalCatalog
 
     async def change(self, scope: str, change: Callable[[Control], Control]) -> list[str]:
         """Store what `change` makes of a control. Returns the workers that did not confirm it."""
@@ -46,19 +46,19 @@ class ControlPublisher:
         """Returns whether the worker has left."""
 
         def has_left() -> bool:
-            return all(each.key != worker.key for each in self.directory.workers)
+            return all(each.key != worker.key for each in self.catalog.workers)
 
         await self._insist(worker_scope(worker.process, worker.group), Drain(), has_left)
         return has_left()
 
     def unconfirmed(self) -> dict[str, set[str]]:
         """For each scope, the workers whose heartbeats do not name its present control."""
-        active, directory = self.controls.active, self.directory
-        obeyed = {worker.process: worker.obeys for worker in directory.workers}
+        active, catalog = self.controls.active, self.catalog
+        obeyed = {worker.process: worker.obeys for worker in catalog.workers}
         behind: dict[str, set[str]] = defaultdict(set)
-        for tool in directory.known if active else ():
+        for tool in catalog.known if active else ():
             for scope in active.keys() & scopes_of(tool.link):
-                for worker in directory.workers_of(tool):
+                for worker in catalog.workers_of(tool):
                     if scope not in obeyed[worker]:
                         behind[scope].add(worker)
         for worker, numbers in obeyed.items():
@@ -69,10 +69,10 @@ class ControlPublisher:
 
     async def run(self) -> None:
         """Signal again, for as long as a worker is behind."""
-        await self.directory.loaded.wait()
+        await self.catalog.loaded.wait()
         while True:
             await asyncio.sleep(BEAT_EVERY)
-            for scope in self.unconfirmed() if self.directory.is_complete else ():
+            for scope in self.unconfirmed() if self.catalog.is_complete else ():
                 # A confined worker's heartbeat must not choose the subject that we publish on.
                 if len(scope) < 300 and _SCOPE.fullmatch(scope):
                     await self._signals.send(scope, Controlled(scope))

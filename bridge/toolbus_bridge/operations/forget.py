@@ -17,8 +17,8 @@ from toolbus.stores.controls import Control
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus_bridge.access.approvals import Consents
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.reports import Reports
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.catalog.reports import CheckReports
 from toolbus_bridge.operations.controls import ControlPublisher
 
 _KEYS_IN_A_SIGNAL = 500
@@ -35,16 +35,16 @@ class Forgetter:
     _queue_reader: QueueReader
     _breakers: Breakers
     _signals: Signals
-    _directory: Directory
+    _catalog: LocalCatalog
     _publisher: ControlPublisher
-    _reports: Reports
+    _reports: CheckReports
     _consents: Consents
 
     async def forget(self, name: str) -> None:
         """Raises InUseError, or BrokerError, after which it can be repeated."""
         scope, bucket = tool_scope(name), self._catalog_bucket
         await self._refuse_if_in_use(name)
-        versions = self._directory.known_as(name)
+        versions = self._catalog.known_as(name)
         # Another tool may take the name, and nobody has confirmed the use of that one.
         for consent in await self._consents.all():
             if consent.tool == name:
@@ -58,23 +58,23 @@ class Forgetter:
         # The broker may have lost a definition that we hold, or hold one that we cannot read.
         for key in {*(tool.definition.key for tool in versions), *await bucket.keys(f"{scope}.>")}:
             await bucket.put(key, FORGOTTEN)
-        await self._directory.catch_up(lambda: not self._directory.known_as(name))
+        await self._catalog.catch_up(lambda: not self._catalog.known_as(name))
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(BEAT_EVERY)
-            for worker, keys in self._directory.presence.serving(self._directory.forgotten):
+            for worker, keys in self._catalog.presence.serving(self._catalog.forgotten):
                 signal = Forgotten(tuple(keys)[:_KEYS_IN_A_SIGNAL])
                 await self._signals.send(worker_scope(worker.process, worker.group), signal)
 
     async def _refuse_if_in_use(self, name: str) -> None:
-        directory = self._directory
+        catalog = self._catalog
         stored = sum(e.stored for e in await self._queue_reader.occupied() if e.tool == name)
-        if not directory.is_complete:
+        if not catalog.is_complete:
             raise BrokerError("this bridge's copy of the catalog is out of date")
-        directory.settle()
-        for tool in directory.known_as(name):
-            if workers := directory.presence.holders_of(tool.link.group, tool.definition.key):
+        catalog.settle()
+        for tool in catalog.known_as(name):
+            if workers := catalog.presence.holders_of(tool.link.group, tool.definition.key):
                 raise InUseError(f"{workers[0]} still serves {name}. Stop its workers first.")
         if stored:
             raise InUseError(

@@ -9,8 +9,8 @@ from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog import pin_store
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.pin_store import Accepted, Pin
 from toolbus_bridge.catalog.scan import scan_daily
 from toolbus_bridge.observers.audit.auditor import Auditor
@@ -20,33 +20,33 @@ log = logging.getLogger(__name__)
 
 class Pins:
     def __init__(
-        self, bucket: Bucket, process: str, directory: Directory, auditor: Auditor
+        self, bucket: Bucket, process: str, catalog: LocalCatalog, auditor: Auditor
     ) -> None:
         self._bucket = bucket
         self._process = process
-        self._directory = directory
+        self._catalog = catalog
         self._auditor = auditor
         self._recorded: set[tuple[str, str]] = set()
-        self.stored = directory.pins
+        self.stored = catalog.pins
 
     async def run(self) -> None:
         """Runs for as long as the bridge does."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(scan_daily(self._bucket, self._directory))
+            group.create_task(scan_daily(self._bucket, self._catalog))
             await self._follow()
 
-    def offered(self, name: str) -> list[Listed]:
+    def offered(self, name: str) -> list[CatalogEntry]:
         """The sound definitions that workers offer under a name, by rising version."""
-        sound = (each for each in self._directory.offered_as(name) if not each.damage)
+        sound = (each for each in self._catalog.offered_as(name) if not each.damage)
         return sorted(sound, key=lambda each: each.version)
 
-    def changes(self, name: str) -> list[Listed]:
+    def changes(self, name: str) -> list[CatalogEntry]:
         """Those that wait for an operator, one for each checksum."""
         pin = self.stored.get(name)
         waiting = (each for each in self.offered(name) if pin and not pin.accepts(each))
         return list({each.link.checksum: each for each in waiting}.values())
 
-    async def accept(self, tool: Listed, by: str) -> None:
+    async def accept(self, tool: CatalogEntry, by: str) -> None:
         name = tool.link.tool
         await self._change(name, lambda pin: self._adding(pin or Pin(), tool, by))
         await self._echo(name, lambda pin: pin is not None and pin.accepts(tool))
@@ -57,16 +57,16 @@ class Pins:
         await self._echo(name, lambda pin: pin is not before)
 
     async def _follow(self) -> None:
-        directory = self._directory
+        catalog = self._catalog
         while True:
-            directory.reindexed.clear()
+            catalog.reindexed.clear()
             try:
-                await asyncio.gather(*map(self._pin_at_first_sight, directory.unpinned))
+                await asyncio.gather(*map(self._pin_at_first_sight, catalog.unpinned))
                 await self._record_withheld()
             except BrokerError:
                 await asyncio.sleep(1)
             else:
-                await directory.reindexed.wait()
+                await catalog.reindexed.wait()
 
     async def _pin_at_first_sight(self, name: str) -> None:
         first = Pin()
@@ -79,11 +79,11 @@ class Pins:
 
     async def _record_withheld(self) -> None:
         """Write to the audit log what this bridge has begun to withhold."""
-        directory = self._directory
+        catalog = self._catalog
         withheld = {
             (tool.definition.key, tool.link.checksum): (tool.link, why)
-            for tool, why in directory.index.withheld.items()
-            if tool.link.tool not in directory.unpinned
+            for tool, why in catalog.index.withheld.items()
+            if tool.link.tool not in catalog.unpinned
         }
         self._recorded &= withheld.keys()
         for seen in withheld.keys() - self._recorded:
@@ -92,7 +92,7 @@ class Pins:
             await self._auditor.act(self._process, "withhold", details | {"reason": why})
             self._recorded.add(seen)
 
-    def _adding(self, pin: Pin, tool: Listed, by: str) -> Pin:
+    def _adding(self, pin: Pin, tool: CatalogEntry, by: str) -> Pin:
         link = tool.link
         accepted = Accepted(link.version, link.checksum, tool.definition.listing, time.time(), by)
         return pin.plus(accepted, {each.link.checksum for each in self.offered(link.tool)})
@@ -108,4 +108,4 @@ class Pins:
                 return True
 
     async def _echo(self, name: str, is_in_force: Callable[[Pin | None], bool]) -> None:
-        await self._directory.catch_up(lambda: is_in_force(self.stored.get(name)))
+        await self._catalog.catch_up(lambda: is_in_force(self.stored.get(name)))

@@ -9,7 +9,7 @@ from toolbus.model.names import tool_scope
 from toolbus.model.policy import DECORATOR, FINISH, HINT, STOP, Policy, Rate, rate_text
 from toolbus.stores.controls import NO_CONTROL, Controls, Order
 from toolbus_bridge.catalog.guards import Guards
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.model.results import timestamp
 
 
@@ -39,7 +39,7 @@ class PolicyValue(msgspec.Struct, omit_defaults=True):
     """What holds once the operator's change is taken back."""
 
 
-def explain(guards: Guards, controls: Controls, tool: Listed) -> list[PolicyValue]:
+def explain(guards: Guards, controls: Controls, tool: CatalogEntry) -> list[PolicyValue]:
     """Every value that is in force for this tool version."""
     policy, own = tool.link.policy, tool_scope(tool.link.tool)
     rates = {rate.scope: rate for rate in policy.rates}
@@ -73,7 +73,7 @@ def ordered_value(order: Order) -> str | int:
     return order.text or int(order.value)
 
 
-def _configured(guards: Guards, tool: Listed, key: str, value: object) -> PolicyValue:
+def _configured(guards: Guards, tool: CatalogEntry, key: str, value: object) -> PolicyValue:
     definition = tool.definition
     if key == "destructive" and value is not None:
         if value:

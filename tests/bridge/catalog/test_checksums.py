@@ -18,8 +18,8 @@ from toolbus.model.checksums import checksum
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload, new_call_id
 from toolbus.model.errors import Kind, SetupError
 from toolbus.model.policy import Policy
-from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.pin_store import Accepted, Pin
 from toolbus_bridge.catalog.scan import scan
 from toolbus_bridge.model.events import Events
@@ -45,7 +45,7 @@ class Stage:
     async def bridge(self):
         self.bus = bus = await self.open("bridge")
         self.bucket = bus.catalog.bucket
-        self.directory = directory = Directory(
+        self.catalog = directory = LocalCatalog(
             bus.catalog, bus.controls, bus.connection, bus.process, 30, POLICIES, Guards(Config())
         )
         self.pins = Pins(
@@ -74,7 +74,7 @@ class Stage:
             tools.tool(add, **each)
         worker = Worker(bus, [Functions([tools], POLICIES)], POLICIES, 4, sandbox)
         self.background.spawn(worker.run(asyncio.Event()))
-        directory = self.directory
+        directory = self.catalog
         await wait_for(
             lambda: bus.process in [w.process for w in directory.workers if not w.starting]
         )
@@ -91,14 +91,14 @@ class Stage:
         return await wait_for(ended)
 
     def link(self, name="add", **policy):
-        link = self.directory.index.tool(name).link
+        link = self.catalog.index.tool(name).link
         return replace(link, policy=replace(link.policy, **policy))
 
     def versions(self):
-        return [str(each.version) for each in self.directory.index.tools.get("add", ())]
+        return [str(each.version) for each in self.catalog.index.tools.get("add", ())]
 
     async def complains(self, words):
-        await wait_for(lambda: words in str(self.directory.problems))
+        await wait_for(lambda: words in str(self.catalog.problems))
 
 
 def new_call(*links, **fields):
@@ -154,13 +154,13 @@ async def test_a_pin_holds_against_a_new_version_that_denies_it(stage):
 
 async def test_a_pin_holds_against_another_provider_of_a_higher_priority(stage):
     await stage.worker({"pinned": True})
-    ours = stage.directory.index.tool("add").definition
+    ours = stage.catalog.index.tool("add").definition
     theirs = Definition("add", "0.0.0", ours.listing | {"title": "Mine"}, Policy())
     theirs.provider = replace(ours.provider, id="other", priority=9)
     await stage.bus.catalog.register(theirs, replace=True)
     await stage.bus.catalog.beat(Heartbeat("worker-other", (theirs.key,)))
     await stage.complains("differs from its pin")
-    assert stage.directory.index.tool("add").definition == ours
+    assert stage.catalog.index.tool("add").definition == ours
 
 
 async def test_a_lost_pin_is_put_back_and_a_damaged_one_accepts_nothing(stage):
@@ -180,7 +180,7 @@ async def test_a_lost_pin_is_put_back_and_a_damaged_one_accepts_nothing(stage):
 
 async def test_a_damaged_definition_is_withheld_and_a_scan_finds_unserved_ones(stage):
     await stage.worker({})
-    sound = stage.directory.index.tool("add").definition
+    sound = stage.catalog.index.tool("add").definition
     retitled = replace(sound, listing=sound.listing | {"title": "Odds"})
     renamed = replace(sound, listing={"name": "other"}, checksum="")
     for damaged, words in [(retitled, "match its checksum"), (renamed, "another tool's name")]:
@@ -196,7 +196,7 @@ async def test_a_damaged_definition_is_withheld_and_a_scan_finds_unserved_ones(s
     await stage.bridge()
     await stage.complains(f"{old.key} in the catalog is damaged")
     await stage.bucket.put(old.key, codec.encode(replace(sound, version="0.0.1")))
-    await wait_for(lambda: not stage.directory.problems)
+    await wait_for(lambda: not stage.catalog.problems)
 
 
 async def test_a_worker_replaces_a_definition_that_cannot_be_read(stage):
@@ -204,7 +204,7 @@ async def test_a_worker_replaces_a_definition_that_cannot_be_read(stage):
     await stage.worker({})
     assert stage.versions() == ["0.0.0"] and await scan(stage.bucket) == {}
 
-    ours, newer = stage.directory.index.tool("add").definition, b'{"format": 99, "record": {}}'
+    ours, newer = stage.catalog.index.tool("add").definition, b'{"format": 99, "record": {}}'
     for data, left in [(b"", codec.encode(ours)), (newer, newer)]:
         await stage.bucket.put(ours.key, data)
         assert await stage.bus.catalog.register(ours, replace=False) == ours
@@ -216,7 +216,7 @@ async def test_a_record_under_anothers_key_is_ignored(stage):
     await stage.bucket.put("tool.mine.0_0_0.python", codec.encode(stray))
     await stage.bucket.put("beat.worker-mine", codec.encode(Heartbeat("worker-stray")))
     await stage.worker({})
-    assert stage.directory.find_unlisted("stray") is None and len(stage.directory.workers) == 1
+    assert stage.catalog.find_unlisted("stray") is None and len(stage.catalog.workers) == 1
 
 
 async def test_a_worker_runs_another_definition_only_if_the_tool_is_not_pinned(stage):
@@ -236,10 +236,10 @@ async def test_risk_4_needs_a_sandbox(stage):
     own = {"name": "own", "risk": 4, "sandbox": "bubblewrap"}
     await stage.worker({}, own, {"name": "bare", "risk": 4})
     await stage.worker({"name": "confined", "risk": 4}, sandbox="gvisor")
-    tools = stage.directory.index.tools
+    tools = stage.catalog.index.tools
     sandboxes = {name: versions[0].definition.sandbox for name, versions in tools.items()}
     assert sandboxes == {"add": "", "own": "bubblewrap", "confined": "gvisor"}
-    (problem,) = stage.directory.problems
+    (problem,) = stage.catalog.problems
     assert "bare has risk 4" in problem and "--sandbox NAME" in problem
     refused = await stage.send(stage.link(risk=4), decision="approved")
     assert refused.failure.kind is Kind.UNAVAILABLE and refused.never_ran and not stage.ran

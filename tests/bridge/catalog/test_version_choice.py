@@ -6,7 +6,7 @@ from toolbus.config.config_file import Config
 from toolbus.model.catalog import Definition
 from toolbus.model.policy import Policy
 from toolbus_bridge.catalog.guards import Guards
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.version_choice import check_version, choose, preferred_first
 from toolbus_bridge.model.refusal import RefusedError
 
@@ -14,7 +14,7 @@ from toolbus_bridge.model.refusal import RefusedError
 def version(number, **policy):
     listing = {"name": "add", "inputSchema": {"type": "object"}}
     definition = Definition(name="add", version=number, listing=listing, policy=Policy(**policy))
-    return Listed(definition, Guards(Config()))
+    return CatalogEntry(definition, Guards(Config()))
 
 
 REMOVED = version("0.9.0", removed=0.0)

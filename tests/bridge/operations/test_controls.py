@@ -17,7 +17,7 @@ from toolbus.model import codec
 from toolbus.model.names import lane_of
 from toolbus.stores.controls import Control, Order
 from toolbus_bridge.catalog.guards import Guards
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.operations.provenance import explain
 from toolbus_workers import Toolset
 from toolbus_workers.model.source import define
@@ -342,7 +342,7 @@ def test_each_value_of_a_policy_names_its_source(rig):
     bus.controls.take("tool.search", Control(1, concurrency=Order("ada", 0, 9)))
 
     def explained(tool):
-        settings = explain(guards, bus.controls, Listed(define(tool, policies), guards))
+        settings = explain(guards, bus.controls, CatalogEntry(define(tool, policies), guards))
         return {each.key: (each.value, each.origin, each.overrides) for each in settings}
 
     assert explained(*tools_of(tools)).items() >= {

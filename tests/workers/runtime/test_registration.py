@@ -17,8 +17,8 @@ from toolbus.model.catalog import Provider
 from toolbus.model.codec import FormatError
 from toolbus.stores.catalog import MAX_DELTA
 from toolbus_bridge.catalog import feed
-from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_workers.model.tool import Tool
 from toolbus_workers.runtime.registration import backoff
 from toolbus_workers.runtime.worker import Worker
@@ -58,7 +58,7 @@ class Stage:
 
     async def bridge(self):
         bus = await self.open("bridge", Config())
-        directory = Directory(
+        directory = LocalCatalog(
             bus.catalog,
             bus.controls,
             bus.connection,
@@ -75,7 +75,7 @@ class Stage:
         return directory
 
     async def start(self):
-        self.directory = await self.bridge()
+        self.catalog = await self.bridge()
         self.bucket = self.buses[0].catalog.bucket
 
         async def note(message):
@@ -88,14 +88,14 @@ class Stage:
         bus = await self.open("worker", config := Config(sections=sections))
         worker = Worker(bus, [shelf := Shelf(tools)], config.policies(), 1)
         self.background.spawn(worker.run(asyncio.Event()))
-        shelf.process, directory = bus.process, self.directory
+        shelf.process, directory = bus.process, self.catalog
         await wait_for(
             lambda: any(w.process == bus.process for w in directory.workers if not w.starting)
         )
         return shelf
 
     def versions(self):
-        return [str(each.version) for each in self.directory.index.tools.get("find", ())]
+        return [str(each.version) for each in self.catalog.index.tools.get("find", ())]
 
     def written(self, prefix):
         return [data for key, data in self.writes if key.startswith(prefix)]
@@ -119,12 +119,12 @@ async def test_a_breaking_change_needs_a_new_major_version(stage, caplog):
     await stage.worker(Shape("find", "1.5.0", "query"), Shape("other"))
     await stage.worker(Shape("find", "1.4.0", "limit"))
     await stage.worker(Shape("find", "2.0.0", "words"))
-    assert stage.versions() == ["2.0.0", "1.4.0"] and stage.directory.index.tool("other")
-    same, minor = stage.directory.problems
+    assert stage.versions() == ["2.0.0", "1.4.0"] and stage.catalog.index.tool("other")
+    same, minor = stage.catalog.problems
     assert "find 1.4.0 breaks calls written for 1.4.0 (- query: was removed)" in same
     assert "1.5.0 breaks calls written for 1.4.0 (- limit: was removed)" in minor
     assert "Make it 2.0.0" in minor and minor in caplog.text
-    assert list(stage.directory.index.tools["find"][1].input_schema["properties"]) == [
+    assert list(stage.catalog.index.tools["find"][1].input_schema["properties"]) == [
         *("query", "limit")
     ]
 
@@ -136,9 +136,9 @@ async def test_a_version_is_held_only_to_the_stable_one_before_it(stage):
     await stage.worker(Shape("find", "1.4.1", "query"))
     await stage.worker(Shape("find", "1.6.0-beta", "query", "limit", "experiment"))
     await stage.worker(Shape("find", "1.6.0", "query", "limit"))
-    assert len(stage.versions()) == 5 and not stage.directory.problems
+    assert len(stage.versions()) == 5 and not stage.catalog.problems
     await stage.worker(Shape("find", "1.7.0-beta", "query"))
-    assert "1.7.0-beta breaks calls written for 1.6.0" in str(stage.directory.problems)
+    assert "1.7.0-beta breaks calls written for 1.6.0" in str(stage.catalog.problems)
 
 
 async def test_a_removed_version_is_no_baseline(stage):
@@ -148,33 +148,33 @@ async def test_a_removed_version_is_no_baseline(stage):
     await stage.worker(Shape("find", "1.1.1"), tools=tools)
     await stage.worker(Shape("find", "1.1.2", "query"), tools=tools)
     assert stage.versions() == ["1.1.2", "1.1.0", "1.0.0"]
-    assert "1.1.1 breaks calls written for 1.0.0" in str(stage.directory.problems)
+    assert "1.1.1 breaks calls written for 1.0.0" in str(stage.catalog.problems)
 
 
 async def test_a_tool_without_a_version_of_its_own_is_reported(stage, caplog):
     await stage.worker(Shape("plain", "0.0.0", "a"), Shape("find", "1.0.0", "b", mount="m"))
     await stage.worker(Shape("plain"), Shape("find", "1.1.0", mount="m"))
-    assert stage.directory.warnings == [
+    assert stage.catalog.warnings == [
         "find 1.1.0 breaks calls written for 1.0.0 (- b: was removed).",
         "plain 0.0.0 breaks calls written for 0.0.0 (- a: was removed).",
     ]
-    assert all(each in caplog.text for each in stage.directory.warnings)
-    assert stage.versions() == ["1.1.0", "1.0.0"] and not stage.directory.problems
-    assert stage.directory.index.tool("plain").input_schema["properties"] == {}
+    assert all(each in caplog.text for each in stage.catalog.warnings)
+    assert stage.versions() == ["1.1.0", "1.0.0"] and not stage.catalog.problems
+    assert stage.catalog.index.tool("plain").input_schema["properties"] == {}
 
 
 async def test_workers_share_one_token_bucket(stage):
     began, bus = time.monotonic(), {"registration_rate": "20/s"}
     await asyncio.gather(*(stage.worker(*many(20, name), bus=bus) for name in "abc"))
     # One worker's 20 would fit a bucket of its own. The other 40 have to wait.
-    assert len(stage.directory.index.tools) == 60 and time.monotonic() - began > 39 / 20
+    assert len(stage.catalog.index.tools) == 60 and time.monotonic() - began > 39 / 20
 
 
 async def test_a_clock_that_was_a_day_ahead_keeps_no_worker_out(stage, bus):
     schedule = codec.encode({"registrations": time.time() + 86_400})
     await bus.limiter._bucket.put("registrations.turns", schedule)
     await stage.worker(*many(3))
-    assert len(stage.directory.index.tools) == 3
+    assert len(stage.catalog.index.tools) == 3
 
 
 def test_backoff_grows_has_jitter_and_ends_before_the_next_heartbeat():
@@ -184,7 +184,7 @@ def test_backoff_grows_has_jitter_and_ends_before_the_next_heartbeat():
 
 async def test_only_what_changed_is_sent(stage):
     def served():
-        return sum(len(stage.directory.workers_of(each)) for each in stage.directory.known)
+        return sum(len(stage.catalog.workers_of(each)) for each in stage.catalog.known)
 
     # Registering takes several passes on a busy machine, which leaves up to MAX_DELTA tools off the
     # roster. Dropping more than twice as many takes one pass, and leaves it exact.
@@ -202,7 +202,7 @@ async def test_only_what_changed_is_sent(stage):
     assert len(stage.written("tool.")) == 1 and not stage.written("roster.")
     beat = catalog.heartbeats.decode(stage.written(f"beat.{shelf.process}")[-1])
     assert len(beat.serves) == len(beat.no_longer) == 1
-    for directory in (stage.directory, await stage.bridge()):
+    for directory in (stage.catalog, await stage.bridge()):
         served_by = Counter(len(directory.workers_of(each)) for each in directory.known)
         assert served_by == {2: 39, 1: 2, 0: 2 * MAX_DELTA + 1}
 
@@ -223,11 +223,11 @@ async def test_a_swept_worker_writes_its_roster_again(stage):
 
 async def test_a_storm_of_changes_is_indexed_in_batches(stage):
     shelf, indexes = await stage.worker(*many(200)), []
-    stage.directory.on_change.append(indexes.append)
+    stage.catalog.on_change.append(indexes.append)
     shelf.outlet.offer(many(200, about="New."), [])
 
     def has_them_all():
-        tools = stage.directory.index.tools.values()
+        tools = stage.catalog.index.tools.values()
         return all(versions[0].definition.listing["description"] for versions in tools)
 
     await wait_for(has_them_all)
@@ -262,7 +262,7 @@ async def test_a_large_definition_is_stored_compressed(stage):
     (data,) = stage.written("tool.")
     assert len(data) < 500
     assert json.loads(zstandard.decompress(data))["record"]["listing"]["description"] == about
-    definition = stage.directory.index.tool("find").definition
+    definition = stage.catalog.index.tool("find").definition
     assert definition.listing["description"] == about
 
     definition.listing["description"] *= 1000

@@ -11,9 +11,9 @@ from toolbus.config import values
 from toolbus.telemetry.masking import masked_example
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.calls.path import CallPath
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import CheckReport, CheckStatus, Reports
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.catalog.reports import CheckReport, CheckReports, CheckStatus
 from toolbus_bridge.operations.checks.checker import Checker, is_read_only, sensitive_in
 from toolbus_bridge.operations.diagnosis.tools import ReportView, report_view
 
@@ -48,10 +48,12 @@ class Checks(Struct):
 
 
 @Route("GET", "/admin/checks", query={"tool": parameter("Only this tool.")})
-async def list_checks(request: AdminRequest, directory: Directory, reports: Reports) -> Checks:
+async def list_checks(
+    request: AdminRequest, catalog: LocalCatalog, reports: CheckReports
+) -> Checks:
     """Each listed version, with its examples and its latest report."""
     wanted, checks = request.query_params.get("tool"), []
-    for name, versions in directory.index.tools.items():
+    for name, versions in catalog.index.tools.items():
         for tool in versions if wanted in (None, name) else ():
             check = asdict(_check(tool, reports.of(tool)))
             is_default, examples = tool is versions[0], _examples(tool)
@@ -74,10 +76,10 @@ async def list_checks(request: AdminRequest, directory: Directory, reports: Repo
     },
 )
 async def run_check(
-    request: AdminRequest, directory: Directory, reports: Reports, path: CallPath
+    request: AdminRequest, catalog: LocalCatalog, reports: CheckReports, path: CallPath
 ) -> Check:
     """Run a tool's examples and probes, and store the report."""
-    tool = _find(request, directory)
+    tool = _find(request, catalog)
     name = tool.link.tool
     if not tool.definition.examples:
         raise HTTPException(409, f"{name} has no examples.")
@@ -92,9 +94,9 @@ async def run_check(
     return _check(tool, report)
 
 
-def _find(request: AdminRequest, directory: Directory) -> Listed:
+def _find(request: AdminRequest, catalog: LocalCatalog) -> CatalogEntry:
     name, version = request.path_params["tool"], request.query_params.get("version")
-    tools = directory.index.tools
+    tools = catalog.index.tools
     if name not in tools:
         raise HTTPException(404, "There is no such tool. See `toolbus tools`.")
     for tool in tools[name]:
@@ -104,7 +106,7 @@ def _find(request: AdminRequest, directory: Directory) -> Listed:
     raise HTTPException(404, f"{name} has no such version. {hint}")
 
 
-def _examples(tool: Listed) -> list[CheckExample]:
+def _examples(tool: CatalogEntry) -> list[CheckExample]:
     sensitive = sensitive_in(tool)
     return [
         CheckExample(**masked_example(e, sensitive), fits=not tool.arguments.problems(e.arguments))
@@ -112,7 +114,7 @@ def _examples(tool: Listed) -> list[CheckExample]:
     ]
 
 
-def _check(tool: Listed, report: CheckReport | None) -> Check:
+def _check(tool: CatalogEntry, report: CheckReport | None) -> Check:
     return Check(
         tool=tool.link.tool,
         version=tool.link.version,

@@ -129,7 +129,7 @@ async def resume(request: AdminRequest, publisher: ControlPublisher) -> InForce:
 async def set_limits(request: AdminRequest, publisher: ControlPublisher) -> InForce:
     """Change the rate, burst or concurrency of every version of a tool, until it is taken back."""
     scope, orders = _tool_scope(request, publisher), await _orders(request, NewLimits)
-    versions = publisher.directory.known_as(request.path_params["tool"])
+    versions = publisher.catalog.known_as(request.path_params["tool"])
     has_rate = any(rate.scope == scope for t in versions for rate in t.link.policy.rates)
 
     def change(was: Control) -> Control:
@@ -174,7 +174,7 @@ async def reset_breaker(
 async def drain(request: AdminRequest, publisher: ControlPublisher) -> Draining:
     """Have a worker take no new calls, finish those in hand, and exit with status 0."""
     named = request.path_params["id"]
-    for worker in publisher.directory.workers:
+    for worker in publisher.catalog.workers:
         if worker.process == named:
             return Draining(named, await publisher.drain(worker))
     raise HTTPException(404, "No such worker is running. See `toolbus status --all`.")
@@ -184,13 +184,13 @@ def _tool_scope(request: AdminRequest, publisher: ControlPublisher) -> str:
     """A tool that has no worker now can be paused too, ahead of its return."""
     name = request.path_params["tool"]
     if not (TOOL_NAME.fullmatch(name) and publisher.controls.of(name).is_active):
-        versions_of(request, publisher.directory)
+        versions_of(request, publisher.catalog)
     return tool_scope(name)
 
 
 def _limit_scope(request: AdminRequest, publisher: ControlPublisher) -> str:
     name = request.path_params["name"]
-    used = (rate.scope for tool in publisher.directory.known for rate in tool.link.policy.rates)
+    used = (rate.scope for tool in publisher.catalog.known for rate in tool.link.policy.rates)
     scopes = {*used, *publisher.controls.active}
     names = {limit_name(each) for each in scopes if each.startswith("limit.")}
     if name not in names:

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.pin_store import Pin
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diffs import diff
@@ -133,7 +133,7 @@ def _find(request: AdminRequest, pins: Pins) -> tuple[str, Pin]:
     raise HTTPException(404, "This tool has no pin. See `toolbus pins list`.")
 
 
-def _offered(tool: Listed) -> OfferedListing:
+def _offered(tool: CatalogEntry) -> OfferedListing:
     return OfferedListing(tool.link.version, tool.link.provider or None, tool.link.checksum)
 
 

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from toolbus.config import values
 from toolbus.model.errors import FullError
 from toolbus_bridge.admin.routing import AdminRequest, Needs, Route, parameter
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.observers.stats.uptime import MAX_WORKERS, Span, between, clipped
@@ -81,7 +81,7 @@ async def get_overview(request: AdminRequest, recorder: Recorder, reader: GaugeR
 
 @Route("GET", "/admin/heartbeats", query=_HEARTBEATS_QUERY, errors=_BAD_PARAMETER)
 async def get_heartbeats(
-    request: AdminRequest, recorder: Recorder, directory: Directory
+    request: AdminRequest, recorder: Recorder, catalog: LocalCatalog
 ) -> HeartbeatHistory:
     """When each worker was present, its gaps, and when no bridge watched."""
     since, limit = time.time() - _window(request, "24h"), request.count("limit", 200, MAX_WORKERS)
@@ -95,7 +95,7 @@ async def get_heartbeats(
         for name, seen in found.workers.items()
         if wanted in (None, name) and seen.spans[-1][1] >= since
     }
-    live, workers = {each.process for each in directory.workers}, []
+    live, workers = {each.process for each in catalog.workers}, []
     for name, seen in found.latest(limit).items():
         gone: Literal["left", "lost"] = "left" if seen.has_left else "lost"
         silences = (each for span in between(seen.spans) for each in found.silences(span))

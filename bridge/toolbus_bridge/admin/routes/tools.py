@@ -8,8 +8,8 @@ from starlette.exceptions import HTTPException
 from toolbus.config import values
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import AdminRequest, Route
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.operations.diagnosis.tools import ToolDetail, ToolInspector, ToolList
 from toolbus_bridge.operations.forget import Forgetter, InUseError
 
@@ -49,10 +49,10 @@ async def list_tools(request: AdminRequest, tools: ToolInspector) -> ToolList:
 
 @Route("GET", "/admin/tools/{tool}", errors=NO_TOOL)
 async def show_tool(
-    request: AdminRequest, tools: ToolInspector, directory: Directory, gate: Gate
+    request: AdminRequest, tools: ToolInspector, catalog: LocalCatalog, gate: Gate
 ) -> ToolDetail:
     """Show a tool's health, schemas, versions, policy, queue, breaker and self-test."""
-    return await tools.one(versions_of(request, directory), gate.rules.guards)
+    return await tools.one(versions_of(request, catalog), gate.rules.guards)
 
 
 async def _about(request: AdminRequest) -> dict[str, object]:
@@ -60,27 +60,27 @@ async def _about(request: AdminRequest) -> dict[str, object]:
 
 
 @Route("DELETE", "/admin/tools/{tool}", action="forget", about=_about, errors=NO_TOOL | _IN_USE)
-async def forget(request: AdminRequest, forgetter: Forgetter, directory: Directory) -> Forgotten:
+async def forget(request: AdminRequest, forgetter: Forgetter, catalog: LocalCatalog) -> Forgotten:
     """Forget a tool that has no worker and no queued call.
 
     Its definitions, queues, controls, breakers, reports and consents go. Its pin stays.
     """
     name = request.path_params["tool"]
-    versions = sorted({each.version for each in versions_of(request, directory)})
+    versions = sorted({each.version for each in versions_of(request, catalog)})
     try:
         await forgetter.forget(name)
     except InUseError as error:
         raise HTTPException(409, str(error)) from None
-    is_pinned = directory.pins.get(name) is not None
+    is_pinned = catalog.pins.get(name) is not None
     return Forgotten(name, list(map(str, versions)), is_pinned)
 
 
 @Route("GET", "/admin/workers")
-async def list_workers(request: AdminRequest, directory: Directory) -> WorkerList:
+async def list_workers(request: AdminRequest, catalog: LocalCatalog) -> WorkerList:
     """List the workers, with their tools and problems."""
     served = defaultdict(set)
-    for tool in directory.known:
-        for worker in directory.presence.holders_of(tool.link.group, tool.definition.key):
+    for tool in catalog.known:
+        for worker in catalog.presence.holders_of(tool.link.group, tool.definition.key):
             served[worker].add(tool.link.tool)
     workers = [
         WorkerView(
@@ -92,16 +92,16 @@ async def list_workers(request: AdminRequest, directory: Directory) -> WorkerLis
             problems=list(beat.problems),
             warnings=list(beat.warnings),
         )
-        for beat in (*directory.workers, *directory.presence.draining)
+        for beat in (*catalog.workers, *catalog.presence.draining)
     ]
     return WorkerList(workers=sorted(workers, key=lambda each: each.id))
 
 
-def versions_of(request: AdminRequest, directory: Directory) -> list[Listed]:
+def versions_of(request: AdminRequest, catalog: LocalCatalog) -> list[CatalogEntry]:
     """Those of the tool that the path names. Raises a 404 if there are none."""
     name = request.path_params["tool"]
-    if versions := directory.known_as(name):
+    if versions := catalog.known_as(name):
         return versions
-    hint = values.suggestion(name[:128], {each.link.tool for each in directory.known})
+    hint = values.suggestion(name[:128], {each.link.tool for each in catalog.known})
     advice = hint or "See `toolbus tools`."
     raise HTTPException(404, f"There is no such tool. {advice}")

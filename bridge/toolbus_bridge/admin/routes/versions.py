@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import UNSET, Struct, UnsetType
 
 from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model import retirement
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.retiring_callers import RetiringCallers
@@ -38,7 +38,7 @@ class VersionList(Struct):
 
 @Route("GET", "/admin/versions", query=_QUERY)
 async def list_versions(
-    request: AdminRequest, directory: Directory, retiring_callers: RetiringCallers
+    request: AdminRequest, catalog: LocalCatalog, retiring_callers: RetiringCallers
 ) -> VersionList:
     """The versions that are listed or being retired, and who still calls the latter."""
     wanted = request.query_params.get("tool")
@@ -46,10 +46,10 @@ async def list_versions(
     for each in await retiring_callers.all():
         seen = CallerUse(each.caller, each.calls, timestamp(each.last))
         callers[each.tool, each.version].append(seen)
-    listed = {tool for versions in directory.index.tools.values() for tool in versions}
+    listed = {tool for versions in catalog.index.tools.values() for tool in versions}
     shown = [
         tool
-        for tool in directory.known
+        for tool in catalog.known
         if wanted in (None, tool.link.tool)
         and (tool.link.policy.is_retiring or (tool in listed and not request.flag("retiring")))
     ]
@@ -57,7 +57,7 @@ async def list_versions(
         VersionUse(
             tool=tool.link.tool,
             version=tool.link.version,
-            workers=len(directory.workers_of(tool)),
+            workers=len(catalog.workers_of(tool)),
             **retirement.facts(tool.link.policy),
             callers=callers[tool.link.tool, tool.link.version],
         )

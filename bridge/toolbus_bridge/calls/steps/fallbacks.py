@@ -7,13 +7,13 @@ from toolbus.broker.connection import persist
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls import chains
 from toolbus_bridge.calls.submission import Next, Submission
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.replies import Reply
 
 
 @dataclass
 class Fallbacks:
-    directory: Directory
+    catalog: LocalCatalog
     gate: Gate
 
     async def __call__(self, below: Next, submission: Submission) -> Reply:
@@ -23,7 +23,7 @@ class Fallbacks:
         if tool.link.policy.fallback:
             who, by = request.client.who, submission.queue_by
             chain, call.hop.failures = await chains.resolve(
-                self.directory,
+                self.catalog,
                 tool,
                 call.link,
                 who,

@@ -36,7 +36,7 @@ from toolbus_bridge.calls.tracking.messages import (
     Written,
 )
 from toolbus_bridge.calls.tracking.state import Interest
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 _MAX_NOTICES = 10_000
 Listener = Callable[[Progress | Log | Question], Awaitable[bool]]
@@ -53,20 +53,20 @@ class Surroundings:
     payloads: Payloads
     signals: Signals
     controls: Controls
-    directory: Directory
+    catalog: LocalCatalog
     affinity: Affinity
 
     def is_live(self, link: Link) -> bool:
-        return self.directory.is_live(link)
+        return self.catalog.is_live(link)
 
     def is_paused(self, link: Link) -> bool:
-        return self.directory.is_paused(link)
+        return self.catalog.is_paused(link)
 
     def has_rate(self, link: Link) -> bool:
         return bool(self.controls.policy(link).rates)
 
     def successor(self, call: Call) -> Link | None:
-        return self.directory.successor(call)
+        return self.catalog.successor(call)
 
 
 class Follower:

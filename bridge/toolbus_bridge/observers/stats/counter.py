@@ -16,7 +16,7 @@ from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import FullError
 from toolbus.stores.keys import Keys
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.events import (
     Ended,
     Events,
@@ -41,9 +41,9 @@ class _Claim(NamedTuple):
 
 
 class Counter:
-    def __init__(self, events: Events, keys: Keys, directory: Directory) -> None:
+    def __init__(self, events: Events, keys: Keys, catalog: LocalCatalog) -> None:
         self._keys = keys
-        self._directory = directory
+        self._catalog = catalog
         self._fresh = Summary()
         self._claims: dict[str, _Claim] = {}
         self._claimed: OrderedDict[str, None] = OrderedDict()
@@ -139,7 +139,7 @@ class Counter:
         caller.calls += 1
         if (link := call.links[0]).tool == call.tool:
             tool.deprecated += link.policy.is_retiring
-            if link.ranges and (newest := self._directory.index.tool(call.tool)):
+            if link.ranges and (newest := self._catalog.index.tool(call.tool)):
                 caller.outdated += link.version != newest.link.version
         tried = {link.tool: False for link in call.links}
         for attempt in outcome.attempts:

@@ -9,7 +9,7 @@ from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import Connection
 from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.errors import BrokerError
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.fleet import Fleet
 from toolbus_bridge.observers.stats.history import History
@@ -27,10 +27,10 @@ class Recorder:
         bucket: Bucket,
         connection: Connection,
         process: str,
-        directory: Directory,
+        catalog: LocalCatalog,
     ) -> None:
         self._connection = connection
-        self._directory = directory
+        self._catalog = catalog
         self.counter = counter
         self.fleet = Fleet()
         self.history = History(bucket, process)
@@ -39,9 +39,9 @@ class Recorder:
         """This bridge's own, since it started, as of the last `collect`."""
         self.started = time.time()
         self._has_news = False
-        directory.on_echo.append(self._on_echo)
-        directory.on_heartbeat.append(self._on_heartbeat)
-        directory.on_definition.append(self._on_definition)
+        catalog.on_echo.append(self._on_echo)
+        catalog.on_heartbeat.append(self._on_heartbeat)
+        catalog.on_definition.append(self._on_definition)
 
     def collect(self) -> None:
         fresh, now = self.counter.take(), time.time()
@@ -91,8 +91,8 @@ class Recorder:
     def _on_heartbeat(self, heartbeat: Heartbeat, written: float) -> None:
         if heartbeat.process.startswith("worker"):
             self.uptime.heard(heartbeat, written)
-            self.fleet.heard(heartbeat, written, is_news=self._directory.loaded.is_set())
+            self.fleet.heard(heartbeat, written, is_news=self._catalog.loaded.is_set())
 
     def _on_definition(self, definition: Definition) -> None:
-        if self._directory.loaded.is_set():
+        if self._catalog.loaded.is_set():
             self.fleet.changed(definition)

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolbus.model.examples import Example
 from toolbus.telemetry.masking import masked
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 
 AT_ONCE = 8
 LONG = 100_000
@@ -24,12 +24,12 @@ class Case:
     """How many such calls to make at once."""
 
 
-def examples(tool: Listed) -> list[Case]:
+def examples(tool: CatalogEntry) -> list[Case]:
     numbered = enumerate(tool.definition.examples, 1)
     return [Case(f"example {n}", each.arguments, each) for n, each in numbered]
 
 
-def probes(tool: Listed, base: Example) -> list[Case]:
+def probes(tool: CatalogEntry, base: Example) -> list[Case]:
     """Variations of an example that passes, one field at a time."""
     cases = []
     for name in _text_fields(tool, base)[:_MAX_FIELDS]:
@@ -44,11 +44,11 @@ def probes(tool: Listed, base: Example) -> list[Case]:
     return [*cases, Case(f"{AT_ONCE} calls at once", base.arguments, base, AT_ONCE)]
 
 
-def _properties(tool: Listed) -> dict[str, Any]:
+def _properties(tool: CatalogEntry) -> dict[str, Any]:
     return dict(tool.input_schema.get("properties", {}))
 
 
-def _text_fields(tool: Listed, base: Example) -> list[str]:
+def _text_fields(tool: CatalogEntry, base: Example) -> list[str]:
     """Sensitive ones are left alone, since wrong credentials can lock an account."""
     given = [name for name, value in base.arguments.items() if isinstance(value, str)]
     declared = [name for name, field in _properties(tool).items() if _takes_text(field)]

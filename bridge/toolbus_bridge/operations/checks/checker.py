@@ -11,7 +11,7 @@ from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.policy import CONFIRMED
 from toolbus.text.sensitive import marked_in
 from toolbus_bridge.calls.path import CallPath
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.reports import CaseResult, CheckStatus
 from toolbus_bridge.model import results
 from toolbus_bridge.model.caller import Caller
@@ -23,16 +23,16 @@ from toolbus_bridge.operations.checks.cases import Case
 from toolbus_bridge.operations.checks.judging import Reply, judge
 
 
-def is_read_only(tool: Listed) -> bool:
+def is_read_only(tool: CatalogEntry) -> bool:
     return tool.definition.is_read_only and tool.link.policy.idempotent
 
 
-def sensitive_in(tool: Listed) -> tuple[str, ...]:
+def sensitive_in(tool: CatalogEntry) -> tuple[str, ...]:
     return (*tool.link.policy.sensitive, *marked_in(tool.definition.listing.get("outputSchema")))
 
 
 class Checker:
-    def __init__(self, path: CallPath, tool: Listed, who: Caller) -> None:
+    def __init__(self, path: CallPath, tool: CatalogEntry, who: Caller) -> None:
         self._path = path
         self._who = who
         self._sensitive = sensitive_in(tool)

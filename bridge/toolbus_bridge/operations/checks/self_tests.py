@@ -11,9 +11,9 @@ from toolbus.model.envelopes import SELF_TEST
 from toolbus.model.errors import BrokerError
 from toolbus.model.policy import AUDITED
 from toolbus_bridge.calls.path import CallPath
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import CaseResult, CheckReport, CheckStatus, Reports
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.catalog.reports import CaseResult, CheckReport, CheckReports, CheckStatus
 from toolbus_bridge.model.caller import Caller, Role
 from toolbus_bridge.operations.checks import cases
 from toolbus_bridge.operations.checks.checker import Checker, is_read_only
@@ -27,8 +27,8 @@ _FIRST_PAUSE = 10.0
 
 
 class SelfTests:
-    def __init__(self, directory: Directory, path: CallPath, reports: Reports) -> None:
-        self._directory = directory
+    def __init__(self, catalog: LocalCatalog, path: CallPath, reports: CheckReports) -> None:
+        self._catalog = catalog
         self._path = path
         self._reports = reports
         self._places = asyncio.Semaphore(_TOOLS_AT_ONCE)
@@ -52,23 +52,23 @@ class SelfTests:
                         self._in_hand.add(tool.definition.key)
                         group.create_task(self._take_up(tool))
 
-    def _with_examples(self) -> list[Listed]:
-        versions = self._directory.index.tools.values()
+    def _with_examples(self) -> list[CatalogEntry]:
+        versions = self._catalog.index.tools.values()
         return [tool for each in versions for tool in each if tool.definition.examples]
 
-    def _is_due(self, tool: Listed) -> bool:
+    def _is_due(self, tool: CatalogEntry) -> bool:
         report = self._reports.entry(tool)
         if report and (report.resume_at is None or report.resume_at > time.time()):
             return False
         return self._may_run(tool)
 
-    def _may_run(self, tool: Listed) -> bool:
-        directory, policy = self._directory, tool.link.policy
-        is_offered = tool in directory.index.tools.get(tool.link.tool, ())
+    def _may_run(self, tool: CatalogEntry) -> bool:
+        catalog, policy = self._catalog, tool.link.policy
+        is_offered = tool in catalog.index.tools.get(tool.link.tool, ())
         is_harmless = is_read_only(tool) and policy.risk <= AUDITED and not policy.is_retiring
-        return is_harmless and is_offered and directory.is_current and directory.is_live(tool.link)
+        return is_harmless and is_offered and catalog.is_current and catalog.is_live(tool.link)
 
-    async def _take_up(self, tool: Listed) -> None:
+    async def _take_up(self, tool: CatalogEntry) -> None:
         try:
             async with self._places:
                 with contextlib.suppress(BrokerError):
@@ -80,7 +80,7 @@ class SelfTests:
         finally:
             self._in_hand.discard(tool.definition.key)
 
-    async def _test(self, tool: Listed, revision: int | None) -> None:
+    async def _test(self, tool: CatalogEntry, revision: int | None) -> None:
         reports = self._reports
         before = reports.entry(tool) or CheckReport(tool.report_basis, SELF_TEST, 0)
         claim = replace(before, rounds=before.rounds + 1)
@@ -102,7 +102,7 @@ class SelfTests:
         if failed := [each for each in report.findings if each.status is CheckStatus.FAILED]:
             log.warning("%s failed %s. %s", tool.link.tool, failed[0].case, failed[0].detail)
 
-    async def _examples(self, tool: Listed, before: CheckReport) -> tuple[CaseResult, ...]:
+    async def _examples(self, tool: CatalogEntry, before: CheckReport) -> tuple[CaseResult, ...]:
         """Go on from where `before` was blocked, so that no example uses up a quota twice."""
         who = Caller(SELF_TEST, (Role(SELF_TEST, (tool.link.tool,)),))
         checker = Checker(self._path, tool, who)

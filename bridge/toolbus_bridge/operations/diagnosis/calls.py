@@ -24,7 +24,7 @@ from toolbus.stores.queues.reader import Queued
 from toolbus_bridge.access.approvals import Approval, Approvals
 from toolbus_bridge.access.approvals import State as ApprovalState
 from toolbus_bridge.calls.tracking.followers import Followers
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.operations.diagnosis import call_views, waiting
@@ -71,7 +71,7 @@ class CallInspector:
     _finder: LiveCallFinder
     _finished: FinishedCalls
     _followers: Followers
-    _directory: Directory
+    _catalog: LocalCatalog
     _approvals: Approvals
     _controls: Controls
     _queue: Queue
@@ -188,7 +188,7 @@ class CallInspector:
             return None
         entry = AuditRecord(approval.asked, "start", version=approval.version)
         # Which fields are secret is known only from the tool.
-        if versions := self._directory.known_as(approval.tool):
+        if versions := self._catalog.known_as(approval.tool):
             sensitive = {name for each in versions for name in each.link.policy.sensitive}
             given = msgspec.json.decode(await self._approvals.arguments(approval))
             entry.arguments = excerpts.arguments(given, sensitive)[0]
@@ -201,7 +201,7 @@ class CallInspector:
             if (key := (live.link, live.version, live.provider, live.worker)) not in queues:
                 link = self._finder.link_of(live)
                 pause = self._controls.of(link.tool).pause
-                queues[key] = link, waiting.of_queue(self._directory, link, calls.holdings, pause)
+                queues[key] = link, waiting.of_queue(self._catalog, link, calls.holdings, pause)
             link, behind = queues[key]
             return waiting.of_call(live, link, calls.holdings, behind)
 

@@ -17,7 +17,7 @@ from toolbus.stores.dead_letters import DeadLetter, DeadLetters
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
 from toolbus.stores.payloads import PayloadGoneError, Payloads
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.audit import entries
 from toolbus_bridge.observers.audit.auditor import Auditor
 
@@ -70,7 +70,7 @@ class FinishedCalls:
     _ledger: Ledger
     _keys: Keys
     _payloads: Payloads
-    _directory: Directory
+    _catalog: LocalCatalog
 
     async def flush(self) -> None:
         """Write this bridge's own records, so that a search finds them."""
@@ -128,7 +128,7 @@ class FinishedCalls:
 
     async def from_ledger(self, start: AuditRecord) -> AuditRecord:
         """The end of a call whose bridge recorded only its `start`, if a worker noted it."""
-        for tool in self._directory.known_as(start.tool):
+        for tool in self._catalog.known_as(start.tool):
             if tool.link.version == start.version:
                 links, hop = (tool.link,), Hop(0, start.time)
                 call = Call(start.call_id, start.tool, links, hop, Payload(), 0, "", start.caller)

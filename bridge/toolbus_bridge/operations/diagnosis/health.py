@@ -12,8 +12,8 @@ from toolbus.broker.inquiries import Phase
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import Kind
 from toolbus.stores.controls import Controls
-from toolbus_bridge.catalog.directory import Directory
-from toolbus_bridge.catalog.listing import Listed
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model import retirement
 from toolbus_bridge.operations.broker_state import ToolCondition
 from toolbus_bridge.operations.diagnosis import waiting
@@ -60,15 +60,15 @@ class Diagnosis(NamedTuple):
 
 @dataclass
 class Examination:
-    directory: Directory
+    catalog: LocalCatalog
     controls: Controls
-    tool: Listed
+    tool: CatalogEntry
     """The version that a call gets."""
-    versions: list[Listed]
+    versions: list[CatalogEntry]
     condition: ToolCondition
     holdings: Holdings
     recent: list[Ending]
-    backlogged: Listed | None
+    backlogged: CatalogEntry | None
     """The version with the most queued calls, if any has some."""
 
     def diagnosis(self) -> Diagnosis:
@@ -76,15 +76,15 @@ class Examination:
 
     def _diagnoses(self) -> Iterator[Diagnosis]:
         """Worst first."""
-        directory, condition, link = self.directory, self.condition, self.tool.link
-        is_listed = link.tool in directory.index.tools
+        catalog, condition, link = self.catalog, self.condition, self.tool.link
+        is_listed = link.tool in catalog.index.tools
         if not self.tool.stage.runs:
             yield Diagnosis(Health.RETIRED, retirement.notice(link.tool, link.policy))
-        if not is_listed and directory.offered_as(link.tool):
+        if not is_listed and catalog.offered_as(link.tool):
             yield self._withheld()
         queue = self._in_force(self.backlogged or self.tool)
         pause = self.controls.of(link.tool).pause
-        behind = waiting.of_queue(directory, queue, self.holdings, pause)
+        behind = waiting.of_queue(catalog, queue, self.holdings, pause)
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
             yield Diagnosis(Health.PAUSED, behind.cause + backlog, behind.advice)
@@ -96,9 +96,9 @@ class Examination:
             yield Diagnosis(Health.QUEUE_FULL, f"{full}, and refuses more. {behind.cause}", advice)
         if behind.why is Why.NO_WORKER and self.backlogged:
             yield Diagnosis(Health.NO_WORKER, f"{behind.cause} {self._backlog}", behind.advice)
-        if not directory.workers_of(self.tool):
-            absent = waiting.no_worker(directory, link)
-            problem = waiting.problem_of(directory, link)
+        if not catalog.workers_of(self.tool):
+            absent = waiting.no_worker(catalog, link)
+            problem = waiting.problem_of(catalog, link)
             health = Health.NO_WORKER if is_listed or problem else Health.OFFLINE
             forget = "" if problem else f" If it is gone for good, `toolbus forget {link.tool}`."
             yield Diagnosis(health, absent.cause, absent.advice + forget)
@@ -109,7 +109,7 @@ class Examination:
         if behind.why is Why.LOST_WORKER:
             yield Diagnosis(Health.BUSY, behind.cause, behind.advice)
 
-    def _in_force(self, tool: Listed) -> Link:
+    def _in_force(self, tool: CatalogEntry) -> Link:
         return replace(tool.link, policy=self.controls.policy(tool.link))
 
     @property
@@ -120,7 +120,7 @@ class Examination:
         return f"{queued:,} calls are queued, the oldest for {oldest}."
 
     def _withheld(self) -> Diagnosis:
-        name, index = self.tool.link.tool, self.directory.index
+        name, index = self.tool.link.tool, self.catalog.index
         reasons = [index.withheld[each] for each in self.versions if each in index.withheld]
         otherwise = index.contested.get(name, f"{name} is withheld.")
         return Diagnosis(Health.WITHHELD, reasons[0] if reasons else otherwise)

@@ -13,7 +13,7 @@ from toolbus.model.envelopes import READ_BY_CALLER, Link, began_at
 from toolbus.model.policy import Policy
 from toolbus.stores.controls import Controls
 from toolbus.stores.queues.reader import Queued, QueueReader, QueueState
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.operations.broker_state import BrokerState, BrokerStateReader
 from toolbus_bridge.operations.diagnosis.inquiries import live_of
 
@@ -59,18 +59,18 @@ class LiveCallFinder:
     _inquiries: Inquiries
     _controls: Controls
     _queue_reader: QueueReader
-    _directory: Directory
+    _catalog: LocalCatalog
     _broker: BrokerStateReader
 
     def link_of(self, live: Live) -> Link:
         """With the policy that the tool has now."""
         link = Link(live.link, live.version, Policy(), {}, live.provider, live.worker)
-        if tool := self._directory.find(link):
+        if tool := self._catalog.find(link):
             link.policy, link.group = self._controls.policy(tool.link), tool.link.group
         return link
 
     async def ask_bridges(self, question: AskBridges) -> FoundCalls:
-        bridges = {self._process, *self._directory.presence.bridges}
+        bridges = {self._process, *self._catalog.presence.bridges}
         heard = await self._inquiries.ask_bridges(question, bridges)
         calls = FoundCalls(await self._broker.snapshot())
         for statement in heard.statements:
@@ -86,7 +86,7 @@ class LiveCallFinder:
         workers: dict[str, set[str]] = defaultdict(set)
         for link in links:
             key = definition_key(link.tool, link.version, link.provider)
-            workers[link.tool].update(self._directory.presence.holders_of(link.group, key))
+            workers[link.tool].update(self._catalog.presence.holders_of(link.group, key))
         heard, holdings = await self._inquiries.ask_workers(workers, call_id), Holdings()
         for statement in heard.statements:
             for slots in statement.slots:

@@ -9,10 +9,10 @@ from msgspec.structs import asdict
 from toolbus.concurrency.bulk_reads import SharedRead
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.controls import Controls
-from toolbus_bridge.catalog.directory import Directory
 from toolbus_bridge.catalog.guards import Guards
-from toolbus_bridge.catalog.listing import Listed
-from toolbus_bridge.catalog.reports import CheckReport, CheckStatus, Reports
+from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.catalog.reports import CheckReport, CheckReports, CheckStatus
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.model.retirement import Stage
 from toolbus_bridge.operations import provenance
@@ -107,13 +107,13 @@ class ToolInspector:
         self,
         controls: Controls,
         audit_log: AuditLog,
-        directory: Directory,
+        catalog: LocalCatalog,
         broker: BrokerStateReader,
         finder: LiveCallFinder,
-        reports: Reports,
+        reports: CheckReports,
     ) -> None:
         self._controls = controls
-        self._directory = directory
+        self._catalog = catalog
         self._broker = broker
         self._finder = finder
         self._reports = reports
@@ -121,11 +121,11 @@ class ToolInspector:
         self._catch_up = SharedRead(self._recent.catch_up, FRESH_FOR)
 
     async def all(self) -> ToolList:
-        examined = await self._examine(self._directory.known)
+        examined = await self._examine(self._catalog.known)
         tools = [self._summary(each) for each in examined]
-        return ToolList(tools=tools, problems=self._directory.problems)
+        return ToolList(tools=tools, problems=self._catalog.problems)
 
-    async def one(self, versions: list[Listed], guards: Guards) -> ToolDetail:
+    async def one(self, versions: list[CatalogEntry], guards: Guards) -> ToolDetail:
         (examined,) = await self._examine(versions)
         tool, listing = examined.tool, examined.tool.definition.listing
         return ToolDetail(
@@ -139,7 +139,7 @@ class ToolInspector:
                     version=each.link.version,
                     stage=each.stage,
                     is_default=each is tool,
-                    workers=sorted(self._directory.workers_of(each)),
+                    workers=sorted(self._catalog.workers_of(each)),
                     provider=each.provider.id or None,
                 )
                 for each in examined.versions
@@ -150,7 +150,7 @@ class ToolInspector:
             self_test=report_view(self._reports.of(tool)),
         )
 
-    async def _examine(self, versions: list[Listed]) -> list[Examination]:
+    async def _examine(self, versions: list[CatalogEntry]) -> list[Examination]:
         tools = defaultdict(list)
         for tool in sorted(versions, key=lambda each: each.version, reverse=True):
             tools[tool.link.tool].append(tool)
@@ -161,22 +161,22 @@ class ToolInspector:
         return [self._examination(name, tools[name], snapshot, holdings) for name in sorted(tools)]
 
     def _examination(
-        self, name: str, versions: list[Listed], snapshot: BrokerState, holdings: Holdings
+        self, name: str, versions: list[CatalogEntry], snapshot: BrokerState, holdings: Holdings
     ) -> Examination:
-        directory = self._directory
-        tool = directory.index.tool(name) or next(iter(directory.offered_as(name)), versions[0])
-        serving = [each.link for each in versions if directory.workers_of(each)]
+        catalog = self._catalog
+        tool = catalog.index.tool(name) or next(iter(catalog.offered_as(name)), versions[0])
+        serving = [each.link for each in versions if catalog.workers_of(each)]
         queued = {state.queue: state.queued for state in snapshot.queues.get(name, ())}
         backlogged = [each for each in versions if queued.get(each.link.queue)] if queued else []
         fullest = max(backlogged, key=lambda each: queued[each.link.queue], default=None)
         condition, recent = snapshot.of(name, serving), self._recent.of(name)
         return Examination(
-            directory, self._controls, tool, versions, condition, holdings, recent, fullest
+            catalog, self._controls, tool, versions, condition, holdings, recent, fullest
         )
 
     def _summary(self, examined: Examination) -> ToolSummary:
         tool, condition, diagnosis = examined.tool, examined.condition, examined.diagnosis()
-        workers = {w for each in examined.versions for w in self._directory.workers_of(each)}
+        workers = {w for each in examined.versions for w in self._catalog.workers_of(each)}
         return ToolSummary(
             name=tool.link.tool,
             version=tool.link.version,
@@ -200,7 +200,7 @@ def report_view(report: CheckReport | None) -> ReportView | None:
     return ReportView(report.status, report.by, timestamp(report.at), cases)
 
 
-def _breaker(tool: Listed, condition: ToolCondition) -> BreakerView:
+def _breaker(tool: CatalogEntry, condition: ToolCondition) -> BreakerView:
     opens_at, is_open = tool.link.policy.breaker_failures, condition.is_open
     state = "open" if is_open else "half_open" if condition.open_until else "closed"
     return BreakerView(

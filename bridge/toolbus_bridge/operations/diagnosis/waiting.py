@@ -11,7 +11,7 @@ from toolbus.model.envelopes import Link
 from toolbus.model.policy import rate_text
 from toolbus.stores.controls import Order
 from toolbus_bridge.calls.tracking.patience import QUIET
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.operations import provenance
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings
 
@@ -88,15 +88,15 @@ def of_call(live: Live, link: Link, holdings: Holdings, behind: Reason) -> Reaso
     return behind
 
 
-def of_queue(directory: Directory, link: Link, holdings: Holdings, pause: Order | None) -> Reason:
+def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order | None) -> Reason:
     """Why no worker takes the next call."""
     tool, held = link.tool, holdings.by_queue.get(link.queue, [])
     if pause:
         why, ago = f" ({pause.text})" if pause.text else "", duration(time.time() - pause.at)
         cause = f"{tool} was paused by {pause.by} {ago} ago{why}."
         return Reason(Why.PAUSED, cause, f"`toolbus resume {tool}` lets its calls go on.")
-    if not directory.is_live(link):
-        return no_worker(directory, link)
+    if not catalog.is_live(link):
+        return no_worker(catalog, link)
     limit = link.policy.concurrency
     is_capped = limit is not None and len(held) >= limit
     if not is_capped and (holdings.free_slots[link.queue] > 0 or not held):
@@ -123,8 +123,8 @@ def of_queue(directory: Directory, link: Link, holdings: Holdings, pause: Order 
     return Reason(Why.SLOTS, cause, "Start more workers, or raise --slots-per-tool.")
 
 
-def no_worker(directory: Directory, link: Link) -> Reason:
-    if problem := problem_of(directory, link):
+def no_worker(catalog: LocalCatalog, link: Link) -> Reason:
+    if problem := problem_of(catalog, link):
         cause = f"No worker serves {link.tool}. {problem}"
         return Reason(Why.NO_WORKER, cause, "Put that right; the worker's log says more.")
     where = f" in the group {link.group}" if link.group else ""
@@ -132,12 +132,12 @@ def no_worker(directory: Directory, link: Link) -> Reason:
     return Reason(Why.NO_WORKER, f"No worker serves {link.tool}.", advice)
 
 
-def problem_of(directory: Directory, link: Link) -> str:
+def problem_of(catalog: LocalCatalog, link: Link) -> str:
     """What a worker reports of the tool, or of the mounted server behind it."""
     # A heartbeat has its problems only as sentences, so this must follow the workers' wording.
     # A worker that withholds a tool first says where the tool came from.
     mentions = (f": {link.tool} has ", f": {link.tool} is ", f" of {link.tool} is ")
-    for problem in (each for worker in directory.workers for each in worker.problems):
+    for problem in (each for worker in catalog.workers for each in worker.problems):
         if down := _DOWN.search(problem):
             # A provider's id is its server's name, made safe for a subject, and a digest.
             if re.sub(r"[^A-Za-z0-9_-]", "_", down[1])[:24] == link.provider.rpartition("-")[0]:

@@ -10,7 +10,7 @@ from toolbus.broker.connection import Connection
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.fleet import Fleet
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.observers.stats.tallies import OTHER, Histogram, Summary, ToolTally
@@ -54,7 +54,7 @@ class Metrics:
     process: str
     recorder: Recorder
     _gauges: GaugeReader
-    _directory: Directory
+    _catalog: LocalCatalog
     _gate: Gate
     _connection: Connection
 
@@ -68,7 +68,7 @@ class Metrics:
                 of_the_broker += _of_the_broker(await self._gauges.read())
         recorder.collect()
         own = _own(recorder, self._gate.rules, self._connection.is_up)
-        shared = [*_of_the_catalog(recorder.fleet, self._directory), *of_the_broker]
+        shared = [*_of_the_catalog(recorder.fleet, self._catalog), *of_the_broker]
         alike = [each._replace(text=f"{each.text}; alike on every bridge") for each in shared]
         return [each._replace(name=f"toolbus_{each.name}") for each in (*own, *alike)]
 
@@ -94,14 +94,14 @@ def _own(recorder: Recorder, rules: Rules, is_up: bool) -> Iterator[Family]:
     yield _single("start_timestamp_seconds", "gauge", "When this bridge started", recorder.started)
 
 
-def _of_the_catalog(fleet: Fleet, directory: Directory) -> Iterator[Family]:
-    changes = {each.link.tool: fleet.definition_changes[each.link.tool] for each in directory.known}
+def _of_the_catalog(fleet: Fleet, catalog: LocalCatalog) -> Iterator[Family]:
+    changes = {each.link.tool: fleet.definition_changes[each.link.tool] for each in catalog.known}
     yield _by("tool", "definition_changes", "counter", "New and changed definitions", changes)
     yield _by("result", "registrations", "counter", "Tries to register a tool", fleet.registrations)
     yield _single(
         "missed_heartbeats", "counter", "Beats that did not come", fleet.missed_heartbeats
     )
-    yield _single("workers", "gauge", "Live workers", len(directory.workers))
+    yield _single("workers", "gauge", "Live workers", len(catalog.workers))
 
 
 def _of_the_broker(gauges: Gauges) -> Iterator[Family]:

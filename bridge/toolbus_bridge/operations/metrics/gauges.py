@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolbus.stores.dead_letters import DeadLetters, Extent
-from toolbus_bridge.catalog.directory import Directory
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.history import MINUTE, History
 from toolbus_bridge.operations.broker_state import BrokerStateReader, ToolCondition
 
@@ -25,7 +25,7 @@ class Gauges(NamedTuple):
 
 @dataclass
 class GaugeReader:
-    _directory: Directory
+    _catalog: LocalCatalog
     _broker: BrokerStateReader
     _history: History
     _dead_letters: DeadLetters
@@ -34,13 +34,13 @@ class GaugeReader:
         """Raises BrokerError."""
         snapshot = await self._broker.snapshot()
         recent = (await self._history.read(IN_A_ROW_WITHIN)).summary.tools
-        directory, tools = self._directory, {}
-        for name in sorted({each.link.tool for each in directory.known}):
-            offered, listed = directory.offered_as(name), directory.index.tool(name)
+        catalog, tools = self._catalog, {}
+        for name in sorted({each.link.tool for each in catalog.known}):
+            offered, listed = catalog.offered_as(name), catalog.index.tool(name)
             condition = snapshot.of(name, [each.link for each in offered])
-            workers = {worker for each in offered for worker in directory.workers_of(each)}
-            runs = listed and listed.stage.runs and directory.is_live(listed.link)
-            is_shut = condition.is_open or bool(listed and directory.is_paused(listed.link))
+            workers = {worker for each in offered for worker in catalog.workers_of(each)}
+            runs = listed and listed.stage.runs and catalog.is_live(listed.link)
+            is_shut = condition.is_open or bool(listed and catalog.is_paused(listed.link))
             in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
             tools[name] = ToolGauges(condition, len(workers), bool(runs and not is_shut), in_a_row)
         return Gauges(tools, await self._dead_letters.extent())

@@ -26,7 +26,7 @@ from toolbus_bridge.catalog import pin_store, version_choice
 from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.index import CatalogIndex
-from toolbus_bridge.catalog.listing import Listed, Withheld, effective_policy
+from toolbus_bridge.catalog.listing import CatalogEntry, Withheld, effective_policy
 from toolbus_bridge.catalog.presence import TICK, Presence
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ _REST_FACTOR = 4
 """After indexing, changes pile up for this many times as long as it took."""
 
 
-class Directory:
+class LocalCatalog:
     def __init__(
         self,
         store: Catalog,
@@ -57,14 +57,18 @@ class Directory:
         self._feed = Feed(store.bucket, connection, self._apply, self._complete)
         self.presence = Presence()
         self._revisions: dict[str, int] = {}
-        self._definitions: dict[str, Listed] = {}
+        self._definitions: dict[str, CatalogEntry] = {}
         self._keys_by_pin: dict[str, list[str]] = {}
         """The keys of each tool's definitions, under the key that its pin has or would have."""
         self.forgotten: set[str] = set()
         """The keys of the definitions that operators have had forgotten."""
         self._live: set[str] = set()
-        self._indexed: tuple[list[Listed], set[str], dict[Listed, str]] = ([], set(), {})
-        self._offered: dict[str, list[Listed]] = {}
+        self._indexed: tuple[list[CatalogEntry], set[str], dict[CatalogEntry, str]] = (
+            [],
+            set(),
+            {},
+        )
+        self._offered: dict[str, list[CatalogEntry]] = {}
         self._unlists_at = math.inf
         self._rests_until = 0.0
         self._refreshing: asyncio.TimerHandle | None = None
@@ -118,17 +122,17 @@ class Directory:
         return sorted({warning for worker in self.workers for warning in worker.warnings})
 
     @property
-    def known(self) -> list[Listed]:
+    def known(self) -> list[CatalogEntry]:
         """Every tool version that was registered, and has not been forgotten."""
         return [tool for tool in self._definitions.values() if not tool.definition.is_library]
 
-    def known_as(self, name: str) -> list[Listed]:
+    def known_as(self, name: str) -> list[CatalogEntry]:
         named = (
             self._definitions[key] for key in self._keys_by_pin.get(pin_store.key_of(name), ())
         )
         return [e for e in named if e.link.tool == name and not e.definition.is_library]
 
-    def offered_as(self, name: str) -> list[Listed]:
+    def offered_as(self, name: str) -> list[CatalogEntry]:
         """What workers offer under a name, whether or not it is withheld."""
         return self._offered.get(name, [])
 
@@ -145,13 +149,13 @@ class Directory:
     def is_paused(self, link: Link) -> bool:
         return self._controls.is_paused(link.tool)
 
-    def workers_of(self, tool: Listed) -> list[str]:
+    def workers_of(self, tool: CatalogEntry) -> list[str]:
         return self.presence.workers_of(tool.definition.group, tool.definition.key)
 
-    def find(self, link: Link) -> Listed | None:
+    def find(self, link: Link) -> CatalogEntry | None:
         return self._definitions.get(definition_key(link.tool, link.version, link.provider))
 
-    def find_unlisted(self, name: str) -> Listed | None:
+    def find_unlisted(self, name: str) -> CatalogEntry | None:
         known = self.known_as(name)
         tool = max(known, key=lambda tool: tool.version, default=None)
         # What is on offer and yet unlisted is withheld, as when two sources offer one name.
@@ -214,7 +218,7 @@ class Directory:
             known = self._definitions[key]
             has_pin = self.pins.get(known.definition.name) is not None
             if effective_policy(known.definition, self._guards, has_pin) != known.link.policy:
-                self._definitions[key] = Listed(known.definition, self._guards, has_pin)
+                self._definitions[key] = CatalogEntry(known.definition, self._guards, has_pin)
 
     async def _complete(self) -> None:
         await self.pins.reconcile(self._store.bucket)
@@ -282,7 +286,7 @@ class Directory:
         if (known := self._definitions.get(key)) and known.definition == definition:
             return False
         has_pin = self.pins.get(definition.name) is not None
-        self._definitions[key] = Listed(definition, self._guards, has_pin)
+        self._definitions[key] = CatalogEntry(definition, self._guards, has_pin)
         if not known:
             self._keys_by_pin.setdefault(pin_store.key_of(definition.name), []).append(key)
         for callback in self.on_definition:
@@ -309,7 +313,7 @@ class Directory:
             self._reindex(listed, withheld)
         self._rests_until = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
 
-    def _find_listed(self) -> list[Listed]:
+    def _find_listed(self) -> list[CatalogEntry]:
         presence, listed = self.presence, []
         self._live, self._unlists_at = set(), math.inf
         for key, tool in self._definitions.items():
@@ -325,7 +329,7 @@ class Directory:
             listed.append(tool)
         return listed
 
-    def _reindex(self, listed: list[Listed], withheld: dict[Listed, str]) -> None:
+    def _reindex(self, listed: list[CatalogEntry], withheld: dict[CatalogEntry, str]) -> None:
         before, self._indexed = self.index, (listed, self._live, withheld)
         self.index = CatalogIndex(listed, self.is_live, withheld)
         self._offered = defaultdict(list)
