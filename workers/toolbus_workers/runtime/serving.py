@@ -9,7 +9,6 @@ A step is `async def step(below, job)`. Before `below`, it may name parts that `
 
 import asyncio
 import contextlib
-import inspect
 import logging
 import math
 import time
@@ -19,6 +18,7 @@ from functools import partial
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.bus import Bus
+from toolbus.concurrency.steps import chain
 from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.stores.lease import LedgerLostError
@@ -73,11 +73,8 @@ def _chain(bus: Bus) -> Next:
         "payloads": bus.payloads,
         "suspects": asyncio.Lock(),
     }
-    below: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
-    for step in reversed(STEPS):
-        *names, _below, _job = inspect.signature(step).parameters
-        below = partial(step, *(parts[name] for name in names), below)
-    return below
+    last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
+    return chain(STEPS, last, parts)
 
 
 class JobServer:
