@@ -1,17 +1,17 @@
 """The way of a call through the bridge.
 
-A request goes down the steps to `Follow`, which publishes its call and waits for a worker to take
+A request goes down STEPS to `Follow`, which publishes its call and waits for a worker to take
 it through the steps of `toolbus_workers.runtime.serving`. Each step wraps the ones below it. A step
 that finds an earlier call for the request goes straight to `Follow`, and skips those in between.
 """
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
 from toolbus.bus import Bus
+from toolbus.concurrency.steps import chain
 from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus_bridge.access.gate import Gate
@@ -22,24 +22,24 @@ from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.repeats.waiters import Waiters
 from toolbus_bridge.calls.resource_links import ResourceLinks
-from toolbus_bridge.calls.steps.approval import Approval
+from toolbus_bridge.calls.steps.approval import approval
 from toolbus_bridge.calls.steps.arguments import arguments
-from toolbus_bridge.calls.steps.at_most_once import AtMostOnce
-from toolbus_bridge.calls.steps.audit_first import AuditFirst
-from toolbus_bridge.calls.steps.caller_rate import CallerRate, Pacing
-from toolbus_bridge.calls.steps.delivery import Delivery
-from toolbus_bridge.calls.steps.earlier_call import EarlierCall
-from toolbus_bridge.calls.steps.envelope import Envelope
-from toolbus_bridge.calls.steps.fallbacks import Fallbacks
-from toolbus_bridge.calls.steps.keys import Keys
-from toolbus_bridge.calls.steps.own_instance import OwnInstance
-from toolbus_bridge.calls.steps.refusals import Refusals
-from toolbus_bridge.calls.steps.repeats import Repeats
-from toolbus_bridge.calls.steps.resume import Resume
+from toolbus_bridge.calls.steps.at_most_once import at_most_once
+from toolbus_bridge.calls.steps.audit_first import audit_first
+from toolbus_bridge.calls.steps.caller_rate import Pacing, caller_rate
+from toolbus_bridge.calls.steps.delivery import delivery
+from toolbus_bridge.calls.steps.earlier_call import earlier_call
+from toolbus_bridge.calls.steps.envelope import envelope
+from toolbus_bridge.calls.steps.fallbacks import fallbacks
+from toolbus_bridge.calls.steps.idempotency_key import idempotency_key
+from toolbus_bridge.calls.steps.own_instance import own_instance
+from toolbus_bridge.calls.steps.refusals import refusals
+from toolbus_bridge.calls.steps.repeats import repeats
+from toolbus_bridge.calls.steps.resume import resume
 from toolbus_bridge.calls.steps.roles import roles
 from toolbus_bridge.calls.steps.trace import trace
-from toolbus_bridge.calls.steps.version import Version
-from toolbus_bridge.calls.submission import Next, Step, Submission
+from toolbus_bridge.calls.steps.version import version
+from toolbus_bridge.calls.submission import Submission
 from toolbus_bridge.calls.tracking.endings import Endings
 from toolbus_bridge.calls.tracking.follower import Surroundings
 from toolbus_bridge.calls.tracking.followers import Followers
@@ -50,13 +50,33 @@ from toolbus_bridge.model.events import Events, RetiringToolCalled, UnknownToolC
 from toolbus_bridge.model.replies import Reply
 from toolbus_bridge.model.request import Request
 
+STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
+    trace,  # Everything below is one span.
+    delivery,  # An outcome is owed until it has reached its caller.
+    envelope,  # The call gets its id and its deadline.
+    refusals,  # Any step below may refuse it, by raising RefusedError.
+    roles,  # The caller may use the tool.
+    resume,  # An answer to a tool's question goes to the call that asked.
+    earlier_call,  # A repeat is spared the checks below.
+    version,  # The version is in range, and still runs.
+    arguments,  # They fit the limits and the tool's schema.
+    caller_rate,  # The call waits for its caller's own turn.
+    approval,  # A person allows it, if its risk asks for that.
+    fallbacks,  # It gets the chain of tools that may stand in.
+    own_instance,  # It goes where the caller's state is.
+    at_most_once,  # The ledger will decide who runs a write.
+    audit_first,  # An approval is on record before the tool can run.
+    idempotency_key,  # A key that has been used joins its first call.
+    repeats,  # So does an equal write whose caller has gone.
+)
+
 
 class UnknownToolError(MCPError):
     """Ours, as against an error of the same code that a mounted server gave."""
 
 
 class CallPath:
-    """Builds the steps and what they share, so it alone in this folder is given the whole bus."""
+    """Builds the parts that steps name, so it alone in this folder is given the whole bus."""
 
     def __init__(
         self,
@@ -79,32 +99,24 @@ class CallPath:
         self.followers = followers = Followers(process, around, self.endings, events)
         self.waiters = Waiters(process, bus.repeats, payloads, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
-        keys = IdempotencyKeys(bus.keys, bus.ledger, followers)
-        recognition = Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters)
         follow = Follow(followers, self.endings, self.questions, bus.keys, events, task_after)
-
-        steps: tuple[Step, ...] = (
-            trace,  # Everything below is one span.
-            Delivery(self.waiters),  # An outcome is owed until it has reached its caller.
-            Envelope(process),  # The call gets its id and its deadline.
-            Refusals(events),  # Any step below may refuse it.
-            roles,  # The caller may use the tool.
-            Resume(self.questions, recognition, follow),  # An answer goes to the call that asked.
-            EarlierCall(keys, recognition, follow),  # A repeat is spared the checks below.
-            Version(catalog, events),  # The version is in range, and still runs.
-            arguments,  # They fit the limits and the tool's schema.
-            CallerRate(bus.limiter, self.pacing),  # It waits for the caller's own turn.
-            Approval(gate),  # A person allows it, if its risk asks for that.
-            Fallbacks(catalog, gate),  # It gets the chain of tools that may stand in.
-            OwnInstance(affinity),  # It goes where the caller's state is.
-            AtMostOnce(bus.ledger),  # The ledger will decide who runs a write.
-            AuditFirst(audit),  # An approval is on record before the tool can run.
-            Keys(keys, follow),  # A key that has been used joins its first call.
-            Repeats(recognition, follow),  # So does an equal write whose caller has gone.
-        )
-        self._run: Next = follow.begin
-        for step in reversed(steps):
-            self._run = partial(step, self._run)
+        parts = {
+            "affinity": affinity,
+            "audit": audit,
+            "catalog": catalog,
+            "events": events,
+            "follow": follow,
+            "gate": gate,
+            "keys": IdempotencyKeys(bus.keys, bus.ledger, followers),
+            "ledger": bus.ledger,
+            "limiter": bus.limiter,
+            "pacing": self.pacing,
+            "process": process,
+            "questions": self.questions,
+            "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),
+            "waiters": self.waiters,
+        }
+        self._run = chain(STEPS, follow.begin, parts)
 
     def call(
         self, request: Request, tool: CatalogEntry, key: str | None = None

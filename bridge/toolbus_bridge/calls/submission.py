@@ -1,4 +1,4 @@
-"""A request on its way down the steps, and the shape that every step has."""
+"""A request on its way down the steps."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -32,5 +32,3 @@ class Submission:
 
 
 Next = Callable[[Submission], Awaitable[Reply]]
-Step = Callable[[Next, Submission], Awaitable[Reply]]
-"""Gets the reply from the steps below it, gives its own, or raises RefusedError."""

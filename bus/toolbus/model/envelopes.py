@@ -285,22 +285,21 @@ class Call(Record):
             hop.link, link.tool, link.version, now, answer, is_rpc_error, hop.failures, history
         )
 
-    def failed(self, failure: Failure, attempts: list[Attempt]) -> Ending:
+    def failed(self, failure: Failure, attempts: list[Attempt], now: float) -> Ending:
         """How this link ends: by handing over where the failure allows it, else for good."""
-        now = time.time()
         if failure.kind in FALL_BACK and failure.safe and self.later_links and now < self.deadline:
             failures, history = (*self.hop.failures, failure), (*self.hop.attempts, *attempts)
             return Hop(self.hop.link + 1, now, failures, history)
-        return self.given_up(failure, attempts)
+        return self.given_up(failure, attempts, now)
 
-    def given_up(self, failure: Failure, attempts: list[Attempt]) -> Outcome:
+    def given_up(self, failure: Failure, attempts: list[Attempt], now: float) -> Outcome:
         hop, link = self.hop, self.link
         history = (*hop.attempts, *attempts)
         return Outcome(
             hop.link,
             link.tool,
             link.version,
-            time.time(),
+            now,
             failures=(*hop.failures, failure),
             attempts=history,
             never_ran=bool(self.generation) and failure.safe and not history,

@@ -87,7 +87,7 @@ class Lease:
                     return None, revision
                 # Whoever wins this write, the next read finds the truth.
                 with contextlib.suppress(BrokerError):
-                    await self._ledger.write(call, record.abandoned(call), revision)
+                    await self._ledger.write(call, record.abandoned(call, time.time()), revision)
             await asyncio.sleep(RETRY_PAUSE)
 
     def _claim(self) -> Claim:

@@ -43,11 +43,11 @@ class Claim(Record, tag="claim"):
         last = Attempt(call.link.tool, self.worker, self.since, kind=kind, reason="lost its worker")
         return [*self.lost, last]
 
-    def abandoned(self, call: Call) -> Outcome:
+    def abandoned(self, call: Call, now: float) -> Outcome:
         """The outcome of a link that must not start again."""
         reason = "lost its worker while it ran"
         failure = Failure(call.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False)
-        return call.given_up(failure, self.lost_attempts(call))
+        return call.given_up(failure, self.lost_attempts(call), now)
 
 
 class Reading(NamedTuple):

@@ -25,7 +25,9 @@ async def test_a_worker_that_stops_waiting_cannot_write_over_the_owners_claim(bu
     assert await owner.hold() is None
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(other.hold(), 0.5)
-    never_started = call.failed(Failure("write", Kind.UNAVAILABLE, "could not start"), [])
+    never_started = call.failed(
+        Failure("write", Kind.UNAVAILABLE, "could not start"), [], call.accepted
+    )
     giving_up = asyncio.ensure_future(other.end(lambda: never_started))
     await asyncio.wait([giving_up], timeout=0.5)
     ending = await owner.end(lambda: call.answered(Payload(), [], False))

@@ -142,7 +142,7 @@ class JobServer:
 
         def ours() -> Ending:
             if isinstance(verdict, Failure):
-                ending = call.failed(verdict, job.history)
+                ending = call.failed(verdict, job.history, time.time())
                 if isinstance(ending, Outcome):
                     ending.instance = job.attempts.instance
                 return ending

@@ -71,7 +71,7 @@ class _Equals:
 
 
 class Recognition:
-    """Methods leave a waiter in the request for `Delivery`. They can raise BrokerError."""
+    """Methods leave a waiter in the request for `delivery`. They can raise BrokerError."""
 
     def __init__(
         self,

@@ -5,7 +5,6 @@ before a repeat can find the call, since from then on any bridge may publish it.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from toolbus.model.envelopes import Call
 from toolbus_bridge.calls.submission import Next, Submission
@@ -13,11 +12,9 @@ from toolbus_bridge.model.replies import Reply
 from toolbus_bridge.model.request import Request
 
 
-@dataclass
-class AuditFirst:
-    record: Callable[[Request, Call], Awaitable[None]]
-
-    async def __call__(self, below: Next, submission: Submission) -> Reply:
-        if submission.call.decision:
-            await self.record(submission.request, submission.call)
-        return await below(submission)
+async def audit_first(
+    audit: Callable[[Request, Call], Awaitable[None]], below: Next, submission: Submission
+) -> Reply:
+    if submission.call.decision:
+        await audit(submission.request, submission.call)
+    return await below(submission)

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolbus.model.envelopes import READ_BY_CALLER, Call
@@ -14,7 +13,7 @@ from toolbus_bridge.model.replies import Reply
 
 
 class Pacing(NamedTuple):
-    """A call that waits for its caller's own turn."""
+    """A call that waits for its caller's own turn, where operators can see and cancel it."""
 
     call: Call
     params: bytes
@@ -25,25 +24,21 @@ class Pacing(NamedTuple):
             self.scope.reschedule(0)
 
 
-@dataclass
-class CallerRate:
-    limiter: Limiter
-    waiting: dict[str, Pacing]
-    """By the call's id, for operators to see and cancel."""
-
-    async def __call__(self, below: Next, submission: Submission) -> Reply:
-        call, rates = submission.call, submission.request.client.who.rates
-        if rates and call.method in READ_BY_CALLER:
-            since = call.hop.entered
-            try:
-                async with asyncio.timeout(None) as scope:
-                    self.waiting[call.id] = Pacing(call, submission.params, scope)
-                    turn = await self.limiter.take_turn(rates, since, call.start_by(since))
-            except TimeoutError:
-                raise RefusedError(Kind.CANCELLED, "was cancelled") from None
-            finally:
-                del self.waiting[call.id]
-            if not turn.booked:
-                reason = "was called faster than your own rate limit allows"
-                raise RefusedError(Kind.RATE_LIMIT, reason, max(0.0, turn.at - time.time()))
-        return await below(submission)
+async def caller_rate(
+    limiter: Limiter, pacing: dict[str, Pacing], below: Next, submission: Submission
+) -> Reply:
+    call, rates = submission.call, submission.request.client.who.rates
+    if rates and call.method in READ_BY_CALLER:
+        since = call.hop.entered
+        try:
+            async with asyncio.timeout(None) as scope:
+                pacing[call.id] = Pacing(call, submission.params, scope)
+                turn = await limiter.take_turn(rates, since, call.start_by(since))
+        except TimeoutError:
+            raise RefusedError(Kind.CANCELLED, "was cancelled") from None
+        finally:
+            del pacing[call.id]
+        if not turn.booked:
+            reason = "was called faster than your own rate limit allows"
+            raise RefusedError(Kind.RATE_LIMIT, reason, max(0.0, turn.at - time.time()))
+    return await below(submission)

@@ -1,7 +1,6 @@
 """Make the call, and have log lines name it and mask its secrets from here on."""
 
 import time
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -14,39 +13,35 @@ from toolbus_bridge.calls.tracking.patience import answer_margin
 from toolbus_bridge.model.replies import Reply
 
 
-@dataclass
-class Envelope:
-    process: str
-
-    async def __call__(self, below: Next, submission: Submission) -> Reply:
-        request, link, channel = (
-            submission.request,
-            submission.tool.link,
-            submission.request.channel,
-        )
-        now, seconds = time.time(), min(link.policy.deadline, request.seconds)
-        ranges = request.ranges if request.method == TOOLS_CALL else ()
-        call = submission.call = Call(
-            id=new_call_id(),
-            tool=link.tool,
-            links=(replace(link, ranges=ranges) if ranges else link,),
-            hop=Hop(0, now),
-            params=Payload(),
-            deadline=now + seconds - answer_margin(seconds),
-            bridge=self.process,
-            caller=request.client.caller,
-            kept=channel.takes_tasks or submission.key is not None,
-            patient=channel.takes_tasks,
-            hurried=seconds < link.policy.deadline,
-            method=request.method,
-            wants_progress=channel.wants_progress,
-            log_level=channel.log_level,
-            capabilities=channel.capabilities,
-            trace=tracing.carrier(request.trace),
-            roles=request.client.who.claimed,
-            doubted=request.doubted,
-        )
-        current_call.set(call)
-        given = [request.arguments, request.meta, request.given.get("uri")]
-        current_secrets.set(Secrets(given, lambda: call.sensitive))
-        return await below(submission)
+async def envelope(process: str, below: Next, submission: Submission) -> Reply:
+    request, link, channel = (
+        submission.request,
+        submission.tool.link,
+        submission.request.channel,
+    )
+    now, seconds = time.time(), min(link.policy.deadline, request.seconds)
+    ranges = request.ranges if request.method == TOOLS_CALL else ()
+    call = submission.call = Call(
+        id=new_call_id(),
+        tool=link.tool,
+        links=(replace(link, ranges=ranges) if ranges else link,),
+        hop=Hop(0, now),
+        params=Payload(),
+        deadline=now + seconds - answer_margin(seconds),
+        bridge=process,
+        caller=request.client.caller,
+        kept=channel.takes_tasks or submission.key is not None,
+        patient=channel.takes_tasks,
+        hurried=seconds < link.policy.deadline,
+        method=request.method,
+        wants_progress=channel.wants_progress,
+        log_level=channel.log_level,
+        capabilities=channel.capabilities,
+        trace=tracing.carrier(request.trace),
+        roles=request.client.who.claimed,
+        doubted=request.doubted,
+    )
+    current_call.set(call)
+    given = [request.arguments, request.meta, request.given.get("uri")]
+    current_secrets.set(Secrets(given, lambda: call.sensitive))
+    return await below(submission)

@@ -1,7 +1,5 @@
 """Turn a refusal by any step below into an answer, and tell the observers."""
 
-from dataclasses import dataclass
-
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.events import Events, Refused
@@ -9,23 +7,17 @@ from toolbus_bridge.model.refusal import BROKER_AWAY, RefusedError
 from toolbus_bridge.model.replies import Answer, Reply
 
 
-@dataclass
-class Refusals:
-    events: Events
-
-    async def __call__(self, below: Next, submission: Submission) -> Reply:
-        try:
-            return await below(submission)
-        except RefusedError as error:
-            refusal = error
-        except BrokerError as error:
-            if submission.is_followed:
-                raise
-            # Under a key, an earlier request may have run.
-            away = RefusedError(Kind.UNAVAILABLE, BROKER_AWAY, 5.0, submission.key is None)
-            refusal = RefusedError.disk_full() if isinstance(error, FullError) else away
-        outcome = refusal.outcome(submission.call)
-        self.events.tell(
-            Refused(submission.request, submission.call, outcome, refusal.call_goes_on)
-        )
-        return Answer(submission.call, outcome)
+async def refusals(events: Events, below: Next, submission: Submission) -> Reply:
+    try:
+        return await below(submission)
+    except RefusedError as error:
+        refusal = error
+    except BrokerError as error:
+        if submission.is_followed:
+            raise
+        # Under a key, an earlier request may have run.
+        away = RefusedError(Kind.UNAVAILABLE, BROKER_AWAY, 5.0, submission.key is None)
+        refusal = RefusedError.disk_full() if isinstance(error, FullError) else away
+    outcome = refusal.outcome(submission.call)
+    events.tell(Refused(submission.request, submission.call, outcome, refusal.call_goes_on))
+    return Answer(submission.call, outcome)

@@ -1,7 +1,6 @@
 """Take a request that answers a tool's question back to the call that asked it."""
 
 import contextlib
-from dataclasses import dataclass
 
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.approving import PREFIX as OUR_OWN_QUESTION
@@ -12,18 +11,18 @@ from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
 
 
-@dataclass
-class Resume:
-    questions: Questions
-    recognition: Recognition
-    follow: Follow
-
-    async def __call__(self, below: Next, submission: Submission) -> Reply:
-        state = submission.request.given.get("requestState")
-        if state is None or state.startswith(OUR_OWN_QUESTION):
-            return await below(submission)
-        round_ = await self.questions.next_round(submission.request, state)
-        if round_.call.repeat_window:
-            with contextlib.suppress(BrokerError):  # The answer matters more.
-                await self.recognition.resume(submission.request, round_.call)
-        return await self.follow.resume(submission, round_)
+async def resume(
+    questions: Questions,
+    recognition: Recognition,
+    follow: Follow,
+    below: Next,
+    submission: Submission,
+) -> Reply:
+    state = submission.request.given.get("requestState")
+    if state is None or state.startswith(OUR_OWN_QUESTION):
+        return await below(submission)
+    round_ = await questions.next_round(submission.request, state)
+    if round_.call.repeat_window:
+        with contextlib.suppress(BrokerError):  # The answer matters more.
+            await recognition.resume(submission.request, round_.call)
+    return await follow.resume(submission, round_)

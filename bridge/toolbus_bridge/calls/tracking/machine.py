@@ -90,7 +90,7 @@ def transition(state: State, event: Event, world: World, now: float) -> Decision
         case Recorded(ending):
             return _conclude(state, ending, now)
         case Heard.OVERDUE:
-            return _conclude(replace(state, ended_here=True), _overdue(state), now)
+            return _conclude(replace(state, ended_here=True), _overdue(state, now), now)
     return state, ()
 
 
@@ -188,12 +188,12 @@ def _on_ledger(state: State, read: LedgerRead, world: World, now: float) -> Deci
     if not read.is_silent:
         return _leave_to_owner(state, world, now)
     if not isinstance(claim, Claim):
-        lost = _unknown(call, "was under way when the broker lost its data")
+        lost = _unknown(call, "was under way when the broker lost its data", now)
     # A claim from a backup does not show that no later link has run.
     elif claim.idempotent and not read.is_forgotten:
         return _check_queue(state, now)
     else:
-        lost = claim.abandoned(call)
+        lost = claim.abandoned(call, now)
     return state, (_write(state, lost, now, recalls=False),)
 
 
@@ -234,7 +234,7 @@ def _withdraw(state: State, failure: Failure, world: World, now: float) -> Decis
     """Take the link back. With the ledger, only winning its record makes that certain."""
     call, claim, lost = state.call, state.reading.record, []
     if state.stage is Stage.UNSENT:
-        ending = (call.failed if world.connection.is_up else call.given_up)(failure, [])
+        ending = (call.failed if world.connection.is_up else call.given_up)(failure, [], now)
         if isinstance(ending, Outcome):
             ending.never_ran = not ending.attempts
         return _conclude(state, ending, now)
@@ -242,7 +242,7 @@ def _withdraw(state: State, failure: Failure, world: World, now: float) -> Decis
         lost = claim.lost_attempts(call)
         if failure.kind is not Kind.CANCELLED:
             failure = Failure(failure.tool, Kind.TIMEOUT, "lost its worker")
-    ending = call.failed(failure, lost)
+    ending = call.failed(failure, lost, now)
     if call.generation:
         return state, (_write(state, ending, now, recalls=True),)
     if not world.connection.is_up:
@@ -263,17 +263,17 @@ def _cancels(state: State) -> tuple[Action, ...]:
     return tuple(Send(link.tool, Cancel(call.key_at(link))) for link in links)
 
 
-def _unknown(call: Call, reason: str) -> Outcome:
-    return call.given_up(Failure(call.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False), [])
+def _unknown(call: Call, reason: str, now: float) -> Outcome:
+    return call.given_up(Failure(call.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False), [], now)
 
 
-def _overdue(state: State) -> Outcome:
+def _overdue(state: State, now: float) -> Outcome:
     call, reason = state.call, "gave no answer by the deadline"
     if not state.may_be_stored:
-        outcome = call.given_up(Failure(call.link.tool, Kind.UNAVAILABLE, BROKER_AWAY), [])
+        outcome = call.given_up(Failure(call.link.tool, Kind.UNAVAILABLE, BROKER_AWAY), [], now)
     elif call.is_safe_to_repeat:
-        outcome = call.given_up(Failure(call.link.tool, Kind.TIMEOUT, reason), [])
+        outcome = call.given_up(Failure(call.link.tool, Kind.TIMEOUT, reason), [], now)
     else:
-        outcome = _unknown(call, reason)
+        outcome = _unknown(call, reason, now)
     outcome.never_ran = not state.may_be_stored
     return outcome

@@ -1,6 +1,7 @@
 """What a bridge has left to do when calls have ended."""
 
 import asyncio
+import time
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ async def test_an_outcome_that_makes_no_sense_costs_other_calls_no_record(bus, c
     followers = bridge.path.followers
     links = (Link("write", "0.0.0", Policy(risk=0)),)
     odd, sound = (followers.add(replace(new_call(), links=links), b"{}") for _ in range(2))
-    failed = sound.call.given_up(Failure("write", Kind.FAILED, "broke"), [])
+    failed = sound.call.given_up(Failure("write", Kind.FAILED, "broke"), [], time.time())
     odd.hear(replace(failed, failures=()))
     sound.hear(failed)
     await asyncio.gather(odd.run(), sound.run())
