@@ -32,7 +32,7 @@ from nats.aio.msg import Msg
 from benchmarks.client import MODERN, MODERN_META, Scenario, WrongReplyError
 from benchmarks.compression import real_listings
 from benchmarks.rounds import compare
-from benchmarks.setups import HERE, Setup, running
+from benchmarks.setups import PROGRAMS, Setup, running
 from benchmarks.table import FIGURES, cells, print_head, print_row
 
 SIZES = (10, 100, 1000)
@@ -52,7 +52,7 @@ class Fleet:
         servers = {}
         for name, tools in {"small": [], "large": large}.items():
             (setup.folder / name).write_text(json.dumps(tools))
-            args = [str(HERE / "growing_server.py"), name]
+            args = [str(PROGRAMS / "growing_server.py"), name]
             servers[name] = {"command": sys.executable, "args": args}
         (setup.folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
         setup.start_broker(broker)
@@ -61,7 +61,7 @@ class Fleet:
         """Start bridges and workers. Returns the seconds until all is served."""
         began, self._bridges = time.perf_counter(), []
         for _ in range(copies):
-            self.setup.start_worker(HERE / "echo_tools.py", "mcp.json")
+            self.setup.start_worker(PROGRAMS / "echo_tools.py", "mcp.json")
         for _ in range(copies):
             self.setup.start_bridge()
             self._bridges.append(f"http://127.0.0.1:{self.setup.port}")

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from benchmarks.client import Scenario
 from benchmarks.rounds import measure, wait_for_answer
-from benchmarks.setups import HERE, Setup, running
+from benchmarks.setups import PROGRAMS, Setup, running
 from benchmarks.targets import Row
 
 ECHO = Scenario("Echo")
@@ -53,7 +53,7 @@ def growth(rounds: int, seconds: float, calls: int = 1_000_000) -> Iterator[Row]
 def _seconds_to_first_answer() -> float:
     with running("nothing") as dev:
         began = time.perf_counter()
-        dev.start_dev(HERE / "echo_tools.py")
+        dev.start_dev(PROGRAMS / "echo_tools.py")
         wait_for_answer(dev, ECHO)
         return time.perf_counter() - began
 

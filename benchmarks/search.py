@@ -10,12 +10,13 @@ import json
 import shutil
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
 from mcp import Client, StdioServerParameters
 
-from benchmarks.setups import HERE, TOOLBUS, Setup, running
+from benchmarks.setups import TOOLBUS, Setup, running
 from benchmarks.table import print_head, print_row
 
 SERVERS = {
@@ -41,7 +42,7 @@ class Query:
 
 
 def read_queries() -> list[Query]:
-    lines = (HERE / "search_queries.tsv").read_text(encoding="utf-8").splitlines()
+    lines = Path(__file__).with_name("search_queries.tsv").read_text(encoding="utf-8").splitlines()
     rows = [line.split("\t") for line in lines if not line.startswith("#")]
     return [
         Query(text, frozenset(tools.split()), number % 2 == 0)

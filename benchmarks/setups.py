@@ -15,10 +15,10 @@ from pathlib import Path
 
 import psutil
 
-HERE = Path(__file__).resolve().parent
+PROGRAMS = Path(__file__).resolve().parent / "programs"
 TOOLBUS = Path(sys.executable).with_name("toolbus")
 START_SECONDS = 60
-STDIO_SERVER = [sys.executable, str(HERE / "direct_server.py"), "stdio"]
+STDIO_SERVER = [sys.executable, str(PROGRAMS / "direct_server.py"), "stdio"]
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Setup:
     def start_script(self, role: str, python: object, script: str, *arguments: object) -> None:
         """Start a script of this folder, whose first argument is the port to serve."""
         self.port = _free_port()
-        self.start(role, python, HERE / script, self.port, *arguments, listens_on=self.port)
+        self.start(role, python, PROGRAMS / script, self.port, *arguments, listens_on=self.port)
 
     def start_dev(self, *targets: object) -> None:
         """Returns at once, before anything listens."""
@@ -138,7 +138,7 @@ def _start_bridge(setup: Setup) -> None:
 
 def _start_bus(setup: Setup) -> None:
     _start_bridge(setup)
-    setup.start_worker(HERE / "echo_tools.py")
+    setup.start_worker(PROGRAMS / "echo_tools.py")
 
 
 def _start_mount(setup: Setup) -> None:

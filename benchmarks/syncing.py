@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.client import Scenario
 from benchmarks.rounds import compare
-from benchmarks.setups import HERE, Setup, running
+from benchmarks.setups import PROGRAMS, Setup, running
 from benchmarks.table import FIGURES, cells, print_head, print_row
 
 INTERVALS = ("2m", "always")
@@ -25,7 +25,7 @@ def start_bus(stack: ExitStack, interval: str) -> Setup:
     (setup.folder / "nats.conf").write_text(f"jetstream {{ sync_interval: {interval} }}\n")
     setup.start_broker("nats-server-current", "--config", "nats.conf")
     setup.start_bridge()
-    setup.start_worker(HERE / "echo_tools.py")
+    setup.start_worker(PROGRAMS / "echo_tools.py")
     return setup
 
 

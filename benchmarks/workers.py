@@ -7,7 +7,7 @@ import httpx2
 
 from benchmarks.client import Scenario
 from benchmarks.rounds import compare
-from benchmarks.setups import HERE, START_SECONDS, Setup, running
+from benchmarks.setups import PROGRAMS, START_SECONDS, Setup, running
 from benchmarks.targets import Row
 
 # One bus holds all sizes, so that they can take turns: each tool is on that many of its workers.
@@ -19,7 +19,7 @@ TARGET = 0.9
 def _start_workers(bus: Setup) -> None:
     for place in range(max(TOOLS.values())):
         bus.variables["SLOW_TOOLS"] = " ".join(name for name in TOOLS if place < TOOLS[name])
-        bus.start_worker(HERE / "slow_tools.py", "--slots-per-tool", SLOTS)
+        bus.start_worker(PROGRAMS / "slow_tools.py", "--slots-per-tool", SLOTS)
     give_up = time.monotonic() + START_SECONDS
     with httpx2.Client(base_url=f"http://127.0.0.1:{bus.port}", trust_env=False) as http:
         while time.monotonic() < give_up:
