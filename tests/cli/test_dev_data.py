@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.rig import FIXTURES, error_kind, free_port, info, program, rpc, text, wait_for
+from tests.rig import error_kind, free_port, info, program, rpc, text, wait_for
 from tests.rig.clients import TASKS
-from tests.rig.rig import Bridge
+from tests.rig.setups.dev import dev, scripted
 
 KEY = {"toolbus/idempotency-key": "once"}
 TOOL = """
@@ -16,16 +16,6 @@ def {name}({parameter}: str = "") -> str:
     "A tool."
     {body}
 """
-
-
-async def dev(rig, *args, env=None):
-    started = rig.start("dev", *args, "--nats-port", free_port(), env=env, kind=Bridge)
-    await started.logged("is ready")
-    return started
-
-
-async def scripted(rig, *args):
-    return await dev(rig, FIXTURES / "scripted.py", *args, env={"TOOLS": "write queued"})
 
 
 async def command(rig, bus, *args):

@@ -7,8 +7,8 @@ import sys
 import pytest
 from mcp import Client, MCPError
 
+from tests.rig.docs import blocks
 from tests.rig.processes import clean_environment
-from tests.system.test_docs import blocks
 from toolbus import ToolError, TransientError
 from toolbus.model.errors import SetupError
 from toolbus_workers import Context, Toolset

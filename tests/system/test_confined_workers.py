@@ -1,87 +1,23 @@
 """Workers on a real nats-server whose users are the ones that `toolbus nats-config` wrote."""
 
 import asyncio
-import contextlib
 import json
-import subprocess
 import time
 
 import pytest
 from msgspec.structs import replace
 
-from tests.rig import TOOLBUS, Broker, Rig, as_repeat, error_kind, info, rpc, text, wait_for
+from tests.rig import as_repeat, error_kind, info, rpc, text, wait_for
 from tests.rig.clients import http_client
+from tests.rig.setups.confinement import CONFIG, LARGE, as_, confined_rig, joined
 from toolbus.broker.connection import persist
 from toolbus.broker.signals import Cancel, SlowDown
-from toolbus.bus import Bus
-from toolbus.config.config_file import Config
 from toolbus.model import codec
 from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.envelopes import Call, Hop, Link, Payload
 from toolbus.model.errors import BrokerError, DeniedError
 from toolbus.model.policy import Policy, Rate
 from toolbus.model.subjects import lane_of
-
-CONFIG = """
-[nats]
-user = "${USER_NAME}"
-password = "${PASSWORD}"
-group = "${GROUP:-}"
-
-[workers.shop]
-tools = ["shop_*", "touch", "shelf.library", "shelf-annex.library"]
-[workers.bank]
-tools = ["bank_pay", "bank_echo", "notes_*", "notes_two.library"]
-
-[limits.shared]
-rate = "10/s"
-[limits.private]
-rate = "10/s"
-
-[tools."*"]
-backoff = "10ms"
-[tools.shop_find]
-idempotent = true
-fallback = ["bank_pay"]
-[tools.shop_paced]
-limit = "shared"
-[tools.shop_single]
-concurrency = 1
-rate = "100/s"
-[tools.shop_echo]
-fallback = ["bank_echo"]
-[tools.free_echo]
-fallback = ["shop_echo"]
-[tools.bank_pay]
-limit = "shared"
-"""
-GROUPS = ("shop", "bank")
-PASSWORDS = {f"NATS_PASSWORD_{user.upper()}": f"secret-of-{user}" for user in ("bridge", *GROUPS)}
-LARGE = "x" * 1_500_000
-
-
-def as_(user, **more):
-    group = user if user in GROUPS else ""
-    return {"USER_NAME": user, "PASSWORD": f"secret-of-{user}", "GROUP": group} | more
-
-
-def written_users(folder):
-    (folder / "toolbus.toml").write_text(CONFIG)
-    command = [*TOOLBUS, "nats-config", "--namespace", "bus"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
-
-
-@contextlib.contextmanager
-def confined_rig(folder, program):
-    # One more user, with every right, stands for workers that have not been confined yet.
-    free = 'users: [{user: free, password: "secret-of-free"}, {'
-    users = written_users(folder).replace("users: [{", free, 1)
-    broker = Broker(folder / "broker", program, users, env=PASSWORDS)
-    with Rig(folder, broker) as rig:
-        rig.adopt(broker)
-        rig.namespace = "bus"
-        yield rig
-    assert not any("secret-of" in process.log for process in rig.processes)
 
 
 @pytest.fixture(scope="module")
@@ -106,18 +42,6 @@ def rig(nats_server, tmp_path_factory):
 @pytest.fixture
 async def bridge(rig):
     return await rig.front.offers("shop_find", "shop_echo", "bank_pay", "bank_echo")
-
-
-@contextlib.asynccontextmanager
-async def joined(rig, user):
-    group = user if user in GROUPS else ""
-    login = {"user": user, "password": f"secret-of-{user}", "group": group}
-    bus = Bus(rig.nats, rig.namespace, Config(sections={"nats": login}), "worker")
-    await bus.open(apply_settings=False)
-    try:
-        yield bus
-    finally:
-        await bus.close()
 
 
 async def is_drained(bus, group):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.rig import free_port
-from tests.rig.faults import (
+from tests.rig.setups.faults import (
     CRASHING,
     FULL_QUEUE,
     HEALTHY,

@@ -17,7 +17,7 @@ import pytest
 
 from tests import stored
 from tests.rig import Broker, Rig, error_kind, text, wait_for
-from tests.rig.affinity import is_told
+from tests.rig.setups.affinity import is_told
 from tests.stored.census import DECODERS, census, differences, kind_of
 from tests.stored.clients import ANN, KEYS, LARGE, admin, as_older_client, keyed, task_result
 from toolbus.bus import Bus

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.rig import error_kind, info, text, wait_for
-from tests.system.test_confined_workers import LARGE, as_, confined_rig
+from tests.rig.setups.confinement import LARGE, as_, confined_rig
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import tracemalloc
 
 from tests.rig import text, wait_for
 from tests.rig.clients import http_client
-from tests.system.test_confined_workers import as_, confined_rig
-from tests.workers.sources.mcp.test_lazy_mounts import asleep, lazy, starts
+from tests.rig.setups.confinement import as_, confined_rig
+from tests.rig.setups.lazy_mounts import asleep, lazy, starts
 from toolbus_bridge.observers import habits
 from toolbus_bridge.observers.habits import Habits
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.rig import text, wait_for
 from tests.rig.clients import http_client
-from tests.system.test_docs import blocks
+from tests.rig.docs import blocks
 
 CONFIG = f"""
 [encryption]

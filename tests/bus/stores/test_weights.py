@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.rig import wait_for
-from tests.system.test_confined_workers import as_, confined_rig, joined
+from tests.rig.setups.confinement import as_, confined_rig, joined
 
 SLOTS = 5
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.rig import Broker, Rig, as_repeat, free_port, info, text, wait_for
-from tests.system.test_confined_workers import CONFIG, LARGE, PASSWORDS, as_, written_users
+from tests.rig.setups.confinement import CONFIG, LARGE, PASSWORDS, as_, written_users
 from toolbus.model.subjects import lane_of
 
 

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from tests.cli.test_dev_data import dev, scripted
-from tests.cli.test_doctor import doctor, own_broker
 from tests.rig import free_port, program
 from tests.rig.clients import TASKS, http_client
+from tests.rig.setups.dev import dev, scripted
+from tests.rig.setups.doctor import doctor, own_broker
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What `toolbus doctor` can learn only from a current nats-server."""
 
-from tests.cli.test_doctor import doctor, own_broker
 from tests.rig import free_port
+from tests.rig.setups.doctor import doctor, own_broker
 
 
 async def test_a_broker_that_syncs_each_write_and_an_account_with_a_limit(rig):

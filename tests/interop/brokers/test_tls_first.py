@@ -1,8 +1,8 @@
 """A broker that begins with the TLS handshake, as 2.9 cannot."""
 
-from tests.bus.broker.test_login import refusal, tls
 from tests.rig import Broker
 from tests.rig.services.authority import Authority
+from tests.rig.setups.login import refusal, tls
 
 
 async def test_handshake_first_with_a_client_certificate(rig):

@@ -4,10 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.interop.servers.test_busy_mounts import refuse
-from tests.interop.servers.test_remote_mounts import Upstream, problem
 from tests.rig import info, rpc, text, wait_for
 from tests.rig.clients import http_client
+from tests.rig.services.upstream import Upstream, problem, refuse
 
 MOUNTS = {"stateful": {"stateful": True}, "lazy": {"lazy": True}} | {
     name: {} for name in ("shared", "pinned", "spoilt", "busy")

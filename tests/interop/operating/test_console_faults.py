@@ -3,8 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.rig import faults
 from tests.rig.browser import chromium, console_of
+from tests.rig.setups import faults
 
 CAUSES = {
     faults.NO_WORKER: ("No worker", "No worker serves invoice"),

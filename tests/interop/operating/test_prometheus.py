@@ -15,7 +15,7 @@ import yaml
 
 from tests.rig import ROOT, Process, error_kind, free_port, program, wait_for
 from tests.rig.clients import TASKS, http_client
-from tests.rig.faults import HEALTHY, NO_WORKER, OPEN_BREAKER, stage_faults
+from tests.rig.setups.faults import HEALTHY, NO_WORKER, OPEN_BREAKER, stage_faults
 
 SHIPPED = ROOT / "deploy/prometheus"
 RULES = yaml.safe_load((SHIPPED / "alerts.yml").read_text())["groups"][0]["rules"]

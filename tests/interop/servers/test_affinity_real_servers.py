@@ -4,10 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.interop.servers.test_remote_mounts import Upstream
 from tests.rig import Process, free_port, program, rpc, text, wait_for
-from tests.rig.affinity import is_told
-from tests.workers.sources.mcp.test_affinity import CONFIG, as_
+from tests.rig.services.upstream import Upstream
+from tests.rig.setups.affinity import CONFIG, as_, is_told
 
 PATHS = {"streamableHttp": "mcp", "sse": "sse"}
 

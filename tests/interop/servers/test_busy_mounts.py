@@ -5,9 +5,8 @@ from email.utils import formatdate
 
 import pytest
 
-from tests.interop.servers.test_remote_mounts import Upstream, problem
 from tests.rig import error_kind, info, text
-from tests.rig.clients import http_client
+from tests.rig.services.upstream import Upstream, problem, refuse
 
 # A pause lasts, so each test has a mount of its own. Its name is also its X-Key.
 PATHS = {"older": "older", "sse": "sse"} | dict.fromkeys(
@@ -38,12 +37,6 @@ async def bridge(module_rig, upstream):
     servers = {key: upstream.entry(path, headers={"X-Key": key}) for key, path in PATHS.items()}
     module_rig.worker(module_rig.write("mcp.json", {"mcpServers": servers}))
     return await module_rig.bridge().offers(*(f"{key}_append" for key in PATHS))
-
-
-async def refuse(upstream, key, status, after, method="tools/call", **more):
-    order = {"key": key, "status": status, "after": after, "method": method, **more}
-    async with http_client() as http:
-        await http.post(f"{upstream.base}/refuse", json=order)
 
 
 async def assert_paused(bridge, tool, arguments):

@@ -1,34 +1,14 @@
 """Servers behind a URL: the official SDK's, over each transport and in each era."""
 
 import asyncio
-import sys
 
 import pytest
 
-from tests.rig import FIXTURES, Process, error_kind, free_port, text, wait_for
+from tests.rig import error_kind, free_port, text
 from tests.rig.clients import http_client
+from tests.rig.services.upstream import Upstream, problem
 
 KINDS = ["modern", "older", "older-json", "sse"]
-
-
-class Upstream(Process):
-    def __init__(self, rig, port=None):
-        self.port = port or free_port()
-        self.base = f"http://127.0.0.1:{self.port}"
-        command = [sys.executable, FIXTURES / "servers/http_server.py", self.port]
-        super().__init__(command, rig.folder / f"upstream-{self.port}.log", rig.env)
-        rig.adopt(self)
-
-    def entry(self, path, **more):
-        return {"url": f"{self.base}/{path}", **more}
-
-
-async def problem(bridge, name):
-    async def found():
-        problems = (await bridge.health())["problems"]
-        return [each for each in problems if f"'{name}'" in each]
-
-    return (await wait_for(found))[0]
 
 
 @pytest.fixture(scope="module")

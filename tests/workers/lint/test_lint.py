@@ -5,7 +5,7 @@ import sys
 
 import psutil
 
-from tests.system.test_docs import blocks
+from tests.rig.docs import blocks
 
 ORDERS = '''from toolbus_workers import Example, Toolset
 

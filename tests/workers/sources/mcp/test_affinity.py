@@ -3,94 +3,17 @@
 import asyncio
 import os
 import signal
-import string
 
 import psutil
 import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.rig import as_repeat, error_kind, info, rpc, text, wait_for
-from tests.rig.affinity import is_told
-from tests.rig.clients import TASKS, bearer, http_client
+from tests.rig import as_repeat, error_kind, info, text, wait_for
+from tests.rig.clients import TASKS, http_client
+from tests.rig.setups.affinity import CALLERS, CONFIG, as_, is_told, kill, spread, start
 
-CALLERS = string.ascii_lowercase
-CONFIG = "".join(f'[callers.{name}]\ntokens = ["token-{name}"]\n' for name in CALLERS)
 CONFIG += '[callers.root]\ntokens = ["root"]\nroles = ["operator"]\n'
-
-
-def as_(caller):
-    return bearer(f"token-{caller}")
-
-
-class Fleet:
-    """Workers that mount one notebook, and bridges that take the calls in turn."""
-
-    def __init__(self, rig, server, options):
-        self.rig, self.workers, self.bridges = rig, [], []
-        self._file = rig.write("mcp.json", {"mcpServers": {"notebook": server}})
-        self._options = options
-
-    async def add_workers(self, count):
-        added = [self.rig.worker(self._file, *self._options) for _ in range(count)]
-        self.workers += added
-        for worker in added:
-            await worker.logged("Serving")
-
-    async def settle(self, workers, version="1.0.0"):
-        async def is_seen():
-            found = [(await each.get("/admin/tools/write")).json() for each in self.bridges]
-            return all(
-                (each.get("workers"), each.get("version")) == (workers, version) for each in found
-            )
-
-        for bridge in self.bridges:
-            await bridge.offers()
-        await wait_for(is_seen)
-
-    @property
-    def bridge(self):
-        self.bridges.reverse()
-        return self.bridges[0]
-
-    async def read(self, caller, **arguments):
-        return await self.bridge.call("read", arguments, headers=as_(caller))
-
-    async def write(self, caller, text=None, **arguments):
-        arguments |= {"text": text} if text else {}
-        return await self.bridge.call("write", arguments, headers=as_(caller))
-
-    async def ask(self, caller, method, **params):
-        return (await rpc(self.bridge.url, method, params, as_(caller)))["result"]
-
-    def worker_of(self, **match):
-        pid = self.rig.journal(event="start", **match)[-1]["worker"]
-        return next(each for each in self.workers if each.pid == pid)
-
-    def process_of(self, **match):
-        return psutil.Process(self.rig.journal(event="start", **match)[-1]["pid"])
-
-    @property
-    def launches(self):
-        return len(self.rig.journal(event="launched"))
-
-
-async def start(rig, workers, config="", *, bridges=1, args=(), options=(), **entry):
-    rig.config(CONFIG + config)
-    fleet = Fleet(rig, rig.server("notebook_server.py", *args, prefix="", **entry), options)
-    fleet.bridges = [rig.bridge(token="root") for _ in range(bridges)]
-    await fleet.add_workers(workers)
-    await fleet.settle(workers)
-    return fleet
-
-
-def spread(rig, **match):
-    return len({each["worker"] for each in rig.journal(event="start", **match)})
-
-
-async def kill(process):
-    os.kill(process.pid, signal.SIGKILL)
-    await wait_for(lambda: not process.is_running())
 
 
 @pytest.mark.parametrize("entry", [{}, {"lazy": True}])

@@ -7,6 +7,7 @@ import pytest
 from mcp import Client
 
 from tests.rig import error_kind, info, rpc, text, wait_for
+from tests.rig.setups.lazy_mounts import asleep, lazy, running, starts
 
 CONFIG = """
 [tools."pin*_work"]
@@ -19,22 +20,6 @@ fallback = ["steady_work"]
 """
 LAZY = ("listed", "racing", "failing", "slow", "pinned", "versioned", "updated", "watched")
 STATEFUL = ("own", "pinown")
-
-
-def lazy(rig, name, **entry):
-    return rig.server("sleepy_server.py", name, **{"lazy": True, "idleTimeout": "300ms"} | entry)
-
-
-def starts(rig, server):
-    return len(rig.journal(event="up", server=server))
-
-
-def running(rig, server):
-    return sum(psutil.pid_exists(each["pid"]) for each in rig.journal(event="up", server=server))
-
-
-async def asleep(rig, *servers):
-    await wait_for(lambda: all(starts(rig, each) and not running(rig, each) for each in servers))
 
 
 @pytest.fixture(scope="module")

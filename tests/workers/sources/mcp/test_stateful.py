@@ -6,8 +6,8 @@ import signal
 import psutil
 
 from tests.rig import as_repeat, info, rpc, text, wait_for
-from tests.rig.affinity import is_told
 from tests.rig.clients import TASKS
+from tests.rig.setups.affinity import is_told
 
 CONFIG = "".join(
     f'[callers.{name}]\ntokens = ["{name}-old", "${{SUFFIX}}{name}"]\n' for name in "abc"

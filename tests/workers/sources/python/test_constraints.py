@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt
 
 from tests.fixtures.constrained import CASES, Colour, Defaulted, Digit, Even, Small
 from tests.rig import error_kind, info, text
-from tests.system.test_docs import blocks
+from tests.rig.docs import blocks
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
 from toolbus_workers import Context, Secret, Toolset

@@ -11,7 +11,7 @@ from mcp import Client, MCPError
 from mcp_types import ElicitResult, PromptReference, ResourceTemplateReference
 
 from tests.rig import FIXTURES, wait_for
-from tests.system.test_docs import blocks
+from tests.rig.docs import blocks
 from toolbus.config.config_file import Config, Policies
 from toolbus.model.errors import SetupError
 from toolbus_workers.targets import load

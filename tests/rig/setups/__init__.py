@@ -1,0 +1,1 @@
+"""Arrangements of brokers, workers and commands that several test files share."""
