@@ -33,10 +33,10 @@ demo: $(INSTALLED) broker ## Show pacing, a retry, a fallback and its trace
 
 test: $(INSTALLED) broker ## Run the tests; ARGS go to pytest
 	@$(VENV)/python -m compileall -q -j 0 bus workers bridge cli
-	$(VENV)/pytest -n 8 tests --ignore=tests/interop $(ARGS)
+	$(VENV)/pytest -n 8 tests --ignore=tests/interop -m "not interop" $(ARGS)
 
 test-interop: $(INSTALLED) broker $(PINNED_BROKERS) $(INTEROP_PROGRAMS) ## Test against other programs (needs micromamba and Chromium)
-	$(VENV)/pytest tests/interop $(ARGS)
+	$(VENV)/pytest tests -m interop $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and import rules
 	$(VENV)/ruff check .

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rig import Broker, Rig
+from tests.rig import ROOT, Broker, Rig
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 
@@ -10,6 +10,15 @@ def shared_broker(tmp_path_factory):
     broker = Broker(tmp_path_factory.mktemp("broker"))
     yield broker
     broker.kill()
+
+
+@pytest.fixture(
+    scope="module",
+    params=["nats-server", pytest.param("nats-server-current", marks=pytest.mark.interop)],
+)
+def nats_server(request):
+    """The broker's program, for tests that the interop suite runs again on the current one."""
+    return request.param
 
 
 @pytest.fixture
@@ -38,6 +47,15 @@ def lone_rig(tmp_path):
 def module_rig(tmp_path_factory, shared_broker):
     with Rig(tmp_path_factory.mktemp("rig"), shared_broker) as rig:
         yield rig
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "interop: belongs to `make test-interop`, not `make test`")
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(ROOT / "tests/interop"):
+        item.add_marker("interop")
 
 
 def pytest_collection_modifyitems(items):

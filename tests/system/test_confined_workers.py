@@ -21,11 +21,6 @@ from toolbus.model.subjects import lane_of
 
 
 @pytest.fixture(scope="module")
-def nats_server():
-    return "nats-server"
-
-
-@pytest.fixture(scope="module")
 def rig(nats_server, tmp_path_factory):
     with confined_rig(tmp_path_factory.mktemp("confined"), nats_server) as rig:
         shop = as_("shop", TOOLS="shop_find shop_paced shop_single shop_write", SIZED="shop_echo")

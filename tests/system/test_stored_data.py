@@ -29,11 +29,6 @@ WINDOWS = ("1h", "24h", "30d")
 """Read from the minutes, the hours and the days."""
 
 
-@pytest.fixture(scope="module")
-def nats_server():
-    return "nats-server"
-
-
 async def serve(opened, namespace, stack):
     """A bridge, and then workers whose tools no longer fail."""
     (folder := opened.folder / namespace).mkdir()
@@ -177,3 +172,9 @@ async def test_the_audit_log_is_whole(bus):
 def test_the_history_has_the_same_counts(bus):
     for health in bus.counts:
         assert health["errors"] == bus.told["counts"] and health["errors"]["outcome_unknown"] == 1
+
+
+@pytest.mark.interop  # It has to wait.
+async def test_a_call_whose_worker_died_does_not_run_again(bus):
+    assert error_kind(await task_result(bus.bridge, bus.told["running"])) == "outcome_unknown"
+    assert not bus.rig.journal(text="hang")

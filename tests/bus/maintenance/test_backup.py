@@ -1,5 +1,6 @@
 """A bus is backed up, goes on, loses its broker, and is restored into an empty one."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.rig import Broker, Rig, as_repeat, error_kind, free_port, info, text, wait_for
+from tests.rig import Broker, Rig, as_repeat, error_kind, free_port, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, http_client
 from toolbus.broker import snapshots
 from toolbus.bus import Bus
@@ -52,10 +53,23 @@ UNDER_WAY = {"ran": "single", "queued": "single", "might fall back": "search"}
 LARGE = "x" * 700_000
 
 
-@pytest.fixture(scope="module")
-def nats_servers():
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(("nats-server", "nats-server"), id="any"),
+        *(
+            pytest.param(
+                (f"nats-server-{a}", f"nats-server-{b}"),
+                id=f"{a} to {b}",
+                marks=pytest.mark.interop,
+            )
+            for a, b in [("oldest", "oldest"), ("oldest", "current"), ("current", "current")]
+        ),
+    ],
+)
+def nats_servers(request):
     """The program that is backed up, and the one that is restored into."""
-    return "nats-server", "nats-server"
+    return request.param
 
 
 async def new_broker(rig, program, *flags):
@@ -243,3 +257,12 @@ async def test_nothing_starts_on_half_a_restore(story, nats_servers, monkeypatch
         await attempt(story, backups.restore, story.backup, rig.nats)
     status, _, said = await rig.run("bridge", "--port", free_port(), *rig.options)
     assert status == 1 and "has not finished" in said
+
+
+@pytest.mark.interop  # It has to wait.
+async def test_a_call_that_was_running_or_queued_does_not_run_again(story):
+    repeats = (keyed(story.bridge, tool, tag, story.gate) for tag, tool in UNDER_WAY.items())
+    assert [error_kind(each) for each in await asyncio.gather(*repeats)] == ["outcome_unknown"] * 3
+    assert [starts(story, tag) for tag in UNDER_WAY] == [1, 1, 1]
+    asked = {"taskId": story.tasks[1]["taskId"], "_meta": TASKS}
+    assert "outcome_unknown" in json.dumps(await rpc(story.bridge.url, "tasks/get", asked, ANN))

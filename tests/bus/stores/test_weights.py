@@ -12,11 +12,6 @@ SLOTS = 5
 
 
 @pytest.fixture(scope="module")
-def nats_server():
-    return "nats-server"
-
-
-@pytest.fixture(scope="module")
 def rig(nats_server, tmp_path_factory):
     with confined_rig(tmp_path_factory.mktemp("weights"), nats_server) as rig:
         env = as_("shop", TOOLS="shop_light shop_heavy")
