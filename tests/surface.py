@@ -1,71 +1,106 @@
-"""The public surface, read from the code. `python -m tests.surface` records what is new of it.
+"""What the docs show to users, read from the code. `python -m tests.surface` records what is new.
 
 Whatever can be added without harm has a line of its own, and whatever is required stands in the
 line of its function, command or route. So a compatible change only ever adds lines.
+
+It is read as a user would meet it, from a running bus and its commands, so that inner names are
+free to change.
 """
 
 import ast
+import asyncio
 import contextlib
 import inspect
-import logging
+import json
 import re
 import sys
 import tempfile
 import textwrap
 import tomllib
 from pathlib import Path
-from unittest import mock
 
 import click
-import httpx2
-import msgspec
+from prometheus_client.parser import text_string_to_metric_families
 
 import toolbus
 import toolbus_workers
-from toolbus.config import config_file
-from toolbus.model import policy
-from toolbus.model.errors import Kind
-from toolbus.text import values
-from toolbus_bridge.admin import api, console
-from toolbus_bridge.http import routes
-from toolbus_bridge.mcp import results
-from toolbus_bridge.mcp.search_listings import LISTINGS
-from toolbus_bridge.operations.metrics import prometheus
+from tests.rig import ROOT, Rig, free_port, info
+from tests.rig.clients import http_client
+from tests.rig.older import OlderClient
+from toolbus.config.config_file import Config
+from toolbus.model.errors import Kind, SetupError
 from toolbus_cli import main, testing
-from toolbus_cli.broker import free_port, local_broker
-from toolbus_cli.doctor import config as doctor
-from toolbus_cli.doctor.report import Area
-from toolbus_workers import builtin
-from toolbus_workers.sources.mcp.config import entry, servers_file
+from toolbus_workers.sources.mcp.config.servers_file import read_entries
 
-ROOT = Path(__file__).parent.parent
 LISTING = ROOT / "tests/surface.txt"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 MADE_BY_US = (toolbus_workers.Context, toolbus_workers.Section, testing.RunningBus, testing.Result)
 """Users are handed these, so their constructors are not public."""
 
+SHARED_FLAGS = {
+    "[client flags]": {"--url", "--token", "--tls-ca", "--tls-cert", "--tls-key"},
+    "[broker flags]": {"--nats", "--namespace"},
+    "[--config]": {"--config"},
+    "[--log-level]": {"--log-level"},
+}
+"""Many commands take these, so they are described once."""
 
-def defaults(record):
-    """The plain defaults of a dataclass or a struct."""
-    given = {name: each.default for name, each in inspect.signature(record).parameters.items()}
-    return {name: each for name, each in given.items() if isinstance(each, str | int | float)}
+SERVER_KEYS = """
+    args command cwd disabled disabledTools enabled env envFile exclude excludeTools idleTimeout
+    include includeTools isolate lazy maxInstances prefix priority rename stateful tools transport
+    type
+"""
+REMOTE_KEYS = "headers httpUrl serverUrl url"
+OAUTH_KEYS = "allowInsecureHttp clientId clientSecret issuer resource scopes"
+"""An `mcpServers` entry may have a host's own keys too, so nothing can tell which are ours."""
+
+ANSWERS = {
+    "GET /admin/approvals": {"": "unreadable"},
+    "GET /admin/audit": {
+        "": "cursor end more",
+        "records[].": """action adopted arguments arguments_bytes attempts_left_out bridge call_id
+            caller cost count decided_by decision kind message method number outcome risk seconds
+            served_by served_version time tool trace_id version""",
+        "records[].attempts[].": "cost kind reason seconds started tool worker",
+        "records[].failures[].": "kind reason tool",
+    },
+    "GET /admin/calls": {
+        "": "cursor finished running waiting warnings",
+        "live[].": "limit state until why",
+    },
+    "GET /admin/calls/{id}": {"": "timeline"},
+    "GET /admin/dead": {"": "unreadable"},
+    "GET /admin/dead/{id}": {"": "needs_force"},
+    "GET /admin/heartbeats": {"": "unwatched", "workers[].": "gaps present state"},
+    "GET /admin/tools": {"tools[].": "advice cause health level"},
+    "GET /admin/tools/{tool}": {"policy[].": "at by origin overrides source"},
+    "GET /admin/workers": {"workers[].": "group problems state tools weight"},
+    "POST /admin/calls/{id}/cancel": {"": "timeline"},
+    "POST /admin/tools/{tool}/pause": {"": "unconfirmed"},
+}
+"""The fields that the docs name, by route and by where in the answer they are."""
+
+UNKNOWN = "qqqq"
+"""A name that is like no other, so that the complaint about it lists all the right ones."""
 
 
 def function(name, callable_):
-    taken = [p for p in inspect.signature(callable_).parameters.values() if p.name != "self"]
-    starred = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    required = [p.name for p in taken if p.default is p.empty and p.kind not in starred]
+    signature = inspect.signature(callable_)
+    taken = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
+    starred = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    required = [p for p in taken if p.default is p.empty and p.kind not in starred]
     is_async = " async" if inspect.iscoroutinefunction(callable_) else ""
-    yield f"python {name}({', '.join(required)}){is_async}"
+    yield f"python {name}{inspect.Signature(required)}{is_async}"
     for number, each in enumerate(taken, 1):
-        place = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f" {number}"
-        default = "" if each.default is each.empty else f"={each.default!r}"
-        spelled = f"{starred.get(each.kind, '')}{each.name}{default}"
-        yield f"python {name}: {spelled}, {each.kind.description}{place}"
+        if each not in required:
+            place = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f" {number}"
+            yield f"python {name}: {each}, {each.kind.description}{place}"
 
 
 def members(name, class_):
-    yield f"python {name} extends {class_.__base__.__name__}"
+    yield f"python {name}" + (" (exception)" if issubclass(class_, Exception) else "")
     if class_ not in MADE_BY_US and (
         "__init__" in vars(class_) or class_.__base__ is not Exception
     ):
@@ -97,137 +132,58 @@ def exports(path, module):
             yield f"python {name}"
 
 
+def choices_in(complaint):
+    return re.search(r"Choose from: ([^.]+)\.", complaint)[1].split(", ")
+
+
 def python():
     for module in (toolbus, toolbus_workers, testing):
         yield from exports(module.__name__, module)
-    with tables_read() as tables:
-        toolbus_workers.Toolset().tool(defaults)  # Any function will do.
-    yield from (f"python toolbus_workers.Toolset.tool setting {key}" for key in tables[0][1])
+    try:
+        toolbus_workers.Toolset().tool(**{UNKNOWN: 1})(choices_in)  # Any function will do.
+    except SetupError as error:
+        keys = choices_in(str(error))
+    yield from (f"python toolbus_workers.Toolset.tool setting {key}" for key in keys)
 
 
-def commands(command=main, name="toolbus"):
-    def spelled(each):
-        return each.opts[0] if isinstance(each, click.Option) else each.name.upper()
+def spelled(parameter):
+    return parameter.opts[0] if isinstance(parameter, click.Option) else parameter.name.upper()
 
-    required = [spelled(each) for each in command.params if each.required]
-    yield " ".join(["cli", name, *required])
+
+def described(parameter, command):
     arguments = [each for each in command.params if isinstance(each, click.Argument)]
-    for each in command.params:
-        info = each.to_info_dict()
-        kind = "flag" if info.get("is_flag") else each.type.name.removesuffix(" range").lower()
-        facts = [f"argument {arguments.index(each) + 1}"] if each in arguments else []
-        facts += [kind, *(["repeatable"] if each.multiple or each.nargs < 0 else [])]
-        if info["default"] not in (None, (), "") and info["default"] is not False:
-            facts.append(f"default {info['default']}")
-        head = f"cli {name}: {spelled(each)}"
-        yield f"{head} ({', '.join(facts)})"
-        yield from (f"{head} or {other}" for other in (*each.opts[1:], *each.secondary_opts))
-        yield from (f"{head} takes {choice}" for choice in getattr(each.type, "choices", ()))
-        if each.envvar:
-            yield f"{head} or ${each.envvar}"
+    said, name = parameter.to_info_dict(), spelled(parameter)
+    kind = "flag" if said.get("is_flag") else parameter.type.name.removesuffix(" range").lower()
+    facts = [f"argument {arguments.index(parameter) + 1}"] if parameter in arguments else []
+    facts += [kind, *(["repeatable"] if parameter.multiple or parameter.nargs < 0 else [])]
+    if said["default"] not in (None, (), "") and said["default"] is not False:
+        facts.append(f"default {said['default']}")
+    yield f"{name} ({', '.join(facts)})"
+    yield from (f"{name} or {other}" for other in (*parameter.opts[1:], *parameter.secondary_opts))
+    yield from (f"{name} takes {choice}" for choice in getattr(parameter.type, "choices", ()))
+    if parameter.envvar:
+        yield f"{name} or ${parameter.envvar}"
+
+
+def every_command(command=main, name="toolbus"):
+    yield name, command
     for short, below in getattr(command, "commands", {}).items():
-        yield from commands(below, f"{name} {short}")
+        yield from every_command(below, f"{name} {short}")
 
 
-@contextlib.contextmanager
-def tables_read():
-    """Gives, for each table of settings that was read in the block, its place and its keys."""
-    tables, read = [], values.read_table
-
-    def noting(table, readers, where):
-        tables.append((where, list(readers)))
-        return read(table, readers, where)
-
-    with mock.patch.object(values, "read_table", noting):
-        yield tables
-
-
-def settings():
-    known = {
-        "tools.name": defaults(policy.Policy),
-        "bus": defaults(config_file.BusSettings),
-        "bridge": defaults(config_file.BridgeSettings),
-    }
-    for section in config_file.SECTIONS:
-        # Whether a section is a table of settings or of named tables shows in how it is read.
-        with tables_read() as tables:
-            for name in builtin.FAMILIES if section == "builtin" else ["name"]:
-                given = config_file.Config(sections={section: {name: {}}})
-                with mock.patch.object(config_file.Config, "load", return_value=given):
-                    doctor.check(Area("config"), None, is_worker=False)
-        found = {
-            (match[1], key)
-            for where, keys in tables
-            if (match := re.search(rf"\[({section}(\.\w+)?)\]$", where))
-            for key in keys
-        }
-        assert found, f"nothing reads [{section}]"
-        for table, key in found:
-            default = known.get(table, {}).get(key, "")
-            default = f"{1 / default:g}/s" if default and key.endswith("rate") else default
-            shown = table.replace(".name", ".NAME")
-            yield f"toml [{shown}] {key}" + ("" if default == "" else f" (default {default})")
-    for key, record in (("examples", toolbus_workers.Example), ("fallback", policy.Fallback)):
-        yield from (f"toml [tools.NAME] {key}.{field}" for field in record.__struct_fields__)
-
-
-def servers():
-    keys, table = set(), servers_file._Table
-    with (
-        tables_read() as tables,
-        mock.patch.object(table, "get", autospec=True, side_effect=table.get) as get,
-    ):
-        oauth = {"clientId": "a", "clientSecret": "b", "issuer": "http://127.0.0.1"}
-        # These are read only where an entry has them.
-        lists = ("include", "exclude", "includeTools", "excludeTools", "disabledTools", "tools")
-        local = {"command": "server", "disabled": False, "enabled": True} | dict.fromkeys(
-            lists, "a"
-        )
-        path = ROOT / "mcp.json"
-        for given in (local, {"url": "http://127.0.0.1", "oauth": oauth}):
-            servers_file._entry("name", table(given, "", path), servers_file.HostSettings(path, {}))
-    keys.update(*(call.args[3:] for call in get.call_args_list), *(each[1] for each in tables))
-    keys.update(f"oauth.{field.encode_name}" for field in msgspec.structs.fields(entry.OAuth))
-    for key in keys:
-        default = defaults(entry.ServerEntry).get(servers_file._FIELDS.get(key, key), "")
-        yield f"mcpServers {key}" + ("" if default == "" else f" (default {default})")
-
-
-def fields_in(schema, named, path):
-    """Each field of an answer with its types, and each value of an enum. `?` may be left out."""
-    options = [
-        named[each["$ref"].rpartition("/")[2]] if "$ref" in each else each
-        for each in schema.get("anyOf", [schema])
-    ]
-    types = {each.get("type", "string" if "enum" in each else "any") for each in options}
-    yield f"{path} ({' or '.join(sorted(types))})"
-    for option in options:
-        if option.get("title") != Kind.__name__:  # Error kinds have lines of their own.
-            yield from (f"{path} can be {value}" for value in option.get("enum", ()))
-        for key, suffix in (("items", "[]"), ("additionalProperties", ".*")):
-            if isinstance(option.get(key), dict):
-                yield from fields_in(option[key], named, path + suffix)
-        for name, field in option.get("properties", {}).items():
-            is_always_there = name in option["required"] or "default" in field
-            yield from fields_in(field, named, f"{path}.{name}{'' if is_always_there else '?'}")
-
-
-def admin_routes():
-    described = api.describe(api.ROUTES)
-    named = described["components"]["schemas"]
-    yield from fields_in(named["Refusal"], named, "http /admin refusal")
-    for path, methods in described["paths"].items():
-        for method, operation in methods.items():
-            route = f"http {method.upper()} {path}"
-            query = [each for each in operation["parameters"] if each["in"] == "query"]
-            required = [f"?{each['name']}" for each in query if each["required"]]
-            yield " ".join([route, *required, f"({operation['x-needs']})"])
-            yield from (f"{route} ?{each['name']}" for each in query)
-            (content,) = operation["responses"]["200"]["content"].values()
-            yield from fields_in(content["schema"], named, f"{route} answer")
-    for route in api.ROUTES:
-        for field in msgspec.structs.fields(route.body) if route.body else ():
-            yield f"http {route.method} {route.path} body {field.encode_name}"
+def commands():
+    facts = {}
+    for name, command in every_command():
+        yield " ".join(["cli", name, *(spelled(each) for each in command.params if each.required)])
+        facts[name] = {fact for each in command.params for fact in described(each, command)}
+    for group, flags in SHARED_FLAGS.items():
+        takers = [own for own in facts.values() if flags <= {fact.split()[0] for fact in own}]
+        shared = {fact for fact in set.intersection(*takers) if fact.split()[0] in flags}
+        yield from (f"cli {group}: {fact}" for fact in shared)
+        for own in takers:
+            own -= shared
+            own.add(group)
+    yield from (f"cli {name}: {fact}" for name, own in facts.items() for fact in own)
 
 
 def paths_in(value, path):
@@ -236,67 +192,176 @@ def paths_in(value, path):
         yield from paths_in(inner, f"{path}.{key}")
 
 
-def of_a_running_bus():
-    tools = toolbus_workers.Toolset()
+async def doctors_report(rig, table):
+    """What the doctor says of a file that has an unknown key in this table."""
+    file = rig.write(f"{table}.toml", f"[{table}]\n{UNKNOWN} = 1")
+    return json.loads((await rig.run("doctor", "--json", "--config", file, *rig.options))[1])
 
-    @tools.tool(sunset="2999-01-01", replacement="busy")
-    def old(ctx: toolbus_workers.Context) -> None:
-        """Has a cost."""
-        ctx.add_cost(1)
 
-    @tools.tool(retries=0)
-    def busy() -> None:
-        """Refuses."""
-        raise toolbus.RateLimitError(retry_after=1)
+async def keys_of(rig, table):
+    """The table's name as the docs give it, and its keys. Sections of tables are followed."""
+    findings = (await doctors_report(rig, f"{table}.{UNKNOWN}".lstrip(".")))["findings"]
+    complaint = next(each["message"] for each in findings if "Choose from" in each["message"])
+    if table in ("", "builtin"):
+        below = (keys_of(rig, f"{table}.{name}".lstrip(".")) for name in choices_in(complaint))
+        return [pair for pairs in await asyncio.gather(*below) for pair in pairs]
+    shown = f"{table}.NAME" if f"[{table}.{UNKNOWN}]" in complaint else table
+    return [(shown, key) for key in choices_in(complaint)]
 
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(testing._in_thread(local_broker(port := free_port(), None)))
-        files = mock.Mock(mktemp=lambda _: folder)
-        fixture = contextlib.contextmanager(inspect.unwrap(testing.toolbus))
-        bus = stack.enter_context(fixture(f"nats://127.0.0.1:{port}", files))(tools)
-        for tool in ("old", "busy"):
-            ours = bus.call(tool).raw["_meta"]["toolbus/call"]
-            yield from paths_in(ours, "_meta toolbus/call")
-        base = bus.url.removesuffix("/mcp")
-        http = stack.enter_context(httpx2.Client(base_url=base, trust_env=False, verify=False))
-        for path in (*routes.PUBLIC, console.HOME):
-            # What lies below the console's address is its own.
-            yield from [] if path.startswith(f"{console.HOME}/") else [f"http GET {path}"]
-        hello = {"protocolVersion": "2025-06-18", "capabilities": {}}
-        hello["clientInfo"] = {"name": "test", "version": "1"}
-        headers = {"Accept": "application/json, text/event-stream"}
-        message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
-        began = http.post("/mcp", headers=headers, json=message)
-        headers["Mcp-Session-Id"] = began.headers["Mcp-Session-Id"]
-        for method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
-            with http.stream(method, "/mcp", headers=headers, json=message) as response:
-                yield from [f"http {method} /mcp"] if response.is_success else []
-        # The text leaves out the labels of a metric that has no sample yet.
-        with mock.patch.object(prometheus, "_Figures", wraps=prometheus._Figures) as figures:
-            http.get("/metrics").raise_for_status()
-        for family in figures.call_args.args[0]:
-            name = family.name + ("_total" if family.kind == "counter" else "")
-            yield f"metric {name}{{{','.join(family.labels)}}} ({family.kind})"
+
+async def settings(rig, bridge):
+    policy = (await bridge.get("/admin/tools/plain")).json()["policy"]
+    defaults = {
+        "tools.NAME": {
+            each["key"]: each["value"] for each in policy if each["source"] == "default"
+        },
+        "bus": vars(Config().bus()),
+        "bridge": vars(Config().bridge()),
+    }
+    for table, key in await keys_of(rig, ""):
+        default = defaults.get(table, {}).get(key)
+        default = f"{1 / default:g}/s" if key == "registration_rate" else default
+        yield f"toml [{table}] {key}" + with_default(default)
+    for key in inspect.signature(toolbus_workers.Example).parameters:
+        yield f"toml [tools.NAME] examples.{key}"
+    chain = {"tools": {"a": {"fallback": [{"tool": "b", "rename": {"c": "d"}}]}}}
+    Config(sections=chain).policies()  # It refuses a key that it does not know.
+    yield "toml [tools.NAME] fallback.tool"
+    yield "toml [tools.NAME] fallback.rename"
+
+    report = await doctors_report(rig, UNKNOWN)
+    for key in (*report, *(f"findings[].{each}" for each in report["findings"][0])):
+        yield f"cli toolbus doctor --json: {key}"
+
+
+def with_default(value):
+    return f" (default {value})" if isinstance(value, str | int | float) and value != "" else ""
+
+
+def servers(rig):
+    """A key is read if an entry is withheld for giving it a value that no key takes."""
+
+    def read(entry):
+        (found,) = read_entries(rig.write("mcp.json", {"mcpServers": {"NAME": entry}}))
+        return found
+
+    wrong, local, url = [[1.5]], {"command": "server"}, "http://127.0.0.1"
+    oauth = {"clientId": "a", "clientSecret": "b", "issuer": url}
+    entries = {key: local | {key: wrong} for key in SERVER_KEYS.split()}
+    entries |= {key: {"type": "http", "serverUrl": url, key: wrong} for key in REMOTE_KEYS.split()}
+    for key in OAUTH_KEYS.split():
+        entries[f"oauth.{key}"] = {"url": url, "oauth": oauth | {key: wrong}}
+    usual = read(local)
+    for key, entry in entries.items():
+        if isinstance(complaint := read(entry), str) and key.rpartition(".")[2] in complaint:
+            field = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
+            yield f"mcpServers {key}" + with_default(getattr(usual, field, None))
+
+
+def fields_in(schema, named, path="", mark=""):
+    """Each field's path, with its types and the values of an enum. `?` may be left out."""
+    options = [
+        named[each["$ref"].rpartition("/")[2]] if "$ref" in each else each
+        for each in schema.get("anyOf", [schema])
+    ]
+    types = {each.get("type", "string" if "enum" in each else "any") for each in options}
+    yield path, f"{mark} ({' or '.join(sorted(types))})"
+    for option in options:
+        values = option.get("enum", ())
+        if set(values) != {kind.value for kind in Kind}:  # Error kinds have lines of their own.
+            yield from ((path, f" can be {value}") for value in values)
+        if isinstance(option.get("items"), dict):
+            yield from fields_in(option["items"], named, f"{path}[]")
+        for name, field in option.get("properties", {}).items():
+            is_always_there = name in option["required"] or "default" in field
+            inner = f"{path}.{name}".lstrip(".")
+            yield from fields_in(field, named, inner, "" if is_always_there else "?")
+
+
+def admin_route(route, operation, named):
+    query = [each for each in operation["parameters"] if each["in"] == "query"]
+    required = [f"?{each['name']}" for each in query if each["required"]]
+    yield " ".join([f"http {route}", *required, f"({operation['x-needs']})"])
+    yield from (f"http {route} ?{each['name']}" for each in query if not each["required"])
+    for body in operation.get("requestBody", {}).get("content", {}).values():
+        yield from (
+            f"http {route} body {path}" for path, _ in fields_in(body["schema"], named) if path
+        )
+    places = ANSWERS.get(route, {}).items()
+    shown = {place + name for place, names in places for name in names.split()}
+    (content,) = operation["responses"]["200"]["content"].values()
+    for path, fact in fields_in(content["schema"], named):
+        if path in shown:
+            yield f"http {route} answer.{path}{fact}"
+
+
+async def routes(bridge):
+    description = (await bridge.get("/admin/openapi.json")).json()
+    named = description["components"]["schemas"]
+    for path, methods in description["paths"].items():
+        for method, operation in methods.items():
+            for line in admin_route(f"{method.upper()} {path}", operation, named):
+                yield line
+    for path in ("/healthz", "/readyz", "/ui"):
+        if not (await bridge.get(path)).is_error:
+            yield f"http GET {path}"
+    client = await OlderClient.of(bridge)
+    async with http_client(headers=client.headers) as http:
+        for method in ("GET", "POST", "DELETE"):
+            async with http.stream(method, bridge.url, json=client.request("ping", {})) as response:
+                if response.is_success:
+                    yield f"http {method} /mcp"
+
+
+async def results_and_metrics(bridge):
+    meta = {"toolbus/idempotency-key": "k", "traceparent": f"00-{'1' * 32}-{'1' * 16}-01"}
+    for tool, given in (("old", meta), ("old", meta), ("busy", {}), ("slow", {})):
+        for path in paths_in(info(await bridge.call(tool, {}, given)), "_meta toolbus/call"):
+            yield path
+    for family in text_string_to_metric_families((await bridge.get("/metrics")).text):
+        name = family.name + ("_total" if family.type == "counter" else "")
+        assert family.samples, f"surface_tools.py gives {name} no sample, so its labels do not show"
+        labels = sorted(family.samples[0].labels.keys() - {"le"})
+        yield f"metric {name}{{{','.join(labels)}}} ({family.type})"
+
+
+async def search_mode(rig):
+    """This bridge also has an issuer, without which it would not say where to log in."""
+    issuer = (
+        f'[jwt]\nissuer = "http://127.0.0.1:{free_port()}"\naudience = "http://127.0.0.1/mcp"\n'
+    )
+    file = rig.write("search.toml", issuer + '[callers.ann]\ntokens = ["ann"]')
+    bridge = await rig.bridge("--search-mode", "--config", file, token="ann").offers()
+    for name, listing in (await bridge.tools()).items():
+        schema = listing["inputSchema"]
+        yield f"search-mode {name}({', '.join(schema['required'])})"
+        for each in schema["properties"].keys() - schema["required"]:
+            yield f"search-mode {name}: {each}"
+    for end in ("", "/mcp"):
+        if (await bridge.get(path := f"/.well-known/oauth-protected-resource{end}")).is_success:
+            yield f"http GET {path}"
 
 
 def words():
     for package in PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
         for file in (ROOT / package).rglob("*.py"):
             yield from (f"_meta {k}" for k in re.findall(r'"(toolbus/[a-z-]+)"', file.read_text()))
-    traced = mock.Mock(trace={"traceparent": f"00-{'1' * 32}-{'1' * 16}-01"})
-    yield from paths_in(results.identify(traced), "_meta toolbus/call")
     yield from (f"error {kind.value}" for kind in Kind)
     yield from (f"extra {name}" for name in PROJECT["project"]["optional-dependencies"])
-    for name, listing in LISTINGS.items():
-        schema = listing["inputSchema"]
-        yield f"search-mode {name}({', '.join(schema['required'])})"
-        yield from (f"search-mode {name}: {each}" for each in schema["properties"])
 
 
-def current():
-    parts = (python, commands, settings, servers, admin_routes, of_a_running_bus, words)
-    return {line for part in parts for line in part()}
+async def current(rig):
+    rig.worker("surface_tools.py")
+    bridge = await rig.bridge().offers("plain", "old", "busy", "slow")
+    lines = {*python(), *commands(), *servers(rig), *words()}
+    for part in (
+        settings(rig, bridge),
+        routes(bridge),
+        results_and_metrics(bridge),
+        search_mode(rig),
+    ):
+        lines |= {line async for line in part}
+    return lines
 
 
 def recorded():
@@ -304,8 +369,13 @@ def recorded():
 
 
 if __name__ == "__main__":
-    logging.disable(logging.WARNING)
-    now, before = current(), recorded() if LISTING.exists() else set()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(None),
+        Rig(Path(folder)) as rig,
+    ):
+        now = asyncio.run(current(rig))
+    before = recorded() if LISTING.exists() else set()
     LISTING.write_text("".join(f"{line}\n" for line in sorted(now | before)))
     print(*(f"+ {line}\n" for line in sorted(now - before)), sep="", end="")
     if gone := sorted(before - now):

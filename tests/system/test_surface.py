@@ -6,8 +6,8 @@ from tests import surface
 
 
 @pytest.fixture(scope="module")
-def current():
-    return surface.current()
+async def current(module_rig):
+    return await surface.current(module_rig)
 
 
 def fail_for(lines, message):
