@@ -1,6 +1,7 @@
 import pytest
 
 from tests.rig import ROOT, Broker, Rig
+from tests.rig.tracebacks import watch
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 
@@ -47,6 +48,30 @@ def lone_rig(tmp_path):
 def module_rig(tmp_path_factory, shared_broker):
     with Rig(tmp_path_factory.mktemp("rig"), shared_broker) as rig:
         yield rig
+
+
+def _fail_for_tracebacks():
+    if reports := watch.unexpected():
+        advice = "If a tool raises this on purpose, say so with `expect_traceback`."
+        pytest.fail("\n\n".join([*reports, advice]), pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    result = yield
+    _fail_for_tracebacks()
+    return result
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown():
+    try:
+        return (yield)
+    finally:
+        try:
+            _fail_for_tracebacks()
+        finally:
+            watch.expected.clear()
 
 
 def pytest_configure(config):

@@ -18,6 +18,7 @@ from tests.chaos.checker import Finding, check, repeats, tally
 from tests.chaos.faults import Faults, plan_faults
 from tests.chaos.fleet import BROKERS, Fleet
 from tests.chaos.history import Call, History, runs_in
+from tests.rig.tracebacks import watch
 
 _SHOWN = 8
 
@@ -42,7 +43,7 @@ async def run(setup, folder, options):
         for line in footprint.describe(idle, after, history):
             print(f"  {line}")
         remains = footprint.leftovers(idle, after, history)
-        remains += [Finding("crash", crash) for crash in fleet.crashes()]
+        remains += [Finding("crash", crash) for crash in watch.unexpected()]
         report(remains)
     passed = not findings and not remains
     print(f"{setup}: {'passed' if passed else 'FAILED'} in {time.monotonic() - began:.0f} s")

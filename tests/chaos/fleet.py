@@ -19,7 +19,6 @@ backoff = "100ms"
 rate = "{SHARED_LIMIT.per_second}/s"
 burst = {SHARED_LIMIT.burst}
 """
-_CRASHES = ("background task crashed", "broke in the bridge")
 
 
 class Fleet:
@@ -64,11 +63,6 @@ class Fleet:
             self.processes[f"broker {number}"] = Broker(
                 folder / name, "nats-server-current", config
             )
-
-    def crashes(self):
-        for name, process in self.processes.items():
-            log = process.log
-            yield from (f"{name} logged '{words}'" for words in _CRASHES if words in log)
 
     def __enter__(self):
         return self

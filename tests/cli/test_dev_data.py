@@ -5,7 +5,17 @@ import subprocess
 
 import pytest
 
-from tests.rig import error_kind, free_port, info, program, rpc, text, wait_for
+from tests.rig import (
+    SCRIPTED_BUG,
+    error_kind,
+    expect_traceback,
+    free_port,
+    info,
+    program,
+    rpc,
+    text,
+    wait_for,
+)
 from tests.rig.clients import TASKS
 from tests.rig.setups.dev import dev, scripted
 
@@ -31,6 +41,7 @@ def write_tools(rig, *tools):
 
 
 async def test_keys_tasks_dead_letters_and_the_audit_log_outlive_it(rig):
+    expect_traceback(SCRIPTED_BUG)
     rig.config('[bridge]\ntask_after = "100ms"')
     subprocess.run([program("git"), "init", "-q"], cwd=rig.folder, check=True)
     first = await scripted(rig)

@@ -6,10 +6,9 @@ import socket
 import psutil
 import pytest
 from click.testing import CliRunner
-from mcp import Client, StdioServerParameters
+from mcp import Client
 
-from tests.rig import FIXTURES, TOOLBUS, Broker, free_port, wait_for
-from tests.rig.processes import clean_environment
+from tests.rig import FIXTURES, Broker, free_port, wait_for
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import Policy, Rate
@@ -184,8 +183,7 @@ async def test_the_bridge_over_stdio(rig, mode):
     async def on_progress(progress, *_):
         reports.append(progress)
 
-    command, *args = [*TOOLBUS, "bridge", "--stdio", *rig.options]
-    server = StdioServerParameters(command=command, args=args, env=clean_environment())
+    server = rig.stdio("bridge", "--stdio", *rig.options)
     async with Client(server, mode=mode) as client:
         assert "echo" in [tool.name for tool in (await client.list_tools()).tools]
         assert not (await client.call_tool("about", progress_callback=on_progress)).is_error

@@ -12,6 +12,7 @@ import sys
 import time
 
 from tests.rig.forking import Fork, can_fork
+from tests.rig.tracebacks import watch
 
 TOOLBUS = [sys.executable, "-m", "toolbus_cli"]
 _BLOCK = 200
@@ -66,7 +67,8 @@ async def wait_for(condition, seconds=30):
 
 
 def launch(command, variables, cwd, out, err):
-    """Start a program, which appends to the files `out` and `err`."""
+    """Start a program, which appends to the files `out` and `err`. The second is watched."""
+    watch.add(err)
     env = clean_environment() | variables
     with out.open("ab") as stdout, err.open("ab") as stderr:
         if command[: len(TOOLBUS)] == TOOLBUS and cwd and can_fork(variables):

@@ -6,10 +6,12 @@ import tempfile
 from pathlib import Path
 
 import httpx2
+from mcp import StdioServerParameters
 
 from tests.rig.broker import Broker
 from tests.rig.clients import bearer, http_client, rpc
-from tests.rig.processes import TOOLBUS, Process, free_port, launch, wait_for
+from tests.rig.processes import TOOLBUS, Process, clean_environment, free_port, launch, wait_for
+from tests.rig.tracebacks import watch
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
@@ -116,6 +118,12 @@ class Rig:
         command = {"command": sys.executable, "args": [str(FIXTURES / "servers" / script), *args]}
         return command | {"env": self.env} | entry
 
+    def stdio(self, *args):
+        """A command that an MCP client starts itself. Its stderr is watched like any log."""
+        watch.add(log := self.folder / "stdio.log")
+        args = ["-c", 'exec "$@" 2>>"$0"', str(log), *TOOLBUS, *args]
+        return StdioServerParameters(command="sh", args=args, env=clean_environment())
+
     async def run(self, *args, env=None):
         """Run a command to its end. Returns its exit status, stdout and stderr."""
         with tempfile.TemporaryDirectory() as folder:
@@ -126,6 +134,7 @@ class Rig:
                 await wait_for(lambda: process.poll() is not None, 90)
             finally:
                 process.kill()
+                watch.close(Path(folder))
             return process.returncode, out.read_bytes().decode(), err.read_bytes().decode()
 
     def journal(self, **match):
@@ -143,6 +152,4 @@ class Rig:
         for process in reversed(self.processes):
             process.kill()
             print(f"--- {' '.join(process.command[3:6])}\n{process.log[-6000:]}")
-        for process in self.processes:
-            assert "background task crashed" not in process.log
-            assert "broke in the bridge" not in process.log
+        watch.close(self.folder)

@@ -23,6 +23,7 @@ import nats
 from tests.rig import Broker, Rig, error_kind, free_port, info, program, text, wait_for
 from tests.rig.clients import TASKS, bearer
 from tests.rig.rig import Bridge
+from tests.rig.tracebacks import watch
 from tests.stored.census import DECODERS, census, kind_of
 from tests.stored.clients import ANN, KEYS, LARGE, admin, as_older_client, keyed, task_result
 from toolbus.model.codec import FORMAT
@@ -187,6 +188,7 @@ async def make(folder):
         rig.env["CLOCK_AHEAD"] = str(int(MADE - time.time()))
         told = {namespace: await run_namespace(rig, namespace, out) for namespace in KEYS}
         records = await read_back(rig, out)
+    assert not (crashes := watch.unexpected()), crashes
     for name, content in (("told", told | {"made": MADE}), ("records", records)):
         (out / f"{name}.json").write_text(json.dumps(content, indent=1))
     archive = HERE / f"format-{FORMAT}.tar.xz"

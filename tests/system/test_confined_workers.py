@@ -7,7 +7,16 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from tests.rig import as_repeat, error_kind, info, rpc, text, wait_for
+from tests.rig import (
+    SCRIPTED_BUG,
+    as_repeat,
+    error_kind,
+    expect_traceback,
+    info,
+    rpc,
+    text,
+    wait_for,
+)
 from tests.rig.clients import http_client
 from tests.rig.setups.confinement import CONFIG, LARGE, as_, confined_rig, joined
 from toolbus.broker.connection import persist
@@ -126,6 +135,7 @@ async def test_large_payloads_reach_each_link_of_a_chain(rig, bridge):
 
 
 async def test_a_failure_is_kept_as_a_dead_letter(rig, bridge):
+    expect_traceback(SCRIPTED_BUG)
     result = await bridge.call("shop_write", {"tag": "c", "script": {"shop_write": ["bug"]}})
     assert error_kind(result) == "failed"
     async with joined(rig, "bridge") as bus:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.rig import FIXTURES, Rig, info, rpc, text, wait_for
+from tests.rig import FIXTURES, Rig, expect_traceback, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, http_client
 from tests.rig.services.collector import Collector
 
@@ -139,6 +139,9 @@ async def plant(rig, collector):
 
 @pytest.fixture(scope="module")
 async def runs(tmp_path_factory):
+    expect_traceback("ValueError: refused ***...")
+    expect_traceback("KeyError: 'no entry for ***...")
+
     async def run(config):
         with Collector() as collector, Rig(tmp_path_factory.mktemp("secrets")) as rig:
             rig.config(config)

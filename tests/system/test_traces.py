@@ -8,7 +8,16 @@ import sys
 
 import pytest
 
-from tests.rig import FIXTURES, Process, error_kind, free_port, info, text, wait_for
+from tests.rig import (
+    FIXTURES,
+    Process,
+    error_kind,
+    expect_traceback,
+    free_port,
+    info,
+    text,
+    wait_for,
+)
 from tests.rig.clients import MODERN
 from tests.rig.services.collector import Collector, SilentCollector
 from toolbus.model.subjects import lane_of
@@ -124,12 +133,14 @@ async def test_spans_follow_the_mcp_and_messaging_conventions(bridge, collector)
 
 @pytest.mark.parametrize(("tool", "error_type"), [("refuse", "tool_error"), ("crash", "failed")])
 async def test_an_error_marks_the_attempt_and_the_call(bridge, collector, tool, error_type):
+    expect_traceback("KeyError: 'colour'")
     spans = await collector.trace(info(await bridge.call(tool))["trace_id"], 4)
     marked = named(spans, ("tools/call", "execute_tool"))
     assert [(s.has_failed, s.attributes["error.type"]) for s in marked] == [(True, error_type)] * 2
 
 
 async def test_a_traceback_goes_to_the_trace_and_not_to_the_agent(bridge, collector):
+    expect_traceback("KeyError: 'colour'")
     result = await bridge.call("crash")
     (attempt,) = named(await collector.trace(info(result)["trace_id"], 4), "execute_tool")
     assert "traced_tools.py" in attempt.events["exception"]["exception.stacktrace"]

@@ -9,7 +9,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.rig import error_kind, info, rpc, text, wait_for
+from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, http_client
 from tests.rig.proxy import round_robin
 
@@ -245,6 +245,7 @@ async def test_a_key_gets_the_first_outcome_and_starts_nothing_else(bridge, runs
 
 
 async def test_a_replay_needs_a_new_approval(bridge, runs):
+    expect_traceback(SCRIPTED_BUG)
     await approve(bridge, await call(bridge, "ann", "write", "replayed", write=["bug"]))
     failed = await call(bridge, "ann", "write", "replayed", write=["bug"])
     replay = f"dead/{info(failed)['id']}/replay?force=true"

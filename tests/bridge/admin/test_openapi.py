@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from tests.rig import info, text
+from tests.rig import SCRIPTED_BUG, expect_traceback, info, text
 from tests.rig.clients import bearer, http_client
 from toolbus.stores.audit import AuditRecord
 from toolbus_bridge.admin import answers
@@ -92,6 +92,7 @@ class Described:
 
 
 async def test_real_answers_fit_the_description(rig):
+    expect_traceback(SCRIPTED_BUG)
     rig.config(CONFIG)
     rig.worker("scripted.py", env={"TOOLS": TOOLS})
     bridge = await rig.bridge(token="ada").offers(*TOOLS.split())

@@ -7,12 +7,11 @@ import signal
 
 import mcp_types as types
 import pytest
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import Client, MCPError
 
-from tests.rig import FIXTURES, TOOLBUS, error_kind, info, rpc, text, wait_for
+from tests.rig import FIXTURES, error_kind, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, http_client, messages, modern
 from tests.rig.older import OlderClient
-from tests.rig.processes import clean_environment
 
 CONFIG = """
 [tools]
@@ -78,8 +77,7 @@ async def test_the_python_sdk_times_out_and_calls_again(
     bridges, module_rig, tag, events, mode, transport
 ):
     how = ["connect", bridges[0].url] if transport == "connect" else ["bridge", "--stdio"]
-    args = [*TOOLBUS[1:], *how, *(module_rig.options if transport == "stdio" else ())]
-    program = StdioServerParameters(command=TOOLBUS[0], args=args, env=clean_environment())
+    program = module_rig.stdio(*how, *(module_rig.options if transport == "stdio" else ()))
     async with Client(bridges[0].url if transport == "http" else program, mode=mode) as client:
         arguments = {"tag": tag, "gate": True}
         while "charge" not in events():
@@ -241,9 +239,9 @@ async def test_a_client_may_use_a_cancelled_id_again(bridges, module_rig, tag, g
 async def test_on_stdio_a_cancellation_and_the_outcome_may_arrive_together(
     bridges, module_rig, tag
 ):
-    command = (*TOOLBUS, "bridge", "--stdio", *module_rig.options)
+    it = module_rig.stdio("bridge", "--stdio", *module_rig.options)
     pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
-    bridge = await asyncio.create_subprocess_exec(*command, env=clean_environment(), **pipes)
+    bridge = await asyncio.create_subprocess_exec(it.command, *it.args, env=it.env, **pipes)
 
     def send(message):
         bridge.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")

@@ -4,10 +4,9 @@ import asyncio
 
 import mcp_types as types
 import pytest
-from mcp import Client, MCPError, StdioServerParameters
+from mcp import Client, MCPError
 
-from tests.rig import TOOLBUS, rpc, text, wait_for
-from tests.rig.processes import clean_environment
+from tests.rig import rpc, text, wait_for
 from tests.rig.proxy import round_robin
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
@@ -67,8 +66,7 @@ async def test_every_pairing_of_client_and_server(url, mode, server):
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_over_stdio_and_from_a_plain_function(bridges, module_rig, mode):
-    command, *args = [*TOOLBUS, "bridge", "--stdio", *module_rig.options]
-    server = StdioServerParameters(command=command, args=args, env=clean_environment())
+    server = module_rig.stdio("bridge", "--stdio", *module_rig.options)
     async with answering(server, mode) as client:
         assert (await client.call_tool("plain_ask", {"tag": "t"})).content[0].text == "Ada"
 

@@ -6,12 +6,11 @@ import json
 
 import mcp_types as types
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.rig import TOOLBUS, error_kind, info, rpc, text, wait_for
+from tests.rig import error_kind, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, bearer, http_client
-from tests.rig.processes import clean_environment
 from toolbus.config.config_file import Config
 from toolbus_bridge.access.rules import Rules
 
@@ -254,8 +253,7 @@ async def test_search_follows_the_catalog(bridge, module_rig):
 
 @ERAS
 async def test_the_flag_gives_it_to_a_host_on_stdio(bridge, module_rig, mode):
-    command, *args = [*TOOLBUS, "bridge", "--stdio", "--search-mode", *module_rig.options]
-    server = StdioServerParameters(command=command, args=args, env=clean_environment())
+    server = module_rig.stdio("bridge", "--stdio", "--search-mode", *module_rig.options)
     async with Client(server, mode=mode) as client:
         assert [tool.name for tool in (await client.list_tools()).tools] == THREE
         found = await client.call_tool("search_tools", {"query": "email"})

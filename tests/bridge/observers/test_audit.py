@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.rig import error_kind, info, rpc, text, wait_for
+from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, http_client
 
 CONFIG = """
@@ -121,6 +121,7 @@ async def test_a_record_tells_the_whole_call_without_its_secrets(bridge, module_
     ],
 )
 async def test_which_calls_leave_which_records(bridge, tool, step, expected):
+    expect_traceback(SCRIPTED_BUG)
     found = await records_of(bridge, await call(bridge, tool, "t", **{tool: [step]}))
     assert [pick(record, "kind outcome") for record in found] == expected
 

@@ -9,7 +9,7 @@ import pytest
 from mcp import Client
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.rig import FIXTURES, ROOT, error_kind, rpc, wait_for
+from tests.rig import FIXTURES, ROOT, SCRIPTED_BUG, error_kind, expect_traceback, rpc, wait_for
 from tests.rig.clients import TASKS, bearer, http_client
 from tests.rig.proxy import round_robin
 from tests.rig.services.collector import Collector
@@ -110,6 +110,7 @@ async def test_calls_add_up_over_bridges_in_metrics_and_every_window(bridges):
 
 @pytest.mark.parametrize("step", ["ok", "sleep 1.1", "bug"])
 async def test_repeats_under_a_key_count_once(bridges, step):
+    expect_traceback(SCRIPTED_BUG)
     before, arguments = await calls(bridges, tool="keyed"), doing("keyed", step)
     for _ in range(2):
         await asyncio.gather(*(each.call("keyed", arguments, {KEY: step}) for each in bridges * 2))

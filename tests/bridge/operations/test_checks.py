@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.rig import text, wait_for
+from tests.rig import expect_traceback, text, wait_for
 from tests.rig.clients import http_client
 from tests.rig.docs import blocks
 
@@ -108,6 +108,7 @@ async def test_check_adds_probes_and_its_report_reaches_every_bridge(module_rig,
 
 
 async def test_check_finds_faults_and_spares_the_fallback_and_breaker(module_rig, bridges, run):
+    expect_traceback("UnicodeEncodeError: 'ascii' codec can't encode ...")
     status, out, _ = await run("check")
     assert status == 1
     assert "failed  special characters in text" in out and "failed  8 calls at once" in out

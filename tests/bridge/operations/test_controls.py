@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.rig import Rig, error_kind, info, text, wait_for
+from tests.rig import SCRIPTED_BUG, Rig, error_kind, expect_traceback, info, text, wait_for
 from tests.rig.clients import bearer, http_client
 from tests.rig.processes import free_port
 from tests.rig.rig import FIXTURES, Bridge
@@ -192,6 +192,7 @@ async def test_concurrency_changes_for_the_calls_that_are_queued(rig):
 
 
 async def test_a_reset_closes_the_breaker_on_every_worker(rig):
+    expect_traceback(SCRIPTED_BUG)
     await rig.front.call("fragile", {"tag": "breaks", "script": {"fragile": ["bug"]}})
     assert "breaker is open" in text(await rig.front.call("fragile", {"tag": "refused"}))
     status, out, _ = await command(rig, "reset-breaker", "fragile")

@@ -7,7 +7,7 @@ import secrets
 
 import pytest
 
-from tests.rig import FIXTURES, error_kind, info, text, wait_for
+from tests.rig import FIXTURES, SCRIPTED_BUG, error_kind, expect_traceback, info, text, wait_for
 from tests.rig.clients import TASKS, bearer, http_client
 from toolbus.broker.inquiries import Holding, Phase
 from toolbus.bus import Bus
@@ -312,6 +312,7 @@ async def test_a_timeline_of_attempts_and_a_fallback(front, admin, module_rig):
 
 
 async def test_failures_of_risk_0_are_found_and_followed(front, admin):
+    expect_traceback(SCRIPTED_BUG)
     cursor = (await listed(admin))["cursor"]
     results = [await call(front, "quiet", step) for step in ("ok", "no", "missing", "bug")]
     results += [await front.call("quiet", {"tag": 5}, None, AGENT), await call(front, "write")]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rig import rpc, text, wait_for
+from tests.rig import SCRIPTED_BUG, expect_traceback, rpc, text, wait_for
 from tests.rig.clients import TASKS, http_client
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
@@ -64,6 +64,7 @@ async def knows_nothing_of(bridge, tool):
 async def test_a_tool_is_forgotten_everywhere_and_comes_back_afresh(
     module_rig, bridges, admin, bus
 ):
+    expect_traceback(SCRIPTED_BUG)
     worker = module_rig.worker("scripted.py", env={"TOOLS": "old"})
     await bridges[0].offers("old")
     await admin.post("/checks/old", params={"side_effects": True, "examples_only": True})

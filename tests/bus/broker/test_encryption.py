@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from tests.rig import error_kind, info, text, wait_for
+from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, text, wait_for
 from toolbus.broker import cipher
 from toolbus.broker.cipher import PLAIN, Cipher, DamagedError, MissingKeyError
 from toolbus.config.config_file import Config
@@ -93,6 +93,7 @@ async def test_a_worker_without_the_key_says_so_and_leaves_the_call_for_another(
 
 
 async def test_what_was_stored_before_encryption_is_kept_and_never_taken_for_absent(rig):
+    expect_traceback(SCRIPTED_BUG)
     rig.worker("scripted.py", *having(rig, None, NEW), env={"TOOLS": "write"})
     bridges = [rig.bridge(), rig.bridge(*having(rig, NEW)), rig.bridge(*having(rig, NEW, None))]
     plain, strict, lenient = [await each.offers("write") for each in bridges]
@@ -113,6 +114,8 @@ async def test_what_was_stored_before_encryption_is_kept_and_never_taken_for_abs
 
 
 async def test_a_record_that_cannot_be_read_hides_no_other(rig):
+    expect_traceback(SCRIPTED_BUG)
+
     def bridge(name, *keys):
         keys = [key.hex() for key in keys]
         toml = f"[encryption]\nkeys = {keys}\n[tools.risky]\nrisk = 3"

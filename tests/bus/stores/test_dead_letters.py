@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.rig import error_kind, info, text, wait_for
+from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, text, wait_for
 from tests.rig.clients import http_client
 
 CONFIG = """
@@ -81,6 +81,7 @@ async def test_an_unknown_outcome_is_replayed_only_by_force(bridge, dead, module
 async def test_a_tool_that_raised_needs_force_unless_it_is_idempotent(
     bridge, module_rig, tool, needs_force
 ):
+    expect_traceback(SCRIPTED_BUG)
     result = await bridge.call(tool, {"tag": "raised", "script": {tool: ["bug"]}})
     assert error_kind(result) == "failed"
     call_id = info(result)["id"]

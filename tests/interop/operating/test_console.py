@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.fixtures.console_tools import MARKUP
-from tests.rig import error_kind, info, text, wait_for
+from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, text, wait_for
 from tests.rig.browser import chromium, console_of
 from tests.rig.clients import TASKS, bearer, modern
 from tests.rig.services.site import Site
@@ -85,6 +85,7 @@ async def test_find_a_failed_call_read_its_cause_and_replay_it(console, bridge, 
 
 @pytest.mark.parametrize("page", ["calls", "dead"])
 async def test_a_replay_that_may_repeat_an_effect_warns_first(console, bridge, module_rig, page):
+    expect_traceback(SCRIPTED_BUG)
     arguments = {"tag": f"raised in {page}", "script": {"search": ["bug"]}}
     call = info(await bridge.call("search", arguments))
     await console.open(f"{page}/{call['id']}")
@@ -374,6 +375,7 @@ async def test_every_page_fits_a_phone(browser, bridge, scheme):
 
 
 async def test_a_long_name_pushes_no_column_off_a_laptop(console, bridge):
+    expect_traceback(SCRIPTED_BUG)
     await bridge.call(LONG_NAME, {"tag": "long", "script": {LONG_NAME: ["bug"]}}, headers=AGENT)
     hidden = "(tables) => tables.map((each) => each.scrollWidth - each.clientWidth)"
     for view in ("tools", "calls", "dead", "audit", ""):

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.rig import info
+from tests.rig import SCRIPTED_BUG, expect_traceback, info
 from tests.rig.clients import TASKS
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
@@ -58,6 +58,7 @@ async def test_a_call_that_waits_for_approval(bridge, run):
 
 
 async def test_a_dead_letter(bridge, run):
+    expect_traceback(SCRIPTED_BUG)
     replayed, dropped = [await id_of(bridge, "quiet", "bug") for _ in range(2)]
     assert replayed in await run("dead", "show", f"…{replayed[-8:]}")
     assert "KeyError" in await run("dead", "replay", replayed[-8:])
@@ -68,6 +69,7 @@ async def test_a_dead_letter(bridge, run):
 
 
 async def test_a_tail_that_two_ids_share_is_refused_with_both(bridge, run, module_rig):
+    expect_traceback(SCRIPTED_BUG)
     first = await id_of(bridge, "quiet", "bug")
     second = f"{first[:12]}{'0' * 24}{first[-8:]}"
     bus = Bus(module_rig.nats, module_rig.namespace, Config(), "worker")

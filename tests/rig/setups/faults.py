@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tests.rig.clients import TASKS, error_kind, info, text
 from tests.rig.processes import wait_for
 from tests.rig.rig import Bridge
+from tests.rig.tracebacks import SCRIPTED_BUG, expect_traceback
 
 NO_WORKER, THROTTLED, CRASHING = "invoice", "geocode", "crm_lookup"
 OPEN_BREAKER, FULL_QUEUE, HEALTHY = "weather", "render", "search"
@@ -40,6 +41,7 @@ async def stage_faults(rig, toml="", tools="", token=None):
 
     `toml` continues the `[tools]` table, and `tools` names further tools of scripted.py.
     """
+    expect_traceback(SCRIPTED_BUG)
     rig.config(CONFIG + toml)
     served = [THROTTLED, OPEN_BREAKER, FULL_QUEUE, HEALTHY, *tools.split()]
     servers = rig.write("crm.json", {"mcpServers": {"crm": rig.server("crashing_server.py")}})

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.rig import FIXTURES, Process, error_kind, free_port, text, wait_for
+from tests.rig import FIXTURES, Process, error_kind, expect_traceback, free_port, text, wait_for
 from tests.rig.clients import bearer, http_client, rpc
 
 CONFIG = """
@@ -19,6 +19,15 @@ tools = ["*"]
 [tools.remote_parse]
 retries = 0
 """
+LOGGED = {
+    "number": "ValueError: invalid literal for int() with base 10: 'pear'",
+    "wrapped": "RuntimeError: no good",
+    "500": "httpx2.HTTPStatusError: Server error '500 ...",
+    "disguised": "ValueError: no price",
+    "own": "picky_tools.NoSuchAccountError",
+    "garbled": "json.decoder.JSONDecodeError: ...",
+}
+"""What picky_tools.py raises on purpose. test_blame.py has the other acts."""
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +50,8 @@ async def bridge(module_rig):
 @pytest.fixture
 async def call(bridge):
     async def call(caller, act, times=1, tool="picky"):
+        if act in LOGGED and tool in ("picky", "mending"):
+            expect_traceback(LOGGED[act])
         headers = bearer(f"token-of-{caller}-0123456789")
         arguments = {"act": act, "value": "pear"}
         results = [await bridge.call(tool, arguments, headers=headers) for _ in range(times)]
@@ -52,16 +63,14 @@ async def call(bridge):
     return call
 
 
-@pytest.mark.parametrize(
-    "act", ["number", "key", "zone", "zero", "json", "file", "row", "404", "wrapped"]
-)
+@pytest.mark.parametrize("act", ["number", "wrapped"])
 async def test_bad_values_open_it_for_nobody(call, act):
     assert await call("ann", act, 6) == "failed"
     assert await call("bob", act, 6) == "failed"
     assert (await call("ann", "ok"), await call("bob", "ok")) == (None, None)
 
 
-@pytest.mark.parametrize("act", ["transient", "500", "401", "refused", "disguised"])
+@pytest.mark.parametrize("act", ["transient", "500", "disguised"])
 async def test_a_sick_service_opens_it_for_everyone(call, act):
     for _ in range(5):
         await call("ann", "number")  # A bad value is no sign of health either.
@@ -94,6 +103,7 @@ async def test_a_bad_value_does_not_use_up_the_probe(call):
 
 @pytest.mark.parametrize("act", ["number", "protocol"])
 async def test_a_mounted_servers_errors_are_answers(call, bridge, act):
+    expect_traceback("mcp....UnexpectedToolError: Error executing tool parse...")
     params = {"name": "mounted_parse", "arguments": {"act": act, "value": "pear"}}
     for _ in range(6):
         response = await rpc(bridge.url, "tools/call", params, bridge.headers)

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from tests.rig import error_kind, info, text
+from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, text
 
 CONFIG = """
 [tools."*"]
@@ -75,6 +75,8 @@ async def test_a_tool_that_fails_twice_succeeds_on_its_third_attempt(run):
     ],
 )
 async def test_kinds(run, tool, step, kind, attempts, falls_back):
+    expect_traceback(SCRIPTED_BUG)
+    expect_traceback("SystemExit: 3")
     result, starts = await run(tool, step)
     assert (result["isError"], error_kind(result), len(starts)) == (True, kind, attempts)
     is_unsafe = tool == "write" and not falls_back
@@ -116,6 +118,7 @@ async def test_an_early_link_leaves_time_for_the_later_ones(run):
 
 
 async def test_a_chain_that_fails_names_every_link(run):
+    expect_traceback(SCRIPTED_BUG)
     result, _ = await run("read_backed", "bug", spare=["transient"])
     assert error_kind(result) == "outcome_unknown"
     assert "read_backed failed" in text(result) and "its fallback spare" in text(result)

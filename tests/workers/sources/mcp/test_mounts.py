@@ -7,7 +7,7 @@ import re
 import pytest
 from mcp import Client, MCPError
 
-from tests.rig import error_kind, info, rpc, text
+from tests.rig import error_kind, expect_traceback, info, rpc, text
 
 
 @pytest.fixture(scope="module")
@@ -162,6 +162,7 @@ async def test_an_abandoned_calls_question_is_shown_to_nobody(bridge, module_rig
 
 
 async def test_nonsense_and_an_exit_behind_a_living_child_are_survived(bridge):
+    expect_traceback("OverflowError: int too large to convert to float")
     error = (await rpc(bridge.url, "tools/call", {"name": "unruly_nonsense"}))["error"]
     assert error == {"code": -32603, "message": "boom"}
     assert "its server was lost" in text(await bridge.call("unruly_abscond"))

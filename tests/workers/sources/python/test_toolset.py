@@ -5,7 +5,7 @@ import base64
 import pytest
 from mcp import Client, MCPError
 
-from tests.rig import error_kind, info, text
+from tests.rig import error_kind, expect_traceback, info, text
 from toolbus.model.errors import SetupError
 from toolbus_workers import Section
 from toolbus_workers.sources.python import readers
@@ -112,6 +112,7 @@ async def test_unknown_tool_and_version(bridge):
 
 
 async def test_a_fallback_gets_renamed_arguments_and_must_fit_the_output_schema(bridge, module_rig):
+    expect_traceback("RuntimeError")
     async with Client(bridge.url) as client:
         result = await client.call_tool("lookup", {"query": "q"})
     assert result.structured_content == {"title": "grep q", "score": 0}

@@ -10,7 +10,7 @@ import pytest
 from mcp import Client, MCPError
 from mcp_types import ElicitResult, PromptReference, ResourceTemplateReference
 
-from tests.rig import FIXTURES, wait_for
+from tests.rig import FIXTURES, expect_traceback, wait_for
 from tests.rig.docs import blocks
 from toolbus.config.config_file import Config, Policies
 from toolbus.model.errors import SetupError
@@ -91,6 +91,7 @@ async def test_reading(bridge, mode):
 
 @both_eras
 async def test_what_cannot_be_read(bridge, mode):
+    expect_traceback("KeyError: 'a secret'")
     async with Client(bridge.url, mode=mode) as client:
         for name in ("missing", "a/b", "..%2Fup", "%2Fabsolute", "a%00"):
             error = await refusal(client.read_resource(uri := f"shelf://pages/{name}"))
