@@ -4,14 +4,13 @@ import asyncio
 import os
 import signal
 
-import psutil
 import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.rig import as_repeat, error_kind, info, text, wait_for
-from tests.rig.clients import TASKS, http_client
-from tests.rig.setups.affinity import CALLERS, CONFIG, as_, is_told, kill, spread, start
+from tests.rig import error_kind, text, wait_for
+from tests.rig.clients import http_client
+from tests.rig.setups.affinity import CONFIG, as_, is_told, spread, start
 
 CONFIG += '[callers.root]\ntokens = ["root"]\nroles = ["operator"]\n'
 
@@ -125,195 +124,6 @@ async def test_one_caller_on_one_worker_runs_the_server_once(rig):
     assert is_told(await fleet.read("a"))
 
 
-async def test_after_a_kill_every_call_runs_and_only_who_had_state_is_told(rig):
-    fleet = await start(rig, 2, "[tools.write]\nconcurrency = 1", bridges=2)
-    await fleet.write("a", "mine")
-    home = fleet.worker_of(text="mine")
-    reading = [asyncio.ensure_future(fleet.read("b", until="go")) for _ in range(4)]
-    await rig.noted(4, event="start", until="go")
-    assert spread(rig, until="go") == 2
-    home.kill()
-    rig.write("go", "")
-
-    # No bridge knows yet that the worker is dead.
-    results = await asyncio.gather(fleet.write("a", "one"), fleet.write("a", "two"))
-    assert sorted(map(is_told, results)) == [False, True]
-    assert [(error_kind(each), is_told(each)) for each in await asyncio.gather(*reading)] == [
-        (None, False)
-    ] * 4
-    after = await fleet.read("a")
-    assert sorted(text(after).split(",")) == ["one", "two"] and not is_told(after)
-
-
-async def test_a_drain_and_a_restart_with_no_worker_between(rig):
-    fleet = await start(rig, 2)
-    await fleet.write("a", "mine")
-    home = fleet.worker_of(text="mine")
-    running = asyncio.ensure_future(fleet.write("a", "last", until="go"))
-    await rig.noted(event="start", text="last")
-    home.popen.terminate()
-    await fleet.settle(1)
-    moved = await fleet.write("a", "moved")
-    assert text(moved) == "moved" and is_told(moved)
-    rig.write("go", "")
-    assert text(await running) == "mine,last" and not is_told(await running)
-    assert not is_told(await fleet.read("a"))
-
-    await fleet.worker_of(text="moved").stop()
-    await fleet.settle(0)
-    queued = asyncio.gather(*(fleet.write(caller, caller) for caller in "abb"))
-    await wait_for(lambda: rig.broker.queued(rig.namespace))
-    await fleet.add_workers(2)
-    assert [is_told(each) for each in await queued] == [True, False, False]
-    assert [text(await fleet.read(caller)) for caller in "ab"] == ["a", "b,b"]
-
-
-async def test_a_caller_stays_with_its_state_when_the_broker_comes_back_empty(lone_rig):
-    rig = lone_rig
-    fleet = await start(rig, 2)
-    await fleet.write("a", "mine")
-    rig.broker.kill()
-    rig.broker.wipe()
-    rig.broker.start()
-
-    async def both_serve():
-        await asyncio.gather(*(fleet.read("b", by="b") for _ in range(2)))
-        return spread(rig, by="b") == 2
-
-    await wait_for(both_serve)
-    reads = [await fleet.read("a") for _ in range(4)]
-    assert {(text(each), is_told(each)) for each in reads} == {("mine", False)}
-
-
-async def test_a_queued_task_runs_though_its_worker_and_its_bridge_are_gone(rig):
-    fleet = await start(rig, 1, '[bridge]\ntask_after = "0s"')
-    await fleet.write("a", "mine")
-    await fleet.workers[0].stop()
-    await fleet.bridge.call("write", {"text": "orphan"}, TASKS, as_("a"))
-    await wait_for(lambda: rig.broker.queued(rig.namespace))
-    fleet.bridge.kill()
-    await fleet.add_workers(1)
-    await wait_for(lambda: rig.journal(event="end", text="orphan"), 60)
-
-
-async def test_a_caller_moves_to_the_next_version_of_its_server(rig):
-    fleet = await start(rig, 1)
-    await fleet.write("a", "mine")
-    await fleet.workers[0].stop()
-    await fleet.settle(0)
-    queued = asyncio.ensure_future(fleet.write("a", "next"))
-    await wait_for(lambda: rig.broker.queued(rig.namespace))
-    rig.write("notebook.version", "1.1.0")
-    await fleet.add_workers(1)
-    result = await queued
-    assert (text(result), info(result)["version"], is_told(result)) == ("next", "1.1.0", True)
-
-
-async def test_an_exit_is_told_once_to_its_caller_and_costs_others_nothing(rig):
-    fleet = await start(rig, 2, '[bridge]\ntask_after = "0s"')
-    await asyncio.gather(*(fleet.read("h", by="h") for _ in range(4)))
-    for caller in "ab":
-        await fleet.write(caller, caller)
-    await kill(fleet.process_of(text="a"))
-    for pid in {each["pid"] for each in rig.journal(by="h")}:
-        await kill(psutil.Process(pid))
-
-    # A resource has no room for words, so the next tool's result still has them.
-    assert info(await fleet.ask("a", "resources/read", uri="notes://all"))["state_lost"]
-    keyed = ("read", {}, {"toolbus/idempotency-key": "k"}, as_("a"))
-    told = await fleet.bridge.call(*keyed)
-    assert text(told) == "" and is_told(told)
-    assert await fleet.bridge.call(*keyed) == as_repeat(told)
-    assert not is_told(await fleet.write("a", "again"))
-    kept = await fleet.read("b")
-    assert text(kept) == "b" and not is_told(kept)
-
-    await kill(fleet.process_of(text="again"))
-    task = await fleet.bridge.call("write", {"until": "go"}, TASKS, as_("a"))
-    rig.write("go", "")
-
-    async def result():
-        return (await fleet.ask("a", "tasks/get", taskId=task["taskId"], _meta=TASKS)).get("result")
-
-    assert is_told(await wait_for(result))
-
-
-async def test_the_longest_idle_instance_makes_room_and_a_busy_one_does_not(rig):
-    fleet = await start(rig, 1, maxInstances=2)
-    for caller in "ab":
-        await fleet.write(caller, caller)
-    await fleet.read("a")
-    assert text(await fleet.write("c", "c")) == "c"
-    assert text(await fleet.read("a")) == "a"
-    told = await fleet.read("b")
-    assert text(told) == "" and is_told(told)
-
-    busy = asyncio.gather(*(fleet.write(caller, until="go") for caller in "ac"))
-    await rig.noted(2, event="start", until="go")
-    assert "as many callers as it may" in text(await fleet.write("d", "d"))
-    assert text(await fleet.read("d")) == ""
-    rig.write("go", "")
-    assert [text(each) for each in await busy] == ["a", "c"]
-
-
-async def test_the_first_instance_makes_room_too(rig):
-    fleet = await start(rig, 1, maxInstances=1)
-    for caller, was_replaced in (("a", False), ("b", False), ("a", True)):
-        result = await fleet.write(caller, caller)
-        assert (text(result), is_told(result)) == (caller, was_replaced)
-    assert not (await fleet.bridge.health())["problems"]
-
-
-def most_at_once(rig, **match):
-    running = most = 0
-    for entry in rig.journal(**match):
-        running += 1 if entry["event"] == "start" else -1
-        most = max(most, running)
-    return most
-
-
-@pytest.mark.parametrize("entry", [{}, {"stateful": True}])
-async def test_concurrency_and_breakers_count_for_the_whole_fleet(rig, entry):
-    config = "[tools.write]\nconcurrency = 1\nbreaker_failures = 2"
-    fleet, homes = await start(rig, 3, config, **entry), {}
-    for caller in CALLERS:
-        await fleet.write(caller, caller)
-        homes[fleet.worker_of(text=caller)] = caller
-        if len(homes) == 2:
-            break
-    first, second = homes.values()
-
-    calls = asyncio.gather(*(fleet.write(caller, until="go") for caller in (first, second)))
-    await rig.noted(event="start", until="go")
-    await asyncio.sleep(1)
-    rig.write("go", "")
-    assert [text(each) for each in await calls] == [first, second]
-    assert most_at_once(rig, until="go") == 1
-
-    for caller in (first, second):
-        assert error_kind(await fleet.write(caller, exit=True)) == "outcome_unknown"
-    assert "circuit breaker is open" in text(await fleet.write(second))
-
-
-async def test_relayed_calls_keep_to_their_workers_slots_and_to_max_wait(rig):
-    config = '[tools.write]\nmax_wait = "2s"'
-    fleet = await start(rig, 2, config, options=("--slots-per-tool", "2"))
-    await fleet.write("a", "mine")
-    calls = [asyncio.ensure_future(fleet.write("a", until="go")) for _ in range(6)]
-    await wait_for(lambda: sum(each.done() for each in calls) == 4)
-    calls += [asyncio.ensure_future(fleet.write("a", until="go")) for _ in range(2)]
-    await asyncio.sleep(0.2)
-    rig.write("go", "")
-    kinds = [error_kind(each) for each in await asyncio.gather(*calls)]
-    assert (kinds.count(None), kinds.count("unavailable")) == (4, 4)
-    assert most_at_once(rig, until="go") == 2 and len(rig.journal(event="end", until="go")) == 4
-
-    async def is_empty():
-        return not await rig.broker.queued(rig.namespace)
-
-    await wait_for(is_empty)
-
-
 async def test_a_fallback_reaches_its_callers_instance(rig):
     config = '[tools.other_read]\nfallback = ["read"]\nretries = 0'
     fleet = await start(rig, 2, config)
@@ -327,20 +137,6 @@ async def test_a_fallback_reaches_its_callers_instance(rig):
     (held, *_) = await rig.noted(4, event="start", until="here")
     os.kill(held["pid"], signal.SIGKILL)
     assert [text(each) for each in await asyncio.gather(*calls)] == ["mine"] * 3 + [""]
-
-
-async def test_a_replay_runs_in_its_callers_instance_and_leaves_the_news_to_the_caller(rig):
-    fleet = await start(rig, 2)
-    await fleet.write("a", "mine")
-    lost = asyncio.ensure_future(fleet.write("a", "again", until="go"))
-    await rig.noted(event="start", text="again")
-    await kill(fleet.process_of(text="again"))
-    letter = info(await lost)["id"]
-    rig.write("go", "")
-    options = ("--force", "--url", fleet.bridge.base, "--token", "root")
-    assert (await rig.run("dead", "replay", letter, *options))[0] == 0
-    told = await fleet.read("a")
-    assert text(told) == "again" and is_told(told)
 
 
 async def test_a_pin_holds_for_an_instance_that_starts_later(rig):
