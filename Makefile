@@ -14,6 +14,8 @@ SEARCH_PACKAGES := mcp-server-baidu-maps 'mcp<2'
 # Debian installs nats-server in /usr/sbin, which is not on an ordinary user's PATH.
 # Recipes still spell out $(VENV)/, because Make 3.81 ignores this PATH for simple commands.
 export PATH := $(CURDIR)/$(VENV):$(CURDIR)/$(TOOLS):$(PATH):/usr/sbin
+# With this set, each of pytest's processes would compile every test file again.
+unexport PYTHONDONTWRITEBYTECODE
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 INSTALLED := .venv/.installed

@@ -5,6 +5,31 @@ from tests.rig.tracebacks import watch
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 
+SLOW_FILES = [
+    "workers/sources/mcp/test_affinity_faults.py",
+    "system/test_long_calls.py",
+    "system/test_broker_faults.py",
+    "system/test_confined_workers.py",
+    "bridge/calls/repeats/test_repeats.py",
+    "workers/runtime/test_timed_out_writes.py",
+    "bus/stores/test_payloads.py",
+    "workers/runtime/test_registration.py",
+    "system/test_lost_workers.py",
+    "system/test_worker_faults.py",
+    "bridge/calls/repeats/test_delivery.py",
+    "system/test_lifecycle.py",
+    "bridge/operations/test_controls.py",
+    "bridge/calls/repeats/test_repeats_by_caller.py",
+    "workers/runtime/test_error_kinds.py",
+    "bridge/access/test_identity.py",
+    "bridge/catalog/test_succession.py",
+    "bridge/catalog/test_versions.py",
+    "workers/sources/mcp/test_lazy_mounts.py",
+    "workers/runtime/test_limits.py",
+    "workers/sources/mcp/test_mount_processes.py",
+]
+"""Those that take 15 seconds or more, roughly the longest first."""
+
 
 @pytest.fixture(scope="session")
 def shared_broker(tmp_path_factory):
@@ -85,5 +110,6 @@ def pytest_itemcollected(item):
 
 def pytest_collection_modifyitems(items):
     """Files that mostly wait start first, so that the others can use the processors meanwhile."""
-    slow = ("long_calls", "faults", "workers", "lifecycle", "mounts", "doctor")
-    items.sort(key=lambda item: not item.path.stem.endswith(slow))
+    places = {ROOT / "tests" / file: place for place, file in enumerate(SLOW_FILES)}
+    assert all(path.exists() for path in places), "a file in SLOW_FILES has moved"
+    items.sort(key=lambda item: places.get(item.path, len(places)))

@@ -14,8 +14,9 @@ _MODULES = """
     click cryptography.x509 docstring_parser httptools httpx2 jsonschema jsonschema_rs jwt mcp
     mcp.server.streamable_http_manager msgspec nats semantic_version
     opentelemetry.exporter.otlp.proto.http.trace_exporter opentelemetry.sdk.trace
-    starlette.applications tenacity toolbus_cli.commands toolbus_cli.dev toolbus_cli.remote
-    toolbus_cli.worker toolbus_workers.sources.mcp uvicorn uvloop tests.rig.forking
+    starlette.applications tenacity toolbus_cli.bridge toolbus_cli.commands toolbus_cli.dev
+    toolbus_cli.doctor toolbus_cli.remote toolbus_cli.worker
+    toolbus_workers.sources.mcp uvicorn uvloop tests.rig.forking
 """
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "OTEL_PROPAGATORS", "OTEL_PYTHON", "HOME")
 

@@ -62,7 +62,11 @@ def issuer():
 
 
 @pytest.fixture
-def identify(issuer, tmp_path):
+def identify(issuer, tmp_path, monkeypatch):
+    # The issuer speaks plain HTTP, and loading the system's certificates is slow.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+
     def check(claims, toml=""):
         audiences = issuer.toml.replace(f'"{AUDIENCE}"', f'["{AUDIENCE}", "{URL}"]')
         (path := tmp_path / "toolbus.toml").write_text(f"{audiences}{toml}\n[roles.reader]")
