@@ -9,16 +9,16 @@ import psutil
 from tests.rig import info, rpc, wait_for
 from tests.rig.clients import bearer
 
+CALLERS = string.ascii_lowercase
+CONFIG = "".join(f'[callers.{name}]\ntokens = ["token-{name}"]\n' for name in CALLERS)
+CONFIG += '[callers.root]\ntokens = ["root"]\nroles = ["operator"]\n'
+
 
 def is_told(result):
     """Whether a tool's result says that its caller's state is gone, to models and to programs."""
     in_words = "state that it kept for you is gone" in result["content"][-1]["text"]
     assert in_words == info(result).get("state_lost", False), result
     return in_words
-
-
-CALLERS = string.ascii_lowercase
-CONFIG = "".join(f'[callers.{name}]\ntokens = ["token-{name}"]\n' for name in CALLERS)
 
 
 def as_(caller):

@@ -10,9 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.rig import error_kind, text, wait_for
 from tests.rig.clients import http_client
-from tests.rig.setups.affinity import CONFIG, as_, is_told, spread, start
-
-CONFIG += '[callers.root]\ntokens = ["root"]\nroles = ["operator"]\n'
+from tests.rig.setups.affinity import as_, is_told, spread, start
 
 
 @pytest.mark.parametrize("entry", [{}, {"lazy": True}])
