@@ -43,7 +43,8 @@ def logged_by(script):
 def test_each_kind_is_found_also_where_a_worker_passes_it_on(script, summaries):
     log = logged_by(script)
     relayed = re.sub(r"(?m)^", "2026-01-01 12:00:00,000 INFO    worker: [raw] ", log.strip())
-    for each in (log, re.sub(r"(?m)^.*\] \n", "", relayed)):
+    relayed = re.sub(r"(?m)^.*\] \n", "", relayed).replace("\n", "\nThe worker's own line.\n")
+    for each in (log, relayed):
         assert [crash.summary for crash in crashes_in(each)] == summaries
     assert [crash.summary for crash in crashes_in(log * 2)] == summaries * 2
 

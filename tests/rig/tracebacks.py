@@ -5,6 +5,7 @@ logged since the test before, so a process that many tests share fails the one t
 """
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 SCRIPTED_BUG = "KeyError: 'a secret detail'"
@@ -18,7 +19,7 @@ _ALARM = re.compile(
     r"|Fatal Python error|^panic: "
 )
 """Some of these have no traceback, and none is excused by expecting the exception below it."""
-_RELAYED = re.compile(r"^\d{4}-\d\d-\d\d \S+ \w+ +\w+: \[[^]]+\] ?")
+_RELAYED = re.compile(r"^\d{4}-\d\d-\d\d \S+ \w+ +\w+: \[([^]]+)\] ?")
 """What a worker puts before each line of a mounted server's stderr."""
 
 
@@ -30,7 +31,15 @@ class Crash:
 
 
 def crashes_in(log):
-    lines = [_RELAYED.sub("", line) for line in log.splitlines()]
+    """A mounted server's lines are read apart, since those of its worker can come between them."""
+    writers = defaultdict(list)
+    for line in log.splitlines():
+        relayed = _RELAYED.match(line)
+        writers[relayed and relayed[1]].append(line[relayed.end() :] if relayed else line)
+    return [crash for lines in writers.values() for crash in _crashes_of_one_writer(lines)]
+
+
+def _crashes_of_one_writer(lines):
     crashes, first = [], None
     for number, line in enumerate(lines):
         if _ALARM.search(line):
@@ -57,7 +66,9 @@ def _is_chained(lines, last):
     """Whether the next traceback goes on from the one that ends here."""
     following = range(last + 1, len(lines))
     start = next((number for number in following if _START.search(lines[number])), None)
-    return start is not None and any(each.startswith(_CHAINED) for each in lines[start - 2 : start])
+    return start is not None and any(
+        each.startswith(_CHAINED) for each in lines[max(last, start - 2) : start]
+    )
 
 
 class Watch:

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.rig import error_kind, text, wait_for
+from tests.rig import error_kind, expect_traceback, text, wait_for
 from tests.rig.clients import http_client
 from tests.rig.setups.affinity import as_, is_told, spread, start
 
@@ -147,6 +147,7 @@ async def test_a_pin_holds_for_an_instance_that_starts_later(rig):
 
 
 async def test_a_server_that_cannot_run_twice_keeps_serving_its_first_caller(rig):
+    expect_traceback("BlockingIOError: ...")
     fleet = await start(rig, 1, args=["alone"])
     await fleet.write("a", "mine")
     for result in (await fleet.write("b", "b"), await fleet.read("b")):
