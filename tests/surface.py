@@ -178,7 +178,7 @@ def commands():
         facts[name] = {fact for each in command.params for fact in described(each, command)}
     for group, flags in SHARED_FLAGS.items():
         takers = [own for own in facts.values() if flags <= {fact.split()[0] for fact in own}]
-        shared = {fact for fact in set.intersection(*takers) if fact.split()[0] in flags}
+        shared = {fact for fact in set.intersection(*takers or [set()]) if fact.split()[0] in flags}
         yield from (f"cli {group}: {fact}" for fact in shared)
         for own in takers:
             own -= shared
