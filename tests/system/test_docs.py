@@ -8,7 +8,8 @@ import sqlite3
 
 import pytest
 
-from tests.rig import ROOT, free_port, info
+from tests.rig import ROOT, expect_traceback, free_port, info
+from tests.rig.docs import blocks
 from tests.rig.services.mail import PASSWORD, USER, MailServer
 from tests.rig.services.search_services import Searxng
 from toolbus.config.config_file import BridgeSettings, BusSettings, Config
@@ -16,10 +17,6 @@ from toolbus.model import policy
 from toolbus_cli.commands import main
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 async def test_the_readme_reaches_a_first_call(rig):
@@ -34,6 +31,7 @@ async def test_the_readme_reaches_a_first_call(rig):
 
 
 async def test_the_tour(rig):
+    expect_traceback("KeyError: 'address'")
     page = "docs/getting-started/tour.md"
     policy_, callers = blocks(page, "toml")
     fall_back, fail, failed, show, replay, tools, audit = (

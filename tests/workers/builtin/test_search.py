@@ -13,7 +13,7 @@ from unittest.mock import AsyncMock
 import httpx2
 import pytest
 
-from tests.rig import error_kind, info, text
+from tests.rig import error_kind, expect_traceback, info, text
 from tests.rig.services import search_services
 from toolbus import RateLimitError, ToolError, TransientError
 from toolbus.config.config_file import Config
@@ -110,6 +110,7 @@ async def test_the_folder_through_the_bus(bridge, module_rig):
 
 
 async def test_the_web_falls_back_to_the_folder(bridge, searxng, module_rig):
+    expect_traceback("toolbus_workers....MisconfiguredError: SearXNG ...")
     web, kb = map((await bridge.tools()).get, ("web_search", "kb_search"))
     assert (web["inputSchema"], web["outputSchema"]) == (kb["inputSchema"], kb["outputSchema"])
     silent = {"results": [], "unresponsive_engines": [["bing", "CAPTCHA"]]}
