@@ -14,6 +14,8 @@ SEARCH_PACKAGES := mcp-server-baidu-maps 'mcp<2'
 # Debian installs nats-server in /usr/sbin, which is not on an ordinary user's PATH.
 # Recipes still spell out $(VENV)/, because Make 3.81 ignores this PATH for simple commands.
 export PATH := $(CURDIR)/$(VENV):$(CURDIR)/$(TOOLS):$(PATH):/usr/sbin
+# With this set, each of pytest's processes would compile every test file again.
+unexport PYTHONDONTWRITEBYTECODE
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 INSTALLED := .venv/.installed
@@ -33,10 +35,10 @@ demo: $(INSTALLED) broker ## Show pacing, a retry, a fallback and its trace
 
 test: $(INSTALLED) broker ## Run the tests; ARGS go to pytest
 	@$(VENV)/python -m compileall -q -j 0 bus workers bridge cli
-	$(VENV)/pytest -n 8 tests --ignore=tests/interop $(ARGS)
+	$(VENV)/pytest -n 8 tests --ignore=tests/interop -m "not interop" $(ARGS)
 
 test-interop: $(INSTALLED) broker $(PINNED_BROKERS) $(INTEROP_PROGRAMS) ## Test against other programs (needs micromamba and Chromium)
-	$(VENV)/pytest tests/interop $(ARGS)
+	$(VENV)/pytest tests -m interop $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types, import rules and declared dependencies
 	$(VENV)/ruff check .

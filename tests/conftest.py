@@ -1,8 +1,34 @@
 import pytest
 
-from tests.rig import Broker, Rig
+from tests.rig import ROOT, Broker, Rig
+from tests.rig.tracebacks import watch
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
+
+SLOW_FILES = [
+    "workers/sources/mcp/test_affinity_faults.py",
+    "system/test_long_calls.py",
+    "system/test_broker_faults.py",
+    "system/test_confined_workers.py",
+    "bridge/calls/repeats/test_repeats.py",
+    "workers/runtime/test_timed_out_writes.py",
+    "bus/stores/test_payloads.py",
+    "workers/runtime/test_registration.py",
+    "system/test_lost_workers.py",
+    "system/test_worker_faults.py",
+    "bridge/calls/repeats/test_delivery.py",
+    "system/test_lifecycle.py",
+    "bridge/operations/test_controls.py",
+    "bridge/calls/repeats/test_repeats_by_caller.py",
+    "workers/runtime/test_error_kinds.py",
+    "bridge/access/test_identity.py",
+    "bridge/catalog/test_succession.py",
+    "bridge/catalog/test_versions.py",
+    "workers/sources/mcp/test_lazy_mounts.py",
+    "workers/runtime/test_limits.py",
+    "workers/sources/mcp/test_mount_processes.py",
+]
+"""Those that take 15 seconds or more, roughly the longest first."""
 
 
 @pytest.fixture(scope="session")
@@ -10,6 +36,15 @@ def shared_broker(tmp_path_factory):
     broker = Broker(tmp_path_factory.mktemp("broker"))
     yield broker
     broker.kill()
+
+
+@pytest.fixture(
+    scope="module",
+    params=["nats-server", pytest.param("nats-server-current", marks=pytest.mark.interop)],
+)
+def nats_server(request):
+    """The broker's program, for tests that the interop suite runs again on the current one."""
+    return request.param
 
 
 @pytest.fixture
@@ -40,7 +75,41 @@ def module_rig(tmp_path_factory, shared_broker):
         yield rig
 
 
+def _fail_for_tracebacks():
+    if reports := watch.unexpected():
+        advice = "If a tool raises this on purpose, say so with `expect_traceback`."
+        pytest.fail("\n\n".join([*reports, advice]), pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    result = yield
+    _fail_for_tracebacks()
+    return result
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown():
+    try:
+        return (yield)
+    finally:
+        try:
+            _fail_for_tracebacks()
+        finally:
+            watch.expected.clear()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "interop: belongs to `make test-interop`, not `make test`")
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(ROOT / "tests/interop"):
+        item.add_marker("interop")
+
+
 def pytest_collection_modifyitems(items):
     """Files that mostly wait start first, so that the others can use the processors meanwhile."""
-    slow = ("long_calls", "faults", "workers", "lifecycle", "mounts", "doctor")
-    items.sort(key=lambda item: not item.path.stem.endswith(slow))
+    places = {ROOT / "tests" / file: place for place, file in enumerate(SLOW_FILES)}
+    assert all(path.exists() for path in places), "a file in SLOW_FILES has moved"
+    items.sort(key=lambda item: places.get(item.path, len(places)))

@@ -5,9 +5,19 @@ import subprocess
 
 import pytest
 
-from tests.rig import FIXTURES, error_kind, free_port, info, program, rpc, text, wait_for
+from tests.rig import (
+    SCRIPTED_BUG,
+    error_kind,
+    expect_traceback,
+    free_port,
+    info,
+    program,
+    rpc,
+    text,
+    wait_for,
+)
 from tests.rig.clients import TASKS
-from tests.rig.rig import Bridge
+from tests.rig.setups.dev import dev, scripted
 
 KEY = {"toolbus/idempotency-key": "once"}
 TOOL = """
@@ -16,16 +26,6 @@ def {name}({parameter}: str = "") -> str:
     "A tool."
     {body}
 """
-
-
-async def dev(rig, *args, env=None):
-    started = rig.start("dev", *args, "--nats-port", free_port(), env=env, kind=Bridge)
-    await started.logged("is ready")
-    return started
-
-
-async def scripted(rig, *args):
-    return await dev(rig, FIXTURES / "scripted.py", *args, env={"TOOLS": "write queued"})
 
 
 async def command(rig, bus, *args):
@@ -41,6 +41,7 @@ def write_tools(rig, *tools):
 
 
 async def test_keys_tasks_dead_letters_and_the_audit_log_outlive_it(rig):
+    expect_traceback(SCRIPTED_BUG)
     rig.config('[bridge]\ntask_after = "100ms"')
     subprocess.run([program("git"), "init", "-q"], cwd=rig.folder, check=True)
     first = await scripted(rig)

@@ -9,17 +9,14 @@ import sqlite3
 import pytest
 
 from scripts import reference
-from tests.rig import ROOT, free_port, info
+from tests.rig import ROOT, expect_traceback, free_port, info
+from tests.rig.docs import blocks
 from tests.rig.services.mail import PASSWORD, USER, MailServer
 from tests.rig.services.search_services import Searxng
 from toolbus.config.config_file import Config
 from toolbus_cli.commands import main
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def anchor_of(heading):
@@ -38,6 +35,7 @@ async def test_the_readme_reaches_a_first_call(rig):
 
 
 async def test_the_tour(rig):
+    expect_traceback("KeyError: 'address'")
     page = "docs/getting-started/tour.md"
     policy_, callers = blocks(page, "toml")
     fall_back, fail, failed, show, replay, tools, audit = (

@@ -17,7 +17,7 @@ import pytest
 
 from tests import stored
 from tests.rig import Broker, Rig, error_kind, text, wait_for
-from tests.rig.affinity import is_told
+from tests.rig.setups.affinity import is_told
 from tests.stored.census import DECODERS, census, differences, kind_of
 from tests.stored.clients import ANN, KEYS, LARGE, admin, as_older_client, keyed, task_result
 from toolbus.bus import Bus
@@ -27,11 +27,6 @@ from toolbus.model.codec import FORMAT
 ARCHIVES = sorted(stored.FOLDER.glob("format-*.tar.xz"))
 WINDOWS = ("1h", "24h", "30d")
 """Read from the minutes, the hours and the days."""
-
-
-@pytest.fixture(scope="module")
-def nats_server():
-    return "nats-server"
 
 
 async def serve(opened, namespace, stack):
@@ -177,3 +172,9 @@ async def test_the_audit_log_is_whole(bus):
 def test_the_history_has_the_same_counts(bus):
     for health in bus.counts:
         assert health["errors"] == bus.told["counts"] and health["errors"]["outcome_unknown"] == 1
+
+
+@pytest.mark.interop  # It has to wait.
+async def test_a_call_whose_worker_died_does_not_run_again(bus):
+    assert error_kind(await task_result(bus.bridge, bus.told["running"])) == "outcome_unknown"
+    assert not bus.rig.journal(text="hang")

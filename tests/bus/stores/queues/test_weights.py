@@ -6,14 +6,9 @@ from collections import Counter
 import pytest
 
 from tests.rig import wait_for
-from tests.system.test_confined_workers import as_, confined_rig, joined
+from tests.rig.setups.confinement import as_, confined_rig, joined
 
 SLOTS = 5
-
-
-@pytest.fixture(scope="module")
-def nats_server():
-    return "nats-server"
 
 
 @pytest.fixture(scope="module")
