@@ -10,6 +10,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 
 import click
 import msgspec
@@ -19,8 +20,10 @@ from toolbus.config.policies import POLICY_KEYS
 from toolbus.model import policy
 from toolbus.model.errors import Kind, SetupError
 from toolbus.model.policy import rate_text
+from toolbus_bridge.calls import path as bridge_path
 from toolbus_cli.commands import main
 from toolbus_workers.lint import parameter_rules, tool_rules
+from toolbus_workers.runtime import serving
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 GENERATED = re.compile(r"(?<=<!-- generated: )(\S+) -->\n(.*?)(?=<!-- end -->)", re.DOTALL)
@@ -134,6 +137,14 @@ def commands() -> str:
     return "\n\n".join(part.rstrip() for part in parts) + "\n"
 
 
+def steps(module: ModuleType) -> str:
+    """The entries of a module's STEPS, each with its comment."""
+    listed = re.findall(r"^    (\w+),  # (.*)", inspect.getsource(module), re.MULTILINE)
+    assert [name for name, _ in listed] == [step.__name__ for step in module.STEPS]
+    rows = (line(f"`{name}`", comment) for name, comment in listed)
+    return f"| Step | What it sees to |\n|---|---|\n{''.join(rows)}"
+
+
 TABLES: dict[str, Callable[[], Rows]] = {
     "tool-settings": tool_settings,
     "bus-settings": lambda: section_settings("bus"),
@@ -141,12 +152,17 @@ TABLES: dict[str, Callable[[], Rows]] = {
     "lint-rules": lint_rules,
     "error-kinds": lambda: {kind.value: {} for kind in Kind},
 }
+TEXTS: dict[str, Callable[[], str]] = {
+    "commands": commands,
+    "bridge-steps": lambda: steps(bridge_path),
+    "worker-steps": lambda: steps(serving),
+}
 
 
 def refreshed(page: str) -> str:
     def refresh(part: re.Match[str]) -> str:
         name, old = part[1], part[2].strip()
-        new = commands() if name == "commands" else refreshed_table(old, TABLES[name]())
+        new = TEXTS[name]() if name in TEXTS else refreshed_table(old, TABLES[name]())
         return f"{name} -->\n\n{new}\n"
 
     return GENERATED.sub(refresh, page)

@@ -4,10 +4,10 @@ test_breaker.py follows some of each kind through the bus.
 """
 
 import pytest
-from toolbus_workers.model.blame import Outage, Rejection, blame
 
 from tests.fixtures.picky_tools import ACTS
 from toolbus.model.envelopes import Failure
+from toolbus_workers.runtime.failures import Outage, Rejection, classify
 
 OF_VALUES = ["number", "key", "zone", "zero", "json", "file", "row", "404", "wrapped"]
 BLAMED = {
@@ -21,4 +21,4 @@ BLAMED = {
 def test_what_a_tool_raises_is_put_down_to_its_cause(act):
     with pytest.raises(Exception) as raised:
         ACTS[act]("pear")
-    assert blame(raised.value, {"act": act, "value": "pear"}) is BLAMED[act]
+    assert classify(raised.value, {"act": act, "value": "pear"}) is BLAMED[act]
