@@ -135,7 +135,7 @@ def test_the_generated_reference_is_up_to_date():
         assert reference.refreshed(text) == text, f"Run `make docs` to update {page}."
         assert "| TODO |" not in text, f"Fill in the new row of {page}."
         parts += [name for name, _ in reference.GENERATED.findall(text)]
-    assert sorted(parts) == sorted([*reference.TABLES, "commands"])
+    assert sorted(parts) == sorted([*reference.TABLES, *reference.TEXTS])
 
 
 def test_a_generated_table_follows_the_code_and_keeps_what_was_written_by_hand():

@@ -24,6 +24,9 @@ class RefusedError(Exception):
     call_goes_on: bool = False
     """The request has followed an earlier call, which will have an outcome of its own."""
 
+    def __str__(self) -> str:
+        return self.reason
+
     @classmethod
     def disk_full(cls) -> "RefusedError":
         return cls(Kind.UNAVAILABLE, "found the broker's disk full", 5.0)

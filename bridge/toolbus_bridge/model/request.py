@@ -39,13 +39,14 @@ class Request:
     doubted: str = ""
     """For a replay, the id of the call that may already have taken effect."""
     channel: Channel = _TO_NOBODY
-    came: float = field(default_factory=time.time)
+    came: float = field(init=False)
     waiter: Waiter | None = None
     """Set from when a repeat could take its place, until it is answered."""
     meta: dict[str, Any] = field(init=False)
     arguments: dict[str, Any] = field(init=False)
 
     def __post_init__(self) -> None:
+        self.came = time.time()
         self.meta = self.given.get("_meta") or {}
         self.arguments = self.given.get("arguments") or {}
 

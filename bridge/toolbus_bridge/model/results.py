@@ -30,39 +30,27 @@ _NEXT_STEP = {
 
 
 def render(reply: Answer | InputNeeded) -> dict[str, Any]:
-    """The result, with some values still as raw JSON. Raises a mounted server's own error.
+    """The result, with some values still as raw JSON. Raises its `rpc_error`.
 
     It has the fields that the tool gave. `mcp/revisions.py` then fits it to its client.
     """
-    ours = identify(reply.call)
     if isinstance(reply, InputNeeded):
         asking = {"inputRequests": reply.requests, "requestState": reply.state}
-        return {"resultType": "input_required", **asking, "_meta": {CALL_META: ours}}
-    call, outcome = reply.call, reply.outcome
-    ours |= {"served_by": outcome.tool, "version": outcome.version}
-    ours["attempts"] = len(outcome.attempts)
-    if cost := sum(attempt.cost for attempt in outcome.attempts):
-        ours["cost"] = cost
-    if reply.repeat:
-        ours["repeat"] = True
-    if reply.state_lost:
-        ours["state_lost"] = True
+        return {
+            "resultType": "input_required",
+            **asking,
+            "_meta": {CALL_META: identify(reply.call)},
+        }
+    if error := rpc_error(reply):
+        raise error
+    call, outcome, ours = reply.call, reply.outcome, _call_meta(reply)
     last = [_state_lost_notice(outcome)] if reply.state_lost else []
     # A caller that sent a key knows what it does, but a model never sees `_meta`.
     last += [_repeat_notice(call, outcome)] if reply.repeat is Repeat.BY_ARGUMENTS else []
     result: dict[str, Any]
     if reply.json is None:
-        failure = outcome.failure
-        wait = {} if failure.retry_after is None else {"retry_after": round(failure.retry_after, 3)}
-        ours["error"] = {"kind": failure.kind.value, **wait}
-        if call.method != TOOLS_CALL:
-            code = INVALID_PARAMS if failure.kind is Kind.PERMISSION else INTERNAL_ERROR
-            raise MCPError(code, sentence(outcome), {CALL_META: ours})
         content = [{"type": "text", "text": sentence(outcome)}, *_blocks(last)]
         result = {"content": content, "isError": True}
-    elif outcome.is_rpc_error:
-        error = msgspec.json.decode(reply.json)
-        raise MCPError(error["code"], error["message"], error.get("data"))
     elif call.method == TOOLS_CALL:
         result = _tool_result(reply.json, _notices(call, outcome, ours) + last)
     else:
@@ -75,6 +63,34 @@ def render(reply: Answer | InputNeeded) -> dict[str, Any]:
     meta.pop(SERVER_INFO_META_KEY, None)
     result["_meta"] = meta | {CALL_META: ours}
     return result
+
+
+def rpc_error(answer: Answer) -> MCPError | None:
+    """Set if the answer is no result: a server's own error, or the failure of a library."""
+    if answer.json is not None and answer.outcome.is_rpc_error:
+        error = msgspec.json.decode(answer.json)
+        return MCPError(error["code"], error["message"], error.get("data"))
+    if answer.json is None and answer.call.method != TOOLS_CALL:
+        code = INVALID_PARAMS if answer.outcome.failure.kind is Kind.PERMISSION else INTERNAL_ERROR
+        return MCPError(code, sentence(answer.outcome), {CALL_META: _call_meta(answer)})
+    return None
+
+
+def _call_meta(answer: Answer) -> dict[str, Any]:
+    outcome, ours = answer.outcome, identify(answer.call)
+    ours |= {"served_by": outcome.tool, "version": outcome.version}
+    ours["attempts"] = len(outcome.attempts)
+    if cost := sum(attempt.cost for attempt in outcome.attempts):
+        ours["cost"] = cost
+    if answer.repeat:
+        ours["repeat"] = True
+    if answer.state_lost:
+        ours["state_lost"] = True
+    if answer.json is None:
+        failure = outcome.failure
+        wait = {} if failure.retry_after is None else {"retry_after": round(failure.retry_after, 3)}
+        ours["error"] = {"kind": failure.kind.value, **wait}
+    return ours
 
 
 def _notices(call: Call, outcome: Outcome, ours: dict[str, Any]) -> list[str]:

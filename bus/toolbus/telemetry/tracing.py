@@ -128,9 +128,13 @@ class _Current:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         context.detach(self._restore)
         if isinstance(error, Exception):
-            self._span.record_exception(error)
-            self._span.set_status(StatusCode.ERROR, f"{type(error).__name__}: {error}")
+            mark_raised(self._span, error)
         self._span.end()
+
+
+def mark_raised(span: Span, error: Exception) -> None:
+    span.record_exception(error)
+    span.set_status(StatusCode.ERROR, f"{type(error).__name__}: {error}")
 
 
 def mark_failed(span: Span, error_type: str, description: str | None = None) -> None:

@@ -6,7 +6,7 @@ from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.telemetry import tracing
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Answer, Reply
-from toolbus_bridge.model.results import sentence
+from toolbus_bridge.model.results import rpc_error, sentence
 
 
 async def trace(below: Next, submission: Submission) -> Reply:
@@ -43,3 +43,5 @@ def _describe(span: Span, answer: Answer) -> None:
         tracing.mark_failed(span, outcome.failure.kind, sentence(outcome))
     elif outcome.is_error:
         tracing.mark_failed(span, "tool_error")
+    if error := rpc_error(answer):
+        tracing.mark_raised(span, error)

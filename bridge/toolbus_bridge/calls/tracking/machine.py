@@ -47,7 +47,7 @@ def transition(state: State, event: Event, world: World, now: float) -> Decision
     link = state.call.hop.link
     match event:
         case Outcome() if event.answer or event.link >= link:
-            return _conclude(state, event, now)
+            return _conclude(state, event, world, now)
         case Ticket():
             state = replace(state, stage=Stage.STORED, ticket=event, was_accepted=True)
             pause = None if state.adopted else QUIET
@@ -84,13 +84,13 @@ def transition(state: State, event: Event, world: World, now: float) -> Decision
             state = replace(state, ended_here=True, look_at=0.0)
             if write.recalls:
                 return state, (*_cancels(state), Dequeue(Recorded(write.ending), may_fail=True))
-            return _conclude(state, write.ending, now)
+            return _conclude(state, write.ending, world, now)
         case Written():
             return replace(state, look_at=0.0), ()
         case Recorded(ending):
-            return _conclude(state, ending, now)
+            return _conclude(state, ending, world, now)
         case Heard.OVERDUE:
-            return _conclude(replace(state, ended_here=True), _overdue(state, now), now)
+            return _conclude(replace(state, ended_here=True), _overdue(state, now), world, now)
     return state, ()
 
 
@@ -109,9 +109,9 @@ def _want(state: State, interest: Interest, now: float) -> State:
     return replace(state, interest=interest, look_at=0.0)
 
 
-def _conclude(state: State, ending: Ending, now: float) -> Decision:
+def _conclude(state: State, ending: Ending, world: World, now: float) -> Decision:
     if isinstance(ending, Hop):
-        return _enter(state, ending, None, now), ()
+        return _look(_enter(state, ending, None, now), world, now)
     return replace(state, stage=Stage.ENDED, outcome=ending), ()
 
 
@@ -237,7 +237,7 @@ def _withdraw(state: State, failure: Failure, world: World, now: float) -> Decis
         ending = (call.failed if world.connection.is_up else call.given_up)(failure, [], now)
         if isinstance(ending, Outcome):
             ending.never_ran = not ending.attempts
-        return _conclude(state, ending, now)
+        return _conclude(state, ending, world, now)
     if isinstance(claim, Claim):
         lost = claim.lost_attempts(call)
         if failure.kind is not Kind.CANCELLED:

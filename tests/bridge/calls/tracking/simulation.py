@@ -1,4 +1,4 @@
-"""A broker, a worker and a caller that do anything at any time, played against the state machine."""
+"""A broker, a worker and a caller that do anything at any time, against the state machine."""
 
 import random
 from types import SimpleNamespace
