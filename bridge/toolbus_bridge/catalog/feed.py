@@ -66,6 +66,8 @@ class Feed:
         revision, has_gap, self.is_in_snapshot = 0, False, True
         async with until_reconnect(connection, BLIND_AFTER) as blind, self._bucket.watch() as feed:
             async for change in feed:
+                if blind.expired():  # A change that came at that moment can swallow the timeout.
+                    return
                 blind.reschedule(loop.time() + BLIND_AFTER)
                 if change is None:
                     await self._on_complete()
