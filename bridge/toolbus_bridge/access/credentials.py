@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from toolbus.model.recent import Recent
 from toolbus_bridge.access.key_set import Keys, KeySet
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.access.tokens import NOT_VALID, UnknownCallerError, verify
@@ -42,7 +43,7 @@ class Credentials:
         self._rules = rules
         self._tokens = {_digest(token): name for token, name in owners("tokens").items()}
         self._subjects, self._certificates = owners("subjects"), owners("certificates")
-        self._verified: dict[bytes, tuple[Caller, Keys]] = {}
+        self._verified: Recent[bytes, tuple[Caller, Keys]] = Recent(_MAX_REMEMBERED)
         self._warns_of_operator = OPERATOR not in rules.claimable
         if not (self._key_set and self._key_set.issuer == rules.issuer):
             self._key_set = KeySet(rules.issuer) if rules.issuer else None
@@ -84,9 +85,7 @@ class Credentials:
             )
         name = subjects.get(verified.subject, f"jwt:{verified.subject}")
         caller = rules.caller(name, verified.roles, verified.expires)
-        if len(remembered) >= _MAX_REMEMBERED:
-            del remembered[next(iter(remembered))]
-        remembered[digest] = caller, verified.keys
+        remembered.put(digest, (caller, verified.keys))
         return caller
 
     def _by_certificate(self, certificate: Certificate | None) -> Caller:
