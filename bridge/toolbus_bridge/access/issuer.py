@@ -5,6 +5,7 @@ import re
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from toolbus.config import values
@@ -51,32 +52,18 @@ def _scope(value: object) -> str:
     return str(value)
 
 
-KEYS = {
-    "issuer": values.text,
-    "audience": values.each(values.text),
-    "jwks_url": safe_url,
-    "ca": values.text,
-    "refresh": values.duration("1s", "24h"),
-    "leeway": values.duration("0s", "5m"),
-    "roles_claim": values.text,
-    "resource": _resource,
-    "scopes": values.each(_scope),
-    "accept_id_tokens": values.flag,
-}
-
-
 @dataclass(frozen=True)
 class Issuer:
-    issuer: str
-    audience: tuple[str, ...]
-    jwks_url: str | None = None
-    ca: Path | None = None
-    refresh: float = 300.0
-    leeway: float = 30.0
-    roles_claim: str = "roles"
-    resource: str | None = None
-    scopes: tuple[str, ...] = ()
-    accept_id_tokens: bool = False
+    issuer: Annotated[str, values.text]
+    audience: Annotated[tuple[str, ...], values.each(values.text)]
+    jwks_url: Annotated[str | None, safe_url] = None
+    ca: Annotated[Path | None, values.text] = None
+    refresh: Annotated[float, values.duration("1s", "24h")] = 300.0
+    leeway: Annotated[float, values.duration("0s", "5m")] = 30.0
+    roles_claim: Annotated[str, values.text] = "roles"
+    resource: Annotated[str | None, _resource] = None
+    scopes: Annotated[tuple[str, ...], values.each(_scope)] = ()
+    accept_id_tokens: Annotated[bool, values.flag] = False
 
     @classmethod
     def read(cls, config: Config) -> "Issuer | None":
@@ -99,3 +86,6 @@ class Issuer:
                     f"{where}: {ca} is no readable PEM file of certificates."
                 ) from None
         return cls(**given)
+
+
+KEYS = values.readers_of(Issuer)

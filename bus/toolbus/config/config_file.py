@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from toolbus.config import values
 from toolbus.config.policies import RATE_KEYS, Policies, read_layer
@@ -23,31 +23,6 @@ SECTIONS = (
 _BARE_VARIABLE = re.compile(r"\$[A-Z_][A-Z0-9_]*")
 
 
-@dataclass(frozen=True)
-class BusSettings:
-    """`[bus]`: how the broker stores things."""
-
-    replicas: int = 1
-    max_queued: int = 10_000
-    keep_keys: float = 24 * 3600.0
-    keep_dead_letters: float = 7 * 24 * 3600.0
-    registration_rate: float = 0.001
-    """The seconds from one to the next."""
-
-
-@dataclass(frozen=True)
-class BridgeSettings:
-    """`[bridge]`: how a bridge meets its clients."""
-
-    allowed_hosts: tuple[str, ...] = ()
-    allowed_origins: tuple[str, ...] = ()
-    keep_listed: float = 30.0
-    task_after: float = 1.0
-    preload: bool = False
-    search_mode: bool = False
-    trace_url: str = ""
-
-
 def _keep_listed(value: object) -> Any:
     try:
         return math.inf if value == "unlimited" else values.duration("0s", "365d")(value)
@@ -61,22 +36,29 @@ def _trace_url(value: object) -> str:
     return value
 
 
-_BUS_KEYS = {
-    "replicas": values.count(1, 5),
-    "max_queued": values.count(1, 10**8),
-    "keep_keys": values.duration("1s", "365d"),
-    "keep_dead_letters": values.duration("1s", "365d"),
-    "registration_rate": values.interval,
-}
-_BRIDGE_KEYS = {
-    "allowed_hosts": values.each(values.text),
-    "allowed_origins": values.each(values.text),
-    "keep_listed": _keep_listed,
-    "task_after": values.duration("0s", "12h"),
-    "preload": values.flag,
-    "search_mode": values.flag,
-    "trace_url": _trace_url,
-}
+@dataclass(frozen=True)
+class BusSettings:
+    """`[bus]`: how the broker stores things."""
+
+    replicas: Annotated[int, values.count(1, 5)] = 1
+    max_queued: Annotated[int, values.count(1, 10**8)] = 10_000
+    keep_keys: Annotated[float, values.duration("1s", "365d")] = 24 * 3600.0
+    keep_dead_letters: Annotated[float, values.duration("1s", "365d")] = 7 * 24 * 3600.0
+    registration_rate: Annotated[float, values.interval] = 0.001
+    """The seconds from one to the next."""
+
+
+@dataclass(frozen=True)
+class BridgeSettings:
+    """`[bridge]`: how a bridge meets its clients."""
+
+    allowed_hosts: Annotated[tuple[str, ...], values.each(values.text)] = ()
+    allowed_origins: Annotated[tuple[str, ...], values.each(values.text)] = ()
+    keep_listed: Annotated[float, _keep_listed] = 30.0
+    task_after: Annotated[float, values.duration("0s", "12h")] = 1.0
+    preload: Annotated[bool, values.flag] = False
+    search_mode: Annotated[bool, values.flag] = False
+    trace_url: Annotated[str, _trace_url] = ""
 
 
 @dataclass(frozen=True)
@@ -103,10 +85,10 @@ class Config:
         return cls(path, sections)
 
     def bus(self) -> BusSettings:
-        return BusSettings(**self.section("bus", _BUS_KEYS))
+        return BusSettings(**self.section("bus", values.readers_of(BusSettings)))
 
     def bridge(self) -> BridgeSettings:
-        return BridgeSettings(**self.section("bridge", _BRIDGE_KEYS))
+        return BridgeSettings(**self.section("bridge", values.readers_of(BridgeSettings)))
 
     def policies(self) -> Policies:
         limits = {}

@@ -4,6 +4,7 @@ A reader turns one value into what the code uses, or raises ValueError with what
 """
 
 import contextlib
+import dataclasses
 import difflib
 import math
 import os
@@ -11,7 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from toolbus.model.errors import SetupError
 from toolbus.text.sensitive import is_well_known
@@ -73,6 +74,11 @@ def read_table(table: object, readers: Mapping[str, Reader], where: str) -> dict
             quoted = "" if is_well_known(key) else f", not {given}"
             raise SetupError(f"{where}: {key} must be {expected}{quoted}.") from None
     return values
+
+
+def readers_of(settings: type) -> dict[str, Reader]:
+    """The readers of a dataclass whose fields are each `Annotated[type, reader]`."""
+    return {each.name: get_args(each.type)[1] for each in dataclasses.fields(settings)}
 
 
 def expand(value: Any, where: str, variables: Mapping[str, str] = os.environ) -> Any:
