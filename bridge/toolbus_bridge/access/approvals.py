@@ -14,15 +14,16 @@ from enum import StrEnum
 from msgspec.structs import replace
 
 from toolbus.broker.bucket import Bucket
-from toolbus.broker.connection import Connection
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Link, Payload
-from toolbus.model.errors import BrokerError
+from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.names import caller_token, token
 from toolbus.stores.payloads import Payloads
 from toolbus.telemetry.masking import masked
+from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.refusal import RefusedError
 
 MAX_PENDING = 100
 """For each caller."""
@@ -60,18 +61,13 @@ class Approval(Record):
         return self.state is not State.SPENT and time.time() < self.expires
 
 
-class TooManyPendingError(Exception):
-    pass
-
-
 _approvals: Codec[Approval] = Codec(Approval)
 
 
 class Approvals:
-    def __init__(self, bucket: Bucket, payloads: Payloads, connection: Connection) -> None:
+    def __init__(self, bucket: Bucket, payloads: Payloads) -> None:
         self._bucket = bucket
         self._payloads = payloads
-        self._connection = connection
 
     def key_of(self, call: Call, link: Link, arguments: object) -> str:
         """Ids reach the audit log, and keys the broker's disk. Neither may confirm a guess."""
@@ -112,7 +108,8 @@ class Approvals:
             if found and (found.is_open or found.spent_on == call.id):
                 return found
             if len(await self._bucket.keys(f"{caller_token(call.caller)}.>")) >= MAX_PENDING:
-                raise TooManyPendingError
+                reason = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
+                raise RefusedError(Kind.PERMISSION, reason)
             now = time.time()
             new = Approval(
                 id=key.split(".")[1] + secrets.token_hex(4),
@@ -132,11 +129,13 @@ class Approvals:
     async def arguments(self, approval: Approval) -> bytes:
         return await self._payloads.unpack(approval.arguments, by=0)
 
-    async def decide(self, approval: Approval, state: State, by: str, by_user: bool) -> bool:
-        """False if someone else was first. The caller then has as long again to come back."""
+    async def decide(self, approval: Approval, who: Caller, yes: bool, as_user: bool) -> bool:
+        """False if it has been decided already. A decision gives the caller as long again."""
+        state = State.APPROVED if yes else State.DENIED
+        by = f"the user of {who.name}" if as_user else who.name
         expires = time.time() + approval.expires - approval.asked
-        decided = replace(approval, state=state, by=by, by_user=by_user, expires=expires)
-        return await self._write(decided) is not None
+        decided = replace(approval, state=state, by=by, by_user=as_user, expires=expires)
+        return approval.state is State.PENDING and await self._write(decided) is not None
 
     async def spend(self, approval: Approval, call: Call) -> bool:
         """True for one call only."""
@@ -159,8 +158,7 @@ class Approvals:
     async def delete(self, approval: Approval) -> None:
         # By its number, since the key may already hold the next request.
         with contextlib.suppress(BrokerError):
-            method = f"STREAM.MSG.DELETE.{self._bucket.stream.name}"
-            await self._connection.api(method, {"seq": approval.revision, "no_erase": True})
+            await self._bucket.stream.delete_message(approval.revision)
             await self._payloads.remove(approval.arguments)
 
 

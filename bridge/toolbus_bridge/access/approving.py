@@ -12,13 +12,7 @@ from toolbus.model.envelopes import TOOLS_CALL, Call, Link
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.text.printable import plain_json
-from toolbus_bridge.access.approvals import (
-    MAX_PENDING,
-    Approval,
-    Approvals,
-    State,
-    TooManyPendingError,
-)
+from toolbus_bridge.access.approvals import Approval, Approvals, State
 from toolbus_bridge.model.caller import USER, Caller
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import InputNeeded
@@ -70,26 +64,14 @@ class Approving:
                 else:
                     return InputNeeded(call, {"approval": _question(approval, arguments)}, named)
 
-        try:
-            return await persist(settle, min(call.deadline, time.time() + link.policy.max_wait))
-        except TooManyPendingError:
-            reason = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
-            raise RefusedError(Kind.PERMISSION, reason) from None
-
-    async def decide(self, approval: Approval, who: Caller, yes: bool, as_user: bool) -> bool:
-        """False if it has been decided already."""
-        state = State.APPROVED if yes else State.DENIED
-        by = f"the user of {who.name}" if as_user else who.name
-        return approval.state is State.PENDING and await self._approvals.decide(
-            approval, state, by, as_user
-        )
+        return await persist(settle, min(call.deadline, time.time() + link.policy.max_wait))
 
     async def take_answer(self, who: Caller, named: str, result: object) -> None:
         """Record what a user answered to the question that is `named`. Only "accept" is a yes."""
         approval = await self._approvals.find(named.removeprefix(PREFIX))
         if approval and approval.caller == who.name and USER in who.approved_by:
             yes = isinstance(result, dict) and result.get("action") == "accept"
-            await self.decide(approval, who, yes, as_user=True)
+            await self._approvals.decide(approval, who, yes, as_user=True)
 
     async def _refuse(self, approval: Approval) -> None:
         # A user may be asked again. An approver's no stands until it expires.
