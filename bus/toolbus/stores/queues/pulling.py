@@ -200,18 +200,15 @@ class _PartTimePuller(Puller):
     """Earns a part of a turn for each call that the worker's other pullers take."""
 
     def __init__(
-        self, connection: Connection, queues: Queue, queue: str, slots: int, part: float
+        self, connection: Connection, queues: Queue, queue: str, others: list[Puller], part: float
     ) -> None:
-        own_slots = max(1, round(slots * part))
+        own_slots = max(1, round(others[0].slots * part))
         super().__init__(connection, queues, queue, own_slots)
         self.after_call = self._spend
         self._part = part
-        self._others: list[Puller] = []
+        self._others = others
         self._turns = 0.0
         self._most_turns = own_slots + _SPARE_TURNS
-
-    def assist(self, others: list[Puller]) -> None:
-        self._others = others
         for other in others:
             other.after_call = self._earn
 
@@ -237,6 +234,4 @@ def weighted_pullers(
     pullers = [Puller(connection, queues, queue, slots) for _ in range(int(whole))]
     if not part:
         return pullers
-    extra = _PartTimePuller(connection, queues, queue, slots, part)
-    extra.assist(pullers)
-    return [*pullers, extra]
+    return [*pullers, _PartTimePuller(connection, queues, queue, pullers, part)]
