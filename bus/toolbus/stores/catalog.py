@@ -54,11 +54,6 @@ class Catalog:
     async def beat(self, heartbeat: Heartbeat) -> int:
         return await self.bucket.put(heartbeat.key, compression.encode(heartbeat), _sent_now())
 
-    async def beat_after(self, heartbeat: Heartbeat, revision: int) -> int | None:
-        """None if the process's last beat is not at `revision`."""
-        data = compression.encode(heartbeat)
-        return await self.bucket.swap(heartbeat.key, data, revision, _sent_now())
-
 
 class HeartbeatSender:
     """Sends a worker's heartbeats. What it serves travels as the difference from its roster."""
@@ -72,8 +67,9 @@ class HeartbeatSender:
 
     async def beat(self, heartbeat: Heartbeat, serves: frozenset[str]) -> bool:
         """Returns False if the last one was gone: the broker lost it, or a bridge swept it."""
-        filled = await self._filled(heartbeat, serves)
-        if revision := await self._catalog.beat_after(filled, self._revision):
+        data = compression.encode(await self._filled(heartbeat, serves))
+        bucket = self._catalog.bucket
+        if revision := await bucket.swap(heartbeat.key, data, self._revision, _sent_now()):
             self._revision = revision
             return True
         if self._number:
