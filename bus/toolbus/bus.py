@@ -156,8 +156,10 @@ class Bus:
 
     async def provision(self, *, update: bool = False) -> None:
         """Create the streams and buckets that are missing, as after a broker came back empty."""
+        await self.audit.provision(update)
         for stream in self.streams:
-            await stream.ensure(update)
+            if stream is not self.audit.stream:
+                await stream.ensure(update)
         await self.queue.provision(update)
         await self.ledger.ensure_generation()
 

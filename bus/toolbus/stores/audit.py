@@ -18,8 +18,6 @@ from toolbus.model.errors import FullError, SetupError
 KEEP = 30 * 24 * 3600.0
 _UNLIMITED = -1
 _MAX_BATCH = 64 * 1024
-
-
 _entries: Codec[list[AuditRecord]] = Codec(list[AuditRecord])
 
 
@@ -53,23 +51,23 @@ def _retention(keep: float | None = None, max_size: int | None = None) -> dict[s
     return settings
 
 
-class _AuditStream(Stream):
-    """Only retention that a file sets is applied, so a bridge with a bare file deletes nothing."""
-
+class AuditLog:
     def __init__(
         self, connection: Connection, subjects: Subjects, config: Config, cipher: Cipher
     ) -> None:
-        name, self.subject = subjects.store("audit"), f"{subjects.namespace}.audit"
-        given = {"subjects": [self.subject], "num_replicas": config.bus().replicas}
+        self._connection = connection
+        name, self._subject = subjects.store("audit"), f"{subjects.namespace}.audit"
+        given = {"subjects": [self._subject], "num_replicas": config.bus().replicas}
         given |= _retention(**config.section("audit", KEYS))
         # No size by default: a broker reserves all of it at once, for each namespace.
-        super().__init__(connection, name, _retention(KEEP) | given, cipher)
+        self.stream = Stream(connection, name, _retention(KEEP) | given, cipher)
         self._as_given = Stream(connection, name, given)
         self._size_set_in = config.path if given.get("max_bytes", _UNLIMITED) != _UNLIMITED else ""
 
-    async def ensure(self, update: bool) -> None:
+    async def provision(self, update: bool) -> None:
+        """Only retention that a file sets is applied, so a bare file deletes nothing."""
         try:
-            await super().ensure(update=False)
+            await self.stream.ensure(update=False)
             if update:
                 await self._as_given.ensure(update=True)
         except FullError:
@@ -77,15 +75,6 @@ class _AuditStream(Stream):
                 raise
             problem = f"{self._size_set_in}, [audit]: the broker has no room for max_size."
             raise SetupError(f"{problem} Lower it, or raise its max_file_store.") from None
-
-
-class AuditLog:
-    def __init__(
-        self, connection: Connection, subjects: Subjects, config: Config, cipher: Cipher
-    ) -> None:
-        self._connection = connection
-        self.stream = _AuditStream(connection, subjects, config, cipher)
-        self._subject = self.stream.subject
 
     @property
     def batch_size(self) -> int:
