@@ -66,8 +66,10 @@ def _function(listing: Json, schema_key: str) -> Json:
     properties, required = _fields(schema, schema, set())
     flat = rest | {"type": "object", "properties": properties}
     flat |= {"required": required} if required else {}
-    if _has_lost_reference(flat, flat):
-        raise UnfitError("its schema refers to a part that the API does not take")
+    for part in json_pointer.objects_in(flat):
+        reference = part.get("$ref")
+        if str(reference).startswith("#/") and json_pointer.resolve(reference, flat) is None:
+            raise UnfitError("its schema refers to a part that the API does not take")
     return {"name": function_name(listing["name"]), **said, schema_key: flat}
 
 
@@ -112,13 +114,3 @@ def _fields(part: Any, root: Json, above: set[int]) -> tuple[Json, list[str]]:
         for name in branches[0][1] if branches else ():
             required += [name] * all(name in needed for _, needed in branches)
     return properties, list(dict.fromkeys(required))
-
-
-def _has_lost_reference(part: Any, root: Json) -> bool:
-    if isinstance(part, list):
-        return any(_has_lost_reference(each, root) for each in part)
-    if not isinstance(part, dict):
-        return False
-    is_pointer = str(part.get("$ref")).startswith("#/")
-    is_lost = is_pointer and json_pointer.resolve(part["$ref"], root) is None
-    return is_lost or _has_lost_reference(list(part.values()), root)

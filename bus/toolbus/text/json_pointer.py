@@ -1,5 +1,6 @@
-"""Follows a `$ref` within one JSON document."""
+"""Finds the objects of one JSON document, and follows a `$ref` within it."""
 
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,3 +14,14 @@ def resolve(reference: object, root: Any) -> Any:
         step = unquote(step).replace("~1", "/").replace("~0", "~")
         root = members.get(step) if isinstance(members, dict) else None
     return root
+
+
+def objects_in(json: object) -> Iterator[dict[str, Any]]:
+    """At any depth, in no particular order."""
+    pending = [json]
+    while pending:
+        if isinstance(value := pending.pop(), dict):
+            yield value
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value

@@ -51,7 +51,7 @@ def marked_in(schema: object) -> tuple[str, ...]:
     users: dict[int, list[dict[str, Any]]] = defaultdict(list)
     names: dict[int, list[str]] = defaultdict(list)
     marked = []
-    for part in _objects(schema):
+    for part in json_pointer.objects_in(schema):
         if part.get("writeOnly") is True or part.get("format") == "password":
             marked.append(part)
         for used in _used_by(part, schema):
@@ -65,16 +65,6 @@ def marked_in(schema: object) -> tuple[str, ...]:
                 seen.add(id(user))
                 marked.append(user)
     return tuple(sorted({name for part in marked for name in names[id(part)]}))
-
-
-def _objects(json: object) -> Iterator[dict[str, Any]]:
-    pending = [json]
-    while pending:
-        if isinstance(value := pending.pop(), dict):
-            yield value
-            pending += value.values()
-        elif isinstance(value, list):
-            pending += value
 
 
 def _used_by(part: dict[str, Any], root: Any) -> Iterator[object]:
