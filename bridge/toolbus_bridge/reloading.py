@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from toolbus.broker.cipher import Cipher
@@ -62,22 +63,17 @@ def _for_workers(config: Config) -> object:
     }
 
 
+@dataclass(eq=False, repr=False)
 class Reloader:
-    def __init__(
-        self,
-        config: Config,
-        tls: Tls,
-        rules: Rules,
-        obey: Callable[[Rules], None],
-        auditor: Auditor,
-        background: Background,
-    ) -> None:
-        self._rules = rules
-        self._obey = obey
-        self._auditor = auditor
-        self._background = background
-        self._started_with = self._config = config
-        self._tls = tls
+    _config: Config
+    _tls: Tls
+    _rules: Rules
+    _obey: Callable[[Rules], None]
+    _auditor: Auditor
+    _background: Background
+
+    def __post_init__(self) -> None:
+        self._started_with = self._config
         self._asked = asyncio.Event()
         self._certificate = self._stamps()[1]
 

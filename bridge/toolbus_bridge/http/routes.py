@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -30,28 +31,22 @@ _OPEN_TO_A_PROXY = (
 )
 
 
+@dataclass(eq=False)
 class App:
-    def __init__(
-        self,
-        settings: BridgeSettings,
-        rules: Callable[[], Rules],
-        endpoint: Endpoint,
-        admin: ASGIApp,
-        readiness: Readiness,
-        auditor: Auditor,
-        allow_anonymous: bool,
-    ) -> None:
-        self._rules = rules
-        self._readiness = readiness
-        self._auditor = auditor
-        self._allow_anonymous = allow_anonymous
-        self._guard = Guard(settings.allowed_hosts, settings.allowed_origins)
-        self._credentials = Credentials(rules)
-        self._admin = admin
-        self.endpoint = endpoint
-        self.has_started = False
-        self.is_stopping = False
-        self.last_request = 0.0
+    _settings: BridgeSettings
+    _rules: Callable[[], Rules]
+    endpoint: Endpoint
+    _admin: ASGIApp
+    _readiness: Readiness
+    _auditor: Auditor
+    _allow_anonymous: bool
+    has_started: bool = False
+    is_stopping: bool = False
+    last_request: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._guard = Guard(self._settings.allowed_hosts, self._settings.allowed_origins)
+        self._credentials = Credentials(self._rules)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"].rstrip("/")
