@@ -115,24 +115,20 @@ class Rules:
         roles = tuple(self.roles[each] for each in names)
         if "roles" not in settings and not self.claimable:
             roles += (_EVERY_TOOL,)
-        grants = settings.get("grants", ())
         paces = [(role.rate, role.burst) for role in roles if role.rate]
         own = (settings["rate"], settings.get("burst", 1)) if "rate" in settings else None
-        approved_by = settings.get("approved_by", self._approved_by)
-        pace = own or min(paces, default=None)
         versions = (*settings.get("versions", ()), *(e for role in roles for e in role.versions))
         modes = [role.search_mode for role in roles if role.search_mode is not None]
-        mode = settings.get("search_mode", max(modes, default=None))
         patience = min((role.answer_within for role in roles), default=math.inf)
         return Caller(
             name,
             roles,
-            grants,
-            pace,
-            approved_by,
-            claimed,
+            grants=settings.get("grants", ()),
+            pace=own or min(paces, default=None),
+            approved_by=settings.get("approved_by", self._approved_by),
+            claimed=claimed,
             versions=versions,
-            search_mode=mode,
+            search_mode=settings.get("search_mode", max(modes, default=None)),
             answer_within=settings.get("answer_within", patience),
         )
 
