@@ -1,0 +1,28 @@
+"""Changing a value while others do too."""
+
+import asyncio
+
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.connection import Connection
+from toolbus.broker.login import Login
+from toolbus.model.codec import Codec
+
+NUMBERS = Codec(int)
+
+
+async def test_no_update_is_lost_and_none_leaves_the_value_alone(rig):
+    def count(data):
+        return NUMBERS.decode(data) + 1 if data else 0
+
+    connection = Connection(rig.nats, "test", Login())
+    await connection.open(30)
+    try:
+        bucket = Bucket(connection, "updates", replicas=1)
+        await bucket.stream.ensure(update=False)
+        written = await asyncio.gather(*(bucket.update("key", count) for _ in range(5)))
+        assert sorted(written) == [0, 1, 2, 3, 4]
+        before = await bucket.read_latest("key", NUMBERS)
+        assert await bucket.update("key", lambda _: None) is None
+        assert await bucket.read_latest("key", NUMBERS) == before
+    finally:
+        await connection.close()
