@@ -63,7 +63,7 @@ class Bridge:
             rules.guards,
         )
         self._reports = reports = CheckReports(bus.reports, bus.connection)
-        approvals = Approvals(bus.approvals, bus.payloads, bus.connection)
+        approvals = Approvals(bus.approvals, bus.payloads)
         self.gate = gate = Gate(rules, approvals, Consents(bus.consents))
         self._build_observers(events := Events())
         admit = self._auditor.admit

@@ -90,7 +90,7 @@ async def _decide(request: AdminRequest, gate: Gate, yes: bool) -> ApprovalView:
     if not gate.rules.may_approve(request.who, approval.caller):
         reason = f"You are not among those who may approve the calls of {approval.caller}."
         raise HTTPException(403, reason)
-    if not await gate.approving.decide(approval, request.who, yes, as_user=False):
+    if not await gate.approvals.decide(approval, request.who, yes, as_user=False):
         raise HTTPException(409, "This call has been approved or denied already.")
     return _view(approval, State.APPROVED if yes else State.DENIED)
 
