@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import random
 from collections.abc import AsyncIterator
 from functools import partial
 
 from toolbus.broker.signals import BRIDGES, AskBridges
 from toolbus.bus import Bus
-from toolbus.concurrency.background import Background
+from toolbus.concurrency.background import Background, every
 from toolbus.config.config_file import BridgeSettings, Config
 from toolbus.config.policies import Policies
 from toolbus.model.errors import BrokerError
@@ -185,7 +184,7 @@ class Bridge:
                 self._retiring_callers.run,
                 bus.openings.serve,
                 bus.limiter.relay_pauses,
-                self._sweep,
+                partial(every, SWEEP_EVERY, self._sweep, jitter=0.5),
             ):
                 background.spawn(work())
             await self.catalog.loaded.wait()
@@ -203,8 +202,6 @@ class Bridge:
 
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""
-        while True:
-            await asyncio.sleep(SWEEP_EVERY * random.uniform(0.5, 1))
-            for store in (self.bus.queue, self.bus.payloads, self.catalog, self.gate.approvals):
-                with contextlib.suppress(BrokerError):
-                    await store.sweep()
+        for store in (self.bus.queue, self.bus.payloads, self.catalog, self.gate.approvals):
+            with contextlib.suppress(BrokerError):
+                await store.sweep()

@@ -1,7 +1,8 @@
 """Which tool each caller tends to call after which."""
 
-from collections import OrderedDict
 from typing import NamedTuple
+
+from toolbus.model.recent import Recent
 
 LIKELY = 0.7
 FADE = 0.9
@@ -24,8 +25,8 @@ class Habits:
     """Calls follow each other within a session. What they teach holds for all of its caller's."""
 
     def __init__(self) -> None:
-        self._last_steps: OrderedDict[tuple[str, str], _Step] = OrderedDict()
-        self._counts: OrderedDict[tuple[str, str], dict[str, float]] = OrderedDict()
+        self._last_steps: Recent[tuple[str, str], _Step] = Recent(MAX_ENTRIES)
+        self._counts: Recent[tuple[str, str], dict[str, float]] = Recent(MAX_ENTRIES)
 
     def note(self, caller: str, session: str, tool: str, now: float) -> None:
         steps = self._last_steps
@@ -34,9 +35,7 @@ class Habits:
             self._count(steps.popitem(last=False)[1], _NOTHING)
         if before := steps.pop((caller, session), None):
             self._count(before, tool)
-        steps[caller, session] = _Step(caller, tool, now)
-        if len(steps) > MAX_ENTRIES:
-            steps.popitem(last=False)
+        steps.put((caller, session), _Step(caller, tool, now))
 
     def likely_after(self, caller: str, tool: str) -> str | None:
         counts = self._counts.get((caller, tool), {})
@@ -49,6 +48,4 @@ class Habits:
         before = self._counts.pop((step.caller, step.tool), {})
         counts = {tool: count * FADE for tool, count in before.items() if count > _FORGOTTEN}
         counts[successor] = counts.get(successor, 0.0) + 1
-        self._counts[step.caller, step.tool] = counts
-        if len(self._counts) > MAX_ENTRIES:
-            self._counts.popitem(last=False)
+        self._counts.put((step.caller, step.tool), counts)

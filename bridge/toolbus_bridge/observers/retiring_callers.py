@@ -1,11 +1,13 @@
 """Who still calls the tool versions that are being retired, counted across all bridges."""
 
 import asyncio
-import contextlib
 import time
+from functools import partial
+
+from msgspec.structs import replace
 
 from toolbus.broker.bucket import Bucket
-from toolbus.model import codec
+from toolbus.concurrency.background import every
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import caller_token, versioned
@@ -49,25 +51,18 @@ class RetiringCallers:
         return sorted(known, key=lambda each: -each.last)
 
     async def run(self) -> None:
-        while True:
-            await asyncio.sleep(_STORE_EVERY)
-            with contextlib.suppress(BrokerError):
-                await self._store()
+        await every(_STORE_EVERY, self._store, BrokerError)
 
     async def _store(self) -> None:
         async with self._storing:
             for key, seen in list(self._unstored.items()):
                 calls = seen.calls
-                await self._add(key, seen, calls)
+                await self._bucket.update(key, partial(_added, seen, calls))
                 seen.calls -= calls
                 if not seen.calls:
                     del self._unstored[key]
 
-    async def _add(self, key: str, seen: RetiringCaller, calls: int) -> None:
-        while True:
-            total = RetiringCaller(seen.tool, seen.version, seen.caller, calls, seen.last)
-            if stored := await self._bucket.get_latest(key):
-                before = _callers.decode(stored.data)
-                total.calls, total.last = calls + before.calls, max(seen.last, before.last)
-            if await self._bucket.swap(key, codec.encode(total), stored.sequence if stored else 0):
-                return
+
+def _added(seen: RetiringCaller, calls: int, stored: bytes | None) -> RetiringCaller:
+    before = replace(seen, calls=0) if stored is None else _callers.decode(stored)
+    return replace(seen, calls=before.calls + calls, last=max(seen.last, before.last))

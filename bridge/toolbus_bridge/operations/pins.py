@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 
 from toolbus.broker.bucket import Bucket
-from toolbus.model import codec
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog import pin_store
 from toolbus_bridge.catalog.listing import CatalogEntry
@@ -97,15 +96,12 @@ class Pins:
         accepted = Accepted(link.version, link.checksum, tool.definition.listing, time.time(), by)
         return pin.plus(accepted, {each.link.checksum for each in self.offered(link.tool)})
 
-    async def _change(self, name: str, change: Callable[[Pin | None], Pin | None]) -> bool:
+    async def _change(self, name: str, change: Callable[[Pin | None], Pin | None]) -> Pin | None:
         """Store what `change` makes of the stored pin, unless that is None."""
-        key = pin_store.key_of(name)
-        while True:
-            stored = await self._bucket.get_latest(key)
-            if (pin := change(pin_store.read(stored.data) if stored else None)) is None:
-                return False
-            if await self._bucket.swap(key, codec.encode(pin), stored.sequence if stored else 0):
-                return True
+        return await self._bucket.update(
+            pin_store.key_of(name),
+            lambda data: change(None if data is None else pin_store.read(data)),
+        )
 
     async def _echo(self, name: str, is_in_force: Callable[[Pin | None], bool]) -> None:
         await self._catalog.catch_up(lambda: is_in_force(self.stored.get(name)))

@@ -1,12 +1,12 @@
 """One record of each request that was refused, and of each call that has ended."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 
 from toolbus.model.audit import AuditRecord
 from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import Kind
+from toolbus.model.recent import Recent
 from toolbus_bridge.model.events import Ended, Events, Refused
 from toolbus_bridge.observers.audit import entries
 
@@ -24,7 +24,7 @@ class EndRecords:
         self._is_wanted = is_wanted
         self._keep = keep
         self._on_loss = on_loss
-        self._recorded: OrderedDict[tuple[str, Kind | None], None] = OrderedDict()
+        self._recorded: Recent[tuple[str, Kind | None], None] = Recent(_REMEMBERED)
         events.on(Refused, self._on_refused)
         events.on(Ended, self._on_ended)
 
@@ -58,7 +58,5 @@ class EndRecords:
         key = (call.id, None if outcome.answer else outcome.failure.kind)
         if key in self._recorded:
             return False
-        self._recorded[key] = None
-        if len(self._recorded) > _REMEMBERED:
-            self._recorded.popitem(last=False)
+        self._recorded.put(key, None)
         return True

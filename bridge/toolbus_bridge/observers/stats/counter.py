@@ -9,12 +9,12 @@ agree on which rule holds.
 import asyncio
 import secrets
 import time
-from collections import OrderedDict
 from typing import NamedTuple
 
 from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import FullError
+from toolbus.model.recent import Recent
 from toolbus.stores.keys import Keys
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.events import (
@@ -46,7 +46,7 @@ class Counter:
         self._catalog = catalog
         self._fresh = Summary()
         self._claims: dict[str, _Claim] = {}
-        self._claimed: OrderedDict[str, None] = OrderedDict()
+        self._claimed: Recent[str, None] = Recent(_MAX_CLAIMS)
         self._claiming = asyncio.Lock()
         self._asking: dict[str, Call] = {}
         self.unknown_tool_calls = 0
@@ -113,9 +113,7 @@ class Counter:
         # After an error in its batch, this may have run beside a second try.
         if self._claims.pop(call_id, None) and has_won:
             self._fresh.add(claim.counts)
-        self._claimed[call_id] = None
-        if len(self._claimed) > _MAX_CLAIMS:
-            self._claimed.popitem(last=False)
+        self._claimed.put(call_id, None)
 
     def _share(self, call: Call, outcome: Outcome, is_ours: bool) -> None:
         if call.method != TOOLS_CALL or call.id in self._claims or call.id in self._claimed:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
-from toolbus.concurrency.background import Background
+from toolbus.concurrency.background import Background, every
 from toolbus.config import values
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import tracing
@@ -52,12 +52,7 @@ async def pushing(metrics: Metrics) -> AsyncIterator[None]:
     async def push() -> None:
         await _in_thread(partial(sender.send, await metrics.families()))
 
-    async def keep_pushing() -> None:
-        while True:
-            await asyncio.sleep(seconds)
-            await push()
-
-    background.spawn(keep_pushing())
+    background.spawn(every(seconds, push))
     try:
         yield
     finally:
