@@ -86,17 +86,11 @@ class Bridge:
     def _build_operations(self) -> None:
         """The parts for operators. A route gets those in `admin_parts` that it names by type."""
         bus, catalog, gate, auditor = self.bus, self.catalog, self.gate, self._auditor
-        bucket, recorder, reports, path = (
-            bus.catalog.bucket,
-            self.recorder,
-            self._reports,
-            self.path,
-        )
+        recorder, reports, path = self.recorder, self._reports, self.path
         broker = BrokerStateReader(bus.queue_reader, bus.breakers, bus.settings.max_queued)
-        pins = Pins(bucket, bus.process, catalog, auditor)
-        publisher = ControlPublisher(bus.controls, bucket, bus.signals, catalog)
+        pins = Pins(catalog.bucket, bus.process, catalog, auditor)
+        publisher = ControlPublisher(bus.signals, catalog)
         forgetter = Forgetter(
-            bucket,
             bus.queue,
             bus.queue_reader,
             bus.breakers,
@@ -106,9 +100,7 @@ class Bridge:
             reports,
             gate.consents,
         )
-        finder = LiveCallFinder(
-            bus.process, bus.inquiries, bus.controls, bus.queue_reader, catalog, broker
-        )
+        finder = LiveCallFinder(bus.process, bus.inquiries, bus.queue_reader, catalog, broker)
         finished = FinishedCalls(
             auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, catalog
         )
@@ -118,12 +110,11 @@ class Bridge:
             path.followers,
             catalog,
             gate.approvals,
-            bus.controls,
             bus.queue,
             bus.background,
             self._settings.trace_url,
         )
-        tools = ToolInspector(bus.controls, bus.audit, catalog, broker, finder, reports)
+        tools = ToolInspector(bus.audit, catalog, broker, finder, reports)
         gauges = GaugeReader(catalog, broker, recorder.history, bus.dead_letters)
         self.metrics = Metrics(bus.process, recorder, gauges, catalog, gate, bus.connection)
         self_tests = SelfTests(catalog, path, reports)

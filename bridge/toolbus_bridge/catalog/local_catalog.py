@@ -48,7 +48,9 @@ class LocalCatalog:
         guards: Guards,
     ) -> None:
         self._store = store
-        self._controls = controls
+        self.bucket = store.bucket
+        self.controls = controls
+        """What operators have ordered, which the catalog holds too."""
         self._connection = connection
         self._keep_listed = keep_listed
         self._policies = policies
@@ -147,7 +149,7 @@ class LocalCatalog:
         return self.presence.has_heard_of(worker)
 
     def is_paused(self, link: Link) -> bool:
-        return self._controls.is_paused(link.tool)
+        return self.controls.is_paused(link.tool)
 
     def workers_of(self, tool: CatalogEntry) -> list[str]:
         return self.presence.workers_of(tool.definition.group, tool.definition.key)
@@ -209,7 +211,7 @@ class LocalCatalog:
         while silent := self.presence.silent_for(longest):
             for key in (silent[0].roster_key, silent[0].key):
                 if key in self._revisions:
-                    await self._store.bucket.remove(key)
+                    await self.bucket.remove(key)
                     del self._revisions[key]
             self.presence.forget(silent[0])
 
@@ -221,8 +223,8 @@ class LocalCatalog:
                 self._definitions[key] = CatalogEntry(known.definition, self._guards, has_pin)
 
     async def _complete(self) -> None:
-        await self.pins.reconcile(self._store.bucket)
-        await self._controls.reconcile()
+        await self.pins.reconcile(self.bucket)
+        await self.controls.reconcile()
         self._renew_policies(list(self._definitions))
         self._refresh()
         self.loaded.set()
@@ -248,7 +250,7 @@ class LocalCatalog:
             return True
         if key.startswith(CONTROL_PREFIX):
             control = control_records.decode(change.data)
-            self._controls.take(key.removeprefix(CONTROL_PREFIX), control)
+            self.controls.take(key.removeprefix(CONTROL_PREFIX), control)
             return False
         if key.startswith("roster."):
             check_key(roster := catalog.rosters.decode(change.data), key)

@@ -8,13 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from toolbus.broker.bucket import Bucket
 from toolbus.broker.signals import Controlled, Drain, Signals
 from toolbus.model import codec
 from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.codec import FormatError
 from toolbus.model.names import worker_scope
-from toolbus.stores.controls import NO_CONTROL, PREFIX, Control, Controls, records, scopes_of
+from toolbus.stores.controls import NO_CONTROL, PREFIX, Control, records, scopes_of
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 CONFIRM_WITHIN = 3.0
@@ -24,8 +23,6 @@ _SCOPE = re.compile(r"(tool|limit)(\.[\w=/-]{1,129}){1,129}", re.ASCII)
 
 @dataclass
 class ControlPublisher:
-    controls: Controls
-    _catalog_bucket: Bucket
     _signals: Signals
     catalog: LocalCatalog
 
@@ -34,7 +31,7 @@ class ControlPublisher:
         control = await self._store(scope, change)
 
         def is_known_here() -> bool:
-            active = self.controls.active.get(scope)
+            active = self.catalog.controls.active.get(scope)
             return active.number >= control.number if active else not control.is_active
 
         await self._insist(
@@ -53,7 +50,7 @@ class ControlPublisher:
 
     def unconfirmed(self) -> dict[str, set[str]]:
         """For each scope, the workers whose heartbeats do not name its present control."""
-        active, catalog = self.controls.active, self.catalog
+        active, catalog = self.catalog.controls.active, self.catalog
         obeyed = {worker.process: worker.obeys for worker in catalog.workers}
         behind: dict[str, set[str]] = defaultdict(set)
         for tool in catalog.known if active else ():
@@ -78,7 +75,7 @@ class ControlPublisher:
                     await self._signals.send(scope, Controlled(scope))
 
     async def _store(self, scope: str, change: Callable[[Control], Control]) -> Control:
-        bucket, key = self._catalog_bucket, PREFIX + scope
+        bucket, key = self.catalog.bucket, PREFIX + scope
         while True:
             before, stored = NO_CONTROL, await bucket.get_latest(key)
             with contextlib.suppress(FormatError):  # A damaged one is replaced.

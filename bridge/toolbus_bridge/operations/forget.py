@@ -7,7 +7,6 @@ definitions go last, and a worker that serves a forgotten one is told to registe
 import asyncio
 from dataclasses import dataclass
 
-from toolbus.broker.bucket import Bucket
 from toolbus.broker.signals import Forgotten, Signals
 from toolbus.model.catalog import BEAT_EVERY, FORGOTTEN, LINE_PREFIX
 from toolbus.model.errors import BrokerError
@@ -30,7 +29,6 @@ class InUseError(Exception):
 
 @dataclass
 class Forgetter:
-    _catalog_bucket: Bucket
     _queue: Queue
     _queue_reader: QueueReader
     _breakers: Breakers
@@ -42,7 +40,7 @@ class Forgetter:
 
     async def forget(self, name: str) -> None:
         """Raises InUseError, or BrokerError, after which it can be repeated."""
-        scope, bucket = tool_scope(name), self._catalog_bucket
+        scope, bucket = tool_scope(name), self._catalog.bucket
         await self._refuse_if_in_use(name)
         versions = self._catalog.known_as(name)
         # Another tool may take the name, and nobody has confirmed the use of that one.

@@ -99,7 +99,7 @@ def _action(method: str, path: str, action: str, errors: dict[int, str], **more:
 async def list_controls(request: AdminRequest, publisher: ControlPublisher) -> AllInForce:
     """The pauses and live limits that are in force."""
     behind = publisher.unconfirmed()
-    scopes = sorted(publisher.controls.active)
+    scopes = sorted(publisher.catalog.controls.active)
     return AllInForce([_shown(publisher, each, sorted(behind.get(each, ()))) for each in scopes])
 
 
@@ -183,7 +183,7 @@ async def drain(request: AdminRequest, publisher: ControlPublisher) -> Draining:
 def _tool_scope(request: AdminRequest, publisher: ControlPublisher) -> str:
     """A tool that has no worker now can be paused too, ahead of its return."""
     name = request.path_params["tool"]
-    if not (TOOL_NAME.fullmatch(name) and publisher.controls.of(name).is_active):
+    if not (TOOL_NAME.fullmatch(name) and publisher.catalog.controls.of(name).is_active):
         versions_of(request, publisher.catalog)
     return tool_scope(name)
 
@@ -191,7 +191,7 @@ def _tool_scope(request: AdminRequest, publisher: ControlPublisher) -> str:
 def _limit_scope(request: AdminRequest, publisher: ControlPublisher) -> str:
     name = request.path_params["name"]
     used = (rate.scope for tool in publisher.catalog.known for rate in tool.link.policy.rates)
-    scopes = {*used, *publisher.controls.active}
+    scopes = {*used, *publisher.catalog.controls.active}
     names = {limit_name(each) for each in scopes if each.startswith("limit.")}
     if name not in names:
         raise HTTPException(404, f"No tool has this limit. {values.nearest(name[:128], names)}")
@@ -232,7 +232,7 @@ async def _change(
 
 
 def _shown(publisher: ControlPublisher, scope: str, unconfirmed: list[str]) -> InForce:
-    control = publisher.controls.active.get(scope, NO_CONTROL)
+    control = publisher.catalog.controls.active.get(scope, NO_CONTROL)
     kind, _, path = scope.partition(".")
     name, order = path.replace(".", "").removesuffix("/").replace("=", "."), control.pause
     limits = {

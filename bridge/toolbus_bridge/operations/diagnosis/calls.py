@@ -18,7 +18,6 @@ from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import CALL_ID
 from toolbus.model.errors import BrokerError
 from toolbus.stores.audit_search import Position
-from toolbus.stores.controls import Controls
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import Queued
 from toolbus_bridge.access.approvals import Approval, Approvals
@@ -73,7 +72,6 @@ class CallInspector:
     _followers: Followers
     _catalog: LocalCatalog
     _approvals: Approvals
-    _controls: Controls
     _queue: Queue
     _background: Background
     _trace_url: str
@@ -148,7 +146,7 @@ class CallInspector:
         await self._followers.settle(queued.call, None, cancel=True)
         # A follower deletes only what it has stored itself.
         with contextlib.suppress(BrokerError):
-            limit = self._controls.policy(queued.call.link).concurrency
+            limit = self._catalog.controls.policy(queued.call.link).concurrency
             await self._queue.delete(queued.call, queued.ticket, limit)
 
     async def _find(self, call_id: str) -> tuple[CallDetail | None, Queued | None]:
@@ -200,7 +198,7 @@ class CallInspector:
         def explain(live: Live) -> waiting.Reason:
             if (key := (live.link, live.version, live.provider, live.worker)) not in queues:
                 link = self._finder.link_of(live)
-                pause = self._controls.of(link.tool).pause
+                pause = self._catalog.controls.of(link.tool).pause
                 queues[key] = link, waiting.of_queue(self._catalog, link, calls.holdings, pause)
             link, behind = queues[key]
             return waiting.of_call(live, link, calls.holdings, behind)

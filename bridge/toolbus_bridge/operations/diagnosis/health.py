@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from toolbus.broker.inquiries import Phase
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import Kind
-from toolbus.stores.controls import Controls
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model import retirement
@@ -61,7 +60,6 @@ class Diagnosis(NamedTuple):
 @dataclass
 class Examination:
     catalog: LocalCatalog
-    controls: Controls
     tool: CatalogEntry
     """The version that a call gets."""
     versions: list[CatalogEntry]
@@ -83,7 +81,7 @@ class Examination:
         if not is_listed and catalog.offered_as(link.tool):
             yield self._withheld()
         queue = self._in_force(self.backlogged or self.tool)
-        pause = self.controls.of(link.tool).pause
+        pause = catalog.controls.of(link.tool).pause
         behind = waiting.of_queue(catalog, queue, self.holdings, pause)
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
@@ -110,7 +108,7 @@ class Examination:
             yield Diagnosis(Health.BUSY, behind.cause, behind.advice)
 
     def _in_force(self, tool: CatalogEntry) -> Link:
-        return replace(tool.link, policy=self.controls.policy(tool.link))
+        return replace(tool.link, policy=self.catalog.controls.policy(tool.link))
 
     @property
     def _backlog(self) -> str:

@@ -11,7 +11,6 @@ from toolbus.model.audit import AuditRecord
 from toolbus.model.catalog import definition_key
 from toolbus.model.envelopes import READ_BY_CALLER, Link, began_at
 from toolbus.model.policy import Policy
-from toolbus.stores.controls import Controls
 from toolbus.stores.queues.reader import Queued, QueueReader, QueueState
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.operations.broker_state import BrokerState, BrokerStateReader
@@ -57,7 +56,6 @@ class FoundCalls:
 class LiveCallFinder:
     _process: str
     _inquiries: Inquiries
-    _controls: Controls
     _queue_reader: QueueReader
     _catalog: LocalCatalog
     _broker: BrokerStateReader
@@ -66,7 +64,7 @@ class LiveCallFinder:
         """With the policy that the tool has now."""
         link = Link(live.link, live.version, Policy(), {}, live.provider, live.worker)
         if tool := self._catalog.find(link):
-            link.policy, link.group = self._controls.policy(tool.link), tool.link.group
+            link.policy, link.group = self._catalog.controls.policy(tool.link), tool.link.group
         return link
 
     async def ask_bridges(self, question: AskBridges) -> FoundCalls:

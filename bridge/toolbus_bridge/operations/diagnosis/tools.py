@@ -8,7 +8,6 @@ from msgspec.structs import asdict
 
 from toolbus.concurrency.bulk_reads import SharedRead
 from toolbus.stores.audit import AuditLog
-from toolbus.stores.controls import Controls
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -105,14 +104,12 @@ class ToolDetail(ToolSummary, kw_only=True):
 class ToolInspector:
     def __init__(
         self,
-        controls: Controls,
         audit_log: AuditLog,
         catalog: LocalCatalog,
         broker: BrokerStateReader,
         finder: LiveCallFinder,
         reports: CheckReports,
     ) -> None:
-        self._controls = controls
         self._catalog = catalog
         self._broker = broker
         self._finder = finder
@@ -144,7 +141,7 @@ class ToolInspector:
                 )
                 for each in examined.versions
             ],
-            policy=provenance.explain(guards, self._controls, tool),
+            policy=provenance.explain(guards, self._catalog.controls, tool),
             max_queued=(await self._broker.snapshot()).max_queued,
             breaker=_breaker(tool, examined.condition),
             self_test=report_view(self._reports.of(tool)),
@@ -170,9 +167,7 @@ class ToolInspector:
         backlogged = [each for each in versions if queued.get(each.link.queue)] if queued else []
         fullest = max(backlogged, key=lambda each: queued[each.link.queue], default=None)
         condition, recent = snapshot.of(name, serving), self._recent.of(name)
-        return Examination(
-            catalog, self._controls, tool, versions, condition, holdings, recent, fullest
-        )
+        return Examination(catalog, tool, versions, condition, holdings, recent, fullest)
 
     def _summary(self, examined: Examination) -> ToolSummary:
         tool, condition, diagnosis = examined.tool, examined.condition, examined.diagnosis()
@@ -188,7 +183,7 @@ class ToolInspector:
             queued=condition.queued,
             in_progress=condition.in_progress,
             oldest_queued=round(condition.oldest_queued, 3),
-            paused=self._controls.is_paused(tool.link.tool),
+            paused=self._catalog.is_paused(tool.link),
             deprecated=tool.stage is Stage.DEPRECATED,
         )
 
