@@ -36,6 +36,7 @@ from toolbus_bridge.operations.diagnosis.calls import CallInspector
 from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
 from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
 from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
+from toolbus_bridge.operations.diagnosis.recent import RecentEndings
 from toolbus_bridge.operations.diagnosis.tools import ToolInspector
 from toolbus_bridge.operations.forget import Forgetter
 from toolbus_bridge.operations.metrics.families import Metrics
@@ -114,7 +115,7 @@ class Bridge:
             bus.background,
             self._settings.trace_url,
         )
-        tools = ToolInspector(bus.audit, catalog, broker, finder, reports)
+        tools = ToolInspector(catalog, broker, finder, reports, RecentEndings(bus.audit))
         gauges = GaugeReader(catalog, broker, recorder.history, bus.dead_letters)
         self.metrics = Metrics(bus.process, recorder, gauges, catalog, gate, bus.connection)
         self_tests = SelfTests(catalog, path, reports)

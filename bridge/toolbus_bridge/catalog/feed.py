@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 
 from toolbus.broker.bucket import Bucket, Change
 from toolbus.broker.connection import Connection
@@ -33,20 +34,14 @@ async def until_reconnect(connection: Connection, seconds: float) -> AsyncIterat
             connection.on_reconnect.remove(start_over)
 
 
+@dataclass
 class Feed:
-    def __init__(
-        self,
-        bucket: Bucket,
-        connection: Connection,
-        on_change: Callable[[Change], None],
-        on_complete: Callable[[], Awaitable[None]],
-    ) -> None:
-        """`on_complete` runs after each snapshot, and each check that finds nothing missing."""
-        self._bucket = bucket
-        self._connection = connection
-        self._on_change = on_change
-        self._on_complete = on_complete
-        self.is_in_snapshot = True
+    _bucket: Bucket
+    _connection: Connection
+    _on_change: Callable[[Change], None]
+    _on_complete: Callable[[], Awaitable[None]]
+    """Runs after each snapshot, and each check that finds nothing missing."""
+    is_in_snapshot: bool = True
 
     async def follow(self) -> None:
         while True:

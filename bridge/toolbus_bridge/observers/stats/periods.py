@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import msgspec
@@ -24,15 +25,15 @@ class _Stamped(Record):
 _stamped: Codec[_Stamped] = CompressedCodec(_Stamped)
 
 
+@dataclass
 class PeriodRecords(Generic[T]):
     """Methods raise BrokerError."""
 
-    def __init__(self, bucket: Bucket, name: str, kind: type[T], seconds: int, kept: int) -> None:
-        self._bucket = bucket
-        self._name = name
-        self._kind = kind
-        self._kept = kept
-        self.seconds = seconds
+    _bucket: Bucket
+    _name: str
+    _kind: type[T]
+    seconds: int
+    kept: int
 
     def start_of(self, moment: float) -> int:
         return int(moment - moment % self.seconds)
@@ -56,7 +57,7 @@ class PeriodRecords(Generic[T]):
                 return
 
     def _key(self, start: int) -> str:
-        return f"{self._name}.{start // self.seconds % self._kept}"
+        return f"{self._name}.{start // self.seconds % self.kept}"
 
     def _content(self, stored: Stored | None, start: int) -> T | None:
         """None if the key holds a later time, or a later release's record."""

@@ -4,10 +4,12 @@ import time
 from collections import defaultdict, deque
 from typing import NamedTuple
 
+from toolbus.concurrency.bulk_reads import SharedRead
 from toolbus.model.audit import AuditRecord
 from toolbus.model.errors import Kind
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import Filter, Position, search
+from toolbus_bridge.operations.broker_state import FRESH_FOR
 
 WINDOW = 300.0
 _CALLS = 20
@@ -27,13 +29,14 @@ class RecentEndings:
         self._log = log
         self._cursor = Position(0)
         self._endings: dict[str, deque[Ending]] = defaultdict(lambda: deque(maxlen=_CALLS))
+        self.catch_up = SharedRead(self._read_on, FRESH_FOR)
 
     def of(self, tool: str) -> list[Ending]:
         """Oldest first, and only the calls that it ran or refused for its rate."""
         since = time.time() - WINDOW
         return [each for each in self._endings.get(tool, ()) if each.time > since]
 
-    async def catch_up(self) -> None:
+    async def _read_on(self) -> None:
         end = (await self._log.sequences()).stop
         if not end - _BATCHES <= self._cursor.sequence <= end:
             self._cursor = Position(max(0, end - _BATCHES))

@@ -1,13 +1,12 @@
 """The tools, as operators see them."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from toolbus.concurrency.bulk_reads import SharedRead
-from toolbus.stores.audit import AuditLog
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -15,12 +14,7 @@ from toolbus_bridge.catalog.reports import CheckReport, CheckReports, CheckStatu
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.model.retirement import Stage
 from toolbus_bridge.operations import provenance
-from toolbus_bridge.operations.broker_state import (
-    FRESH_FOR,
-    BrokerState,
-    BrokerStateReader,
-    ToolCondition,
-)
+from toolbus_bridge.operations.broker_state import BrokerState, BrokerStateReader, ToolCondition
 from toolbus_bridge.operations.checks.checker import is_read_only
 from toolbus_bridge.operations.diagnosis.health import Examination, Health
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings, LiveCallFinder
@@ -101,21 +95,13 @@ class ToolDetail(ToolSummary, kw_only=True):
     self_test: ReportView | None
 
 
+@dataclass
 class ToolInspector:
-    def __init__(
-        self,
-        audit_log: AuditLog,
-        catalog: LocalCatalog,
-        broker: BrokerStateReader,
-        finder: LiveCallFinder,
-        reports: CheckReports,
-    ) -> None:
-        self._catalog = catalog
-        self._broker = broker
-        self._finder = finder
-        self._reports = reports
-        self._recent = RecentEndings(audit_log)
-        self._catch_up = SharedRead(self._recent.catch_up, FRESH_FOR)
+    _catalog: LocalCatalog
+    _broker: BrokerStateReader
+    _finder: LiveCallFinder
+    _reports: CheckReports
+    _recent: RecentEndings
 
     async def all(self) -> ToolList:
         examined = await self._examine(self._catalog.known)
@@ -152,7 +138,7 @@ class ToolInspector:
         for tool in sorted(versions, key=lambda each: each.version, reverse=True):
             tools[tool.link.tool].append(tool)
         snapshot = await self._broker.snapshot()
-        await self._catch_up()
+        await self._recent.catch_up()
         busy = (each.link for name in snapshot.queues for each in tools.get(name, ()))
         holdings = await self._finder.ask_workers(busy)
         return [self._examination(name, tools[name], snapshot, holdings) for name in sorted(tools)]
