@@ -7,7 +7,7 @@ import msgspec
 
 from toolbus.model.names import tool_scope
 from toolbus.model.policy import DECORATOR, FINISH, HINT, STOP, Policy, Rate, rate_text
-from toolbus.stores.controls import NO_CONTROL, Controls, Order
+from toolbus.stores.controls import NO_CONTROL, Control, Controls, Order
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.model.results import timestamp
@@ -21,6 +21,14 @@ class PolicySource(StrEnum):
     BRIDGE_FILE = "bridge_file"
     PIN = "pin"
     OPERATOR = "operator"
+
+
+_Origin = tuple[PolicySource, str]
+_NOT_IN_A_FILE: dict[str | None, _Origin] = {
+    None: (PolicySource.DEFAULT, "the default"),
+    DECORATOR: (PolicySource.DECORATOR, "its decorator"),
+    HINT: (PolicySource.HINT, "its server's MCP hints"),
+}
 
 
 class PolicyValue(msgspec.Struct, omit_defaults=True):
@@ -49,18 +57,13 @@ def explain(guards: Guards, controls: Controls, tool: CatalogEntry) -> list[Poli
     values |= {key: _shown(policy, key) for key in policy.__struct_fields__ if key != "rates"}
     control = controls.of(tool.link.tool)
     settings = [
-        _overridden(_configured(guards, tool, key, value), getattr(control, key, None))
-        for key, value in values.items()
+        _in_force(key, value, _origin(guards, tool, key), control) for key, value in values.items()
     ]
     if named:
         control = controls.active.get(named.scope, NO_CONTROL)
-        origin = f"[limits.{values['limit']}] in the worker's file"
+        origin = PolicySource.WORKER_FILE, f"[limits.{values['limit']}] in the worker's file"
         settings[3:3] = [
-            _overridden(
-                PolicyValue(f"limit.{key}", value, PolicySource.WORKER_FILE, origin),
-                getattr(control, key),
-            )
-            for key, value in _pace(named).items()
+            _in_force(f"limit.{key}", value, origin, control) for key, value in _pace(named).items()
         ]
     return settings
 
@@ -73,44 +76,30 @@ def ordered_value(order: Order) -> str | int:
     return order.text or int(order.value)
 
 
-def _configured(guards: Guards, tool: CatalogEntry, key: str, value: object) -> PolicyValue:
-    definition = tool.definition
+def _origin(guards: Guards, tool: CatalogEntry, key: str) -> _Origin:
+    definition, value = tool.definition, getattr(tool.link.policy, key, None)
     if key == "destructive" and value is not None:
         if value:
-            return PolicyValue(key, value, PolicySource.HINT, "its server's MCP hints")
+            return _NOT_IN_A_FILE[HINT]
         if table := guards.table_for(definition, "risk"):
-            return PolicyValue(
-                key, value, PolicySource.BRIDGE_FILE, f"risk in {table} in the bridge's file"
-            )
-        origin = f"risk in {definition.sources['risk']} in the worker's file"
-        return PolicyValue(key, value, PolicySource.WORKER_FILE, origin)
-    if getattr(tool.link.policy, key, None) != getattr(definition.policy, key, None):
+            return PolicySource.BRIDGE_FILE, f"risk in {table} in the bridge's file"
+        table = definition.sources["risk"]
+        return PolicySource.WORKER_FILE, f"risk in {table} in the worker's file"
+    if value != getattr(definition.policy, key, None):
         if table := guards.table_for(definition, key):
-            return PolicyValue(
-                key, value, PolicySource.BRIDGE_FILE, f"{table} in the bridge's file"
-            )
-        return PolicyValue(key, value, PolicySource.PIN, "its stored pin")
-    match definition.sources.get(key):
-        case None:
-            return PolicyValue(key, value, PolicySource.DEFAULT, "the default")
-        case source if source == DECORATOR:
-            return PolicyValue(key, value, PolicySource.DECORATOR, "its decorator")
-        case source if source == HINT:
-            return PolicyValue(key, value, PolicySource.HINT, "its server's MCP hints")
-        case table:
-            return PolicyValue(
-                key, value, PolicySource.WORKER_FILE, f"{table} in the worker's file"
-            )
+            return PolicySource.BRIDGE_FILE, f"{table} in the bridge's file"
+        return PolicySource.PIN, "its stored pin"
+    source = definition.sources.get(key)
+    return _NOT_IN_A_FILE.get(source, (PolicySource.WORKER_FILE, f"{source} in the worker's file"))
 
 
-def _overridden(setting: PolicyValue, order: Order | None) -> PolicyValue:
-    if order is None:
-        return setting
-    value, at = ordered_value(order), timestamp(order.at)
-    origin = f"the operator {order.by}, at {at}"
-    return PolicyValue(
-        setting.key, value, PolicySource.OPERATOR, origin, order.by, at, setting.value
-    )
+def _in_force(key: str, value: object, origin: _Origin, control: Control) -> PolicyValue:
+    """The configured value, unless an operator has ordered another."""
+    if (order := getattr(control, key.removeprefix("limit."), None)) is None:
+        return PolicyValue(key, value, *origin)
+    at = timestamp(order.at)
+    said = f"the operator {order.by}, at {at}"
+    return PolicyValue(key, ordered_value(order), PolicySource.OPERATOR, said, order.by, at, value)
 
 
 def _pace(rate: Rate | None) -> dict[str, Any]:
