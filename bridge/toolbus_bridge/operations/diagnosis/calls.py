@@ -156,8 +156,7 @@ class CallInspector:
             return await self._live_detail(calls, call_id), None
         entry = calls.failed[0] if calls.failed else await self._finished.record_of(call_id)
         if not entry or entry.kind == "start":
-            await self._finder.find_unfollowed(calls, call_id)
-            if queued := calls.unfollowed.get(call_id):
+            if queued := await self._finder.find_unfollowed(calls, call_id):
                 return await self._live_detail(calls, call_id), queued
             await asyncio.sleep(_RECORDED_WITHIN)
             entry = await self._finished.record_of(call_id)

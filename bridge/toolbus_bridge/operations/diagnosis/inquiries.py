@@ -17,7 +17,7 @@ from toolbus_bridge.calls.tracking.state import Interest
 from toolbus_bridge.observers.audit import entries
 
 
-def live_of(call: Call, sequence: int, params: bytes | None, in_full: bool) -> Live:
+def live_of(call: Call, sequence: int, params: bytes | None = None, in_full: bool = False) -> Live:
     link, caller = call.link, call.caller[: entries.MAX_NAME]
     live = Live(
         call.id, call.tool, caller, link.tool, link.version, link.provider, link.worker, sequence

@@ -1,7 +1,7 @@
 """Gathers the calls under way: from the bridges, from the workers, and last from the queues."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Container, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -41,15 +41,9 @@ class FoundCalls:
     live: dict[str, Live] = field(default_factory=dict)
     bridges: dict[str, str] = field(default_factory=dict)
     """Which follows each call."""
-    unfollowed: dict[str, Queued] = field(default_factory=dict)
     failed: list[AuditRecord] = field(default_factory=list)
     holdings: Holdings = field(default_factory=Holdings)
     warnings: list[str] = field(default_factory=list)
-
-    def add_unfollowed(self, queued: Queued, in_full: bool) -> None:
-        call = queued.call
-        self.unfollowed[call.id] = queued
-        self.live[call.id] = live_of(call, queued.ticket.sequence, None, in_full)
 
 
 @dataclass
@@ -118,38 +112,38 @@ class LiveCallFinder:
             if held <= counts[name] or (tool and not fnmatchcase(name, tool)):
                 continue
             for state in states:
-                found = await self._walk(state, known[state.lane], MAX_READS - reads)
-                reads += len(found)
-                for queued in found:
-                    if queued.call.id not in calls.live and queued.call.method in READ_BY_CALLER:
-                        calls.add_unfollowed(queued, in_full=False)
+                walk = self._walk(state, state.acked + 1, MAX_READS - reads, known[state.lane])
+                async for queued in walk:
+                    reads, call = reads + 1, queued.call
+                    if call.id not in calls.live and call.method in READ_BY_CALLER:
+                        calls.live[call.id] = live_of(call, queued.ticket.sequence)
         if reads >= MAX_READS:
             calls.warnings.append(
                 f"Of the calls that no bridge follows, only {MAX_READS} were read and counted."
             )
 
-    async def find_unfollowed(self, calls: FoundCalls, call_id: str) -> None:
+    async def find_unfollowed(self, calls: FoundCalls, call_id: str) -> Queued | None:
         """Look in each queue; in a long one, around the time that the id starts with."""
         self._broker.snapshot.expire()
         calls.snapshot, began = await self._broker.snapshot(), began_at(call_id)
         reader, states = self._queue_reader, calls.snapshot.queues.values()
         for state in (state for each in states for state in each):
-            start, reads = state.acked + 1, _READS_FOR_ONE
+            start = state.acked + 1
             if state.stored > MAX_READS:
                 start = await reader.seek(state, began - _OUT_OF_ORDER)
-            while (reads := reads - 1) and (queued := await reader.first_from(state, start)):
+            async for queued in self._walk(state, start, _READS_FOR_ONE):
                 if queued.call.id == call_id:
-                    return calls.add_unfollowed(queued, in_full=True)
-                start = queued.ticket.sequence + 1
+                    calls.live[call_id] = live_of(queued.call, queued.ticket.sequence, in_full=True)
+                    return queued
         return None
 
-    async def _walk(self, state: QueueState, known: set[int], most: int) -> list[Queued]:
-        found, start = list[Queued](), state.acked + 1
-        while len(found) < most:
+    async def _walk(
+        self, state: QueueState, start: int, most: int, known: Container[int] = ()
+    ) -> AsyncIterator[Queued]:
+        for _ in range(most):
             while start in known:
                 start += 1
             if not (queued := await self._queue_reader.first_from(state, start)):
-                break
-            found.append(queued)
+                return
+            yield queued
             start = queued.ticket.sequence + 1
-        return found
