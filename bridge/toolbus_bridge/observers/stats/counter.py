@@ -55,7 +55,8 @@ class Counter:
         events.on(LetGo, self._on_let_go)
         events.on(Overheard, self._on_overheard)
         events.on(UnknownToolCalled, self._on_unknown_tool)
-        events.on(ToolsListed, lambda listed: self.discovered("list", listed.seconds))
+        events.on(ToolsListed, lambda listed: self._discovered("list", listed.seconds))
+        catalog.on_echo.append(lambda _, seconds: self._discovered("catalog", seconds))
 
     def _on_ended(self, ended: Ended) -> None:
         if ended.adopted or ended.call.kept:
@@ -84,8 +85,9 @@ class Counter:
         if call.method == TOOLS_CALL:
             self._tally(self._fresh, call, outcome, time.time())
 
-    def discovered(self, step: str, seconds: float) -> None:
-        self._fresh.discovery.setdefault(step, Histogram()).observe(seconds)
+    def _discovered(self, step: str, seconds: float | None) -> None:
+        if seconds is not None:
+            self._fresh.discovery.setdefault(step, Histogram()).observe(seconds)
 
     def take(self) -> Summary:
         """What has been counted since the last time."""

@@ -7,7 +7,6 @@ import time
 
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import Connection
-from toolbus.model.catalog import Definition, Heartbeat
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.counter import Counter
@@ -30,18 +29,14 @@ class Recorder:
         catalog: LocalCatalog,
     ) -> None:
         self._connection = connection
-        self._catalog = catalog
         self.counter = counter
-        self.fleet = Fleet()
         self.history = History(bucket, process)
         self.uptime = UptimeLog(bucket)
+        self.fleet = Fleet(catalog, self.uptime)
         self.totals = Summary()
         """This bridge's own, since it started, as of the last `collect`."""
         self.started = time.time()
         self._has_news = False
-        catalog.on_echo.append(self._on_echo)
-        catalog.on_heartbeat.append(self._on_heartbeat)
-        catalog.on_definition.append(self._on_definition)
 
     def collect(self) -> None:
         fresh, now = self.counter.take(), time.time()
@@ -81,18 +76,3 @@ class Recorder:
                 async with asyncio.timeout(1):
                     await self.store_counts()
                     await self.uptime.store()
-
-    def _on_echo(self, written: float, seconds: float | None) -> None:
-        self.uptime.watched(written)
-        self.fleet.watched(written)
-        if seconds is not None:
-            self.counter.discovered("catalog", seconds)
-
-    def _on_heartbeat(self, heartbeat: Heartbeat, written: float) -> None:
-        if heartbeat.process.startswith("worker"):
-            self.uptime.heard(heartbeat, written)
-            self.fleet.heard(heartbeat, written, is_news=self._catalog.loaded.is_set())
-
-    def _on_definition(self, definition: Definition) -> None:
-        if self._catalog.loaded.is_set():
-            self.fleet.changed(definition)
