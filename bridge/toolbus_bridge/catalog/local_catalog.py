@@ -57,6 +57,7 @@ class LocalCatalog:
         self._guards = guards
         self._own = Heartbeat(process)
         self._feed = Feed(store.bucket, connection, self._apply, self._complete)
+        self.follow = self._feed.follow
         self.presence = Presence()
         self._revisions: dict[str, int] = {}
         self._definitions: dict[str, CatalogEntry] = {}
@@ -65,11 +66,7 @@ class LocalCatalog:
         self.forgotten: set[str] = set()
         """The keys of the definitions that operators have had forgotten."""
         self._live: set[str] = set()
-        self._indexed: tuple[list[CatalogEntry], set[str], dict[CatalogEntry, str]] = (
-            [],
-            set(),
-            {},
-        )
+        self._indexed: tuple[object, ...] = ([], set(), {})
         self._offered: dict[str, list[CatalogEntry]] = {}
         self._unlists_at = math.inf
         self._rests_until = 0.0
@@ -176,7 +173,7 @@ class LocalCatalog:
         self._refresh()
 
     def settle(self) -> None:
-        """CatalogIndex now the changes that have piled up."""
+        """Index now the changes that have piled up."""
         if self._refreshing:
             self._refresh()
 
@@ -187,9 +184,6 @@ class LocalCatalog:
                 while not has_arrived():
                     await asyncio.sleep(0.01)
         self.settle()
-
-    async def follow(self) -> None:
-        await self._feed.follow()
 
     async def beat(self, provision: Callable[[], Awaitable[None]]) -> None:
         """Write this bridge's heartbeats. `provision` creates what the broker lacks."""

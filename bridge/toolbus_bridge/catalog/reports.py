@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Container
 from enum import StrEnum
 from typing import Any
 
@@ -27,6 +28,10 @@ class CheckStatus(StrEnum):
     BLOCKED = "blocked"
     """A role, an approval, a limit or a missing worker kept the call from the tool."""
 
+    @classmethod
+    def worst(cls, found: Container["CheckStatus"]) -> "CheckStatus":
+        return next((each for each in (cls.FAILED, cls.BLOCKED) if each in found), cls.PASSED)
+
 
 class CaseResult(Record):
     case: str
@@ -48,10 +53,7 @@ class CheckReport(Record):
 
     @property
     def status(self) -> CheckStatus:
-        found = {each.status for each in self.findings}
-        if CheckStatus.FAILED in found:
-            return CheckStatus.FAILED
-        return CheckStatus.BLOCKED if CheckStatus.BLOCKED in found else CheckStatus.PASSED
+        return CheckStatus.worst({each.status for each in self.findings})
 
     @property
     def summary(self) -> dict[str, Any]:

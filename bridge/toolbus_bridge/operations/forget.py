@@ -1,4 +1,4 @@
-"""Forgetter a tool that is gone for good. Its pin stays, so it cannot come back changed.
+"""Forget a tool that is gone for good. Its pin stays, so it cannot come back changed.
 
 Nothing stops a worker from registering the tool meanwhile, or from being only frozen. So the
 definitions go last, and a worker that serves a forgotten one is told to register it again.

@@ -48,12 +48,12 @@ class Pins:
     async def accept(self, tool: CatalogEntry, by: str) -> None:
         name = tool.link.tool
         await self._change(name, lambda pin: self._adding(pin or Pin(), tool, by))
-        await self._echo(name, lambda pin: pin is not None and pin.accepts(tool))
+        await self._catalog.catch_up(lambda: (self.stored.get(name) or Pin()).accepts(tool))
 
     async def remove(self, name: str) -> None:
         before = self.stored.get(name)
         await self._change(name, lambda _: Pin(is_removed=True))
-        await self._echo(name, lambda pin: pin is not before)
+        await self._catalog.catch_up(lambda: self.stored.get(name) is not before)
 
     async def _follow(self) -> None:
         catalog = self._catalog
@@ -102,6 +102,3 @@ class Pins:
             pin_store.key_of(name),
             lambda data: change(None if data is None else pin_store.read(data)),
         )
-
-    async def _echo(self, name: str, is_in_force: Callable[[Pin | None], bool]) -> None:
-        await self._catalog.catch_up(lambda: is_in_force(self.stored.get(name)))

@@ -59,11 +59,7 @@ class Checker:
         replies = await asyncio.gather(*(self._call(case) for _ in range(case.times)))
         seconds = round(time.monotonic() - began, 3)
         verdicts = dict(judge(case, reply, self._sensitive) for reply in replies)
-        worst = next(
-            s
-            for s in (CheckStatus.FAILED, CheckStatus.BLOCKED, CheckStatus.PASSED)
-            if s in verdicts
-        )
+        worst = CheckStatus.worst(verdicts)
         return CaseResult(case.name, worst, seconds, verdicts[worst])
 
     async def _call(self, case: Case) -> Reply:
