@@ -24,8 +24,8 @@ from toolbus_bridge.mcp.endpoint import Endpoint
 from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.model.events import Events
 from toolbus_bridge.observers.audit.auditor import Auditor
+from toolbus_bridge.observers.audit.end_records import recent_failures
 from toolbus_bridge.observers.preloading import Preloading
-from toolbus_bridge.observers.recent_failures import recent_failures
 from toolbus_bridge.observers.retiring_callers import RetiringCallers
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder

@@ -1,13 +1,14 @@
-"""`/admin/calls`."""
+"""`/admin/calls`, and `/own/calls` for any caller, since its client's Stop may not stop a call."""
 
 import re
 
+from msgspec import Struct
 from starlette.exceptions import HTTPException
 
 from toolbus.model.errors import Kind
 from toolbus.stores.audit_search import Position
-from toolbus_bridge.admin.routing import SHARED_TAIL, AdminRequest, Route, parameter
-from toolbus_bridge.operations.diagnosis.call_views import CallDetail
+from toolbus_bridge.admin.routing import SHARED_TAIL, AdminRequest, Needs, Route, parameter
+from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
 from toolbus_bridge.operations.diagnosis.calls import CallInspector, CallList, Cursor
 from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState
 from toolbus_bridge.operations.diagnosis.waiting import Why
@@ -24,6 +25,8 @@ _QUERY = {
 }
 _MISSING = {404: "There is no such call, or no record of it."}
 _TOO_LATE = {409: "It has ended, or waits for approval."}
+_MOST_OWN = 1000
+_NOT_OWN = "You have no such call under way."
 _NO_SUCH_CALL = (
     "There is no such call under way, and no record of one was found. A call of risk 0 that "
     "succeeds leaves none. `toolbus audit --call-id ID` searches a long log to its end."
@@ -75,3 +78,50 @@ def _cursor(given: str | None) -> Cursor | None:
     if not (match := re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,6})\.([0-9]{1,14})", given)):
         raise HTTPException(400, "cursor must be the `cursor` of an earlier answer.")
     return Cursor(Position(int(match[1]), int(match[2])), int(match[3]) / 1000)
+
+
+class OwnCall(Struct):
+    """Less than an operator sees, since why a call waits can tell of other callers."""
+
+    id: str
+    tool: str
+    state: CallState
+    began: str
+    seconds: float
+    kind: str | None
+    """Of a failure: an error kind, or `tool_error`."""
+
+
+class OwnCalls(Struct):
+    live: list[OwnCall]
+
+
+@Route("GET", "/own/calls", Needs.CALLER)
+async def list_own_calls(request: AdminRequest, calls: CallInspector) -> OwnCalls:
+    """List your own calls that are under way, oldest first."""
+    found: dict[str, CallSummary] = {}
+    for state in (CallState.WAITING, CallState.RUNNING):
+        wanted = CallFilter(caller=request.who.name, state=state)
+        listing = await calls.matching(wanted, _MOST_OWN, None)
+        found |= {each.id: each for each in listing.live if each.why is not Why.APPROVAL}
+    return OwnCalls([_own(found[call_id]) for call_id in sorted(found)])
+
+
+async def _own_id(request: AdminRequest, calls: CallInspector) -> dict[str, object]:
+    """Refuses another caller's call, before anything is recorded or done."""
+    call_id = request.path_params["id"]
+    if all(each.id != call_id for each in (await list_own_calls(request, calls)).live):
+        raise HTTPException(404, _NOT_OWN)
+    return {"id": call_id}
+
+
+@Route("POST", "/own/calls/{id}/cancel", Needs.CALLER, "cancel", _own_id, errors={404: _NOT_OWN})
+async def cancel_own_call(request: AdminRequest, calls: CallInspector) -> OwnCall:
+    """Stop one of your own calls, even a write that has started. Answers with what became of it."""
+    if call := await calls.cancel(request.path_params["id"]):
+        return _own(call)
+    raise HTTPException(404, _NOT_OWN)
+
+
+def _own(call: CallSummary) -> OwnCall:
+    return OwnCall(call.id, call.tool, call.state, call.began, call.seconds, call.kind)

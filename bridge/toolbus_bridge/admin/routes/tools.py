@@ -1,20 +1,27 @@
-"""List and show tools and workers, and forget a tool."""
+"""List and show tools, their versions and workers, and forget a tool."""
 
 from collections import defaultdict
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from starlette.exceptions import HTTPException
 
 from toolbus.config import values
 from toolbus_bridge.access.gate import Gate
-from toolbus_bridge.admin.routing import AdminRequest, Route
+from toolbus_bridge.admin.routing import AdminRequest, Route, parameter
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.model import retirement
+from toolbus_bridge.model.results import timestamp
+from toolbus_bridge.observers.retiring_callers import RetiringCallers
 from toolbus_bridge.operations.diagnosis.tools import ToolDetail, ToolInspector, ToolList
 from toolbus_bridge.operations.forget import Forgetter, InUseError
 
 NO_TOOL = {404: "There is no such tool."}
 _IN_USE = {409: "A worker serves it, or calls are queued."}
+_VERSIONS_QUERY = {
+    "tool": parameter("Only this tool."),
+    "retiring": parameter("Only what is deprecated, sunset or removed.", bool),
+}
 
 
 class Forgotten(Struct):
@@ -105,3 +112,53 @@ def versions_of(request: AdminRequest, catalog: LocalCatalog) -> list[CatalogEnt
     hint = values.suggestion(name[:128], {each.link.tool for each in catalog.known})
     advice = hint or "See `toolbus tools`."
     raise HTTPException(404, f"There is no such tool. {advice}")
+
+
+class CallerUse(Struct):
+    caller: str
+    calls: int
+    last: str
+
+
+class VersionUse(Struct, kw_only=True):
+    tool: str
+    version: str
+    workers: int
+    stage: retirement.Stage
+    sunset: str | UnsetType = UNSET
+    replacement: str | UnsetType = UNSET
+    callers: list[CallerUse]
+
+
+class VersionList(Struct):
+    versions: list[VersionUse]
+
+
+@Route("GET", "/admin/versions", query=_VERSIONS_QUERY)
+async def list_versions(
+    request: AdminRequest, catalog: LocalCatalog, retiring_callers: RetiringCallers
+) -> VersionList:
+    """The versions that are listed or being retired, and who still calls the latter."""
+    wanted = request.query_params.get("tool")
+    callers = defaultdict(list)
+    for each in await retiring_callers.all():
+        seen = CallerUse(each.caller, each.calls, timestamp(each.last))
+        callers[each.tool, each.version].append(seen)
+    listed = {tool for versions in catalog.index.tools.values() for tool in versions}
+    shown = [
+        tool
+        for tool in catalog.known
+        if wanted in (None, tool.link.tool)
+        and (tool.link.policy.is_retiring or (tool in listed and not request.flag("retiring")))
+    ]
+    versions = [
+        VersionUse(
+            tool=tool.link.tool,
+            version=tool.link.version,
+            workers=len(catalog.workers_of(tool)),
+            **retirement.facts(tool.link.policy),
+            callers=callers[tool.link.tool, tool.link.version],
+        )
+        for tool in sorted(shown, key=lambda each: (each.link.tool, each.version))
+    ]
+    return VersionList(versions)

@@ -1,5 +1,6 @@
 """One record of each request that was refused, and of each call that has ended."""
 
+from collections import deque
 from collections.abc import Callable
 
 from toolbus.model.audit import AuditRecord
@@ -11,6 +12,7 @@ from toolbus_bridge.model.events import Ended, Events, Refused
 from toolbus_bridge.observers.audit import entries
 
 _REMEMBERED = 20_000
+_FAILURES_KEPT = 500
 
 
 class EndRecords:
@@ -60,3 +62,14 @@ class EndRecords:
             return False
         self._recorded.put(key, None)
         return True
+
+
+def recent_failures(events: Events) -> deque[AuditRecord]:
+    """The latest failures that the audit log leaves out, in a list that keeps itself up to date."""
+    records: deque[AuditRecord] = deque(maxlen=_FAILURES_KEPT)
+    EndRecords(events, _is_unaudited_failure, records.append)
+    return records
+
+
+def _is_unaudited_failure(call: Call, outcome: Outcome) -> bool:
+    return entries.has_failed(call, outcome) and not entries.has_end(call, outcome)
