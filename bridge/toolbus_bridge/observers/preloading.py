@@ -5,6 +5,7 @@ and all count the whole sequence. Only the bridge that serves a call warms what 
 """
 
 import time
+from dataclasses import dataclass, field
 
 from toolbus.broker.connection import Connection
 from toolbus.broker.signals import SEQUENCES, Called, Signal, Signals, Warm
@@ -24,26 +25,20 @@ _WARM_EVERY = 0.05
 """Spares workers a signal for each call of a flood. It is half the shortest `idleTimeout`."""
 
 
+@dataclass
 class Preloading:
-    def __init__(
-        self,
-        events: Events,
-        connection: Connection,
-        signals: Signals,
-        background: Background,
-        catalog: LocalCatalog,
-    ) -> None:
-        self._connection = connection
-        self._signals = signals
-        self._background = background
-        self._catalog = catalog
-        self._habits = Habits()
-        self._warmed_at: dict[str, float] = {}
-        events.on(Started, lambda started: self._note(started.request))
-        # Once more, since a long call outlasts what was warmed as it began.
-        events.on(Replied, lambda replied: self._warm_next(replied.request))
+    _events: Events
+    _connection: Connection
+    _signals: Signals
+    _background: Background
+    _catalog: LocalCatalog
+    _habits: Habits = field(default_factory=Habits)
+    _warmed_at: dict[str, float] = field(default_factory=dict)
 
     async def listen(self) -> None:
+        self._events.on(Started, lambda started: self._note(started.request))
+        # Once more, since a long call outlasts what was warmed as it began.
+        self._events.on(Replied, lambda replied: self._warm_next(replied.request))
         self._signals.on(Called, self._on_called)
         await self._signals.join(SEQUENCES)
 
