@@ -89,7 +89,7 @@ class Bridge:
         bus, catalog, gate, auditor = self.bus, self.catalog, self.gate, self._auditor
         recorder, reports, path = self.recorder, self._reports, self.path
         broker = BrokerStateReader(bus.queue_reader, bus.breakers, bus.settings.max_queued)
-        pins = Pins(catalog.bucket, bus.process, catalog, auditor)
+        pins = Pins(bus.process, catalog, auditor)
         publisher = ControlPublisher(bus.signals, catalog)
         forgetter = Forgetter(
             bus.queue,

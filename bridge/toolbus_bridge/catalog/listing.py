@@ -36,9 +36,9 @@ class CatalogEntry:
         self.provider = definition.provider
         self.version = Version(definition.version)
         self.input_schema: dict[str, Any] = definition.listing.get("inputSchema", {})
-        self._output_schema: dict[str, Any] | None = definition.listing.get("outputSchema")
-        self.has_output_schema = bool(self._output_schema)
-        self.wraps_result = self.has_output_schema and not _is_object(self._output_schema)
+        schema = definition.listing.get("outputSchema")
+        self.has_output_schema = bool(schema)
+        self.wraps_result = bool(schema and schema.get("type") != "object")
         """Older clients take only objects as structured results."""
 
     @cached_property
@@ -51,7 +51,7 @@ class CatalogEntry:
 
     @cached_property
     def output_schema(self) -> msgspec.Raw:
-        schema = self._output_schema
+        schema = self.definition.listing.get("outputSchema")
         return msgspec.Raw(msgspec.json.encode(schema)) if schema else NO_JSON
 
     @cached_property
@@ -86,7 +86,3 @@ class Withheld(CatalogEntry):
     def arguments(self) -> Schema:
         reason = "is withheld until an operator has looked at its definition"
         raise RefusedError(Kind.UNAVAILABLE, reason)
-
-
-def _is_object(schema: Any) -> bool:
-    return bool(schema.get("type") == "object")

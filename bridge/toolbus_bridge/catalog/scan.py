@@ -15,12 +15,12 @@ log = logging.getLogger(__name__)
 SCAN_EVERY = 24 * 3600.0
 
 
-async def scan_daily(bucket: Bucket, directory: LocalCatalog) -> None:
+async def scan_daily(directory: LocalCatalog) -> None:
     """The first scan is at the start, since many bridges never get a day old."""
     await directory.loaded.wait()
     while True:
         try:
-            directory.damaged = await scan(bucket)
+            directory.damaged = await scan(directory.bucket)
         except BrokerError:
             await asyncio.sleep(60)
         else:

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 
-from toolbus.broker.bucket import Bucket
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog import pin_store
 from toolbus_bridge.catalog.listing import CatalogEntry
@@ -18,10 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Pins:
-    def __init__(
-        self, bucket: Bucket, process: str, catalog: LocalCatalog, auditor: Auditor
-    ) -> None:
-        self._bucket = bucket
+    def __init__(self, process: str, catalog: LocalCatalog, auditor: Auditor) -> None:
         self._process = process
         self._catalog = catalog
         self._auditor = auditor
@@ -30,9 +26,7 @@ class Pins:
 
     async def run(self) -> None:
         """Runs for as long as the bridge does."""
-        async with asyncio.TaskGroup() as group:
-            group.create_task(scan_daily(self._bucket, self._catalog))
-            await self._follow()
+        await asyncio.gather(scan_daily(self._catalog), self._follow())
 
     def offered(self, name: str) -> list[CatalogEntry]:
         """The sound definitions that workers offer under a name, by rising version."""
@@ -98,7 +92,7 @@ class Pins:
 
     async def _change(self, name: str, change: Callable[[Pin | None], Pin | None]) -> Pin | None:
         """Store what `change` makes of the stored pin, unless that is None."""
-        return await self._bucket.update(
+        return await self._catalog.bucket.update(
             pin_store.key_of(name),
             lambda data: change(None if data is None else pin_store.read(data)),
         )

@@ -18,7 +18,7 @@ from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import Filter, Position, search
 from toolbus_bridge.admin.routing import LIMIT, AdminRequest, Route, parameter
 from toolbus_bridge.model.results import timestamp
-from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
+from toolbus_bridge.observers.audit.auditor import Auditor
 
 OUTCOMES = ("success", "tool_error", *(kind.value for kind in Kind))
 _MOMENT = 'an ISO 8601 time, or an age such as "15m"'
@@ -84,7 +84,7 @@ class AuditPage(Struct):
 
 
 @Route("GET", "/admin/audit", query=_PARAMETERS, errors=_ERRORS)
-async def list_records(request: AdminRequest, log: AuditLog, finished: FinishedCalls) -> AuditPage:
+async def list_records(request: AdminRequest, log: AuditLog, auditor: Auditor) -> AuditPage:
     """Search the audit log. A page can be empty and still have `more`."""
     query = request.filters(_PARAMETERS)
     wanted = Filter(
@@ -98,7 +98,7 @@ async def list_records(request: AdminRequest, log: AuditLog, finished: FinishedC
     )
     backwards = request.choice("order", ("newest", "oldest")) != "oldest"
     limit, cursor = request.count("limit", 100, 1000), _cursor(query.get("cursor"))
-    await finished.flush()
+    await auditor.flush()
     page = await search(log, wanted, limit, cursor, backwards)
     since, until = (
         datetime.fromtimestamp(moment, UTC).isoformat() if math.isfinite(moment) else UNSET

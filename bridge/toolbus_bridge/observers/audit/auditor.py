@@ -1,11 +1,13 @@
 """What the bridge writes to the audit log."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 
 from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import TOOLS_CALL, Call
+from toolbus.model.errors import BrokerError
 from toolbus.model.policy import CONFIRMED
 from toolbus.stores.audit import AuditLog
 from toolbus_bridge.model.events import (
@@ -56,8 +58,9 @@ class Auditor:
         await self._backlog.store(entry)
 
     async def flush(self) -> None:
-        """Store the records that wait. Raises BrokerError."""
-        await self._backlog.flush()
+        """Try to store the records that wait, so that a search finds them."""
+        with contextlib.suppress(BrokerError):  # A broker whose disk is full can still be read.
+            await self._backlog.flush()
 
     async def run(self) -> None:
         """Store records as they come."""

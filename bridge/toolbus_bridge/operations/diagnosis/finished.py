@@ -72,11 +72,6 @@ class FinishedCalls:
     _payloads: Payloads
     _catalog: LocalCatalog
 
-    async def flush(self) -> None:
-        """Write this bridge's own records, so that a search finds them."""
-        with contextlib.suppress(BrokerError):  # A broker whose disk is full can still be read.
-            await self._auditor.flush()
-
     async def end_of_log(self) -> Position:
         return Position((await self._log.sequences()).stop)
 
@@ -89,7 +84,7 @@ class FinishedCalls:
 
     async def from_audit(self, wanted: CallFilter, limit: int, after: Position | None) -> Page:
         """The newest records, or the first ones `after` a position."""
-        await self.flush()
+        await self._auditor.flush()
         until = time.monotonic() + _SEARCH_FOR
         page = await search(self._log, wanted, limit, after, backwards=after is None)
         while page.more and len(page.entries) < limit and time.monotonic() < until:
@@ -102,7 +97,7 @@ class FinishedCalls:
         """The call's end, or else its start. The search gives up after a few seconds."""
         if letter := await self.letters.get(call_id):
             return await self._from_letter(letter, with_large_arguments=True)
-        await self.flush()
+        await self._auditor.flush()
         kept, start = await self._log.sequences(), None
         began, wanted = began_at(call_id), Filter(call_id=call_id)
         # On a busy bus, the margin for other clocks would take longer to read than the rest.
