@@ -67,7 +67,7 @@ def _as_shown(field: msgspec.structs.FieldInfo) -> Any:
 
 RecordView: Any = msgspec.defstruct(
     "RecordView",
-    map(_as_shown, msgspec.structs.fields(AuditRecord)),
+    (_as_shown(each) for each in msgspec.structs.fields(AuditRecord) if each.name != "safe"),
     namespace={"__doc__": "Fields that do not apply are left out. The audit guide describes them."},
 )
 
@@ -133,6 +133,7 @@ def _cursor(given: str | None) -> Position | None:
 
 def _view(entry: AuditRecord) -> Any:
     record: dict[str, Any] = _fields(msgspec.json.encode(entry))
+    record.pop("safe", None)  # Its message says the same.
     record["time"] = timestamp(entry.time)
     if entry.seconds is not None:
         record["seconds"] = round(entry.seconds, 6)

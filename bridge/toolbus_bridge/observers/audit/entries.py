@@ -101,7 +101,7 @@ def end(kind: str, call: Call, params: Params, outcome: Outcome) -> AuditRecord:
     if len(outcome.failures) > (0 if outcome.answer else 1):
         entry.failures = _with_scrubbed_reasons(outcome.failures, call, arguments)
     if not outcome.answer:
-        entry.outcome = outcome.failure.kind.value
+        entry.outcome, entry.safe = outcome.failure.kind.value, outcome.failure.safe
         entry.message = _scrubbed(results.sentence(outcome), call, arguments, MAX_MESSAGE)
         return entry
     entry.served_by, entry.served_version = outcome.tool, outcome.version

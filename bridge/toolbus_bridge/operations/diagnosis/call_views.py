@@ -16,7 +16,6 @@ from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import CallState, state_of
 from toolbus_bridge.operations.diagnosis.waiting import Reason, Why
 
-_IN_DOUBT = "it may have taken effect"
 _LOOK_AT_TOOL = "`toolbus status {tool}` shows how the tool is now."
 _ADVICE: dict[str, str] = {
     Kind.VALIDATION: "The caller must correct its arguments.",
@@ -149,13 +148,20 @@ def _cause(entry: AuditRecord, state: CallState) -> str:
     if entry.outcome == "tool_error":
         return f"{entry.served_by} answered with an error of its own, which only its caller saw."
     if state is not CallState.SUCCEEDED:
-        what, _, advice = entry.message.rpartition("; ")
-        # The rest is advice for the model. A stored record has no code for the doubt in it.
-        warning = f"; {_IN_DOUBT}" if advice.startswith(_IN_DOUBT) else ""
-        return f"{what or entry.message or entry.outcome}{warning}."
+        return _failure(entry)
     if entry.failures and (first := entry.failures[0]):
         return f"{entry.served_by} stood in, since {first.tool} {first.reason or first.kind}."
     return ""
+
+
+def _failure(entry: AuditRecord) -> str:
+    """The record's message without its last clause, which is advice for the model."""
+    what = entry.message.rpartition("; ")[0]
+    # In an older record of this kind, only that clause says whether it may have taken effect.
+    if not what or (entry.safe is None and entry.outcome == Kind.FAILED):
+        return f"{entry.message.removesuffix('.') or entry.outcome}."
+    is_in_doubt = entry.safe is False or entry.outcome == Kind.OUTCOME_UNKNOWN
+    return f"{what}; it may have taken effect." if is_in_doubt else f"{what}."
 
 
 def in_detail(
