@@ -26,7 +26,9 @@ class Pins:
 
     async def run(self) -> None:
         """Runs for as long as the bridge does."""
-        await asyncio.gather(scan_daily(self._catalog), self._follow())
+        async with asyncio.TaskGroup() as group:
+            group.create_task(scan_daily(self._catalog))
+            await self._follow()
 
     def offered(self, name: str) -> list[CatalogEntry]:
         """The sound definitions that workers offer under a name, by rising version."""
