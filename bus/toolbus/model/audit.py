@@ -38,3 +38,5 @@ class AuditRecord(Record, gc=False):
     count: int = 0
     bridge: str = ""
     number: int = 0
+    safe: bool | None = None
+    """Of a failure: whether a repeat is safe. Older records lack it, and the API leaves it out."""

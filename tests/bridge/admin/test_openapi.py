@@ -53,7 +53,7 @@ def test_a_route_is_described(route):
 
 
 def test_every_field_of_an_audit_record_is_described():
-    assert RecordView.__struct_fields__ == AuditRecord.__struct_fields__
+    assert (*RecordView.__struct_fields__, "safe") == AuditRecord.__struct_fields__
 
 
 class Described:

@@ -49,7 +49,6 @@ class Stage:
             bus.catalog, bus.controls, bus.connection, bus.process, 30, POLICIES, Guards(Config())
         )
         self.pins = Pins(
-            self.bucket,
             bus.process,
             directory,
             auditor := Auditor(Events(), bus.audit, bus.process),
