@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import random
 from collections.abc import AsyncIterator
 from functools import partial
 
 from toolbus.broker.signals import BRIDGES, AskBridges
 from toolbus.bus import Bus
-from toolbus.concurrency.background import Background
+from toolbus.concurrency.background import Background, every
 from toolbus.config.config_file import BridgeSettings, Config
 from toolbus.config.policies import Policies
 from toolbus.model.errors import BrokerError
@@ -25,8 +24,8 @@ from toolbus_bridge.mcp.endpoint import Endpoint
 from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.model.events import Events
 from toolbus_bridge.observers.audit.auditor import Auditor
+from toolbus_bridge.observers.audit.end_records import recent_failures
 from toolbus_bridge.observers.preloading import Preloading
-from toolbus_bridge.observers.recent_failures import recent_failures
 from toolbus_bridge.observers.retiring_callers import RetiringCallers
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder
@@ -37,6 +36,7 @@ from toolbus_bridge.operations.diagnosis.calls import CallInspector
 from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
 from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
 from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
+from toolbus_bridge.operations.diagnosis.recent import RecentEndings
 from toolbus_bridge.operations.diagnosis.tools import ToolInspector
 from toolbus_bridge.operations.forget import Forgetter
 from toolbus_bridge.operations.metrics.families import Metrics
@@ -87,17 +87,11 @@ class Bridge:
     def _build_operations(self) -> None:
         """The parts for operators. A route gets those in `admin_parts` that it names by type."""
         bus, catalog, gate, auditor = self.bus, self.catalog, self.gate, self._auditor
-        bucket, recorder, reports, path = (
-            bus.catalog.bucket,
-            self.recorder,
-            self._reports,
-            self.path,
-        )
+        recorder, reports, path = self.recorder, self._reports, self.path
         broker = BrokerStateReader(bus.queue_reader, bus.breakers, bus.settings.max_queued)
-        pins = Pins(bucket, bus.process, catalog, auditor)
-        publisher = ControlPublisher(bus.controls, bucket, bus.signals, catalog)
+        pins = Pins(bus.process, catalog, auditor)
+        publisher = ControlPublisher(bus.signals, catalog)
         forgetter = Forgetter(
-            bucket,
             bus.queue,
             bus.queue_reader,
             bus.breakers,
@@ -107,9 +101,7 @@ class Bridge:
             reports,
             gate.consents,
         )
-        finder = LiveCallFinder(
-            bus.process, bus.inquiries, bus.controls, bus.queue_reader, catalog, broker
-        )
+        finder = LiveCallFinder(bus.process, bus.inquiries, bus.queue_reader, catalog, broker)
         finished = FinishedCalls(
             auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, catalog
         )
@@ -119,12 +111,11 @@ class Bridge:
             path.followers,
             catalog,
             gate.approvals,
-            bus.controls,
             bus.queue,
             bus.background,
             self._settings.trace_url,
         )
-        tools = ToolInspector(bus.controls, bus.audit, catalog, broker, finder, reports)
+        tools = ToolInspector(catalog, broker, finder, reports, RecentEndings(bus.audit))
         gauges = GaugeReader(catalog, broker, recorder.history, bus.dead_letters)
         self.metrics = Metrics(bus.process, recorder, gauges, catalog, gate, bus.connection)
         self_tests = SelfTests(catalog, path, reports)
@@ -185,7 +176,7 @@ class Bridge:
                 self._retiring_callers.run,
                 bus.openings.serve,
                 bus.limiter.relay_pauses,
-                self._sweep,
+                partial(every, SWEEP_EVERY, self._sweep, jitter=0.5),
             ):
                 background.spawn(work())
             await self.catalog.loaded.wait()
@@ -203,8 +194,6 @@ class Bridge:
 
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""
-        while True:
-            await asyncio.sleep(SWEEP_EVERY * random.uniform(0.5, 1))
-            for store in (self.bus.queue, self.bus.payloads, self.catalog, self.gate.approvals):
-                with contextlib.suppress(BrokerError):
-                    await store.sweep()
+        for store in (self.bus.queue, self.bus.payloads, self.catalog, self.gate.approvals):
+            with contextlib.suppress(BrokerError):
+                await store.sweep()

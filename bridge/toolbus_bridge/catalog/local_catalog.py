@@ -48,13 +48,16 @@ class LocalCatalog:
         guards: Guards,
     ) -> None:
         self._store = store
-        self._controls = controls
+        self.bucket = store.bucket
+        self.controls = controls
+        """What operators have ordered, which the catalog holds too."""
         self._connection = connection
         self._keep_listed = keep_listed
         self._policies = policies
         self._guards = guards
         self._own = Heartbeat(process)
         self._feed = Feed(store.bucket, connection, self._apply, self._complete)
+        self.follow = self._feed.follow
         self.presence = Presence()
         self._revisions: dict[str, int] = {}
         self._definitions: dict[str, CatalogEntry] = {}
@@ -63,11 +66,7 @@ class LocalCatalog:
         self.forgotten: set[str] = set()
         """The keys of the definitions that operators have had forgotten."""
         self._live: set[str] = set()
-        self._indexed: tuple[list[CatalogEntry], set[str], dict[CatalogEntry, str]] = (
-            [],
-            set(),
-            {},
-        )
+        self._indexed: tuple[object, ...] = ([], set(), {})
         self._offered: dict[str, list[CatalogEntry]] = {}
         self._unlists_at = math.inf
         self._rests_until = 0.0
@@ -147,7 +146,7 @@ class LocalCatalog:
         return self.presence.has_heard_of(worker)
 
     def is_paused(self, link: Link) -> bool:
-        return self._controls.is_paused(link.tool)
+        return self.controls.is_paused(link.tool)
 
     def workers_of(self, tool: CatalogEntry) -> list[str]:
         return self.presence.workers_of(tool.definition.group, tool.definition.key)
@@ -174,7 +173,7 @@ class LocalCatalog:
         self._refresh()
 
     def settle(self) -> None:
-        """CatalogIndex now the changes that have piled up."""
+        """Index now the changes that have piled up."""
         if self._refreshing:
             self._refresh()
 
@@ -185,9 +184,6 @@ class LocalCatalog:
                 while not has_arrived():
                     await asyncio.sleep(0.01)
         self.settle()
-
-    async def follow(self) -> None:
-        await self._feed.follow()
 
     async def beat(self, provision: Callable[[], Awaitable[None]]) -> None:
         """Write this bridge's heartbeats. `provision` creates what the broker lacks."""
@@ -209,7 +205,7 @@ class LocalCatalog:
         while silent := self.presence.silent_for(longest):
             for key in (silent[0].roster_key, silent[0].key):
                 if key in self._revisions:
-                    await self._store.bucket.remove(key)
+                    await self.bucket.remove(key)
                     del self._revisions[key]
             self.presence.forget(silent[0])
 
@@ -221,8 +217,8 @@ class LocalCatalog:
                 self._definitions[key] = CatalogEntry(known.definition, self._guards, has_pin)
 
     async def _complete(self) -> None:
-        await self.pins.reconcile(self._store.bucket)
-        await self._controls.reconcile()
+        await self.pins.reconcile(self.bucket)
+        await self.controls.reconcile()
         self._renew_policies(list(self._definitions))
         self._refresh()
         self.loaded.set()
@@ -248,7 +244,7 @@ class LocalCatalog:
             return True
         if key.startswith(CONTROL_PREFIX):
             control = control_records.decode(change.data)
-            self._controls.take(key.removeprefix(CONTROL_PREFIX), control)
+            self.controls.take(key.removeprefix(CONTROL_PREFIX), control)
             return False
         if key.startswith("roster."):
             check_key(roster := catalog.rosters.decode(change.data), key)

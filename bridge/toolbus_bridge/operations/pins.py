@@ -5,8 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 
-from toolbus.broker.bucket import Bucket
-from toolbus.model import codec
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.catalog import pin_store
 from toolbus_bridge.catalog.listing import CatalogEntry
@@ -19,10 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Pins:
-    def __init__(
-        self, bucket: Bucket, process: str, catalog: LocalCatalog, auditor: Auditor
-    ) -> None:
-        self._bucket = bucket
+    def __init__(self, process: str, catalog: LocalCatalog, auditor: Auditor) -> None:
         self._process = process
         self._catalog = catalog
         self._auditor = auditor
@@ -32,7 +27,7 @@ class Pins:
     async def run(self) -> None:
         """Runs for as long as the bridge does."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(scan_daily(self._bucket, self._catalog))
+            group.create_task(scan_daily(self._catalog))
             await self._follow()
 
     def offered(self, name: str) -> list[CatalogEntry]:
@@ -49,12 +44,12 @@ class Pins:
     async def accept(self, tool: CatalogEntry, by: str) -> None:
         name = tool.link.tool
         await self._change(name, lambda pin: self._adding(pin or Pin(), tool, by))
-        await self._echo(name, lambda pin: pin is not None and pin.accepts(tool))
+        await self._catalog.catch_up(lambda: (self.stored.get(name) or Pin()).accepts(tool))
 
     async def remove(self, name: str) -> None:
         before = self.stored.get(name)
         await self._change(name, lambda _: Pin(is_removed=True))
-        await self._echo(name, lambda pin: pin is not before)
+        await self._catalog.catch_up(lambda: self.stored.get(name) is not before)
 
     async def _follow(self) -> None:
         catalog = self._catalog
@@ -97,15 +92,9 @@ class Pins:
         accepted = Accepted(link.version, link.checksum, tool.definition.listing, time.time(), by)
         return pin.plus(accepted, {each.link.checksum for each in self.offered(link.tool)})
 
-    async def _change(self, name: str, change: Callable[[Pin | None], Pin | None]) -> bool:
+    async def _change(self, name: str, change: Callable[[Pin | None], Pin | None]) -> Pin | None:
         """Store what `change` makes of the stored pin, unless that is None."""
-        key = pin_store.key_of(name)
-        while True:
-            stored = await self._bucket.get_latest(key)
-            if (pin := change(pin_store.read(stored.data) if stored else None)) is None:
-                return False
-            if await self._bucket.swap(key, codec.encode(pin), stored.sequence if stored else 0):
-                return True
-
-    async def _echo(self, name: str, is_in_force: Callable[[Pin | None], bool]) -> None:
-        await self._catalog.catch_up(lambda: is_in_force(self.stored.get(name)))
+        return await self._catalog.bucket.update(
+            pin_store.key_of(name),
+            lambda data: change(None if data is None else pin_store.read(data)),
+        )

@@ -1,16 +1,18 @@
 """One record of each request that was refused, and of each call that has ended."""
 
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable
 
 from toolbus.model.audit import AuditRecord
 from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import Kind
+from toolbus.model.recent import Recent
 from toolbus_bridge.model.events import Ended, Events, Refused
 from toolbus_bridge.observers.audit import entries
 
 _REMEMBERED = 20_000
+_FAILURES_KEPT = 500
 
 
 class EndRecords:
@@ -24,7 +26,7 @@ class EndRecords:
         self._is_wanted = is_wanted
         self._keep = keep
         self._on_loss = on_loss
-        self._recorded: OrderedDict[tuple[str, Kind | None], None] = OrderedDict()
+        self._recorded: Recent[tuple[str, Kind | None], None] = Recent(_REMEMBERED)
         events.on(Refused, self._on_refused)
         events.on(Ended, self._on_ended)
 
@@ -58,7 +60,16 @@ class EndRecords:
         key = (call.id, None if outcome.answer else outcome.failure.kind)
         if key in self._recorded:
             return False
-        self._recorded[key] = None
-        if len(self._recorded) > _REMEMBERED:
-            self._recorded.popitem(last=False)
+        self._recorded.put(key, None)
         return True
+
+
+def recent_failures(events: Events) -> deque[AuditRecord]:
+    """The latest failures that the audit log leaves out, in a list that keeps itself up to date."""
+    records: deque[AuditRecord] = deque(maxlen=_FAILURES_KEPT)
+    EndRecords(events, _is_unaudited_failure, records.append)
+    return records
+
+
+def _is_unaudited_failure(call: Call, outcome: Outcome) -> bool:
+    return entries.has_failed(call, outcome) and not entries.has_end(call, outcome)
