@@ -23,14 +23,13 @@ def _described(approval: dict[str, Any]) -> str:
     return f"{visible(heading.format_map(approval))}\n{arguments}"
 
 
-@click.group()
+@click.group(cls=options.RemoteGroup)
 def approvals() -> None:
     """Approve or deny the calls that need a person."""
 
 
 @approvals.command("list")
 @click.option("--limit", default=100, show_default=True, help="How many, oldest first.")
-@options.remote
 def list_pending(remote: Remote, limit: int) -> None:
     """List the calls that wait for you, with their exact arguments."""
     listing = remote.ask("GET", "/admin/approvals", limit=limit)
@@ -40,7 +39,6 @@ def list_pending(remote: Remote, limit: int) -> None:
 
 @approvals.command()
 @click.argument("approval_id", metavar="ID")
-@options.remote
 def show(remote: Remote, approval_id: str) -> None:
     """Show one call, with its exact arguments."""
     approval = remote.ask("GET", _path(approval_id))
@@ -54,7 +52,6 @@ def _decide(remote: Remote, approval_id: str, verb: str, said: str) -> None:
 
 @approvals.command()
 @click.argument("approval_id", metavar="ID")
-@options.remote
 def approve(remote: Remote, approval_id: str) -> None:
     """Let a call run once."""
     said = "Approved. {tool} runs when {caller} sends that call again, or at once if it waits."
@@ -63,14 +60,12 @@ def approve(remote: Remote, approval_id: str) -> None:
 
 @approvals.command()
 @click.argument("approval_id", metavar="ID")
-@options.remote
 def deny(remote: Remote, approval_id: str) -> None:
     """Refuse a call."""
     _decide(remote, approval_id, "deny", "Denied {caller} that call of {tool}.")
 
 
 @approvals.command()
-@options.remote
 def consents(remote: Remote) -> None:
     """List the first uses of tools of risk 2 that have been confirmed."""
     given = remote.ask("GET", "/admin/consents")["consents"]
@@ -81,7 +76,6 @@ def consents(remote: Remote) -> None:
 @approvals.command()
 @click.argument("caller")
 @click.argument("tool")
-@options.remote
 def revoke(remote: Remote, caller: str, tool: str) -> None:
     """Have a caller's next use of a tool of risk 2 confirmed again."""
     remote.show(remote.ask("DELETE", f"/admin/consents/{segment(tool)}", caller=caller), "Revoked.")

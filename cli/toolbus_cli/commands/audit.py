@@ -19,7 +19,7 @@ _COLUMNS = ("TIME", "KIND", "CALLER", "WHAT", "OUTCOME", "TOOK", "DETAILS")
 _MAX_CELL, _MAX_DETAILS = 40, 100
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.option("--caller", metavar="NAME", help="Only this caller's or operator's records.")
 @click.option("--tool", metavar="GLOB", help="Only the tools that match, called or as fallback.")
 @click.option("--outcome", metavar="NAME", help="success, tool_error, or an error kind.")
@@ -35,7 +35,6 @@ _MAX_CELL, _MAX_DETAILS = 40, 100
 )
 @click.option("--all", "everything", is_flag=True, help="Every record that matches.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing records as they come.")
-@options.remote
 def audit(
     remote: Remote, limit: int | None, everything: bool, follow: bool, **filters: str | None
 ) -> None:

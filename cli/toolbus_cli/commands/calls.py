@@ -23,7 +23,7 @@ _PAGE = 1000
 _REMEMBERED = 20_000
 
 
-class _Calls(click.Group):
+class _Calls(options.RemoteGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
             args = ["list", *args]
@@ -55,7 +55,6 @@ def calls() -> None:
     help="How many finished calls, and how many under way.",
 )
 @click.option("--follow", "-f", is_flag=True, help="Go on printing each call whose state changes.")
-@options.remote
 def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) -> None:
     """List the calls that finished last, and then those under way.
 
@@ -85,7 +84,6 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
 
 @calls.command()
 @click.argument("call_id")
-@options.remote
 def show(remote: Remote, call_id: str) -> None:
     """Explain one call: why it waits or failed, its timeline, arguments and trace."""
     call = remote.ask("GET", _path(call_id))
@@ -117,7 +115,6 @@ def show(remote: Remote, call_id: str) -> None:
 
 @calls.command()
 @click.argument("call_ids", nargs=-1, required=True, metavar="CALL_ID...")
-@options.remote
 def cancel(remote: Remote, call_ids: tuple[str, ...]) -> None:
     """Stop calls, even writes that have started, and say what became of each.
 

@@ -12,11 +12,10 @@ from toolbus_cli.output import echo
 from toolbus_cli.remote import Remote
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("names", nargs=-1, metavar="[TOOL]...")
 @click.option("--side-effects", is_flag=True, help="Run named tools even if not read-only.")
 @click.option("--examples-only", is_flag=True, help="Make no calls beyond the examples.")
-@options.remote
 def check(remote: Remote, names: tuple[str, ...], side_effects: bool, examples_only: bool) -> None:
     """Run tools' examples, then try long text, special characters and concurrent calls.
 

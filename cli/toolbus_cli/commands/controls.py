@@ -24,32 +24,29 @@ def _report(remote: Remote, answer: dict[str, Any], sentence: str) -> None:
         echo(f"Not yet confirmed by {', '.join(behind)}. The bridges keep trying.", err=True)
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("tool")
 @click.option("--reason", default="", help="Why, for other operators.", metavar="TEXT")
-@options.remote
 def pause(remote: Remote, tool: str, reason: str) -> None:
     """Start no more calls of a tool. They wait in its queue, or go to a fallback."""
     answer = remote.ask("POST", f"{_path('tool', tool)}/pause", reason=reason)
     _report(remote, answer, f"Paused {tool}, until `toolbus resume {tool}`.")
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("tool")
-@options.remote
 def resume(remote: Remote, tool: str) -> None:
     """End the pause of a tool."""
     _report(remote, remote.ask("POST", f"{_path('tool', tool)}/resume"), f"Resumed {tool}.")
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("name")
 @click.option("--rate", help='Such as "20/s" or "600/min".', metavar="RATE")
 @click.option("--burst", type=int, help="How many calls may start at once.", metavar="N")
 @click.option("--concurrency", type=int, help="How many may be under way.", metavar="N")
 @click.option("--restore", is_flag=True, help="Take back all changes to these limits.")
 @click.option("--named", is_flag=True, help="NAME is that of a [limits.NAME], not of a tool.")
-@options.remote
 def limit(remote: Remote, name: str, restore: bool, named: bool, **limits: object) -> None:
     """Change a tool's limits on all workers, until they are restored."""
     given = {key: value for key, value in limits.items() if value is not None}
@@ -61,9 +58,8 @@ def limit(remote: Remote, name: str, restore: bool, named: bool, **limits: objec
     _report(remote, answer, f"{name} has {in_force or 'its configured limits'}.")
 
 
-@click.command("reset-breaker")
+@click.command("reset-breaker", cls=options.RemoteCommand)
 @click.argument("tool")
-@options.remote
 def reset_breaker(remote: Remote, tool: str) -> None:
     """Close a tool's circuit breaker, without waiting for its cooldown."""
     answer = remote.ask("POST", f"{_path('tool', tool)}/reset-breaker")
@@ -71,9 +67,8 @@ def reset_breaker(remote: Remote, tool: str) -> None:
     _report(remote, answer, f"The breaker of {tool} {was}.")
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("worker")
-@options.remote
 def drain(remote: Remote, worker: str) -> None:
     """Have a worker take no new calls, finish those in hand, and exit.
 
@@ -86,9 +81,8 @@ def drain(remote: Remote, worker: str) -> None:
     raise SystemExit(1)
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("tool")
-@options.remote
 def forget(remote: Remote, tool: str) -> None:
     """Forget a tool that is gone for good. It must have no worker and no queued call.
 
@@ -99,8 +93,7 @@ def forget(remote: Remote, tool: str) -> None:
     _report(remote, answer, f"Forgot {tool} {', '.join(answer['versions'])}.{pin}")
 
 
-@click.command()
-@options.remote
+@click.command(cls=options.RemoteCommand)
 def controls(remote: Remote) -> None:
     """List the pauses and live limits that are in force."""
     found = remote.ask("GET", "/admin/controls")["controls"]

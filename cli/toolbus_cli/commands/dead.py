@@ -27,14 +27,13 @@ def _needs_force(letter: dict[str, object]) -> str:
     return "yes" if letter["needs_force"] else "no"
 
 
-@click.group()
+@click.group(cls=options.RemoteGroup)
 def dead() -> None:
     """Look at, replay or drop the calls that gave up."""
 
 
 @dead.command("list")
 @click.option("--limit", default=100, show_default=True, help="How many, newest first.")
-@options.remote
 def list_letters(remote: Remote, limit: int) -> None:
     """List dead letters."""
     listing = remote.ask("GET", "/admin/dead", limit=limit)
@@ -48,7 +47,6 @@ def list_letters(remote: Remote, limit: int) -> None:
 
 @dead.command()
 @click.argument("call_id")
-@options.remote
 def show(remote: Remote, call_id: str) -> None:
     """Show a dead letter's arguments, attempts and trace id."""
     letter = remote.ask("GET", _path(call_id))
@@ -68,7 +66,6 @@ def show(remote: Remote, call_id: str) -> None:
 @dead.command()
 @click.argument("call_id")
 @click.option("--force", is_flag=True, help="Replay a call that may already have taken effect.")
-@options.remote
 def replay(remote: Remote, call_id: str, force: bool) -> None:
     """Send a dead letter again, as a new call, and print its result."""
     result = remote.ask("POST", f"{_whole_path(remote, call_id)}/replay", force=force)
@@ -77,7 +74,6 @@ def replay(remote: Remote, call_id: str, force: bool) -> None:
 
 @dead.command()
 @click.argument("call_ids", nargs=-1, required=True, metavar="CALL_ID...")
-@options.remote
 def drop(remote: Remote, call_ids: tuple[str, ...]) -> None:
     """Delete dead letters."""
     dropped = [remote.ask("DELETE", _whole_path(remote, each))["dropped"] for each in call_ids]

@@ -15,7 +15,9 @@ from toolbus_cli.remote import Remote
 _MOST_FOR_OPENAI = 128
 
 
-@click.command(epilog="Example: toolbus export anthropic 'github_*' > tools.json")
+@click.command(
+    cls=options.RemoteCommand, epilog="Example: toolbus export anthropic 'github_*' > tools.json"
+)
 @click.argument("form", type=click.Choice([*FORMS, "samples"]))
 @click.argument("patterns", nargs=-1, metavar="[TOOL]...")
 @click.option(
@@ -23,7 +25,6 @@ _MOST_FOR_OPENAI = 128
     type=click.File("w", encoding="utf-8"),
     help="Write a JSON object that leads from each function's name back to its tool's.",
 )
-@options.remote
 def export(remote: Remote, form: str, patterns: tuple[str, ...], names: IO[str] | None) -> None:
     """Print tools as function-calling definitions, or their examples as JSON lines.
 

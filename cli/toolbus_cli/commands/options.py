@@ -1,7 +1,6 @@
 """The options that several commands take."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -64,25 +63,29 @@ server = _together(
     ),
 )
 port = click.option("--port", default=8700, type=PORT, show_default=True, help="The HTTP port.")
-credentials = _together(
+_CREDENTIALS = (
     option("--token", "A bearer token to send.", metavar="TOKEN"),
     option("--tls-ca", "The authority of the bridge's certificate.", type=Path, metavar="FILE"),
     option("--tls-cert", "A client certificate to present.", type=Path, metavar="FILE"),
     option("--tls-key", "Its key, if that is in another file.", type=Path, metavar="FILE"),
 )
-_client = _together(
-    option("--url", "The bridge.", default="http://127.0.0.1:8700", metavar="URL"),
-    credentials,
-    as_json,
-)
+credentials = _together(*_CREDENTIALS)
+_url = option("--url", "The bridge.", default="http://127.0.0.1:8700", metavar="URL")
 
 
-def remote(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Take the options that name a bridge, and pass them on as `remote`."""
+class RemoteCommand(click.Command):
+    """It also takes the options that name a bridge, which its function gets as `remote`."""
 
-    @functools.wraps(command)
-    def with_remote(**given: Any) -> Any:
-        own = {field.name: given.pop(field.name) for field in dataclasses.fields(Remote)}
-        return command(remote=Remote(**own), **given)
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        for add_option in (_url, *_CREDENTIALS, as_json):
+            add_option(self)
 
-    return _client(with_remote)
+    def invoke(self, ctx: click.Context) -> Any:
+        given = {field.name: ctx.params.pop(field.name) for field in dataclasses.fields(Remote)}
+        ctx.params["remote"] = Remote(**given)
+        return super().invoke(ctx)
+
+
+class RemoteGroup(click.Group):
+    command_class = RemoteCommand

@@ -28,13 +28,12 @@ def _echo_change(tool: str, change: dict[str, Any]) -> None:
     echo("\n".join(change["diff"]))
 
 
-@click.group()
+@click.group(cls=options.RemoteGroup)
 def pins() -> None:
     """Review and accept changes to the definitions of pinned tools."""
 
 
 @pins.command("list")
-@options.remote
 def list_pins(remote: Remote) -> None:
     """List what is accepted for each pinned tool, and what is withheld."""
     listed = remote.ask("GET", "/admin/pins")["pins"]
@@ -49,7 +48,6 @@ def list_pins(remote: Remote) -> None:
 
 @pins.command()
 @click.argument("tool")
-@options.remote
 def diff(remote: Remote, tool: str) -> None:
     """Show how the withheld definitions of a tool differ from the accepted ones."""
     pin = remote.ask("GET", _path(tool))
@@ -66,7 +64,6 @@ def diff(remote: Remote, tool: str) -> None:
 @pins.command()
 @click.argument("tool")
 @click.option("--checksum", metavar="SHA256", help="As `diff` showed it. [default: show, and ask]")
-@options.remote
 def accept(remote: Remote, tool: str, checksum: str | None) -> None:
     """Accept a changed definition, on every bridge."""
 
@@ -94,7 +91,6 @@ def accept(remote: Remote, tool: str, checksum: str | None) -> None:
 
 @pins.command()
 @click.argument("tool")
-@options.remote
 def remove(remote: Remote, tool: str) -> None:
     """Forget all that was accepted for a tool."""
     answer = remote.ask("DELETE", _path(tool))

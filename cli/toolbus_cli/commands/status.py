@@ -17,7 +17,7 @@ _LEVELS = ("error", "warning", "off", "ok")
 _MOST_SHOWN = 20
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("tool", required=False)
 @click.option(
     "--all",
@@ -25,7 +25,6 @@ _MOST_SHOWN = 20
     is_flag=True,
     help="List every tool and worker, or every setting of one tool.",
 )
-@options.remote
 def status(remote: Remote, tool: str | None, everything: bool) -> None:
     """Show what is wrong and why, on the whole bus or with one TOOL.
 

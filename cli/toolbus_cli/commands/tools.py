@@ -18,8 +18,7 @@ _GOES_ON = (
 )
 
 
-@click.command()
-@options.remote
+@click.command(cls=options.RemoteCommand)
 def tools(remote: Remote) -> None:
     """List the tools that a bridge offers."""
     from toolbus_cli import mcp_client
@@ -48,12 +47,11 @@ def _summary(tool: dict[str, Any]) -> str:
     return textwrap.shorten(first_paragraph, 70, placeholder=" ...")
 
 
-@click.command(epilog=_EXAMPLE)
+@click.command(cls=options.RemoteCommand, epilog=_EXAMPLE)
 @click.argument("tool")
 @click.argument("arguments", default="{}", metavar="[JSON]")
 @click.option("--key", metavar="TEXT", help="An idempotency key: a repeat gets the first outcome.")
 @click.option("--version", metavar="RANGE", help="A SemVer range, such as ^1.4.")
-@options.remote
 def call(remote: Remote, tool: str, arguments: str, key: str | None, version: str | None) -> None:
     """Call a tool with a JSON object of arguments ("-" reads it from stdin).
 

@@ -12,10 +12,9 @@ from toolbus_cli.remote import Remote
 _COLUMNS = ("tool", "version", "workers", "stage", "sunset", "replacement")
 
 
-@click.command()
+@click.command(cls=options.RemoteCommand)
 @click.argument("tool", required=False)
 @click.option("--retiring", is_flag=True, help="Only what is deprecated, sunset or removed.")
-@options.remote
 def versions(remote: Remote, tool: str | None, retiring: bool) -> None:
     """List tool versions, and who still calls those that are being retired."""
     query: dict[str, Any] = {"retiring": retiring} | ({"tool": tool} if tool else {})
