@@ -10,20 +10,16 @@ from toolbus.model.errors import SetupError
 from toolbus_cli.commands import (
     approvals,
     audit,
-    backup,
     calls,
     check,
     controls,
     dead,
-    doctor,
     export,
-    lint,
-    nats_config,
+    maintenance,
     pins,
     servers,
     status,
     tools,
-    versions,
 )
 
 
@@ -58,13 +54,13 @@ def _keep_summaries_whole(group: click.Group) -> None:
 
 
 for command in (
-    *(servers.demo, servers.dev, servers.bridge, servers.worker, lint.lint),
-    *(tools.tools, tools.call, servers.connect, versions.versions),
+    *(servers.demo, servers.dev, servers.bridge, servers.worker, check.lint),
+    *(tools.tools, tools.call, servers.connect, tools.versions),
     *(status.status, calls.calls),
     *(check.check, export.export),
     *controls.COMMANDS,
-    *(dead.dead, approvals.approvals, audit.audit, pins.pins, nats_config.nats_config),
-    *(doctor.doctor, backup.backup, backup.restore),
+    *(dead.dead, approvals.approvals, audit.audit, pins.pins),
+    *(maintenance.nats_config, maintenance.doctor, maintenance.backup, maintenance.restore),
 ):
     main.add_command(command)
 _keep_summaries_whole(main)

@@ -5,13 +5,7 @@ import json
 import click
 
 from toolbus_cli.commands import options
-from toolbus_cli.output import (
-    echo,
-    echo_json,
-    echo_result,
-    record_table,
-    table,
-)
+from toolbus_cli.output import echo, echo_json, echo_result, record_table, table
 from toolbus_cli.remote import Remote, segment
 
 
