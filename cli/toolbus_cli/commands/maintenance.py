@@ -50,15 +50,15 @@ def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
     30, "How long a mounted server may take to list its tools. Others get 5 s at most."
 )
 @options.as_json
-def doctor(as_json: bool, **given: Any) -> None:
+def doctor(config: Path | None, **given: Any) -> None:
     """Check the config, the broker, clocks, mounts and the collector, and say what to fix.
 
     Run it where a bridge or worker runs, with the same environment. It changes nothing, and calls
     no tool. Exits with 1 if it finds a problem; warnings do not count.
     """
-    from toolbus_cli.doctor import Options, run_doctor
+    from toolbus_cli.doctor import run_doctor
 
-    raise SystemExit(run_doctor(Options(**given), as_json))
+    raise SystemExit(run_doctor(path=config, **given))
 
 
 @click.command()

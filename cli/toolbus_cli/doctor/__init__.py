@@ -3,37 +3,36 @@
 import asyncio
 import contextlib
 import io
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from toolbus_cli.doctor import broker, collector, config, monitoring, mounts
 from toolbus_cli.doctor.redaction import Redactor
-from toolbus_cli.doctor.report import Report
+from toolbus_cli.doctor.report import AREAS, Area, show
 
 _PATIENCE = 5
 
 
-@dataclass
-class Options:
-    """What the command line says."""
-
-    targets: tuple[str, ...]
-    nats: str
-    monitors: tuple[str, ...]
-    namespace: str
-    config: Path | None
-    timeout: int
-
-
-def run_doctor(options: Options, as_json: bool) -> int:
+def run_doctor(
+    targets: Sequence[str],
+    nats: str,
+    monitors: Sequence[str],
+    namespace: str,
+    path: Path | None,
+    timeout: int,
+    as_json: bool,
+) -> int:
     """Returns the exit code."""
-    report, patience = Report(), min(options.timeout, _PATIENCE)
+    areas, patience = {name: Area(name) for name in AREAS}, min(timeout, _PATIENCE)
     # What users' code and libraries print has not been searched for secrets.
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        file = config.check(report.area("config"), options.config, bool(options.targets))
-        asyncio.run(broker.check(report, file, options.nats, options.namespace, patience))
-        monitoring.check(report.area("broker"), options.monitors, patience)
-        mounts.check(report.area("mounts"), file, options.targets, options.timeout)
-        collector.check(report.area("collector"), patience)
-    report.show(Redactor(file, options.targets), as_json)
-    return int(report.count("problem") > 0)
+        file = config.check(areas["config"], path, bool(targets))
+        asyncio.run(broker.check(areas["broker"], areas["clocks"], file, nats, namespace, patience))
+        monitoring.check(areas["broker"], monitors, patience)
+        mounts.check(areas["mounts"], file, targets, timeout)
+        collector.check(areas["collector"], patience)
+    redact = Redactor(file, targets)
+    findings = [each for area in areas.values() for each in area.findings]
+    show([replace(each, message=redact(each.message)) for each in findings], as_json)
+    return int(any(each.status == "problem" for each in findings))

@@ -12,25 +12,26 @@ from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus_bridge.access.issuer import is_loopback
 from toolbus_cli.doctor import clocks
 from toolbus_cli.doctor.monitoring import judge_room, size
-from toolbus_cli.doctor.report import Area, Report
+from toolbus_cli.doctor.report import Area
 
+_CONNECTION_FIX = "Check --nats, --namespace and [nats]; see docs/guides/broker.md."
 _AS_A_BRIDGE = "Run the doctor with a bridge's credentials."
 
 
-async def check(report: Report, config: Config, url: str, namespace: str, patience: float) -> None:
-    area, is_connected = report.area("broker"), False
-    with area.trying(
-        "connection", "Check --nats, --namespace and [nats]; see docs/guides/broker.md."
-    ):
+async def check(
+    area: Area, clock_area: Area, config: Config, url: str, namespace: str, patience: float
+) -> None:
+    is_connected = False
+    with area.trying("connection", _CONNECTION_FIX):
         bus = Bus(url, namespace, _usable(config), "worker")
         try:
             await bus.connection.open(patience)
             is_connected = True
-            await _examine(report, bus, Login.of(config))
+            await _examine(area, clock_area, bus, Login.of(config))
         finally:
             await bus.close()
     if not is_connected:
-        report.area("clocks").add("machine", "unchecked", "There is no broker to compare with.")
+        clock_area.add("machine", "unchecked", "There is no broker to compare with.")
 
 
 def _usable(config: Config) -> Config:
@@ -41,8 +42,8 @@ def _usable(config: Config) -> Config:
     return Config(config.path, sections)
 
 
-async def _examine(report: Report, bus: Bus, login: Login) -> None:
-    area, connection = report.area("broker"), bus.connection
+async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None:
+    connection = bus.connection
     area.add("connection", "ok", f"Connected to {connection.address}.")
     _check_version(area, bus)
     server = connection.server_info
@@ -66,9 +67,9 @@ async def _examine(report: Report, bus: Bus, login: Login) -> None:
                 area.add("restore", "problem", "A restore has not finished.", fix)
     if bus.group:
         said = "A confined worker may not ask for the broker's time."
-        report.area("clocks").add("machine", "unchecked", said, _AS_A_BRIDGE)
+        clock_area.add("machine", "unchecked", said, _AS_A_BRIDGE)
     else:
-        await clocks.check(report.area("clocks"), bus)
+        await clocks.check(clock_area, bus)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from typing import Any
 
 import httpx2
 from opentelemetry.util.re import parse_env_headers
@@ -24,8 +25,8 @@ def check(area: Area, patience: float) -> None:
                 _probe_otlp(area, "traces", patience)
             else:
                 url = os.environ.get("OTEL_EXPORTER_ZIPKIN_ENDPOINT") or _ZIPKIN
-                with httpx2.Client(headers={"Content-Type": "application/json"}) as client:
-                    _probe(area, "traces", client, url, b"[]", patience)
+                headers = {"Content-Type": "application/json"}
+                _probe(area, "traces", url, content=b"[]", headers=headers, timeout=patience)
     with area.trying("metrics", _VARIABLES):
         if pushing.interval() is not None:
             _probe_otlp(area, "metrics", patience)
@@ -46,16 +47,13 @@ def _probe_otlp(area: Area, signal: str, patience: float) -> None:
         context.load_cert_chain(certificate, given("CLIENT_KEY"), password="")
     headers = dict(parse_env_headers(given("HEADERS") or "", liberal=True))
     headers["content-type"] = "application/x-protobuf"
-    with httpx2.Client(headers=headers, verify=context) as client:
-        _probe(area, signal, client, url, b"", patience)
+    _probe(area, signal, url, content=b"", headers=headers, verify=context, timeout=patience)
 
 
-def _probe(
-    area: Area, signal: str, client: httpx2.Client, url: str, nothing: bytes, patience: float
-) -> None:
+def _probe(area: Area, signal: str, url: str, **request: Any) -> None:
     where = origin_of(url)
     try:
-        status = client.post(url, content=nothing, timeout=patience).status_code
+        status = httpx2.post(url, **request).status_code
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         # Its text could quote a header.
         said = f"Cannot send {signal} to {where} ({type(error).__name__})."

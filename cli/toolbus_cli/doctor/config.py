@@ -16,6 +16,7 @@ from toolbus_cli.doctor.report import Area
 from toolbus_workers import builtin
 
 Readers = dict[str, Callable[[Config], object]]
+_UNSET_FIX = "Set it, or give it a ${NAME:-default}."
 
 
 def _read_access(config: Config) -> None:
@@ -48,6 +49,7 @@ def check(area: Area, path: Path | None, is_worker: bool) -> Config:
     with area.trying("file", fix):
         config = Config.load(path)
     foreign = _OF_BRIDGES if is_worker else _OF_WORKERS
+    elsewhere = f"Run the doctor where a {'bridge' if is_worker else 'worker'} runs."
     with area.heeding("file", fix):
         for name, read in (_SHARED | _OF_BRIDGES | _OF_WORKERS).items():
             with area.trying(name, fix):
@@ -55,14 +57,9 @@ def check(area: Area, path: Path | None, is_worker: bool) -> Config:
                     read(config)
                 except MissingVariableError as error:
                     if name in foreign:
-                        there = (
-                            f"Run the doctor where a {'bridge' if is_worker else 'worker'} runs."
-                        )
-                        area.add(name, "unchecked", str(error), there)
+                        area.add(name, "unchecked", str(error), elsewhere)
                     else:
-                        area.add(
-                            name, "problem", str(error), "Set it, or give it a ${NAME:-default}."
-                        )
+                        area.add(name, "problem", str(error), _UNSET_FIX)
     if not area.findings:
         said = f"{config.path} is sound." if config.sections else "There are no settings."
         area.add("file", "ok", said)

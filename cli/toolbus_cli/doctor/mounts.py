@@ -38,6 +38,5 @@ def _note(area: Area, target: str, found: DryRun) -> None:
     for problem in found.problems:
         area.add(target, "problem", problem, _FIX)
     if not (found.tools or found.problems):
-        area.add(
-            target, "warning", f"{target} offers no tools.", "Check that it is the right file."
-        )
+        said = f"{target} offers no tools."
+        area.add(target, "warning", said, "Check that it is the right file.")

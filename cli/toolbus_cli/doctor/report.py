@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from logging.handlers import BufferingHandler
 from typing import Literal
 
@@ -57,34 +58,21 @@ class Area:
                     self.add(check, "warning", record.getMessage(), fix)
 
 
-class Report:
-    def __init__(self) -> None:
-        self._areas = {name: Area(name) for name in AREAS}
-
-    def area(self, name: str) -> Area:
-        return self._areas[name]
-
-    def count(self, status: Status) -> int:
-        return sum(each.status == status for each in self._findings())
-
-    def _findings(self) -> list[Finding]:
-        return [each for area in self._areas.values() for each in area.findings]
-
-    def show(self, redact: Callable[[str], str], as_json: bool) -> None:
-        findings = [replace(each, message=redact(each.message)) for each in self._findings()]
-        problems, warnings = self.count("problem"), self.count("warning")
-        if as_json:
-            listed = [asdict(each) for each in findings]
-            echo_json({"problems": problems, "warnings": warnings, "findings": listed})
-            return
-        for area in AREAS:
-            echo(area)
-            for each in findings:
-                if each.area == area:
-                    echo(f"  {each.status:<9}  {each.message}")
-                    if each.fix:
-                        echo(f"  {'':<9}  Fix: {each.fix}")
-        echo(f"\nProblems: {problems}. Warnings: {warnings}.")
+def show(findings: Sequence[Finding], as_json: bool) -> None:
+    counts = Counter(each.status for each in findings)
+    problems, warnings = counts["problem"], counts["warning"]
+    if as_json:
+        listed = [asdict(each) for each in findings]
+        echo_json({"problems": problems, "warnings": warnings, "findings": listed})
+        return
+    for area in AREAS:
+        echo(area)
+        for each in findings:
+            if each.area == area:
+                echo(f"  {each.status:<9}  {each.message}")
+                if each.fix:
+                    echo(f"  {'':<9}  Fix: {each.fix}")
+    echo(f"\nProblems: {problems}. Warnings: {warnings}.")
 
 
 def origin_of(url: str) -> str:
