@@ -21,6 +21,16 @@ _LOST = (
 )
 
 
+def client_of(url: str, http: httpx2.AsyncClient) -> Client:
+    """A client of the MCP endpoint at `url`, which takes a bridge's largest message."""
+    return Client(streamable_http_client(url, http_client=http, max_sse_event_size=2 * MAX_MESSAGE))
+
+
+def first_error(error: BaseException) -> BaseException:
+    """The client's task groups wrap whatever ends its block."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 @contextlib.asynccontextmanager
 async def _connected(remote: Remote) -> AsyncIterator[Client]:
     refusals: list[str] = []
@@ -30,21 +40,16 @@ async def _connected(remote: Remote) -> AsyncIterator[Client]:
             refusals.append(remote.refusal(response.status_code, await response.aread()))
 
     try:
-        async with remote.async_client(event_hooks={"response": [note]}) as http:
-            transport = streamable_http_client(
-                f"{remote.url}/mcp", http_client=http, max_sse_event_size=2 * MAX_MESSAGE
-            )
-            async with Client(transport) as client:
-                yield client
+        http = remote.async_client(event_hooks={"response": [note]})
+        async with http, client_of(f"{remote.url}/mcp", http) as client:
+            yield client
     except (MCPError, httpx2.HTTPError, ExceptionGroup) as errors:
         # Not `except*`: before Python 3.11.4, as on Debian 12, it wraps what its clause raises.
-        error: BaseException = errors
         if isinstance(errors, ExceptionGroup) and errors.split((MCPError, httpx2.HTTPError))[1]:
             raise
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
         if refusals:
             raise SetupError(refusals[-1]) from None
+        error = first_error(errors)
         is_lost = isinstance(error, httpx2.HTTPError | ConnectionClosedError)
         raise SetupError(_LOST if is_lost else str(error)) from None
 

@@ -122,15 +122,13 @@ def _toolbus_broker() -> Iterator[str]:
 @contextlib.asynccontextmanager
 async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIterator[RunningBus]:
     import httpx2
-    from mcp import Client
-    from mcp.client.streamable_http import streamable_http_client
 
     from toolbus.concurrency.background import Background
     from toolbus.config.config_file import Config
-    from toolbus.model.bounds import MAX_MESSAGE
     from toolbus_bridge.access.rules import Rules
     from toolbus_bridge.http.server import listen
     from toolbus_cli.bridge import build, over_http, without_callers
+    from toolbus_cli.mcp_client import client_of
     from toolbus_cli.process import Server
     from toolbus_workers.runtime.worker import Worker
     from toolbus_workers.sources.python.function_source import Functions
@@ -161,10 +159,7 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
         # Plain HTTP on loopback: no certificates to load, and no proxy from the environment.
         http = httpx2.AsyncClient(headers=headers, timeout=None, verify=False, trust_env=False)
         await stack.enter_async_context(http)
-        transport = streamable_http_client(
-            url, http_client=http, max_sse_event_size=2 * MAX_MESSAGE
-        )
-        yield RunningBus(url, await stack.enter_async_context(Client(transport)))
+        yield RunningBus(url, await stack.enter_async_context(client_of(url, http)))
 
 
 @contextlib.contextmanager

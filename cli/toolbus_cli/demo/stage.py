@@ -13,13 +13,13 @@ from pathlib import Path
 
 import httpx2
 from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
 
 from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.errors import SetupError
 from toolbus_cli.broker import free_port, local_broker
 from toolbus_cli.demo import tools
 from toolbus_cli.demo.receiver import Span, receiving
+from toolbus_cli.mcp_client import client_of, first_error
 from toolbus_workers.sources.python.toolset import tools_of
 
 WORKERS = {"worker-1": "primary", "worker-2": "primary", "worker-3": "standby"}
@@ -68,13 +68,10 @@ async def set_stage() -> AsyncIterator[Stage]:
         await _wait_until_ready(http, processes, folder)
         url = f"{base}/mcp"
         try:
-            async with Client(streamable_http_client(url, http_client=http)) as client:
+            async with client_of(url, http) as client:
                 yield Stage(url, client, processes, spans)
         except ExceptionGroup as errors:
-            # The client's task groups wrap whatever ended the demo.
-            error: Exception = errors
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
+            error = first_error(errors)
             raise SetupError(f"The demo could not go on: {str(error) or repr(error)}") from None
 
 
