@@ -5,7 +5,6 @@ import contextlib
 import sys
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
@@ -15,9 +14,6 @@ from toolbus.stores.queues.queue import MAX_AGE
 from toolbus_cli.broker import local_broker
 from toolbus_cli.dev_data import Data, forget_last_run
 from toolbus_cli.process import Server, Stop, run
-
-if TYPE_CHECKING:
-    from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 _LONGEST_START = 20.0
 _DRAIN = MAX_AGE
@@ -61,12 +57,16 @@ def run_dev(
                     if child.returncode is not None:
                         raise SetupError(f"The {name} has ended, so `toolbus dev` stops too.")
 
-            bridge, began = build(server, config), time.monotonic()
+            bridge, give_up = build(server, config), time.monotonic() + _LONGEST_START
             app, tls = bridge.http_app(), Tls(config)
             tls.check(bridge.gate.rules)
             await stack.enter_async_context(over_http(bridge, listen("127.0.0.1", port), app, tls))
             bridge.bus.background.spawn(bridge.reloader(config, tls).run())
-            while targets and _is_starting(bridge.catalog, began):
+            # Wait for the worker, so that the first client sees all of its tools.
+            while targets and time.monotonic() < give_up:
+                workers = bridge.catalog.workers
+                if workers and not any(worker.starting for worker in workers):
+                    break
                 check_children()
                 await asyncio.sleep(0.02)
             app.has_started = stop.is_graceful = True
@@ -82,9 +82,3 @@ def run_dev(
                 await asyncio.sleep(0.1)
 
     run("bridge", main)
-
-
-def _is_starting(directory: "LocalCatalog", began: float) -> bool:
-    """Whether to wait for the worker, so that the first client sees all of its tools."""
-    is_up = directory.workers and not any(worker.starting for worker in directory.workers)
-    return not is_up and time.monotonic() < began + _LONGEST_START

@@ -92,12 +92,12 @@ def explanation(name: str, state: str, level: str, cause: str, advice: str) -> N
     click.echo()
 
 
-def fields(rows: Sequence[tuple[str, object]], indent: int = 2) -> None:
+def fields(rows: Sequence[tuple[str, object]]) -> None:
     """Names and values, without those that have no value."""
     shown = [(one_line(name), one_line(value)) for name, value in rows if value not in (None, "")]
     width = max((len(name) for name, _ in shown), default=0)
     for name, value in shown:
-        click.echo(f"{' ' * indent}{click.style(name.ljust(width), dim=True)}  {value}")
+        click.echo(f"  {click.style(name.ljust(width), dim=True)}  {value}")
 
 
 class Table:

@@ -77,8 +77,6 @@ def run(role: str, main: Callable[[Stop], Awaitable[None]]) -> None:
 
     _allow_many_connections()
     gc.freeze()  # What has been imported stays, so no collection need look at it.
-    # Calls in flight hold thousands of objects, which nearly all go without a collection.
-    gc.set_threshold(50_000)
     with tracing.exporting(f"toolbus-{role}"):
         uvloop.run(with_signals())
     # Python would wait for ever for the thread of a tool that hangs, or one that reads stdin.

@@ -42,6 +42,7 @@ def main() -> None:
     Start with `toolbus demo`, then serve your own tools with `toolbus dev tools.py`.
     """
     # Collecting less often makes imports and calls markedly faster, at little cost in memory.
+    # Calls in flight hold thousands of objects, which nearly all go without a collection.
     gc.set_threshold(50_000)
 
 
