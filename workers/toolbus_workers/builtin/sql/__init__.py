@@ -133,13 +133,13 @@ def toolset(section: Section) -> Toolset:
 def _database(section: Section, seconds: float) -> Database:
     url = section.settings.get("url", "")
     if url.startswith("sqlite:///"):
-        return SQLite.at(section, url.removeprefix("sqlite:///"), seconds)
+        return SQLite(section, url.removeprefix("sqlite:///"), seconds)
     if url.startswith(("postgresql://", "postgres://")):
         if not importlib.util.find_spec("psycopg"):
             raise section.mistake("PostgreSQL needs an extra: pip install 'toolbus[postgres]'.")
         from toolbus_workers.builtin.sql.postgres import PostgreSQL
 
-        return PostgreSQL.at(section, url, seconds)
+        return PostgreSQL(section, url, seconds)
     raise section.mistake(
         'url must be like "sqlite:///shop.db" or "postgresql://user:password@host/database".'
     )

@@ -6,11 +6,15 @@ from typing import Annotated, Protocol
 
 import msgspec
 
-from toolbus import PermissionDeniedError, ToolError, TransientError
+from toolbus import ToolError
 from toolbus_workers.builtin.sql.page import Page
 
 MAX_ROW = 16 * 2**20
 """The bytes of one row that the worker takes from a database, whatever a result may hold."""
+ONLY_READS = "only statements that read are allowed, such as SELECT"
+ONE_STATEMENT = "only one statement is allowed in a call, so send each on its own"
+OWN_TRANSACTION = "each call is a whole transaction, so send only the statement"
+COMMIT_IN_DOUBT = "the database did not confirm the commit; look with sql_query"
 _UNKNOWN_NAME = re.compile(r"no such (table|column)|(relation|column) \S+ does not exist")
 
 
@@ -75,19 +79,3 @@ def too_large() -> ToolError:
         f"A value or a row is over {MAX_ROW >> 20} MiB, and nothing was changed. "
         "Select fewer columns, or parts of long values with substr()."
     )
-
-
-def read_only() -> PermissionDeniedError:
-    return PermissionDeniedError("only statements that read are allowed, such as SELECT")
-
-
-def one_statement() -> PermissionDeniedError:
-    return PermissionDeniedError("only one statement is allowed in a call, so send each on its own")
-
-
-def own_transaction() -> PermissionDeniedError:
-    return PermissionDeniedError("each call is a whole transaction, so send only the statement")
-
-
-def commit_in_doubt() -> TransientError:
-    return TransientError("the database did not confirm the commit; look with sql_query")

@@ -50,14 +50,10 @@ class PostgreSQL:
     placeholders = "a list for $1, $2 and so on"
     schema_query = postgres_schema.QUERY
 
-    def __init__(self, conninfo: str, seconds: float) -> None:
-        self._conninfo, self._seconds = conninfo, seconds
-
-    @classmethod
-    def at(cls, section: Section, url: str, seconds: float) -> "PostgreSQL":
-        conninfo = _conninfo(section, url)
+    def __init__(self, section: Section, url: str, seconds: float) -> None:
+        self._conninfo, self._seconds = _conninfo(section, url), seconds
         try:
-            with psycopg.connect(conninfo) as connection:
+            with psycopg.connect(self._conninfo) as connection:
                 power = connection.execute(postgres_role.POWERS).fetchone()
         except psycopg.OperationalError as error:
             # It may come up later, and each call checks the role too.
@@ -65,7 +61,6 @@ class PostgreSQL:
         else:
             if power:
                 raise section.mistake(postgres_role.refusal(power[0]))
-        return cls(conninfo, seconds)
 
     async def read(self, statement: Statement, page: Page) -> None:
         # Never committed, which also undoes what a read-only transaction allows, such as NOTIFY.
@@ -81,7 +76,7 @@ class PostgreSQL:
                 result = await postgres_statement.run(connection, meter, statement, page, True)
                 assert result
                 if result.command_status in _TRANSACTION_TAGS:
-                    raise database.own_transaction()
+                    raise PermissionDeniedError(database.OWN_TRANSACTION)
                 committing = True
                 try:
                     await connection.execute("COMMIT")
@@ -92,7 +87,7 @@ class PostgreSQL:
                 return result.command_tuples or 0
         except Exception as error:
             if committing:
-                raise database.commit_in_doubt() from error
+                raise TransientError(database.COMMIT_IN_DOUBT) from error
             raise
 
     async def _connect(self) -> Connection:
@@ -153,11 +148,11 @@ class PostgreSQL:
             return TransientError(reason, changed_nothing=True)
         match error:
             case psycopg.errors.ReadOnlySqlTransaction() if mode == "READ ONLY":
-                return database.read_only()
+                return PermissionDeniedError(database.ONLY_READS)
             case psycopg.errors.InsufficientPrivilege():
                 return PermissionDeniedError(f"{reason}; sql_schema lists what is allowed")
             case psycopg.errors.SyntaxError() if said.source_function == "exec_parse_message":
-                return database.one_statement()
+                return PermissionDeniedError(database.ONE_STATEMENT)
             case psycopg.errors.QueryCanceled():
                 return database.too_slow(self._seconds)
         parts = (reason, said.message_detail, said.message_hint)

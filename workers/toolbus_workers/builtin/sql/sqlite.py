@@ -7,7 +7,6 @@ import signal
 import sqlite3
 import sys
 from asyncio.subprocess import PIPE, Process
-from pathlib import Path
 from typing import Any
 
 from toolbus import PermissionDeniedError, ToolError, TransientError
@@ -32,11 +31,7 @@ class SQLite:
         ORDER BY name
     """
 
-    def __init__(self, path: Path, seconds: float) -> None:
-        self._uri, self._seconds = path.as_uri(), seconds
-
-    @classmethod
-    def at(cls, section: Section, given: str, seconds: float) -> "SQLite":
+    def __init__(self, section: Section, given: str, seconds: float) -> None:
         path = section.path(given)
         try:
             with path.open("rb") as file:
@@ -48,7 +43,7 @@ class SQLite:
             ) from None
         if header not in (b"", b"SQLite format 3\0"):
             raise section.mistake(f"{path} is not an SQLite database.")
-        return cls(path, seconds)
+        self._uri, self._seconds = path.as_uri(), seconds
 
     async def read(self, statement: Statement, page: Page) -> None:
         await self._run(statement, page, writes=False)
@@ -92,13 +87,13 @@ class SQLite:
                 case "done", changed:
                     return int(changed)
                 case "error", code, _ if committing and code.startswith("SQLITE_IOERR"):
-                    raise database.commit_in_doubt()
+                    raise TransientError(database.COMMIT_IN_DOUBT)
                 case "error", code, reason:
                     raise _meaning(code, reason, writes) if denied is None else _refusal(denied)
         if await child.wait() == -signal.SIGALRM:
             raise database.too_slow(self._seconds)
         if committing:
-            raise database.commit_in_doubt()
+            raise TransientError(database.COMMIT_IN_DOUBT)
         raise TransientError("the process that ran the statement died", changed_nothing=True)
 
 
@@ -123,7 +118,7 @@ def _add(page: Page, values: tuple[Any, ...], are_text: list[bool]) -> None:
 
 def _refusal(action: int) -> PermissionDeniedError:
     if action in (sqlite3.SQLITE_TRANSACTION, sqlite3.SQLITE_SAVEPOINT):
-        return database.own_transaction()
+        return PermissionDeniedError(database.OWN_TRANSACTION)
     if action == sqlite3.SQLITE_PRAGMA:
         return PermissionDeniedError("only pragmas that describe are allowed, such as table_info")
     return PermissionDeniedError("only this database is allowed, without other files or extensions")
@@ -131,10 +126,10 @@ def _refusal(action: int) -> PermissionDeniedError:
 
 def _meaning(code: str, reason: str, writes: bool) -> Exception:
     if code == "SQLITE_READONLY" and not writes:
-        return database.read_only()
+        return PermissionDeniedError(database.ONLY_READS)
     match code.split("_")[1] if code else "":
         case "" if "one statement" in reason:
-            return database.one_statement()
+            return PermissionDeniedError(database.ONE_STATEMENT)
         case "TOOBIG":
             return database.too_large()
         case "NOMEM":
