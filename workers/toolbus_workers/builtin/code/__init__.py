@@ -27,26 +27,8 @@ def toolset(section: Section) -> Toolset:
         sandbox.probe()
     except SandboxError as error:
         log.warning("run_python is not offered, because it has no working sandbox: %s", error)
-    else:
-        _add_run_python(tools, sandbox)
-    return tools
+        return tools
 
-
-def calculate(expression: Expression) -> str:
-    """Work out one mathematical expression. Use it for any arithmetic that has to be right.
-
-    Whole numbers are exact; other results are floating-point. `^` and `**` both raise to a power,
-    and `%` is the remainder. It knows pi, e and the usual functions, such as sqrt, log (natural),
-    log10, sin (in radians), round, factorial, comb, gcd, sum, mean and stdev.
-
-    Args:
-        expression: In Python's notation, such as `1200 * (1 + 0.05/12)^24` or `mean([3, 5, 10])`.
-            Write numbers without commas or units.
-    """
-    return str(arithmetic.evaluate(expression))
-
-
-def _add_run_python(tools: Toolset, sandbox: Sandbox) -> None:
     @tools.tool(
         risk=4,
         sandbox="bubblewrap",
@@ -69,3 +51,19 @@ def _add_run_python(tools: Toolset, sandbox: Sandbox) -> None:
         if run.problem:
             raise ToolError(f"{run.problem}\n{printed}".rstrip())
         return printed or "The program printed nothing. Use print() to see a value."
+
+    return tools
+
+
+def calculate(expression: Expression) -> str:
+    """Work out one mathematical expression. Use it for any arithmetic that has to be right.
+
+    Whole numbers are exact; other results are floating-point. `^` and `**` both raise to a power,
+    and `%` is the remainder. It knows pi, e and the usual functions, such as sqrt, log (natural),
+    log10, sin (in radians), round, factorial, comb, gcd, sum, mean and stdev.
+
+    Args:
+        expression: In Python's notation, such as `1200 * (1 + 0.05/12)^24` or `mean([3, 5, 10])`.
+            Write numbers without commas or units.
+    """
+    return str(arithmetic.evaluate(expression))

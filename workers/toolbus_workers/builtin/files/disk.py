@@ -12,6 +12,7 @@ from toolbus import PermissionDeniedError, ToolError
 from toolbus_workers.builtin.files.roots import Roots, link_met
 
 MAX_BYTES = 10 * 1024 * 1024
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _ACL = "system.posix_acl_access"
 
 
@@ -19,8 +20,7 @@ def read(roots: Roots, path: str) -> bytes:
     with roots.parent_of(path) as (folder, name, _):
         # Look first, because merely opening a device or a FIFO can set something off.
         _check_regular(os.lstat(name, dir_fd=folder), path)
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-        with open(name, "rb", opener=lambda *_: os.open(name, flags, dir_fd=folder)) as file:
+        with open(name, "rb", opener=lambda *_: os.open(name, _READ, dir_fd=folder)) as file:
             # Look again, because the name may have gone to something else meanwhile.
             _check_regular(found := os.fstat(file.fileno()), path)
             _check_size(found.st_size, path)
@@ -82,8 +82,7 @@ def _inherit(file: int, old: os.stat_result) -> None:
 
 def _attributes_of(folder: int, name: str) -> dict[str, bytes]:
     """Without its access list, a file's mode would give its whole group what one user had."""
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
-    with os.fdopen(os.open(name, flags, dir_fd=folder), "rb") as file:
+    with os.fdopen(os.open(name, _READ, dir_fd=folder), "rb") as file:
         kept = (each for each in _names(file.fileno()) if each == _ACL or each.startswith("user."))
         return {each: os.getxattr(file.fileno(), each) for each in kept}
 
