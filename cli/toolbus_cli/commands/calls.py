@@ -12,7 +12,7 @@ import click
 from toolbus.model.envelopes import tail_in
 from toolbus.model.errors import SetupError
 from toolbus_cli import output
-from toolbus_cli.commands import options, own_calls
+from toolbus_cli.commands import options
 from toolbus_cli.output import echo, echo_json
 from toolbus_cli.remote import Remote
 
@@ -21,6 +21,11 @@ Call = dict[str, Any]
 _POLL_EVERY = 1.0
 _PAGE = 1000
 _REMEMBERED = 20_000
+_BECAME = {
+    "cancelled": "It was cancelled.",
+    "failed": "It was told to stop. It may have taken effect, or still do so if its tool goes on.",
+    "succeeded": "It had just succeeded.",
+}
 
 
 class _Calls(options.RemoteGroup):
@@ -61,8 +66,8 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
     A caller who is no operator gets its own calls that are under way, and can use no filter.
     """
     query = {name: value for name, value in filters.items() if value}
-    if not (query or follow) and own_calls.is_all_there_is(remote):
-        return own_calls.list_calls(remote)
+    if not (query or follow) and _sees_only_own(remote):
+        return _list_own(remote)
     listing = remote.ask("GET", "/admin/calls", limit=limit, **query)
     table = output.Table("BEGAN", "TOOL", "CALLER", "STATE", "TOOK", "ID")
     if follow:
@@ -120,7 +125,7 @@ def cancel(remote: Remote, call_ids: tuple[str, ...]) -> None:
 
     A caller who is no operator can stop its own. Exits with 1 if any could not be cancelled.
     """
-    ended, stop = [], own_calls.cancel if own_calls.is_all_there_is(remote) else _cancel
+    ended, stop = [], _cancel_own if _sees_only_own(remote) else _cancel
     for call_id in call_ids:
         try:
             call, said = stop(remote, call_id)
@@ -142,6 +147,30 @@ def _cancel(remote: Remote, call_id: str) -> tuple[Any, str]:
     if call["can_cancel"]:
         return call, f"It has been told to stop. {call['cause']}"
     return call, call["cause"] or "It had just succeeded."
+
+
+def _sees_only_own(remote: Remote) -> bool:
+    """Whether the caller may see no other calls. Only an operator is told the details of health."""
+    return "workers" not in remote.ask("GET", "/healthz")
+
+
+def _list_own(remote: Remote) -> None:
+    listing = remote.ask("GET", "/own/calls")
+    live = [each | {"so far": output.duration(each["seconds"])} for each in listing["live"]]
+    text = output.record_table(live, "tool", "state", "so far", "id")
+    remote.show(listing, text or "You have no calls under way. Only an operator sees the others.")
+
+
+def _cancel_own(remote: Remote, call_id: str) -> tuple[Any, str]:
+    """The call as it then stands, and what became of it in words."""
+    tail = tail_in(call_id) or call_id
+    found = [e["id"] for e in remote.ask("GET", "/own/calls")["live"] if e["id"].endswith(tail)]
+    if len(found) != 1 or (found[0] != call_id and not tail_in(call_id)):
+        raise SetupError("You have no such call under way. `toolbus calls` lists yours.")
+    call = remote.ask("POST", f"/own/calls/{found[0]}/cancel")
+    is_other_failure = call["state"] == "failed" and call["kind"] != "outcome_unknown"
+    said = "It had just failed." if is_other_failure else _BECAME.get(call["state"])
+    return call, said or "It has been told to stop."
 
 
 def _follow(
