@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from toolbus.model.errors import refused_values_hidden
 from toolbus_cli.doctor import broker, collector, config, monitoring, mounts
 from toolbus_cli.doctor.redaction import Redactor
 from toolbus_cli.doctor.report import AREAS, Area, show
@@ -25,8 +26,13 @@ def run_doctor(
 ) -> int:
     """Returns the exit code."""
     areas, patience = {name: Area(name) for name in AREAS}, min(timeout, _PATIENCE)
-    # What users' code and libraries print has not been searched for secrets.
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+    with (
+        # What users' code and libraries print has not been searched for secrets.
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        # A secret under the wrong key is known to nobody as one.
+        refused_values_hidden(),
+    ):
         file = config.check(areas["config"], path, bool(targets))
         asyncio.run(broker.check(areas["broker"], areas["clocks"], file, nats, namespace, patience))
         monitoring.check(areas["broker"], monitors, patience)

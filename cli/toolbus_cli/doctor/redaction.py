@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
@@ -14,8 +13,6 @@ from toolbus.telemetry import masking
 from toolbus.text.sensitive import is_well_known
 from toolbus_workers.config.servers_file import read_entries
 
-_REFUSED_VALUE = re.compile(r"(must be .*?), not [\['\"{\d-].*", re.S)
-"""A secret under the wrong key is known to nobody as one."""
 _SECRET_KEYS = ("tokens", "keys", "headers", "channels")
 _FOLDERS = ("PWD", "OLDPWD")
 """Named like passwords."""
@@ -36,7 +33,7 @@ class Redactor:
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, masking.MASK)
-        return masking.scrub(_REFUSED_VALUE.sub(r"\1.", text), [])
+        return masking.scrub(text, [])
 
 
 def _within(value: object, is_secret: bool = False) -> Iterator[str]:
