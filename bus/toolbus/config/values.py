@@ -13,7 +13,7 @@ from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import Any
 
-from toolbus.model.errors import SetupError
+from toolbus.model.errors import RefusedValueError, SetupError
 from toolbus.text.sensitive import is_well_known
 
 Reader = Callable[[Any], Any]
@@ -69,9 +69,11 @@ def read_table(table: object, readers: Mapping[str, Reader], where: str) -> dict
         try:
             values[key] = readers[key](value)
         except ValueError as expected:
+            requirement = f"{where}: {key} must be {expected}"
+            if is_well_known(key):
+                raise SetupError(f"{requirement}.") from None
             given = value.isoformat() if isinstance(value, date | time) else repr(value)
-            quoted = "" if is_well_known(key) else f", not {given}"
-            raise SetupError(f"{where}: {key} must be {expected}{quoted}.") from None
+            raise RefusedValueError(requirement, given) from None
     return values
 
 

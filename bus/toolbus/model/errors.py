@@ -3,6 +3,8 @@
 import contextlib
 import re
 import time
+from collections.abc import Iterator
+from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 from enum import StrEnum
 
@@ -75,6 +77,31 @@ def _seconds_in(header: str) -> float | None:
 
 class SetupError(Exception):
     """Something that a person must fix before a process can start. The message says what."""
+
+
+_quotes_values = ContextVar("quotes_values", default=True)
+
+
+class RefusedValueError(SetupError):
+    """A setting has a value that it cannot take, which may be a secret under the wrong key."""
+
+    def __init__(self, requirement: str, given: str) -> None:
+        super().__init__(requirement)
+        self.requirement, self.given = requirement, given
+
+    def __str__(self) -> str:
+        quoted = f", not {self.given}" if _quotes_values.get() else ""
+        return f"{self.requirement}{quoted}."
+
+
+@contextlib.contextmanager
+def refused_values_hidden() -> Iterator[None]:
+    """In this block no RefusedValueError quotes its value, so no text made from one does."""
+    token = _quotes_values.set(False)
+    try:
+        yield
+    finally:
+        _quotes_values.reset(token)
 
 
 class BrokerError(Exception):

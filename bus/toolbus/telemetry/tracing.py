@@ -18,7 +18,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from toolbus import __version__
 from toolbus.model.envelopes import Call
-from toolbus.model.errors import SetupError
+from toolbus.model.errors import RefusedValueError, SetupError
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
@@ -94,7 +94,7 @@ def exporter(name: str) -> Any:
         except ImportError:
             raise SetupError("Exporting to Zipkin needs toolbus's `zipkin` extra.") from None
         return ZipkinExporter()
-    raise SetupError(f"OTEL_TRACES_EXPORTER must be otlp, zipkin or none, not {name!r}.")
+    raise RefusedValueError("OTEL_TRACES_EXPORTER must be otlp, zipkin or none", repr(name))
 
 
 def is_on() -> bool:

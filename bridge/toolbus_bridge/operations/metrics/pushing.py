@@ -9,7 +9,7 @@ from functools import partial
 
 from toolbus.concurrency.background import Background
 from toolbus.config import values
-from toolbus.model.errors import SetupError
+from toolbus.model.errors import RefusedValueError, SetupError
 from toolbus.telemetry import tracing
 from toolbus_bridge.operations.metrics.families import Metrics
 
@@ -28,7 +28,8 @@ def interval() -> float | None:
         return None
     # /metrics is always served, so "prometheus" asks for nothing more.
     if names - {"otlp", "prometheus", "none"}:
-        raise SetupError(f"OTEL_METRICS_EXPORTER must be otlp, prometheus or none, not {chosen!r}.")
+        requirement = "OTEL_METRICS_EXPORTER must be otlp, prometheus or none"
+        raise RefusedValueError(requirement, repr(chosen))
     if "otlp" not in names:
         return None
     tracing.check_protocol("METRICS")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 from toolbus.config import values
 from toolbus.config.policies import POLICY_KEYS, read_layer
 from toolbus.model.catalog import DEFAULT_VERSION
-from toolbus.model.errors import SetupError
+from toolbus.model.errors import RefusedValueError, SetupError
 from toolbus.model.names import TOOL_NAME
 from toolbus.model.versions import is_version
 from toolbus_workers.sources.python.completions import Completers
@@ -159,7 +159,7 @@ class Toolset:
         origin = _origin(function, kind)
         name = function.__name__ if name is None else name
         if not (name and isinstance(name, str)):
-            raise SetupError(f"{origin}: the name of a {kind} must be text, not {name!r}.")
+            raise RefusedValueError(f"{origin}: the name of a {kind} must be text", repr(name))
         self._entries.append(partial(_build, kind, function, origin, name, make))
 
 
