@@ -5,7 +5,7 @@ read that may be stale. Here a write is one request, and only its answer decides
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 import nats.errors
@@ -13,6 +13,7 @@ import nats.errors
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import ApiError, Connection
 from toolbus.broker.stream import NANOSECONDS, Stored, Stream
+from toolbus.model import codec
 from toolbus.model.codec import Codec, T
 from toolbus.model.errors import BrokerError
 
@@ -96,6 +97,24 @@ class Bucket:
             if error.code in _WRONG_REVISION:
                 return None
             raise
+
+    async def update(
+        self,
+        key: str,
+        change: Callable[[bytes | None], T | None],
+        encode: Callable[[T], bytes] = codec.encode,
+    ) -> T | None:
+        """Store and return what `change` makes of the latest value, unless that is None.
+
+        `change` gets None for an absent key, and runs again whenever someone else was first.
+        """
+        while True:
+            stored = await self.get_latest(key)
+            record = change(stored.data if stored else None)
+            if record is None:
+                return None
+            if await self.swap(key, encode(record), stored.sequence if stored else 0):
+                return record
 
     async def keys(self, pattern: str = ">") -> list[str]:
         subjects = await self.stream.counts(self._prefix + pattern)

@@ -1,12 +1,30 @@
 """Tasks that outlive the code that starts them."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Coroutine
+import random
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+
+async def every(
+    seconds: float,
+    action: Callable[[], Awaitable[object]],
+    *ignored: type[Exception],
+    jitter: float = 0,
+) -> None:
+    """Sleep and then act, until cancelled. An `ignored` error ends only its own round.
+
+    Each sleep is shortened at random by up to the fraction `jitter`, so that processes drift apart.
+    """
+    while True:
+        await asyncio.sleep(seconds * random.uniform(1 - jitter, 1))
+        with contextlib.suppress(*ignored):
+            await action()
 
 
 class Background:
