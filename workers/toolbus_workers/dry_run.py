@@ -42,7 +42,7 @@ class _FirstOffer:
             except SetupError as error:
                 self.problems.append(str(error))
 
-    def pause(self, *problems: str) -> None:
+    def pause(self, *problems: str, server: str = "") -> None:
         if problems and not self.settled.is_set():
             self.problems = list(problems)
             self._pauses += 1

@@ -22,8 +22,11 @@ class Outlet(Protocol):
     def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
         """Replace all of the source's tools. Each problem is a sentence for the operator."""
 
-    def pause(self, *problems: str) -> None:
-        """The source is down. Its calls wait in the queue, where another worker can take them."""
+    def pause(self, *problems: str, server: str = "") -> None:
+        """The source is down. Its calls wait in the queue, where another worker can take them.
+
+        A mount names its `server` as a `Topic` does, so that bridges can say why its calls wait.
+        """
 
     def announce(self, news: News) -> None:
         """Have the bridges tell their clients of something that happened outside any call."""

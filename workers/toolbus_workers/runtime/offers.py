@@ -11,7 +11,7 @@ from toolbus.broker.signals import BRIDGES, Signals, Warm
 from toolbus.concurrency.background import Background
 from toolbus.config.policies import Policies
 from toolbus.model import codec
-from toolbus.model.catalog import Definition
+from toolbus.model.catalog import Definition, Topic
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import SANDBOXED
 from toolbus_workers.model.source import News, Outlet, define
@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 class Offer(NamedTuple):
     tool: Tool
     definition: Definition
+
+
+Problems = dict[str, Topic]
+"""Sentences for the operator, with what each is about."""
 
 
 def _is_alike(one: Tool, other: Tool) -> bool:
@@ -50,12 +54,12 @@ class _BusOutlet:
         self._offered_before: set[str] = set()
         self.has_spoken = False
         self.offers: list[Offer] = []
-        self.problems: list[str] = []
+        self.problems: Problems = {}
         self.dropped: set[str] = set()
         """Definitions that the source no longer has, so that nobody should wait for them."""
 
     def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
-        offers, withheld = [], list(problems)
+        offers, withheld = [], dict.fromkeys(problems, Topic())
         before = {offer.tool.name: offer for offer in self.offers}
         for tool in tools:
             try:
@@ -66,13 +70,13 @@ class _BusOutlet:
                 _require_sandbox(tool, definition)
                 offers.append(Offer(tool, definition))
             except SetupError as error:
-                withheld.append(f"{error} It is withheld.")
+                withheld[f"{error} It is withheld."] = Topic(tool.name)
         keys = {offer.definition.key for offer in offers}
         self.dropped, self._offered_before = self._offered_before - keys, keys
         self._set(offers, withheld)
 
-    def pause(self, *problems: str) -> None:
-        self._set([], list(problems))
+    def pause(self, *problems: str, server: str = "") -> None:
+        self._set([], dict.fromkeys(problems, Topic(server=server)))
 
     def announce(self, news: News) -> None:
         self._all.background.spawn(self._all.signals.send(BRIDGES, news))
@@ -84,7 +88,7 @@ class _BusOutlet:
 
         self._all.signals.on(Warm, hear)
 
-    def _set(self, offers: list[Offer], problems: list[str]) -> None:
+    def _set(self, offers: list[Offer], problems: Problems) -> None:
         self.has_spoken, self.offers, self.problems = True, offers, problems
         self._all.combine()
 
@@ -102,7 +106,7 @@ class Offers:
         self.by_queue: dict[str, Offer] = {}
         self.definitions: dict[str, Definition] = {}
         """Also by queue. Jobs look into this, so it is changed in place."""
-        self.problems: list[str] = []
+        self.problems: Problems = {}
         self.changed = asyncio.Event()
 
     def outlet(self) -> Outlet:
@@ -120,7 +124,7 @@ class Offers:
     def combine(self) -> None:
         # Different sources have different queues, and bridges settle who gets a shared name.
         offers = [offer for outlet in self._outlets for offer in outlet.offers]
-        problems = [problem for outlet in self._outlets for problem in outlet.problems]
+        problems = {said: topic for each in self._outlets for said, topic in each.problems.items()}
         uses = Counter(offer.definition.key for offer in offers)
         self.by_queue = {}
         for offer in offers:
@@ -128,10 +132,10 @@ class Offers:
                 self.by_queue[offer.definition.link_on().queue] = offer
             else:
                 name, origin = offer.tool.name, offer.tool.origin
-                problems.append(f"{origin}: {name} is offered twice. It is withheld.")
+                problems[f"{origin}: {name} is offered twice. It is withheld."] = Topic(name)
         self.definitions.clear()
         self.definitions |= {queue: each.definition for queue, each in self.by_queue.items()}
-        for problem in dict.fromkeys(problems):
+        for problem in problems:
             if problem not in self.problems:
                 log.warning("%s", problem)
         self.problems = problems

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from toolbus.broker.connection import REQUEST_TIMEOUT
 from toolbus.broker.signals import Forgotten
 from toolbus.bus import Bus
-from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat
+from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat, Topic
 from toolbus.model.errors import BrokerError, DeniedError
 from toolbus.model.names import registration_scope
 from toolbus.model.policy import Rate
@@ -234,11 +234,13 @@ class Registration:
         # A definition that is refused here, or a mount that does not start, never gets a try.
         before, self._problems = self._problems, set(self._offers.problems)
         self._tries[False] += len(self._problems - before)
-        problems = [*self._offers.problems, *(each.problem for each in self._withheld.values())]
+        withheld = {each.problem: Topic(each.definition.name) for each in self._withheld.values()}
+        problems = self._offers.problems | withheld
         warnings = (said for key, said in self._baselines.warnings.items() if key in self._keys)
         heartbeat = Heartbeat(
             self._bus.process,
             problems=_clipped(problems),
+            topics=tuple(problems.values())[:_MAX_PROBLEMS],
             warnings=_clipped(warnings),
             starting=self._is_starting,
             leaving=leaving,

@@ -54,6 +54,8 @@ class Mount:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         self.origin = entry.origin
+        self._server = slug(entry.name)[:24]
+        """How the id of its provider begins."""
         self._connector = Connector(entry, self._relist, self._announce)
         self._instances = Instances(entry, self._connect, self._on_own_lists)
         self._picker = picker = InstancePicker(entry, self._instances, self._wake)
@@ -145,7 +147,7 @@ class Mount:
         if any(each.running for each in self._instances):
             self._outlet.offer(self._tools, problems)
         else:
-            self._outlet.pause(*problems)
+            self._outlet.pause(*problems, server=self._server)
 
     async def _refresh(self, primary: Instance, upstream: Upstream) -> None:
         # Whoever comes later needs a later list, since this one may be from before the change.
@@ -278,7 +280,7 @@ class Mount:
             )
             tools.append(self._library)
         identity = f"{entry.name}\n{session.server_info.get('name')}".encode()
-        provider_id = f"{slug(entry.name)[:24]}-{hashlib.sha256(identity).hexdigest()[:6]}"
+        provider_id = f"{self._server}-{hashlib.sha256(identity).hexdigest()[:6]}"
         may_keep_state = upstream.peer.can_keep_state if entry.stateful is None else entry.stateful
         for each in tools:
             each.provider = Provider(
