@@ -3,39 +3,37 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from toolbus.broker.inquiries import Holding, Phase, Slots, Statement
 from toolbus.broker.signals import AskWorkers
-from toolbus.bus import Bus
 from toolbus.model.names import token
 from toolbus.stores.limiter import Limiter, scope_of
 from toolbus_workers.runtime.job import Job
 
 
+@dataclass
 class HoldingsReporter:
-    def __init__(
-        self, bus: Bus, jobs: Callable[[], Iterable[Job]], slots: Callable[[], Iterable[Slots]]
-    ) -> None:
-        self._bus = bus
-        self._jobs = jobs
-        self._slots = slots
-        self._inquiry = ""
-        self._statements: dict[str, Statement] = {}
-        bus.signals.on(AskWorkers, self._answer)
+    _process: str
+    _limiter: Limiter
+    _jobs: Callable[[], Iterable[Job]]
+    _slots: Callable[[], Iterable[Slots]]
+    _inquiry: str = ""
+    _statements: dict[str, Statement] = field(default_factory=dict)
 
-    def _answer(self, question: AskWorkers) -> None:
+    def statement_for(self, question: AskWorkers) -> Statement:
         # One inquiry can be about a thousand tools, each in a signal of its own.
         if question.inquiry != self._inquiry:
             self._inquiry, self._statements = question.inquiry, self._take_stock(question)
         statement = self._statements[token(question.tool)]
         statement.tool = question.tool
-        self._bus.background.spawn(self._bus.inquiries.answer(question.asker, statement))
+        return statement
 
     def _take_stock(self, question: AskWorkers) -> dict[str, Statement]:
-        inquiry, me = question.inquiry, self._bus.process
+        inquiry, me = question.inquiry, self._process
         statements: dict[str, Statement] = defaultdict(lambda: Statement(inquiry, me))
         for job in self._jobs():
-            holding = _holding(job, self._bus.limiter, in_full=job.call.id == question.call_id)
+            holding = _holding(job, self._limiter, in_full=job.call.id == question.call_id)
             statements[token(job.link.tool)].holdings.append(holding)
         for slots in self._slots():
             statements[slots.queue.partition(".")[0]].slots.append(slots)

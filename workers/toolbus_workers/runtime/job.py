@@ -9,14 +9,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolbus.broker.notices import Held
+from toolbus.broker.notices import Held, Notices
 from toolbus.broker.signals import CallerBack, CallerLeft, Follow, Reply
-from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, InstanceMark
 from toolbus.model.errors import Kind
+from toolbus.stores.controls import Controls
 from toolbus.stores.lease import Lease
+from toolbus.stores.ledger import Ledger
 from toolbus.stores.queues.pulling import Delivery
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
@@ -61,9 +62,16 @@ class Job:
     meta: dict[str, Any]
 
     def __init__(
-        self, tool: Tool, definitions: DefinitionCheck, call: Call, delivery: Delivery, bus: Bus
+        self,
+        tool: Tool,
+        definitions: DefinitionCheck,
+        call: Call,
+        delivery: Delivery,
+        controls: Controls,
+        notices: Notices,
+        ledger: Ledger,
+        worker: str,
     ) -> None:
-        """`bus` is only for building the parts. A step is given what it needs of it."""
         self.tool = tool
         self.definitions = definitions
         self.call = call
@@ -71,15 +79,15 @@ class Job:
         if link.policy.idempotent and not definitions.own.policy.idempotent:
             # While workers disagree with the catalog, the careful one is right.
             self.link = replace(link, policy=replace(link.policy, idempotent=False))
-        self.policy = bus.controls.policy(self.link)
+        self.policy = controls.policy(self.link)
         idempotent = self.policy.idempotent
         # Stopping a link that must not repeat would gain the later links nothing.
         self.stop_at = call.end_by if idempotent else call.deadline
         self.deliveries = [delivery]
         self.is_repeat = delivery.is_repeat or call.is_copy
         claims = call.generation or self.is_repeat or not idempotent
-        self.lease = Lease(bus.ledger, call, bus.process, idempotent) if claims else None
-        self.caller = CallerLine(call, bus.notices)
+        self.lease = Lease(ledger, call, worker, idempotent) if claims else None
+        self.caller = CallerLine(call, notices)
         self.attempts = Attempts()
         self.waiting = Waiting()
         self.scope: Timeout | None = None

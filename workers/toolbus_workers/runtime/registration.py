@@ -11,21 +11,24 @@ import math
 import random
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolbus.broker.connection import REQUEST_TIMEOUT
-from toolbus.broker.signals import Forgotten
-from toolbus.bus import Bus
+from toolbus.broker.connection import REQUEST_TIMEOUT, Connection
+from toolbus.broker.signals import Forgotten, Signals
 from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat, Topic
+from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError, DeniedError
 from toolbus.model.names import registration_scope
 from toolbus.model.policy import Rate
-from toolbus.stores.catalog import HeartbeatSender
-from toolbus.stores.controls import Order, scopes_of
+from toolbus.stores.breaker import Breakers
+from toolbus.stores.catalog import Catalog, HeartbeatSender
+from toolbus.stores.controls import Controls, Order, scopes_of
+from toolbus.stores.limiter import Limiter
 from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError
 from toolbus_workers.runtime.offers import Offer, Offers
 
@@ -48,22 +51,51 @@ def backoff(setbacks: int) -> float:
     return min(BEAT_EVERY, 0.1 * 2.0 ** min(setbacks, 10)) * random.uniform(0.5, 1)
 
 
+@dataclass
+class QueueOpener:
+    """Opens a tool's queue, and reads the controls and the breaker that its calls will meet."""
+
+    _signals: Signals
+    _controls: Controls
+    _breakers: Breakers
+    _open: Callable[[Link], Awaitable[object]]
+    _concurrency: dict[str, Order | None] = field(default_factory=dict)
+    """The operator's, under which we last opened each queue."""
+
+    def is_outdated(self, queue: str, tool: str) -> bool:
+        return self._concurrency.get(queue) != self._controls.of(tool).concurrency
+
+    async def open(self, link: Link) -> None:
+        for scope in scopes_of(link):
+            await self._signals.join(scope)
+            await self._controls.read(scope)
+        order = self._controls.of(link.tool).concurrency
+        link.policy = replace(link.policy, concurrency=self._controls.policy(link).concurrency)
+        await self._open(link)
+        self._concurrency[link.queue] = order
+        await self._breakers.read(link)
+
+
+@dataclass(kw_only=True)
 class Registration:
-    def __init__(
-        self,
-        bus: Bus,
-        offers: Offers,
-        on_registered: Callable[[dict[str, Offer]], None],
-        weight: float,
-    ) -> None:
-        self._bus = bus
-        self._weight = weight
-        self._offers = offers
-        self._on_registered = on_registered
-        self._heartbeats = HeartbeatSender(bus.catalog)
-        self._baselines = Baselines(bus.catalog.bucket, offers.policies)
-        interval = bus.settings.registration_rate
-        self._rate = Rate(registration_scope(bus.group), interval, max(1, round(1 / interval)))
+    me: Heartbeat
+    """What all heartbeats of this worker have in common."""
+    offers: Offers
+    on_registered: Callable[[dict[str, Offer]], None]
+    interval: float
+    """The seconds between two registrations, of all workers in its group."""
+    catalog: Catalog
+    connection: Connection
+    controls: Controls
+    limiter: Limiter
+    queues: QueueOpener
+    provision: Callable[[], Awaitable[None]]
+
+    def __post_init__(self) -> None:
+        self._heartbeats = HeartbeatSender(self.catalog)
+        self._baselines = Baselines(self.catalog.bucket, self.offers.policies)
+        burst = max(1, round(1 / self.interval))
+        self._rate = Rate(registration_scope(self.me.group), self.interval, burst)
         self._written: dict[str, Definition] = {}
         """What we last registered for each queue. Like the other tables, it goes by queue."""
         self._entered: set[str] = set()
@@ -75,16 +107,13 @@ class Registration:
         self._tries = Counter[bool]()
         """By whether they succeeded."""
         self._problems: set[str] = set()
-        self._epoch = bus.connection.epoch
-        self._concurrency: dict[str, Order | None] = {}
-        """The operator's, under which we last opened each queue."""
-        bus.connection.on_reconnect.append(offers.changed.set)
-        bus.controls.on_change.append(lambda _: offers.changed.set())
-        bus.signals.on(Forgotten, self._enter_again)
+        self._epoch = self.connection.epoch
+        self.connection.on_reconnect.append(self.offers.changed.set)
+        self.controls.on_change.append(lambda _: self.offers.changed.set())
 
     async def run(self) -> None:
-        changed, failures, setbacks = self._offers.changed, 0, 0
-        patience = 4 if self._bus.group else 6
+        changed, failures, setbacks = self.offers.changed, 0, 0
+        patience = 4 if self.me.group else 6
         while True:
             changed.clear()
             try:
@@ -93,7 +122,7 @@ class Registration:
             except BrokerError as error:
                 failures, setbacks = failures + 1, setbacks + 1
                 is_due = failures == (1 if isinstance(error, DeniedError) else patience)
-                if is_due and self._bus.connection.is_up:
+                if is_due and self.connection.is_up:
                     log.warning("Cannot register (%s); still trying.", error)
             if setbacks or not self._due():
                 with contextlib.suppress(TimeoutError):
@@ -109,20 +138,19 @@ class Registration:
             await asyncio.sleep(BEAT_EVERY)
             await self.leave(draining=True)
 
-    def _enter_again(self, signal: Forgotten) -> None:
+    def enter_again(self, signal: Forgotten) -> None:
         keys = set(signal.keys)
         self._entered -= {queue for queue, each in self._written.items() if each.key in keys}
-        self._offers.changed.set()
+        self.offers.changed.set()
 
     async def _step(self, after_failure: bool) -> bool:
         """One pass and one heartbeat. Returns whether a tool found no turn."""
-        bus = self._bus
         # After any trouble, the broker may have come back empty.
-        if has_reconnected := self._epoch != bus.connection.epoch:
-            self._epoch = bus.connection.epoch
+        if has_reconnected := self._epoch != self.connection.epoch:
+            self._epoch = self.connection.epoch
             self._entered.clear()
-        if (has_reconnected or after_failure) and not bus.group:
-            await bus.provision()
+        if (has_reconnected or after_failure) and not self.me.group:
+            await self.provision()
         due, until = deque(self._due()), time.time() + BEAT_EVERY
         lanes = [self._enter_from(due, until) for _ in range(min(len(due), _AT_ONCE))]
         ends = await asyncio.gather(*lanes, return_exceptions=True)
@@ -139,13 +167,11 @@ class Registration:
         def is_due(queue: str, definition: Definition) -> bool:
             if (withheld := self._withheld.get(queue)) and withheld.definition == definition:
                 return time.monotonic() >= withheld.until
-            is_outdated = self._concurrency.get(queue) != controls.of(definition.name).concurrency
+            is_outdated = self.queues.is_outdated(queue, definition.name)
             return is_outdated or not self._is_entered(queue, definition)
 
-        offers, controls = self._offers.by_queue.items(), self._bus.controls
-        return [
-            (queue, each.definition) for queue, each in offers if is_due(queue, each.definition)
-        ]
+        offered = ((queue, each.definition) for queue, each in self.offers.by_queue.items())
+        return [(queue, definition) for queue, definition in offered if is_due(queue, definition)]
 
     async def _enter_from(self, due: deque[tuple[str, Definition]], until: float) -> bool:
         """Enter one after the other. Returns False if the token bucket has no turn in time."""
@@ -153,7 +179,7 @@ class Registration:
             queue, definition = due.popleft()
             try:
                 async with asyncio.timeout(until - time.time() + REQUEST_TIMEOUT):
-                    turn = await self._bus.limiter.take_turn((self._rate,), time.time(), until)
+                    turn = await self.limiter.take_turn((self._rate,), time.time(), until)
             except TimeoutError:
                 raise BrokerError("the broker did not store a turn to register") from None
             # Only a wrong clock books so far ahead, and it must not keep the whole fleet out.
@@ -165,19 +191,20 @@ class Registration:
 
     async def _enter(self, queue: str, definition: Definition) -> None:
         """Register one tool. It is withheld if it breaks its version, or we lack a right."""
-        bus, ours = self._bus, replace(definition, group=self._bus.group)
+        ours = replace(definition, group=self.me.group)
         # Restoring must not undo a later worker's registration.
         is_new = self._written.get(queue) != definition
         admit = partial(self._baselines.admit, ours, is_new=is_new)
         try:
-            await bus.limiter.check_rights(ours.link_on())
-            await self._open(await bus.catalog.register(ours, replace=is_new, admit=admit))
+            await self.limiter.check_rights(ours.link_on())
+            standing = await self.catalog.register(ours, replace=is_new, admit=admit)
+            await self.queues.open(replace(standing.link_on(), group=ours.group))
         except BreakingChangeError as error:
             self._withhold(queue, _Withheld(definition, math.inf, str(error)))
         except DeniedError as error:
             problem = (
                 f"{ours.name} is withheld: {error}. Add the tool and its limit to "
-                f"[workers.{bus.group or 'GROUP'}], and run `toolbus nats-config` again."
+                f"[workers.{self.me.group or 'GROUP'}], and run `toolbus nats-config` again."
             )
             until = time.monotonic() + _ASK_AGAIN_AFTER
             self._withhold(queue, _Withheld(definition, until, problem))
@@ -193,21 +220,9 @@ class Registration:
         self._withheld[queue] = withheld
         self._tries[False] += 1
 
-    async def _open(self, definition: Definition) -> None:
-        bus = self._bus
-        link = replace(definition.link_on(), group=bus.group)
-        for scope in scopes_of(link):
-            await bus.signals.join(scope)
-            await bus.controls.read(scope)
-        order = bus.controls.of(link.tool).concurrency
-        link.policy = replace(link.policy, concurrency=bus.controls.policy(link).concurrency)
-        await (bus.openings.ask(link) if bus.group else bus.queue.open(link))
-        self._concurrency[link.queue] = order
-        await bus.breakers.read(link)
-
     def _serve(self) -> None:
         """Have the worker pull for what is both on offer and registered."""
-        offers, before = self._offers.by_queue, self._served
+        offers, before = self.offers.by_queue, self._served
         self._withheld = {queue: each for queue, each in self._withheld.items() if queue in offers}
         self._entered &= offers.keys()
         served = {
@@ -216,12 +231,12 @@ class Registration:
             if queue not in self._withheld
             and (queue in before or self._is_entered(queue, offer.definition))
         }
-        self._is_starting = self._offers.is_incomplete or (self._is_starting and bool(self._due()))
+        self._is_starting = self.offers.is_incomplete or (self._is_starting and bool(self._due()))
         if served == before:
             return
         self._served = served
         self._keys = frozenset(offer.definition.key for offer in served.values())
-        self._on_registered(served)
+        self.on_registered(served)
         new = (offer.definition for queue, offer in served.items() if queue not in before)
         if added := [each.name for each in new if not each.is_library]:
             more = f" and {len(added) - 20} more" if len(added) > 20 else ""
@@ -232,25 +247,23 @@ class Registration:
 
     async def _beat(self, leaving: bool = False, draining: bool = False) -> bool:
         # A definition that is refused here, or a mount that does not start, never gets a try.
-        before, self._problems = self._problems, set(self._offers.problems)
+        before, self._problems = self._problems, set(self.offers.problems)
         self._tries[False] += len(self._problems - before)
         withheld = {each.problem: Topic(each.definition.name) for each in self._withheld.values()}
-        problems = self._offers.problems | withheld
+        problems = self.offers.problems | withheld
         warnings = (said for key, said in self._baselines.warnings.items() if key in self._keys)
-        heartbeat = Heartbeat(
-            self._bus.process,
+        heartbeat = replace(
+            self.me,
             problems=_clipped(problems),
             topics=tuple(problems.values())[:_MAX_PROBLEMS],
             warnings=_clipped(warnings),
             starting=self._is_starting,
             leaving=leaving,
             draining=draining,
-            dropped=self._offers.dropped,
-            group=self._bus.group,
-            weight=self._weight,
+            dropped=self.offers.dropped,
             registered=self._tries[True],
             not_registered=self._tries[False],
-            obeys={scope: each.number for scope, each in self._bus.controls.active.items()},
+            obeys={scope: each.number for scope, each in self.controls.active.items()},
         )
         return await self._heartbeats.beat(heartbeat, self._keys)
 

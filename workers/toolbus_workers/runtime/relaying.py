@@ -6,12 +6,11 @@ needs a consumer of its own. If a relay is lost, the broker delivers the call ag
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from toolbus.broker.signals import Redirect, Relay
-from toolbus.bus import Bus
+from toolbus.broker.signals import Redirect, Relay, Signals
+from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import Call
 from toolbus.stores.queues.pulling import Delivery
 
@@ -21,31 +20,25 @@ _MOST_RELAYS = 7
 
 
 class Relays:
-    def __init__(self, bus: Bus, on_call: Callable[[Call, Delivery], None]) -> None:
-        self._bus = bus
-        self._on_call = on_call
+    def __init__(self, process: str, signals: Signals, background: Background) -> None:
+        self._process = process
+        self._signals = signals
+        self._background = background
         self._redirects: OrderedDict[str, str] = OrderedDict()
-        bus.signals.on(Relay, self._receive)
-        bus.signals.on(Redirect, self._note_redirect)
+        signals.on(Redirect, self._note_redirect)
 
     def pass_on(self, call: Call, delivery: Delivery) -> bool:
         """Returns False if this worker is to run the call itself."""
-        bus, link = self._bus, call.link
+        link = call.link
         worker = self._redirects.get(call.key, link.worker)
-        if worker in ("", bus.process) or delivery.number > _MOST_RELAYS:
+        if worker in ("", self._process) or delivery.number > _MOST_RELAYS:
             return False
         if worker != link.worker:
             links = (*call.links[: call.hop.link], replace(link, worker=worker), *call.later_links)
             call = replace(call, links=links)
         relay = Relay(call, delivery.reply)
-        bus.background.spawn(bus.signals.send(relay.scope, relay))
+        self._background.spawn(self._signals.send(relay.scope, relay))
         return True
-
-    def _receive(self, relay: Relay) -> None:
-        bus, link = self._bus, relay.call.link
-        if (link.worker, link.group) == (bus.process, bus.group):
-            subject = bus.subjects.calls(link.queue, link.lane)
-            self._on_call(relay.call, Delivery(bus.connection, subject, relay.reply))
 
     def _note_redirect(self, redirect: Redirect) -> None:
         self._redirects[redirect.key] = redirect.worker

@@ -9,10 +9,11 @@ from functools import partial
 from typing import get_args
 
 from toolbus.broker.inquiries import Slots
-from toolbus.broker.signals import Cancel, Drain, Nudge, Watch
+from toolbus.broker.signals import AskWorkers, Cancel, Drain, Forgotten, Nudge, Relay, Watch
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.policies import Policies
+from toolbus.model.catalog import Heartbeat
 from toolbus.model.envelopes import Call
 from toolbus.model.names import worker_scope
 from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
@@ -22,7 +23,7 @@ from toolbus_workers.model.source import Source
 from toolbus_workers.runtime.inquiries import HoldingsReporter
 from toolbus_workers.runtime.job import FromCaller, Job
 from toolbus_workers.runtime.offers import Offer, Offers
-from toolbus_workers.runtime.registration import Registration
+from toolbus_workers.runtime.registration import QueueOpener, Registration
 from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.serving import JobServer
 from toolbus_workers.runtime.waiting_room import Arrival, WaitingRoom
@@ -51,19 +52,36 @@ class Worker:
         self._new_pullers = partial(
             weighted_pullers, bus.connection, bus.queue, slots=slots, weight=weight
         )
-        self._registration = Registration(bus, self._offers, self._pull_for, weight)
+        open_queue = bus.openings.ask if bus.group else bus.queue.open
+        self._registration = Registration(
+            me=Heartbeat(bus.process, group=bus.group, weight=weight),
+            offers=self._offers,
+            on_registered=self._pull_for,
+            interval=bus.settings.registration_rate,
+            catalog=bus.catalog,
+            connection=bus.connection,
+            controls=bus.controls,
+            limiter=bus.limiter,
+            queues=QueueOpener(bus.signals, bus.controls, bus.breakers, open_queue),
+            provision=bus.provision,
+        )
         self._served: dict[str, Offer] = {}
         self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._cancelled: OrderedDict[str, None] = OrderedDict()
         self._server = JobServer(bus)
         self._background = Background()
-        self._relays = Relays(bus, self._take_relayed)
+        self._relays = Relays(bus.process, bus.signals, bus.background)
         self._waiting_room = WaitingRoom(self._start)
-        HoldingsReporter(bus, lambda: [job for job, _ in self._jobs.values()], self._slots)
+        self._holdings = HoldingsReporter(
+            bus.process, bus.limiter, lambda: [job for job, _ in self._jobs.values()], self._slots
+        )
         self._is_drained = asyncio.Event()
         bus.controls.listen()
         bus.controls.on_change.append(lambda _: self._hold_paused())
+        bus.signals.on(AskWorkers, self._answer)
+        bus.signals.on(Forgotten, self._registration.enter_again)
+        bus.signals.on(Relay, self._take_relayed)
         bus.signals.on(Drain, self._be_drained)
         bus.signals.on(Cancel, self._cancel)
         bus.signals.on(Nudge, self._nudge)
@@ -132,12 +150,16 @@ class Worker:
         else:
             self._admit(Arrival(queue, puller, call, delivery))
 
-    def _take_relayed(self, call: Call, delivery: Delivery) -> None:
+    def _take_relayed(self, relay: Relay) -> None:
+        bus, link = self._bus, relay.call.link
+        is_ours = (link.worker, link.group) == (bus.process, bus.group)
         # If we no longer serve it, the call is delivered again, and its bridge redirects it.
-        if pullers := self._pullers.get(queue := call.link.queue):
+        if is_ours and (pullers := self._pullers.get(link.queue)):
+            subject = bus.subjects.calls(link.queue, link.lane)
+            delivery = Delivery(bus.connection, subject, relay.reply)
             puller = max(pullers, key=lambda each: each.free)
             puller.occupy()
-            self._admit(Arrival(queue, puller, call, delivery))
+            self._admit(Arrival(link.queue, puller, relay.call, delivery))
 
     def _admit(self, arrival: Arrival) -> None:
         if self._needs_no_slot(arrival.call) or not self._waiting_room.keeps(arrival):
@@ -149,7 +171,7 @@ class Worker:
 
     def _start(self, arrival: Arrival) -> None:
         queue, puller, call, delivery = arrival
-        key = call.key
+        bus, key = self._bus, call.key
         if held := self._jobs.get(key):
             held[0].deliveries.append(delivery)
             held[0].follow(call.bridge)
@@ -157,7 +179,9 @@ class Worker:
             return
         tool, definition = self._served[queue]
         definitions = DefinitionCheck(call.link, definition, queue, self._offers.definitions)
-        job = Job(tool, definitions, call, delivery, self._bus)
+        job = Job(
+            tool, definitions, call, delivery, bus.controls, bus.notices, bus.ledger, bus.process
+        )
         job.cancelled = key in self._cancelled
 
         async def work() -> None:
@@ -170,6 +194,10 @@ class Worker:
 
         self._waiting_room.note_start(queue)
         self._jobs[key] = (job, self._background.spawn(work()))
+
+    def _answer(self, question: AskWorkers) -> None:
+        statement = self._holdings.statement_for(question)
+        self._bus.background.spawn(self._bus.inquiries.answer(question.asker, statement))
 
     def _slots(self) -> list[Slots]:
         pullers = self._pullers.items()
