@@ -133,11 +133,6 @@ class Registration:
         with contextlib.suppress(BrokerError):
             await self._beat(leaving=True, draining=draining)
 
-    async def keep_draining(self) -> None:
-        while True:
-            await asyncio.sleep(BEAT_EVERY)
-            await self.leave(draining=True)
-
     def enter_again(self, signal: Forgotten) -> None:
         keys = set(signal.keys)
         self._entered -= {queue for queue, each in self._written.items() if each.key in keys}

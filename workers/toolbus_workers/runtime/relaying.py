@@ -5,13 +5,12 @@ the subject for its ack. So the queue's concurrency limit holds for the whole fl
 needs a consumer of its own. If a relay is lost, the broker delivers the call again.
 """
 
-from collections import OrderedDict
-
 from msgspec.structs import replace
 
 from toolbus.broker.signals import Redirect, Relay, Signals
 from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import Call
+from toolbus.model.recent import Recent
 from toolbus.stores.queues.pulling import Delivery
 
 _REMEMBERED_REDIRECTS = 10_000
@@ -24,8 +23,8 @@ class Relays:
         self._process = process
         self._signals = signals
         self._background = background
-        self._redirects: OrderedDict[str, str] = OrderedDict()
-        signals.on(Redirect, self._note_redirect)
+        self._redirects = Recent[str, str](_REMEMBERED_REDIRECTS)
+        signals.on(Redirect, lambda signal: self._redirects.put(signal.key, signal.worker))
 
     def pass_on(self, call: Call, delivery: Delivery) -> bool:
         """Returns False if this worker is to run the call itself."""
@@ -39,8 +38,3 @@ class Relays:
         relay = Relay(call, delivery.reply)
         self._background.spawn(self._signals.send(relay.scope, relay))
         return True
-
-    def _note_redirect(self, redirect: Redirect) -> None:
-        self._redirects[redirect.key] = redirect.worker
-        if len(self._redirects) > _REMEMBERED_REDIRECTS:
-            self._redirects.popitem(last=False)

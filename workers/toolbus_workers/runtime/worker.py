@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
 from typing import get_args
@@ -11,11 +10,12 @@ from typing import get_args
 from toolbus.broker.inquiries import Slots
 from toolbus.broker.signals import AskWorkers, Cancel, Drain, Forgotten, Nudge, Relay, Watch
 from toolbus.bus import Bus
-from toolbus.concurrency.background import Background
+from toolbus.concurrency.background import Background, every
 from toolbus.config.policies import Policies
-from toolbus.model.catalog import Heartbeat
+from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.envelopes import Call
 from toolbus.model.names import worker_scope
+from toolbus.model.recent import Recent
 from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
@@ -68,7 +68,7 @@ class Worker:
         self._served: dict[str, Offer] = {}
         self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
-        self._cancelled: OrderedDict[str, None] = OrderedDict()
+        self._cancelled = Recent[str, None](_REMEMBERED_CANCELS)
         self._server = JobServer(bus)
         self._background = Background()
         self._relays = Relays(bus.process, bus.signals, bus.background)
@@ -95,14 +95,15 @@ class Worker:
             await self._bus.signals.join(worker_scope(self._bus.process, self._bus.group))
             for source in self._sources:
                 self._background.spawn(source.run(self._offers.outlet()))
-            self._background.spawn(self._keep_alive())
+            self._background.spawn(every(KEEP_ALIVE_EVERY, self._keep_alive))
             registering = self._background.spawn(self._registration.run())
             causes = [self._background.spawn(each.wait()) for each in (stop, self._is_drained)]
             await asyncio.wait(causes, return_when=asyncio.FIRST_COMPLETED)
             registering.cancel()
             await self._stop_pulling()
             await self._registration.leave(draining := bool(self._jobs))
-            beating = self._background.spawn(self._registration.keep_draining())
+            say_draining = partial(self._registration.leave, draining=True)
+            beating = self._background.spawn(every(BEAT_EVERY, say_draining))
             await self._drain()
             beating.cancel()
             if draining:
@@ -207,9 +208,7 @@ class Worker:
         if held := self._jobs.get(signal.key):
             held[0].cancel()
         # The signal can overtake its call, and a call can be delivered again.
-        self._cancelled[signal.key] = None
-        if len(self._cancelled) > _REMEMBERED_CANCELS:
-            self._cancelled.popitem(last=False)
+        self._cancelled.put(signal.key, None)
         self._waiting_room.let_through(signal.key)
 
     def _pass_to_job(self, signal: FromCaller) -> None:
@@ -226,12 +225,10 @@ class Worker:
                 tool.watch(signal.caller, signal.uris)
 
     async def _keep_alive(self) -> None:
-        while True:
-            await asyncio.sleep(KEEP_ALIVE_EVERY)
-            if self._bus.connection.is_up:
-                for job, _ in list(self._jobs.values()):
-                    await job.keep_alive(self._bus.background)
-                await self._waiting_room.keep_alive()
+        if self._bus.connection.is_up:
+            for job, _ in list(self._jobs.values()):
+                await job.keep_alive(self._bus.background)
+            await self._waiting_room.keep_alive()
 
     async def _drain(self) -> None:
         began = time.time()

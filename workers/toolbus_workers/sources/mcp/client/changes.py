@@ -12,6 +12,7 @@ from toolbus_workers.sources.mcp.client.session import UpstreamSession
 
 LEASE = 35.0
 """Bridges renew their clients' subscriptions more often than this."""
+SYNC_EVERY = 5.0
 _PATIENCE = 5.0
 _LISTS = ("tools", "prompts", "resources")
 
@@ -58,11 +59,6 @@ class Changes:
                 self._subscribed.add(uri)
             self._wanted[uri] = time.monotonic() + LEASE
         await self.sync()
-
-    async def keep_in_sync(self) -> None:
-        while True:
-            await asyncio.sleep(_PATIENCE)
-            await self.sync()
 
     async def sync(self) -> None:
         async with self._lock:

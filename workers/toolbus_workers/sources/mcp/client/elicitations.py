@@ -5,6 +5,7 @@ from typing import Any
 
 from toolbus.broker.signals import ElicitationCompleted
 from toolbus.config.config_file import ANONYMOUS
+from toolbus.model.recent import Recent
 
 _MAX_OPEN = 1000
 _MAX_ID = 1000
@@ -14,7 +15,7 @@ Announce = Callable[[ElicitationCompleted], None]
 class Elicitations:
     def __init__(self, announce: Announce) -> None:
         self._announce = announce
-        self._open: dict[tuple[str, str], None] = {}
+        self._open = Recent[tuple[str, str], None](_MAX_OPEN)
         """Callers and ids, oldest first. A server need never complete one."""
 
     def note(self, params: object, caller: str) -> None:
@@ -22,9 +23,7 @@ class Elicitations:
             # Anonymous clients share one name, so all of them would be told.
             case {"mode": "url", "elicitationId": str(name)} if caller != ANONYMOUS:
                 if len(name) <= _MAX_ID:
-                    self._open[caller, name] = None
-                if len(self._open) > _MAX_OPEN:
-                    del self._open[next(iter(self._open))]
+                    self._open.put((caller, name), None)
 
     def note_error(self, error: object, caller: str) -> None:
         match error:

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from toolbus.concurrency.background import Background
+from toolbus.concurrency.background import Background, every
 from toolbus_workers.config.entry import LocalServer, ServerEntry
 from toolbus_workers.sources.mcp.client import transports
-from toolbus_workers.sources.mcp.client.changes import Changes
+from toolbus_workers.sources.mcp.client.changes import SYNC_EVERY, Changes
 from toolbus_workers.sources.mcp.client.elicitations import Announce
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
@@ -67,7 +67,7 @@ class Connector:
                 changes = Changes(session, background, on_updated)
                 async with asyncio.timeout(HANDSHAKE_TIMEOUT):
                     await session.open(probe)
-                background.spawn(changes.keep_in_sync())
+                background.spawn(every(SYNC_EVERY, changes.sync))
                 yield Upstream(peer, session, changes)
             except UpstreamLostError as error:
                 failure = error
