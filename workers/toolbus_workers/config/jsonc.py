@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,17 @@ _TRAILING_COMMA = re.compile(rf"({_STRING}|[\[{{]\s*,)|,(?=\s*[\]}}])")
 class Object(dict[str, Any]):
     """A JSON object that remembers which keys it was given twice."""
 
-    repeated: frozenset[str] = frozenset()
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key in self:
-            self.repeated |= {key}
-        super().__setitem__(key, value)
-
-
-def _object(pairs: list[tuple[str, Any]]) -> Object:
-    made = Object()
-    for key, value in pairs:
-        made[key] = value
-    return made
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        uses = Counter(key for key, _ in pairs)
+        self.repeated = {key for key in uses if uses[key] > 1}
 
 
 def parse(text: str, path: Path) -> object:
+    # Both are blanked out. Lines stay where they are, for the parser's errors.
+    text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
     try:
-        document = json.loads(_to_json(text), object_pairs_hook=_object)
+        document = json.loads(text, object_pairs_hook=Object)
         json.dumps(document, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
     except json.JSONDecodeError as error:
         reason = error.msg.removesuffix(" at").removesuffix(" starting")
@@ -41,11 +35,6 @@ def parse(text: str, path: Path) -> object:
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path}: not valid JSON. {error}.") from None
     return document
-
-
-def _to_json(text: str) -> str:
-    """Blanks both out. Lines stay where they are, for the parser's errors."""
-    return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
 
 
 def _blank(found: re.Match[str]) -> str:

@@ -52,7 +52,7 @@ def read_entries(path: Path) -> list[ServerEntry | str]:
 
 
 def _servers(path: Path, document: object) -> Object:
-    root = document if isinstance(document, Object) else Object()
+    root = document if isinstance(document, Object) else Object([])
     if twice := root.repeated & {"mcpServers", "servers"}:
         raise SetupError(f'{path} has "{min(twice)}" twice. Put all the servers in one.')
     groups = [root.get("mcpServers"), root.get("servers")]
@@ -61,11 +61,8 @@ def _servers(path: Path, document: object) -> Object:
     if not (objects := [group for group in groups if isinstance(group, Object)]):
         found = ", ".join(map(repr, list(root)[:5])) or "no keys"
         raise SetupError(f'{path} needs an "mcpServers" object, by server name; it has {found}.')
-    servers = Object()
-    for group in objects:
-        servers.repeated |= group.repeated
-        for name, table in group.items():
-            servers[name] = table
+    servers = Object([pair for group in objects for pair in group.items()])
+    servers.repeated.update(*(group.repeated for group in objects))
     return servers
 
 
