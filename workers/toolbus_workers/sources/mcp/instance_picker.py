@@ -131,7 +131,7 @@ class InstancePicker:
             self._instances.give(common, caller)
             # Anonymous clients share one name, but are not one person.
             if caller != ANONYMOUS:
-                common.upstream.session.give_to(caller)
+                common.upstream.session.router.owner = caller
             return common
         elif not self.running_primary():
             return None

@@ -45,8 +45,8 @@ class MessageRouter:
         self._peer = peer
         peer.on_message = self._hear
         self._background = background
-        # Anonymous clients share one name, but are not one person.
-        self.is_private = owner not in (None, ANONYMOUS)
+        self.owner = owner
+        """The caller whose own instance this is, if it is one."""
         self._calls: dict[str, RunningAttempt] = {}
         self._abandoned: dict[str, float] = {}
         self._last_answered: dict[str, float] = {}
@@ -104,7 +104,8 @@ class MessageRouter:
     def _cause(self, related: int | None) -> RunningAttempt | None:
         if related is not None:
             return self._calls.get(str(related))
-        if self.is_private:
+        # Anonymous clients share one name, but are not one person.
+        if self.owner not in (None, ANONYMOUS):
             return next(reversed(self._calls.values()), None)
         if len(self._calls) != 1 or self.has_abandoned_calls:
             return None

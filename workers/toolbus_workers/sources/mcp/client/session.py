@@ -46,23 +46,14 @@ def as_object(value: object) -> dict[str, Any]:
 
 
 class UpstreamSession:
-    def __init__(
-        self, peer: Peer, router: MessageRouter, isolate: bool, owner: str | None, relist: Relist
-    ) -> None:
-        """`owner` is the caller whose own instance this is, if it is one."""
+    def __init__(self, peer: Peer, router: MessageRouter, isolate: bool, relist: Relist) -> None:
         self.peer = peer
         self.router = router
         self._one_at_a_time = asyncio.Lock() if isolate else None
-        self._owner = owner
         self._relist = relist
         self.capabilities: dict[str, Any] = {}
         self.server_info: dict[str, Any] = {}
         self.instructions = ""
-
-    def give_to(self, owner: str) -> None:
-        """From now on it is this caller's own instance."""
-        self._owner = owner
-        self.router.is_private = True
 
     @property
     def is_modern(self) -> bool:
@@ -205,7 +196,7 @@ class UpstreamSession:
         try:
             yield
         finally:
-            if self.router.has_abandoned_calls and self._owner is None:
+            if self.router.has_abandoned_calls and self.router.owner is None:
                 # Only a new process is sure to have finished with an abandoned call.
                 self.peer.close("it was restarted after an abandoned call")
             self._one_at_a_time.release()

@@ -63,7 +63,7 @@ class Connector:
             peer.input_schemas = self.input_schemas
             try:
                 router = MessageRouter(peer, background, owner, entry.isolate, self._announce)
-                session = UpstreamSession(peer, router, entry.isolate, owner, self._relist)
+                session = UpstreamSession(peer, router, entry.isolate, self._relist)
                 changes = Changes(session, background, on_updated)
                 async with asyncio.timeout(HANDSHAKE_TIMEOUT):
                     await session.open(probe)
