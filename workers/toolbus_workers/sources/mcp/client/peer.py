@@ -5,6 +5,7 @@ server sends, and does not say which request a server's question or log message 
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 import logging
@@ -43,9 +44,9 @@ class RequestFailedError(UpstreamLostError):
 class RpcError(Exception):
     """The server answered with a JSON-RPC error."""
 
-    def __init__(self, error: dict[str, Any]) -> None:
-        super().__init__(str(error.get("message", "")))
-        self.error = error
+    def __init__(self, error: object) -> None:
+        self.error: dict[str, Any] = error if isinstance(error, dict) else {"message": str(error)}
+        super().__init__(str(self.error.get("message", "")))
 
 
 class Message(msgspec.Struct):
@@ -57,21 +58,25 @@ class Message(msgspec.Struct):
 
     def __post_init__(self) -> None:
         self.params = self.params if isinstance(self.params, dict) else {}
-        if self.error is not None and not isinstance(self.error, dict):
-            self.error = {"message": str(self.error)}
+
+    def answers(self, request_id: int | None) -> bool:
+        return self.method is None and self.id is not None and str(self.id) == str(request_id)
 
 
+NOT_MCP = Message()
 _decode = msgspec.json.Decoder(Message).decode
 
 
-def _parse(data: bytes) -> Message:
-    try:
+def parse(data: bytes) -> Message:
+    """Gives NOT_MCP for what is not a JSON-RPC message."""
+    with contextlib.suppress(ValueError, RecursionError):
         str(data, "utf-8")
         return _decode(data)
-    except ValueError:
+    with contextlib.suppress(ValueError, RecursionError):
         # NaN and broken text, which the servers' own JSON libraries let through.
         lenient = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
         return _decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+    return NOT_MCP
 
 
 class Peer:
@@ -113,9 +118,7 @@ class Peer:
             del self._pending[str(number)]
 
     def receive(self, data: bytes, related: int | None = None) -> None:
-        try:
-            message = _parse(data)
-        except (ValueError, RecursionError):
+        if (message := parse(data)) is NOT_MCP:
             if text := self.secrets.hidden(data[:1000].decode(errors="replace")).strip():
                 log.info("%s wrote a line that is not MCP: %.500s", self.name, text)
             return

@@ -6,7 +6,6 @@ tells which call a question or a log message belongs to.
 
 import asyncio
 import contextlib
-import json
 import logging
 import re
 from collections.abc import Callable, Mapping
@@ -30,30 +29,18 @@ from toolbus_workers.sources.mcp.client.http import (
     read_events,
     refusal,
 )
-from toolbus_workers.sources.mcp.client.peer import BusyError, Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import (
+    BusyError,
+    Peer,
+    UpstreamLostError,
+    parse,
+)
 
 log = logging.getLogger(__name__)
 
 _VERSION = "io.modelcontextprotocol/protocolVersion"
 _OPEN_ENDED = ("subscriptions/listen", "server/discover")
 _MAX_FAILED_RESUMES = 3
-
-
-class _Head(msgspec.Struct):
-    id: Any = None
-    method: Any = None
-    error: Any = None
-
-    def answers(self, request_id: int | None) -> bool:
-        return self.method is None and self.id is not None and str(self.id) == str(request_id)
-
-
-def _head(data: bytes) -> _Head:
-    with contextlib.suppress(ValueError, RecursionError):
-        return msgspec.json.decode(data, type=_Head)
-    with contextlib.suppress(ValueError, RecursionError):  # NaN, as the peer allows.
-        return msgspec.convert(json.loads(data.decode(errors="replace")), _Head)
-    return _Head()
 
 
 def _routing_headers(message: Outgoing, schemas: Mapping[str, Any]) -> dict[str, str]:
@@ -197,7 +184,7 @@ class StreamableHttp:
             body = await read_body(response)
         if not response.is_success:
             await self._refused(message, response, body)
-        elif _head(body).answers(stream.request_id):
+        elif parse(body).answers(stream.request_id):
             self._peer.receive(body, stream.request_id)
         elif message["method"] == "server/discover":
             answer_with_error(self._peer, message["id"], METHOD_NOT_FOUND, "No answer in MCP.")
@@ -209,7 +196,7 @@ class StreamableHttp:
         status, refused = response.status_code, refusal(response)
         if isinstance(refused, BusyError):
             raise refused  # Whatever its body says. Nor does it tell the server's era.
-        head, method, number = _head(body), message["method"], message["id"]
+        head, method, number = parse(body), message["method"], message["id"]
         error = head.error if isinstance(head.error, dict) else {}
         is_its_answer = bool(error) and head.answers(number)
         if method == "server/discover" and status not in (502, 503, 504) and not is_its_answer:
@@ -267,7 +254,7 @@ class StreamableHttp:
                     stream.pause = stream.pause if event.retry is None else event.retry / 1000
                     if event.event == "message" and (data := event.data.encode()):
                         self._peer.receive(data, stream.request_id)
-                        if stream.request_id is not None and _head(data).answers(stream.request_id):
+                        if stream.request_id is not None and parse(data).answers(stream.request_id):
                             # Reading to the end frees the connection for the next request.
                             stream.is_answered = True
                             patience.reschedule(asyncio.get_running_loop().time() + 1)
