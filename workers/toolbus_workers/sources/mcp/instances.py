@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
@@ -18,12 +19,39 @@ from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.usage import Usage
 
 log = logging.getLogger(__name__)
 
 SHARING_ADVICE = 'If it cannot run twice at once, set "stateful": false to have callers share it.'
 _LIST_PATIENCE = 10.0
+
+
+class Usage:
+    """Counts calls, each a `with` block, so that a server can be stopped once it is idle."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.idle_since = time.monotonic()
+
+    def __enter__(self) -> None:
+        self.calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.calls -= 1
+        self.idle_since = time.monotonic()
+
+    async def stops_if_idle(self, upstream: Upstream, idle_timeout: float) -> bool:
+        """Wait until the server's lists change. If it falls idle first, stop it, and say so."""
+        while True:
+            is_needed = self.calls or upstream.has_work_of_its_own
+            left = idle_timeout - (0 if is_needed else time.monotonic() - self.idle_since)
+            if left <= 0:
+                upstream.peer.close("it was stopped")
+                return True
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await upstream.changes.lists_changed.wait()
+                return False
 
 
 @dataclass(eq=False)

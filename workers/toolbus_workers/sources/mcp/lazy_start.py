@@ -10,7 +10,7 @@ from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.instance_picker import TOO_SLOW_TO_START, InstancePicker
-from toolbus_workers.sources.mcp.usage import Usage
+from toolbus_workers.sources.mcp.instances import Usage
 
 
 class LazyStart:

@@ -7,15 +7,14 @@ from typing import Any
 
 import httpx2
 import msgspec
-from mcp.client.oauth import OAuthError
+from mcp.client.oauth import ClientCredentialsAuth, OAuthError
 
 from toolbus import __version__
 from toolbus.concurrency.background import Background
 from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.errors import RateLimitError
 from toolbus.stores.limiter import MAX_PAUSE
-from toolbus_workers.config.entry import RemoteServer
-from toolbus_workers.sources.mcp.client import oauth
+from toolbus_workers.config.entry import OAuth, RemoteServer
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
     Peer,
@@ -55,7 +54,7 @@ class HttpClient:
         self._extensions = {"mcp.server_url": remote.url}  # The SDK's OAuth checks this.
         self._client = client or httpx2.AsyncClient(
             headers={"user-agent": f"toolbus/{__version__}"},
-            auth=oauth.authenticator(remote.url, remote.oauth) if remote.oauth else None,
+            auth=_authenticator(remote.url, remote.oauth) if remote.oauth else None,
             # Only the tool's policy limits a call.
             timeout=httpx2.Timeout(None, connect=10),
             # A request on a connection that the server is just closing has an unknown outcome, so
@@ -86,7 +85,7 @@ class HttpClient:
             async with contextlib.aclosing(await self._follow(request)) as response:
                 yield response
         except OAuthError as error:
-            raise UnreachableError(oauth.explain(error)) from None
+            raise UnreachableError(_explain(error)) from None
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             place, cause = self.url.netloc.decode(), str(error) or "timed out"
             raise UnreachableError(f"cannot connect to {place} ({cause})") from None
@@ -110,6 +109,29 @@ class HttpClient:
     async def close(self) -> None:
         await self.tasks.cancel()
         await self._client.aclose()
+
+
+def _authenticator(server_url: str, oauth: OAuth) -> httpx2.Auth:
+    """Access tokens by the client credentials grant. The SDK fetches, caches and renews them."""
+    try:
+        return ClientCredentialsAuth(
+            server_url,
+            issuer=oauth.issuer,
+            client_id=oauth.client_id,
+            client_secret=oauth.client_secret,
+            scopes=oauth.scopes.split() if isinstance(oauth.scopes, str) else oauth.scopes,
+            resource=oauth.resource,
+            allow_insecure_http=oauth.allow_insecure_http,
+        )
+    except (OAuthError, ValueError):
+        # The SDK's message can quote the URL.
+        raise UpstreamLostError("its url or oauth settings are not valid for OAuth") from None
+
+
+def _explain(error: OAuthError) -> str:
+    if error.reason == "insecure_server_url":
+        return "OAuth needs HTTPS; on a network that you trust, set oauth.allowInsecureHttp"
+    return f"OAuth failed: {str(error).rstrip('.')}"
 
 
 def has_events(response: httpx2.Response) -> bool:
