@@ -19,6 +19,8 @@ class LazyStart:
         self._picker = picker
         self._usage = Usage()
         self._is_wanted = asyncio.Event()
+        self.versions: dict[str, str] = {}
+        """Of the tools that the server had when it last listed them."""
 
     def wake(self) -> None:
         """Have the server started, or else begin its idle time anew."""
@@ -35,11 +37,11 @@ class LazyStart:
         return has_stopped
 
     @contextlib.asynccontextmanager
-    async def awake(self, call: Call) -> AsyncIterator[None]:
-        """The server runs, and is not stopped during the block."""
+    async def awake(self, call: Call) -> AsyncIterator[str | None]:
+        """The server runs, and is not stopped during the block. Gives the tool's version there."""
         with self._usage:
             await self._until_running(call)
-            yield
+            yield self.versions.get(call.link.tool)
 
     @contextlib.asynccontextmanager
     async def use(self, attempt: RunningAttempt) -> AsyncIterator[None]:

@@ -13,7 +13,6 @@ from typing import Any
 from toolbus.broker.signals import ResourceUpdated
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
-from toolbus.model.envelopes import Call
 from toolbus.model.versions import is_version
 from toolbus_workers.config import tool_filter
 from toolbus_workers.config.entry import LocalServer, ServerEntry
@@ -69,7 +68,6 @@ class Mount:
         self._offered: dict[str, dict[str, Any]] = {}
         """By listed name, each tool as its server gave it."""
         self._library: MountedLibrary | None = None
-        self._versions: dict[str, str] = {}
         self._awaiting_lists: list[asyncio.Future[bool]] = []
 
     async def run(self, outlet: Outlet) -> None:
@@ -196,12 +194,6 @@ class Mount:
             yield upstream
 
     @contextlib.asynccontextmanager
-    async def _awake(self, call: Call) -> AsyncIterator[str | None]:
-        assert self._lazy
-        async with self._lazy.awake(call):
-            yield self._versions.get(call.link.tool)
-
-    @contextlib.asynccontextmanager
     async def _use(self, attempt: RunningAttempt) -> AsyncIterator[Upstream]:
         # A lazy server's primary instance runs for any call: its lists show a changed definition.
         awake = self._lazy.use(attempt) if self._lazy else contextlib.nullcontext()
@@ -258,7 +250,7 @@ class Mount:
         tools: list[Tool] = []
         for own, listing in chosen.items():
             tool = MountedTool(self._use, listing, names[own], version, entry.origin)
-            tool.awake = self._awake if self._lazy else None
+            tool.awake = self._lazy.awake if self._lazy else None
             self._connector.input_schemas[own] = schema = tool.listing["inputSchema"]
             if schema["type"] != "object":
                 problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
@@ -266,7 +258,8 @@ class Mount:
                 problems.append(f"the inputSchema of tool {own!r} is not valid ({flaw:.300})")
             else:
                 tools.append(tool)
-        self._versions = {each.name: version for each in tools}
+        if self._lazy:
+            self._lazy.versions = {each.name: version for each in tools}
         self._offered = {names[own]: listing for own, listing in chosen.items()}
         # What a caller has put into its own instance is not for others to see.
         if primary.owner is None:
