@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
+from toolbus.model.catalog import DEFAULT_VERSION
 from toolbus.model.policy import DECORATOR, Layer
 from toolbus.telemetry.masking import masked
 from toolbus_workers.model.attempt import RunningAttempt
@@ -16,16 +17,13 @@ class FunctionTool(Tool):
     declared_by = DECORATOR
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        origin: str,
-        name: str,
-        version: str,
-        read_only: bool,
-        sandbox: str,
-        declared: Layer,
+        self, function: Callable[..., Any], origin: str, name: str, settings: Layer
     ) -> None:
         """Raises TypeError, NameError or ValueError for a function that cannot be a tool."""
+        declared = dict(settings)
+        version, sandbox = declared.pop("version", DEFAULT_VERSION), declared.pop("sandbox", "")
+        if read_only := declared.pop("read_only", False):
+            declared.setdefault("idempotent", True)
         self._signature = signature = Signature(function)
         self._returns = Returns(signature.returns, is_listed=True)
         output_schema = self._returns.schema

@@ -8,7 +8,6 @@ from typing import Any, TypeVar, overload
 
 from toolbus.config import values
 from toolbus.config.policies import POLICY_KEYS, read_layer
-from toolbus.model.catalog import DEFAULT_VERSION
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME
 from toolbus.model.versions import is_version
@@ -79,13 +78,7 @@ class Toolset:
         given = {key: value for key, value in settings.items() if value is not None}
         readers = _OWN_KEYS | POLICY_KEYS
         layer = read_layer({"name": function.__name__} | given, origin, readers)
-        name, version = layer.pop("name"), layer.pop("version", DEFAULT_VERSION)
-        if read_only := layer.pop("read_only", False):
-            layer.setdefault("idempotent", True)
-        sandbox = layer.pop("sandbox", "")
-        make = partial(
-            FunctionTool, version=version, read_only=read_only, sandbox=sandbox, declared=layer
-        )
+        name, make = layer.pop("name"), partial(FunctionTool, settings=layer)
         self._tools.append(partial(_build, "tool", function, origin, name, make))
         return function
 
