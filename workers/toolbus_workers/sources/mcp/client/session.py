@@ -134,26 +134,23 @@ class UpstreamSession:
     async def call(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         """Make a request for a caller, through all its rounds of questions."""
         async with self._turn(attempt):
-            return await self._rounds(method, params, attempt)
-
-    async def _rounds(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
-        json = await self._round(method, params, attempt)
-        while b'"input_required"' in json:
-            if (result := as_object(json)).get("resultType") != "input_required":
-                break
-            params = {key: value for key, value in params.items() if key not in _ROUND_KEYS}
-            if "requestState" in result:
-                params["requestState"] = result["requestState"]
-            if requests := as_object(result.get("inputRequests")):
-                params["inputResponses"] = results_of(await attempt.ask(requests))
-            else:
-                await asyncio.sleep(0.1)
-            try:
-                json = await self._round(method, params, attempt)
-            except UpstreamLostError as error:
-                error.was_sent = True  # An earlier round did run.
-                raise
-        return json
+            json = await self._round(method, params, attempt)
+            while b'"input_required"' in json:
+                if (result := as_object(json)).get("resultType") != "input_required":
+                    break
+                params = {key: value for key, value in params.items() if key not in _ROUND_KEYS}
+                if "requestState" in result:
+                    params["requestState"] = result["requestState"]
+                if requests := as_object(result.get("inputRequests")):
+                    params["inputResponses"] = results_of(await attempt.ask(requests))
+                else:
+                    await asyncio.sleep(0.1)
+                try:
+                    json = await self._round(method, params, attempt)
+                except UpstreamLostError as error:
+                    error.was_sent = True  # An earlier round did run.
+                    raise
+            return json
 
     async def _round(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         if not (self.is_modern and method == "tools/call"):
