@@ -60,6 +60,8 @@ class Job:
     run: Run
     """This and `meta` are set by the step `arguments`."""
     meta: dict[str, Any]
+    task: asyncio.Task[None]
+    """The one in which it is served."""
 
     def __init__(
         self,

@@ -67,15 +67,13 @@ class Worker:
         )
         self._served: dict[str, Offer] = {}
         self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
-        self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
+        self._jobs: dict[str, Job] = {}
         self._cancelled = Recent[str, None](_REMEMBERED_CANCELS)
         self._server = JobServer(bus)
         self._background = Background()
         self._relays = Relays(bus.process, bus.signals, bus.background)
         self._waiting_room = WaitingRoom(self._start)
-        self._holdings = HoldingsReporter(
-            bus.process, bus.limiter, lambda: [job for job, _ in self._jobs.values()], self._slots
-        )
+        self._holdings = HoldingsReporter(bus.process, bus.limiter, self._jobs.values, self._slots)
         self._is_drained = asyncio.Event()
         bus.controls.listen()
         bus.controls.on_change.append(lambda _: self._hold_paused())
@@ -174,8 +172,8 @@ class Worker:
         queue, puller, call, delivery = arrival
         bus, key = self._bus, call.key
         if held := self._jobs.get(key):
-            held[0].deliveries.append(delivery)
-            held[0].follow(call.bridge)
+            held.deliveries.append(delivery)
+            held.follow(call.bridge)
             puller.release()
             return
         tool, definition = self._served[queue]
@@ -194,7 +192,8 @@ class Worker:
                 self._waiting_room.note_end(queue)
 
         self._waiting_room.note_start(queue)
-        self._jobs[key] = (job, self._background.spawn(work()))
+        job.task = self._background.spawn(work())
+        self._jobs[key] = job
 
     def _answer(self, question: AskWorkers) -> None:
         statement = self._holdings.statement_for(question)
@@ -206,14 +205,14 @@ class Worker:
 
     def _cancel(self, signal: Cancel) -> None:
         if held := self._jobs.get(signal.key):
-            held[0].cancel()
+            held.cancel()
         # The signal can overtake its call, and a call can be delivered again.
         self._cancelled.put(signal.key, None)
         self._waiting_room.let_through(signal.key)
 
     def _pass_to_job(self, signal: FromCaller) -> None:
         if held := self._jobs.get(signal.key):
-            held[0].hear(signal)
+            held.hear(signal)
 
     def _nudge(self, signal: Nudge) -> None:
         for puller in self._pullers.get(signal.queue, ()):
@@ -226,7 +225,7 @@ class Worker:
 
     async def _keep_alive(self) -> None:
         if self._bus.connection.is_up:
-            for job, _ in list(self._jobs.values()):
+            for job in list(self._jobs.values()):
                 await job.keep_alive(self._bus.background)
             await self._waiting_room.keep_alive()
 
@@ -235,12 +234,12 @@ class Worker:
         if self._jobs:
             log.info("Stopping once the calls in hand have finished (%d).", len(self._jobs))
         while self._jobs:
-            await asyncio.wait([task for _, task in self._jobs.values()], timeout=1)
+            await asyncio.wait([job.task for job in self._jobs.values()], timeout=1)
             now = time.time()
-            for job, task in self._jobs.values():
+            for job in self._jobs.values():
                 # Left without an ack, these go to another worker.
                 far_from_starting = job.waiting.is_for_turn and not (job.lease and job.lease.since)
                 if far_from_starting and now > began + _LONGEST_DRAIN_FOR_A_TURN:
-                    task.cancel()
+                    job.task.cancel()
                 if now > job.call.deadline + 15:
-                    task.cancel()
+                    job.task.cancel()
