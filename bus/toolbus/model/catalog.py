@@ -109,6 +109,19 @@ class Roster(Record):
         return f"roster.{in_group(self.group, self.process)}"
 
 
+class Topic(Record):
+    """What a worker's problem is about. Both are empty if it is about neither."""
+
+    tool: str = ""
+    server: str = ""
+    """A mounted server that is down, as the id of its provider has it before the last hyphen."""
+
+    def covers(self, link: Link) -> bool:
+        if self.server:
+            return self.server == link.provider.rpartition("-")[0]
+        return self.tool == link.tool
+
+
 class Heartbeat(Record):
     process: str
     serves: tuple[str, ...] = ()
@@ -136,6 +149,8 @@ class Heartbeat(Record):
     """How often it has failed to."""
     obeys: dict[str, int] = {}
     """For each scope that an operator controls, the number of the control that it knows."""
+    topics: tuple[Topic, ...] = ()
+    """One for each of `problems`, in their order. Older workers send none."""
 
     @property
     def key(self) -> str:

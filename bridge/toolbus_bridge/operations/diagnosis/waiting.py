@@ -1,7 +1,6 @@
 """Why a call waits, in words for an operator."""
 
 import math
-import re
 import time
 from enum import StrEnum
 from typing import NamedTuple
@@ -16,7 +15,6 @@ from toolbus_bridge.operations import provenance
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings
 
 SERVICES_PAUSE = "a pause that its service asked for"
-_DOWN = re.compile(r"""server ['"](.+?)['"] is down""")
 
 
 class Why(StrEnum):
@@ -134,16 +132,10 @@ def no_worker(catalog: LocalCatalog, link: Link) -> Reason:
 
 def problem_of(catalog: LocalCatalog, link: Link) -> str:
     """What a worker reports of the tool, or of the mounted server behind it."""
-    # A heartbeat has its problems only as sentences, so this must follow the workers' wording.
-    # A worker that withholds a tool first says where the tool came from.
-    mentions = (f": {link.tool} has ", f": {link.tool} is ", f" of {link.tool} is ")
-    for problem in (each for worker in catalog.workers for each in worker.problems):
-        if down := _DOWN.search(problem):
-            # A provider's id is its server's name, made safe for a subject, and a digest.
-            if re.sub(r"[^A-Za-z0-9_-]", "_", down[1])[:24] == link.provider.rpartition("-")[0]:
+    for worker in catalog.workers:
+        for problem, topic in zip(worker.problems, worker.topics, strict=False):
+            if topic.covers(link):
                 return problem
-        elif problem.startswith(f"{link.tool} ") or any(each in problem for each in mentions):
-            return problem
     return ""
 
 
