@@ -21,7 +21,9 @@ def cause(stored):
 def recorded(failure):
     links = (Link("pay", "1.0.0", Policy(), {}),)
     call = Call(new_call_id(), "pay", links, Hop(0, 0), Payload(), 0, "", "agent")
-    return msgspec.json.encode(entries.end("call", call, {}, call.given_up(failure, [])))
+    return msgspec.json.encode(
+        entries.end("call", call, {}, call.given_up(failure, [], call.accepted))
+    )
 
 
 @pytest.mark.parametrize("kind", [Kind.FAILED, Kind.OUTCOME_UNKNOWN])

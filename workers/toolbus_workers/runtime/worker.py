@@ -3,18 +3,19 @@
 import asyncio
 import logging
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
 from typing import get_args
 
 from toolbus.broker.inquiries import Slots
-from toolbus.broker.signals import Cancel, Drain, Nudge, Watch
+from toolbus.broker.signals import AskWorkers, Cancel, Drain, Forgotten, Nudge, Relay, Watch
 from toolbus.bus import Bus
-from toolbus.concurrency.background import Background
+from toolbus.concurrency.background import Background, every
 from toolbus.config.policies import Policies
+from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.envelopes import Call
 from toolbus.model.names import worker_scope
+from toolbus.model.recent import Recent
 from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
@@ -22,7 +23,7 @@ from toolbus_workers.model.source import Source
 from toolbus_workers.runtime.inquiries import HoldingsReporter
 from toolbus_workers.runtime.job import FromCaller, Job
 from toolbus_workers.runtime.offers import Offer, Offers
-from toolbus_workers.runtime.registration import Registration
+from toolbus_workers.runtime.registration import QueueOpener, Registration
 from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.serving import JobServer
 from toolbus_workers.runtime.waiting_room import Arrival, WaitingRoom
@@ -51,19 +52,34 @@ class Worker:
         self._new_pullers = partial(
             weighted_pullers, bus.connection, bus.queue, slots=slots, weight=weight
         )
-        self._registration = Registration(bus, self._offers, self._pull_for, weight)
+        open_queue = bus.openings.ask if bus.group else bus.queue.open
+        self._registration = Registration(
+            me=Heartbeat(bus.process, group=bus.group, weight=weight),
+            offers=self._offers,
+            on_registered=self._pull_for,
+            interval=bus.settings.registration_rate,
+            catalog=bus.catalog,
+            connection=bus.connection,
+            controls=bus.controls,
+            limiter=bus.limiter,
+            queues=QueueOpener(bus.signals, bus.controls, bus.breakers, open_queue),
+            provision=bus.provision,
+        )
         self._served: dict[str, Offer] = {}
         self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
-        self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
-        self._cancelled: OrderedDict[str, None] = OrderedDict()
+        self._jobs: dict[str, Job] = {}
+        self._cancelled = Recent[str, None](_REMEMBERED_CANCELS)
         self._server = JobServer(bus)
         self._background = Background()
-        self._relays = Relays(bus, self._take_relayed)
+        self._relays = Relays(bus.process, bus.signals, bus.background)
         self._waiting_room = WaitingRoom(self._start)
-        HoldingsReporter(bus, lambda: [job for job, _ in self._jobs.values()], self._slots)
+        self._holdings = HoldingsReporter(bus.process, bus.limiter, self._jobs.values, self._slots)
         self._is_drained = asyncio.Event()
         bus.controls.listen()
         bus.controls.on_change.append(lambda _: self._hold_paused())
+        bus.signals.on(AskWorkers, self._answer)
+        bus.signals.on(Forgotten, self._registration.enter_again)
+        bus.signals.on(Relay, self._take_relayed)
         bus.signals.on(Drain, self._be_drained)
         bus.signals.on(Cancel, self._cancel)
         bus.signals.on(Nudge, self._nudge)
@@ -77,14 +93,15 @@ class Worker:
             await self._bus.signals.join(worker_scope(self._bus.process, self._bus.group))
             for source in self._sources:
                 self._background.spawn(source.run(self._offers.outlet()))
-            self._background.spawn(self._keep_alive())
+            self._background.spawn(every(KEEP_ALIVE_EVERY, self._keep_alive))
             registering = self._background.spawn(self._registration.run())
             causes = [self._background.spawn(each.wait()) for each in (stop, self._is_drained)]
             await asyncio.wait(causes, return_when=asyncio.FIRST_COMPLETED)
             registering.cancel()
             await self._stop_pulling()
             await self._registration.leave(draining := bool(self._jobs))
-            beating = self._background.spawn(self._registration.keep_draining())
+            say_draining = partial(self._registration.leave, draining=True)
+            beating = self._background.spawn(every(BEAT_EVERY, say_draining))
             await self._drain()
             beating.cancel()
             if draining:
@@ -132,12 +149,16 @@ class Worker:
         else:
             self._admit(Arrival(queue, puller, call, delivery))
 
-    def _take_relayed(self, call: Call, delivery: Delivery) -> None:
+    def _take_relayed(self, relay: Relay) -> None:
+        bus, link = self._bus, relay.call.link
+        is_ours = (link.worker, link.group) == (bus.process, bus.group)
         # If we no longer serve it, the call is delivered again, and its bridge redirects it.
-        if pullers := self._pullers.get(queue := call.link.queue):
+        if is_ours and (pullers := self._pullers.get(link.queue)):
+            subject = bus.subjects.calls(link.queue, link.lane)
+            delivery = Delivery(bus.connection, subject, relay.reply)
             puller = max(pullers, key=lambda each: each.free)
             puller.occupy()
-            self._admit(Arrival(queue, puller, call, delivery))
+            self._admit(Arrival(link.queue, puller, relay.call, delivery))
 
     def _admit(self, arrival: Arrival) -> None:
         if self._needs_no_slot(arrival.call) or not self._waiting_room.keeps(arrival):
@@ -149,15 +170,17 @@ class Worker:
 
     def _start(self, arrival: Arrival) -> None:
         queue, puller, call, delivery = arrival
-        key = call.key
+        bus, key = self._bus, call.key
         if held := self._jobs.get(key):
-            held[0].deliveries.append(delivery)
-            held[0].follow(call.bridge)
+            held.deliveries.append(delivery)
+            held.follow(call.bridge)
             puller.release()
             return
         tool, definition = self._served[queue]
         definitions = DefinitionCheck(call.link, definition, queue, self._offers.definitions)
-        job = Job(tool, definitions, call, delivery, self._bus)
+        job = Job(
+            tool, definitions, call, delivery, bus.controls, bus.notices, bus.ledger, bus.process
+        )
         job.cancelled = key in self._cancelled
 
         async def work() -> None:
@@ -169,7 +192,12 @@ class Worker:
                 self._waiting_room.note_end(queue)
 
         self._waiting_room.note_start(queue)
-        self._jobs[key] = (job, self._background.spawn(work()))
+        job.task = self._background.spawn(work())
+        self._jobs[key] = job
+
+    def _answer(self, question: AskWorkers) -> None:
+        statement = self._holdings.statement_for(question)
+        self._bus.background.spawn(self._bus.inquiries.answer(question.asker, statement))
 
     def _slots(self) -> list[Slots]:
         pullers = self._pullers.items()
@@ -177,16 +205,14 @@ class Worker:
 
     def _cancel(self, signal: Cancel) -> None:
         if held := self._jobs.get(signal.key):
-            held[0].cancel()
+            held.cancel()
         # The signal can overtake its call, and a call can be delivered again.
-        self._cancelled[signal.key] = None
-        if len(self._cancelled) > _REMEMBERED_CANCELS:
-            self._cancelled.popitem(last=False)
+        self._cancelled.put(signal.key, None)
         self._waiting_room.let_through(signal.key)
 
     def _pass_to_job(self, signal: FromCaller) -> None:
         if held := self._jobs.get(signal.key):
-            held[0].hear(signal)
+            held.hear(signal)
 
     def _nudge(self, signal: Nudge) -> None:
         for puller in self._pullers.get(signal.queue, ()):
@@ -198,24 +224,22 @@ class Worker:
                 tool.watch(signal.caller, signal.uris)
 
     async def _keep_alive(self) -> None:
-        while True:
-            await asyncio.sleep(KEEP_ALIVE_EVERY)
-            if self._bus.connection.is_up:
-                for job, _ in list(self._jobs.values()):
-                    await job.keep_alive(self._bus.background)
-                await self._waiting_room.keep_alive()
+        if self._bus.connection.is_up:
+            for job in list(self._jobs.values()):
+                await job.keep_alive(self._bus.background)
+            await self._waiting_room.keep_alive()
 
     async def _drain(self) -> None:
         began = time.time()
         if self._jobs:
             log.info("Stopping once the calls in hand have finished (%d).", len(self._jobs))
         while self._jobs:
-            await asyncio.wait([task for _, task in self._jobs.values()], timeout=1)
+            await asyncio.wait([job.task for job in self._jobs.values()], timeout=1)
             now = time.time()
-            for job, task in self._jobs.values():
+            for job in self._jobs.values():
                 # Left without an ack, these go to another worker.
                 far_from_starting = job.waiting.is_for_turn and not (job.lease and job.lease.since)
                 if far_from_starting and now > began + _LONGEST_DRAIN_FOR_A_TURN:
-                    task.cancel()
+                    job.task.cancel()
                 if now > job.call.deadline + 15:
-                    task.cancel()
+                    job.task.cancel()

@@ -10,7 +10,7 @@ from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.instance_picker import TOO_SLOW_TO_START, InstancePicker
-from toolbus_workers.sources.mcp.usage import Usage
+from toolbus_workers.sources.mcp.instances import Usage
 
 
 class LazyStart:
@@ -19,6 +19,8 @@ class LazyStart:
         self._picker = picker
         self._usage = Usage()
         self._is_wanted = asyncio.Event()
+        self.versions: dict[str, str] = {}
+        """Of the tools that the server had when it last listed them."""
 
     def wake(self) -> None:
         """Have the server started, or else begin its idle time anew."""
@@ -35,11 +37,11 @@ class LazyStart:
         return has_stopped
 
     @contextlib.asynccontextmanager
-    async def awake(self, call: Call) -> AsyncIterator[None]:
-        """The server runs, and is not stopped during the block."""
+    async def awake(self, call: Call) -> AsyncIterator[str | None]:
+        """The server runs, and is not stopped during the block. Gives the tool's version there."""
         with self._usage:
             await self._until_running(call)
-            yield
+            yield self.versions.get(call.link.tool)
 
     @contextlib.asynccontextmanager
     async def use(self, attempt: RunningAttempt) -> AsyncIterator[None]:

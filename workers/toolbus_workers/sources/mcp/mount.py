@@ -13,7 +13,6 @@ from typing import Any
 from toolbus.broker.signals import ResourceUpdated
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
-from toolbus.model.envelopes import Call
 from toolbus.model.versions import is_version
 from toolbus_workers.config import tool_filter
 from toolbus_workers.config.entry import LocalServer, ServerEntry
@@ -54,6 +53,8 @@ class Mount:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         self.origin = entry.origin
+        self._server = slug(entry.name)[:24]
+        """How the id of its provider begins."""
         self._connector = Connector(entry, self._relist, self._announce)
         self._instances = Instances(entry, self._connect, self._on_own_lists)
         self._picker = picker = InstancePicker(entry, self._instances, self._wake)
@@ -67,7 +68,6 @@ class Mount:
         self._offered: dict[str, dict[str, Any]] = {}
         """By listed name, each tool as its server gave it."""
         self._library: MountedLibrary | None = None
-        self._versions: dict[str, str] = {}
         self._awaiting_lists: list[asyncio.Future[bool]] = []
 
     async def run(self, outlet: Outlet) -> None:
@@ -145,7 +145,7 @@ class Mount:
         if any(each.running for each in self._instances):
             self._outlet.offer(self._tools, problems)
         else:
-            self._outlet.pause(*problems)
+            self._outlet.pause(*problems, server=self._server)
 
     async def _refresh(self, primary: Instance, upstream: Upstream) -> None:
         # Whoever comes later needs a later list, since this one may be from before the change.
@@ -192,12 +192,6 @@ class Mount:
             upstream.changes.renew(self._picker.subscribed_by(owner) if owner else ())
             await upstream.changes.sync()
             yield upstream
-
-    @contextlib.asynccontextmanager
-    async def _awake(self, call: Call) -> AsyncIterator[str | None]:
-        assert self._lazy
-        async with self._lazy.awake(call):
-            yield self._versions.get(call.link.tool)
 
     @contextlib.asynccontextmanager
     async def _use(self, attempt: RunningAttempt) -> AsyncIterator[Upstream]:
@@ -256,7 +250,7 @@ class Mount:
         tools: list[Tool] = []
         for own, listing in chosen.items():
             tool = MountedTool(self._use, listing, names[own], version, entry.origin)
-            tool.awake = self._awake if self._lazy else None
+            tool.awake = self._lazy.awake if self._lazy else None
             self._connector.input_schemas[own] = schema = tool.listing["inputSchema"]
             if schema["type"] != "object":
                 problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
@@ -264,7 +258,8 @@ class Mount:
                 problems.append(f"the inputSchema of tool {own!r} is not valid ({flaw:.300})")
             else:
                 tools.append(tool)
-        self._versions = {each.name: version for each in tools}
+        if self._lazy:
+            self._lazy.versions = {each.name: version for each in tools}
         self._offered = {names[own]: listing for own, listing in chosen.items()}
         # What a caller has put into its own instance is not for others to see.
         if primary.owner is None:
@@ -278,7 +273,7 @@ class Mount:
             )
             tools.append(self._library)
         identity = f"{entry.name}\n{session.server_info.get('name')}".encode()
-        provider_id = f"{slug(entry.name)[:24]}-{hashlib.sha256(identity).hexdigest()[:6]}"
+        provider_id = f"{self._server}-{hashlib.sha256(identity).hexdigest()[:6]}"
         may_keep_state = upstream.peer.can_keep_state if entry.stateful is None else entry.stateful
         for each in tools:
             each.provider = Provider(

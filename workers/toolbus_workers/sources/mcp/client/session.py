@@ -46,23 +46,14 @@ def as_object(value: object) -> dict[str, Any]:
 
 
 class UpstreamSession:
-    def __init__(
-        self, peer: Peer, router: MessageRouter, isolate: bool, owner: str | None, relist: Relist
-    ) -> None:
-        """`owner` is the caller whose own instance this is, if it is one."""
+    def __init__(self, peer: Peer, router: MessageRouter, isolate: bool, relist: Relist) -> None:
         self.peer = peer
         self.router = router
         self._one_at_a_time = asyncio.Lock() if isolate else None
-        self._owner = owner
         self._relist = relist
         self.capabilities: dict[str, Any] = {}
         self.server_info: dict[str, Any] = {}
         self.instructions = ""
-
-    def give_to(self, owner: str) -> None:
-        """From now on it is this caller's own instance."""
-        self._owner = owner
-        self.router.is_private = True
 
     @property
     def is_modern(self) -> bool:
@@ -143,26 +134,23 @@ class UpstreamSession:
     async def call(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         """Make a request for a caller, through all its rounds of questions."""
         async with self._turn(attempt):
-            return await self._rounds(method, params, attempt)
-
-    async def _rounds(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
-        json = await self._round(method, params, attempt)
-        while b'"input_required"' in json:
-            if (result := as_object(json)).get("resultType") != "input_required":
-                break
-            params = {key: value for key, value in params.items() if key not in _ROUND_KEYS}
-            if "requestState" in result:
-                params["requestState"] = result["requestState"]
-            if requests := as_object(result.get("inputRequests")):
-                params["inputResponses"] = results_of(await attempt.ask(requests))
-            else:
-                await asyncio.sleep(0.1)
-            try:
-                json = await self._round(method, params, attempt)
-            except UpstreamLostError as error:
-                error.was_sent = True  # An earlier round did run.
-                raise
-        return json
+            json = await self._round(method, params, attempt)
+            while b'"input_required"' in json:
+                if (result := as_object(json)).get("resultType") != "input_required":
+                    break
+                params = {key: value for key, value in params.items() if key not in _ROUND_KEYS}
+                if "requestState" in result:
+                    params["requestState"] = result["requestState"]
+                if requests := as_object(result.get("inputRequests")):
+                    params["inputResponses"] = results_of(await attempt.ask(requests))
+                else:
+                    await asyncio.sleep(0.1)
+                try:
+                    json = await self._round(method, params, attempt)
+                except UpstreamLostError as error:
+                    error.was_sent = True  # An earlier round did run.
+                    raise
+            return json
 
     async def _round(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         if not (self.is_modern and method == "tools/call"):
@@ -205,7 +193,7 @@ class UpstreamSession:
         try:
             yield
         finally:
-            if self.router.has_abandoned_calls and self._owner is None:
+            if self.router.has_abandoned_calls and self.router.owner is None:
                 # Only a new process is sure to have finished with an abandoned call.
                 self.peer.close("it was restarted after an abandoned call")
             self._one_at_a_time.release()
