@@ -11,7 +11,6 @@ import hashlib
 import logging
 import math
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
@@ -26,6 +25,7 @@ from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, InstanceMark, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError
 from toolbus.model.names import caller_token, tool_scope
+from toolbus.model.recent import Recent
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.refusal import RefusedError
@@ -99,7 +99,7 @@ class Affinity:
         self._clients = clients
         self._signals = signals
         self._catalog = catalog
-        self._copies: OrderedDict[tuple[str, str], _Copy] = OrderedDict()
+        self._copies: Recent[tuple[str, str], _Copy] = Recent(_REMEMBERED)
 
     async def tie(self, chain: tuple[CatalogEntry, ...], call: Call) -> tuple[Link, ...]:
         """The chain's links, each with the worker that has, or is to have, the caller's state."""
@@ -218,9 +218,7 @@ class Affinity:
 
     def _copy_of(self, link: Link, caller: str) -> _Copy:
         if (name := (link.provider, caller)) not in self._copies:
-            self._copies[name] = _Copy(f"home.{link.provider}.{caller_token(caller)}")
-            if len(self._copies) > _REMEMBERED:
-                self._copies.popitem(last=False)
+            self._copies.put(name, _Copy(f"home.{link.provider}.{caller_token(caller)}"))
         self._copies.move_to_end(name)
         return self._copies[name]
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from toolbus.broker.signals import BRIDGES, CancelRequest, Signals
 from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import CALL_ID
+from toolbus.model.recent import Recent
 from toolbus_bridge.model.client import Client
 
 _EARLY_BY = 30.0
@@ -31,7 +31,7 @@ class Cancellations:
         self._background = background
         self._take_back = take_back
         self._requests: dict[str, Callable[[], object]] = {}
-        self._early: OrderedDict[str, float] = OrderedDict()
+        self._early: Recent[str, float] = Recent(_MAX_EARLY)
         signals.on(CancelRequest, self._on_signal)
 
     def cancellable(
@@ -78,6 +78,4 @@ class Cancellations:
         return self._take_back(name) or cancel is not None
 
     def _await_request(self, name: str) -> None:
-        self._early[name] = time.monotonic() + _EARLY_BY
-        if len(self._early) > _MAX_EARLY:
-            self._early.popitem(last=False)
+        self._early.put(name, time.monotonic() + _EARLY_BY)

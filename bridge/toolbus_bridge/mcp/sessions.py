@@ -18,7 +18,6 @@ from mcp_types import INVALID_PARAMS
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import persist
 from toolbus.broker.signals import BRIDGES, SessionChanged, Signals
-from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.model.client import Capabilities, Client
@@ -77,25 +76,25 @@ class Sessions:
         self._clients = clients
         self._signals = signals
 
-    async def read(self, key: str) -> tuple[Session, int]:
+    async def read(self, key: str) -> Session:
         stored = await self._clients.get_latest(f"session.{key}")
-        return (_sessions.decode(stored.data), stored.sequence) if stored else (Session(), 0)
+        return _sessions.decode(stored.data) if stored else Session()
 
     async def log_level(self, client: Client) -> str | None:
         with contextlib.suppress(BrokerError):
             if key := client.session_key:
-                return (await self.read(key))[0].log_level
+                return (await self.read(key)).log_level
         return None
 
     async def change(self, client: Client, edit: Callable[[Session], object]) -> None:
+        def edited(stored: bytes | None) -> Session:
+            edit(session := _sessions.decode(stored) if stored else Session())
+            check_subscriptions(session.uris)
+            return session
+
         async def write(key: str) -> None:
-            while True:
-                session, revision = await self.read(key)
-                edit(session)
-                check_subscriptions(session.uris)
-                if await self._clients.swap(f"session.{key}", codec.encode(session), revision):
-                    signal = SessionChanged(key, tuple(session.uris))
-                    return await self._signals.send(BRIDGES, signal)
+            if session := await self._clients.update(f"session.{key}", edited):
+                await self._signals.send(BRIDGES, SessionChanged(key, tuple(session.uris)))
 
         if key := client.session_key:
             try:

@@ -115,7 +115,7 @@ class Subscribers:
 
     async def _recall(self, listener: Listener, session: str) -> None:
         with contextlib.suppress(BrokerError):
-            if uris := (await self._sessions.read(session))[0].uris:
+            if uris := (await self._sessions.read(session)).uris:
                 self._on_session(SessionChanged(session, (*uris, *listener.uris)))
 
     def _on_session(self, change: SessionChanged) -> None:

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -20,6 +20,7 @@ from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.policy import Policy
+from toolbus.model.recent import Recent
 from toolbus.stores.payloads import Payloads
 from toolbus.stores.repeats import Awaited, RepeatRecords, WaiterQuery, WaiterStatus
 from toolbus_bridge.calls.repeats.waiters import Waiters
@@ -88,7 +89,7 @@ class Recognition:
         self._followers = followers
         self._waiters = waiters
         self._busy: dict[str, _Equals] = {}
-        self._idle: OrderedDict[str, _Equals] = OrderedDict()
+        self._idle: Recent[str, _Equals] = Recent(_REMEMBERED)
 
     async def begin(self, request: Request, call: Call, by: float) -> Call:
         """The earlier call that this one repeats, or else this one."""
@@ -142,9 +143,7 @@ class Recognition:
     def _leave(self, equals: _Equals, arrival: _Arrival) -> None:
         equals.arrivals.pop(arrival, None)
         if not equals.arrivals and self._busy.get(equals.name) is equals:
-            self._idle[equals.name] = self._busy.pop(equals.name)
-            if len(self._idle) > _REMEMBERED:
-                self._idle.popitem(last=False)
+            self._idle.put(equals.name, self._busy.pop(equals.name))
 
     async def _await_place(self, equals: _Equals, arrival: _Arrival, by: float) -> None:
         """One request at a time does the work, for all that have arrived."""
