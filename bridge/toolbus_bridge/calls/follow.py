@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import partial
 
@@ -38,16 +39,16 @@ class Follow:
     events: Events
     task_after: float
 
-    async def begin(self, submission: Submission) -> Reply:
+    def begin(self, submission: Submission) -> Awaitable[Reply]:
         """Publish the request's own call."""
         follower = self.followers.add(submission.call, submission.params)
         self.events.tell(Started(submission.request, submission.call))
-        return await self._reply(submission, follower, is_repeat=False)
+        return self._reply(submission, follower, is_repeat=False)
 
-    async def join(self, submission: Submission, earlier: Call) -> Reply:
+    def join(self, submission: Submission, earlier: Call) -> Awaitable[Reply]:
         """Follow the call that the request repeats."""
         follower = self.followers.add(earlier, submission.params, adopted=True)
-        return await self._reply(submission, follower, is_repeat=True)
+        return self._reply(submission, follower, is_repeat=True)
 
     async def resume(self, submission: Submission, round_: Round) -> Reply:
         """Give a call the answers to its question, and follow it on."""
@@ -91,13 +92,16 @@ class Follow:
             answer.repeat = Repeat.BY_KEY if key else Repeat.BY_ARGUMENTS
         return answer
 
-    async def _wait(
+    def _wait(
         self, submission: Submission, follower: Follower
-    ) -> Outcome | Question | Task | None:
+    ) -> Awaitable[Outcome | Question | Task | None]:
         """None if the request will wait no longer."""
         request = submission.request
-        if not (request.channel.takes_tasks and follower.call.kept):
-            return await follower.run(pause_at=request.came + min(_limits(submission, follower)))
+        if request.channel.takes_tasks and follower.call.kept:
+            return self._outcome_or_task(follower)
+        return follower.run(pause_at=request.came + min(_limits(submission, follower)))
+
+    async def _outcome_or_task(self, follower: Follower) -> Outcome | Question | Task:
         seconds = self.task_after
         while not (ended := await follower.run(pause_at=time.time() + seconds)):
             seconds = 0.25

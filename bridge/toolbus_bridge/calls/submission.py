@@ -1,5 +1,6 @@
 """A request on its way down the steps."""
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -21,9 +22,13 @@ class Submission:
     params: bytes = field(init=False)
     """What the tool gets, as JSON. The `arguments` step makes it."""
     chain: tuple[CatalogEntry, ...] = field(init=False)
-    """The tool of each of the call's links. The `fallbacks` step finds them."""
+    """The tool of each of the call's links. The `fallbacks` step finds all but the first."""
     is_followed: bool = False
     """It has reached `Follow`, so the tool may have run."""
+
+    def restart_wait(self) -> None:
+        """What a step has waited for is no part of the link's `max_wait`."""
+        self.call.hop.entered = time.time()
 
     @property
     def queue_by(self) -> float:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import NamedTuple
 
+from toolbus.concurrency.steps import only_if
 from toolbus.model.envelopes import READ_BY_CALLER, Call
 from toolbus.model.errors import Kind
 from toolbus.stores.limiter import Limiter
@@ -24,21 +25,26 @@ class Pacing(NamedTuple):
             self.scope.reschedule(0)
 
 
+@only_if(
+    lambda submission: (
+        submission.request.client.who.rates and submission.call.method in READ_BY_CALLER
+    )
+)
 async def caller_rate(
     limiter: Limiter, pacing: dict[str, Pacing], below: Next, submission: Submission
 ) -> Reply:
     call, rates = submission.call, submission.request.client.who.rates
-    if rates and call.method in READ_BY_CALLER:
-        since = call.hop.entered
-        try:
-            async with asyncio.timeout(None) as scope:
-                pacing[call.id] = Pacing(call, submission.params, scope)
-                turn = await limiter.take_turn(rates, since, call.start_by(since))
-        except TimeoutError:
-            raise RefusedError(Kind.CANCELLED, "was cancelled") from None
-        finally:
-            del pacing[call.id]
-        if not turn.booked:
-            reason = "was called faster than your own rate limit allows"
-            raise RefusedError(Kind.RATE_LIMIT, reason, max(0.0, turn.at - time.time()))
+    since = call.hop.entered
+    try:
+        async with asyncio.timeout(None) as scope:
+            pacing[call.id] = Pacing(call, submission.params, scope)
+            turn = await limiter.take_turn(rates, since, call.start_by(since))
+    except TimeoutError:
+        raise RefusedError(Kind.CANCELLED, "was cancelled") from None
+    finally:
+        del pacing[call.id]
+    if not turn.booked:
+        reason = "was called faster than your own rate limit allows"
+        raise RefusedError(Kind.RATE_LIMIT, reason, max(0.0, turn.at - time.time()))
+    submission.restart_wait()
     return await below(submission)

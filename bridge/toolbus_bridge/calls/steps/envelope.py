@@ -41,6 +41,7 @@ async def envelope(process: str, below: Next, submission: Submission) -> Reply:
         roles=request.client.who.claimed,
         doubted=request.doubted,
     )
+    submission.chain = (submission.tool,)
     current_call.set(call)
     given = [request.arguments, request.meta, request.given.get("uri")]
     current_secrets.set(Secrets(given, lambda: call.sensitive))

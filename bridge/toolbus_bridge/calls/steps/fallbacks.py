@@ -1,8 +1,7 @@
 """Give the call its chain: the fallbacks that this caller may use, with these arguments."""
 
-import time
-
 from toolbus.broker.connection import persist
+from toolbus.concurrency.steps import only_if
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls import chains
 from toolbus_bridge.calls.submission import Next, Submission
@@ -10,23 +9,21 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.replies import Reply
 
 
+@only_if(lambda submission: submission.tool.link.policy.fallback)
 async def fallbacks(
     catalog: LocalCatalog, gate: Gate, below: Next, submission: Submission
 ) -> Reply:
     request, tool, call = submission.request, submission.tool, submission.call
-    # The wait for the caller's turn, or for an approval, is no part of the link's `max_wait`.
-    call.hop.entered, submission.chain = time.time(), (tool,)
-    if tool.link.policy.fallback:
-        who, by = request.client.who, submission.queue_by
-        chain, call.hop.failures = await chains.resolve(
-            catalog,
-            tool,
-            call.link,
-            who,
-            request.arguments,
-            lambda each: persist(lambda: gate.lets_stand_in(who, each, call), by),
-        )
-        submission.chain, links = zip(*chain, strict=True)
-        call.links = (*(link.giving_way() for link in links[:-1]), links[-1])
-        call.output_schema = tool.output_schema
+    who, by = request.client.who, submission.queue_by
+    chain, call.hop.failures = await chains.resolve(
+        catalog,
+        tool,
+        call.link,
+        who,
+        request.arguments,
+        lambda each: persist(lambda: gate.lets_stand_in(who, each, call), by),
+    )
+    submission.chain, links = zip(*chain, strict=True)
+    call.links = (*(link.giving_way() for link in links[:-1]), links[-1])
+    call.output_schema = tool.output_schema
     return await below(submission)

@@ -1,16 +1,18 @@
 """Put a write without a key on record, or join an equal one whose caller has gone."""
 
+from toolbus.concurrency.steps import only_if
 from toolbus_bridge.calls.follow import Follow
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
 
 
+@only_if(lambda submission: submission.call.repeat_window)
 async def repeats(
     recognition: Recognition, follow: Follow, below: Next, submission: Submission
 ) -> Reply:
-    if (call := submission.call).repeat_window:
-        first = await recognition.begin(submission.request, call, submission.queue_by)
-        if first is not call:
-            return await follow.join(submission, first)
+    call = submission.call
+    first = await recognition.begin(submission.request, call, submission.queue_by)
+    if first is not call:
+        return await follow.join(submission, first)
     return await below(submission)

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from toolbus.concurrency.steps import only_if
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.approving import PREFIX as OUR_OWN_QUESTION
 from toolbus_bridge.calls.follow import Follow
@@ -11,6 +12,7 @@ from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
 
 
+@only_if(lambda submission: submission.request.given.get("requestState") is not None)
 async def resume(
     questions: Questions,
     recognition: Recognition,
@@ -18,8 +20,8 @@ async def resume(
     below: Next,
     submission: Submission,
 ) -> Reply:
-    state = submission.request.given.get("requestState")
-    if state is None or state.startswith(OUR_OWN_QUESTION):
+    state = submission.request.given["requestState"]
+    if state.startswith(OUR_OWN_QUESTION):
         return await below(submission)
     round_ = await questions.next_round(submission.request, state)
     if round_.call.repeat_window:

@@ -2,6 +2,7 @@
 
 from opentelemetry.trace import Span, SpanKind
 
+from toolbus.concurrency.steps import only_if
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.telemetry import tracing
 from toolbus_bridge.calls.submission import Next, Submission
@@ -9,9 +10,8 @@ from toolbus_bridge.model.replies import Answer, Reply
 from toolbus_bridge.model.results import rpc_error, sentence
 
 
+@only_if(lambda _: tracing.is_on())
 async def trace(below: Next, submission: Submission) -> Reply:
-    if not tracing.is_on():
-        return await below(submission)
     request = submission.request
     name = request.given.get("name")
     attributes = {
