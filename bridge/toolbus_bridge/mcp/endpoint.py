@@ -7,6 +7,7 @@ import asyncio
 import dataclasses
 import functools
 import logging
+from collections.abc import Awaitable
 from typing import Any
 
 import msgspec
@@ -26,6 +27,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from toolbus.model.bounds import MAX_PAYLOAD
+from toolbus.model.envelopes import READ_BY_CALLER
 from toolbus_bridge.mcp.batches import BATCH_PROTOCOL, serve_batch
 from toolbus_bridge.mcp.exchange import (
     IS_CLOSED,
@@ -122,7 +124,7 @@ class Endpoint:
             return await Response(status_code=400)(scope, receive, send)
         return await self._post(scope, client, body, receive, send)
 
-    async def _post(
+    def _post(
         self,
         scope: Scope,
         client: Client,
@@ -130,21 +132,38 @@ class Endpoint:
         receive: Receive,
         send: Send,
         in_batch: bool = False,
-    ) -> None:
-        headers, is_legacy = client.headers, client.protocol in HANDSHAKE_PROTOCOL_VERSIONS
+    ) -> Awaitable[None]:
+        headers = client.headers
         takes_json, takes_stream = _accepts(headers.get("accept", ""))
         is_json = headers.get("content-type", "").partition(";")[0] == "application/json"
         message: Any = _decoded(body) if is_json and takes_json else None
+        method = message.get("method") if isinstance(message, dict) else None
+        if method in READ_BY_CALLER and is_well_formed(message, scope, client, self._front):
+            exchange = Exchange(receive, send, takes_stream and not in_batch)
+            if in_batch:
+                client = dataclasses.replace(client)
+            else:
+                client.when_sent = exchange.before_end.append
+            return self._call(
+                Request(message["id"], message["method"], message["params"], client), exchange
+            )
+        if (
+            message
+            and isinstance(message, list)
+            and client.protocol == BATCH_PROTOCOL
+            and not in_batch
+        ):
+            whole = Exchange(receive, send, can_stream=False)
+            client.when_sent = whole.before_end.append
+            serve_one = functools.partial(self._post, scope, client, in_batch=True)
+            return serve_batch(message, serve_one, send, whole)
+        return self._post_other(scope, client, message, _replaying(body, receive), send)
+
+    async def _post_other(
+        self, scope: Scope, client: Client, message: Any, receive: Receive, send: Send
+    ) -> None:
+        is_legacy = client.protocol in HANDSHAKE_PROTOCOL_VERSIONS
         match message:
-            case {"method": "tools/call" | "prompts/get" | "resources/read" as method}:
-                if is_well_formed(message, scope, client, self._front):
-                    exchange = Exchange(receive, send, takes_stream and not in_batch)
-                    if in_batch:
-                        client = dataclasses.replace(client)
-                    else:
-                        client.when_sent = exchange.before_end.append
-                    request = Request(message["id"], method, message["params"], client)
-                    return await self._call(request, exchange)
             case {"method": "initialize", "params": dict(params)} if is_legacy:
                 send = _with_session(send, new_session_id(params.get("capabilities")))
             case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
@@ -153,12 +172,7 @@ class Endpoint:
             case {"result": _} | {"error": _} if is_legacy:
                 if await self._front.forwarder.take_response(client.who, message):
                     return await Response(status_code=202)(scope, receive, send)
-            case [_, *_] if client.protocol == BATCH_PROTOCOL and not in_batch:
-                whole = Exchange(receive, send, can_stream=False)
-                client.when_sent = whole.before_end.append
-                serve_one = functools.partial(self._post, scope, client, in_batch=True)
-                return await serve_batch(message, serve_one, send, whole)
-        return await self._leave_to_sdk(scope, client, _replaying(body, receive), send)
+        return await self._leave_to_sdk(scope, client, receive, send)
 
     async def _leave_to_sdk(
         self, scope: Scope, client: Client, receive: Receive, send: Send

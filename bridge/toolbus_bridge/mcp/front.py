@@ -1,12 +1,13 @@
 """What HTTP and stdio share: the parts of the MCP server, and which of them serves each method."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
 from toolbus.bus import Bus
+from toolbus.model.envelopes import TOOLS_CALL
 from toolbus_bridge.access.approving import Approving
 from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -57,15 +58,19 @@ class Front:
             bus.process, bus.signals, bus.background, path.waiters.take_back
         )
 
-    async def serve(self, request: Request) -> dict[str, Any]:
+    def serve(self, request: Request) -> Awaitable[dict[str, Any]]:
         """A whole result if it came over the bus, else the fields that are ours to give."""
+        who, name = request.client.who, request.given.get("name", "")
+        if request.method == TOOLS_CALL and not self._search_mode.serves(who, name):
+            return self.forwarder.call(request)
+        return self._serve_other(request)
+
+    async def _serve_other(self, request: Request) -> dict[str, Any]:
         index, client, who = self._catalog.index, request.client, request.client.who
         match request.method:
-            case "tools/call" if self._search_mode.serves(who, request.given["name"]):
+            case "tools/call":
                 with self.events.listing(request.given["name"] == SEARCH):
                     return await self._search_mode.serve(request)
-            case "tools/call":
-                return await self.forwarder.call(request)
             case "tools/list" if self._search_mode.shortens(request):
                 return _page(request, "tools", LISTINGS, LISTINGS.__getitem__)
             case "tools/list":

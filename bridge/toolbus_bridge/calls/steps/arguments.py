@@ -1,5 +1,7 @@
 """Refuse arguments that are too large or do not fit the tool's schema, and encode the others."""
 
+from collections.abc import Awaitable
+
 import msgspec
 
 from toolbus.model.bounds import MAX_DEPTH, MAX_MESSAGE, MAX_PAYLOAD, too_deep
@@ -12,7 +14,7 @@ from toolbus_bridge.model.replies import Reply
 _TOO_DEEP = f"they nest more than {MAX_DEPTH} levels deep"
 
 
-async def arguments(below: Next, submission: Submission) -> Reply:
+def arguments(below: Next, submission: Submission) -> Awaitable[Reply]:
     request, params = submission.request, submission.request.params
     try:
         json = submission.params = msgspec.json.encode(params)
@@ -25,7 +27,7 @@ async def arguments(below: Next, submission: Submission) -> Reply:
     is_tool = request.method == TOOLS_CALL
     if is_tool and (problems := submission.tool.arguments.problems(request.arguments)):
         raise _invalid(problems)
-    return await below(submission)
+    return below(submission)
 
 
 def _invalid(problems: str) -> RefusedError:

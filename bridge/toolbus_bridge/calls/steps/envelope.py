@@ -1,6 +1,7 @@
 """Make the call, and have log lines name it and mask its secrets from here on."""
 
 import time
+from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from toolbus_bridge.calls.tracking.patience import answer_margin
 from toolbus_bridge.model.replies import Reply
 
 
-async def envelope(process: str, below: Next, submission: Submission) -> Reply:
+def envelope(process: str, below: Next, submission: Submission) -> Awaitable[Reply]:
     request, link, channel = (
         submission.request,
         submission.tool.link,
@@ -45,4 +46,4 @@ async def envelope(process: str, below: Next, submission: Submission) -> Reply:
     current_call.set(call)
     given = [request.arguments, request.meta, request.given.get("uri")]
     current_secrets.set(Secrets(given, lambda: call.sensitive))
-    return await below(submission)
+    return below(submission)

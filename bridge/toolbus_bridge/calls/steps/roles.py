@@ -1,5 +1,7 @@
 """Refuse a tool or prompt that the caller's roles do not give it."""
 
+from collections.abc import Awaitable
+
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.errors import Kind
 from toolbus_bridge.calls.submission import Next, Submission
@@ -7,10 +9,10 @@ from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import Reply
 
 
-async def roles(below: Next, submission: Submission) -> Reply:
+def roles(below: Next, submission: Submission) -> Awaitable[Reply]:
     request, link = submission.request, submission.tool.link
     who = request.client.who
     if not who.may_use(link, "" if request.method == TOOLS_CALL else request.prompt):
         reason, advice = who.why_not(link)
         raise RefusedError(Kind.PERMISSION, reason, advice=advice)
-    return await below(submission)
+    return below(submission)
