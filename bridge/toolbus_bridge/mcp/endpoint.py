@@ -40,7 +40,7 @@ from toolbus_bridge.mcp.exchange import (
 from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.mcp.revisions import is_modern
 from toolbus_bridge.mcp.sdk_server import SdkServer, current_caller
-from toolbus_bridge.mcp.sessions import new_session_id, read_session_id
+from toolbus_bridge.mcp.sessions import MAX_SESSION_ID, new_session_id, read_session_id
 from toolbus_bridge.mcp.well_formed import is_well_formed
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.client import Client
@@ -109,7 +109,7 @@ class Endpoint:
         protocol = headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, DEFAULT_NEGOTIATED_VERSION)
         session = headers.get(SESSION_HEADER) if protocol in HANDSHAKE_PROTOCOL_VERSIONS else None
         client = Client(who, protocol, session, headers, is_disconnected=scope["state"][IS_CLOSED])
-        if session is not None and read_session_id(session) is None:
+        if session is not None and read_session_id(session[:MAX_SESSION_ID]) is None:
             return await send_error(send, 404, INVALID_REQUEST, "Session not found")
         if session and scope["method"] == "GET" and _accepts(headers.get("accept", ""))[1]:
             return await self._announce(client, Exchange(receive, send, can_stream=True))

@@ -6,6 +6,7 @@ nothing in any bridge.
 
 import base64
 import contextlib
+import functools
 import re
 import secrets
 import time
@@ -25,6 +26,8 @@ from toolbus_bridge.model.refusal import broker_away
 
 MAX_SUBSCRIBED = 128 * 1024
 """Characters in all the URIs that one client subscribes to."""
+MAX_SESSION_ID = 256
+"""Longer than any, so that the start of a longer text is none either."""
 _QUESTIONS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 _SESSION_ID = re.compile(r"[0-9a-f]{32}\.([A-Za-z0-9_=-]{4,200})")
 
@@ -57,8 +60,9 @@ def new_session_id(capabilities: object) -> str:
     return f"{secrets.token_hex(16)}.{held.decode()}"
 
 
+@functools.lru_cache(maxsize=1024)
 def read_session_id(session: str) -> Capabilities | None:
-    """None if it is not a session id."""
+    """None if it is not a session id. Every request of an older client asks twice."""
     try:
         match = _SESSION_ID.fullmatch(session)
         return match and questions_in(msgspec.json.decode(base64.urlsafe_b64decode(match[1])))

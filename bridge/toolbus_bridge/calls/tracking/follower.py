@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from toolbus.broker.connection import Connection
 from toolbus.broker.notices import Log, Notice, Progress, Question
 from toolbus.broker.signals import Signals
-from toolbus.concurrency.timers import Timeout
+from toolbus.concurrency.timers import Alarm, Timeout
 from toolbus.model.envelopes import Call, Hop, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError, NotStoredError
 from toolbus.model.names import tool_scope
@@ -39,6 +39,7 @@ from toolbus_bridge.calls.tracking.state import Interest
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 _MAX_NOTICES = 10_000
+_FOR_THE_CLIENT = (Progress, Log, Question)
 Listener = Callable[[Progress | Log | Question], Awaitable[bool]]
 """Passes on what a running tool says. Returns True if the client must first get this question."""
 
@@ -87,7 +88,7 @@ class Follower:
         self._on_outcome = on_outcome
         self._answer_by = patience.answer_by(call, adopted, now)
         self._notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
-        self._wake: asyncio.Future[None] | None = None
+        self._sleeping: tuple[asyncio.Future[None], Alarm] | None = None
         self._packed_in: int | None = None
         self._silences: dict[int, Silence] = {}
         self._question: tuple[Question | None, float] = (None, 0.0)
@@ -127,12 +128,13 @@ class Follower:
             with Timeout(self._around.connection.alarms, self._answer_by - time.time()):
                 while True:
                     question = None
-                    if self._notices:
-                        question = await self._take(self._notices.popleft())
-                    elif time.time() < self.state.look_at:
-                        await self._sleep(min(self.state.look_at, pause_at))
+                    if not self._notices:
+                        is_due = time.time() >= self.state.look_at
+                        await (self._look() if is_due else self._sleep(pause_at))
+                    elif isinstance(notice := self._notices.popleft(), _FOR_THE_CLIENT):
+                        question = await self._pass_on(notice)
                     else:
-                        await self._look()
+                        self._decide(notice)
                     if outcome := self.state.outcome:
                         break
                     if question or time.time() >= pause_at or self._is_spare:
@@ -169,21 +171,20 @@ class Follower:
         return actions
 
     def _wake_up(self) -> None:
-        if self._wake and not self._wake.done():
-            self._wake.set_result(None)
+        if self._sleeping:
+            (woken, alarm), self._sleeping = self._sleeping, None
+            alarm.cancel()
+            if not woken.done():
+                woken.set_result(None)
 
-    async def _sleep(self, until: float) -> None:
-        self._wake = asyncio.Future()
-        timer = self._around.connection.alarms.after(until - time.time(), self._wake_up)
-        try:
-            await self._wake
-        finally:
-            timer.cancel()
+    def _sleep(self, pause_at: float) -> Awaitable[None]:
+        self._wake_up()  # A request that was cancelled may have left its alarm behind.
+        seconds = min(self.state.look_at, pause_at) - time.time()
+        woken: asyncio.Future[None] = asyncio.Future()
+        self._sleeping = (woken, self._around.connection.alarms.after(seconds, self._wake_up))
+        return woken
 
-    async def _take(self, notice: Notice) -> Question | None:
-        if not isinstance(notice, (Progress, Log, Question)):
-            self._decide(notice)
-            return None
+    async def _pass_on(self, notice: Progress | Log | Question) -> Question | None:
         if question := notice if isinstance(notice, Question) else None:
             self._question = (question, time.time())
         return question if self.listener and await self.listener(notice) else None
@@ -194,15 +195,15 @@ class Follower:
             actions, event = self._decide(event), None
             try:
                 for action in actions:
-                    event = await self._perform(action)
+                    event = await (
+                        self._publish() if action is Do.PUBLISH else self._perform(action)
+                    )
             except BrokerError:
                 event = Heard.BROKER_FAILED
 
     async def _perform(self, action: Action) -> Event | None:
         around, call, ticket = self._around, self.state.call, self.state.ticket
         match action:
-            case Do.PUBLISH:
-                return await self._publish()
             case Do.REDIRECT:
                 await around.affinity.redirect(call)
             case Send(tool, signal):

@@ -27,6 +27,7 @@ MAX_ATTEMPTS = 20
 MAX_MESSAGE = 1000
 MAX_NAME = 256
 _MAX_REASON = 300
+_decode = msgspec.json.Decoder().decode
 
 R = TypeVar("R", Attempt, Failure)
 Params = Mapping[str, Any] | None
@@ -70,7 +71,7 @@ def has_failed(call: Call, outcome: Outcome) -> bool:
 
 
 def given(call: Call, params: bytes | None) -> Params:
-    decoded: Params = msgspec.json.decode(params or call.params.json)
+    decoded: Params = _decode(params or call.params.json)
     return decoded
 
 
