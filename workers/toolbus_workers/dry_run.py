@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
-from toolbus_workers.model.source import News, Source, define
+from toolbus_workers.model.source import News, Source, define, run_source
 from toolbus_workers.model.tool import Tool
 
 # A sound server can be down three times first: slow, ended by our probe for its era, slow again.
@@ -67,7 +67,7 @@ async def dry_run(sources: Sequence[Source], policies: Policies, seconds: float)
 
 async def _hear(source: Source, policies: Policies, seconds: float) -> _FirstOffer:
     first = _FirstOffer(policies)
-    running = asyncio.create_task(source.run(first))
+    running = asyncio.create_task(run_source(source, first))
     running.add_done_callback(lambda _: first.settled.set())
     try:
         await asyncio.wait_for(first.settled.wait(), seconds)
@@ -78,6 +78,4 @@ async def _hear(source: Source, policies: Policies, seconds: float) -> _FirstOff
         first.settled.set()
         running.cancel()
         await asyncio.wait([running])
-    if not running.cancelled():
-        running.result()
     return first

@@ -50,11 +50,10 @@ class Follow:
         follower = self.followers.add(earlier, submission.params, adopted=True)
         return self._reply(submission, follower, is_repeat=True)
 
-    async def resume(self, submission: Submission, round_: Round) -> Reply:
+    def resume(self, submission: Submission, round_: Round) -> Awaitable[Reply]:
         """Give a call the answers to its question, and follow it on."""
         follower = self.followers.add(round_.call, None, adopted=True)
-        await self.questions.reply_to(round_)
-        return await self._reply(submission, follower, round_.is_repeat, round_)
+        return self._reply(submission, follower, round_.is_repeat, round_)
 
     async def _reply(
         self,
@@ -67,6 +66,8 @@ class Follow:
         submission.is_followed = True
         follower.listener = partial(self._pass_on, request.channel, round_)
         try:
+            if round_:
+                await self.questions.reply_to(round_)
             while isinstance(ended := await self._wait(submission, follower), Question):
                 if asking := await self.questions.end_round(
                     request, follower.call, ended, is_repeat
@@ -140,7 +141,7 @@ def _still_running(submission: Submission, follower: Follower) -> Answer:
         return Answer(call, RefusedError(Kind.STILL_RUNNING, reason, never_ran=False).outcome(call))
     kind = Kind.TIMEOUT if call.is_safe_to_repeat else Kind.OUTCOME_UNKNOWN
     reason = "is still under way (the same idempotency key will get its outcome)"
-    raise RefusedError(kind, reason, never_ran=False, call_goes_on=True)
+    raise RefusedError(kind, reason, never_ran=False)
 
 
 def _after_leaving(submission: Submission, follower: Follower) -> Interest:

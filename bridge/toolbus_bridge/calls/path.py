@@ -54,20 +54,20 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     trace,  # Everything below is one span.
     delivery,  # An outcome is owed until it has reached its caller.
     envelope,  # The call gets its id and its deadline.
-    refusals,  # Any step below may refuse it, by raising RefusedError.
+    refusals,  # Any step below may refuse the call, by raising RefusedError.
     roles,  # The caller may use the tool.
     resume,  # An answer to a tool's question goes to the call that asked.
     earlier_call,  # A repeat is spared the checks below.
     version,  # The version is in range, and still runs.
-    arguments,  # They fit the limits and the tool's schema.
+    arguments,  # The arguments fit the limits and the tool's schema.
     caller_rate,  # The call waits for its caller's own turn.
-    approval,  # A person allows it, if its risk asks for that.
-    fallbacks,  # It gets the chain of tools that may stand in.
-    own_instance,  # It goes where the caller's state is.
+    approval,  # A person allows the call, if its risk asks for that.
+    fallbacks,  # The call gets its chain: the tools that may stand in.
+    own_instance,  # The call goes to the worker that has the caller's state.
     at_most_once,  # The ledger will decide who runs a write.
     audit_first,  # An approval is on record before the tool can run.
-    idempotency_key,  # A key that has been used joins its first call.
-    repeats,  # So does an equal write whose caller has gone.
+    idempotency_key,  # A request whose key has been used joins the first call.
+    repeats,  # A request joins an equal write whose caller has gone.
 )
 
 

@@ -68,7 +68,7 @@ class App:
             return await send_json(send, 503, {"error": _NO_KEYS}, (b"retry-after", b"%d" % PAUSE))
         if not self.has_started:
             return await send_error(
-                send, 503, INTERNAL_ERROR, "The bridge is waiting for its broker."
+                send, 503, INTERNAL_ERROR, "The bridge is starting, or waiting for its broker."
             )
         if path == "/mcp":
             self.last_request = time.monotonic()

@@ -37,6 +37,8 @@ class Ended(Event, frozen=True):
     outcome: Outcome
     adopted: bool
     """The call began in another request."""
+    is_second_hand: bool = False
+    """That request follows it on this bridge too, and knows more."""
 
 
 class Replied(Event, frozen=True):
@@ -51,8 +53,8 @@ class Refused(Event, frozen=True):
     request: Request
     call: Call
     outcome: Outcome
-    call_goes_on: bool = False
-    """It ran out of time while it followed an earlier call, which will have its own outcome."""
+    was_sent: bool
+    """It has followed a call, which has an outcome of its own."""
 
 
 class LetGo(Event, frozen=True):

@@ -21,8 +21,6 @@ class RefusedError(Exception):
     never_ran: bool = True
     """False if an earlier request with the same key may have run."""
     advice: str = ""
-    call_goes_on: bool = False
-    """The request has followed an earlier call, which will have an outcome of its own."""
 
     def __str__(self) -> str:
         return self.reason

@@ -1,5 +1,6 @@
 """What a worker needs from a source of tools, and what the source can tell it."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -9,8 +10,11 @@ from toolbus.model import codec, schemas
 from toolbus.model.catalog import Definition
 from toolbus.model.checksums import checksum
 from toolbus.model.errors import SetupError
+from toolbus.model.names import TOOL_NAME
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.tool import Tool
+
+log = logging.getLogger(__name__)
 
 MAX_DEFINITION = 256 * 1024
 News = ResourceUpdated | ElicitationCompleted
@@ -44,12 +48,27 @@ class Source(Protocol):
     async def run(self, outlet: Outlet) -> None:
         """Offer tools, and again whenever they change. They are served even after this returns.
 
+        Raise SetupError to tell operators why there are none.
         To keep something open for them, wait here. It is cancelled after the worker's last call.
         """
 
 
+async def run_source(source: Source, outlet: Outlet) -> None:
+    """A source that breaks costs only its own tools, and operators are told which it was."""
+    try:
+        await source.run(outlet)
+    except SetupError as error:
+        outlet.pause(f"{source.origin}: {error}")
+    except Exception as error:
+        log.exception("%s has failed.", source.origin)
+        outlet.pause(f"{source.origin} has failed with {type(error).__name__}; see the log.")
+
+
 def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
     """The tool's entry in the catalog. Raises SetupError if it cannot be served."""
+    if not TOOL_NAME.fullmatch(tool.name):
+        allowed = "1 to 128 letters, digits, '_', '.' or '-'"
+        raise SetupError(f"{tool.origin}: the name {tool.name[:200]!r} must be {allowed}.")
     for key in ("inputSchema", "outputSchema"):
         if key in tool.listing and (flaw := schemas.flaw(tool.listing[key])):
             raise SetupError(f"{tool.origin}: the {key} of {tool.name} is not valid ({flaw}).")

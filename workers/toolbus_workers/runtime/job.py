@@ -46,6 +46,13 @@ class Attempts(list[Attempt]):
     instance: InstanceMark | None = None
     answered_for_another_schema = False
 
+    @property
+    def may_have_changed(self) -> bool:
+        """Whether the last one has ended, and not with a failure that changed nothing."""
+        if self.running or not self:
+            return False
+        return self[-1].kind is None or not (self.last_failure and self.last_failure.safe)
+
 
 class Waiting:
     """What keeps a job from its next attempt."""
@@ -102,8 +109,9 @@ class Job:
         return [*self.lease.lost, *self.attempts] if self.lease else self.attempts
 
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
-        """A failure that is known to have changed nothing."""
-        return Failure(self.link.tool, kind, reason, retry_after=retry_after)
+        """It is safe to repeat, unless a write has answered or may have taken effect."""
+        safe = self.policy.idempotent or not self.attempts.may_have_changed
+        return Failure(self.link.tool, kind, reason, safe, retry_after)
 
     def cannot_start(self, reason: str, retry_after: float | None = None) -> Failure:
         """If an earlier attempt has failed, that says more than why there is no next one."""

@@ -54,11 +54,11 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     wake,  # A lazy server is started, and may turn out to be another version.
     retry,  # Everything below repeats, with backoff, where that is safe and somebody waits.
     overrun,  # A write that runs on after its timeout is waited for, and may still answer.
-    arguments,  # They are renamed for this link and converted to its types.
+    arguments,  # The arguments are renamed for this link, and converted to its types.
     pause,  # No attempt starts while an operator has the tool paused.
     turn,  # Every attempt waits for the rate limit.
     quarantine,  # Calls that have lost two workers go on one at a time.
-    checksum,  # And it still is, after all that waiting.
+    checksum,  # A pinned tool is checked again, after all that waiting.
     claim,  # The ledger lets only one worker go on.
 )
 

@@ -19,7 +19,7 @@ from toolbus.model.recent import Recent
 from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
-from toolbus_workers.model.source import Source
+from toolbus_workers.model.source import Source, run_source
 from toolbus_workers.runtime.inquiries import HoldingsReporter
 from toolbus_workers.runtime.job import FromCaller, Job
 from toolbus_workers.runtime.offers import Offer, Offers
@@ -92,7 +92,7 @@ class Worker:
         try:
             await self._bus.signals.join(worker_scope(self._bus.process, self._bus.group))
             for source in self._sources:
-                self._background.spawn(source.run(self._offers.outlet()))
+                self._background.spawn(run_source(source, self._offers.outlet()))
             self._background.spawn(every(KEEP_ALIVE_EVERY, self._keep_alive))
             registering = self._background.spawn(self._registration.run())
             causes = [self._background.spawn(each.wait()) for each in (stop, self._is_drained)]

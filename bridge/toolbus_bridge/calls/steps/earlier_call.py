@@ -36,7 +36,8 @@ async def earlier_call(
             return await below(submission)
         except RefusedError as refusal:
             # The tool may have changed since the first request, whose outcome still stands.
-            if not (refusal.never_ran and (earlier := await _find(keys, recognition, submission))):
+            is_unsent = refusal.never_ran and not submission.is_followed
+            if not (is_unsent and (earlier := await _find(keys, recognition, submission))):
                 raise
     submission.params = msgspec.json.encode(submission.request.params)
     return await follow.join(submission, earlier)

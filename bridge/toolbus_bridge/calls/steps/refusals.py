@@ -19,5 +19,8 @@ async def refusals(events: Events, below: Next, submission: Submission) -> Reply
         away = RefusedError(Kind.UNAVAILABLE, BROKER_AWAY, 5.0, submission.key is None)
         refusal = RefusedError.disk_full() if isinstance(error, FullError) else away
     outcome = refusal.outcome(submission.call)
-    events.tell(Refused(submission.request, submission.call, outcome, refusal.call_goes_on))
+    if submission.is_followed and outcome.never_ran:
+        # A step has refused what came back, so the tool may have run.
+        outcome.never_ran, outcome.failure.safe = False, not submission.call.has_effects
+    events.tell(Refused(submission.request, submission.call, outcome, submission.is_followed))
     return Answer(submission.call, outcome)

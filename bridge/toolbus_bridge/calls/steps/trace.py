@@ -25,7 +25,7 @@ async def trace(below: Next, submission: Submission) -> Reply:
     title = f"{request.method} {name}" if name else request.method
     with tracing.span(title, attributes, SpanKind.SERVER, request.trace) as span:
         reply = await below(submission)
-        if isinstance(reply, Answer) and span.is_recording():
+        if span.is_recording() and isinstance(reply, Answer) and not reply.is_still_running:
             _describe(span, reply)
         return reply
 

@@ -114,8 +114,7 @@ class Followers:
     def _ended(self, follower: Follower, outcome: Outcome) -> None:
         call, adopted = follower.call, follower.state.adopted
         self._drop(follower)
-        # If the call's first follower is here too, the news is its to tell.
-        if not (adopted and self._has_first_follower(call.id)):
-            self._events.tell_soon(Ended(call, follower.params, outcome, adopted))
+        is_second_hand = self._has_first_follower(call.id)
+        self._events.tell_soon(Ended(call, follower.params, outcome, adopted, is_second_hand))
         if call.params.key or not outcome.answer:
             self._endings.tidy(follower, outcome)

@@ -44,7 +44,7 @@ class EndRecords:
 
     def _on_ended(self, ended: Ended) -> None:
         call, outcome = ended.call, ended.outcome
-        if not self._is_wanted(call, outcome):
+        if ended.is_second_hand or not self._is_wanted(call, outcome):
             return
         if (call.kept or ended.adopted) and not self._is_news(call, outcome):
             return

@@ -65,7 +65,7 @@ class Counter:
             self._count(ended.call, ended.outcome)
 
     def _on_refused(self, refused: Refused) -> None:
-        if not refused.call_goes_on:
+        if not refused.was_sent:
             self._count(refused.call, refused.outcome)
 
     def _on_let_go(self, let_go: LetGo) -> None:
