@@ -16,7 +16,7 @@ from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.affinity import Affinity
-from toolbus_bridge.calls.follow import Follow
+from toolbus_bridge.calls.dispatcher import Follow
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
@@ -40,7 +40,7 @@ from toolbus_bridge.calls.steps.roles import roles
 from toolbus_bridge.calls.steps.trace import trace
 from toolbus_bridge.calls.steps.version import version
 from toolbus_bridge.calls.submission import Submission
-from toolbus_bridge.calls.tracking.endings import Endings
+from toolbus_bridge.calls.tracking.finisher import Endings
 from toolbus_bridge.calls.tracking.follower import Surroundings
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.catalog.listing import CatalogEntry

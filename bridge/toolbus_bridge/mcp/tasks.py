@@ -14,7 +14,7 @@ from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.keys import Keys
 from toolbus_bridge.calls.questions import Questions
-from toolbus_bridge.calls.tracking.endings import Endings
+from toolbus_bridge.calls.tracking.finisher import Endings
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.calls.tracking.state import Interest

@@ -1,6 +1,6 @@
 """Note whether the caller got its outcome, since only then is an equal call a new one."""
 
-from toolbus_bridge.calls.follow import AbandonedError
+from toolbus_bridge.calls.dispatcher import AbandonedError
 from toolbus_bridge.calls.repeats.waiters import Waiters
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Answer, InputNeeded, Reply, Task

@@ -11,7 +11,7 @@ import msgspec
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus.model.policy import CONFIRMED_ONCE
-from toolbus_bridge.calls.follow import Follow
+from toolbus_bridge.calls.dispatcher import Follow
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.repeats.recognition import Recognition, window_for
 from toolbus_bridge.calls.submission import Next, Submission

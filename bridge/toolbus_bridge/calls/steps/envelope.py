@@ -10,7 +10,7 @@ from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus.telemetry.masking import Secrets, current_secrets
 from toolbus_bridge.calls.submission import Next, Submission
-from toolbus_bridge.calls.tracking.patience import answer_margin
+from toolbus_bridge.calls.tracking.timing import answer_margin
 from toolbus_bridge.model.replies import Reply
 
 

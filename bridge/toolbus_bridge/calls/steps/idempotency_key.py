@@ -1,7 +1,7 @@
 """Put a call on record under its idempotency key, or join the call that has the key."""
 
 from toolbus.concurrency.steps import only_if
-from toolbus_bridge.calls.follow import Follow
+from toolbus_bridge.calls.dispatcher import Follow
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply

@@ -1,7 +1,7 @@
 """Put a write without a key on record, or join an equal one whose caller has gone."""
 
 from toolbus.concurrency.steps import only_if
-from toolbus_bridge.calls.follow import Follow
+from toolbus_bridge.calls.dispatcher import Follow
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply

@@ -5,7 +5,7 @@ import contextlib
 from toolbus.concurrency.steps import only_if
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.approving import PREFIX as OUR_OWN_QUESTION
-from toolbus_bridge.calls.follow import Follow
+from toolbus_bridge.calls.dispatcher import Follow
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.submission import Next, Submission

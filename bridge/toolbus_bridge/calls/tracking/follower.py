@@ -21,7 +21,7 @@ from toolbus.stores.ledger import Ledger, Silence
 from toolbus.stores.payloads import Payloads
 from toolbus.stores.queues.queue import Queue
 from toolbus_bridge.calls.affinity import Affinity
-from toolbus_bridge.calls.tracking import machine, patience
+from toolbus_bridge.calls.tracking import machine, timing
 from toolbus_bridge.calls.tracking.messages import (
     Action,
     Dequeue,
@@ -86,7 +86,7 @@ class Follower:
         self.listener: Listener | None = None
         self._around = around
         self._on_outcome = on_outcome
-        self._answer_by = patience.answer_by(call, adopted, now)
+        self._answer_by = timing.answer_by(call, adopted, now)
         self._notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
         self._sleeping: tuple[asyncio.Future[None], Alarm] | None = None
         self._packed_in: int | None = None
@@ -100,7 +100,7 @@ class Follower:
     @property
     def open_question(self) -> Question | None:
         question, heard = self._question
-        return question if time.time() < heard + patience.QUIET else None
+        return question if time.time() < heard + timing.QUIET else None
 
     def note_answers(self, question_id: str, keys: Iterable[str]) -> None:
         """Hide these requests at once. If the reply is lost, the worker asks for them again."""
@@ -256,5 +256,5 @@ class Follower:
         if not (record or is_forgotten):
             return LedgerRead(reading, is_forgotten=False, is_silent=False)
         silence = self._silences.setdefault(call.hop.link, Silence(self._around.connection))
-        grace = patience.owner_grace(call, record, time.time())
+        grace = timing.owner_grace(call, record, time.time())
         return LedgerRead(reading, is_forgotten, silence.has_lasted(grace, revision))

@@ -6,7 +6,7 @@ from toolbus.broker.notices import Notice
 from toolbus.broker.signals import CallerBack
 from toolbus.model.envelopes import Call, Hop, Outcome
 from toolbus.model.names import tool_scope
-from toolbus_bridge.calls.tracking.endings import Endings
+from toolbus_bridge.calls.tracking.finisher import Endings
 from toolbus_bridge.calls.tracking.follower import Follower, Surroundings
 from toolbus_bridge.calls.tracking.state import Interest
 from toolbus_bridge.model.events import Ended, Events, LetGo, Overheard

@@ -27,8 +27,8 @@ from toolbus_bridge.calls.tracking.messages import (
     WriteEnding,
     Written,
 )
-from toolbus_bridge.calls.tracking.patience import QUIET, World, next_look, reason_to_withdraw
 from toolbus_bridge.calls.tracking.state import NO_READING, Interest, Stage, State
+from toolbus_bridge.calls.tracking.timing import QUIET, World, next_look, reason_to_withdraw
 from toolbus_bridge.model.refusal import BROKER_AWAY
 
 Decision = tuple[State, tuple[Action, ...]]

@@ -9,7 +9,7 @@ from toolbus.broker.inquiries import Holding, Live, Phase
 from toolbus.model.envelopes import Link
 from toolbus.model.policy import rate_text
 from toolbus.stores.controls import Order
-from toolbus_bridge.calls.tracking.patience import QUIET
+from toolbus_bridge.calls.tracking.timing import QUIET
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.operations import provenance
 from toolbus_bridge.operations.diagnosis.live_calls import Holdings

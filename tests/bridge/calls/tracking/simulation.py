@@ -11,7 +11,7 @@ from toolbus.model.errors import Kind
 from toolbus.model.policy import Policy
 from toolbus.stores.ledger import Claim, Reading
 from toolbus.stores.queues.queue import Ticket
-from toolbus_bridge.calls.tracking import machine, patience
+from toolbus_bridge.calls.tracking import machine, timing
 from toolbus_bridge.calls.tracking.messages import (
     Dequeue,
     Do,
@@ -67,7 +67,7 @@ class Simulation:
         self.trouble = rng.choice([0.0, 0.05, 0.3])
         self.now, self.world = START, World()
         self.state = machine.begin(self.call, adopted, self.now)
-        self.answer_by = patience.answer_by(self.call, adopted, self.now)
+        self.answer_by = timing.answer_by(self.call, adopted, self.now)
         self.steps, self.notices, self.started = [], [], []
         self.queue, self.sequence = {}, 0
         self.ledger, self.revision = {}, 0
@@ -146,7 +146,7 @@ class Simulation:
                 if isinstance(record, Hop | Outcome):
                     return Recorded(record)
                 silent_for = self.now - self.silent_since.get(call.hop.link, self.now)
-                is_silent = silent_for > patience.owner_grace(call, record, self.now)
+                is_silent = silent_for > timing.owner_grace(call, record, self.now)
                 return LedgerRead(reading, False, is_silent)
             case WriteEnding(ending, revision):
                 if has_won := self._read(call).revision == revision:

@@ -15,11 +15,11 @@ from toolbus.model.policy import STOP
 from toolbus.stores.keys import Keys
 from toolbus_bridge.calls.questions import Questions, Round
 from toolbus_bridge.calls.submission import Submission
-from toolbus_bridge.calls.tracking.endings import Endings
+from toolbus_bridge.calls.tracking.finisher import Endings
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.followers import Followers
-from toolbus_bridge.calls.tracking.patience import answer_margin
 from toolbus_bridge.calls.tracking.state import Interest
+from toolbus_bridge.calls.tracking.timing import answer_margin
 from toolbus_bridge.model.client import Channel
 from toolbus_bridge.model.events import Events, Replied, Started
 from toolbus_bridge.model.refusal import RefusedError
