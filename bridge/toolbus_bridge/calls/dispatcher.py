@@ -15,7 +15,7 @@ from toolbus.model.policy import STOP
 from toolbus.stores.keys import Keys
 from toolbus_bridge.calls.questions import Questions, Round
 from toolbus_bridge.calls.submission import Submission
-from toolbus_bridge.calls.tracking.finisher import Endings
+from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.calls.tracking.state import Interest
@@ -31,9 +31,9 @@ class AbandonedError(Exception):
 
 
 @dataclass
-class Follow:
+class Dispatcher:
     followers: Followers
-    endings: Endings
+    finisher: Finisher
     questions: Questions
     keys: Keys
     events: Events
@@ -46,7 +46,7 @@ class Follow:
         return self._reply(submission, follower, is_repeat=False)
 
     def join(self, submission: Submission, earlier: Call) -> Awaitable[Reply]:
-        """Follow the call that the request repeats."""
+        """Dispatcher the call that the request repeats."""
         follower = self.followers.add(earlier, submission.params, adopted=True)
         return self._reply(submission, follower, is_repeat=True)
 
@@ -87,7 +87,7 @@ class Follow:
         if is_repeat and not round_ and ended.caller_left and (key is None or ended.never_ran):
             raise AbandonedError
         keep = key is not None or request.waiter is not None
-        answer = await self.endings.answer(follower.call, ended, keep, request.is_for_caller)
+        answer = await self.finisher.answer(follower.call, ended, keep, request.is_for_caller)
         answer.may_be_no_object = submission.tool.wraps_result
         if is_repeat:
             answer.repeat = Repeat.BY_KEY if key else Repeat.BY_ARGUMENTS

@@ -1,8 +1,8 @@
 """The way of a call through the bridge.
 
-A request goes down STEPS to `Follow`, which publishes its call and waits for a worker to take
+A request goes down STEPS to `Dispatcher`, which publishes its call and waits for a worker to take
 it through the steps of `toolbus_workers.runtime.serving`. Each step wraps the ones below it. A step
-that finds an earlier call for the request goes straight to `Follow`, and skips those in between.
+that finds an earlier call for the request goes straight to `Dispatcher`, past those in between.
 """
 
 from collections.abc import Awaitable, Callable
@@ -16,7 +16,7 @@ from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.affinity import Affinity
-from toolbus_bridge.calls.dispatcher import Follow
+from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
@@ -40,8 +40,8 @@ from toolbus_bridge.calls.steps.roles import roles
 from toolbus_bridge.calls.steps.trace import trace
 from toolbus_bridge.calls.steps.version import version
 from toolbus_bridge.calls.submission import Submission
-from toolbus_bridge.calls.tracking.finisher import Endings
-from toolbus_bridge.calls.tracking.follower import Surroundings
+from toolbus_bridge.calls.tracking.finisher import Finisher
+from toolbus_bridge.calls.tracking.follower import FollowerParts
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -93,19 +93,21 @@ class CallPath:
         affinity = Affinity(bus.clients, signals, catalog)
         self.links = ResourceLinks(bus.clients, catalog)
         self.questions = Questions(process, bus.keys, payloads, signals)
-        self.endings = Endings(payloads, bus.dead_letters, affinity, self.links)
+        self.finisher = Finisher(payloads, bus.dead_letters, affinity, self.links)
         stores = (bus.connection, bus.queue, bus.ledger, payloads, signals, bus.controls)
-        around = Surroundings(*stores, catalog, affinity)
-        self.followers = followers = Followers(process, around, self.endings, events)
+        follower_parts = FollowerParts(*stores, catalog, affinity)
+        self.followers = followers = Followers(process, follower_parts, self.finisher, events)
         self.waiters = Waiters(process, bus.repeats, payloads, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
-        follow = Follow(followers, self.endings, self.questions, bus.keys, events, task_after)
+        dispatcher = Dispatcher(
+            followers, self.finisher, self.questions, bus.keys, events, task_after
+        )
         parts = {
             "affinity": affinity,
             "audit": audit,
             "catalog": catalog,
             "events": events,
-            "follow": follow,
+            "dispatcher": dispatcher,
             "gate": gate,
             "keys": IdempotencyKeys(bus.keys, bus.ledger, followers),
             "ledger": bus.ledger,
@@ -116,7 +118,7 @@ class CallPath:
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),
             "waiters": self.waiters,
         }
-        self._run = chain(STEPS, follow.begin, parts)
+        self._run = chain(STEPS, dispatcher.begin, parts)
 
     def call(
         self, request: Request, tool: CatalogEntry, key: str | None = None

@@ -15,7 +15,7 @@ from mcp_types import INVALID_PARAMS
 
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import Question
-from toolbus.broker.signals import Reply, Signals
+from toolbus.broker.signals import CallerAnswered, Signals
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
@@ -62,7 +62,9 @@ class Questions:
         with contextlib.suppress(BrokerError):
             json = msgspec.json.encode(responses)
             packed = await self.payloads.pack(json, tool, now + 60, by=now + _PATIENCE)
-            await self.signals.send(tool_scope(tool), Reply(key, question, caller, packed, bridge))
+            await self.signals.send(
+                tool_scope(tool), CallerAnswered(key, question, caller, packed, bridge)
+            )
 
     async def end_round(
         self, request: Request, call: Call, question: Question, is_repeat: bool

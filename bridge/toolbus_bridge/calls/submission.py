@@ -24,7 +24,7 @@ class Submission:
     chain: tuple[CatalogEntry, ...] = field(init=False)
     """The tool of each of the call's links. The `fallbacks` step finds all but the first."""
     is_followed: bool = False
-    """It has reached `Follow`, so the tool may have run."""
+    """It has reached `Dispatcher`, so the tool may have run."""
 
     def restart_wait(self) -> None:
         """What a step has waited for is no part of the link's `max_wait`."""

@@ -46,7 +46,7 @@ class Front:
         self._reports = reports
         self._sessions = sessions = Sessions(bus.clients, bus.signals)
         self.tasks = Tasks(
-            bus.process, bus.keys, path.followers, path.endings, path.questions, events
+            bus.process, bus.keys, path.followers, path.finisher, path.questions, events
         )
         self.forwarder = Forwarder(path, sessions, self.tasks, approving)
         self.libraries = Libraries(catalog, self.forwarder, path.links)

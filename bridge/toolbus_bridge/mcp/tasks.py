@@ -14,7 +14,7 @@ from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.keys import Keys
 from toolbus_bridge.calls.questions import Questions
-from toolbus_bridge.calls.tracking.finisher import Endings
+from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.calls.tracking.state import Interest
@@ -33,7 +33,7 @@ class Tasks:
     process: str
     keys: Keys
     followers: Followers
-    endings: Endings
+    finisher: Finisher
     questions: Questions
     events: Events
 
@@ -53,7 +53,7 @@ class Tasks:
         if call.bridge != self.process:
             # It may have ended while nobody followed it, since its own bridge may be gone.
             self.events.tell(Ended(call, None, outcome, adopted=True))
-        answer = await self.endings.answer(call, outcome, keep=True)
+        answer = await self.finisher.answer(call, outcome, keep=True)
         if not outcome.answer and outcome.failure.kind is Kind.CANCELLED:
             return self._describe(call, "cancelled", outcome.ended)
         try:

@@ -125,7 +125,7 @@ class Redirect(Record, tag="redirect"):
     worker: str
 
 
-class Reply(Record, tag="reply"):
+class CallerAnswered(Record, tag="reply"):
     """A caller's responses to a question."""
 
     key: str
@@ -199,7 +199,7 @@ class AskBridges(Record, tag="ask-bridges"):
     """From when the failures that you remember are wanted."""
 
 
-ForJob = Cancel | CallerLeft | CallerBack | Follow | Reply
+ForJob = Cancel | CallerLeft | CallerBack | Follow | CallerAnswered
 ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
 ForAffinity = Relay | Redirect
 Inquiry = AskWorkers | AskBridges
@@ -213,7 +213,7 @@ _signals: Codec[Signal] = Codec(Signal)
 def _belongs(signal: Signal, scope: str) -> bool:
     """The right to speak on one scope, such as a shared limit, must give no say in another."""
     match signal:
-        case Cancel() | CallerLeft() | CallerBack() | Follow() | Reply() | Redirect():
+        case Cancel() | CallerLeft() | CallerBack() | Follow() | CallerAnswered() | Redirect():
             return scope == tool_scope(signal.key.partition(".")[0])
         case Nudge():
             return scope == tool_scope(signal.queue.partition(".")[0])

@@ -12,7 +12,7 @@ from toolbus.model import codec
 from toolbus.model.errors import SetupError
 from toolbus.model.function_calling import FORMS, UnfitError, function_name
 from toolbus_bridge.operations.checks.cases import Case
-from toolbus_bridge.operations.checks.judging import Reply, judge
+from toolbus_bridge.operations.checks.judging import Observation, judge
 from toolbus_workers import Example, Toolset
 from toolbus_workers.model.source import define
 from toolbus_workers.sources.python.toolset import tools_of
@@ -59,16 +59,16 @@ def test_a_bad_example_is_named_but_not_quoted(given, said):
 @pytest.mark.parametrize(
     ("expected", "reply", "passes"),
     [
-        ({"result": [{"a": 1}]}, Reply("", values=[[{"a": 1.0, "b": 2}]]), True),
-        ({"result": [1]}, Reply("", values=[[1, 2]]), False),
-        ({"result": 1}, Reply("true", values=[True]), False),
-        ({"result": "5"}, Reply("15"), False),
-        ({"result": None}, Reply(""), True),
-        ({"result": None}, Reply("a"), False),
-        ({"contains": "5"}, Reply("15"), True),
-        ({}, Reply("no", is_error=True), False),
-        ({"error": "no"}, Reply("no"), False),
-        ({"error": "failed"}, Reply("a failed", True, "timeout"), False),
+        ({"result": [{"a": 1}]}, Observation("", values=[[{"a": 1.0, "b": 2}]]), True),
+        ({"result": [1]}, Observation("", values=[[1, 2]]), False),
+        ({"result": 1}, Observation("true", values=[True]), False),
+        ({"result": "5"}, Observation("15"), False),
+        ({"result": None}, Observation(""), True),
+        ({"result": None}, Observation("a"), False),
+        ({"contains": "5"}, Observation("15"), True),
+        ({}, Observation("no", is_error=True), False),
+        ({"error": "no"}, Observation("no"), False),
+        ({"error": "failed"}, Observation("a failed", True, "timeout"), False),
     ],
 )
 def test_what_an_example_accepts(expected, reply, passes):

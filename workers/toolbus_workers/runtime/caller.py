@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from toolbus.broker.notices import Notice, Notices, Question
-from toolbus.broker.signals import Reply
+from toolbus.broker.signals import CallerAnswered
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus.stores.payloads import PayloadGoneError, Payloads
@@ -25,7 +25,7 @@ _CANCEL_LAG = 2.0
 @dataclass
 class _OpenQuestion:
     notice: Question
-    replies: asyncio.Queue[Reply | None] = field(default_factory=asyncio.Queue)
+    replies: asyncio.Queue[CallerAnswered | None] = field(default_factory=asyncio.Queue)
     """None means that nobody is left to reply."""
 
 
@@ -77,7 +77,7 @@ class CallerLine:
         finally:
             self.questions.pop(notice_id, None)
 
-    def take_reply(self, reply: Reply) -> None:
+    def take_reply(self, reply: CallerAnswered) -> None:
         if reply.caller == self._call.caller and (question := self.questions.get(reply.question)):
             question.replies.put_nowait(reply)
             if reply.bridge:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbus.broker.notices import Held, Notices
-from toolbus.broker.signals import CallerBack, CallerLeft, Follow, Reply
+from toolbus.broker.signals import CallerAnswered, CallerBack, CallerLeft, Follow
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, InstanceMark
@@ -35,7 +35,7 @@ class Pass(Enum):
 Verdict = ToolAnswer | Failure | Ending | Pass
 """An Ending is one that the ledger already holds."""
 Next = Callable[["Job"], Awaitable[Verdict]]
-FromCaller = CallerLeft | CallerBack | Follow | Reply
+FromCaller = CallerLeft | CallerBack | Follow | CallerAnswered
 
 
 class Attempts(list[Attempt]):
@@ -141,7 +141,7 @@ class Job:
                 self.caller.repeat_due = None
             case Follow():
                 self.follow(signal.bridge)
-            case Reply():
+            case CallerAnswered():
                 self.caller.take_reply(signal)
 
     def follow(self, bridge: str) -> None:

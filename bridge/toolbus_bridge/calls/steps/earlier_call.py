@@ -11,7 +11,7 @@ import msgspec
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus.model.policy import CONFIRMED_ONCE
-from toolbus_bridge.calls.dispatcher import Follow
+from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.repeats.recognition import Recognition, window_for
 from toolbus_bridge.calls.submission import Next, Submission
@@ -22,7 +22,7 @@ from toolbus_bridge.model.replies import Reply
 async def earlier_call(
     keys: IdempotencyKeys,
     recognition: Recognition,
-    follow: Follow,
+    dispatcher: Dispatcher,
     below: Next,
     submission: Submission,
 ) -> Reply:
@@ -40,7 +40,7 @@ async def earlier_call(
             if not (is_unsent and (earlier := await _find(keys, recognition, submission))):
                 raise
     submission.params = msgspec.json.encode(submission.request.params)
-    return await follow.join(submission, earlier)
+    return await dispatcher.join(submission, earlier)
 
 
 async def _find(

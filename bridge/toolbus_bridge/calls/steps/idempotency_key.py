@@ -1,7 +1,7 @@
 """Put a call on record under its idempotency key, or join the call that has the key."""
 
 from toolbus.concurrency.steps import only_if
-from toolbus_bridge.calls.dispatcher import Follow
+from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
@@ -9,11 +9,11 @@ from toolbus_bridge.model.replies import Reply
 
 @only_if(lambda submission: submission.key)
 async def idempotency_key(
-    keys: IdempotencyKeys, follow: Follow, below: Next, submission: Submission
+    keys: IdempotencyKeys, dispatcher: Dispatcher, below: Next, submission: Submission
 ) -> Reply:
     assert submission.key
     call, arguments = submission.call, submission.request.arguments
     first = await keys.use(call, submission.params, submission.key, arguments)
     if first.id != call.id:
-        return await follow.join(submission, first)
+        return await dispatcher.join(submission, first)
     return await below(submission)

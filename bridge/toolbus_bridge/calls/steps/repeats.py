@@ -1,7 +1,7 @@
 """Put a write without a key on record, or join an equal one whose caller has gone."""
 
 from toolbus.concurrency.steps import only_if
-from toolbus_bridge.calls.dispatcher import Follow
+from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
@@ -9,10 +9,10 @@ from toolbus_bridge.model.replies import Reply
 
 @only_if(lambda submission: submission.call.repeat_window)
 async def repeats(
-    recognition: Recognition, follow: Follow, below: Next, submission: Submission
+    recognition: Recognition, dispatcher: Dispatcher, below: Next, submission: Submission
 ) -> Reply:
     call = submission.call
     first = await recognition.begin(submission.request, call, submission.queue_by)
     if first is not call:
-        return await follow.join(submission, first)
+        return await dispatcher.join(submission, first)
     return await below(submission)

@@ -5,7 +5,7 @@ import contextlib
 from toolbus.concurrency.steps import only_if
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.approving import PREFIX as OUR_OWN_QUESTION
-from toolbus_bridge.calls.dispatcher import Follow
+from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.submission import Next, Submission
@@ -16,7 +16,7 @@ from toolbus_bridge.model.replies import Reply
 async def resume(
     questions: Questions,
     recognition: Recognition,
-    follow: Follow,
+    dispatcher: Dispatcher,
     below: Next,
     submission: Submission,
 ) -> Reply:
@@ -27,4 +27,4 @@ async def resume(
     if round_.call.repeat_window:
         with contextlib.suppress(BrokerError):  # The answer matters more.
             await recognition.resume(submission.request, round_.call)
-    return await follow.resume(submission, round_)
+    return await dispatcher.resume(submission, round_)

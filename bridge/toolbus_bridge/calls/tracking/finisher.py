@@ -20,7 +20,7 @@ from toolbus_bridge.model.replies import Answer
 log = logging.getLogger(__name__)
 
 
-class Endings:
+class Finisher:
     def __init__(
         self, payloads: Payloads, letters: DeadLetters, affinity: Affinity, links: ResourceLinks
     ) -> None:

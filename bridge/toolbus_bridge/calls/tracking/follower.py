@@ -26,12 +26,12 @@ from toolbus_bridge.calls.tracking.messages import (
     Action,
     Dequeue,
     Do,
-    Event,
     Heard,
     LedgerRead,
     QueueChecked,
     Recorded,
     Send,
+    TrackingEvent,
     WriteEnding,
     Written,
 )
@@ -40,13 +40,13 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 _MAX_NOTICES = 10_000
 _FOR_THE_CLIENT = (Progress, Log, Question)
-Listener = Callable[[Progress | Log | Question], Awaitable[bool]]
+NoticeListener = Callable[[Progress | Log | Question], Awaitable[bool]]
 """Passes on what a running tool says. Returns True if the client must first get this question."""
 
 
 @dataclass(slots=True)
-class Surroundings:
-    """What followers act on. It is also the `World` that the state machine reads."""
+class FollowerParts:
+    """What followers act on. It is also the `LocalFacts` that the state machine reads."""
 
     connection: Connection
     queue: Queue
@@ -73,7 +73,7 @@ class Surroundings:
 class Follower:
     def __init__(
         self,
-        around: Surroundings,
+        parts: FollowerParts,
         call: Call,
         params: bytes | None,
         adopted: bool,
@@ -83,8 +83,8 @@ class Follower:
         now = time.time()
         self.state = machine.begin(call, adopted, now)
         self.params = params
-        self.listener: Listener | None = None
-        self._around = around
+        self.listener: NoticeListener | None = None
+        self._parts = parts
         self._on_outcome = on_outcome
         self._answer_by = timing.answer_by(call, adopted, now)
         self._notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
@@ -125,7 +125,7 @@ class Follower:
         Until it has given an outcome, it can be run again.
         """
         try:
-            with Timeout(self._around.connection.alarms, self._answer_by - time.time()):
+            with Timeout(self._parts.connection.alarms, self._answer_by - time.time()):
                 while True:
                     question = None
                     if not self._notices:
@@ -151,7 +151,7 @@ class Follower:
 
     async def packed(self) -> Call:
         """The call with its params, which are stored anew if the broker may have lost them."""
-        call, payloads, epoch = self.call, self._around.payloads, self._around.connection.epoch
+        call, payloads, epoch = self.call, self._parts.payloads, self._parts.connection.epoch
         if self.params is not None and self._packed_in != epoch:
             self.call.params = await payloads.pack(self.params, call.tool, call.deadline + 60, by=0)
             self._packed_in = epoch
@@ -166,8 +166,8 @@ class Follower:
         state = self.state
         return not self.listener and state.adopted and state.interest is Interest.SUPERSEDED
 
-    def _decide(self, event: Event) -> tuple[Action, ...]:
-        self.state, actions = machine.transition(self.state, event, self._around, time.time())
+    def _decide(self, event: TrackingEvent) -> tuple[Action, ...]:
+        self.state, actions = machine.transition(self.state, event, self._parts, time.time())
         return actions
 
     def _wake_up(self) -> None:
@@ -181,7 +181,7 @@ class Follower:
         self._wake_up()  # A request that was cancelled may have left its alarm behind.
         seconds = min(self.state.look_at, pause_at) - time.time()
         woken: asyncio.Future[None] = asyncio.Future()
-        self._sleeping = (woken, self._around.connection.alarms.after(seconds, self._wake_up))
+        self._sleeping = (woken, self._parts.connection.alarms.after(seconds, self._wake_up))
         return woken
 
     async def _pass_on(self, notice: Progress | Log | Question) -> Question | None:
@@ -190,7 +190,7 @@ class Follower:
         return question if self.listener and await self.listener(notice) else None
 
     async def _look(self) -> None:
-        event: Event | None = Heard.TIME_TO_LOOK
+        event: TrackingEvent | None = Heard.TIME_TO_LOOK
         while event:
             actions, event = self._decide(event), None
             try:
@@ -201,45 +201,45 @@ class Follower:
             except BrokerError:
                 event = Heard.BROKER_FAILED
 
-    async def _perform(self, action: Action) -> Event | None:
-        around, call, ticket = self._around, self.state.call, self.state.ticket
+    async def _perform(self, action: Action) -> TrackingEvent | None:
+        parts, call, ticket = self._parts, self.state.call, self.state.ticket
         match action:
             case Do.REDIRECT:
-                await around.affinity.redirect(call)
+                await parts.affinity.redirect(call)
             case Send(tool, signal):
-                await around.signals.send(tool_scope(tool), signal)
+                await parts.signals.send(tool_scope(tool), signal)
             case Do.ASK_IF_DELIVERED:
-                waits = ticket and await around.queue.is_undelivered(call, ticket)
+                waits = ticket and await parts.queue.is_undelivered(call, ticket)
                 return Heard.UNDELIVERED if waits else Heard.DELIVERED
             case Do.READ_LEDGER:
                 return await self._read_ledger(call)
             case Do.CHECK_QUEUE if ticket:
-                is_gone = not await around.queue.holds(call, ticket)
+                is_gone = not await parts.queue.holds(call, ticket)
                 return QueueChecked(is_gone, bool(self._notices))
             case Do.CHECK_NOTICES:
                 return QueueChecked(False, bool(self._notices))
             case WriteEnding(ending, revision, stands_if_full):
                 try:
-                    return Written(action, bool(await around.ledger.write(call, ending, revision)))
+                    return Written(action, bool(await parts.ledger.write(call, ending, revision)))
                 except FullError:
                     return Written(action, has_won=True) if stands_if_full else Heard.BROKER_FAILED
             case Dequeue(then, may_fail):
                 try:
                     if ticket:
-                        limit = around.controls.policy(call.link).concurrency
-                        await around.queue.delete(call, ticket, limit)
+                        limit = parts.controls.policy(call.link).concurrency
+                        await parts.queue.delete(call, ticket, limit)
                 except BrokerError:
                     if not may_fail:
                         raise
                 return then
         return None
 
-    async def _publish(self) -> Event:
+    async def _publish(self) -> TrackingEvent:
         try:
             call, adopted = await self.packed(), self.state.adopted
             try:
                 copy = call if call.is_copy == adopted else replace(call, is_copy=adopted)
-                return await self._around.queue.publish(copy)
+                return await self._parts.queue.publish(copy)
             except BaseException as error:  # A cancellation too leaves it in doubt.
                 if not isinstance(error, NotStoredError):
                     self._decide(Heard.MAYBE_STORED)
@@ -247,14 +247,14 @@ class Follower:
         except FullError:
             return Heard.QUEUE_FULL
 
-    async def _read_ledger(self, call: Call) -> Event:
-        ledger = self._around.ledger
+    async def _read_ledger(self, call: Call) -> TrackingEvent:
+        ledger = self._parts.ledger
         record, revision = reading = await ledger.read_latest(call)
         if isinstance(record, Hop | Outcome):
             return Recorded(record)
         is_forgotten = not call.is_safe_to_repeat and call.generation != await ledger.generation()
         if not (record or is_forgotten):
             return LedgerRead(reading, is_forgotten=False, is_silent=False)
-        silence = self._silences.setdefault(call.hop.link, Silence(self._around.connection))
+        silence = self._silences.setdefault(call.hop.link, Silence(self._parts.connection))
         grace = timing.owner_grace(call, record, time.time())
         return LedgerRead(reading, is_forgotten, silence.has_lasted(grace, revision))

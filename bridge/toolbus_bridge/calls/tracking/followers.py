@@ -6,22 +6,22 @@ from toolbus.broker.notices import Notice
 from toolbus.broker.signals import CallerBack
 from toolbus.model.envelopes import Call, Hop, Outcome
 from toolbus.model.names import tool_scope
-from toolbus_bridge.calls.tracking.finisher import Endings
-from toolbus_bridge.calls.tracking.follower import Follower, Surroundings
+from toolbus_bridge.calls.tracking.finisher import Finisher
+from toolbus_bridge.calls.tracking.follower import Follower, FollowerParts
 from toolbus_bridge.calls.tracking.state import Interest
 from toolbus_bridge.model.events import Ended, Events, LetGo, Overheard
 
 
 class Followers:
     def __init__(
-        self, process: str, around: Surroundings, endings: Endings, events: Events
+        self, process: str, parts: FollowerParts, finisher: Finisher, events: Events
     ) -> None:
         self._process = process
-        self._around = around
-        self._endings = endings
+        self._parts = parts
+        self._finisher = finisher
         self._events = events
         self._by_call: dict[str, list[Follower]] = {}
-        self._background = endings.background
+        self._background = finisher.background
 
     def hear(self, call_id: str, notice: Notice) -> None:
         for follower in self._by_call.get(call_id, ()):
@@ -38,7 +38,7 @@ class Followers:
     def add(self, call: Call, params: bytes | None, adopted: bool = False) -> Follower:
         """A new follower, which the caller must run until it has an outcome."""
         call = replace(call, bridge=self._process) if adopted else call
-        follower = Follower(self._around, call, params, adopted, self._ended)
+        follower = Follower(self._parts, call, params, adopted, self._ended)
         # A repeat can find a call before its first request has got this far.
         followers = self._by_call.setdefault(call.id, [])
         followers.insert(len(followers) if adopted else 0, follower)
@@ -67,7 +67,7 @@ class Followers:
     async def welcome_back(self, call: Call) -> None:
         """Tell the call's worker that somebody waits again."""
         for link in call.links:
-            await self._around.signals.send(tool_scope(link.tool), CallerBack(call.key_at(link)))
+            await self._parts.signals.send(tool_scope(link.tool), CallerBack(call.key_at(link)))
 
     async def settle(self, call: Call, params: bytes | None, cancel: bool = False) -> Outcome:
         """The outcome of a call from another request, which is overdue or is to be cancelled."""
@@ -83,7 +83,7 @@ class Followers:
 
     async def recorded(self, call: Call) -> Outcome | None:
         """The outcome that the ledger has, following hand-overs."""
-        while isinstance(record := (await self._around.ledger.read_latest(call)).record, Hop):
+        while isinstance(record := (await self._parts.ledger.read_latest(call)).record, Hop):
             call = call.at(record)
         return record if isinstance(record, Outcome) else None
 
@@ -117,4 +117,4 @@ class Followers:
         is_second_hand = self._has_first_follower(call.id)
         self._events.tell_soon(Ended(call, follower.params, outcome, adopted, is_second_hand))
         if call.params.key or not outcome.answer:
-            self._endings.tidy(follower, outcome)
+            self._finisher.tidy(follower, outcome)

@@ -17,84 +17,84 @@ from toolbus_bridge.calls.tracking.messages import (
     Action,
     Dequeue,
     Do,
-    Event,
     Heard,
     LedgerRead,
     Moved,
     QueueChecked,
     Recorded,
     Send,
+    TrackingEvent,
     WriteEnding,
     Written,
 )
-from toolbus_bridge.calls.tracking.state import NO_READING, Interest, Stage, State
-from toolbus_bridge.calls.tracking.timing import QUIET, World, next_look, reason_to_withdraw
+from toolbus_bridge.calls.tracking.state import NO_READING, Interest, LinkStage, TrackedCall
+from toolbus_bridge.calls.tracking.timing import QUIET, LocalFacts, next_look, reason_to_withdraw
 from toolbus_bridge.model.refusal import BROKER_AWAY
 
-Decision = tuple[State, tuple[Action, ...]]
+Decision = tuple[TrackedCall, tuple[Action, ...]]
 """The next state, and what to do in order. If the last action gives an event, that comes next."""
 _RETRY_AFTER = 0.25
 
 
-def begin(call: Call, adopted: bool, now: float) -> State:
-    stage = Stage.UNTRACED if adopted else Stage.NEW
-    return State(call, stage, adopted, now, now, was_accepted=adopted)
+def begin(call: Call, adopted: bool, now: float) -> TrackedCall:
+    stage = LinkStage.UNTRACED if adopted else LinkStage.NEW
+    return TrackedCall(call, stage, adopted, now, now, was_accepted=adopted)
 
 
-def transition(state: State, event: Event, world: World, now: float) -> Decision:
+def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now: float) -> Decision:
     if state.outcome:
         return state, ()
     link = state.call.hop.link
     match event:
         case Outcome() if event.answer or event.link >= link:
-            return _conclude(state, event, world, now)
+            return _conclude(state, event, facts, now)
         case Ticket():
-            state = replace(state, stage=Stage.STORED, ticket=event, was_accepted=True)
+            state = replace(state, stage=LinkStage.STORED, ticket=event, was_accepted=True)
             pause = None if state.adopted else QUIET
-            return _wait(state, world, now, pause) if state.is_wanted else (state, ())
+            return _wait(state, facts, now, pause) if state.is_wanted else (state, ())
         case Heard.TIME_TO_LOOK:
-            return _look(state, world, now)
+            return _look(state, facts, now)
         case HandedOver(hop, sequence) if hop.link > link:
-            ticket = Ticket(sequence, world.connection.epoch) if sequence else None
+            ticket = Ticket(sequence, facts.connection.epoch) if sequence else None
             return _enter(state, hop, ticket, now), ()
         case Held() if event.link >= link and state.is_wanted:
             return replace(state, held_at=now, waiting_since=now, look_at=now + QUIET), ()
         case Interest():
             return _want(state, event, now), ()
         case Moved(successor):
-            return _ask_if_delivered(_move(state, successor, now), world, now)
-        case Heard.UNDELIVERED if not reason_to_withdraw(state, world, now):
-            return _wait(state, world, now, min(5.0, max(1.0, (now - state.entered) / 4)))
+            return _ask_if_delivered(_move(state, successor, now), facts, now)
+        case Heard.UNDELIVERED if not reason_to_withdraw(state, facts, now):
+            return _wait(state, facts, now, min(5.0, max(1.0, (now - state.entered) / 4)))
         case Heard.UNDELIVERED | Heard.DELIVERED:
             return _read_ledger(state, now)
         case LedgerRead():
-            return _on_ledger(state, event, world, now)
+            return _on_ledger(state, event, facts, now)
         case QueueChecked():
-            return _on_queue(state, event, world, now)
-        case Heard.MAYBE_STORED if state.stage is Stage.UNSENT:
-            return replace(state, stage=Stage.UNCONFIRMED), ()
+            return _on_queue(state, event, facts, now)
+        case Heard.MAYBE_STORED if state.stage is LinkStage.UNSENT:
+            return replace(state, stage=LinkStage.UNCONFIRMED), ()
         # A link that was accepted is never pushed out by the calls behind it.
-        case Heard.QUEUE_FULL if state.stage is not Stage.UNTRACED:
+        case Heard.QUEUE_FULL if state.stage is not LinkStage.UNTRACED:
             reason = "has no room in its queue, or on the broker's disk"
             full = Failure(state.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
-            return _withdraw(state, full, world, now)
+            return _withdraw(state, full, facts, now)
         case Heard.QUEUE_FULL | Heard.BROKER_FAILED:
             return replace(state, look_at=now + _RETRY_AFTER), ()
         case Written(write, has_won=True):
             state = replace(state, ended_here=True, look_at=0.0)
             if write.recalls:
                 return state, (*_cancels(state), Dequeue(Recorded(write.ending), may_fail=True))
-            return _conclude(state, write.ending, world, now)
+            return _conclude(state, write.ending, facts, now)
         case Written():
             return replace(state, look_at=0.0), ()
         case Recorded(ending):
-            return _conclude(state, ending, world, now)
+            return _conclude(state, ending, facts, now)
         case Heard.OVERDUE:
-            return _conclude(replace(state, ended_here=True), _overdue(state, now), world, now)
+            return _conclude(replace(state, ended_here=True), _overdue(state, now), facts, now)
     return state, ()
 
 
-def _want(state: State, interest: Interest, now: float) -> State:
+def _want(state: TrackedCall, interest: Interest, now: float) -> TrackedCall:
     if interest is Interest.WANTED:
         return state
     if interest is Interest.SUPERSEDED:
@@ -109,84 +109,86 @@ def _want(state: State, interest: Interest, now: float) -> State:
     return replace(state, interest=interest, look_at=0.0)
 
 
-def _conclude(state: State, ending: Ending, world: World, now: float) -> Decision:
+def _conclude(state: TrackedCall, ending: Ending, facts: LocalFacts, now: float) -> Decision:
     if isinstance(ending, Hop):
-        return _look(_enter(state, ending, None, now), world, now)
-    return replace(state, stage=Stage.ENDED, outcome=ending), ()
+        return _look(_enter(state, ending, None, now), facts, now)
+    return replace(state, stage=LinkStage.ENDED, outcome=ending), ()
 
 
-def _enter(state: State, hop: Hop, ticket: Ticket | None, now: float) -> State:
+def _enter(state: TrackedCall, hop: Hop, ticket: Ticket | None, now: float) -> TrackedCall:
     """Go on to the chain's next link, which the worker of the last one may have stored."""
     if ticket or state.adopted:
-        stage = Stage.STORED if ticket else Stage.UNTRACED
+        stage = LinkStage.STORED if ticket else LinkStage.UNTRACED
     else:
-        stage = Stage.UNCONFIRMED if state.may_be_stored else Stage.UNSENT
+        stage = LinkStage.UNCONFIRMED if state.may_be_stored else LinkStage.UNSENT
     state = replace(state, call=state.call.at(hop), stage=stage, ticket=ticket)
     return replace(state, entered=now, waiting_since=now, held_at=0.0, look_at=0.0)
 
 
-def _wait(state: State, world: World, now: float, seconds: float | None = None) -> Decision:
-    return replace(state, look_at=next_look(state, world, now, seconds)), ()
+def _wait(
+    state: TrackedCall, facts: LocalFacts, now: float, seconds: float | None = None
+) -> Decision:
+    return replace(state, look_at=next_look(state, facts, now, seconds)), ()
 
 
-def _is_over(state: State, now: float) -> bool:
+def _is_over(state: TrackedCall, now: float) -> bool:
     return not state.is_wanted or now >= state.call.deadline
 
 
-def _seen(state: State) -> State:
-    if state.stage is not Stage.NEW:
+def _seen(state: TrackedCall) -> TrackedCall:
+    if state.stage is not LinkStage.NEW:
         return state
-    return replace(state, stage=Stage.UNCONFIRMED if state.call.kept else Stage.UNSENT)
+    return replace(state, stage=LinkStage.UNCONFIRMED if state.call.kept else LinkStage.UNSENT)
 
 
-def _untraced(state: State) -> State:
-    return replace(state, stage=Stage.UNTRACED, ticket=None) if state.ticket else state
+def _untraced(state: TrackedCall) -> TrackedCall:
+    return replace(state, stage=LinkStage.UNTRACED, ticket=None) if state.ticket else state
 
 
-def _look(state: State, world: World, now: float) -> Decision:
+def _look(state: TrackedCall, facts: LocalFacts, now: float) -> Decision:
     """A look takes the functions below in their order, as far as it has to."""
     call, is_over = state.call, _is_over(state, now)
-    if state.stage is Stage.NEW and not is_over and world.is_live(call.link):
+    if state.stage is LinkStage.NEW and not is_over and facts.is_live(call.link):
         return _seen(state), (Do.PUBLISH,)
     state = replace(state, reading=NO_READING)
     if state.interest is Interest.IF_STARTED and call.hop.link > 0:
         state, is_over = replace(state, interest=Interest.WANTED), now >= call.deadline
-    if not is_over and (successor := world.successor(call)):
+    if not is_over and (successor := facts.successor(call)):
         return state, (Dequeue(Moved(successor)),)
-    return _ask_if_delivered(state, world, now)
+    return _ask_if_delivered(state, facts, now)
 
 
-def _move(state: State, successor: Link, now: float) -> State:
+def _move(state: TrackedCall, successor: Link, now: float) -> TrackedCall:
     call = state.call
     call = replace(call, links=(*call.links[: call.hop.link], successor, *call.later_links))
     return replace(_untraced(_seen(state)), call=call, waiting_since=now)
 
 
-def _ask_if_delivered(state: State, world: World, now: float) -> Decision:
+def _ask_if_delivered(state: TrackedCall, facts: LocalFacts, now: float) -> Decision:
     """This question is cheap, and for most of a backlog its answer ends the look."""
     call = state.call
     first: tuple[Action, ...] = (Do.REDIRECT,) if call.link.worker else ()
     if state.adopted:
         first += (Send(call.link.tool, Follow(call.key, call.bridge)),)
-    elif state.stage is Stage.STORED and not reason_to_withdraw(state, world, now):
+    elif state.stage is LinkStage.STORED and not reason_to_withdraw(state, facts, now):
         return state, (*first, Do.ASK_IF_DELIVERED)
     state, actions = _read_ledger(state, now)
     return state, first + actions
 
 
-def _read_ledger(state: State, now: float) -> Decision:
-    if state.call.generation and state.stage not in (Stage.NEW, Stage.UNSENT):
+def _read_ledger(state: TrackedCall, now: float) -> Decision:
+    if state.call.generation and state.stage not in (LinkStage.NEW, LinkStage.UNSENT):
         return state, (Do.READ_LEDGER,)
     return _check_queue(_seen(state), now)
 
 
-def _on_ledger(state: State, read: LedgerRead, world: World, now: float) -> Decision:
+def _on_ledger(state: TrackedCall, read: LedgerRead, facts: LocalFacts, now: float) -> Decision:
     call, claim = state.call, read.reading.record
     state = replace(state, reading=read.reading)
     if not (claim or read.is_forgotten):
         return _check_queue(state, now)
     if not read.is_silent:
-        return _leave_to_owner(state, world, now)
+        return _leave_to_owner(state, facts, now)
     if not isinstance(claim, Claim):
         lost = _unknown(call, "was under way when the broker lost its data", now)
     # A claim from a backup does not show that no later link has run.
@@ -197,9 +199,9 @@ def _on_ledger(state: State, read: LedgerRead, world: World, now: float) -> Deci
     return state, (_write(state, lost, now, recalls=False),)
 
 
-def _leave_to_owner(state: State, world: World, now: float) -> Decision:
+def _leave_to_owner(state: TrackedCall, facts: LocalFacts, now: float) -> Decision:
     call = state.call
-    state, _ = _wait(replace(state, waiting_since=now), world, now)
+    state, _ = _wait(replace(state, waiting_since=now), facts, now)
     match state.interest:
         case Interest.NONE:
             return state, _cancels(state)
@@ -210,34 +212,34 @@ def _leave_to_owner(state: State, world: World, now: float) -> Decision:
     return state, ()
 
 
-def _check_queue(state: State, now: float) -> Decision:
-    is_worth_asking = state.stage is Stage.STORED and not _is_over(state, now)
+def _check_queue(state: TrackedCall, now: float) -> Decision:
+    is_worth_asking = state.stage is LinkStage.STORED and not _is_over(state, now)
     return state, (Do.CHECK_QUEUE if is_worth_asking else Do.CHECK_NOTICES,)
 
 
-def _on_queue(state: State, checked: QueueChecked, world: World, now: float) -> Decision:
+def _on_queue(state: TrackedCall, checked: QueueChecked, facts: LocalFacts, now: float) -> Decision:
     if checked.is_gone:
         # The queue lost the call, or a worker finished it and we lost the notice.
         since = state.waiting_since if state.adopted else now
         state = replace(_untraced(state), waiting_since=since)
     if checked.has_notices:
         return state, ()
-    if failure := reason_to_withdraw(state, world, now):
-        return _withdraw(state, failure, world, now)
+    if failure := reason_to_withdraw(state, facts, now):
+        return _withdraw(state, failure, facts, now)
     # The worker of an adopted call gets time to say that it has it.
-    if state.stage is Stage.STORED or (state.adopted and now < state.entered + QUIET):
-        return _wait(state, world, now)
+    if state.stage is LinkStage.STORED or (state.adopted and now < state.entered + QUIET):
+        return _wait(state, facts, now)
     return state, (Do.PUBLISH,)
 
 
-def _withdraw(state: State, failure: Failure, world: World, now: float) -> Decision:
+def _withdraw(state: TrackedCall, failure: Failure, facts: LocalFacts, now: float) -> Decision:
     """Take the link back. With the ledger, only winning its record makes that certain."""
     call, claim, lost = state.call, state.reading.record, []
-    if state.stage is Stage.UNSENT:
-        ending = (call.failed if world.connection.is_up else call.given_up)(failure, [], now)
+    if state.stage is LinkStage.UNSENT:
+        ending = (call.failed if facts.connection.is_up else call.given_up)(failure, [], now)
         if isinstance(ending, Outcome):
             ending.never_ran = not ending.attempts
-        return _conclude(state, ending, world, now)
+        return _conclude(state, ending, facts, now)
     if isinstance(claim, Claim):
         lost = claim.lost_attempts(call)
         if failure.kind is not Kind.CANCELLED:
@@ -245,18 +247,18 @@ def _withdraw(state: State, failure: Failure, world: World, now: float) -> Decis
     ending = call.failed(failure, lost, now)
     if call.generation:
         return state, (_write(state, ending, now, recalls=True),)
-    if not world.connection.is_up:
+    if not facts.connection.is_up:
         return replace(state, look_at=now + _RETRY_AFTER), ()
     return state, (*_cancels(state), Dequeue(Recorded(ending)))
 
 
-def _write(state: State, ending: Ending, now: float, recalls: bool) -> WriteEnding:
+def _write(state: TrackedCall, ending: Ending, now: float, recalls: bool) -> WriteEnding:
     revision = state.reading.revision
     # Nothing starts after the deadline, and a claim that went silent stays so.
     return WriteEnding(ending, revision, revision > 0 or now >= state.call.deadline, recalls)
 
 
-def _cancels(state: State) -> tuple[Action, ...]:
+def _cancels(state: TrackedCall) -> tuple[Action, ...]:
     # A cancelled call may have been handed over meanwhile.
     call = state.call
     links = (call.link, *(call.later_links if state.interest is Interest.NONE else ()))
@@ -267,7 +269,7 @@ def _unknown(call: Call, reason: str, now: float) -> Outcome:
     return call.given_up(Failure(call.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False), [], now)
 
 
-def _overdue(state: State, now: float) -> Outcome:
+def _overdue(state: TrackedCall, now: float) -> Outcome:
     call, reason = state.call, "gave no answer by the deadline"
     if not state.may_be_stored:
         outcome = call.given_up(Failure(call.link.tool, Kind.UNAVAILABLE, BROKER_AWAY), [], now)

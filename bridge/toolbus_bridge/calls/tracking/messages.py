@@ -92,7 +92,7 @@ class Do(Enum):
     CHECK_NOTICES = "Gives QueueChecked, without asking the broker."
 
 
-Event = (
+TrackingEvent = (
     Heard
     | Interest  # The request has left, or was cancelled or superseded.
     | Held

@@ -11,7 +11,7 @@ from toolbus.stores.queues.queue import Ticket
 NO_READING = Reading(None, 0)
 
 
-class Stage(Enum):
+class LinkStage(Enum):
     """Where the call's current link is. docs/concepts/architecture.md draws the ways between."""
 
     NEW = "It has just arrived, so there is nothing to find out about it."
@@ -35,11 +35,11 @@ class Interest(Enum):
 _WANTED = (Interest.WANTED, Interest.SUPERSEDED)
 
 
-class State(Struct, frozen=True):
+class TrackedCall(Struct, frozen=True):
     """Times are Unix seconds."""
 
     call: Call
-    stage: Stage
+    stage: LinkStage
     adopted: bool
     """The call began in another request."""
     entered: float
@@ -70,4 +70,4 @@ class State(Struct, frozen=True):
     @property
     def may_be_stored(self) -> bool:
         # Another bridge can find a call that is kept, and publish it.
-        return self.call.kept or self.stage not in (Stage.NEW, Stage.UNSENT)
+        return self.call.kept or self.stage not in (LinkStage.NEW, LinkStage.UNSENT)

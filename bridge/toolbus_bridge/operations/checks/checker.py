@@ -20,7 +20,7 @@ from toolbus_bridge.model.replies import Task
 from toolbus_bridge.model.request import Request
 from toolbus_bridge.operations.checks import cases
 from toolbus_bridge.operations.checks.cases import Case
-from toolbus_bridge.operations.checks.judging import Reply, judge
+from toolbus_bridge.operations.checks.judging import Observation, judge
 
 
 def is_read_only(tool: CatalogEntry) -> bool:
@@ -62,7 +62,7 @@ class Checker:
         worst = CheckStatus.worst(verdicts)
         return CaseResult(case.name, worst, seconds, verdicts[worst])
 
-    async def _call(self, case: Case) -> Reply:
+    async def _call(self, case: Case) -> Observation:
         link = self._tool.link
         meta = {"toolbus/version": link.version.partition("+")[0]}
         params = {"name": link.tool, "arguments": case.arguments, "_meta": meta}
@@ -72,7 +72,7 @@ class Checker:
             assert not isinstance(reply, Task)  # Its channel takes none.
             result = results.plain(results.render(reply))
         except MCPError as error:
-            return Reply.of_error(error)
+            return Observation.of_error(error)
         if "retirement" in result["_meta"][results.CALL_META]:
             result["content"].pop()  # That notice is ours.
-        return Reply.of_result(result)
+        return Observation.of_result(result)

@@ -22,7 +22,7 @@ _MAX_SHOWN = 200
 
 
 @dataclass(frozen=True)
-class Reply:
+class Observation:
     text: str
     is_error: bool = False
     kind: str = ""
@@ -33,7 +33,7 @@ class Reply:
     """The JSON in it: its structured result, and its text if that is JSON."""
 
     @classmethod
-    def of_result(cls, result: dict[str, Any]) -> "Reply":
+    def of_result(cls, result: dict[str, Any]) -> "Observation":
         if result.get("resultType") == "input_required":
             return cls("The tool asks a question, and a check cannot answer.", is_blocked=True)
         blocks = (each for each in result["content"] if isinstance(each, dict))
@@ -49,13 +49,13 @@ class Reply:
         return cls(text, bool(result.get("isError")), kind, is_blocked, values)
 
     @classmethod
-    def of_error(cls, error: MCPError) -> "Reply":
+    def of_error(cls, error: MCPError) -> "Observation":
         """A mounted server's own JSON-RPC error."""
         kind = Kind.VALIDATION if error.error.code == INVALID_PARAMS else Kind.FAILED
         return cls(error.error.message, is_error=True, kind=kind)
 
 
-def judge(case: Case, reply: Reply, sensitive: Collection[str]) -> tuple[CheckStatus, str]:
+def judge(case: Case, reply: Observation, sensitive: Collection[str]) -> tuple[CheckStatus, str]:
     """The verdict, and unless it passed, a sentence that holds no sensitive value."""
     example = case.expected
     known = [case.arguments, reply.values, example and msgspec.to_builtins(example)]
@@ -76,7 +76,7 @@ def judge(case: Case, reply: Reply, sensitive: Collection[str]) -> tuple[CheckSt
     return CheckStatus.FAILED, f"Expected {expected}, but got {which}{got}"
 
 
-def _unmet(example: Example | None, reply: Reply) -> tuple[str, object] | None:
+def _unmet(example: Example | None, reply: Observation) -> tuple[str, object] | None:
     """The first expectation that does not hold, as words and a value."""
     if example is None:
         return None if reply.kind in _REFUSALS else ("an answer or a refusal", "")

@@ -20,7 +20,7 @@ from toolbus_bridge.calls.tracking.messages import (
     Send,
     WriteEnding,
 )
-from toolbus_bridge.calls.tracking.state import NO_READING, Interest, Stage
+from toolbus_bridge.calls.tracking.state import NO_READING, Interest, LinkStage
 
 PUBLISHED = (Heard.TIME_TO_LOOK, Ticket(1, 1))
 CLAIMED = Reading(Claim("worker", "token", START, idempotent=False), 7)
@@ -58,7 +58,7 @@ def test_a_quick_call_is_one_publish_and_one_notice():
 def test_only_a_cancellation_stops_a_write_that_has_started(interest, signals):
     looked = (Heard.TIME_TO_LOOK, LedgerRead(CLAIMED, False, is_silent=False))
     state, actions = after(call_to(False), *PUBLISHED, interest, *looked)
-    assert [type(each.signal) for each in actions] == signals and state.stage is Stage.STORED
+    assert [type(each.signal) for each in actions] == signals and state.stage is LinkStage.STORED
 
 
 def test_a_write_whose_owner_is_silent_ends_as_unknown_and_is_not_stopped():
@@ -77,7 +77,7 @@ def test_a_full_queue_refuses_a_new_call_but_not_one_that_it_had_accepted():
     call = call_to(True)
     assert after(call, Heard.TIME_TO_LOOK, Heard.QUEUE_FULL)[0].outcome.never_ran
     state, _ = after(call, *PUBLISHED, QueueChecked(True, False), Heard.QUEUE_FULL)
-    assert state.stage is Stage.UNTRACED
+    assert state.stage is LinkStage.UNTRACED
 
 
 def test_a_cancellation_in_the_middle_of_a_look_is_not_put_off():
@@ -134,7 +134,9 @@ def test_a_living_owners_link_is_never_ended_over_its_head(steps):
 
 def test_only_a_stored_link_has_a_ticket_and_a_chain_never_goes_back(steps):
     for _, before, _, state, _ in steps:
-        assert state.stage is Stage.ENDED or (state.stage is Stage.STORED) == bool(state.ticket)
+        assert state.stage is LinkStage.ENDED or (state.stage is LinkStage.STORED) == bool(
+            state.ticket
+        )
         assert state.call.hop.link >= before.call.hop.link
 
 
