@@ -405,6 +405,17 @@ def test_encodings():
             content.encode("中文", encoding)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_replaced_file_gets_one_mark(encoding):
+    old = "\ufeffold".encode(encoding)
+    assert content.encode_like(old, "\ufeffnew") == "\ufeffnew".encode(encoding)
+
+
+def test_a_named_encoding_overrules_a_mark():
+    assert content.decode(b"\xef\xbb\xbfcaf\xe9", "cp1252") == "ï»¿café"
+    assert content.decode(b"\xff\xfeab", "latin-1") == "ÿþab"
+
+
 async def test_an_edit_keeps_the_encoding_unless_another_is_named(rig):
     (folder := rig.folder / "data").mkdir()
     rig.config('builtin.files.roots = ["data"]\ntools."*_file".risk = 1')

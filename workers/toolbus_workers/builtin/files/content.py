@@ -65,12 +65,14 @@ def encode_like(old: bytes, content: str) -> bytes:
             'that you read it with to keep that, or "utf-8" to convert it.'
         )
     marked_as, mark = read_bom(old)
-    return (mark or b"") + content.encode(marked_as or "utf-8")
+    if not (marked_as and mark):
+        return content.encode()
+    return mark + content.removeprefix("\ufeff").encode(marked_as)
 
 
 def _as_text(data: bytes, encoding: Encoding) -> str | None:
-    """A wrong guess would garble the text unnoticed, so only a byte order mark overrules."""
-    marked_as, _ = read_bom(data)
+    """A wrong guess would garble the text unnoticed, so only a byte order mark overrules UTF-8."""
+    marked_as = read_bom(data)[0] if encoding == "utf-8" else None
     with suppress(UnicodeError):
         if "\0" not in (text := data.decode(marked_as or encoding)):
             return text.removeprefix("\ufeff")
