@@ -290,7 +290,7 @@ async def test_a_signal_for_the_worker_is_not_blamed_on_the_page():
         ("“é”".encode("cp1252"), "text/plain", "iso-8859-1", "“é”"),
         ("é".encode("utf-16"), "text/plain", None, "é"),
         ("é".encode(), "text/plain", "zlib", "é"),
-        ("Größe: 5 €".encode("cp1252"), "text/plain", None, "Größe: 5 €"),
+        ("Größe: 5 €".encode("cp1252"), "text/html", None, "Größe: 5 €"),
         ("<p>中文中".encode()[:-1], "text/html", None, "中文\ufffd"),
         ('"<meta charset=gbk>é"'.encode(), "application/json", None, '"<meta charset=gbk>é"'),
         (
@@ -328,3 +328,58 @@ async def test_a_signal_for_the_worker_is_not_blamed_on_the_page():
 )
 def test_bodies_become_text(body, media_type, charset, expected):
     assert convert(body, "http://a.test/", media_type, charset)[1] == expected
+
+
+def markdown(html, media_type="text/html"):
+    return convert(html.encode(), "http://a.test/", media_type, None)[1]
+
+
+@pytest.mark.parametrize("tag", ['script src="a>.js"', "title", "iframe ", "style", "textarea"])
+def test_any_xhtml_element_may_close_itself(tag):
+    page = f"<html><body><{tag}/><p>a&eacute;<br/>b</p></body></html>"
+    assert markdown(page, "application/xhtml+xml") == markdown("<p>aé<br>b")
+
+
+def test_what_a_page_offers_in_place_of_frames_is_read():
+    page = "<frameset><frame src=a><NOFRAMES><body><a href=b>B</a></body></NOFRAMES></frameset>"
+    assert markdown(page) == "[B](http://a.test/b)"
+
+
+@pytest.mark.parametrize("media_type", ["text/plain", "text/markdown", "text/javascript", ""])
+def test_text_that_quotes_a_charset_does_not_declare_it(media_type):
+    quote = '<meta charset="iso-8859-1"> café'
+    assert markdown(quote, media_type) == quote
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("<td>a<tr><td>b<td>c", ["| a |  |", "| b | c |"]),
+        ("<td rowspan=1>a<td>b", ["| a | b |"]),
+        ("<td rowspan=2 colspan=2>a<td>b<tr><td>c", ["| a |  | b |", "|  |  | c |"]),
+        ("<td rowspan=0>a<td>b<tr><td>c", ["| a | b |", "|  | c |"]),
+        ("<th rowspan=2>a<th>b<tbody><td>c<td>d", ["| a | b |", "| c | d |"]),
+        ("<td colspan=100%>a<tr><td>b<td>c", ["| a |  |", "| b | c |"]),
+    ],
+)
+def test_every_table_becomes_markdown(rows, expected):
+    head, _, *body = markdown(f"<table>{rows}</table>").splitlines()
+    assert [head, *body] == expected
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "<table><td>a<tr><td>b<td>",
+        "<ul><li>a" * 9,
+        "<blockquote>a" * 30,
+        "<ol><li><blockquote>" * 99,
+    ],
+    ids=["table", "lists", "quotes", "both"],
+)
+def test_neither_markup_nor_what_it_hides_reaches_the_model(around):
+    hiding = """<!-- secret --><input type=hidden value=secret><noembed>secret</noembed>
+        <a href=javascript:secret onclick=secret style=top:secret>Shown</a>
+        <object data=data:,secret></object><form action=javascript:secret></form>"""
+    result = markdown(around + hiding)
+    assert "Shown" in result and "secret" not in result and "<" not in result

@@ -12,11 +12,18 @@ from urllib.parse import urljoin
 
 import turbohtml
 from turbohtml import Element, Markdown
+from turbohtml.clean import strip_comments_node
 from w3lib.encoding import html_to_unicode
 
 _LIMITS = {resource.RLIMIT_AS: 2**30, resource.RLIMIT_CPU: 60}
 _MAX_CHARS = 50_000_000
-_UNREAD = "title, script, style, template, svg, iframe"
+_UNREAD = "title, script, style, template, svg, iframe, noembed"
+_LINKS = {"href", "src", "poster"}
+_READ_ATTRIBUTES = {"alt", "title", "start", "align", "colspan", "rowspan", "type", "checked"}
+_READ_ONLY_ON = {("li", "value"), ("pre", "class"), ("code", "class")}
+_TOO_DEEP = ":is(ul, ol, menu, blockquote) " * 9
+_SELF_CLOSED = re.compile(r"""<(?!br\b)([\w:-]++)(?:"[^"<]*"|'[^'<]*'|[^<>"'])*+(?<=/)>""")
+_FRAME_TAGS = re.compile(r"(?i)</?(frameset|noframes)\b[^<>]*>")
 
 
 def _video(video: Element, text: str) -> str:
@@ -35,27 +42,67 @@ _STYLE = Markdown(
 def convert(body: bytes, url: str, media_type: str, charset: str | None) -> tuple[str, str]:
     if media_type:
         is_html = media_type in ("text/html", "application/xhtml+xml")
+        is_xml = media_type.endswith("xml")
     else:
         is_html = bool(re.search(rb"(?i)<(!doctype )?html", body[:1024]))
-    if media_type.endswith("json"):
-        charset = charset or "utf-8"  # The format says so, whatever markup its strings quote.
+        is_xml = body.startswith(b"<?xml")
+    if not (is_html or is_xml):
+        charset = charset or "utf-8"  # Other text can only quote a declaration.
     _, text = html_to_unicode(charset and f"charset={charset}", body)
+    if is_html and is_xml:
+        # In HTML, <script/> stays open. The XML parser is no way out, since it refuses &nbsp;.
+        text = _SELF_CLOSED.sub(r"\g<0></\1>", text)
     return _markdown(text, url) if is_html else ("", text)
 
 
 def _markdown(html: str, url: str) -> tuple[str, str]:
-    page = turbohtml.parse(html, positions=False)
+    # Without these tags, what a page offers in place of its frames is parsed as its body.
+    page = turbohtml.parse(_FRAME_TAGS.sub("", html), positions=False)
     title, base = page.select_one("title"), page.base_url(url)
     page.remove(_UNREAD)
-    for name in ("href", "src", "poster"):
-        for element in page.select(f"[{name}]"):
-            if link := _absolute(base, element.attrs.pop(name)):
+    # The library writes some odd markup out as it is, so nothing unread may stay in the tree.
+    # Its sanitizer is of no use here, since that turns misnested tags into text.
+    strip_comments_node(page)
+    for element in page.select("*"):
+        for name in list(element.attrs):
+            if name in _LINKS and (link := _absolute(base, element.attrs[name])):
                 element.attrs[name] = link
-    # Markdown has no wide cells, and a table with one would stay HTML.
-    for cell in page.select("td[colspan], th[colspan]"):
-        width = re.match(r"\d{1,3}", str(cell.attrs.pop("colspan")))
-        cell.insert_after(*(Element("td") for _ in range(1, int(width[0]) if width else 1)))
+            elif name not in _READ_ATTRIBUTES and (element.tag, name) not in _READ_ONLY_ON:
+                del element.attrs[name]
+    # Uneven tables and deep nesting would stay HTML.
+    for table in page.select("table"):
+        _make_rectangular(table)
+    for block in page.select(f"{_TOO_DEEP}, {_TOO_DEEP} li"):
+        block.wrap_children(Element("div"))
+        block.unwrap()
     return " ".join(title.text.split())[:300] if title else "", page.to_markdown(_STYLE)
+
+
+def _make_rectangular(table: Element) -> None:
+    """Put empty cells where a span or a short row leaves a gap."""
+    rows: list[tuple[Element, dict[int, Element]]] = []
+    for section in table.select(":scope > :is(thead, tbody, tfoot)"):
+        taken_until: dict[int, int] = {}
+        for y, row in enumerate(section.select(":scope > tr")):
+            x, cells = 0, {}
+            for cell in row.select(":scope > :is(td, th)"):
+                while taken_until.get(x, 0) > y:
+                    x += 1
+                cells[x] = cell
+                end = x + (_pop_span(cell, "colspan") or 1)
+                height = _pop_span(cell, "rowspan") or sys.maxsize  # 0 means all further rows.
+                taken_until |= dict.fromkeys(range(x, end), y + height)
+                x = end
+            if cells:
+                rows.append((row, cells))
+    width = max((max(cells) + 1 for _, cells in rows), default=0)
+    for row, cells in rows:
+        row.extend([cells.get(x) or Element("td") for x in range(width)])
+
+
+def _pop_span(cell: Element, name: str) -> int:
+    digits = re.match(r"\d{1,3}", str(cell.attrs.pop(name, "")))
+    return int(digits[0]) if digits else 1
 
 
 def _absolute(base: str, link: object) -> str:
