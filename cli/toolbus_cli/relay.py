@@ -27,6 +27,8 @@ from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
 Message = dict[str, Any]
 
 _LOST = "The connection to the bridge was lost, so the request may have taken effect."
+_LONGEST_PAUSE = 15.0
+_CANCEL_TRIES = 5
 _LATE = 3.0
 """The seconds for which an answer and its cancellation can still cross."""
 
@@ -60,7 +62,7 @@ class Relay(Peer):
         limits = httpx2.Limits(max_connections=None)
         http = remote.async_client(limits=limits, event_hooks={"response": [self._on_response]})
         self._client = HttpClient(RemoteServer(f"{remote.url}/mcp", "http", {}, None), http)
-        self._transport: StreamableHttp = StreamableHttp(self._client, self, None)
+        self._transport: StreamableHttp = StreamableHttp(self._client, self, None, _LONGEST_PAUSE)
 
     async def run(self) -> None:
         try:
@@ -95,10 +97,18 @@ class Relay(Peer):
     def _cancel(self, request: _Request, notice: Message) -> None:
         request.is_cancelled = True
         if request.answered_as is None:
-            self._notices.spawn(self._transport.cancel(notice))
+            self._notices.spawn(self._deliver_cancellation(notice))
         else:
             self._take_back(request)
         self._forget_soon(request)
+
+    async def _deliver_cancellation(self, notice: Message) -> None:
+        if await self._transport.cancel(notice):
+            return
+        for _ in range(_CANCEL_TRIES - 1):
+            await asyncio.sleep(0.5)
+            if await self._transport.tell(notice):
+                return
 
     def _take_back(self, request: _Request) -> None:
         """The host's cancellation crossed with the answer, which the bridge must keep for it."""
@@ -155,6 +165,12 @@ class Relay(Peer):
             echo(problem := self._explain(error, method), err=True)
             self._refuse(request_id, INTERNAL_ERROR, problem)
         return self._forget_soon(request)
+
+    def note_undelivered(self, message: Message, error: UpstreamLostError) -> None:
+        if isinstance(error, _RefusedError):
+            echo(self._remote.refusal(error.status, error.body), err=True)
+        else:
+            echo(self._remote.unreachable(error.__context__ or error), err=True)
 
     def _explain(self, error: Exception, method: str) -> str:
         if isinstance(error, _RefusedError):

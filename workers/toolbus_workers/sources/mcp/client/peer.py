@@ -137,6 +137,10 @@ class Peer:
         if (response := self._pending.get(str(request_id))) and not response.done():
             response.set_exception(error)
 
+    def note_undelivered(self, message: dict[str, Any], error: UpstreamLostError) -> None:
+        """A notification or an answer did not arrive, and no caller waits to hear of that."""
+        log.debug("%s was not delivered: %s.", message.get("method", "An answer"), error)
+
     def close(self, reason: str, retry_after: float | None = None) -> None:
         reason = self.secrets.hidden(reason)
         if not self.lost.done():

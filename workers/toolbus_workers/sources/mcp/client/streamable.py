@@ -45,21 +45,23 @@ _MAX_FAILED_RESUMES = 3
 
 def _routing_headers(message: Outgoing, schemas: Mapping[str, Any]) -> dict[str, str]:
     method, params = message["method"], message.get("params") or {}
-    headers = {inbound.MCP_METHOD_HEADER: method}
+    headers = {inbound.MCP_METHOD_HEADER: inbound.encode_header_value(method)}
     key = "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method)
-    if isinstance(name := params.get(key), str):
-        headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
-    schema = schemas.get(params.get("name", "")) if method == "tools/call" else None
+    if not isinstance(name := params.get(key), str):
+        return headers
+    headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
+    schema = schemas.get(name) if method == "tools/call" else None
     mirrored = inbound.x_mcp_header_map(schema)
     if mirrored and not inbound.find_invalid_x_mcp_header(schema):
         arguments = msgspec.json.decode(msgspec.json.encode(params.get("arguments", {})))
-        headers |= inbound.mcp_param_headers(mirrored, arguments)
+        if isinstance(arguments, dict):
+            headers |= inbound.mcp_param_headers(mirrored, arguments)
     return headers
 
 
 def _modern_version(message: Outgoing) -> str | None:
-    version: str | None = ((message.get("params") or {}).get("_meta") or {}).get(_VERSION)
-    return version
+    version = ((message.get("params") or {}).get("_meta") or {}).get(_VERSION)
+    return version if isinstance(version, str) else None
 
 
 @dataclass
@@ -79,11 +81,18 @@ class _Stream:
 
 class StreamableHttp:
     def __init__(
-        self, client: HttpClient, peer: Peer, fall_back: Callable[[Outgoing], None] | None
+        self,
+        client: HttpClient,
+        peer: Peer,
+        fall_back: Callable[[Outgoing], None] | None,
+        longest_pause: float = 0,
     ) -> None:
+        """While the event stream fails, the pause between tries doubles up to `longest_pause`."""
+        self._longest_pause = longest_pause
         self._client, self._peer, self._fall_back = client, peer, fall_back
         self._session_id: str | None = None
         self._opening: asyncio.Task[None] | None = None
+        self._listener: asyncio.Task[None] | None = None
         self._requests: dict[int, tuple[asyncio.Task[None], Outgoing]] = {}
         self._trouble: str | None = None
         peer.can_keep_state = False
@@ -93,7 +102,7 @@ class StreamableHttp:
         if method and "id" in message:
             task = spawn(self._request(message))
             self._requests[message["id"]] = (task, message)
-            task.add_done_callback(lambda _: self._forget(message["id"]))
+            task.add_done_callback(lambda done: self._forget(message["id"], done))
         elif method == "notifications/initialized":
             self._opening = spawn(self._open(message))
         elif method == "notifications/cancelled":
@@ -110,7 +119,12 @@ class StreamableHttp:
     def _headers(self, message: Outgoing | None = None) -> dict[str, str]:
         if message and (version := _modern_version(message)):
             routing = _routing_headers(message, self._peer.input_schemas)
-            return {inbound.MCP_PROTOCOL_VERSION_HEADER: version, **routing}
+            return {
+                inbound.MCP_PROTOCOL_VERSION_HEADER: inbound.encode_header_value(version),
+                **routing,
+            }
+        if message and message.get("method") == "initialize":
+            return {}
         known = {
             inbound.MCP_PROTOCOL_VERSION_HEADER: self._peer.protocol,
             "mcp-session-id": self._session_id,
@@ -122,7 +136,9 @@ class StreamableHttp:
         # What the server says outside a call is lost until this stream is open. But some servers
         # send no headers before the first event.
         listening = asyncio.Event()
-        self._client.tasks.spawn(self._listen(listening))
+        if self._listener:  # It belongs to an earlier handshake.
+            self._listener.cancel()
+        self._listener = self._client.tasks.spawn(self._listen(listening))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(listening.wait(), 1)
 
@@ -130,24 +146,29 @@ class StreamableHttp:
         if self._opening and not self._opening.done():
             await asyncio.wait([self._opening])
 
-    async def tell(self, message: Outgoing) -> None:
+    async def tell(self, message: Outgoing) -> bool:
+        """Whether the message was delivered."""
         await self._opened()
-        await self._post(message)
+        return await self._post(message)
 
-    async def _post(self, message: Outgoing) -> None:
+    async def _post(self, message: Outgoing) -> bool:
         try:
             async with self._client.request("POST", self._headers(message), message) as response:
                 if not response.is_success:
                     raise refusal(response)
         except UpstreamLostError as error:
-            log.debug("%s was not delivered: %s.", message.get("method", "An answer"), error)
+            self._peer.note_undelivered(message, error)
+            return False
+        return True
 
-    async def cancel(self, notice: Outgoing) -> None:
+    async def cancel(self, notice: Outgoing) -> bool:
+        """False if the server had to be told, and could not be."""
         if running := self._requests.get(notice["params"]["requestId"]):
             running[0].cancel()
             # In the older era a closed stream cancels nothing.
             if not _modern_version(running[1]):
-                await self.tell(notice)
+                return await self.tell(notice)
+        return True
 
     async def _request(self, message: Outgoing) -> None:
         await self._opened()
@@ -234,8 +255,10 @@ class StreamableHttp:
         asyncio.get_running_loop().call_later(2, self._peer.close, reason)
         return reason
 
-    def _forget(self, request_id: int) -> None:
-        del self._requests[request_id]
+    def _forget(self, request_id: int, task: asyncio.Task[None]) -> None:
+        # A host may use an id again as soon as it has the answer, before the stream has closed.
+        if (running := self._requests.get(request_id)) and running[0] is task:
+            del self._requests[request_id]
         self._close_if_troubled()
 
     def _close_if_troubled(self) -> None:
@@ -279,14 +302,14 @@ class StreamableHttp:
                 log.debug("A response was not resumed: %s.", error)
 
     async def _listen(self, listening: asyncio.Event) -> None:
-        stream, has_worked = _Stream(None), False
+        stream, has_worked, pause = _Stream(None), False, 0.0
         while True:
             try:
                 async with self._get(stream) as response:
                     listening.set()
                     status = response.status_code
                     if has_events(response):
-                        has_worked = True
+                        has_worked, pause = True, 0.0
                         await self._read(response, stream)
                     elif has_worked and self._is_forgotten(status, await read_body(response)):
                         raise UnreachableError(self._lose_session())
@@ -299,4 +322,5 @@ class StreamableHttp:
                 self._close_if_troubled()
             except UpstreamLostError as error:
                 log.debug("A server's event stream ended: %s.", error)
-            await asyncio.sleep(max(stream.pause, 0.05))
+            pause = max(min(2 * pause, self._longest_pause), stream.pause, 0.05)
+            await asyncio.sleep(pause)
