@@ -60,15 +60,16 @@ class _HeadWithBody:
             self._transport.writelines((head, data))
         elif data.startswith(b"HTTP/"):
             self._head = data
-            self._loop.call_soon(self._flush)
+            if b"\r\ncontent-length: " not in data:  # A stream's first event may be long in coming.
+                self._loop.call_soon(self.flush)
         else:
             self._transport.write(data)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._head and not self.is_closing():
             self.write(b"")
 
@@ -81,6 +82,10 @@ class _Protocol(HttpToolsProtocol):
         self.app_state = {**self.app_state, IS_CLOSED: transport.is_closing}
         if certificate := certificate_of(transport.get_extra_info("peercert")):
             self.app_state[PEER] = certificate
+
+    def on_response_complete(self) -> None:
+        cast(_HeadWithBody, self.transport).flush()  # The response may have had no body.
+        super().on_response_complete()
 
     def shutdown(self) -> None:
         is_idle = self.cycle is None or self.cycle.response_complete

@@ -4,7 +4,6 @@ The SDK's per-request machinery costs several times a call's whole trip through 
 """
 
 import asyncio
-import dataclasses
 import functools
 import logging
 from collections.abc import Awaitable
@@ -22,6 +21,7 @@ from mcp_types import (
     MISSING_REQUIRED_CLIENT_CAPABILITY,
 )
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec.structs import replace
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
@@ -141,7 +141,7 @@ class Endpoint:
         if method in READ_BY_CALLER and is_well_formed(message, scope, client, self._front):
             exchange = Exchange(receive, send, takes_stream and not in_batch)
             if in_batch:
-                client = dataclasses.replace(client)
+                client = replace(client)
             else:
                 client.when_sent = exchange.before_end.append
             return self._call(

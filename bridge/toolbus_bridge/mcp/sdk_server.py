@@ -6,7 +6,6 @@ by middleware, because the SDK's models would drop the fields that they do not k
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
@@ -16,6 +15,7 @@ from mcp import MCPError, Method
 from mcp.server import NotificationOptions, Server
 from mcp.server.context import CallNext, ServerRequestContext
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+from msgspec.structs import replace
 
 from toolbus import __version__
 from toolbus_bridge.mcp.conversation import TASKS, takes_tasks
@@ -91,7 +91,7 @@ class SdkServer(Server[Any]):
         return self._front.header_schema(current_caller.get(), name)
 
     def _request(self, ctx: Context) -> Request:
-        client = dataclasses.replace(self._client_of(ctx), protocol=ctx.protocol_version)
+        client = replace(self._client_of(ctx), protocol=ctx.protocol_version)
         return Request(ctx.request_id or 0, ctx.method, ctx.params or {}, client)
 
     async def _fill_in(self, ctx: Context, call_next: CallNext) -> Any:

@@ -3,8 +3,9 @@
 import hashlib
 import operator
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from toolbus.broker.notices import Log, Progress, Question
 from toolbus.model.fingerprints import fingerprint
@@ -14,13 +15,12 @@ Capabilities = dict[str, dict[str, dict[str, None]]]
 SendMessage = Callable[[dict[str, Any]], Awaitable[None]]
 
 
-@dataclass(slots=True)
-class Client:
+class Client(Struct):
     who: Caller
     protocol: str = ""
     """The revision of MCP that it speaks. Outside `mcp/` it is only shown, never compared."""
     session: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     send: SendMessage | None = None
     """Sends a notification or a request ahead of the response, where the transport can."""
     is_disconnected: Callable[[], bool] = bool

@@ -1,8 +1,9 @@
 """The three replies that a request can get."""
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
+
+from msgspec import Struct
 
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import Kind
@@ -15,8 +16,7 @@ class Repeat(Enum):
     BY_ARGUMENTS = "arguments"
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct):
     """An outcome, with the tool's JSON if there is any."""
 
     call: Call
@@ -34,8 +34,7 @@ class Answer:
         return self.json is None and self.outcome.failure.kind is Kind.STILL_RUNNING
 
 
-@dataclass(slots=True)
-class InputNeeded:
+class InputNeeded(Struct):
     """The client is to send its request again, with `state` and its responses to `requests`."""
 
     call: Call
@@ -43,8 +42,7 @@ class InputNeeded:
     state: str
 
 
-@dataclass(slots=True)
-class Task:
+class Task(Struct):
     """The call goes on, and the client can ask any bridge for it by its id."""
 
     call: Call

@@ -12,20 +12,19 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from msgspec import Struct
+
 MOMENT = 0.05
 
 
-class Alarm:
-    __slots__ = ("_unarmed", "action", "due", "timer")
-
-    def __init__(self, due: float, action: Callable[[], object], unarmed: set["Alarm"]) -> None:
-        self.due = due
-        self.action = action
-        self.timer: asyncio.TimerHandle | None = None
-        self._unarmed = unarmed
+class Alarm(Struct, eq=False):
+    due: float
+    action: Callable[[], object]
+    unarmed: set["Alarm"]
+    timer: asyncio.TimerHandle | None = None
 
     def cancel(self) -> None:
-        self._unarmed.discard(self)
+        self.unarmed.discard(self)
         if self.timer:
             self.timer.cancel()
 

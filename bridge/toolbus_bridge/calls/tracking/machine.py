@@ -49,9 +49,10 @@ def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now:
         case Outcome() if event.answer or event.link >= link:
             return _conclude(state, event, facts, now)
         case Ticket():
-            state = replace(state, stage=LinkStage.STORED, ticket=event, was_accepted=True)
-            pause = None if state.adopted else QUIET
-            return _wait(state, facts, now, pause) if state.is_wanted else (state, ())
+            look_at = next_look(state, facts, now, None if state.adopted else QUIET)
+            look_at = look_at if state.is_wanted else 0.0
+            stage = LinkStage.STORED
+            return replace(state, stage=stage, ticket=event, look_at=look_at, was_accepted=True), ()
         case Heard.TIME_TO_LOOK:
             return _look(state, facts, now)
         case HandedOver(hop, sequence) if hop.link > link:

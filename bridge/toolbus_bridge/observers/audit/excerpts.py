@@ -17,6 +17,8 @@ _encode = msgspec.json.Encoder().encode
 
 def text(whole: str, most: int) -> str:
     """`whole`, or a start of it that takes at most `most` bytes as JSON and ends in an ellipsis."""
+    if 6 * len(whole) + 2 <= most and whole.isascii():
+        return whole
     start = whole[: most + 1].encode(errors="replace").decode()  # JSON cannot hold a surrogate.
     if len(_encode(start)) <= most:
         return start
