@@ -134,7 +134,7 @@ class Affinity:
         is_lost = False
         if _is_news(copy.placement, mark):
             try:
-                is_lost = await self._record(copy, mark, call.id if is_told else "")
+                is_lost = await self._record(copy, link, mark, call.id if is_told else "")
             except BrokerError as error:
                 log.warning("Could not record the instance that ran %s: %s.", link.tool, error)
         early = copy.known_to_all_at - time.monotonic()
@@ -142,11 +142,11 @@ class Affinity:
             await asyncio.sleep(early)
         return (is_lost or copy.placement.told_with == call.id) and is_for_caller
 
-    async def _record(self, copy: _Copy, mark: InstanceMark, told_with: str) -> bool:
+    async def _record(self, copy: _Copy, link: Link, mark: InstanceMark, told_with: str) -> bool:
         async with copy.turn():
             while True:
                 placement = await self._read(copy)
-                if not _is_news(placement, mark) or self._is_from_former_worker(placement, mark):
+                if not _is_news(placement, mark) or self._is_from_former(placement, link, mark):
                     return False
                 if placement.has_state and not told_with:
                     return True
@@ -154,12 +154,11 @@ class Affinity:
                 if await self._write(copy, Placement(mark.worker, time.time(), mark, told)):
                     return placement.has_state
 
-    def _is_from_former_worker(self, placement: Placement, mark: InstanceMark) -> bool:
-        """Another than the recorded one counts only if it has stood in for a dead one."""
+    def _is_from_former(self, placement: Placement, link: Link, mark: InstanceMark) -> bool:
+        """Another worker than the recorded one counts only if that is dead, or passed a call on."""
         is_alive = self._catalog.heartbeat_of
-        return placement.worker != mark.worker and bool(
-            is_alive(placement.worker) or not is_alive(mark.worker)
-        )
+        is_relieved = link.worker == placement.worker or not is_alive(placement.worker)
+        return placement.worker != mark.worker and not (is_relieved and is_alive(mark.worker))
 
     def _has_choice(self, link: Link) -> bool:
         tool = self._catalog.find(link)

@@ -125,6 +125,22 @@ class Redirect(Record, tag="redirect"):
     worker: str
 
 
+class WhoServes(Record, tag="who-serves"):
+    """Say so if you serve this queue with this definition."""
+
+    queue: str
+    checksum: str
+
+
+class Serves(Record, tag="serves"):
+    """The answer. An empty checksum takes it back."""
+
+    queue: str
+    checksum: str
+    worker: Annotated[str, msgspec.Meta(pattern=rf"\A{_PROCESS.pattern}\Z")]
+    group: str = ""
+
+
 class CallerAnswered(Record, tag="reply"):
     """A caller's responses to a question."""
 
@@ -201,11 +217,11 @@ class AskBridges(Record, tag="ask-bridges"):
 
 ForJob = Cancel | CallerLeft | CallerBack | Follow | CallerAnswered
 ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
-ForAffinity = Relay | Redirect
+ForRelays = Relay | Redirect | WhoServes | Serves
 Inquiry = AskWorkers | AskBridges
 Update = ResourceUpdated | ElicitationCompleted
 ForBridges = CancelRequest | Superseded | Update | SessionChanged | Called
-Signal = ForWorkers | ForAffinity | ForBridges | Inquiry | Controlled | Drain | Forgotten
+Signal = ForWorkers | ForRelays | ForBridges | Inquiry | Controlled | Drain | Forgotten
 S = TypeVar("S", bound=Signal)
 _signals: Codec[Signal] = Codec(Signal)
 
@@ -215,7 +231,7 @@ def _belongs(signal: Signal, scope: str) -> bool:
     match signal:
         case Cancel() | CallerLeft() | CallerBack() | Follow() | CallerAnswered() | Redirect():
             return scope == tool_scope(signal.key.partition(".")[0])
-        case Nudge():
+        case Nudge() | WhoServes() | Serves():
             return scope == tool_scope(signal.queue.partition(".")[0])
         case SlowDown() | Controlled() | Relay():
             return scope == signal.scope

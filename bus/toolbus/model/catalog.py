@@ -57,6 +57,8 @@ class Definition(Record):
     examples: tuple[Example, ...] = ()
     sources: dict[str, str] = {}
     """For each setting that is not a default: DECORATOR, HINT, or a table of the worker's file."""
+    replaced: str = ""
+    """The checksum of the listing that the catalog had before this one."""
 
     @property
     def key(self) -> str:

@@ -1,5 +1,6 @@
 """Which changes to a tool's input schema break the calls that were written for the old one."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,31 @@ def breaking_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         return _compare(old, new)
     except (TypeError, AttributeError):
         return []  # A valid schema can still refer to something that is no schema.
+
+
+def has_unknown_names(value: object, schema: dict[str, Any]) -> bool:
+    """Whether an object in `value` has a key that is not among the properties listed for it."""
+    pending: list[tuple[list[Any], list[Any]]] = [([value], [schema])]
+    # All values at one place in the schema are taken together, so that it is opened only once.
+    for values, schemas in pending:
+        try:
+            shape = _Shape.of(schemas, schema)
+        except (TypeError, AttributeError):
+            continue
+        by_name = defaultdict(list)
+        for each in values:
+            for name, member in each.items() if isinstance(each, dict) else ():
+                by_name[name].append(member)
+        for name, members in by_name.items():
+            if name in shape.properties:
+                pending.append((members, shape.properties[name]))
+            elif shape.others:
+                pending.append((members, shape.others))
+            elif shape.properties or schemas == [schema]:
+                return True
+        if items := [item for each in values if isinstance(each, list) for item in each]:
+            pending.append((items, shape.items))
+    return False
 
 
 def _compare(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -73,6 +99,8 @@ class _Shape:
     choices: dict[str, str] = field(default_factory=dict)
     """The single values that it takes, as JSON, and the type of each."""
     properties: dict[str, list[Any]] = field(default_factory=dict)
+    others: list[Any] = field(default_factory=list)
+    """The schemas of a mapping's values."""
     required: set[str] | None = None
     items: list[Any] = field(default_factory=list)
     parts: set[int] = field(default_factory=set)
@@ -105,6 +133,8 @@ class _Shape:
         self.open_types |= types
         for name, each in schema.get("properties", {}).items():
             self.properties.setdefault(name, []).append(each)
+        if isinstance(others := schema.get("additionalProperties"), dict):
+            self.others.append(others)
         if "object" in types:
             required = set(schema.get("required", ()))
             self.required = required if self.required is None else self.required & required

@@ -1,10 +1,11 @@
 """Writing to the catalog: definitions and heartbeats."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from toolbus.broker.bucket import Bucket
 from toolbus.model import compression
@@ -21,16 +22,23 @@ class Catalog:
     def __init__(self, bucket: Bucket) -> None:
         self.bucket = bucket
 
+    async def read(self, key: str) -> Definition | None:
+        """None unless a readable definition is stored there."""
+        with contextlib.suppress(FormatError):
+            if stored := await self.bucket.get(key):
+                return definitions.decode(stored.data)
+        return None
+
     async def register(
         self,
         ours: Definition,
         *,
         replace: bool,
-        admit: Callable[[Definition | None], Awaitable[None]] | None = None,
+        admit: Callable[[Definition | None], Awaitable[bool]] | None = None,
     ) -> Definition:
         """Write a definition, over a sound one only with `replace`. Returns what stands.
 
-        Before a write, `admit` gets what would be replaced, and may raise.
+        Before a write, `admit` gets what would be replaced. It can have that stand, or raise.
         """
         while True:
             stored = await self.bucket.get(ours.key)
@@ -41,10 +49,13 @@ class Catalog:
                     return ours
                 log.warning("Replacing the unreadable %s in the catalog: %s.", ours.key, error)
                 theirs = None
+            if theirs:
+                replaced = theirs.replaced if theirs.checksum == ours.checksum else theirs.checksum
+                ours = structs.replace(ours, replaced=replaced)
             if theirs and (theirs == ours or not replace):
                 return theirs
-            if admit:
-                await admit(theirs)
+            if admit and not await admit(theirs) and theirs:
+                return theirs
             revision = stored.sequence if stored else 0
             if await self.bucket.swap(ours.key, compression.encode(ours), revision):
                 if theirs and (changes := theirs.policy.changes_to(ours.policy)):
@@ -84,7 +95,9 @@ class HeartbeatSender:
             await self._catalog.bucket.put(roster.key, compression.encode(roster))
             self._roster = serves
         more, fewer = sorted(serves - self._roster), sorted(self._roster - serves)
-        return replace(heartbeat, roster=self._number, serves=tuple(more), no_longer=tuple(fewer))
+        return structs.replace(
+            heartbeat, roster=self._number, serves=tuple(more), no_longer=tuple(fewer)
+        )
 
 
 def _sent_now() -> dict[str, str]:

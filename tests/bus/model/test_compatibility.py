@@ -2,7 +2,7 @@
 
 import pytest
 
-from toolbus.model.compatibility import breaking_changes
+from toolbus.model.compatibility import breaking_changes, has_unknown_names
 
 TEXT, INTEGER, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
 
@@ -65,3 +65,32 @@ def test_a_breaking_change_is_named(old, new, line):
 
 def test_a_schema_that_refers_to_itself_is_compared_once():
     assert breaking_changes(tree(TEXT), tree(INTEGER)) == ["~ a.label: was string, is now integer"]
+
+
+NODE = {"properties": {"name": {}, "children": {"items": {"$ref": "#/$defs/Node"}}}}
+TREE = {
+    "properties": {
+        "root": {"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]},
+        "by_id": {"additionalProperties": {"$ref": "#/$defs/Node"}},
+        "free": {"type": "object"},
+    },
+    "$defs": {"Node": NODE},
+}
+
+
+@pytest.mark.parametrize(
+    ("value", "is_unknown"),
+    [
+        ({"root": {"children": [{"name": "a"}]}, "by_id": {"x": {}}, "free": {"y": 1}}, False),
+        ({"root": None}, False),
+        ({"dry_run": True}, True),
+        ({"root": {"children": [{}, {"colour": "red"}]}}, True),
+        ({"by_id": {"x": {"colour": "red"}}}, True),
+    ],
+)
+def test_a_name_that_the_schema_lacks_is_found_at_any_depth(value, is_unknown):
+    assert has_unknown_names(value, TREE) == is_unknown
+
+
+def test_a_tool_without_parameters_knows_no_name():
+    assert has_unknown_names({"dry_run": True}, {"type": "object"})

@@ -3,21 +3,21 @@
 Workers may not list keys, so the catalog has one record for each line, with its stable versions.
 """
 
-import contextlib
 import logging
 import math
 import time
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
 
-from toolbus.broker.bucket import Bucket
 from toolbus.config.policies import Policies
-from toolbus.model import catalog, codec, policy
+from toolbus.model import codec, policy
 from toolbus.model.catalog import DEFAULT_VERSION, LINE_PREFIX, Definition, definition_key
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.compatibility import breaking_changes
 from toolbus.model.versions import Version, line_of, next_line
+from toolbus.stores.catalog import Catalog
 from toolbus.text.printable import visible
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,8 @@ class BreakingChangeError(Exception):
 
 
 class Baselines:
-    def __init__(self, bucket: Bucket, policies: Policies) -> None:
-        self._bucket = bucket
+    def __init__(self, catalog: Catalog, policies: Callable[[], Policies]) -> None:
+        self._catalog, self._bucket = catalog, catalog.bucket
         self._policies = policies
         self.warnings: dict[str, str] = {}
         """For each definition's key, the last breaking change that was let through."""
@@ -77,15 +77,13 @@ class Baselines:
     async def _predecessor(self, ours: Definition, line: list[Version]) -> Definition | None:
         for version in sorted((e for e in line if not e > Version(ours.version)), reverse=True):
             key = definition_key(ours.name, str(version), ours.provider.id)
-            if not self._is_removed(ours.name, str(version)) and (
-                stored := await self._bucket.get(key)
-            ):
-                with contextlib.suppress(FormatError):
-                    return catalog.definitions.decode(stored.data)
+            is_removed = self._is_removed(ours.name, str(version))
+            if not is_removed and (stored := await self._catalog.read(key)):
+                return stored
         return None
 
     def _is_removed(self, name: str, version: str) -> bool:
-        removed = policy.merge(self._policies.layers(name, version)).get("removed")
+        removed = policy.merge(self._policies().layers(name, version)).get("removed")
         return (math.inf if removed is None else removed) <= time.time()
 
     def _compare(self, before: Definition, ours: Definition) -> None:
@@ -94,8 +92,9 @@ class Baselines:
             return
         name, diff = ours.name, visible(f"{'; '.join(changes):.600}")
         said = f"{name} {ours.version} breaks calls written for {before.version} ({diff})."
+        is_rollback = (before.version, before.replaced) == (ours.version, ours.checksum)
         # A mounted tool only inherits the version of its server.
-        if ours.version != DEFAULT_VERSION and not ours.provider.id:
+        if ours.version != DEFAULT_VERSION and not (ours.provider.id or is_rollback):
             after = next_line(Version(ours.version))
             raise BreakingChangeError(
                 f"{said} It is withheld. Make it {after}; or if {before.version} was a mistake, "

@@ -29,7 +29,7 @@ class Pass(Enum):
 
     MISSED_TURN = "the turn went by before the tool could start"
     OVERRULED = "an operator paused the tool or changed its limits while the call waited"
-    NOT_NEEDED = "this copy of the call can do nothing, and its bridge knows what to do"
+    NOT_NEEDED = "this copy of the call can do nothing, and its bridge or another worker goes on"
 
 
 Verdict = ToolAnswer | Failure | Ending | Pass

@@ -6,6 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+from weakref import WeakSet
 
 from toolbus.broker.signals import BRIDGES, Signals, Warm
 from toolbus.concurrency.background import Background
@@ -14,7 +15,7 @@ from toolbus.model import codec
 from toolbus.model.catalog import Definition, Topic
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import SANDBOXED
-from toolbus_workers.model.source import News, Outlet, define
+from toolbus_workers.model.source import News, define
 from toolbus_workers.model.tool import Tool
 
 log = logging.getLogger(__name__)
@@ -48,19 +49,45 @@ def _require_sandbox(tool: Tool, definition: Definition) -> None:
         )
 
 
-class _BusOutlet:
+class SourceOutlet:
     def __init__(self, offers: "Offers") -> None:
         self._all = offers
-        self._offered_before: set[str] = set()
+        self._said: tuple[Sequence[Tool], Problems] = ((), {})
         self.has_spoken = False
         self.offers: list[Offer] = []
         self.problems: Problems = {}
+        self.offered_before: set[str] = set()
         self.dropped: set[str] = set()
         """Definitions that the source no longer has, so that nobody should wait for them."""
+        self.ever_offered = WeakSet[Tool]()
+        self.wake: Callable[[], None] = lambda: None
 
     def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
-        offers, withheld = [], dict.fromkeys(problems, Topic())
+        self._take(tools, dict.fromkeys(problems, Topic()))
+        keys = {offer.definition.key for offer in self.offers}
+        self.dropped, self.offered_before = self.offered_before - keys, keys
+        self._all.combine()
+
+    def pause(self, *problems: str, server: str = "") -> None:
+        self._take((), dict.fromkeys(problems, Topic(server=server)))
+        self._all.combine()
+
+    def announce(self, news: News) -> None:
+        self._all.background.spawn(self._all.signals.send(BRIDGES, news))
+
+    def on_warm(self, wake: Callable[[], None]) -> None:
+        self.wake = wake
+
+    def define_again(self) -> None:
+        if self.has_spoken:
+            self.offers = []
+            self._take(*self._said)
+
+    def _take(self, tools: Sequence[Tool], problems: Problems) -> None:
         before = {offer.tool.name: offer for offer in self.offers}
+        self.has_spoken, self._said = True, (tools, problems)
+        self.offers, self.problems = [], dict(problems)
+        self.ever_offered.update(tools)
         for tool in tools:
             try:
                 if (known := before.get(tool.name)) and _is_alike(known.tool, tool):
@@ -68,29 +95,9 @@ class _BusOutlet:
                 else:
                     definition = define(tool, self._all.policies, self._all.sandbox)
                 _require_sandbox(tool, definition)
-                offers.append(Offer(tool, definition))
+                self.offers.append(Offer(tool, definition))
             except SetupError as error:
-                withheld[f"{error} It is withheld."] = Topic(tool.name)
-        keys = {offer.definition.key for offer in offers}
-        self.dropped, self._offered_before = self._offered_before - keys, keys
-        self._set(offers, withheld)
-
-    def pause(self, *problems: str, server: str = "") -> None:
-        self._set([], dict.fromkeys(problems, Topic(server=server)))
-
-    def announce(self, news: News) -> None:
-        self._all.background.spawn(self._all.signals.send(BRIDGES, news))
-
-    def on_warm(self, wake: Callable[[], None]) -> None:
-        def hear(signal: Warm) -> None:
-            if any(offer.definition.key == signal.key for offer in self.offers):
-                wake()
-
-        self._all.signals.on(Warm, hear)
-
-    def _set(self, offers: list[Offer], problems: Problems) -> None:
-        self.has_spoken, self.offers, self.problems = True, offers, problems
-        self._all.combine()
+                self.problems[f"{error} It is withheld."] = Topic(tool.name)
 
 
 class Offers:
@@ -101,17 +108,37 @@ class Offers:
         self.background = background
         self.policies = policies
         self.sandbox = sandbox
-        self._outlets: list[_BusOutlet] = []
+        self._outlets: list[SourceOutlet] = []
         self._doubted: set[str] = set()
+        self.inherited: set[str] = set()
+        """The keys of the definitions that this worker's predecessors served."""
         self.by_queue: dict[str, Offer] = {}
         self.definitions: dict[str, Definition] = {}
         """Also by queue. Jobs look into this, so it is changed in place."""
         self.problems: Problems = {}
         self.changed = asyncio.Event()
+        signals.on(Warm, self._warm)
 
-    def outlet(self) -> Outlet:
-        self._outlets.append(_BusOutlet(self))
+    def outlet(self) -> SourceOutlet:
+        self._outlets.append(SourceOutlet(self))
         return self._outlets[-1]
+
+    def close(self, outlet: SourceOutlet, successor: SourceOutlet | None = None) -> None:
+        """Stop listening to a source. Its tools stay listed until a successor leaves them out."""
+        self._outlets.remove(outlet)
+        if successor:
+            successor.offered_before = outlet.offered_before
+        self.combine()
+
+    def change_policies(self, policies: Policies) -> None:
+        tools = [offer.tool for offer in self.by_queue.values()]
+        for tool in tools:
+            define(tool, policies)
+        policies.check({tool.name: tool.declared for tool in tools})
+        self.policies = policies
+        for outlet in self._outlets:
+            outlet.define_again()
+        self.combine()
 
     @property
     def is_incomplete(self) -> bool:
@@ -119,7 +146,10 @@ class Offers:
 
     @property
     def dropped(self) -> tuple[str, ...]:
-        return tuple(sorted(key for outlet in self._outlets for key in outlet.dropped))
+        lacking = set() if self.is_incomplete else set(self.inherited)
+        for outlet in self._outlets:
+            lacking -= outlet.offered_before
+        return tuple(sorted(lacking.union(*(outlet.dropped for outlet in self._outlets))))
 
     def combine(self) -> None:
         # Different sources have different queues, and bridges settle who gets a shared name.
@@ -142,6 +172,11 @@ class Offers:
         self.changed.set()
         if not self.is_incomplete:
             self._doubt_settings({offer.tool.name for offer in offers})
+
+    def _warm(self, signal: Warm) -> None:
+        for outlet in self._outlets:
+            if any(offer.definition.key == signal.key for offer in outlet.offers):
+                outlet.wake()
 
     def _doubt_settings(self, names: set[str]) -> None:
         """A table for a tool that we lack is another worker's, or a near miss of one of ours."""

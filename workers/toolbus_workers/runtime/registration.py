@@ -31,6 +31,7 @@ from toolbus.stores.controls import Controls, Order, scopes_of
 from toolbus.stores.limiter import Limiter
 from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError
 from toolbus_workers.runtime.offers import Offer, Offers
+from toolbus_workers.runtime.rollout import Rollout
 
 log = logging.getLogger(__name__)
 
@@ -89,11 +90,12 @@ class Registration:
     controls: Controls
     limiter: Limiter
     queues: QueueOpener
+    rollout: Rollout
     provision: Callable[[], Awaitable[None]]
 
     def __post_init__(self) -> None:
         self._heartbeats = HeartbeatSender(self.catalog)
-        self._baselines = Baselines(self.catalog.bucket, self.offers.policies)
+        self._baselines = Baselines(self.catalog, lambda: self.offers.policies)
         burst = max(1, round(1 / self.interval))
         self._rate = Rate(registration_scope(self.me.group), self.interval, burst)
         self._written: dict[str, Definition] = {}
@@ -163,7 +165,8 @@ class Registration:
             if (withheld := self._withheld.get(queue)) and withheld.definition == definition:
                 return time.monotonic() >= withheld.until
             is_outdated = self.queues.is_outdated(queue, definition.name)
-            return is_outdated or not self._is_entered(queue, definition)
+            is_orphaned = queue in self.rollout.orphaned
+            return is_outdated or is_orphaned or not self._is_entered(queue, definition)
 
         offered = ((queue, each.definition) for queue, each in self.offers.by_queue.items())
         return [(queue, definition) for queue, definition in offered if is_due(queue, definition)]
@@ -188,11 +191,12 @@ class Registration:
         """Register one tool. It is withheld if it breaks its version, or we lack a right."""
         ours = replace(definition, group=self.me.group)
         # Restoring must not undo a later worker's registration.
-        is_new = self._written.get(queue) != definition
+        before = self._written.get(queue)
+        is_new = before != definition
         admit = partial(self._baselines.admit, ours, is_new=is_new)
         try:
             await self.limiter.check_rights(ours.link_on())
-            standing = await self.catalog.register(ours, replace=is_new, admit=admit)
+            standing = await self.rollout.register(ours, before, is_new, admit)
             await self.queues.open(replace(standing.link_on(), group=ours.group))
         except BreakingChangeError as error:
             self._withhold(queue, _Withheld(definition, math.inf, str(error)))

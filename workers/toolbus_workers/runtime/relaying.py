@@ -28,13 +28,16 @@ class Relays:
 
     def pass_on(self, call: Call, delivery: Delivery) -> bool:
         """Returns False if this worker is to run the call itself."""
-        link = call.link
-        worker = self._redirects.get(call.key, link.worker)
+        worker = self._redirects.get(call.key, call.link.worker)
         if worker in ("", self._process) or delivery.number > _MOST_RELAYS:
             return False
-        if worker != link.worker:
+        self.send(call, delivery, worker)
+        return True
+
+    def send(self, call: Call, delivery: Delivery, worker: str) -> None:
+        """That worker is to run the call, and to ack it."""
+        if worker != (link := call.link).worker:
             links = (*call.links[: call.hop.link], replace(link, worker=worker), *call.later_links)
             call = replace(call, links=links)
         relay = Relay(call, delivery.reply)
         self._background.spawn(self._signals.send(relay.scope, relay))
-        return True

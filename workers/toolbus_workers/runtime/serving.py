@@ -26,6 +26,9 @@ from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+from toolbus_workers.runtime.peers import Peers
+from toolbus_workers.runtime.relaying import Relays
+from toolbus_workers.runtime.rollout import Rollout
 from toolbus_workers.runtime.steps.absence import absence
 from toolbus_workers.runtime.steps.arguments import arguments
 from toolbus_workers.runtime.steps.attempt import attempt
@@ -34,6 +37,7 @@ from toolbus_workers.runtime.steps.checksum import checksum
 from toolbus_workers.runtime.steps.claim import claim
 from toolbus_workers.runtime.steps.deadline import deadline
 from toolbus_workers.runtime.steps.overrun import overrun
+from toolbus_workers.runtime.steps.pass_on import pass_on
 from toolbus_workers.runtime.steps.pause import pause
 from toolbus_workers.runtime.steps.quarantine import quarantine
 from toolbus_workers.runtime.steps.recall import recall
@@ -45,6 +49,7 @@ from toolbus_workers.runtime.steps.wake import wake
 log = logging.getLogger(__name__)
 
 STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
+    pass_on,  # A call that needs another worker's definition of the tool goes to that worker.
     recall,  # A call that comes again may be over, have a living owner, or be killing workers.
     risk,  # The call was checked for the risk that the tool has here, and has its sandbox.
     checksum,  # A pinned tool is the one that the caller was shown.
@@ -63,7 +68,7 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
 )
 
 
-def _chain(bus: Bus) -> Next:
+def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
     parts = {
         "alarms": bus.alarms,
         "breakers": bus.breakers,
@@ -71,6 +76,9 @@ def _chain(bus: Bus) -> Next:
         "controls": bus.controls,
         "limiter": bus.limiter,
         "payloads": bus.payloads,
+        "peers": peers,
+        "relays": relays,
+        "rollout": rollout,
         "suspects": asyncio.Lock(),
     }
     last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
@@ -78,8 +86,8 @@ def _chain(bus: Bus) -> Next:
 
 
 class JobServer:
-    def __init__(self, bus: Bus) -> None:
-        self._run_steps = _chain(bus)
+    def __init__(self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> None:
+        self._run_steps = _chain(bus, peers, relays, rollout)
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
         self._dead_letters = bus.dead_letters
         self._is_confined = bool(bus.group)

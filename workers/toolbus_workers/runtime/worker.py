@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import get_args
 
@@ -19,12 +19,16 @@ from toolbus.model.recent import Recent
 from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
-from toolbus_workers.model.source import Source, run_source
+from toolbus_workers.model.source import Source
+from toolbus_workers.model.tool import Tool
 from toolbus_workers.runtime.inquiries import HoldingsReporter
 from toolbus_workers.runtime.job import FromCaller, Job
 from toolbus_workers.runtime.offers import Offer, Offers
+from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.registration import QueueOpener, Registration
 from toolbus_workers.runtime.relaying import Relays
+from toolbus_workers.runtime.rollout import Rollout
+from toolbus_workers.runtime.running_sources import RunningSources
 from toolbus_workers.runtime.serving import JobServer
 from toolbus_workers.runtime.waiting_room import Arrival, WaitingRoom
 
@@ -53,6 +57,8 @@ class Worker:
             weighted_pullers, bus.connection, bus.queue, slots=slots, weight=weight
         )
         open_queue = bus.openings.ask if bus.group else bus.queue.open
+        self._peers = Peers(bus.process, bus.group, bus.signals, bus.background)
+        self._rollout = Rollout(bus.catalog, bus.signals, self._offers, self._peers)
         self._registration = Registration(
             me=Heartbeat(bus.process, group=bus.group, weight=weight),
             offers=self._offers,
@@ -63,15 +69,19 @@ class Worker:
             controls=bus.controls,
             limiter=bus.limiter,
             queues=QueueOpener(bus.signals, bus.controls, bus.breakers, open_queue),
+            rollout=self._rollout,
             provision=bus.provision,
         )
         self._served: dict[str, Offer] = {}
         self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
         self._jobs: dict[str, Job] = {}
         self._cancelled = Recent[str, None](_REMEMBERED_CANCELS)
-        self._server = JobServer(bus)
+        self._withdrawing: dict[asyncio.Task[None], Tool] = {}
+        """Pulls that we are taking back, which can still bring calls."""
         self._background = Background()
+        self._running = RunningSources(self._offers, self._background, self._tools_in_use)
         self._relays = Relays(bus.process, bus.signals, bus.background)
+        self._server = JobServer(bus, self._peers, self._relays, self._rollout)
         self._waiting_room = WaitingRoom(self._start)
         self._holdings = HoldingsReporter(bus.process, bus.limiter, self._jobs.values, self._slots)
         self._is_drained = asyncio.Event()
@@ -91,8 +101,8 @@ class Worker:
         """Serve until `stop` is set or an operator drains us, then finish the calls in hand."""
         try:
             await self._bus.signals.join(worker_scope(self._bus.process, self._bus.group))
-            for source in self._sources:
-                self._background.spawn(run_source(source, self._offers.outlet()))
+            self._running.run(self._sources)
+            self._background.spawn(self._rollout.run())
             self._background.spawn(every(KEEP_ALIVE_EVERY, self._keep_alive))
             registering = self._background.spawn(self._registration.run())
             causes = [self._background.spawn(each.wait()) for each in (stop, self._is_drained)]
@@ -109,12 +119,33 @@ class Worker:
         finally:
             await self._background.cancel()
 
+    def succeed(self, keys: Iterable[str]) -> None:
+        """Have bridges stop listing those of these definitions that we turn out not to have."""
+        self._offers.inherited.update(keys)
+
+    def change_sources(self, sources: Sequence[Source]) -> None:
+        """Those that run already are not touched, and the others first finish their calls."""
+        self._sources = sources
+        self._running.run(sources)
+
+    def change_policies(self, policies: Policies) -> None:
+        """Raises SetupError, and changes nothing, if they do not suit a tool that we offer."""
+        self._offers.change_policies(policies)
+
+    def _tools_in_use(self) -> Iterator[Tool]:
+        yield from (self._served[queue].tool for queue in self._pullers)
+        yield from self._withdrawing.values()
+        yield from (job.tool for job in self._jobs.values())
+
     def _pull_for(self, offers: dict[str, Offer]) -> None:
         """Pull from exactly these queues."""
         self._served |= offers
+        self._peers.serve({queue: each.definition.link_on() for queue, each in offers.items()})
         for queue in self._pullers.keys() - offers.keys():
             for pulling in self._pullers.pop(queue).values():
                 pulling.cancel()
+                self._withdrawing[pulling] = self._served[queue].tool
+                pulling.add_done_callback(self._withdrawing.pop)
             self._waiting_room.close(queue)
         for queue in offers.keys() - self._pullers.keys():
             self._pullers[queue] = {
@@ -126,10 +157,9 @@ class Worker:
 
     async def _stop_pulling(self) -> None:
         """Returns once the calls that were already on their way here are in hand."""
-        pulling = [task for pullers in self._pullers.values() for task in pullers.values()]
         self._pull_for({})
-        if pulling:
-            await asyncio.wait(pulling, timeout=_LONGEST_WITHDRAWAL)
+        if self._withdrawing:
+            await asyncio.wait(self._withdrawing, timeout=_LONGEST_WITHDRAWAL)
 
     def _hold_paused(self) -> None:
         for queue, pullers in self._pullers.items():

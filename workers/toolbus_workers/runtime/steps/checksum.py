@@ -1,4 +1,4 @@
-"""Run a pinned tool only as its caller was shown it. Others may differ, as in a rolling deploy."""
+"""Run a pinned tool only as its caller was shown it."""
 
 from toolbus_workers.runtime.job import Job, Next, Verdict
 

@@ -87,13 +87,15 @@ Connect = Callable[[Instance], AbstractAsyncContextManager[Upstream]]
 
 
 class Instances:
+    last_number = 0
+    """Counted for the whole worker, so that a reloaded server's instances are later ones."""
+
     def __init__(self, entry: ServerEntry, connect: Connect, on_lists: Callable[[], None]) -> None:
         """`on_lists` is called when what the instances list may have changed."""
         self._entry = entry
         self._connect = connect
         self._on_lists = on_lists
         self._by_owner: dict[str, Instance] = {}
-        self.last_number = 0
         self.background = Background()
 
     def __iter__(self) -> Iterator[Instance]:
@@ -107,7 +109,7 @@ class Instances:
     def give(self, instance: Instance, caller: str) -> Instance | None:
         """Make an instance the caller's own. Returns the one that had to make room for it."""
         evicted = self._make_room()
-        self.last_number += 1
+        Instances.last_number += 1
         instance.owner, instance.number = caller, self.last_number
         self._by_owner[caller] = instance
         return evicted
