@@ -10,7 +10,7 @@ from toolbus.bus import Bus
 from toolbus.concurrency.background import Background, every
 from toolbus.config.config_file import BridgeSettings, Config
 from toolbus.config.policies import Policies
-from toolbus.model.errors import BrokerError
+from toolbus.model.errors import BrokerError, SetupError
 from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
@@ -186,10 +186,12 @@ class Bridge:
             await background.cancel()
             await asyncio.gather(self._auditor.close(), self.recorder.close(), path.waiters.close())
 
-    def _obey(self, rules: Rules) -> None:
+    def _obey(self, rules: Rules, config: Config) -> None:
         """Replace the rules. Calls under way finish under the old ones."""
         before, self.gate.rules = self.gate.rules, rules
         self.catalog.tighten(rules.guards)
+        with contextlib.suppress(SetupError):  # They are only compared with the workers'.
+            self.catalog.policies = config.policies()
         self.front.subscribers.turn_out(lambda who: not rules.treats_alike(before, who))
 
     async def _sweep(self) -> None:

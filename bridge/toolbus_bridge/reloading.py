@@ -1,17 +1,16 @@
 """Follow changes to a bridge's file and to its certificate, without a restart."""
 
-import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.login import Login
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
-from toolbus.config.policies import GUARD_KEYS
+from toolbus.config.file_watch import FileWatch
 from toolbus.config.values import MissingVariableError
 from toolbus.model.errors import BrokerError, SetupError
 from toolbus.stores import audit
@@ -21,7 +20,6 @@ from toolbus_bridge.observers.audit.auditor import Auditor
 
 log = logging.getLogger(__name__)
 
-POLL_EVERY = 0.5
 _READ_AT_START: dict[str, Callable[[Config], object]] = {
     "bridge": Config.bridge,
     "tls": Tls,
@@ -30,14 +28,6 @@ _READ_AT_START: dict[str, Callable[[Config], object]] = {
     "encryption": Cipher.of,
     "audit": lambda config: config.section("audit", audit.KEYS),
 }
-
-
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _check_for_restart(config: Config, read: Callable[[Config], object]) -> bool:
@@ -51,63 +41,35 @@ def _check_for_restart(config: Config, read: Callable[[Config], object]) -> bool
     return True
 
 
-def _for_workers(config: Config) -> object:
-    """The policy in a file that only a starting worker publishes."""
-    tools = config.sections.get("tools")
-    return config.sections.get("limits"), {
-        (name, key): value
-        for name, table in (tools.items() if isinstance(tools, dict) else ())
-        if isinstance(table, dict)
-        for key, value in table.items()
-        if key not in GUARD_KEYS
-    }
-
-
 @dataclass(eq=False, repr=False)
 class Reloader:
     _config: Config
     _tls: Tls
     _rules: Rules
-    _obey: Callable[[Rules], None]
+    _obey: Callable[[Rules, Config], None]
     _auditor: Auditor
     _background: Background
 
     def __post_init__(self) -> None:
         self._started_with = self._config
-        self._asked = asyncio.Event()
-        self._certificate = self._stamps()[1]
-
-    def ask(self) -> None:
-        """Read everything again now, changed or not."""
-        self._asked.set()
+        self._watch = FileWatch()
+        # The config may have changed since it was read, so it is read once more.
+        self._watch.add([self._config.path])
+        self._watch.add(self._tls.files, read_at=time.time())
+        self.ask = self._watch.ask
 
     async def run(self) -> None:
-        # The file may have changed since it was read, so it is read once more. A pipe cannot be.
-        before = self._stamps()
-        read = (None if self._config.path.is_file() else before[0], self._certificate)
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), POLL_EVERY)
-            is_asked, now = self._asked.is_set(), self._stamps()
-            self._asked.clear()
-            # A file that is still being written may be valid, and yet lack a restriction.
-            if is_asked or now == before:
-                if is_asked or now[0] != read[0]:
-                    self._reload_rules(is_asked)
-                if self._tls.files and (is_asked or now[1] != read[1]):
-                    self._renew_certificate()
-                read = now
-            before = now
-
-    def _stamps(self) -> tuple[object, object]:
-        return _stamp(self._config.path), [_stamp(path) for path in self._tls.files]
+            changed = await self._watch.changes()
+            if self._config.path in changed:
+                self._reload_rules(self._watch.was_asked)
+            if changed.intersection(self._tls.files):
+                self._renew_certificate()
 
     def _reload_rules(self, is_asked: bool) -> None:
         path = self._config.path
         try:
-            if not path.is_file():
-                raise SetupError(f"There is no file {path}.")
-            config = Config.load(path)
+            config = self._config.read_again()
             if config == self._config and not is_asked:
                 return
             rules = self._checked(config)
@@ -117,17 +79,14 @@ class Reloader:
         except Exception:
             log.exception("Keeping the old callers and roles, since %s could not be read.", path)
             return
-        before, self._config, self._rules = self._config, config, rules
-        self._obey(rules)
+        self._config, self._rules = config, rules
+        self._obey(rules, config)
         self._background.spawn(self._record(rules))
         for name, read in _READ_AT_START.items():
             has_changed = config.sections.get(name) != self._started_with.sections.get(name)
             if has_changed and _check_for_restart(config, read):
                 log.warning("%s: the change to [%s] needs a restart.", path, name)
-        # The rules skip keys that are not theirs.
-        is_sound = _check_for_restart(config, Config.policies)
-        if is_sound and _for_workers(config) != _for_workers(before):
-            log.warning("%s: the change to tools' policy needs a restart of their workers.", path)
+        _check_for_restart(config, Config.policies)  # The rules skip keys that are not theirs.
         log.info("Reloaded callers and roles from %s.", path)
 
     def _checked(self, config: Config) -> Rules:

@@ -7,56 +7,49 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 from toolbus.config import values
-from toolbus.config.config_file import Config
+from toolbus.config.config_file import SERVERS_FILE, Config
 from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
 from toolbus_workers import builtin
-from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry
-from toolbus_workers.config.servers_file import read_entries
-from toolbus_workers.model.source import Outlet, Source
-from toolbus_workers.sources.mcp.mount import Mount
+from toolbus_workers.entry_sources import EntrySources
+from toolbus_workers.model.source import Source
 from toolbus_workers.sources.python.function_source import Functions
 from toolbus_workers.sources.python.toolset import Toolset, entries_of, tools_of
 
 log = logging.getLogger(__name__)
 
-KINDS: dict[str, Callable[[str, Config], Iterable[Source | Toolset]]] = {
+KINDS: dict[str, Callable[[str, Config], Iterable[Source | Toolset | EntrySources]]] = {
     builtin.TARGET: lambda _, config: builtin.toolsets(config),
-    r"(?i).*\.jsonc?": lambda target, _: map(_entry_source, read_entries(_existing(target))),
+    SERVERS_FILE: lambda target, _: [EntrySources(_existing(target))],
     r".*": lambda target, _: _toolsets(target),
 }
 """The kinds of target. The first whose pattern matches all of a target loads it."""
-ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {LocalServer: Mount, RemoteServer: Mount}
-"""The same for the entries of an `mcpServers` file, by the class of their `server`."""
+
+
+class Targets:
+    def __init__(self, targets: Sequence[str], policies: Policies, config: Config) -> None:
+        """Load the targets. A mistake in Python code or in the policy is a SetupError."""
+        loaded: list[Source | Toolset | EntrySources] = []
+        for target in dict.fromkeys(targets):
+            kind = next(each for each in KINDS if re.fullmatch(each, target, re.DOTALL))
+            loaded += KINDS[kind](target, config)
+        # Toolsets are checked against each other, so together they are one source.
+        functions = Functions([each for each in loaded if isinstance(each, Toolset)], policies)
+        others = (each for each in loaded if not isinstance(each, Toolset | EntrySources))
+        self._unchanging = [functions, *others]
+        self.files = [each for each in loaded if isinstance(each, EntrySources)]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*self._unchanging, *(each for file in self.files for each in file.sources)]
 
 
 def load(targets: Sequence[str], policies: Policies, config: Config) -> list[Source]:
-    """Load the targets. A mistake in Python code or in the policy is a SetupError."""
-    loaded: list[Source | Toolset] = []
-    for target in dict.fromkeys(targets):
-        kind = next(each for each in KINDS if re.fullmatch(each, target, re.DOTALL))
-        loaded += KINDS[kind](target, config)
-    # Toolsets are checked against each other, so together they are one source.
-    functions = Functions([each for each in loaded if isinstance(each, Toolset)], policies)
-    return [functions, *(each for each in loaded if not isinstance(each, Toolset))]
-
-
-def _entry_source(entry: ServerEntry | str) -> Source:
-    return _BrokenEntry(entry) if isinstance(entry, str) else ENTRY_KINDS[type(entry.server)](entry)
-
-
-@dataclass
-class _BrokenEntry:
-    problem: str
-    origin = "An entry"
-
-    async def run(self, outlet: Outlet) -> None:
-        outlet.pause(self.problem)
+    return Targets(targets, policies, config).sources
 
 
 def _existing(name: str) -> Path:

@@ -32,6 +32,8 @@ from toolbus_bridge.catalog.presence import TICK, Presence
 log = logging.getLogger(__name__)
 
 _LONGEST_ECHO = 2.0
+_RELOAD_LAG = 2.0
+"""A worker can read a changed file this much sooner than we do."""
 _REST_FACTOR = 4
 """After indexing, changes pile up for this many times as long as it took."""
 
@@ -53,7 +55,7 @@ class LocalCatalog:
         """What operators have ordered, which the catalog holds too."""
         self._connection = connection
         self._keep_listed = keep_listed
-        self._policies = policies
+        self.policies = policies
         self._guards = guards
         self._own = Heartbeat(process)
         self._feed = Feed(store.bucket, connection, self._apply, self._complete)
@@ -287,16 +289,20 @@ class LocalCatalog:
             self._keys_by_pin.setdefault(pin_store.key_of(definition.name), []).append(key)
         for callback in self.on_definition:
             callback(definition)
-        policies = self._policies.without_globs() if definition.is_library else self._policies
-        if differences := policies.disagreement(
-            definition.name, definition.version, definition.policy
-        ):
-            log.warning(
-                "%s gives %s another policy than its workers did (%s). Theirs holds.",
-                *(self._policies.path, definition.name, differences),
-            )
+        if self.policies.tools:
+            asyncio.get_running_loop().call_later(_RELOAD_LAG, self._compare_policies, definition)
         # A new one is listed only once a heartbeat names it.
         return bool(known) or self.presence.unserved_for(definition.group, key) < math.inf
+
+    def _compare_policies(self, definition: Definition) -> None:
+        policies = self.policies.without_globs() if definition.is_library else self.policies
+        is_current = (known := self._definitions.get(definition.key)) and (
+            known.definition is definition
+        )
+        name, version = definition.name, definition.version
+        if is_current and (differences := policies.disagreement(name, version, definition.policy)):
+            said = "%s gives %s another policy than its workers did (%s). Theirs holds."
+            log.warning(said, policies.path, name, differences)
 
     def _refresh(self) -> None:
         if self._refreshing:

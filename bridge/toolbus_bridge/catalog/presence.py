@@ -84,6 +84,10 @@ class Presence:
     def has_heard_of(self, process: str) -> bool:
         return any(each.heartbeat.process == process for each in self._processes.values())
 
+    def served_by(self, process: str) -> set[str]:
+        ours = (each for each in self._processes.values() if each.heartbeat.process == process)
+        return {key for each in ours for key in each.serves}
+
     def serving(self, keys: set[str]) -> list[tuple[Heartbeat, frozenset[str]]]:
         """The live workers that serve any of these definitions, and which."""
         return [(each.heartbeat, found) for each in self._alive() if (found := each.serves & keys)]

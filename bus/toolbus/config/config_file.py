@@ -16,6 +16,8 @@ from toolbus.model.names import TOOL_NAME, limit_scope
 from toolbus.model.policy import Layer, Rate
 
 ANONYMOUS = "anonymous"
+SERVERS_FILE = r"(?i).*\.(jsonc?|toml)"
+"""Matches a target that lists servers."""
 SECTIONS = (
     *("tools", "limits", "bus", "nats", "encryption", "workers", "builtin"),
     *("bridge", "tls", "jwt", "callers", "roles", "approval", "audit"),
@@ -83,6 +85,12 @@ class Config:
             if not isinstance(section, dict):
                 raise SetupError(f"{path}: write {name} as a table, with [single brackets].")
         return cls(path, sections)
+
+    def read_again(self) -> "Config":
+        """A file that has gone is a mistake, since its restrictions would go with it."""
+        if self.sections and not self.path.is_file():
+            raise SetupError(f"There is no file {self.path}.")
+        return Config.load(self.path) if self.path.is_file() else self
 
     def bus(self) -> BusSettings:
         return BusSettings(**self.section("bus", values.readers_of(BusSettings)))

@@ -11,6 +11,7 @@ from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import masking
 from toolbus.text.sensitive import is_well_known
+from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.config.servers_file import read_entries
 
 _SECRET_KEYS = ("tokens", "keys", "headers", "channels")
@@ -54,5 +55,5 @@ def _of_mounts(targets: Sequence[str]) -> Iterator[str]:
         if target.lower().endswith((".json", ".jsonc")):
             with contextlib.suppress(SetupError):
                 for entry in read_entries(Path(target).expanduser()):
-                    if not isinstance(entry, str):
+                    if isinstance(entry, ServerEntry):
                         yield from _within(vars(entry.server))

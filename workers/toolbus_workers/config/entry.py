@@ -50,3 +50,11 @@ class ServerEntry:
     idle_timeout: float = 900.0
     isolate: bool = False
     lazy: bool = False
+
+
+@dataclass(frozen=True)
+class BrokenEntry:
+    """A server that is withheld, or the earlier entries of a name that the file has twice."""
+
+    name: str
+    problem: str

@@ -19,7 +19,7 @@ import msgspec
 from toolbus.config import values
 from toolbus.model.errors import SetupError
 from toolbus_workers.config import jsonc, tool_filter
-from toolbus_workers.config.entry import LocalServer, OAuth, RemoteServer, ServerEntry
+from toolbus_workers.config.entry import BrokenEntry, LocalServer, OAuth, RemoteServer, ServerEntry
 from toolbus_workers.config.host_settings import HostSettings
 from toolbus_workers.config.jsonc import Object
 
@@ -32,22 +32,24 @@ _ANYWHERE = re.compile(r"\$\{[^}]*\}|()\$([A-Za-z_]\w*)", re.ASCII)
 _AS_A_CREDENTIAL = re.compile(r"\A(\w+ |)\$([A-Z_][A-Z0-9_]+)\Z")
 
 
-def read_entries(path: Path) -> list[ServerEntry | str]:
+def read_entries(path: Path) -> list[ServerEntry | BrokenEntry]:
     """Each enabled server of the file, and a sentence for each that is withheld."""
-    entries: list[ServerEntry | str] = []
+    entries: list[ServerEntry | BrokenEntry] = []
     document = jsonc.parse(values.read_file(path), path)
     servers, host = _servers(path, document), HostSettings(path, document)
     for name, table in servers.items():
         origin = f"{path.name}, server {name!r}"
         if name in servers.repeated:
-            entries.append(f"{origin} is defined more than once. Only the last one counts.")
+            entries.append(
+                BrokenEntry(name, f"{origin} is defined more than once. Only the last one counts.")
+            )
         try:
             if host.allows(origin, name) and (
                 entry := _entry(name, _Table(table, origin, path), host)
             ):
                 entries.append(entry)
         except SetupError as error:
-            entries.append(f"{error} It is withheld.")
+            entries.append(BrokenEntry(name, f"{error} It is withheld."))
     return entries
 
 

@@ -1,0 +1,72 @@
+"""The sources of an `mcpServers` file, one for each entry, kept for as long as the entry is."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolbus.model.errors import SetupError
+from toolbus_workers.config.entry import BrokenEntry, LocalServer, RemoteServer, ServerEntry
+from toolbus_workers.config.servers_file import read_entries
+from toolbus_workers.model.source import Outlet, Source
+from toolbus_workers.sources.mcp.mount import Mount
+
+log = logging.getLogger(__name__)
+
+ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {LocalServer: Mount, RemoteServer: Mount}
+"""What serves an entry, by the class of its `server`."""
+
+
+@dataclass
+class Problem:
+    """A source that offers nothing, and tells operators why."""
+
+    sentence: str
+    origin = "A file"
+
+    async def run(self, outlet: Outlet) -> None:
+        outlet.pause(self.sentence)
+
+
+class EntrySources:
+    def __init__(self, path: Path) -> None:
+        """Raises SetupError if the file cannot be read."""
+        self.path = path
+        self._served: dict[str, tuple[ServerEntry, Source]] = {}
+        self._problems: list[Problem] = []
+        self._read()
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*(source for _, source in self._served.values()), *self._problems]
+
+    def reload(self) -> None:
+        """A mistake stops nothing that runs."""
+        before = self._served
+        try:
+            self._read()
+        except SetupError as error:
+            self._problems = [Problem(f"{error} Its servers stay as they were.")]
+            return
+        now = self._served
+        changes = {
+            "added": now.keys() - before.keys(),
+            "changed": {name for name in now.keys() & before.keys() if now[name] != before[name]},
+            "removed": before.keys() - now.keys(),
+        }
+        said = [f"{verb} {', '.join(sorted(names))}" for verb, names in changes.items() if names]
+        log.info("Reloaded %s: %s.", self.path, "; ".join(said) or "no server has changed")
+
+    def _read(self) -> None:
+        entries, before = read_entries(self.path), self._served
+        self._served, self._problems = {}, []
+        for entry in (each for each in entries if isinstance(each, ServerEntry)):
+            old = before.get(entry.name)
+            is_same = old is not None and old[0] == entry
+            source = old[1] if old and is_same else ENTRY_KINDS[type(entry.server)](entry)
+            self._served[entry.name] = (entry, source)
+        for broken in (each for each in entries if isinstance(each, BrokenEntry)):
+            if is_kept := broken.name in before and broken.name not in self._served:
+                self._served[broken.name] = before[broken.name]
+            kept = " Its earlier entry goes on serving." if is_kept else ""
+            self._problems.append(Problem(broken.problem + kept))
