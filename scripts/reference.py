@@ -110,7 +110,11 @@ def contexts(parent: click.Context) -> Iterator[click.Context]:
 
 
 def options(context: click.Context) -> list[tuple[str, str]]:
-    given = (each for each in context.command.params if isinstance(each, click.Option))
+    given = (
+        each
+        for each in context.command.params
+        if isinstance(each, click.Option) and not each.hidden
+    )
     records = (each.get_help_record(context) for each in given)
     return [record for record in records if record]
 

@@ -12,6 +12,7 @@ from typing import TextIO
 from toolbus.bus import Bus
 from toolbus.model.catalog import LINE_PREFIX
 from toolbus.model.errors import BrokerError, SetupError
+from toolbus.stores.breaker import breaker_key
 
 DEFAULT_FOLDER = Path(".toolbus")
 _STORE, _LOCK = "jetstream", "dev.lock"
@@ -102,3 +103,15 @@ async def forget_last_run(bus: Bus, data: Data) -> None:
         ) from None
     finally:
         await bus.close()
+
+
+async def forget_old_code(bus: Bus, data: Data | None, keys: set[str]) -> None:
+    """The same at a reload, for these definitions. Bridges go on listing them meanwhile."""
+    if data and data.remembers_tools:
+        return
+    with contextlib.suppress(BrokerError):
+        await bus.catalog.bucket.remove(f"{LINE_PREFIX}>")
+        for key in keys:
+            if definition := await bus.catalog.read(key):
+                await bus.limits.remove(breaker_key(definition.link_on()))
+                await bus.catalog.bucket.remove(key)

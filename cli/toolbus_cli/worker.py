@@ -1,19 +1,30 @@
 """`toolbus worker`."""
 
+import time
 from collections.abc import Sequence
 
+from toolbus.concurrency.background import every
+from toolbus.config.file_watch import POLL_EVERY
 from toolbus.model.errors import SetupError
+from toolbus_cli.dev_channel import DevChannel
+from toolbus_cli.hangup import Hangup
 from toolbus_cli.process import Server, Stop, run
+from toolbus_workers.reloading import Reloader
 from toolbus_workers.runtime.worker import Worker
 from toolbus_workers.sources.python.toolset import sandbox_name
-from toolbus_workers.targets import load
+from toolbus_workers.targets import Targets
 
 _MAX_WEIGHT = 16
 """Each unit is an open pull, and a queue has room for 10,000."""
 
 
 def run_worker(
-    server: Server, targets: Sequence[str], slots: int, sandbox: str, weight: float
+    server: Server,
+    targets: Sequence[str],
+    slots: int,
+    sandbox: str,
+    weight: float,
+    dev_channel: int | None = None,
 ) -> None:
     if not 1 <= weight <= _MAX_WEIGHT:
         raise SetupError(
@@ -23,16 +34,26 @@ def run_worker(
         sandbox = sandbox and sandbox_name(sandbox)
     except ValueError as error:
         raise SetupError(f"--sandbox must be {error}.") from None
+    hangup, began = Hangup(), time.time()
     config = server.prepare("worker")
     policies = config.policies()
     bus = server.bus(config, "worker")
-    sources = load(targets, policies, config)
+    loaded = Targets(targets, policies, config)
+    channel = DevChannel(dev_channel, bus.process) if dev_channel else None
+    earlier_keys = channel.wait_for_turn() if channel else []
 
     async def main(stop: Stop) -> None:
         try:
             await bus.open(apply_settings=False)
             stop.is_graceful = True
-            await Worker(bus, sources, policies, slots, sandbox, weight).run(stop)
+            worker = Worker(bus, loaded.sources, policies, slots, sandbox, weight)
+            worker.succeed(earlier_keys)
+            reloader = Reloader(worker, loaded, config, began)
+            hangup.calls(reloader.ask)
+            bus.background.spawn(reloader.run())
+            if channel:
+                bus.background.spawn(every(POLL_EVERY, channel.report_late_imports, OSError))
+            await worker.run(stop)
         finally:
             await bus.close()
 

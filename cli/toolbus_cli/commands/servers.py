@@ -21,6 +21,7 @@ from toolbus_cli.remote import Remote
     "--data", type=Path, metavar="DIR", help="Keep the bus's data here. [default: .toolbus]"
 )
 @click.option("--no-data", is_flag=True, help="Keep nothing: a throwaway bus.")
+@click.option("--no-reload", is_flag=True, help="Do not load Python code again when it changes.")
 @options.server
 def dev(
     targets: tuple[str, ...],
@@ -28,9 +29,13 @@ def dev(
     nats_port: int,
     data: Path | None,
     no_data: bool,
+    no_reload: bool,
     **server: Any,
 ) -> None:
-    """Run a broker, a bridge and a worker on this machine. Restart it after editing a TARGET."""
+    """Run a broker, a bridge and a worker on this machine.
+
+    It follows changes to each TARGET and to the config, and reads them all again on SIGHUP.
+    """
     from toolbus_cli import dev_data
     from toolbus_cli.broker import free_port, is_free
     from toolbus_cli.dev import run_dev
@@ -45,7 +50,8 @@ def dev(
             taken, nats_port = nats_port, free_port()
             advice = f"Give other workers --nats nats://127.0.0.1:{nats_port}"
             click.echo(f"Port {taken} is in use, so the broker takes another. {advice}", err=True)
-        run_dev(Server(f"nats://127.0.0.1:{nats_port}", **server), targets, port, nats_port, kept)
+        local = Server(f"nats://127.0.0.1:{nats_port}", **server)
+        run_dev(local, targets, port, nats_port, kept, not no_reload)
 
 
 @click.command()
@@ -102,19 +108,26 @@ def bridge(
 @options.option(
     "--sandbox", "Declares what confines this worker; tools of risk 4 need it.", metavar="NAME"
 )
+@click.option("--dev-channel", type=int, hidden=True)
 @options.nats
 @options.server
 def worker(
-    targets: tuple[str, ...], slots_per_tool: int, weight: float, sandbox: str | None, **server: Any
+    targets: tuple[str, ...],
+    slots_per_tool: int,
+    weight: float,
+    sandbox: str | None,
+    dev_channel: int | None,
+    **server: Any,
 ) -> None:
     """Serve tools. Start another worker for more capacity.
 
+    The tools' policy and `mcpServers` files are read again when they change, and on SIGHUP.
     On SIGTERM or Ctrl-C it takes no more calls, and finishes those that it holds.
     """
     from toolbus_cli.process import Server
     from toolbus_cli.worker import run_worker
 
-    run_worker(Server(**server), targets, slots_per_tool, sandbox or "", weight)
+    run_worker(Server(**server), targets, slots_per_tool, sandbox or "", weight, dev_channel)
 
 
 @click.command()
