@@ -1,13 +1,12 @@
 """What a host has switched off is off on the bus too, or else its server is withheld."""
 
-import json
-from fnmatch import fnmatchcase
-
 import pytest
 
 from tests.rig import free_port, rpc
 from tests.rig.rig import Bridge
 from toolbus.model.errors import SetupError
+from toolbus_workers.config import tool_filter
+from toolbus_workers.config.hosts import Place
 from toolbus_workers.config.servers_file import read_entries
 
 TOOLS = ("read", "read_all", "drop")
@@ -15,29 +14,15 @@ ALL, SAFE = {*TOOLS}, {"read", "read_all"}
 SERVERS = {"db": {"command": "db", "args": ["-v"]}, "web": {"url": "https://example.com/mcp"}}
 GEMINI = "project/.gemini/settings.json"
 CLAUDE = "project/.mcp.json"
+ALLOW, REJECT = "allow", "reject"
 
 
-@pytest.fixture
-def write(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-
-    def write(name, content):
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        text = content if isinstance(content, str) else json.dumps(content)
-        path.write_text(text.replace("<project>", str(tmp_path / "project")))
-        return path
-
-    return write
+def amp(action, tool="", **matches):
+    return {"action": action, "tool": tool, "matches": matches}
 
 
 def served(path):
-    def passes(tool, entry):
-        is_included = any(fnmatchcase(tool, each) for each in entry.include)
-        return is_included and not any(fnmatchcase(tool, each) for each in entry.exclude)
-
-    return {e.name: {tool for tool in TOOLS if passes(tool, e)} for e in read_entries(path)}
+    return {each.name: {*tool_filter.chosen(each, TOOLS)} for each in read_entries(path)}
 
 
 @pytest.mark.parametrize(
@@ -55,6 +40,7 @@ def served(path):
         ({"tools": ["*"]}, ALL),
         ({"tools": "read,read_all"}, SAFE),
         ({"tools": []}, set()),
+        ({"tools": {"read": {"approval_mode": "approve"}, "drop": {"enabled": False}}}, SAFE),
         ({"includeTools": []}, set()),
         ({"include": []}, set()),
         ({"include": ["read*"], "allowedTools": ["read_all", "drop"]}, {"read_all"}),
@@ -81,8 +67,8 @@ def test_the_lists_of_an_entry(write, keys, left):
 )
 def test_a_restriction_that_cannot_be_kept_withholds_its_server(write, keys):
     path = write("mcp.json", {"servers": SERVERS | {"db": SERVERS["db"] | keys}})
-    problem, web = read_entries(path)
-    assert min(keys) in problem and "withheld" in problem and web.name == "web"
+    broken, web = read_entries(path)
+    assert min(keys) in broken.problem and "withheld" in broken.problem and web.name == "web"
 
 
 @pytest.mark.parametrize(
@@ -104,6 +90,13 @@ def test_a_restriction_that_cannot_be_kept_withholds_its_server(write, keys):
         ({"permissions": {"deny": ["mcp__db__read*"]}}, {"drop"}),
         ({"permissions": {"deny": ["mcp__db"]}}, set()),
         ({"permissions": {"deny": ["Mcp(db:drop)"], "allow": ["Mcp(db:read)"]}}, SAFE),
+        ({"tools": {"db": False, "sandbox": "docker"}}, ALL),
+        ({"amp.tools.disable": ["mcp__db__drop", "builtin:read"]}, SAFE),
+        ({"amp.tools.enable": ["Bash", "mcp__web__*", "mcp__db__read*"]}, SAFE),
+        ({"amp.mcpPermissions": [amp(ALLOW, args="-v"), amp(REJECT, command="*")]}, ALL),
+        ({"amp.mcpPermissions": [amp(ALLOW, args="-q"), amp(REJECT, command="*")]}, None),
+        ({"amp.permissions": [amp(ALLOW, "*__read*"), amp(REJECT, "mcp__db__*")]}, SAFE),
+        ({"amp.permissions": [amp(ALLOW, "*", id="1"), amp(REJECT, "*db__drop", id="*")]}, SAFE),
         ({"tools": ["fs_read", "@web", "@db/read"]}, {"read"}),
         ({"tools": ["*"]}, ALL),
         ({"projects": {"<project>": {"disabledMcpServers": ["db"]}}}, None),
@@ -121,10 +114,98 @@ def test_the_lists_of_a_file(write, settings, left):
         {"chat.mcp.access": "none"},
         {"admin": {"mcp": {"enabled": False}}},
         {"allowedMcpServers": []},
+        {"disable_ai": True},
     ],
 )
 def test_a_switch_for_all_servers(write, settings):
     assert served(write("settings.json", {"servers": SERVERS} | settings)) == {}
+
+
+OPENCODE = {"mcp": {"my.db": {"type": "local", "command": ["db"]}}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "left"),
+    [
+        ({"tools": {"read": False, "write": False, "other_*": False}}, ALL),
+        ({"tools": {"my_db": False}}, set()),
+        ({"tools": {"my*": False, "my_db_read*": True}}, SAFE),
+        ({"tools": {"my_db_read*": True, "my*": False}}, set()),
+        ({"tools": {"*_drop": False}}, SAFE),
+        ({"permission": "deny"}, set()),
+        ({"permission": {"*": "deny", "bash": {"rm *": "deny"}, "my_db_read": "ask"}}, {"read"}),
+        ({"permission": {"my_db_drop": {"*": "deny"}}}, SAFE),
+        ({"permissions": [{"action": "my_db_drop", "resource": "*", "effect": "deny"}]}, SAFE),
+        ({"tools": {"my*": False}, "agent": {"other": {"tools": {"my*": True}}}}, set()),
+        ({"tools": {"my*": False}, "agent": {"build": {"tools": {"*_read": True}}}}, {"read"}),
+        ({"default_agent": "a", "agent": {"a": {"permission": {"*_drop": "deny"}}}}, SAFE),
+    ],
+)
+def test_the_last_of_opencodes_rules_counts(write, settings, left):
+    assert served(write("copy.json", OPENCODE | settings)) == {"my.db": left}
+
+
+def test_a_rule_for_something_else_leaves_an_entry_equal(write):
+    def read(**rules):
+        return read_entries(write("opencode.json", OPENCODE | {"permission": rules}))
+
+    assert read(my_db_drop="deny") == read(my_db_drop="deny", bash="deny") != read()
+
+
+def zed(name, tools, **profile):
+    return {"profiles": {name: {"context_servers": {"db": {"tools": tools}}} | profile}}
+
+
+@pytest.mark.parametrize(
+    ("agent", "left"),
+    [
+        (zed("write", {"drop": False}), SAFE),
+        (zed("write", {"read": True}, enable_all_context_servers=False), {"read"}),
+        (zed("mine", {"drop": False}), ALL),
+        (zed("mine", {"read": True}) | {"default_profile": "mine"}, {"read"}),
+        ({"tool_permissions": {"tools": {"mcp:db:drop": {"default": "deny"}}}}, SAFE),
+        ({"tool_permissions": {"tools": {"mcp:web:drop": {"default": "deny"}}}}, ALL),
+        (
+            {"tool_permissions": {"default": "deny", "tools": {"mcp:db:read": {"default": ALLOW}}}},
+            {"read"},
+        ),
+    ],
+)
+def test_zeds_profile_and_permissions(write, agent, left):
+    write("home/.config/zed/settings.json", {"agent": agent})
+    path = write("project/.zed/settings.json", {"context_servers": {"db": SERVERS["db"]}})
+    assert served(path) == {"db": left}
+
+
+DB = "[mcp_servers.db]\n"
+
+
+@pytest.mark.parametrize(
+    ("mounted", "own", "other", "left"),
+    [
+        ("home", "", "enabled = false", None),
+        ("home", "enabled = true", "enabled = false", None),
+        ("home", "", 'disabled_tools = ["drop"]', SAFE),
+        ("home", 'disabled_tools = ["drop"]', "disabled_tools = []", SAFE),
+        ("project", "", 'enabled_tools = ["read"]', {"read"}),
+        ("project", "tools.read.enabled = false", "tools.drop.enabled = false", {"read_all"}),
+        ("project", "enabled = true", "enabled = false", ALL),
+    ],
+)
+def test_codex_merges_the_users_entry_with_the_projects(write, mounted, own, other, left):
+    for folder in ("home", "project"):
+        write(f"{folder}/.codex/config.toml", f'{DB}command = "other"\n{other}')
+    path = write(f"{mounted}/.codex/config.toml", f'{DB}command = "db"\n{own}')
+    assert served(path).get("db") == left
+    assert all(each.server.command == ["db"] for each in read_entries(path))
+
+
+def test_codex_runs_only_what_an_administrator_has_listed(write, monkeypatch):
+    listed = '[mcp_servers]\na.identity.command = "db"\nb.identity.command = "other"'
+    requirements = write("etc/requirements.toml", listed)
+    monkeypatch.setattr(Place, "other_files", lambda _: [requirements])
+    servers = "[mcp_servers]\n" + "\n".join(f'{name}.command = "db"' for name in "abc")
+    assert served(write("home/.codex/config.toml", servers)) == {"a": ALL}
 
 
 DENY = '[[rule]]\ndecision = "deny"\n'
@@ -138,6 +219,19 @@ REJECTED = {"disabledMcpjsonServers": ["db"]}
         (CLAUDE, "home/.claude.json", {"projects": {"<project>": REJECTED}}, None),
         (CLAUDE, "home/.claude/settings.json", {"permissions": {"deny": ["mcp__db__drop"]}}, SAFE),
         (CLAUDE, "project/.github/copilot/settings.json", {"disabledMcpServers": ["db"]}, None),
+        ("project/.qwen/settings.json", "home/.qwen/settings.json", {"mcp.excluded": "db"}, None),
+        (
+            "home/.config/opencode/opencode.json",
+            "project/opencode.jsonc",
+            {"mcp": {"db": {"enabled": False}}},
+            None,
+        ),
+        (
+            "project/opencode.json",
+            "home/.config/opencode/opencode.json",
+            {"tools": {"db_drop": False}},
+            SAFE,
+        ),
         (GEMINI, "home/.gemini/mcp-server-enablement.json", {"db": {"enabled": False}}, None),
         (GEMINI, "home/.gemini/settings.json", {"mcp": {"excluded": ["db"]}}, None),
         (GEMINI, "home/.gemini/policies/a.toml", f'{DENY}mcpName = "db"\n{DENY}', set()),
@@ -163,22 +257,6 @@ def test_settings_that_cannot_be_read_stop_the_worker(write, text):
     write("project/.claude/settings.json", text)
     with pytest.raises(SetupError, match=r"settings\.json"):
         read_entries(write(CLAUDE, {"mcpServers": SERVERS}))
-
-
-def test_a_variable_without_braces_is_not_sent_as_it_is(write, monkeypatch):
-    monkeypatch.setenv("TOKEN", "7")
-    env = {"A": "$TOKEN", "B": "x:$TOKEN@y", "C": "$ecret", "D": "${UNSET:-$TOKEN}"}
-    servers = {
-        "db": SERVERS["db"] | {"env": env},
-        "web": SERVERS["web"] | {"headers": {"Authorization": "Bearer $TOKEN"}},
-        "other": SERVERS["web"] | {"headers": {"Authorization": "Bearer $UNSET"}},
-    }
-    db, web, problem = read_entries(write("mcp.json", {"mcpServers": servers}))
-    assert db.server.env == env | {"A": "7", "D": "$TOKEN"}
-    assert web.server.headers == {"Authorization": "Bearer 7"} and "UNSET is not set" in problem
-    del env["C"]
-    db, *_ = read_entries(write(GEMINI, {"mcpServers": servers}))
-    assert db.server.env == {"A": "7", "B": "x:7@y", "D": "$TOKEN"}
 
 
 async def test_a_tool_that_is_switched_off_is_neither_listed_nor_run(rig):

@@ -125,6 +125,15 @@ def test_our_own_keys(read):
     assert entry == ServerEntry("a", entry.origin, entry.server, *expected)
 
 
+@pytest.mark.parametrize("spelling", ["7.0", "7e0", "0.7E1", "7.00"])
+def test_a_whole_number_is_the_same_however_it_is_written(read, spelling):
+    entry = '"command": "run", "args": [N, 0.5], "env": {"A": N}, "priority": N, "maxInstances": N'
+    text = '{"mcpServers": {"a": {' + entry + ', "idleTimeout": N}}}'
+    [found] = read(text.replace("N", spelling))
+    assert [found] == read(text.replace("N", "7"))
+    assert (found.priority, found.server.command) == (7, ["run", "7", "0.5"])
+
+
 @pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": False}, {"disabled": "true"}])
 def test_a_disabled_entry_is_not_even_read(read, off):
     assert read({"command": "${NOT_GIVEN}", **off}) == []
@@ -147,17 +156,20 @@ def test_a_disabled_entry_is_not_even_read(read, off):
         ({"url": URL, "oauth": {"client_id": "x", "client_secret": "hush"}}, "`issuer`"),
         ({"command": "run", "rename": {"a": "b.c"}}, "rename must be"),
         ({"command": "run", "rename": {"a": "c", "b": "c"}}, "distinct"),
+        ({"command": "run", "priority": 1.5}, "priority must be"),
         ({"command": "run", "idleTimeout": "soon"}, "idleTimeout must be"),
     ],
 )
 def test_a_mistake_is_named_and_no_secret_is(read, table, words):
-    [problem] = read(table)
+    [broken] = read(table)
+    assert broken.name == "a"
+    problem = broken.problem
     assert "server 'a'" in problem and words in problem and "hush" not in problem
 
 
 def test_a_repeated_name_is_reported(read):
-    problem, entry = read('{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}')
-    assert "more than once" in problem and entry.server.command == ["y"]
+    broken, entry = read('{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}')
+    assert "more than once" in broken.problem and entry.server.command == ["y"]
 
 
 @pytest.mark.parametrize(("text", "words"), [('{\n"a": 1\n"b"}', "line 3"), ('{"a": 1}', "'a'")])

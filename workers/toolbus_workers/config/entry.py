@@ -35,6 +35,15 @@ class RemoteServer:
 
 
 @dataclass(frozen=True)
+class ToolRules:
+    """A host's globs, each with whether it switches a tool on. The last that matches counts."""
+
+    prefix: str
+    """What the host puts before a tool's name."""
+    rules: tuple[tuple[str, bool], ...]
+
+
+@dataclass(frozen=True)
 class ServerEntry:
     name: str
     origin: str
@@ -50,3 +59,14 @@ class ServerEntry:
     idle_timeout: float = 900.0
     isolate: bool = False
     lazy: bool = False
+    host_rules: tuple[ToolRules, ...] = ()
+    timeout: float | None = None
+    """The seconds that the host gives a call, if that is more than a tool has by default."""
+
+
+@dataclass(frozen=True)
+class BrokenEntry:
+    """A server that is withheld, or the earlier entries of a name that the file has twice."""
+
+    name: str
+    problem: str

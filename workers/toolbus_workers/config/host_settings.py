@@ -1,55 +1,26 @@
 """What a host switches off outside a server's entry: in the rest of its file, or in other files."""
 
 import logging
-import os
 import re
-import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from toolbus.config import values
-from toolbus.model.errors import SetupError
-from toolbus_workers.config import jsonc
-from toolbus_workers.config.entry import LocalServer, RemoteServer
-from toolbus_workers.config.tool_filter import names
+from toolbus_workers.config import dialects, documents, tool_rules
+from toolbus_workers.config.documents import Document, typed
+from toolbus_workers.config.entry import LocalServer, RemoteServer, ToolRules
+from toolbus_workers.config.hosts import ENABLEMENT, REQUIREMENTS, Place
+from toolbus_workers.config.tool_filter import host_spelling, names
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
-_ENABLEMENT = "mcp-server-enablement.json"
-_CLAUDE_CODE = (
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    "~/.claude/settings.json",
-    "~/.claude.json",
-    "/etc/claude-code/managed-settings.json",
-    "/Library/Application Support/ClaudeCode/managed-settings.json",
-)
-_COPILOT = (".github/copilot/settings*.json", "~/.copilot/settings.json")
-_OTHER_FILES = {
-    ".mcp.json": (*_CLAUDE_CODE, *_COPILOT),
-    ".claude.json": _CLAUDE_CODE,
-    ".copilot": _COPILOT,
-    ".cursor": (".cursor/cli.json", "~/.cursor/cli-config.json"),
-    ".gemini": (
-        ".gemini/settings.json",
-        ".gemini/policies/*.toml",
-        "~/.gemini/settings.json",
-        "~/.gemini/policies/*.toml",
-        f"~/.gemini/{_ENABLEMENT}",
-        "/etc/gemini-cli/settings.json",
-        "/Library/Application Support/GeminiCli/settings.json",
-    ),
-}
-"""By the name of a servers file or of its folder. Relative paths start in the project."""
 _SERVERS_OFF = ("mcp.excluded", "excludeMCPServers", "disabledMcpServers", "disabledMcpjsonServers")
 _SERVERS_ON = ("mcp.allowed", "allowMCPServers")
 _ALL_OFF = ("admin.mcp.enabled", "chat.mcp.enabled", "chat.mcp.access")
-_TOOLS_OFF = ("tools.exclude", "excludeTools", "disabledTools")
+_TOOLS_OFF = ("tools.exclude", "excludeTools", "disabledTools", "amp.tools.disable")
 
 
 class _Match(msgspec.Struct, rename="camel"):
@@ -61,6 +32,33 @@ class _Match(msgspec.Struct, rename="camel"):
         if isinstance(server, LocalServer):
             return self.server_name == name or self.server_command == server.command
         return self.server_name == name or fnmatchcase(server.url, self.server_url or "")
+
+
+class _AmpMatch(msgspec.Struct):
+    matches: dict[str, str]
+    action: str
+
+    def fits(self, server: LocalServer | RemoteServer) -> bool:
+        if isinstance(server, LocalServer):
+            program, *args = server.command
+            texts = {"command": [program, " ".join(server.command)], "args": [" ".join(args)]}
+        else:
+            texts = {"url": [server.url]}
+        return all(
+            any(fnmatchcase(text, glob) for text in texts.get(key, ()))
+            for key, glob in self.matches.items()
+        )
+
+
+class _Requirement(msgspec.Struct):
+    """An administrator's leave for one of Codex's servers. Only exact texts fit here."""
+
+    identity: dict[str, Any]
+
+    def fits(self, server: LocalServer | RemoteServer) -> bool:
+        if isinstance(server, LocalServer):
+            return self.identity.get("command") == server.command[0]
+        return self.identity.get("url") == server.url
 
 
 class _Rule(msgspec.Struct, rename="camel"):
@@ -87,47 +85,38 @@ def _servers(value: object) -> list[str]:
     return [each.lower() for each in (value if isinstance(value, dict) else names(value))]
 
 
-def _typed(kind: Any) -> Callable[[object], Any]:
-    return lambda value: msgspec.convert(value, kind)
-
-
 class _Settings:
     """One document's restrictions. No two hosts use a key in different ways, so all are read."""
 
-    def __init__(self, path: Path, document: object) -> None:
-        self.path, self._document = path, document
-        self.is_all_off = any(self._find(key) in (False, "none") for key in _ALL_OFF)
-        self.off = {each for key in _SERVERS_OFF for each in self._read(key, _servers) or ()}
-        self.only = {each for key in _SERVERS_ON for each in self._read(key, _servers) or ()}
-        if path.name == _ENABLEMENT:
-            switches = self._read("", _typed(dict[str, _Switch])) or {}
+    def __init__(self, document: Document) -> None:
+        self.path, self.document, read = document.path, document, document.restriction
+        self.is_all_off = any(document.find(key) in (False, "none") for key in _ALL_OFF)
+        self.is_all_off |= document.find("disable_ai") is True
+        self.off = {each for key in _SERVERS_OFF for each in read(key, _servers) or ()}
+        self.only = {each for key in _SERVERS_ON for each in read(key, _servers) or ()}
+        if self.path.name == ENABLEMENT:
+            switches = read("", typed(dict[str, _Switch])) or {}
             self.off |= {name for name, each in switches.items() if not each.enabled}
-        self.denied: list[_Match] = self._read("deniedMcpServers", _typed(list[_Match])) or []
-        self.allowed: list[_Match] | None = self._read("allowedMcpServers", _typed(list[_Match]))
-        self._tools_off = [each for key in _TOOLS_OFF for each in self._read(key, names) or ()]
-        rules = self._read("permissions.deny", names) or ()
-        self._tools_off += [each for each in rules if re.match(r"mcp__|(?i:mcp)\(", each)]
-        for rule in self._read("rule", _typed(list[_Rule])) or ():
+        self.required: dict[str, _Requirement] | None = None
+        if self.path.name == REQUIREMENTS:
+            self.required = read("mcp_servers", typed(dict[str, _Requirement]))
+        self.denied: list[_Match] = read("deniedMcpServers", typed(list[_Match])) or []
+        self.allowed: list[_Match] | None = read("allowedMcpServers", typed(list[_Match]))
+        self.judged: list[_AmpMatch] = read("amp.mcpPermissions", typed(list[_AmpMatch])) or []
+        self._tools_off = [each for key in _TOOLS_OFF for each in read(key, names) or ()]
+        rules = read("permissions.deny", names) or ()
+        self._tools_off += [each for each in rules if re.match(r"mcp__|(?i:mcp)\(|\*$", each)]
+        for rule in read("rule", typed(list[_Rule])) or ():
             self._tools_off += rule.denies
-
-    def _find(self, key: str) -> object:
-        found = self._document
-        if isinstance(found, dict) and key in found:  # VS Code writes the dots.
-            return found[key]
-        for part in key.split(".") if key else ():
-            found = found.get(part) if isinstance(found, dict) else None
-        return found
-
-    def _read(self, key: str, reader: Callable[[object], T]) -> T | None:
-        try:
-            return None if (found := self._find(key)) is None else reader(found)
-        except ValueError as error:
-            raise SetupError(f"{self.path}: cannot read the restriction {key} ({error}).") from None
 
     def forbids(self, name: str, server: LocalServer | RemoteServer | None) -> bool:
         if server is None:
             is_left_out = bool(self.only) and name.lower() not in self.only
             return self.is_all_off or name.lower() in self.off or is_left_out
+        if self.required is not None:
+            return not (name in self.required and self.required[name].fits(server))
+        if next((each.action for each in self.judged if each.fits(server)), "allow") != "allow":
+            return True
         is_allowed = self.allowed is None or any(e.fits(name, server) for e in self.allowed)
         return not is_allowed or any(each.fits(name, server) for each in self.denied)
 
@@ -136,7 +125,7 @@ class _Settings:
 
     def tools_on(self, name: str) -> list[str] | None:
         """A Kiro agent has only the tools that it lists, as `@server` or `@server/tool`."""
-        listed = self._find("tools")
+        listed = self.document.find("tools")
         if not (isinstance(listed, list) and all(isinstance(each, str) for each in listed)):
             return None
         parts = (each.removeprefix("@").partition("/") for each in listed if each[:1] in "@*")
@@ -145,8 +134,7 @@ class _Settings:
 
 def _tools_named(rule: str, server: str) -> Iterator[str]:
     """The globs that a rule means on this server, however its host joins the two names."""
-    # Hosts replace in a server's name what a model's API would refuse.
-    spellings = {server, re.sub(r"[^\w-]", "_", server)}
+    spellings = {server, host_spelling(server), host_spelling(server).replace("-", "_")}
     joined = re.fullmatch(r"(?i:mcp)\((.+?)(?::(.*))?\)|mcp__(.+?)(?:__(.*))?", rule)
     if joined and any(fnmatchcase(each, joined[1] or joined[3]) for each in spellings):
         yield joined[2] or joined[4] or "*"
@@ -154,7 +142,7 @@ def _tools_named(rule: str, server: str) -> Iterator[str]:
         yield "*"
     elif not joined and "(" not in rule:
         yield rule
-    for each in spellings:
+    for each in sorted(spellings):
         for prefix in (f"mcp__{each}__", f"mcp_{each}_", "mcp_*_", f"{each}__"):
             if rule.startswith(prefix):
                 yield rule.removeprefix(prefix)
@@ -163,23 +151,21 @@ def _tools_named(rule: str, server: str) -> Iterator[str]:
 class HostSettings:
     """All that restricts the servers of one file."""
 
-    def __init__(self, path: Path, document: object) -> None:
-        path = path.absolute()
-        holder = path.parent if path.name == ".mcp.json" else path.parent.parent
-        # A user's own servers are in every project, and the worker's is its working folder.
-        is_in_project = path.name == ".mcp.json" or path.parent.name in _OTHER_FILES
-        project = holder if is_in_project and holder != Path.home() else Path.cwd()
-        others = _OTHER_FILES.get(path.name) or _OTHER_FILES.get(path.parent.name, ())
-        documents = {path: document}
-        for each in others:
-            place = project / os.path.expanduser(each)  # noqa: PTH111
-            for found in sorted(place.parent.glob(place.name)):
-                documents.setdefault(found, _load(found))
+    def __init__(self, document: Document, place: Place) -> None:
+        own = document.path.resolve()
+        paths = dict.fromkeys(each for each in place.other_files() if each.resolve() != own)
+        others = [documents.load(each, may_be_blank=True) for each in paths]
         self._all = [
-            _Settings(source, part)
-            for source, whole in documents.items()
-            for part in (whole, *_of_project(whole, project))
+            _Settings(part)
+            for whole in (document, *others)
+            for part in (whole, *dialects.project_parts(whole, place))
         ]
+        merged = others if place.host.merges_entries else []
+        self._merged = {each.path: dialects.servers_in(each) or {} for each in merged}
+
+    def namesakes(self, name: str) -> dict[Path, object]:
+        """The entries in other files that the host merges with this server's."""
+        return {path: each[name].table for path, each in self._merged.items() if name in each}
 
     def allows(
         self, origin: str, name: str, server: LocalServer | RemoteServer | None = None
@@ -199,19 +185,9 @@ class HostSettings:
     def allow_lists(self, name: str) -> list[list[str]]:
         return [tools for each in self._all if (tools := each.tools_on(name)) is not None]
 
-
-def _of_project(document: object, project: Path) -> list[object]:
-    """Claude Code keeps what is switched off in each project in the user's file."""
-    projects = document.get("projects") if isinstance(document, dict) else None
-    folders = {str(project), str(project.resolve())}
-    return [projects.get(each) for each in folders] if isinstance(projects, dict) else []
-
-
-def _load(path: Path) -> object:
-    text = values.read_file(path)
-    if path.suffix != ".toml":
-        return jsonc.parse(text, path) if text.strip() else {}
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{path}: not valid TOML. {error}.") from None
+    def tool_rules(self, origin: str, name: str) -> tuple[ToolRules, ...]:
+        found = [(e.path, r) for e in self._all for r in tool_rules.for_server(e.document, name)]
+        for source, each in found:
+            off = ", ".join(glob for glob, is_on in each.rules if not is_on)
+            log.info("%s: %s has rules that switch off %s.", origin, source, off)
+        return tuple(each for _, each in found)

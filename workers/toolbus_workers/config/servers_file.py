@@ -1,14 +1,15 @@
-"""`mcpServers` files, as Claude Desktop, Claude Code, Cursor, VS Code and others save them."""
+"""Reads a file of servers, whichever host saved it, into entries."""
 
 import difflib
 import io
 import itertools
+import json
 import logging
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -18,107 +19,65 @@ import msgspec
 
 from toolbus.config import values
 from toolbus.model.errors import SetupError
-from toolbus_workers.config import jsonc, tool_filter
-from toolbus_workers.config.entry import LocalServer, OAuth, RemoteServer, ServerEntry
+from toolbus.model.policy import Policy
+from toolbus_workers.config import dialects, documents, tool_filter
+from toolbus_workers.config.entry import BrokenEntry, LocalServer, OAuth, RemoteServer, ServerEntry
 from toolbus_workers.config.host_settings import HostSettings
-from toolbus_workers.config.jsonc import Object
+from toolbus_workers.config.hosts import Place, place_of
+from toolbus_workers.config.variables import Variables
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _Scalar = str | int | float | bool
-# Gemini CLI fills in `$NAME` anywhere. Elsewhere a `$` may be part of a password, so only a value
-# such as `$TOKEN` or `Bearer $TOKEN` is taken for a variable.
-_ANYWHERE = re.compile(r"\$\{[^}]*\}|()\$([A-Za-z_]\w*)", re.ASCII)
-_AS_A_CREDENTIAL = re.compile(r"\A(\w+ |)\$([A-Z_][A-Z0-9_]+)\Z")
 
 
-def read_entries(path: Path) -> list[ServerEntry | str]:
-    """Each enabled server of the file, and a sentence for each that is withheld."""
-    entries: list[ServerEntry | str] = []
-    document = jsonc.parse(values.read_file(path), path)
-    servers, host = _servers(path, document), HostSettings(path, document)
-    for name, table in servers.items():
+def read_entries(path: Path) -> list[ServerEntry | BrokenEntry]:
+    """Each enabled server of the file. Raises SetupError if the file as a whole is unusable."""
+    entries: list[ServerEntry | BrokenEntry] = []
+    document, place = documents.load(path), place_of(path)
+    servers, host = dialects.mounted_servers(document, place), HostSettings(document, place)
+    for name, written in servers.items():
         origin = f"{path.name}, server {name!r}"
-        if name in servers.repeated:
-            entries.append(f"{origin} is defined more than once. Only the last one counts.")
+        if written.is_repeated:
+            problem = f"{origin} is defined more than once. Only the last one counts."
+            entries.append(BrokenEntry(name, problem))
         try:
             if host.allows(origin, name) and (
-                entry := _entry(name, _Table(table, origin, path), host)
+                entry := _entry(name, _Table(written, origin, place), host)
             ):
                 entries.append(entry)
         except SetupError as error:
-            entries.append(f"{error} It is withheld.")
+            entries.append(BrokenEntry(name, f"{error} It is withheld."))
     return entries
 
 
-def _servers(path: Path, document: object) -> Object:
-    root = document if isinstance(document, Object) else Object([])
-    if twice := root.repeated & {"mcpServers", "servers"}:
-        raise SetupError(f'{path} has "{min(twice)}" twice. Put all the servers in one.')
-    groups = [root.get("mcpServers"), root.get("servers")]
-    if isinstance(root.get("mcp"), dict):  # VS Code's settings.json
-        groups.append(root["mcp"].get("servers"))
-    if not (objects := [group for group in groups if isinstance(group, Object)]):
-        found = ", ".join(map(repr, list(root)[:5])) or "no keys"
-        raise SetupError(f'{path} needs an "mcpServers" object, by server name; it has {found}.')
-    servers = Object([pair for group in objects for pair in group.items()])
-    servers.repeated.update(*(group.repeated for group in objects))
-    return servers
-
-
 class _Table:
-    """An entry as the file has it. Keys that nobody asks for are the host's own, and ignored."""
+    """An entry's values, by type. Keys that nobody asks for are the host's own, and ignored."""
 
-    def __init__(self, table: object, origin: str, path: Path) -> None:
-        if not isinstance(table, dict):
-            raise SetupError(f"{origin}: expected an object with a command or a url.")
-        if isinstance(table.get("transport"), dict):
-            table = table | {"transport": None} | table["transport"]
-        self.origin = origin
-        self.written = {key: value for key, value in table.items() if value is not None}
-        folder = path.resolve().parent
-        self.workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
-        self._bare_variable = _ANYWHERE if folder.name in (".gemini", ".qwen") else _AS_A_CREDENTIAL
-        self._variables = {
-            "workspaceFolder": str(self.workspace),
-            "workspaceFolderBasename": self.workspace.name,
-            "userHome": str(Path.home()),
-            **dict.fromkeys(("pathSeparator", "/"), os.sep),
-            **os.environ,
-        }
+    def __init__(self, written: dialects.Written, origin: str, place: Place) -> None:
+        self.written = dialects.flattened(written.table, origin)
+        self.host_fills_commands = written.host_fills_commands
+        self.origin, self.place = origin, place
+        self.variables = Variables(place, origin)
 
-    def _expanded(self, key: str) -> Any:
-        if asked := re.search(r"\$\{input:[^}]*\}", str(self.written[key])):
-            raise SetupError(
-                f"{self.origin}: {key} has {asked[0]}, which VS Code fills in by asking you."
-                " Write ${NAME} there, and set NAME in the worker's environment."
-            )
-        return values.expand(self.written[key], self.origin, self._variables)
-
-    def get(self, kind: Any, default: T, *spellings: str) -> T:
+    def get(self, kind: Any, default: T, *spellings: str, fills: bool = True) -> T:
         """A value that may be secret, so an error names only its type."""
         for key in spellings:
-            if self.written.get(key, "") != "":
+            if (value := self.written.get(key, "")) != "":
+                value = self.variables.fill(value, key) if fills else value
                 try:
-                    found: T = msgspec.convert(self._expanded(key), kind)
+                    found: T = msgspec.convert(value, kind)
                 except msgspec.ValidationError as error:
                     raise SetupError(f"{self.origin}, key {key!r}: {error}.") from None
                 return found
         return default
 
     def strings(self, key: str) -> dict[str, str]:
-        if isinstance(given := self.written.get(key), dict):
-            self.written[key] = {name: self._with_braces(value) for name, value in given.items()}
         pairs: dict[str, _Scalar | None] = self.get(dict[str, _Scalar | None], {}, key)
         return {name: _as_text(value) for name, value in pairs.items() if value is not None}
 
-    def _with_braces(self, value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        return self._bare_variable.sub(lambda m: f"{m[1]}${{{m[2]}}}" if m[2] else m[0], value)
-
     def settings(self, readers: Mapping[str, values.Reader]) -> dict[str, Any]:
-        given = {key: self._expanded(key) for key in readers if key in self.written}
+        given = {k: self.variables.fill(self.written[k], k) for k in readers if k in self.written}
         return values.read_table(given, readers, self.origin)
 
     def any_spelling(self, keys: Container[str], reader: values.Reader) -> dict[str, Any]:
@@ -126,7 +85,7 @@ class _Table:
 
     def path(self, key: str) -> Path | None:
         written = self.get(str, "", key)
-        return self.workspace / os.path.expanduser(written) if written else None  # noqa: PTH111
+        return self.place.workspace / os.path.expanduser(written) if written else None  # noqa: PTH111
 
 
 def _prefix(value: object) -> str:
@@ -134,9 +93,9 @@ def _prefix(value: object) -> str:
 
 
 def _priority(value: object) -> int:
-    if not re.fullmatch(r"-?\d{1,9}", str(value)):
+    if not (whole := re.fullmatch(r"(-?\d{1,9})(\.0+)?", str(value))):
         raise ValueError("a whole number")
-    return int(str(value))
+    return int(whole[1])
 
 
 def _renames(value: object) -> dict[str, str]:
@@ -159,6 +118,8 @@ _SETTINGS: dict[str, values.Reader] = {
 }
 _SPELLINGS = {key.lower(): key for key in _SETTINGS}
 _FIELDS = {"maxInstances": "max_instances", "idleTimeout": "idle_timeout"}
+_LONGEST_TIMEOUT = values.seconds("12h")
+_SHELL = re.compile(r"(^|[ /])(ba|z|da|k|fi)?sh( -\S+)* -[a-z]*c$")
 _URL_KEYS = ("httpUrl", "url", "serverUrl")
 _TRANSPORTS = {
     **dict.fromkeys(("stdio", "local"), "stdio"),
@@ -169,10 +130,15 @@ _TRANSPORTS = {
 
 
 def _entry(name: str, table: _Table, host: HostSettings) -> ServerEntry | None:
-    switches = table.any_spelling(tool_filter.SWITCHES, values.flag)
-    if any(value != tool_filter.SWITCHES[tool_filter.plain(k)] for k, value in switches.items()):
+    tables = [table, *_namesakes(name, table, host)]
+    if off := next(filter(_is_off, tables), None):
+        if off is not table:
+            log.warning("%s is switched off, so it is skipped.", off.origin)
         return None
-    tool_filter.refuse_unknown_restrictions(table.written, table.origin)
+    for each in tables:
+        tool_filter.refuse_unknown_restrictions(each.written, each.origin)
+    dialects.refuse_what_needs_the_host(table.written, table.origin)
+    passed, headers = dialects.from_environment(table.written, table.origin)
     kind = table.get(str, "", "type", "transport", "transportType")
     if (plain := tool_filter.plain(kind)) not in _TRANSPORTS:
         hint = values.nearest(kind, ["stdio", "http", "sse"])
@@ -181,13 +147,13 @@ def _entry(name: str, table: _Table, host: HostSettings) -> ServerEntry | None:
     has_url = any(table.written.get(key) for key in _URL_KEYS)
     server: LocalServer | RemoteServer
     if transport == "stdio" or (not transport and (table.written.get("command") or not has_url)):
-        command = _command(table)
-        if _is_toolbus(command):
+        server = _local(table, passed)
+        if _is_toolbus(server.command):
             log.warning("%s starts toolbus itself, so it is skipped.", table.origin)
             return None
-        server = LocalServer(command, _env_file(table) | table.strings("env"), table.path("cwd"))
     else:
-        server = _remote(table, transport or ("http" if "httpUrl" in table.written else None))
+        is_http = "httpUrl" in table.written
+        server = _remote(table, transport or ("http" if is_http else None), headers)
     if not host.allows(table.origin, name, server):
         return None
     for key in table.written.keys() - _SETTINGS.keys():
@@ -195,41 +161,93 @@ def _entry(name: str, table: _Table, host: HostSettings) -> ServerEntry | None:
             log.warning("%s: %r is ignored. Did you mean %r?", table.origin, key, _SPELLINGS[close])
     settings = {_FIELDS.get(key, key): value for key, value in table.settings(_SETTINGS).items()}
     prefix = settings.pop("prefix", name)
-    settings |= _chosen_tools(name, prefix, settings.get("rename", {}), table, host)
+    settings |= _chosen_tools(name, prefix, settings.get("rename", {}), tables, host)
+    settings |= {"host_rules": host.tool_rules(table.origin, name), "timeout": _timeout(table)}
     return ServerEntry(name, table.origin, server, prefix, **settings)
 
 
+def _namesakes(name: str, table: _Table, host: HostSettings) -> Iterator[_Table]:
+    """Only their restrictions are read. Another file never changes what is run, or where."""
+    for path, written in host.namesakes(name).items():
+        other = _Table(dialects.Written(written), f"{path}, server {name!r}", table.place)
+        # A project's key overrides the user's, but not that of an administrator.
+        if table.place.is_in_project and path.is_relative_to(Path.home()):
+            overridden = table.written.keys() - {dialects.TOOLS_OFF}
+            other.written = {k: v for k, v in other.written.items() if k not in overridden}
+        yield other
+
+
+def _is_off(table: _Table) -> bool:
+    switches = table.any_spelling(tool_filter.SWITCHES, values.flag)
+    return any(value != tool_filter.SWITCHES[tool_filter.plain(k)] for k, value in switches.items())
+
+
+def _timeout(table: _Table) -> float | None:
+    """A host's short timeout guards a person's patience, so only a long one is taken over."""
+    written = table.written.get("tool_timeout_sec", table.written.get("timeout"))
+    if isinstance(written, dict):  # opencode 2
+        written = written.get("execution")
+    seconds = values.seconds(written)
+    has_unit = "tool_timeout_sec" in table.written or str(written)[-1:].isalpha()
+    if not has_unit and seconds >= table.place.host.milliseconds_from:
+        seconds /= 1000
+    return min(seconds, _LONGEST_TIMEOUT) if seconds > Policy().timeout else None
+
+
 def _chosen_tools(
-    name: str, prefix: str, renames: dict[str, str], table: _Table, host: HostSettings
+    name: str, prefix: str, renames: dict[str, str], tables: list[_Table], host: HostSettings
 ) -> dict[str, tuple[str, ...]]:
-    allow_lists = table.any_spelling(tool_filter.ALLOW_LISTS, tool_filter.names).values()
-    deny_lists = table.any_spelling(tool_filter.DENY_LISTS, tool_filter.names).values()
-    denied = [*itertools.chain(*deny_lists), *host.tools_off(table.origin, name)]
+    def lists(keys: Container[str]) -> list[tuple[str, ...]]:
+        return [e for each in tables for e in each.any_spelling(keys, tool_filter.names).values()]
+
+    origin, allow_lists = tables[0].origin, lists(tool_filter.ALLOW_LISTS)
+    denied = [*itertools.chain(*lists(tool_filter.DENY_LISTS)), *host.tools_off(origin, name)]
     # People also deny a tool by the name under which they see it listed.
     start = f"{prefix.removesuffix('_')}_" if prefix else ""
     aliases = {each: each.removeprefix(start) for each in denied if "*" not in each}
     aliases |= {listed: own for own, listed in renames.items()}
     if not (include := tool_filter.in_all([*allow_lists, *host.allow_lists(name)])):
-        log.warning("%s: its allow lists leave no tool, so none is served.", table.origin)
+        log.warning("%s: its allow lists leave no tool, so none is served.", origin)
         return {"exclude": ("*",)}
     exclude = (own for each in denied for own in (each, aliases.get(each, each)))
     return {"include": include, "exclude": tuple(dict.fromkeys(exclude))}
 
 
-def _command(table: _Table) -> list[str]:
-    written: str | list[str] = table.get(str | list[str], "", "command")
-    args: list[_Scalar] = table.get(list[_Scalar], [], "args")
-    words = _words(written.strip(), table) if isinstance(written, str) else written
+def _local(table: _Table, passed: dict[str, str]) -> LocalServer:
+    env = passed | _env_file(table) | table.strings("env")
+    project = table.place.project if table.place.is_in_project else None
+    cwd = table.path("cwd") or project
+    # A program such as mcp-remote fills in its arguments itself, from the `env` that it is given.
+    left = {name for name in env if not (table.host_fills_commands and name in table.variables)}
+    written: str | list[str] = table.get(str | list[str], "", "command", fills=False)
+    if isinstance(written, str):
+        words = _words(table.variables.fill(written, "command").strip(), cwd or Path(), table)
+    else:
+        words = _arguments([], written, "command", table, left)
     if not words:
         keys = ", ".join(table.written) or "none"
         raise SetupError(f"{table.origin}: there is no command. Its keys are: {keys}.")
-    return [os.path.expanduser(words[0]), *words[1:], *map(_as_text, args)]  # noqa: PTH111
+    args: list[_Scalar] = table.get(list[_Scalar], [], "args", fills=False)
+    program, *rest = _arguments(words, map(_as_text, args), "args", table, left)
+    return LocalServer([os.path.expanduser(program), *rest], env, cwd)  # noqa: PTH111
 
 
-def _words(command: str, table: _Table) -> list[str]:
+def _arguments(
+    before: list[str], written: Iterable[str], key: str, table: _Table, left: Container[str]
+) -> list[str]:
+    """A shell's script is left to that shell, unless the host would have filled it in."""
+    words = list(before)
+    for word in written:
+        if not table.host_fills_commands and _SHELL.search(" ".join(words[-4:])):
+            words.append(table.variables.fill_script(word, key))
+        else:
+            words.append(table.variables.fill(word, key, left if words else ()))
+    return words
+
+
+def _words(command: str, folder: Path, table: _Table) -> list[str]:
     """Cursor takes a whole command line here, but a program's path can have spaces too."""
     program = os.path.expanduser(command)  # noqa: PTH111
-    folder = table.path("cwd") or Path()
     if command and (len(command.split()) == 1 or shutil.which(folder / program)):
         return [command]
     try:
@@ -255,9 +273,11 @@ def _env_file(table: _Table) -> dict[str, str]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _remote(table: _Table, transport: str | None) -> RemoteServer:
+def _remote(table: _Table, transport: str | None, passed: dict[str, str]) -> RemoteServer:
     url = table.get(str, "", *_URL_KEYS).strip()
-    headers = {name.strip(): value.strip() for name, value in table.strings("headers").items()}
+    replaced = {name.lower() for name in passed}
+    written = {k: v for k, v in table.strings("headers").items() if k.lower() not in replaced}
+    headers = {name.strip(): value.strip() for name, value in (written | passed).items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise SetupError(f'{table.origin}: write each header as "Name": "value".')
@@ -292,4 +312,4 @@ def _check_url(url: str, key: str, table: _Table) -> None:
 
 
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else json.dumps(value)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from toolbus.model.errors import SetupError
-from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.entry import ServerEntry, ToolRules
 from toolbus_workers.config.names import listed_names
 
 # Keys are compared in lower case and without separators: Codex's `disabled_tools` is Roo's.
@@ -67,6 +67,16 @@ def _within(narrow: Iterable[str], wide: Iterable[str]) -> list[str]:
     return [each for each in narrow if any(each == w or fnmatchcase(each, w) for w in wide)]
 
 
+def host_spelling(name: str) -> str:
+    """Hosts replace in a name what a model's API would refuse."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _is_left_on(host: ToolRules, own: str) -> bool:
+    name = host.prefix + host_spelling(own)
+    return next((is_on for glob, is_on in reversed(host.rules) if fnmatchcase(name, glob)), True)
+
+
 def chosen(entry: ServerEntry, own_names: Collection[str]) -> list[str]:
     """The server's tools that are on."""
     listed, off = listed_names(entry.prefix, own_names) | entry.rename, set[str]()
@@ -76,5 +86,6 @@ def chosen(entry: ServerEntry, own_names: Collection[str]) -> list[str]:
         if not denied and "_" in pattern:
             denied = {own for own in own_names if fnmatchcase(listed[own], pattern)}
         off |= denied
+    off |= {own for own in own_names for each in entry.host_rules if not _is_left_on(each, own)}
     on = (own for own in own_names if own and own not in off)
     return [own for own in on if any(fnmatchcase(own, each) for each in entry.include or ("*",))]
