@@ -253,7 +253,7 @@ def servers(rig):
         entries[f"oauth.{key}"] = {"url": url, "oauth": oauth | {key: wrong}}
     usual = read(local)
     for key, entry in entries.items():
-        if isinstance(complaint := read(entry), str) and key.rpartition(".")[2] in complaint:
+        if key.rpartition(".")[2] in getattr(read(entry), "problem", ""):
             field = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
             yield f"mcpServers {key}" + with_default(getattr(usual, field, None))
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import sys
 import time
 from collections.abc import Sequence
@@ -90,6 +89,6 @@ def run_dev(
 
 def _divided(targets: Sequence[str], reloads: bool) -> list[tuple[list[str], bool]]:
     """Code that is reloaded gets a worker of its own, so that an edit restarts no server."""
-    code = [each for each in targets if reloads and not re.fullmatch(SERVERS_FILE, each)]
+    code = [each for each in targets if reloads and not SERVERS_FILE.fullmatch(each)]
     rest = [each for each in targets if each not in code]
     return [(group, group is code) for group in (code, rest) if group]

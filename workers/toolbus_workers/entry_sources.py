@@ -7,6 +7,7 @@ from pathlib import Path
 
 from toolbus.model.errors import SetupError
 from toolbus_workers.config.entry import BrokenEntry, LocalServer, RemoteServer, ServerEntry
+from toolbus_workers.config.hosts import place_of
 from toolbus_workers.config.servers_file import read_entries
 from toolbus_workers.model.source import Outlet, Source
 from toolbus_workers.sources.mcp.mount import Mount
@@ -40,6 +41,11 @@ class EntrySources:
     def sources(self) -> list[Source]:
         return [*(source for _, source in self._served.values()), *self._problems]
 
+    @property
+    def files(self) -> list[Path]:
+        """A host can also switch a server or a tool off in its other files."""
+        return [self.path, *place_of(self.path).other_files()]
+
     def reload(self) -> None:
         """A mistake stops nothing that runs."""
         before = self._served
@@ -55,7 +61,8 @@ class EntrySources:
             "removed": before.keys() - now.keys(),
         }
         said = [f"{verb} {', '.join(sorted(names))}" for verb, names in changes.items() if names]
-        log.info("Reloaded %s: %s.", self.path, "; ".join(said) or "no server has changed")
+        if said:
+            log.info("Reloaded %s: %s.", self.path, "; ".join(said))
 
     def _read(self) -> None:
         entries, before = read_entries(self.path), self._served

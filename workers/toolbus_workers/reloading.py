@@ -22,7 +22,9 @@ class Reloader:
         self._config = self._started_with = config
         self._problems: list[Problem] = []
         self._watch = FileWatch()
-        self._watch.add([config.path, *(each.path for each in targets.files)], read_at)
+        self._watch.add(
+            [config.path, *(path for each in targets.files for path in each.files)], read_at
+        )
         self.ask = self._watch.ask
 
     async def run(self) -> None:
@@ -33,7 +35,7 @@ class Reloader:
                 if self._config.path in changed:
                     self._reload_config()
                 for file in self._targets.files:
-                    if file.path in changed:
+                    if changed.intersection((file.path, *file.files)):
                         file.reload()
                 self._worker.change_sources([*self._targets.sources, *self._problems])
             except Exception:  # Later reloads must go on.

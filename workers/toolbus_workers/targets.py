@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 KINDS: dict[str, Callable[[str, Config], Iterable[Source | Toolset | EntrySources]]] = {
     builtin.TARGET: lambda _, config: builtin.toolsets(config),
-    SERVERS_FILE: lambda target, _: [EntrySources(_existing(target))],
+    SERVERS_FILE.pattern: lambda target, _: [EntrySources(_existing(target))],
     r".*": lambda target, _: _toolsets(target),
 }
 """The kinds of target. The first whose pattern matches all of a target loads it."""
@@ -62,8 +62,6 @@ def _existing(name: str) -> Path:
 
 
 def _toolsets(target: str) -> list[Toolset]:
-    if target.lower().endswith(".toml"):
-        raise SetupError(f"{target} holds settings, not tools. Give it with --config.")
     if target.startswith(".") and Path(target).is_dir():
         raise SetupError(f"{target} is a folder. Name a .py file, a .json file or a module.")
     location, _, name = target.rpartition(":") if ":" in target else (target, "", "")

@@ -16,7 +16,7 @@ from toolbus.model.names import TOOL_NAME, limit_scope
 from toolbus.model.policy import Layer, Rate
 
 ANONYMOUS = "anonymous"
-SERVERS_FILE = r"(?i).*\.(jsonc?|toml)"
+SERVERS_FILE = re.compile(r"(?i).*\.(jsonc?|toml)")
 """Matches a target that lists servers."""
 SECTIONS = (
     *("tools", "limits", "bus", "nats", "encryption", "workers", "builtin"),

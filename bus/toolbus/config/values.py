@@ -136,9 +136,10 @@ def interval(value: object) -> float:
 def count(least: int, most: int) -> Reader:
     def read(value: object) -> int:
         # Digits in quotes are allowed, because that is all that a variable can expand to.
-        if not re.fullmatch(r"\d+", str(value)) or not least <= int(str(value)) <= most:
+        whole = re.fullmatch(r"(\d+)(\.0+)?", str(value))
+        if not whole or not least <= int(whole[1]) <= most:
             raise ValueError(f"a whole number from {least} to {most}")
-        return int(str(value))
+        return int(whole[1])
 
     return read
 

@@ -12,7 +12,7 @@ from toolbus_cli.remote import Remote
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PORT = click.IntRange(1, 65535)
 TARGETS = """A TARGET is a Python file with a Toolset (tools.py), a module (package.module[:name]),
-a JSON file with mcpServers (mcp.json), or the word builtin, for the config's [builtin.*] tools."""
+a host's file of servers (mcp.json), or the word builtin, for the config's [builtin.*] tools."""
 
 
 def option(name: str, text: str, **settings: Any) -> Decorator:

@@ -5,7 +5,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from toolbus.config.config_file import Config
+from toolbus.config.config_file import SERVERS_FILE, Config
 from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
 from toolbus_cli.doctor.report import Area
@@ -32,7 +32,7 @@ def check(area: Area, config: Config, targets: Sequence[str], seconds: float) ->
 
 
 def _note(area: Area, target: str, found: DryRun) -> None:
-    is_mounts = target.lower().endswith((".json", ".jsonc"))
+    is_mounts = SERVERS_FILE.fullmatch(target)
     for origin, count in Counter(t.origin if is_mounts else target for t in found.tools).items():
         area.add(target, "ok", f"{origin} offers {count} tool{'s' * (count > 1)}.")
     for problem in found.problems:

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from toolbus.config import values
-from toolbus.config.config_file import Config
+from toolbus.config.config_file import SERVERS_FILE, Config
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import masking
 from toolbus.text.sensitive import is_well_known
@@ -52,7 +52,7 @@ def _within(value: object, is_secret: bool = False) -> Iterator[str]:
 
 def _of_mounts(targets: Sequence[str]) -> Iterator[str]:
     for target in targets:
-        if target.lower().endswith((".json", ".jsonc")):
+        if SERVERS_FILE.fullmatch(target):
             with contextlib.suppress(SetupError):
                 for entry in read_entries(Path(target).expanduser()):
                     if isinstance(entry, ServerEntry):

@@ -251,6 +251,8 @@ class Mount:
         for own, listing in chosen.items():
             tool = MountedTool(self._use, listing, names[own], version, entry.origin)
             tool.awake = self._lazy.awake if self._lazy else None
+            if entry.timeout:
+                tool.declared = {**tool.declared, "timeout": entry.timeout}
             self._connector.input_schemas[own] = schema = tool.listing["inputSchema"]
             if schema["type"] != "object":
                 problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
