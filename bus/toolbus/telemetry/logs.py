@@ -33,7 +33,8 @@ def configure(process: str, level: str) -> None:
     handler = logging.StreamHandler()
     line = f"%(asctime)s %(levelname)-7s {process}: %(message)s%(ids)s"
     handler.setFormatter(_Formatter(line))
-    logging.basicConfig(level=level.upper(), handlers=[handler])
+    # Auto-instrumentation may have added a handler before us, and that one would mask nothing.
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     # The HTTP client's lines hold whole URLs, and so perhaps a mount's credentials.
     chatty = () if level.upper() == "DEBUG" else ("mcp", "uvicorn")
     for name in ("httpx2", "httpcore2", *chatty):

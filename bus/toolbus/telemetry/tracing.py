@@ -4,26 +4,26 @@ Until `OTEL_*` names a destination no span is made, and a caller's context only 
 """
 
 import contextlib
-import os
+import logging
 import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
-from opentelemetry import baggage, context, propagate, trace
+from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from toolbus import __version__
 from toolbus.model.envelopes import Call
-from toolbus.model.errors import RefusedValueError, SetupError
+from toolbus.telemetry import exporters, propagation, variables
+from toolbus.telemetry.provider import tracer_provider
 
-if TYPE_CHECKING:
-    from opentelemetry.sdk.resources import Resource
+log = logging.getLogger(__name__)
 
-CARRIER_KEYS = ("traceparent", "tracestate", "baggage")
+CALLER = "enduser.id"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 NO_SPAN = contextlib.nullcontext(trace.INVALID_SPAN)
 _tracer: trace.Tracer | None = None
@@ -33,17 +33,18 @@ _tracer: trace.Tracer | None = None
 def exporting(service: str) -> Iterator[None]:
     """Export this process's spans from a background thread, if the environment says where to."""
     global _tracer
-    if not (exporters := [exporter(name) for name in exporter_names()]):
+    variables.warn_of_ignored()
+    if not (names := exporters.chosen("traces")):
         yield
         return
-    from opentelemetry.sdk.trace import TracerProvider
-
-    from toolbus.telemetry.span_masking import MaskingProcessor
-
-    provider = TracerProvider(resource=resource(service), shutdown_on_exit=False)
-    for each in exporters:
-        provider.add_span_processor(MaskingProcessor(each))
-    trace.set_tracer_provider(provider)
+    provider = tracer_provider(service, names)
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        trace.set_tracer_provider(provider)
+    else:
+        log.warning(
+            "Something else, such as auto-instrumentation, has set up OpenTelemetry. "
+            "Secrets are masked in toolbus's spans, but not in those of tools and libraries."
+        )
     _tracer = provider.get_tracer("toolbus", __version__)
     try:
         yield
@@ -52,49 +53,6 @@ def exporting(service: str) -> Iterator[None]:
         flush = threading.Thread(target=provider.shutdown, daemon=True)
         flush.start()
         flush.join(2)
-
-
-def resource(service: str) -> "Resource":
-    """What the environment says of this process, which is `service` unless it names another."""
-    from opentelemetry.sdk.resources import Resource
-
-    given = Resource.create()
-    is_named = not str(given.attributes["service.name"]).startswith("unknown_service")
-    return given if is_named else given.merge(Resource({"service.name": service}))
-
-
-def check_protocol(signal: str) -> None:
-    for variable in (f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"):
-        if protocol := os.environ.get(variable):
-            if protocol != "http/protobuf":
-                raise SetupError(f"{variable} must be http/protobuf (usually on port 4318).")
-            return
-
-
-def exporter_names() -> list[str]:
-    env = os.environ
-    if env.get("OTEL_SDK_DISABLED", "").lower() == "true":
-        return []
-    if chosen := env.get("OTEL_TRACES_EXPORTER"):
-        return [name.strip() for name in chosen.lower().split(",") if name.strip() != "none"]
-    otlp = env.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or env.get("OTEL_EXPORTER_OTLP_ENDPOINT")
-    endpoints = {"otlp": otlp, "zipkin": env.get("OTEL_EXPORTER_ZIPKIN_ENDPOINT")}
-    return [name for name, endpoint in endpoints.items() if endpoint]
-
-
-def exporter(name: str) -> Any:
-    if name == "otlp":
-        check_protocol("TRACES")
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-        return OTLPSpanExporter()
-    if name in ("zipkin", "zipkin_json"):
-        try:
-            from opentelemetry.exporter.zipkin.json import ZipkinExporter
-        except ImportError:
-            raise SetupError("Exporting to Zipkin needs toolbus's `zipkin` extra.") from None
-        return ZipkinExporter()
-    raise RefusedValueError("OTEL_TRACES_EXPORTER must be otlp, zipkin or none", repr(name))
 
 
 def is_on() -> bool:
@@ -110,7 +68,7 @@ def span(
     """A span under the current one, or under the `parent` that came with a message."""
     if _tracer is None:
         return NO_SPAN
-    within = None if parent is None else propagate.extract(parent) if parent else Context()
+    within = None if parent is None else propagation.W3C.extract(parent, Context())
     return _Current(_tracer.start_span(name, within, kind, attributes), within)
 
 
@@ -144,21 +102,14 @@ def mark_failed(span: Span, error_type: str, description: str | None = None) -> 
 
 def carrier(received: dict[str, str]) -> dict[str, str]:
     """The context to send on: the current span's, or what was `received` if we make no spans."""
-    if _tracer is None:
-        return received
-    current: dict[str, str] = {}
-    propagate.inject(current)
-    return current
+    return received if _tracer is None else propagation.fields_of(None)
 
 
 def without_baggage(received: dict[str, str]) -> dict[str, str]:
-    """The `carrier` for a third party. Callers put users' and tenants' ids in their baggage."""
+    """The `carrier` for a third party."""
     if _tracer is None:
-        return {key: value for key, value in received.items() if key != "baggage"}
-    current: dict[str, str] = {}
-    # Other propagators have other names for it.
-    propagate.inject(current, baggage.clear())
-    return current
+        return propagation.passed_on(received)
+    return propagation.outgoing(context.get_current())
 
 
 def trace_id(carrier: Mapping[str, str]) -> str | None:
@@ -173,6 +124,7 @@ def _messaging(operation: str, subject: str, call: Call) -> dict[str, str]:
         "messaging.operation.type": operation,
         "messaging.destination.name": subject,
         "messaging.message.id": call.id,
+        CALLER: call.caller,
     }
 
 

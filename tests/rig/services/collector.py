@@ -50,49 +50,28 @@ def _decode(body):
             )
 
 
-def _exporting_to(port):
+def exporting_to(port):
     endpoint = f"http://127.0.0.1:{port}"
     return {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_BSP_SCHEDULE_DELAY": "50"}
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.bodies.append(body)
-        if self.path == "/v1/metrics":
-            for batch in ExportMetricsServiceRequest.FromString(body).resource_metrics:
-                self.server.metrics |= {each.name: each for each in batch.scope_metrics[0].metrics}
-        else:
-            assert self.path == "/v1/traces"
-            self.server.spans.extend(list(_decode(body)))
-        self.send_response(200)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-class Collector(ThreadingTCPServer):
-    """A process with `env` in its environment exports here."""
-
-    daemon_threads = True
+class Exports:
+    """What a receiver has been sent."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
         self.spans = []
         self.metrics = {}
         """The latest of each name."""
         self.bodies = []
-        self.env = _exporting_to(self.server_address[1])
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-        return self
+    def take_spans(self, body):
+        self.bodies.append(body)
+        self.spans.extend(list(_decode(body)))
 
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+    def take_metrics(self, body):
+        self.bodies.append(body)
+        for batch in ExportMetricsServiceRequest.FromString(body).resource_metrics:
+            self.metrics |= {each.name: each for each in batch.scope_metrics[0].metrics}
 
     async def trace(self, trace_id, count):
         """The spans of a trace in the order of their starts, once there are at least `count`.
@@ -107,6 +86,37 @@ class Collector(ThreadingTCPServer):
         return sorted(arrived(), key=lambda span: span.start)
 
 
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        take = {"/v1/traces": self.server.take_spans, "/v1/metrics": self.server.take_metrics}
+        take[self.path](self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(200)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Collector(Exports, ThreadingTCPServer):
+    """A process with `env` in its environment exports here."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        Exports.__init__(self)
+        ThreadingTCPServer.__init__(self, ("127.0.0.1", 0), _Handler)
+        self.env = exporting_to(self.server_address[1])
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
 class SilentCollector:
     """Accepts connections and never answers."""
 
@@ -116,7 +126,7 @@ class SilentCollector:
         self._connections = []
         # Longer than any test, so that whatever waits for an export waits for good.
         patience = {"OTEL_EXPORTER_OTLP_TIMEOUT": "3600"}
-        self.env = _exporting_to(self._listener.getsockname()[1]) | patience
+        self.env = exporting_to(self._listener.getsockname()[1]) | patience
 
     def waiting(self):
         """How many exporters are connected and have not given up."""

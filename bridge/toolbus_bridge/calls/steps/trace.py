@@ -17,6 +17,7 @@ async def trace(below: Next, submission: Submission) -> Reply:
     attributes = {
         "mcp.method.name": request.method,
         "jsonrpc.request.id": str(request.id)[:128],
+        tracing.CALLER: request.client.caller,
     }
     if request.client.protocol:
         attributes["mcp.protocol.version"] = request.client.protocol

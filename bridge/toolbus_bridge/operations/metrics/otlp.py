@@ -2,13 +2,12 @@
 
 import time
 
-from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.sdk.metrics import export
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from toolbus import __version__
-from toolbus.telemetry import tracing
+from toolbus.telemetry import exporters, provider
 from toolbus_bridge.observers.stats.tallies import BOUNDS
 from toolbus_bridge.operations.metrics.families import Family
 
@@ -16,11 +15,12 @@ _CUMULATIVE = export.AggregationTemporality.CUMULATIVE
 
 
 class Sender:
-    def __init__(self, process: str, started: float) -> None:
-        self._exporter = OTLPMetricExporter(max_export_batch_size=5000)
+    def __init__(self, exporter: str, process: str, started: float) -> None:
+        limit = {"max_export_batch_size": 5000} if exporter in exporters.OTLP.values() else {}
+        self._exporter = exporters.build("metrics", exporter, **limit)
         # Without an id of its own, one bridge's totals would overwrite another's.
         instance = Resource({"service.instance.id": process})
-        self._resource = instance.merge(tracing.resource("toolbus-bridge"))
+        self._resource = instance.merge(provider.resource("toolbus-bridge"))
         self._started = int(started * 1e9)
 
     def send(self, families: list[Family]) -> None:

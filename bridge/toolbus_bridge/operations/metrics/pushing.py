@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
-import os
 import threading
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
 from toolbus.concurrency.background import Background, every
 from toolbus.config import values
-from toolbus.model.errors import RefusedValueError, SetupError
-from toolbus.telemetry import tracing
+from toolbus.model.errors import SetupError
+from toolbus.telemetry import exporters, variables
 from toolbus_bridge.operations.metrics.families import Metrics
 
 _LAST_CHANCE = 1.0
@@ -18,22 +17,9 @@ _LAST_CHANCE = 1.0
 
 def interval() -> float | None:
     """In seconds, or None if metrics go nowhere. Raises SetupError."""
-    env = os.environ
-    endpoint = env.get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT") or env.get(
-        "OTEL_EXPORTER_OTLP_ENDPOINT"
-    )
-    chosen = env.get("OTEL_METRICS_EXPORTER") or ("otlp" if endpoint else "none")
-    names = {name.strip() for name in chosen.lower().split(",")}
-    if env.get("OTEL_SDK_DISABLED", "").lower() == "true":
+    if not exporters.chosen("metrics"):
         return None
-    # /metrics is always served, so "prometheus" asks for nothing more.
-    if names - {"otlp", "prometheus", "none"}:
-        requirement = "OTEL_METRICS_EXPORTER must be otlp, prometheus or none"
-        raise RefusedValueError(requirement, repr(chosen))
-    if "otlp" not in names:
-        return None
-    tracing.check_protocol("METRICS")
-    given = env.get("OTEL_METRIC_EXPORT_INTERVAL") or 60_000
+    given = variables.given("OTEL_METRIC_EXPORT_INTERVAL") or 60_000
     try:
         return int(values.count(10, 86_400_000)(given)) / 1000
     except ValueError as expected:
@@ -48,10 +34,12 @@ async def pushing(metrics: Metrics) -> AsyncIterator[None]:
         return
     from toolbus_bridge.operations.metrics.otlp import Sender
 
-    sender, background = Sender(metrics.process, metrics.recorder.started), Background()
+    started, background = metrics.recorder.started, Background()
+    senders = [Sender(name, metrics.process, started) for name in exporters.chosen("metrics")]
 
     async def push() -> None:
-        await _in_thread(partial(sender.send, await metrics.families()))
+        families = await metrics.families()
+        await asyncio.gather(*(_in_thread(partial(each.send, families)) for each in senders))
 
     background.spawn(every(seconds, push))
     try:
