@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 import secrets
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -226,7 +227,7 @@ class Relay(Peer):
         try:
             while unsent:
                 unsent = unsent[os.write(1, unsent) :]
-        except BrokenPipeError:
+        except OSError:  # The host has gone, which on Windows is no BrokenPipeError.
             self._lines.end()
 
 
@@ -255,5 +256,6 @@ def run_relay(remote: Remote) -> None:
     async def main() -> None:
         await Relay(remote).run()
 
-    os.set_blocking(1, True)
+    if sys.platform != "win32":
+        os.set_blocking(1, True)
     asyncio.run(main())

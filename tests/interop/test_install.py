@@ -23,12 +23,12 @@ PIP = [sys.executable, "-m", "pip"]
 pytestmark = pytest.mark.timeout(600)
 
 
-def run(*command, cwd):
-    env = clean_environment()
+def run(*command, cwd, env=None, status=0):
+    env = clean_environment() | (env or {})
     # Either could lead back to the checkout.
     env = {k: v for k, v in env.items() if k != "PYTHONPATH" and not k.startswith("GIT_")}
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -132,3 +132,28 @@ def test_the_base_install_is_light(toolbus):
 def test_the_built_in_tools_need_no_extra(toolbus, tmp_path):
     write_all_families(tmp_path)
     assert "Errors: 0." in run(toolbus, "lint", "builtin", cwd=tmp_path)
+
+
+def test_a_missing_opentelemetry_package_is_named(toolbus, tmp_path):
+    env = {
+        "OTEL_PROPAGATORS": "b3,b3multi,jaeger,xray",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port()}",
+    }
+    nats = ["--nats", f"nats://127.0.0.1:{free_port()}", "--timeout", "1"]
+    report = run(toolbus, "doctor", *nats, cwd=tmp_path, env=env, status=1)
+    propagators = ("propagator-b3", "propagator-jaeger", "propagator-aws-xray")
+    for package in ("exporter-otlp-proto-grpc", *propagators):
+        assert f"`pip install opentelemetry-{package}`" in report
+
+
+@pytest.mark.parametrize(
+    "system", ["x86_64-pc-windows-msvc", "aarch64-pc-windows-msvc", "aarch64-apple-darwin"]
+)
+def test_other_systems_have_a_wheel_of_every_dependency(system, tmp_path):
+    # Unlike pip, uv reads environment markers as the other system would.
+    install = [sys.executable, "-m", "uv", "pip", "install", "--python-platform", system]
+    wanted = ["-r", ROOT / "pyproject.toml", "-c", ROOT / "constraints.txt"]
+    run(*install, *wanted, "--only-binary", ":all:", "--target", tmp_path, cwd=tmp_path)
+    names = {package.name for package in distributions(path=[str(tmp_path)])}
+    assert "mcp" in names and ("uvloop" in names) == ("windows" not in system)

@@ -1,0 +1,70 @@
+"""The commands, in a Python that lacks what Windows lacks."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from tests.rig import FIXTURES
+from tests.rig.processes import clean_environment
+from toolbus_cli import main
+from toolbus_cli.commands.windows import NEED_UNIX
+
+SCRIPT = FIXTURES / "as_on_windows.py"
+AWKWARD = "日本語 $HOME ~ *\r\nend"
+
+
+def run(folder, *commands):
+    command = [sys.executable, SCRIPT, json.dumps(commands)]
+    done = subprocess.run(command, cwd=folder, env=clean_environment(), capture_output=True)
+    return done.stdout.decode(), done.stderr.decode()
+
+
+@pytest.fixture(scope="module")
+def bridge(module_rig):
+    module_rig.config('workers.some.tools = ["other"]')
+    module_rig.worker("shapes.py")
+    return asyncio.run(module_rig.bridge().offers("echo"))
+
+
+def test_every_other_command_works_and_text_stays_as_it_is(bridge, module_rig):
+    lines = """tools, versions, status, calls list, check, export anthropic, dead list, audit,
+        approvals list, pins list, pause echo, resume echo, limit echo --rate 9/s, controls,
+        reset-breaker echo, drain --help, forget --help"""
+    commands = [["call", "echo", json.dumps({"text": AWKWARD})], *map(str.split, lines.split(","))]
+    commands = [*([*each, "--url", bridge.url] for each in commands), ["nats-config"]]
+    assert {each[0] for each in commands} == main.commands.keys() - {*NEED_UNIX, "connect"}
+
+    printed, said = run(module_rig.folder, *commands)
+    assert printed.startswith(f"{AWKWARD}\n")
+    endings = [line for line in said.splitlines() if " ended with " in line]
+    # `check` finds no examples to run.
+    assert endings == [f"{n} ended with {2 if n == 'check' else 0}" for n, *_ in commands], said
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_connect(bridge, mode):
+    arguments = [str(SCRIPT), json.dumps([["connect", bridge.url]])]
+    relay = StdioServerParameters(command=sys.executable, args=arguments)
+    async with Client(relay, mode=mode) as client:
+        assert (await client.call_tool("echo", {"text": AWKWARD})).content[0].text == AWKWARD
+
+
+def test_a_command_that_needs_unix_says_so_and_still_has_help(tmp_path):
+    commands = [[name] if name in ("demo", "bridge") else [name, "x"] for name in NEED_UNIX]
+    printed, said = run(tmp_path, *commands, ["dev", "--help"])
+    lines = said.splitlines()
+    for name, error, ending in zip(NEED_UNIX, lines[:-1:2], lines[1::2], strict=True):
+        assert error.startswith(f"Error: `toolbus {name}` needs Linux, macOS or WSL")
+        assert ending == f"{name} ended with 1"
+    assert "--nats-port" in printed and not list(tmp_path.iterdir())
+
+
+def test_pytest_loads_the_plugin_and_only_its_fixture_fails(tmp_path):
+    (tmp_path / "test_some.py").write_text("def test_plain(): ...\ndef test_bus(toolbus): ...")
+    options = ["--disable-plugin-autoload", "-p", "toolbus_cli.testing", "-s"]
+    printed, said = run(tmp_path, ["pytest", *options])
+    assert "1 passed, 1 error" in printed and "needs Linux, macOS or WSL" in printed, printed + said
