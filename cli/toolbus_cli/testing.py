@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
@@ -107,6 +108,8 @@ def toolbus(
 
 @pytest.fixture(scope="session")
 def _toolbus_broker() -> Iterator[str]:
+    if sys.platform == "win32":
+        pytest.fail("The toolbus fixture runs a bus, which needs Linux, macOS or WSL.", False)
     from toolbus.model.errors import SetupError
     from toolbus_cli.broker import free_port, local_broker
 

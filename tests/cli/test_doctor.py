@@ -179,7 +179,7 @@ async def test_the_collector(rig, collector):
     assert found.status == 0 and found.says("collector", "ok", "takes traces")
     assert found.says("collector", "warning", "OTEL_METRICS_EXPORTER=none")
     env["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = collector.url
-    env["OTEL_EXPORTER_OTLP_METRICS_PROTOCOL"] = "grpc"
+    env["OTEL_EXPORTER_OTLP_METRICS_PROTOCOL"] = "thrift"
     found = await doctor(rig, env=env)
     assert found.says("collector", "problem", "Check the path")
     assert found.says("collector", "problem", "must be http/protobuf")

@@ -12,14 +12,13 @@ from mcp_types import INVALID_PARAMS
 
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.versions import version_range
-from toolbus.telemetry.tracing import CARRIER_KEYS
+from toolbus.telemetry import propagation
 from toolbus_bridge.model.client import Channel, Client
 from toolbus_bridge.model.waiter import Waiter
 
 KEY = "toolbus/idempotency-key"
-_MAX_TRACE_FIELD = 8192
 USUAL_PARAMS = {"name", "arguments", "_meta"}
-_OURS_TO_SET = "|".join(("progressToken", *CARRIER_KEYS))
+_OURS_TO_SET = "|".join(("progressToken", *propagation.KEY_PATTERNS))
 _is_passed_on = re.compile(rf"(?!(?:{_OURS_TO_SET})\Z|io\.modelcontextprotocol/)").match
 _PASSED_ON = ("name", "arguments", "uri", "cursor", "ref", "argument", "context", "inputResponses")
 _TO_NOBODY = Channel()
@@ -103,11 +102,7 @@ class Request:
 
     @property
     def trace(self) -> dict[str, str]:
-        source = self.meta if "traceparent" in self.meta else self.client.headers
-        if source.keys().isdisjoint(CARRIER_KEYS):
-            return {}
-        fields = ((key, source.get(key)) for key in CARRIER_KEYS)
-        return {k: v for k, v in fields if isinstance(v, str) and len(v) <= _MAX_TRACE_FIELD}
+        return propagation.incoming(self.meta, self.client.headers)
 
     @property
     def params(self) -> dict[str, Any]:

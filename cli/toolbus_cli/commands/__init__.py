@@ -1,6 +1,7 @@
 """The command line. Slow imports wait until their command runs."""
 
 import gc
+import sys
 from typing import Any
 
 import click
@@ -20,10 +21,17 @@ from toolbus_cli.commands import (
     servers,
     status,
     tools,
+    windows,
 )
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        if sys.platform == "win32":
+            windows.adapt(self.commands)
+        # There click would also expand *, ~, $NAME and %NAME%, even inside a tool's arguments.
+        return super().main(*arguments, windows_expand_args=False, **settings)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

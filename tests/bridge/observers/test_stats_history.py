@@ -105,7 +105,7 @@ def test_failing_registrations_need_slow_discovery_too(failed, slow, fires):
     [
         ("OTEL_METRICS_EXPORTER", "statsd"),
         ("OTEL_METRIC_EXPORT_INTERVAL", "1m"),
-        ("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "thrift"),
     ],
 )
 def test_a_bad_variable_is_named(monkeypatch, variable, value):

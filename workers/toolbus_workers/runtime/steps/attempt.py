@@ -60,6 +60,7 @@ def _span(job: Job) -> AbstractContextManager[Span]:
         "gen_ai.tool.call.id": job.call.id,
         "toolbus.tool.version": job.link.version,
         "toolbus.attempt": len(job.history),
+        tracing.CALLER: job.call.caller,
     }
     return tracing.span(f"execute_tool {job.link.tool}", attributes)
 
