@@ -6,6 +6,8 @@ from typing import Any
 
 import jsonschema_rs
 
+MAX_VALUES = 10_000
+"""Finding every error costs a thousand times what a check does, so past this only one is found."""
 _MAX_PROBLEMS = 5
 _MAX_LENGTH = 300
 _WRONG_TYPE = "the value is not of type "
@@ -22,11 +24,23 @@ class Schema:
         )
         self._fields = [] if "patternProperties" in schema else list(schema.get("properties", ()))
 
+    def fits(self, value: object) -> bool:
+        return self._validator.is_valid(value)
+
+    def errors(self, value: object) -> Iterator[jsonschema_rs.ValidationError]:
+        if not is_large(value):
+            return self._validator.iter_errors(value)
+        try:
+            self._validator.validate(value)
+        except jsonschema_rs.ValidationError as first:
+            return iter([first])
+        return iter(())
+
     def problems(self, value: object) -> str | None:
         """What is wrong with `value`: each field, and what was expected of it."""
         if self._validator.is_valid(value):
             return None
-        errors = itertools.islice(self._validator.iter_errors(value), _MAX_PROBLEMS)
+        errors = itertools.islice(self.errors(value), _MAX_PROBLEMS)
         return "; ".join(self._describe(error)[:_MAX_LENGTH] for error in errors)
 
     def _describe(self, error: jsonschema_rs.ValidationError) -> str:
@@ -44,6 +58,17 @@ class Schema:
         return ", or ".join(parts)
 
 
+def is_large(json: object) -> bool:
+    """Whether it holds more than MAX_VALUES values, at any depth."""
+    values = [json]
+    for value in values:
+        if isinstance(value, dict | list):
+            if len(values) + len(value) > MAX_VALUES + 1:
+                return True
+            values += value.values() if isinstance(value, dict) else value
+    return False
+
+
 def _alternatives(error: jsonschema_rs.ValidationError) -> Iterator[tuple[str, str]]:
     """Fields and their problems, of which any one would have to be mended."""
     branches = getattr(error.kind, "context", None)
@@ -53,6 +78,14 @@ def _alternatives(error: jsonschema_rs.ValidationError) -> Iterator[tuple[str, s
             yield from _alternatives(branch[0])
     else:
         yield ".".join(map(str, error.instance_path)), error.message
+
+
+def compiles(schema: dict[str, Any]) -> bool:
+    try:
+        Schema(schema)
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return False
+    return True
 
 
 def flaw(schema: object) -> str | None:

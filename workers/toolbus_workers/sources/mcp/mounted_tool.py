@@ -4,9 +4,17 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
+from toolbus.model.schema_repair import repaired
+from toolbus.text.printable import visible
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import LeftRunning, Run, Tool, ToolAnswer
 from toolbus_workers.sources.mcp.forwarding import Use, forward
+
+
+def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
+    """Arguments are always an object, whatever else the schema would take."""
+    types = schema.get("type", ["object"])
+    return schema | {"type": "object"} if isinstance(types, list) and "object" in types else schema
 
 
 class MountedTool(Tool):
@@ -16,12 +24,23 @@ class MountedTool(Tool):
         self._use = use
         self._left_running = LeftRunning[ToolAnswer]()
         self._own_name = listing["name"]
-        schema = listing.get("inputSchema", {})
-        schema = schema if "type" in schema else schema | {"type": "object"}
+        given = ("inputSchema", "outputSchema")
+        repairs = {key: repaired(listing[key]) for key in given if key in listing}
+        schemas = {key: repair.schema for key, repair in repairs.items()}
+        schemas["inputSchema"] = _as_object(schemas.get("inputSchema", {}))
         hints = listing.get("annotations", {})
         is_idempotent = hints.get("readOnlyHint") or hints.get("idempotentHint")
         declared = {"idempotent": True} if is_idempotent else {}
-        super().__init__(version, listing | {"name": name, "inputSchema": schema}, declared, origin)
+        super().__init__(version, listing | {"name": name} | schemas, declared, origin)
+        self.warnings = [
+            f"{origin}: the {key} of {name} is not valid, so it was repaired, and its server alone "
+            f"checks what was left out: {visible('; '.join(repair.changes)):.600}."
+            for key, repair in repairs.items()
+            if repair.changes
+        ]
+        if self.warnings:
+            # A mark may have been in a part that was left out.
+            self.mark_sensitive(listing.get("inputSchema"))
 
     def bind(self, params: dict[str, Any]) -> Run:
         def run(attempt: RunningAttempt) -> Awaitable[ToolAnswer]:
