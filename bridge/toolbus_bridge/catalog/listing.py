@@ -8,14 +8,17 @@ from mcp.shared.inbound import X_MCP_HEADER_KEY
 from msgspec.structs import replace
 
 from toolbus.model import checksums
+from toolbus.model.apps import is_visible_to
 from toolbus.model.catalog import Definition
 from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.policy import Policy
+from toolbus.model.schema_repair import allowing_nulls
 from toolbus.model.schemas import Schema
 from toolbus.model.versions import Version
 from toolbus_bridge.catalog.guards import Guards
+from toolbus_bridge.catalog.portable import portable
 from toolbus_bridge.model import retirement
 from toolbus_bridge.model.refusal import RefusedError
 
@@ -40,10 +43,24 @@ class CatalogEntry:
         self.has_output_schema = bool(schema)
         self.wraps_result = bool(schema and schema.get("type") != "object")
         """Older clients take only objects as structured results."""
+        self.is_app_only = not is_visible_to("model", definition.listing)
 
     @cached_property
     def arguments(self) -> Schema:
-        return Schema(self.input_schema)
+        return self._arguments
+
+    @cached_property
+    def conversion_schema(self) -> Schema | None:
+        """A withheld tool has one too, since a repeat is known by its converted arguments."""
+        return None if self.damage else self._arguments
+
+    @cached_property
+    def _arguments(self) -> Schema:
+        return Schema(allowing_nulls(self.input_schema))
+
+    @cached_property
+    def _portable(self) -> dict[str, Any]:
+        return portable(self.definition.listing)
 
     @cached_property
     def has_header_arguments(self) -> bool:
@@ -65,7 +82,7 @@ class CatalogEntry:
         return retirement.stage(self.link.policy)
 
     def listing(self) -> dict[str, Any]:
-        listing, policy = self.definition.listing, self.link.policy
+        listing, policy = self._portable, self.link.policy
         if policy.is_retiring:
             said = f"{retirement.notice('This tool', policy)}\n\n{listing.get('description') or ''}"
             meta = {**(listing.get("_meta") or {}), retirement.META: retirement.facts(policy)}

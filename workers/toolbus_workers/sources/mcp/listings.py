@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 PAGES_FOR_ROUTING = 20
 """Of a server's resources, so many pages tell bridges which URIs are its own."""
+_TIME_WITH_ZONE = r"\A\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)\Z"
 
 
 class _Icon(msgspec.Struct, rename="camel"):
@@ -26,7 +27,7 @@ class _Icon(msgspec.Struct, rename="camel"):
 class _Audience(msgspec.Struct, rename="camel"):
     audience: list[Literal["user", "assistant"]] = []
     priority: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0
-    last_modified: str = ""
+    last_modified: Annotated[str, msgspec.Meta(pattern=_TIME_WITH_ZONE)] = ""
 
 
 class _Execution(msgspec.Struct, rename="camel"):
