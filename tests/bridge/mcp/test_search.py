@@ -150,7 +150,7 @@ async def test_each_caller_gets_its_own_version(bridge):
         ("call_tool", {"name": "forcast"}, "Did you mean 'forecast'? Find the right name with"),
         ("call_tool", {"name": "describe_tool"}, "Call it directly."),
         ("call_tool", {"name": "forecast"}, '"city" is a required property'),
-        ("call_tool", {"name": "forecast", "arguments": '{"city": "Oslo"}'}, "not in a string"),
+        ("call_tool", {"name": "forecast", "arguments": "city=Oslo"}, "not in a string"),
         ("call_tool", {"name": "forecast", "city": "Oslo"}, "'city' was unexpected"),
         ("call_tool", {"name": 7}, 'name: the value is not of type "string"'),
         ("describe_tool", {"name": "forcast"}, "Did you mean 'forecast'?"),

@@ -24,9 +24,10 @@ def arguments(below: Next, submission: Submission) -> Awaitable[Reply]:
         raise _invalid(f"they are over the limit of {MAX_PAYLOAD >> 20} MiB")
     if len(json) > 2 * MAX_DEPTH and any(map(too_deep, params.values())):
         raise _invalid(_TOO_DEEP)
-    is_tool = request.method == TOOLS_CALL
-    if is_tool and (problems := submission.tool.arguments.problems(request.arguments)):
-        raise _invalid(problems)
+    if request.method == TOOLS_CALL:
+        schema = submission.tool.arguments  # A withheld tool has none, and refuses the call here.
+        if not submission.fits_schema and (problems := schema.problems(request.arguments)):
+            raise _invalid(problems)
     return below(submission)
 
 

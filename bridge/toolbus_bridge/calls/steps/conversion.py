@@ -1,0 +1,19 @@
+"""Convert text that stands for another type, before any other step has read the arguments."""
+
+from collections.abc import Awaitable
+
+from toolbus.model.envelopes import TOOLS_CALL
+from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.model.conversion import converted
+from toolbus_bridge.model.replies import Reply
+
+
+def conversion(below: Next, submission: Submission) -> Awaitable[Reply]:
+    request = submission.request
+    if request.method == TOOLS_CALL and (schema := submission.tool.conversion_schema):
+        if schema.fits(request.arguments):
+            submission.fits_schema = True
+        elif arguments := converted(request.arguments, schema):
+            request.arguments, request.given = arguments, {**request.given, "arguments": arguments}
+            submission.fits_schema = True
+    return below(submission)
