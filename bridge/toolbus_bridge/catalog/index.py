@@ -14,6 +14,7 @@ from mcp import InvalidUriTemplate, UriTemplate
 from toolbus.model import policy
 from toolbus.model.catalog import PYTHON
 from toolbus.model.envelopes import Link
+from toolbus_bridge.catalog.apps import AppIndex
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.version_choice import choose, preferred_first
 from toolbus_bridge.model.caller import Caller
@@ -86,6 +87,8 @@ class CatalogIndex:
         self.by_uri = _grouped(
             (uri, each) for each in libraries for uri in each.definition.listing["uris"]
         )
+        self.apps = AppIndex(self.tools, self.libraries)
+        self.problems += self.apps.withheld.values()
         self._find_cycles()
         self._find_missing_fallbacks()
 
@@ -114,10 +117,14 @@ class CatalogIndex:
         """The version that a call with these ranges gets."""
         return choose(self.tools.get(name, ()), ranges, self._is_live)
 
-    def tools_for(self, who: Caller) -> dict[str, CatalogEntry]:
+    def tools_for(self, who: Caller, with_app_only: bool = False) -> dict[str, CatalogEntry]:
         """The version of each tool that this caller's calls get, where its roles allow that."""
         chosen = ((name, self.tool(name, who.ranges_for(name))) for name in self.tools)
-        return {name: tool for name, tool in chosen if tool and who.may_use(tool.link)}
+        return {
+            name: tool
+            for name, tool in chosen
+            if tool and who.may_use(tool.link) and (with_app_only or not tool.is_app_only)
+        }
 
     def public_uri(
         self, library: CatalogEntry, uri: str, owners: dict[str, list[CatalogEntry]]
@@ -157,8 +164,9 @@ class CatalogIndex:
         def lists(index: CatalogIndex) -> dict[str, object]:
             libraries = index.libraries.values()
             uris = sum(each.definition.listing["uri_count"] for each in libraries)
+            tools = [(e, index._stages.get(e)) for each in index.tools.values() for e in each]
             return {
-                "tools": [(e, index._stages.get(e)) for each in index.tools.values() for e in each],
+                "tools": (tools, index.apps.own_names, index.apps.withheld),
                 "prompts": index.prompt_listings,
                 "resources": (list(index.by_uri), uris, index.template_listings),
             }

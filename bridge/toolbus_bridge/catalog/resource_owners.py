@@ -24,7 +24,7 @@ def likely(index: CatalogIndex, uri: str) -> list[CatalogEntry]:
     """The libraries that may have a URI that none lists."""
     if library := only_source(index):
         return [library]
-    found = _apps(index).get(uri) or _by_start(index, uri)
+    found = index.apps.pages.get(uri) or _by_start(index, uri)
     return list(found or _namespaces(index).get(_namespace(uri), set()))
 
 
@@ -42,21 +42,6 @@ def only_source(index: CatalogIndex) -> CatalogEntry | None:
     tools = (tool for versions in index.tools.values() for tool in versions)
     sources = {library_id(each) for each in (*tools, *index.libraries.values())}
     return index.libraries.get(sources.pop()) if len(sources) == 1 else None
-
-
-@functools.lru_cache(maxsize=1)
-def _apps(index: CatalogIndex) -> dict[str, set[CatalogEntry]]:
-    """The pages that tools name as their user interface, which their servers need not list."""
-    owners = defaultdict(set)
-    for tool in (tool for versions in index.tools.values() for tool in versions):
-        match tool.definition.listing.get("_meta"):
-            case (
-                {"ui": {"resourceUri": str(uri)}}
-                | {"ui/resourceUri": str(uri)}
-                | {"openai/outputTemplate": str(uri)}
-            ) if library := index.libraries.get(library_id(tool)):
-                owners[uri].add(library)
-    return owners
 
 
 @functools.lru_cache(maxsize=1)

@@ -12,6 +12,7 @@ from mcp_types import INVALID_PARAMS
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.calls.resource_links import ResourceLinks
 from toolbus_bridge.catalog import resource_owners
+from toolbus_bridge.catalog.apps import PAGE_ALIAS
 from toolbus_bridge.catalog.index import ALIAS, alias, library_id
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -62,9 +63,10 @@ class Libraries:
         index = self._catalog.index
         if len(uri) > _MAX_URI:
             raise MCPError(INVALID_PARAMS, f"A URI may have {_MAX_URI} characters at most.")
-        name, _, own = uri.removeprefix(ALIAS).partition("/")
-        if uri.startswith(ALIAS) and (library := index.libraries.get(name)):
-            return library, own
+        for start in filter(uri.startswith, (ALIAS, PAGE_ALIAS)):
+            name, _, own = uri.removeprefix(start).partition("/")
+            if library := index.libraries.get(name):
+                return library, own
         if len(found := self._listing(who, uri)) > 1:
             choices = " or ".join(alias(library, uri) for library in found)
             raise MCPError(INVALID_PARAMS, f"Several servers have {uri}. Ask for {choices}.")

@@ -19,6 +19,7 @@ from toolbus_bridge.mcp.forwarder import Forwarder
 from toolbus_bridge.mcp.revisions import listing_for, own_result
 from toolbus_bridge.mcp.search_listings import CALL, DEFAULT_LIMIT, DESCRIBE, LISTINGS, SEARCH
 from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.conversion import converted
 from toolbus_bridge.model.request import Request
 
 if TYPE_CHECKING:
@@ -66,7 +67,9 @@ class SearchMode:
         name = request.given["name"]
         # Models often send null for what they mean to leave out.
         given = {key: value for key, value in request.arguments.items() if value is not None}
-        if problems := self._schemas[name].problems(given):
+        if not (schema := self._schemas[name]).fits(given):
+            given = converted(given, schema) or given
+        if problems := schema.problems(given):
             said = (
                 f"{name} got invalid arguments ({problems}); nothing ran; send {_EXAMPLES[name]}."
             )
@@ -86,7 +89,7 @@ class SearchMode:
         def is_on_offer(tool: CatalogEntry) -> bool:
             name = tool.link.tool
             is_theirs = index.tool(name, who.ranges_for(name)) is tool
-            return is_theirs and tool.stage.runs and who.may_use(tool.link)
+            return is_theirs and tool.stage.runs and _is_for_model_of(who, tool)
 
         ranked = dict.fromkeys([*index.tools.get(query.strip(), ()), *self._ranking.matches(query)])
         best = itertools.islice(filter(is_on_offer, ranked), limit)
@@ -95,7 +98,7 @@ class SearchMode:
 
     def _describe(self, request: Request) -> dict[str, Any]:
         index, name, who = self._catalog.index, request.given["name"], request.client.who
-        if (tool := index.tool(name, request.ranges)) and who.may_use(tool.link):
+        if (tool := index.tool(name, request.ranges)) and _is_for_model_of(who, tool):
             listing = listing_for(request.client, tool, self._reports.listing(tool))
             return _data(request, listing | {"version": tool.link.version} | _caution(tool, who))
         hint = values.suggestion(name, index.tools_for(who).keys() - {name})
@@ -103,11 +106,15 @@ class SearchMode:
         return _result(request, f"Unknown tool: {name}. {advice}", is_error=True)
 
     async def _call(self, request: Request) -> dict[str, Any]:
+        index, name = self._catalog.index, request.given["name"]
+        # A host keeps its model from such a tool, but here it sees only `call_tool`.
+        if (tool := index.tool(name, request.ranges) or index.tool(name)) and tool.is_app_only:
+            return _result(request, f"Unknown tool: {name}. {_FIND_IT}", is_error=True)
         try:
             return await self._forwarder.call(request)
         except UnknownToolError as unknown:
             # Many hosts do not show a JSON-RPC error to the model, which chose this name.
-            advice = "Call it directly." if request.given["name"] in LISTINGS else _FIND_IT
+            advice = "Call it directly." if name in LISTINGS else _FIND_IT
             return _result(request, f"{unknown.message} {advice}", is_error=True)
 
     def _on_change(self, lists: list[str]) -> None:
@@ -133,6 +140,10 @@ class SearchMode:
     @cached_property
     def _schemas(self) -> dict[str, Schema]:
         return {name: Schema(listing["inputSchema"]) for name, listing in LISTINGS.items()}
+
+
+def _is_for_model_of(who: Caller, tool: CatalogEntry) -> bool:
+    return who.may_use(tool.link) and not tool.is_app_only
 
 
 def _summary(tool: CatalogEntry, who: Caller) -> dict[str, Any]:
