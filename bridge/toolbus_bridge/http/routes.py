@@ -1,5 +1,6 @@
 """The bridge's routes. All need credentials but those in PUBLIC and the console's files."""
 
+import functools
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.access.tokens import MissingScopeError, UnknownCallerError
 from toolbus_bridge.admin import console
 from toolbus_bridge.http.challenge import METADATA, challenge, metadata, resource
+from toolbus_bridge.http.cors import CORS_PATHS, with_cors
 from toolbus_bridge.http.guard import Guard
 from toolbus_bridge.http.tls import PEER
 from toolbus_bridge.mcp.endpoint import Endpoint
@@ -47,11 +49,17 @@ class App:
     def __post_init__(self) -> None:
         self._guard = Guard(self._settings.allowed_hosts, self._settings.allowed_origins)
         self._credentials = Credentials(self._rules)
+        self._for_pages = with_cors(functools.partial(self, has_cors=True))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(
+        self, scope: Scope, receive: Receive, send: Send, has_cors: bool = False
+    ) -> None:
         path = scope["path"].rstrip("/")
         # Of a header that is given twice the first counts, as in the SDK.
         headers = {key.decode(): value.decode("latin-1") for key, value in scope["headers"][::-1]}
+        needs_cors = "origin" in headers and path in CORS_PATHS and not has_cors
+        if needs_cors and not self._refusal(scope, headers):
+            return await self._for_pages(scope, receive, send)
         if public := PUBLIC.get(path):
             return await send_json(send, *await public(self, scope, headers))
         if refusal := self._refusal(scope, headers):

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, cast
 
+import httptools
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -75,13 +76,38 @@ class _HeadWithBody:
 
 
 class _Protocol(HttpToolsProtocol):
-    """What speed and TLS need beyond uvicorn's handling of a connection."""
+    """What speed, TLS and Java's clients need beyond uvicorn's handling of a connection."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _HeadWithBody(transport, self.loop)))
         self.app_state = {**self.app_state, IS_CLOSED: transport.is_closing}
         if certificate := certificate_of(transport.get_extra_info("peercert")):
             self.app_state[PEER] = certificate
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                if self.scope["method"] == "CONNECT":
+                    break
+                # Java offers HTTP/2 with each request, and the parser then skips the body.
+                data = self._head_without_upgrade() + data[upgrade.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+            except httptools.HttpParserError:
+                break
+        self.send_400_response("Invalid HTTP request received.")
+
+    def _should_upgrade(self) -> bool:
+        """This keeps uvicorn from starting a request that `data_received` will read again."""
+        return True
+
+    def _head_without_upgrade(self) -> bytes:
+        method, version = self.scope["method"].encode(), self.scope["http_version"].encode()
+        fields = (b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(fields))
 
     def on_response_complete(self) -> None:
         cast(_HeadWithBody, self.transport).flush()  # The response may have had no body.

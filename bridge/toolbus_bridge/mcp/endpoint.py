@@ -6,6 +6,7 @@ The SDK's per-request machinery costs several times a call's whole trip through 
 import asyncio
 import functools
 import logging
+from codecs import BOM_UTF8
 from collections.abc import Awaitable
 from typing import Any
 
@@ -74,6 +75,12 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
     return replay
 
 
+def _with_header(scope: Scope, headers: dict[str, str], name: str, value: str) -> Scope:
+    """Set a header both in `headers` and for the SDK, which reads the first of its name."""
+    headers[name] = value
+    return {**scope, "headers": [(name.encode(), value.encode("latin-1")), *scope["headers"]]}
+
+
 def _with_session(send: Send, session: str) -> Send:
     async def sending(message: Message) -> None:
         if message["type"] == "http.response.start" and message["status"] == 200:
@@ -106,12 +113,18 @@ class Endpoint:
     async def serve(
         self, scope: Scope, headers: dict[str, str], who: Caller, receive: Receive, send: Send
     ) -> None:
+        # HTTP gives both a plain meaning, but the SDK would refuse them.
+        if not headers.get("accept"):
+            scope = _with_header(scope, headers, "accept", "*/*")
+        if (kind := headers.get("content-type", "")) != kind.lower():
+            scope = _with_header(scope, headers, "content-type", kind.lower())
         protocol = headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, DEFAULT_NEGOTIATED_VERSION)
-        session = headers.get(SESSION_HEADER) if protocol in HANDSHAKE_PROTOCOL_VERSIONS else None
+        named = headers.get(SESSION_HEADER) or None
+        session = named if protocol in HANDSHAKE_PROTOCOL_VERSIONS else None
         client = Client(who, protocol, session, headers, is_disconnected=scope["state"][IS_CLOSED])
         if session is not None and read_session_id(session[:MAX_SESSION_ID]) is None:
             return await send_error(send, 404, INVALID_REQUEST, "Session not found")
-        if session and scope["method"] == "GET" and _accepts(headers.get("accept", ""))[1]:
+        if session and scope["method"] == "GET" and _accepts(headers["accept"])[1]:
             return await self._announce(client, Exchange(receive, send, can_stream=True))
         if scope["method"] != "POST":
             return await self._leave_to_sdk(scope, client, receive, send)
@@ -122,7 +135,7 @@ class Endpoint:
             return await send_error(send, 413, INVALID_REQUEST, reason)
         if body is None:
             return await Response(status_code=400)(scope, receive, send)
-        return await self._post(scope, client, body, receive, send)
+        return await self._post(scope, client, body.removeprefix(BOM_UTF8), receive, send)
 
     def _post(
         self,
@@ -134,7 +147,7 @@ class Endpoint:
         in_batch: bool = False,
     ) -> Awaitable[None]:
         headers = client.headers
-        takes_json, takes_stream = _accepts(headers.get("accept", ""))
+        takes_json, takes_stream = _accepts(headers["accept"])
         is_json = headers.get("content-type", "").partition(";")[0] == "application/json"
         message: Any = _decoded(body) if is_json and takes_json else None
         method = message.get("method") if isinstance(message, dict) else None

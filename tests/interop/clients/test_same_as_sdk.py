@@ -6,7 +6,8 @@ goes to both, and must get the same status, id, error code and result. The diffe
 - our `_meta`, and the server's name in it;
 - the wording of errors and of schema violations;
 - 2025-03-26 batches, which the SDK does not take;
-- session ids, which the stateless SDK ignores and the bridge checks.
+- session ids, which the stateless SDK ignores and the bridge checks;
+- what the bridge forgives. The reference gets that as it was meant, and converts a count itself.
 """
 
 import base64
@@ -24,7 +25,7 @@ from tests.rig import Process, free_port
 from tests.rig.clients import MODERN
 
 SERVER = """
-import asyncio, json, sys
+import asyncio, contextlib, json, sys
 import jsonschema, mcp_types as types, uvicorn
 from mcp import MCPError
 from mcp.server import Server
@@ -45,6 +46,9 @@ async def call_tool(context, params):
     if params.name not in SCHEMAS:
         raise MCPError(types.INVALID_PARAMS, "Unknown tool")
     arguments = params.arguments or {}
+    if params.name == "routed" and isinstance(arguments.get("count"), str):
+        with contextlib.suppress(ValueError):
+            arguments["count"] = json.loads(arguments["count"])
     is_valid = jsonschema.Draft202012Validator(SCHEMAS[params.name]).is_valid(arguments)
     content = [types.TextContent(text=json.dumps(arguments))]
     return types.CallToolResult(content=content, is_error=not is_valid)
@@ -258,9 +262,15 @@ async def urls(module_rig):
     return bridge.url, f"http://127.0.0.1:{port}/mcp"
 
 
+def as_meant(headers, body):
+    accept = next((value for name, value in headers if name.lower() == "accept"), "")
+    headers = [(k, v.lower() if k.lower() == "content-type" else v) for k, v in headers]
+    return [("Accept", accept or "*/*"), *headers], body.removeprefix(b"\xef\xbb\xbf")
+
+
 def answers(urls, headers, body):
     """Ours and the SDK's."""
-    return [essence(*post(url, headers, body)) for url in urls]
+    return essence(*post(urls[0], headers, body)), essence(*post(urls[1], *as_meant(headers, body)))
 
 
 def seeded(examples):
