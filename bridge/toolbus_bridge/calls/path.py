@@ -27,6 +27,7 @@ from toolbus_bridge.calls.steps.arguments import arguments
 from toolbus_bridge.calls.steps.at_most_once import at_most_once
 from toolbus_bridge.calls.steps.audit_first import audit_first
 from toolbus_bridge.calls.steps.caller_rate import Pacing, caller_rate
+from toolbus_bridge.calls.steps.conversion import conversion
 from toolbus_bridge.calls.steps.delivery import delivery
 from toolbus_bridge.calls.steps.earlier_call import earlier_call
 from toolbus_bridge.calls.steps.envelope import envelope
@@ -53,6 +54,7 @@ from toolbus_bridge.model.request import Request
 STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     trace,  # Everything below is one span.
     delivery,  # An outcome is owed until it has reached its caller.
+    conversion,  # Text that stands for a list, a number or a flag becomes one.
     envelope,  # The call gets its id and its deadline.
     refusals,  # Any step below may refuse the call, by raising RefusedError.
     roles,  # The caller may use the tool.

@@ -23,6 +23,8 @@ class Submission:
     """What the tool gets, as JSON. The `arguments` step makes it."""
     chain: tuple[CatalogEntry, ...] = field(init=False)
     """The tool of each of the call's links. The `fallbacks` step finds all but the first."""
+    fits_schema: bool = False
+    """The `conversion` step has found that its arguments fit, so they need no second check."""
     is_followed: bool = False
     """It has reached `Dispatcher`, so the tool may have run."""
 

@@ -12,6 +12,7 @@ from toolbus_bridge.access.approving import Approving
 from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.reports import CheckReports
+from toolbus_bridge.mcp.apps import Apps
 from toolbus_bridge.mcp.cancellations import Cancellations
 from toolbus_bridge.mcp.forwarder import Forwarder
 from toolbus_bridge.mcp.libraries import Libraries
@@ -44,6 +45,7 @@ class Front:
         self.events, self.background, self.alarms = events, bus.background, bus.alarms
         self._catalog = catalog
         self._reports = reports
+        self._apps = Apps(catalog)
         self._sessions = sessions = Sessions(bus.clients, bus.signals)
         self.tasks = Tasks(
             bus.process, bus.keys, path.followers, path.finisher, path.questions, events
@@ -62,7 +64,7 @@ class Front:
         """A whole result if it came over the bus, else the fields that are ours to give."""
         who, name = request.client.who, request.given.get("name", "")
         if request.method == TOOLS_CALL and not self._search_mode.serves(who, name):
-            return self.forwarder.call(request)
+            return self.forwarder.call(self._apps.addressed(request))
         return self._serve_other(request)
 
     async def _serve_other(self, request: Request) -> dict[str, Any]:
@@ -74,10 +76,11 @@ class Front:
             case "tools/list" if self._search_mode.shortens(request):
                 return _page(request, "tools", LISTINGS, LISTINGS.__getitem__)
             case "tools/list":
-                tools = index.tools_for(who)
+                tools = self._apps.tools_for(request)
 
                 def listing(name: str) -> dict[str, Any]:
-                    return listing_for(client, tools[name], self._reports.listing(tools[name]))
+                    own = listing_for(client, tools[name], self._reports.listing(tools[name]))
+                    return self._apps.listing(name, tools[name], own)
 
                 return _page(request, "tools", tools, listing)
             case "prompts/list":

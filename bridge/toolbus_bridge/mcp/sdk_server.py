@@ -18,6 +18,7 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from msgspec.structs import replace
 
 from toolbus import __version__
+from toolbus.model import apps
 from toolbus_bridge.mcp.conversation import TASKS, takes_tasks
 from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.mcp.revisions import is_modern
@@ -78,6 +79,7 @@ class SdkServer(Server[Any]):
         for method, (params, empty) in METHODS.items():
             self.add_request_handler(method, params, _giving(empty))
         self.extensions[TASKS] = {}
+        self.extensions[apps.EXTENSION] = {}
         for verb in ("get", "update", "cancel"):
             declared = Method(f"tasks/{verb}", _TaskParams, types.Result, name_param="taskId")
             self.add_method(declared, self._task)

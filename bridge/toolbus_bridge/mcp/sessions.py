@@ -19,6 +19,7 @@ from mcp_types import INVALID_PARAMS
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import persist
 from toolbus.broker.signals import BRIDGES, SessionChanged, Signals
+from toolbus.model import apps
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.model.client import Capabilities, Client
@@ -29,6 +30,7 @@ MAX_SUBSCRIBED = 128 * 1024
 MAX_SESSION_ID = 256
 """Longer than any, so that the start of a longer text is none either."""
 _QUESTIONS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
+_QUESTIONS |= {"extensions": (apps.EXTENSION,)}
 _SESSION_ID = re.compile(r"[0-9a-f]{32}\.([A-Za-z0-9_=-]{4,200})")
 
 
@@ -41,7 +43,7 @@ _sessions: Codec[Session] = Codec(Session)
 
 
 def questions_in(declared: object) -> Capabilities:
-    """The part of a client's capabilities that says what it can be asked."""
+    """The part of a client's capabilities that says what it can be asked, or shown."""
     if not (declared and isinstance(declared, dict)):
         return {}
     return {

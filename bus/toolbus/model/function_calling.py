@@ -9,18 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from toolbus.text import json_pointer
+from toolbus.text.schema_keywords import NAMED_SCHEMAS, SCHEMAS
 
 Json = dict[str, Any]
 
 _MAX_NAME = 64
 _ANTHROPIC_PARAMETER = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _NOT_AT_THE_TOP = ("$ref", "allOf", "anyOf", "oneOf", "not", "enum", "const")
-_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_SCHEMAS = (
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
-)
 
 
 class UnfitError(Exception):
@@ -79,9 +74,9 @@ def _current(schema: Any) -> Any:
         return [_current(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    new = {key: _current(value) if key in _SCHEMAS else value for key, value in schema.items()}
+    new = {key: _current(value) if key in SCHEMAS else value for key, value in schema.items()}
     new.pop("$schema", None)
-    for key in new.keys() & _NAMED_SCHEMAS:
+    for key in new.keys() & NAMED_SCHEMAS:
         if isinstance(new[key], dict):
             new[key] = {name: _current(each) for name, each in new[key].items()}
     if isinstance(new.get("items"), list):

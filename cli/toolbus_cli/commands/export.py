@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import click
 
+from toolbus.model.apps import is_visible_to
 from toolbus.model.errors import SetupError
 from toolbus.model.function_calling import FORMS, UnfitError, function_name
 from toolbus_cli.commands import options
@@ -57,7 +58,8 @@ def _definitions(
     from toolbus_cli import mcp_client
 
     remote.ask("GET", "/healthz")  # Its errors say best why a bridge cannot be reached.
-    listed = {each["name"]: each for each in mcp_client.list_tools(remote)}
+    tools = mcp_client.list_tools(remote)
+    listed = {each["name"]: each for each in tools if is_visible_to("model", each)}
     definitions, left_out = {}, []
     for name, listing in _matching(listed, patterns).items():
         try:

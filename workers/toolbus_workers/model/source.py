@@ -72,6 +72,8 @@ def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
     for key in ("inputSchema", "outputSchema"):
         if key in tool.listing and (flaw := schemas.flaw(tool.listing[key])):
             raise SetupError(f"{tool.origin}: the {key} of {tool.name} is not valid ({flaw}).")
+    for warning in tool.warnings:
+        log.warning("%s", warning)
     is_library = isinstance(tool, Library)
     policy = (policies.without_globs() if is_library else policies).resolve(
         tool.name, tool.declared, tool.version

@@ -74,6 +74,8 @@ class Tool(ABC):
         self.mark_sensitive(listing.get("inputSchema"))
         self.origin = origin
         """Where it comes from, for messages."""
+        self.warnings: list[str] = []
+        """Sentences for the operator, about flaws that do not keep it from being served."""
         self.provider = Provider()
         self.sandbox = ""
         """What confines this tool, if it brings its own."""

@@ -250,7 +250,8 @@ class Registration:
         self._tries[False] += len(self._problems - before)
         withheld = {each.problem: Topic(each.definition.name) for each in self._withheld.values()}
         problems = self.offers.problems | withheld
-        warnings = (said for key, said in self._baselines.warnings.items() if key in self._keys)
+        warnings = [said for key, said in self._baselines.warnings.items() if key in self._keys]
+        warnings += (said for offer in self._served.values() for said in offer.tool.warnings)
         heartbeat = replace(
             self.me,
             problems=_clipped(problems),

@@ -34,7 +34,7 @@ async def test_definitions_are_listed_unchanged_from_every_page(bridge):
     assert tools["raw_echo"] == echo | {"name": "raw_echo", "x-vendor": {"kept": None}}
     async with Client(bridge.url) as client:
         assert {tool.name for tool in (await client.list_tools()).tools} == set(tools)
-    assert len([name for name in tools if name.startswith("raw_")]) == 8
+    assert len([name for name in tools if name.startswith("raw_")]) == 10
 
 
 async def test_two_servers_with_the_same_tool_and_their_versions(bridge):
@@ -45,8 +45,9 @@ async def test_two_servers_with_the_same_tool_and_their_versions(bridge):
 async def test_only_what_is_broken_is_withheld_and_the_operator_is_told_why(bridge):
     health = await bridge.health()
     problems = "\n".join(health["problems"])
-    for words in ["raw_floaty.*'float'", "raw_remote", "wordy.*description", "without a name"]:
+    for words in ["wordy.*description", "without a name"]:
         assert re.search(words, problems), problems
+    assert re.search("raw_floaty.*x/type.*raw_remote.*left out #/.ref", str(health["warnings"]))
     assert "'no-such-program'" in problems and "NO_SUCH_VARIABLE" in problems
     assert "'off'" not in problems and health["status"] == "degraded"
 

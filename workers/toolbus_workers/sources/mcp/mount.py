@@ -12,6 +12,7 @@ from typing import Any
 
 from toolbus.broker.signals import ResourceUpdated
 from toolbus.config.config_file import ANONYMOUS
+from toolbus.model.apps import app_tools
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
 from toolbus.model.versions import is_version
 from toolbus_workers.config import tool_filter
@@ -273,6 +274,7 @@ class Mount:
             self._library = MountedLibrary(
                 entry, session, self._lists, uris, self._use, self._picker
             )
+            self._library.listing |= app_tools(every, {own: names[own] for own in chosen})
             tools.append(self._library)
         identity = f"{entry.name}\n{session.server_info.get('name')}".encode()
         provider_id = f"{self._server}-{hashlib.sha256(identity).hexdigest()[:6]}"

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from toolbus import __version__
+from toolbus.model import apps
 from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
@@ -23,13 +24,14 @@ _RESERVED = "io.modelcontextprotocol/"
 _ENVELOPE = {
     f"{_RESERVED}protocolVersion": MODERN,
     f"{_RESERVED}clientInfo": _CLIENT,
-    f"{_RESERVED}clientCapabilities": {},
+    f"{_RESERVED}clientCapabilities": apps.CAPABILITY,
 }
 # An older server hears these once, for all callers. Each question is checked against its own.
 _EVERY_QUESTION: dict[str, Any] = {
     "elicitation": {"form": {}, "url": {}},
     "sampling": {},
     "roots": {},
+    **apps.CAPABILITY,
 }
 _ROUND_KEYS = ("inputResponses", "requestState")
 _PROBE_PATIENCE = 3.0
@@ -173,7 +175,7 @@ class UpstreamSession:
         # The server may be somebody else's.
         meta |= tracing.without_baggage(call.trace) | {"progressToken": number}
         if self.is_modern:
-            meta[f"{_RESERVED}clientCapabilities"] = call.capabilities
+            meta[f"{_RESERVED}clientCapabilities"] = apps.in_full(call.capabilities)
             if call.log_level:
                 meta[f"{_RESERVED}logLevel"] = call.log_level
         attempt.leaves_our_hands()
