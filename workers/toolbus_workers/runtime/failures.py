@@ -2,11 +2,13 @@
 
 import json
 import re
-import socket
 import ssl
 from collections.abc import Iterator
 
 from toolbus.model.envelopes import Failure
+from toolbus.model.errors import RETRIED
+from toolbus_workers.model.statuses import Blame
+from toolbus_workers.runtime.service_errors import ServiceError, class_names, service_error
 
 
 class Rejection(Failure):
@@ -22,17 +24,24 @@ class Unclear(Failure):
 
 
 _OF_VALUES = (ValueError, TypeError, ArithmeticError, IndexError, AssertionError, re.error)
-_OF_NETWORKS = (ConnectionError, TimeoutError, socket.gaierror, ssl.SSLError)
-# By name, so that no library is imported: these are DB-API's, httpx's, requests' and aiohttp's.
+# By name, so that no library is imported: these are DB-API's and the HTTP clients'.
 _NAMES_OF_VALUES = {"DataError", "IntegrityError", "ProgrammingError", "InvalidURL"}
-_NAMES_OF_NETWORKS = {
-    "NetworkError",
-    "TimeoutException",
-    "ConnectionError",
-    "Timeout",
-    "ClientConnectionError",
-}
-_STATUSES_OF_SERVICES = (401, 402, 407, 408, 429)
+_SLIPS = (AttributeError, LookupError, NameError, TypeError)
+
+
+def passing_fault(error: BaseException) -> ServiceError | None:
+    """What a service did to cause it, if another try may fare better."""
+    causes = list(_causes(error))
+    is_distrusted = any(isinstance(each, ssl.SSLCertVerificationError) for each in causes)
+    if is_distrusted and not isinstance(error, ConnectionError):
+        return None  # Clients report it as a failure to connect, but it does not pass.
+    for each in causes:
+        # The outermost decides. Those below it may be earlier tries that the tool got over.
+        if found := service_error(each):
+            return found if found.meaning.kind in RETRIED else None
+        if isinstance(each, _SLIPS) and not each.__cause__:
+            break  # It is a bug in the code that handled a fault.
+    return None
 
 
 def classify(error: BaseException, arguments: object) -> type[Failure]:
@@ -45,9 +54,9 @@ def classify(error: BaseException, arguments: object) -> type[Failure]:
 
 
 def _is_outage(error: BaseException) -> bool:
-    status = _status(error)
-    is_down = status >= 500 or status in _STATUSES_OF_SERVICES
-    return is_down or isinstance(error, _OF_NETWORKS) or _is_named(error, _NAMES_OF_NETWORKS)
+    found = service_error(error)
+    is_down = found and (found.meaning.blame is Blame.SERVICE or found.meaning.kind in RETRIED)
+    return bool(is_down) or isinstance(error, ssl.SSLError)
 
 
 def _is_rejection(error: BaseException, given: set[str]) -> bool:
@@ -62,19 +71,10 @@ def _is_rejection(error: BaseException, given: set[str]) -> bool:
         error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError
     ):
         return any(each and each in str(error.filename).casefold() for each in given)
-    is_refused = 400 <= _status(error) < 500 and _status(error) != 403
-    return is_refused or isinstance(error, _OF_VALUES) or _is_named(error, _NAMES_OF_VALUES)
-
-
-def _is_named(error: BaseException, names: set[str]) -> bool:
-    return any(each.__name__ in names for each in type(error).__mro__)
-
-
-def _status(error: BaseException) -> int:
-    """The HTTP status that it carries, or 0. Clients differ in where they put it."""
-    holders = (error, getattr(error, "__dict__", {}).get("response"))
-    found = (getattr(each, name, None) for each in holders for name in ("status_code", "status"))
-    return next((each for each in found if isinstance(each, int) and 400 <= each < 600), 0)
+    found = service_error(error)
+    is_refused = bool(found and found.meaning.blame is Blame.INPUT)
+    is_named = bool(class_names(error) & _NAMES_OF_VALUES)
+    return is_refused or is_named or isinstance(error, _OF_VALUES)
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -82,8 +82,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
     for each in found:
         yield each
         cause = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
-        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-        found += (one for one in (cause, *members) if one is not None and one not in found)
+        # urllib3 gives a cause as an argument.
+        inner = each.exceptions if isinstance(each, BaseExceptionGroup) else each.args
+        found += (
+            one for one in (cause, *inner) if isinstance(one, BaseException) and one not in found
+        )
 
 
 def _texts(value: object) -> Iterator[str]:

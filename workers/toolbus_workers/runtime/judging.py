@@ -23,8 +23,9 @@ from toolbus_workers.model.tool import (
     printable,
     text_answer,
 )
-from toolbus_workers.runtime.failures import Unclear, classify
+from toolbus_workers.runtime.failures import Unclear, classify, passing_fault
 from toolbus_workers.runtime.job import Job
+from toolbus_workers.runtime.service_errors import ServiceError
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +52,13 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             return Unclear(*astuple(fault)) if isinstance(error, UnclearError) else fault
         case UnavailableError():
             return job.failure(Kind.UNAVAILABLE, _quoted(error))
-        case ConnectionError():
-            log.warning("%s raised %r.", job.link.tool, error)
-            return job.interrupted(Kind.TRANSIENT, "lost a connection")
         case UnusableResultError():
             reason = f"ran, but {_quoted(error)}"
             return Failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+        case _ if passing := passing_fault(error):
+            # Not its repr, in which aiohttp has the request's headers.
+            log.warning("%s raised %s%s.", job.link.tool, type(error).__name__, said)
+            return _judge_fault(job, passing)
         case _:
             # The text of an exception that nobody expected is for the log, not for a model.
             log.error("%s raised an exception.", job.link.tool, exc_info=error)
@@ -64,6 +66,13 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
             failure = classify(error, params.get("arguments"))
             return failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+
+
+def _judge_fault(job: Job, fault: ServiceError) -> Failure:
+    """Even a refused request proves nothing, since the function may have had an effect before."""
+    is_safe = job.policy.idempotent
+    kind = fault.meaning.kind if is_safe else Kind.OUTCOME_UNKNOWN
+    return Failure(job.link.tool, kind, fault.reason, is_safe, fault.meaning.retry_after)
 
 
 def judge_answer(job: Job, answer: ToolAnswer) -> ToolAnswer | Failure:
