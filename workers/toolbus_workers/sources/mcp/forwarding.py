@@ -17,6 +17,7 @@ from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
     RequestFailedError,
     RpcError,
+    UnreadableError,
     UpstreamLostError,
 )
 from toolbus_workers.sources.mcp.client.session import UpstreamSession
@@ -59,9 +60,12 @@ async def lost(error: UpstreamLostError, attempt: RunningAttempt) -> Exception:
         # be repeated. The next ones can still wait.
         await attempt.slow_down(error.retry_after)
         return TransientError(said)
+    if isinstance(error, UnreadableError):
+        return UnusableResultError(str(error))
+    if isinstance(error, RequestFailedError):
+        return UnclearError(f"its server failed it: {error}", changed_nothing=not error.was_sent)
     what = "was lost" if error.was_sent else "could not be reached"
-    fault = UnclearError if isinstance(error, RequestFailedError) else TransientError
-    return fault(f"its server {what}", changed_nothing=not error.was_sent)
+    return TransientError(f"its server {what}", changed_nothing=not error.was_sent)
 
 
 def refused(error: RpcError) -> ToolAnswer:

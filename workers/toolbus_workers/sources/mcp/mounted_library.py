@@ -1,6 +1,5 @@
 """The resources and prompts of a mounted server."""
 
-import asyncio
 import contextlib
 from collections.abc import Sequence
 from typing import Any
@@ -10,15 +9,13 @@ import msgspec
 from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.attempt import RunningAttempt
-from toolbus_workers.model.library import Library
+from toolbus_workers.model.library import INTERNAL_ERROR, Library, rpc_error
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.sources.mcp import listings
-from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import RequestFailedError, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
 from toolbus_workers.sources.mcp.instance_picker import InstancePicker
-
-_ALL_PAGES = 1000
 
 
 class MountedLibrary(Library):
@@ -52,26 +49,6 @@ class MountedLibrary(Library):
             instructions=session.instructions[:32_000],
         )
 
-    @staticmethod
-    async def read_lists(
-        entry: ServerEntry, session: UpstreamSession, problems: list[str]
-    ) -> dict[str, list[dict[str, Any]]]:
-        resource_pages = _ALL_PAGES if entry.lazy else listings.PAGES_FOR_ROUTING
-        lists: dict[str, list[dict[str, Any]]] = {}
-        for method, key, shape, pages in (
-            ("prompts/list", "prompts", listings.PromptShape, _ALL_PAGES),
-            ("resources/templates/list", "resourceTemplates", listings.TemplateShape, _ALL_PAGES),
-            ("resources/list", "resources", listings.ResourceShape, resource_pages),
-        ):
-            items = []
-            try:
-                if session.offers(method.partition("/")[0]):
-                    items = await asyncio.wait_for(session.list_all(method, key, pages), 10)
-            except (RpcError, TimeoutError) as error:
-                problems.append(f"its answer to {method} failed ({str(error) or 'too slow':.300})")
-            lists[key] = listings.usable(items, shape, problems)
-        return lists
-
     def watch(self, caller: str, uris: Sequence[str]) -> None:
         self._picker.watch(caller, uris)
 
@@ -82,6 +59,11 @@ class MountedLibrary(Library):
             if self._remembered is not None and "cursor" not in params:
                 return await self._list_without_waking(attempt.call.caller)
             return await self._list_resources(params, attempt)
+        except RequestFailedError as error:
+            # A client's list waits for every server's, so it is not held up by retries of this one.
+            if method == "resources/list":
+                return rpc_error(INTERNAL_ERROR, f"Its resources/list failed: {error}.")
+            raise await lost(error, attempt) from None
         except UpstreamLostError as error:
             raise await lost(error, attempt) from None
         except RpcError as error:
@@ -110,7 +92,7 @@ class MountedLibrary(Library):
         resources, shared = self._remembered, self._picker.running("")
         if upstream := self._picker.running(caller) or shared:
             # Listing does not keep it from being stopped.
-            with contextlib.suppress(UpstreamLostError):
+            with contextlib.suppress(RpcError, UpstreamLostError):
                 items = await upstream.session.list_all("resources/list", "resources")
                 resources = listings.usable(items, listings.ResourceShape, [])
                 if upstream is shared:

@@ -2,7 +2,8 @@
 
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -11,35 +12,25 @@ from mcp.client.oauth import ClientCredentialsAuth, OAuthError
 
 from toolbus import __version__
 from toolbus.concurrency.background import Background
-from toolbus.model.bounds import MAX_PAYLOAD
-from toolbus.model.errors import RateLimitError
-from toolbus.stores.limiter import MAX_PAUSE
+from toolbus.model.errors import Kind
 from toolbus_workers.config.entry import OAuth, RemoteServer
+from toolbus_workers.model import statuses
+from toolbus_workers.sources.mcp.client.framing import MAX_FRAME, with_long_lines_cut
 from toolbus_workers.sources.mcp.client.peer import (
     BusyError,
     Peer,
     RequestFailedError,
+    TooLargeError,
+    UnreachableError,
     UpstreamLostError,
 )
 
 Outgoing = dict[str, Any]
 EVENTS = {"accept": "text/event-stream"}
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
-_MAX_MESSAGE = 4 * MAX_PAYLOAD
-_NOT_RUN = {400, 401, 403, 404, 405, 406, 407, 413, 414, 415, 421, 429, 431}
+# An event stream is UTF-8 whatever its header says, and may start with a byte order mark.
+_AS_EVENTS = {"content-type": "text/event-stream; charset=utf-8-sig"}
 _MAX_REDIRECTS = 5
-
-
-class UnreachableError(UpstreamLostError):
-    """No request can be made now, and this one was not."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason, was_sent=False)
-
-
-class TooLargeError(UpstreamLostError):
-    def __init__(self) -> None:
-        super().__init__(f"it sent a message of over {_MAX_MESSAGE >> 20} MiB")
 
 
 class HttpClient:
@@ -74,15 +65,15 @@ class HttpClient:
         message: Outgoing | None = None,
         url: httpx2.URL | None = None,
     ) -> AsyncIterator[httpx2.Response]:
-        request = self._client.build_request(
+        build = partial(
+            self._client.build_request,
             method,
-            url or self.url,
             headers={**_POST, **headers} if message else headers,
             content=msgspec.json.encode(message) if message else None,
             extensions=self._extensions,
         )
         try:
-            async with contextlib.aclosing(await self._follow(request)) as response:
+            async with contextlib.aclosing(await self._follow(build, url or self.url)) as response:
                 yield response
         except OAuthError as error:
             raise UnreachableError(_explain(error)) from None
@@ -92,23 +83,46 @@ class HttpClient:
         except (httpx2.HTTPError, OSError) as error:
             raise UpstreamLostError(f"the connection broke ({type(error).__name__})") from None
 
-    async def _follow(self, request: httpx2.Request) -> httpx2.Response:
+    async def _follow(
+        self, build: Callable[[httpx2.URL], httpx2.Request], url: httpx2.URL
+    ) -> httpx2.Response:
+        request = build(url)
         for _ in range(_MAX_REDIRECTS):
             response = await self._client.send(request, stream=True)
             if not (onward := response.next_request):
                 return response
             await response.aclose()
+            status = response.status_code
             # Headers and body are meant for this origin alone.
-            if onward.method != request.method or not self.is_same_origin(onward.url):
+            if onward.method == request.method and self.is_same_origin(onward.url):
+                request = onward
+            elif status != 303 and (respelled := _respelled(request.url, onward.url)):
+                self.url = self.url.copy_with(scheme=respelled.scheme)
+                request = build(respelled)
+            else:
                 place = f"{onward.url.scheme}://{onward.url.netloc.decode()}"
-                reason = f"it redirects to {place} (HTTP {response.status_code}); correct its url"
-                raise UpstreamLostError(reason, was_sent=response.status_code == 303)
-            request = onward
-        raise UnreachableError("it redirects in a loop")
+                reason = f"it redirects to {place} (HTTP {status}); correct its url"
+                raise UpstreamLostError(reason, was_sent=status == 303)
+        raise UpstreamLostError("it redirects in a loop", was_sent=False)
 
     async def close(self) -> None:
         await self.tasks.cancel()
         await self._client.aclose()
+
+
+def _respelled(url: httpx2.URL, onward: httpx2.URL) -> httpx2.URL | None:
+    """Our own URL, if a redirect only adds HTTPS to it, or adds or drops its last slash.
+
+    Behind a proxy, the redirect for a slash often names the server's inner scheme, host or port.
+    """
+    if onward.path.rstrip("/") != url.path.rstrip("/"):
+        return None
+    if onward.path != url.path:
+        path, mark, query = url.raw_path.partition(b"?")
+        path = path.rstrip(b"/") + b"/" * onward.path.endswith("/")
+        return url.copy_with(raw_path=path + mark + query)
+    is_upgrade = (url.scheme, onward.scheme) == ("http", "https") and url.host == onward.host
+    return url.copy_with(scheme="https") if is_upgrade and not (url.port or onward.port) else None
 
 
 def _authenticator(server_url: str, oauth: OAuth) -> httpx2.Auth:
@@ -139,10 +153,16 @@ def has_events(response: httpx2.Response) -> bool:
     return response.is_success and kind.lower().startswith("text/event-stream")
 
 
-async def read_events(response: httpx2.Response) -> AsyncIterator[httpx2.ServerSentEvent]:
+async def read_events(
+    response: httpx2.Response, is_shared: bool
+) -> AsyncIterator[httpx2.ServerSentEvent]:
+    """An event that is too large ends a request's own stream. A shared stream goes on after it."""
     _keep_alive(response)
+    chunks = with_long_lines_cut(response.aiter_bytes()) if is_shared else response.aiter_bytes()
+    source = httpx2.Response(200, headers=_AS_EVENTS, content=chunks, request=response.request)
+    limit = 2 * MAX_FRAME if is_shared else MAX_FRAME
     try:
-        async for event in httpx2.EventSource(response, max_event_size=_MAX_MESSAGE):
+        async for event in httpx2.EventSource(source, max_event_size=limit):
             yield event
     except httpx2.SSEError:
         raise TooLargeError from None
@@ -161,27 +181,26 @@ async def read_body(response: httpx2.Response) -> bytes:
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
-        if len(body) > _MAX_MESSAGE:
+        if len(body) > MAX_FRAME:
             raise TooLargeError
     return bytes(body)
 
 
 def refusal(response: httpx2.Response) -> UpstreamLostError:
     status = response.status_code
-    reason, was_sent = f"it answered HTTP {status}", status not in _NOT_RUN
-    asked = RateLimitError(retry_after=response.headers.get("retry-after")).retry_after
-    if status in (429, 503) and asked is not None:
-        reason += f", and asks for a pause of {asked:.0f} s"
-        return BusyError(reason, was_sent, min(asked, MAX_PAUSE))
-    if status == 429:
-        return BusyError(reason, was_sent)
+    meaning = statuses.of_http(status, response.headers.get("retry-after"))
+    reason, was_sent = f"it answered HTTP {status}", not meaning.did_not_run
+    if meaning.kind is Kind.RATE_LIMIT:
+        if meaning.retry_after is not None:
+            reason += f", and asks for a pause of {meaning.retry_after:.0f} s"
+        return BusyError(reason, was_sent, meaning.retry_after)
     hint = "; check its headers or oauth" if status in (401, 403) else ""
-    # A firewall answers 403 to text that looks like an attack, and a handler 500 to a bad value.
-    error = RequestFailedError if status in (403, 500) else UpstreamLostError
+    # The transports find out by themselves when a 401 is for every request.
+    is_down = meaning.blame is statuses.Blame.SERVICE and status != 401
+    error = UpstreamLostError if is_down else RequestFailedError
     return error(reason + hint, was_sent)
 
 
-def answer_with_error(peer: Peer, request_id: int, code: int, words: str) -> None:
-    error = {"code": code, "message": words}
+def answer_with_error(peer: Peer, request_id: int, error: dict[str, Any]) -> None:
     answer = {"jsonrpc": "2.0", "id": request_id, "error": error}
     peer.receive(msgspec.json.encode(answer), request_id)

@@ -7,14 +7,15 @@ server sends, and does not say which request a server's question or log message 
 import asyncio
 import contextlib
 import itertools
-import json
 import logging
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
+from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.envelopes import NO_JSON
+from toolbus_workers.sources.mcp.client import framing
 from toolbus_workers.sources.mcp.client.known_secrets import KnownSecrets
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,31 @@ class UpstreamLostError(Exception):
         """The seconds for which it has asked to be left alone."""
 
 
+class UnreachableError(UpstreamLostError):
+    """No request can be made now, and this one was not."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, was_sent=False)
+
+
 class BusyError(UpstreamLostError):
     """The server is there, but has turned a request away for now."""
 
 
 class RequestFailedError(UpstreamLostError):
     """The server is there, and this request's own values may be why it failed."""
+
+
+class UnreadableError(RequestFailedError):
+    """The server has answered this request, but its answer is of no use."""
+
+    def __init__(self, flaw: str = "is not valid JSON") -> None:
+        super().__init__(f"its answer {flaw}")
+
+
+class TooLargeError(UnreadableError):
+    def __init__(self) -> None:
+        super().__init__(f"is over the limit of {MAX_PAYLOAD >> 20} MiB")
 
 
 class RpcError(Exception):
@@ -50,17 +70,29 @@ class RpcError(Exception):
 
 
 class Message(msgspec.Struct):
-    id: int | str | None = None
+    id: Any = None
     method: str | None = None
     params: Any = None
     result: msgspec.Raw = NO_JSON
     error: Any = None
+    jsonrpc: Any = None
 
     def __post_init__(self) -> None:
         self.params = self.params if isinstance(self.params, dict) else {}
+        # Some languages have only floats, and some write every field, with an empty value if unset.
+        if isinstance(self.id, float) and self.id.is_integer():
+            self.id = int(self.id)
+        self.method = self.method or None
+        if self.error is not None and self.result != NO_JSON:
+            has_content = any(self.error.values()) if isinstance(self.error, dict) else self.error
+            self.error = self.error if has_content else None
 
     def answers(self, request_id: int | None) -> bool:
         return self.method is None and self.id is not None and str(self.id) == str(request_id)
+
+
+class _OnlyJsonRpc(Message, forbid_unknown_fields=True):
+    """Without `jsonrpc`, another field shows a line of a log, whose `id` is none of ours."""
 
 
 NOT_MCP = Message()
@@ -69,13 +101,15 @@ _decode = msgspec.json.Decoder(Message).decode
 
 def parse(data: bytes) -> Message:
     """Gives NOT_MCP for what is not a JSON-RPC message."""
+    if len(data) > framing.MAX_FRAME:
+        return NOT_MCP
     with contextlib.suppress(ValueError, RecursionError):
-        str(data, "utf-8")
-        return _decode(data)
-    with contextlib.suppress(ValueError, RecursionError):
-        # NaN and broken text, which the servers' own JSON libraries let through.
-        lenient = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
-        return _decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+        try:
+            str(data, "utf-8")
+            message = _decode(data)
+        except ValueError:
+            message = _decode(data := framing.mended(data))
+        return message if message.jsonrpc else msgspec.json.decode(data, type=_OnlyJsonRpc)
     return NOT_MCP
 
 
@@ -118,9 +152,9 @@ class Peer:
             del self._pending[str(number)]
 
     def receive(self, data: bytes, related: int | None = None) -> None:
+        """Take one message, as `framing.split` gives it."""
         if (message := parse(data)) is NOT_MCP:
-            if text := self.secrets.hidden(data[:1000].decode(errors="replace")).strip():
-                log.info("%s wrote a line that is not MCP: %.500s", self.name, text)
+            self._discard(data)
             return
         response = self._pending.get(str(message.id)) if message.method is None else None
         if response and not response.done():
@@ -132,6 +166,17 @@ class Peer:
             self.on_message(message, related)
         except Exception:
             log.exception("%s sent a %s that makes no sense.", self.name, message.method)
+
+    def _discard(self, data: bytes) -> None:
+        if (number := framing.id_of_reply(data)) is not None:
+            is_large = len(data) > framing.MAX_FRAME
+            self.fail(number, TooLargeError() if is_large else UnreadableError())
+            self.on_message(Message(number), None)  # The server has finished with that call.
+        elif text := self.secrets.hidden(data[:1000].decode(errors="replace")).strip():
+            log.info("%s wrote a line that is not MCP: %.500s", self.name, text)
+
+    def awaited(self, request_id: int) -> asyncio.Future[bytes] | None:
+        return self._pending.get(str(request_id))
 
     def fail(self, request_id: int | str, error: Exception) -> None:
         if (response := self._pending.get(str(request_id))) and not response.done():

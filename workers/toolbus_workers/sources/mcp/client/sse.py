@@ -8,7 +8,9 @@ import httpx2
 from toolbus.concurrency.background import Background
 from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.sources.mcp.client import http
+from toolbus_workers.sources.mcp.client.framing import split
 from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.client.session_check import Finding, Reply, SessionCheck
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,7 @@ class HttpWithSse:
         self._address: asyncio.Future[httpx2.URL] = asyncio.Future()
         self._initialized: asyncio.Task[None] | None = None
         self._posts = Background()
+        self._check = SessionCheck(peer.new_id, self._exchange)
         peer.can_keep_state = True
         client.tasks.spawn(self._listen())
 
@@ -38,11 +41,12 @@ class HttpWithSse:
                     raise http.refusal(response)
                 if not http.has_events(response):
                     raise UpstreamLostError("it answered with no event stream; check its url")
-                async for event in http.read_events(response):
+                async for event in http.read_events(response, is_shared=True):
                     if event.event == "endpoint" and not self._address.done():
                         self._address.set_result(self._checked(response.url, event.data))
                     elif event.event == "message" and event.data:
-                        self._peer.receive(event.data.encode())
+                        for message in split(event.data.encode()):
+                            self._peer.receive(message)
         except UpstreamLostError as error:
             reason, retry_after = str(error), error.retry_after
         finally:
@@ -61,22 +65,30 @@ class HttpWithSse:
         request_id = message.get("id") if "method" in message else None
         if message.get("method") == "server/discover":
             # This transport has only the older era, and some of its servers break on the probe.
-            http.answer_with_error(self._peer, message["id"], METHOD_NOT_FOUND, "Not supported.")
+            http.answer_with_error(self._peer, message["id"], {"code": METHOD_NOT_FOUND})
             return
-        address = await asyncio.shield(self._address)
+        await asyncio.shield(self._address)
         if after and not after.done():
             await asyncio.wait([after])
-        status = None
         try:
-            async with self._client.request("POST", {}, message, address) as response:
-                status = response.status_code
-                await http.read_body(response)
-            if not response.is_success:
-                raise http.refusal(response)
+            if reply := await self._exchange(message):
+                await self._refused(message, reply)
+            self._check.note_success(message)
         except UpstreamLostError as error:
             if request_id is None:
-                log.debug("%s was not delivered: %s.", message.get("method", "An answer"), error)
+                self._peer.note_undelivered(message, error)
             else:
                 self._peer.fail(request_id, error)
-        if status == 404:
-            self._peer.close("it no longer knows the session")
+
+    async def _exchange(self, message: http.Outgoing) -> Reply | None:
+        async with self._client.request("POST", {}, message, self._address.result()) as response:
+            body = await http.read_body(response)
+        return None if response.is_success else Reply(response, split(body)[0])
+
+    async def _refused(self, message: http.Outgoing, reply: Reply) -> None:
+        refused = http.refusal(reply.response)
+        if await self._check.explain(message.get("method", ""), reply) is not Finding.OWN_FAULT:
+            # This request learns its own outcome before the others are given up.
+            asyncio.get_running_loop().call_soon(self._peer.close, reply.reason)
+            raise UpstreamLostError(reply.reason, refused.was_sent)
+        raise refused

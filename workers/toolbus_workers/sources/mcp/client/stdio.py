@@ -11,22 +11,22 @@ import msgspec
 
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.parent_watchdog import watched_child
-from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus_workers.config.entry import LocalServer
+from toolbus_workers.sources.mcp.client.framing import MAX_FRAME, split, with_long_lines_cut
 from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
 
 log = logging.getLogger(__name__)
 
 # All that a server inherits. The worker's environment may hold other tools' secrets.
 _INHERITED = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
-_MAX_LINE = 4 * MAX_PAYLOAD
+_CHUNK = 256 * 1024
 
 
 @contextlib.asynccontextmanager
 async def connect(name: str, program: LocalServer) -> AsyncIterator[Peer]:
     env = {key: os.environ[key] for key in _INHERITED if key in os.environ} | program.env
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-    options: dict[str, Any] = {"env": env, "cwd": program.cwd, "limit": _MAX_LINE, **pipes}
+    options: dict[str, Any] = {"env": env, "cwd": program.cwd, "limit": MAX_FRAME, **pipes}
     async with contextlib.AsyncExitStack() as stack:
         readers = Background()
         stack.push_async_callback(readers.cancel)
@@ -61,13 +61,21 @@ class _Child:
             self._stdin.write(msgspec.json.encode(message) + b"\n")
 
     async def read_messages(self) -> None:
-        try:
-            while line := await self._stdout.readline():
-                self.peer.receive(line)
-        except ValueError:
-            self.peer.close(f"it wrote a message of over {_MAX_LINE >> 20} MiB")
+        begun: list[bytes] = []
+        async for chunk in with_long_lines_cut(self._output()):
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                for message in split(b"".join([*begun, end])):
+                    self.peer.receive(message)
+                begun.clear()
+            begun.append(rest)
         await self._exit(0.5)
         self._close()
+
+    async def _output(self) -> AsyncIterator[bytes]:
+        while chunk := await self._stdout.read(_CHUNK):
+            yield chunk
+        yield b"\n"  # A last line may lack its end.
 
     async def notice_exit(self) -> None:
         """A child of the server can keep its output open after the server has gone."""

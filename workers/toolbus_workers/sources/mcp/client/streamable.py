@@ -7,9 +7,9 @@ tells which call a question or a log message belongs to.
 import asyncio
 import contextlib
 import logging
-import re
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx2
@@ -17,12 +17,11 @@ import msgspec
 from mcp.shared import inbound
 
 from toolbus_workers.model.library import INTERNAL_ERROR, METHOD_NOT_FOUND
+from toolbus_workers.sources.mcp.client.framing import id_of_reply, split
 from toolbus_workers.sources.mcp.client.http import (
     EVENTS,
     HttpClient,
     Outgoing,
-    TooLargeError,
-    UnreachableError,
     answer_with_error,
     has_events,
     read_body,
@@ -30,17 +29,25 @@ from toolbus_workers.sources.mcp.client.http import (
     refusal,
 )
 from toolbus_workers.sources.mcp.client.peer import (
+    NOT_MCP,
     BusyError,
+    Message,
     Peer,
+    TooLargeError,
+    UnreachableError,
+    UnreadableError,
     UpstreamLostError,
     parse,
 )
+from toolbus_workers.sources.mcp.client.session_check import Finding, Reply, SessionCheck
 
 log = logging.getLogger(__name__)
 
 _VERSION = "io.modelcontextprotocol/protocolVersion"
 _OPEN_ENDED = ("subscriptions/listen", "server/discover")
 _MAX_FAILED_RESUMES = 3
+_AT_ONCE = 5.0
+_NO_STREAM = "%s gives no event stream (HTTP %d), so changes to its lists go unnoticed."
 
 
 def _routing_headers(message: Outgoing, schemas: Mapping[str, Any]) -> dict[str, str]:
@@ -72,7 +79,28 @@ class _Stream:
     is_resumable: bool = True
     last_event: str = ""
     pause: float = 1.0
-    is_answered: bool = False
+    has_result: bool = False
+    has_spoken: bool = False
+    sent_at: float = field(default_factory=time.monotonic)
+    reply: Reply | None = None
+    """What came in place of a result. It is held back, since it may be about the session."""
+
+    @property
+    def is_answered(self) -> bool:
+        if self.has_result or not self.reply:
+            return self.has_result
+        return bool(self.reply.error) or id_of_reply(self.reply.data) == self.request_id
+
+    @property
+    def may_have_begun(self) -> bool:
+        """A server turns a request away at once, and before it reports or asks anything."""
+        return self.has_spoken or time.monotonic() - self.sent_at > _AT_ONCE
+
+    def is_failed_by(self, message: Message) -> bool:
+        """A server that refuses a request unread gives its error no id, or one that it made up."""
+        if self.request_id is None or message.method or message.error is None:
+            return False
+        return message.answers(self.request_id) or not str(message.id).isdigit()
 
     @property
     def can_resume(self) -> bool:
@@ -95,6 +123,7 @@ class StreamableHttp:
         self._listener: asyncio.Task[None] | None = None
         self._requests: dict[int, tuple[asyncio.Task[None], Outgoing]] = {}
         self._trouble: str | None = None
+        self._check = SessionCheck(peer.new_id, self._probe)
         peer.can_keep_state = False
 
     def send(self, message: Outgoing) -> None:
@@ -174,17 +203,17 @@ class StreamableHttp:
         await self._opened()
         stream = _Stream(message["id"], is_resumable=not _modern_version(message))
         try:
-            try:
-                await self._exchange(message, stream)
-            except UpstreamLostError as error:
-                if isinstance(error, TooLargeError) or not stream.can_resume:
-                    raise
+            await self._exchange(message, stream)
             if stream.can_resume:
                 await self._resume(stream)
-            if not stream.is_answered:
+            if stream.has_result:
+                self._check.note_success(message)
+            elif stream.reply:
+                await self._settle(message, stream, stream.reply)
+            else:
                 raise UpstreamLostError("its response ended without an answer")
         except UpstreamLostError as error:
-            if not stream.is_answered:
+            if not stream.has_result:
                 self._peer.fail(message["id"], error)
             if isinstance(error, UnreachableError):
                 self._trouble = str(error)
@@ -193,67 +222,78 @@ class StreamableHttp:
             raise
 
     async def _exchange(self, message: Outgoing, stream: _Stream) -> None:
-        async with self._client.request("POST", self._headers(message), message) as response:
-            if response.is_success:
-                self._trouble = None
-                if message["method"] == "initialize":
-                    self._session_id = response.headers.get("mcp-session-id")
-                    self._peer.can_keep_state = bool(self._session_id)
-            if has_events(response):
-                await self._read(response, stream)
-                return
-            body = await read_body(response)
-        if not response.is_success:
-            await self._refused(message, response, body)
-        elif parse(body).answers(stream.request_id):
-            self._peer.receive(body, stream.request_id)
-        elif message["method"] == "server/discover":
-            answer_with_error(self._peer, message["id"], METHOD_NOT_FOUND, "No answer in MCP.")
-        else:
-            raise UpstreamLostError(f"it answered HTTP {response.status_code}, but not in MCP")
-        stream.is_answered = True
+        try:
+            async with self._client.request("POST", self._headers(message), message) as response:
+                if response.is_success:
+                    self._trouble = None
+                    if message["method"] == "initialize":
+                        self._session_id = response.headers.get("mcp-session-id")
+                        self._peer.can_keep_state = bool(self._session_id)
+                if has_events(response):
+                    await self._read(response, stream)
+                elif response.is_success:
+                    stream.reply = Reply(response)
+                    self._take(await read_body(response), response, stream)
+                else:
+                    stream.reply = Reply(response, split(await read_body(response))[0])
+        except UpstreamLostError as error:
+            may_resume = stream.can_resume and not isinstance(error, TooLargeError)
+            if not (stream.is_answered or may_resume):
+                raise
 
-    async def _refused(self, message: Outgoing, response: httpx2.Response, body: bytes) -> None:
-        status, refused = response.status_code, refusal(response)
+    async def _probe(self, message: Outgoing) -> Reply | None:
+        await self._exchange(message, stream := _Stream(message["id"], is_resumable=False))
+        return None if stream.has_result else stream.reply
+
+    async def _settle(self, message: Outgoing, stream: _Stream, reply: Reply) -> None:
+        """Answer a request that has got no result, or raise what it has met."""
+        status, method, number = reply.status, message["method"], message["id"]
+        refused = None if reply.response.is_success else refusal(reply.response)
         if isinstance(refused, BusyError):
             raise refused  # Whatever its body says. Nor does it tell the server's era.
-        head, method, number = parse(body), message["method"], message["id"]
-        error = head.error if isinstance(head.error, dict) else {}
-        is_its_answer = bool(error) and head.answers(number)
-        if method == "server/discover" and status not in (502, 503, 504) and not is_its_answer:
-            answer_with_error(self._peer, number, METHOD_NOT_FOUND, str(refused))
-        elif self._is_forgotten(status, body) and not (is_its_answer and await self._is_known()):
-            raise UnreachableError(self._lose_session())
-        elif is_its_answer and status != 401:
-            self._peer.receive(body, number)
+        is_its_answer = bool(reply.error) and reply.message.answers(number)
+        may_have_begun = stream.may_have_begun
+        if (finding := await self._check.explain(method, reply)) is not Finding.OWN_FAULT:
+            self._give_up(reply)
+            was_unread = refused and not (refused.was_sent or is_its_answer)
+            if was_unread or (finding is Finding.TURNED_AWAY and not may_have_begun):
+                raise UnreachableError(reply.reason)
+            if finding is Finding.TURNED_AWAY or status >= 500 or not is_its_answer:
+                raise UpstreamLostError(reply.reason)
+
+        is_away = status in (502, 503, 504) and not reply.speaks_of_session
+        if is_its_answer and status != 401:
+            self._peer.receive(reply.data, number)
+        elif method == "server/discover" and not is_away:
+            answer_with_error(self._peer, number, {"code": METHOD_NOT_FOUND})
         elif method == "initialize" and self._fall_back and status in (400, 404, 405):
             self._fall_back(message)
-        elif status in (401, 404, 405):
-            raise UnreachableError(str(refused))
         elif status in (400, 413, 422):  # Sending it again would not help.
-            words = f"The server refused the request with HTTP {status}. {error.get('message', '')}"
-            answer_with_error(self._peer, number, INTERNAL_ERROR, words.strip())
-        else:
+            said = reply.error.get("message", "")
+            words = f"The server refused the request with HTTP {status}. {said}".strip()
+            answer_with_error(self._peer, number, {"code": INTERNAL_ERROR, "message": words})
+        elif refused:
             raise refused
+        elif reply.error:
+            answer_with_error(self._peer, number, reply.error)
+        elif id_of_reply(reply.data) == number:
+            raise UnreadableError
+        elif not (status == 202 and await self._is_answered_on_event_stream(number)):
+            raise UpstreamLostError(f"it answered HTTP {status}, but not in MCP")
 
-    def _is_forgotten(self, status: int, body: bytes) -> bool:
-        # The specification says 404. Many servers copy an example that says 400.
-        says_so = status == 400 and re.search(rb"(?i)session|not initialized", body[:1000])
-        return bool(self._session_id and (status == 404 or says_so))
+    async def _is_answered_on_event_stream(self, number: int) -> bool:
+        """Some servers only accept a request, and answer it as they did over HTTP+SSE."""
+        if not (answer := self._peer.awaited(number)) or not self._listener:
+            return False
+        either: list[asyncio.Future[Any]] = [answer, self._listener]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        return answer.done()
 
-    async def _is_known(self) -> bool:
-        """Whether the session still works, so that an error about "a session" was a tool's own."""
-        ping = {"jsonrpc": "2.0", "id": self._peer.new_id(), "method": "ping"}
-        try:
-            async with self._client.request("POST", self._headers(), ping) as response:
-                return response.status_code not in (400, 404)
-        except UpstreamLostError:
-            return True
-
-    def _lose_session(self) -> str:
-        self._trouble = reason = "it no longer knows the session"
-        asyncio.get_running_loop().call_later(2, self._peer.close, reason)
-        return reason
+    def _give_up(self, reply: Reply) -> None:
+        """The server takes no request. Without the session, those it has begun may never end."""
+        self._trouble = reply.reason
+        if reply.has_ended_session:
+            asyncio.get_running_loop().call_later(2, self._peer.close, reply.reason)
 
     def _forget(self, request_id: int, task: asyncio.Task[None]) -> None:
         # A host may use an id again as soon as it has the answer, before the stream has closed.
@@ -271,16 +311,28 @@ class StreamableHttp:
     async def _read(self, response: httpx2.Response, stream: _Stream) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None) as patience:
-                async for event in read_events(response):
+                async for event in read_events(response, is_shared=stream.request_id is None):
                     if event.id.isascii() and event.id.isprintable():
                         stream.last_event = event.id or stream.last_event
                     stream.pause = stream.pause if event.retry is None else event.retry / 1000
-                    if event.event == "message" and (data := event.data.encode()):
-                        self._peer.receive(data, stream.request_id)
-                        if stream.request_id is not None and parse(data).answers(stream.request_id):
-                            # Reading to the end frees the connection for the next request.
-                            stream.is_answered = True
-                            patience.reschedule(asyncio.get_running_loop().time() + 1)
+                    if event.event == "message" and event.data:
+                        self._take(event.data.encode(), response, stream)
+                    if stream.is_answered and patience.when() is None:
+                        # Reading to the end frees the connection for the next request.
+                        seconds = 1 if stream.has_result else 0.1
+                        patience.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    def _take(self, frame: bytes, response: httpx2.Response, stream: _Stream) -> None:
+        for data in split(frame):
+            message = parse(data)
+            is_unreadable = message is NOT_MCP and stream.request_id is not None
+            if stream.is_failed_by(message) or (is_unreadable and not stream.is_answered):
+                stream.reply = Reply(response, data)
+            else:
+                self._peer.receive(data, stream.request_id)
+                stream.has_spoken |= bool(message.method)
+                if stream.request_id is not None and message.answers(stream.request_id):
+                    stream.has_result = True
 
     def _get(self, stream: _Stream) -> contextlib.AbstractAsyncContextManager[httpx2.Response]:
         place = {"last-event-id": stream.last_event} if stream.last_event else {}
@@ -311,12 +363,16 @@ class StreamableHttp:
                     if has_events(response):
                         has_worked, pause = True, 0.0
                         await self._read(response, stream)
-                    elif has_worked and self._is_forgotten(status, await read_body(response)):
-                        raise UnreachableError(self._lose_session())
+                    elif has_worked and (reply := await self._as_sign_of_loss(response)):
+                        self._give_up(reply)
+                        raise UnreachableError(reply.reason)
                     elif stream.last_event and status == 400:
                         stream.last_event = ""
-                    elif status < 500 and status not in (408, 409, 429):
-                        return  # The stream is optional.
+                    else:
+                        if not pause and status != 405:
+                            log.info(_NO_STREAM, self._peer.name, status)
+                        if status < 500 and status not in (408, 409, 429):
+                            return  # The stream is optional.
             except UnreachableError as error:
                 self._trouble = str(error)
                 self._close_if_troubled()
@@ -324,3 +380,8 @@ class StreamableHttp:
                 log.debug("A server's event stream ended: %s.", error)
             pause = max(min(2 * pause, self._longest_pause), stream.pause, 0.05)
             await asyncio.sleep(pause)
+
+    async def _as_sign_of_loss(self, response: httpx2.Response) -> Reply | None:
+        """None if it is only the event stream that the server refuses."""
+        reply = Reply(response, split(await read_body(response))[0])
+        return None if await self._check.explain("GET", reply) is Finding.OWN_FAULT else reply

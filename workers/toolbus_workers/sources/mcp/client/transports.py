@@ -10,6 +10,8 @@ from toolbus_workers.config.entry import LocalServer, RemoteServer, ServerEntry
 from toolbus_workers.sources.mcp.client import stdio
 from toolbus_workers.sources.mcp.client.peer import Peer
 
+_LONGEST_PAUSE = 15.0
+
 
 def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Peer]:
     if isinstance(entry.server, LocalServer):
@@ -42,7 +44,7 @@ async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Peer
     transport = (
         HttpWithSse(client, peer)
         if remote.transport == "sse"
-        else StreamableHttp(client, peer, None if remote.transport else fall_back)
+        else StreamableHttp(client, peer, None if remote.transport else fall_back, _LONGEST_PAUSE)
     )
     try:
         yield peer
