@@ -30,6 +30,8 @@ SLOW_FILES = [
     "workers/sources/mcp/test_lazy_mounts.py",
     "workers/runtime/test_limits.py",
     "workers/sources/mcp/test_mount_processes.py",
+    "workers/sources/mcp/test_failing_lists.py",
+    "workers/sources/mcp/test_lost_sessions.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

@@ -46,7 +46,7 @@ async def attempt(
         job.attempts.running = None
         if isinstance(verdict, Failure):
             _note_failure(job, record, verdict, span)
-            if verdict.kind is Kind.RATE_LIMIT:
+            if verdict.kind is Kind.RATE_LIMIT or verdict.retry_after:
                 await running.slow_down(verdict.retry_after)
         elif verdict.is_error:
             tracing.mark_failed(span, "tool_error")

@@ -23,18 +23,18 @@ from toolbus_workers.model.library import slug
 from toolbus_workers.model.source import News, Outlet
 from toolbus_workers.model.tool import Tool, UnavailableError
 from toolbus_workers.sources.mcp import listings
-from toolbus_workers.sources.mcp.client.peer import BusyError, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Connector, Upstream
 from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
 from toolbus_workers.sources.mcp.lazy_start import LazyStart
+from toolbus_workers.sources.mcp.list_reader import ListReader
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
 
 log = logging.getLogger(__name__)
 
 _SLOW_START = 10.0
-_RELIST_AFTER = 5.0
 _RELIST_PATIENCE = 10.0
 _FIRST_BACKOFF = 0.25
 _MAX_BACKOFF = 30.0
@@ -60,7 +60,7 @@ class Mount:
         self._instances = Instances(entry, self._connect, self._on_own_lists)
         self._picker = picker = InstancePicker(entry, self._instances, self._wake)
         self._lazy = LazyStart(entry.idle_timeout, picker) if entry.lazy else None
-        self._listed: list[Any] = []
+        self._reader = ListReader(entry.lazy)
         self._lists: dict[str, list[dict[str, Any]]] = {}
         self._common_tools: dict[str, dict[str, Any]] = {}
         """As listed before a named caller took the instance over. What it hides, others need."""
@@ -155,12 +155,6 @@ class Mount:
             async with asyncio.timeout(HANDSHAKE_TIMEOUT):
                 await self._offer(primary, upstream)
             has_worked = True
-        except BusyError as error:
-            if self._picker.primary is not primary:
-                raise
-            # Giving up the connection would leave its running calls' outcomes unknown.
-            pause = max(error.retry_after or 0.0, _RELIST_AFTER)
-            asyncio.get_running_loop().call_later(pause, upstream.changes.lists_changed.set)
         finally:
             for each in waiting:
                 each.set_result(has_worked)
@@ -227,18 +221,8 @@ class Mount:
 
     async def _offer(self, primary: Instance, upstream: Upstream) -> None:
         entry, session, problems = self._entry, upstream.session, list[str]()
-        try:
-            self._listed = await session.list_all("tools/list", "tools")
-        except RpcError as error:
-            # It keeps the tools that it had, and its running calls and other lists are unharmed.
-            if session.offers("tools"):
-                problems.append(f"its new list of tools is an error ({error!s:.300})")
-                asyncio.get_running_loop().call_later(
-                    _RELIST_AFTER, upstream.changes.lists_changed.set
-                )
-        listed = listings.usable(self._listed, listings.ToolShape, problems)
-        lists = await MountedLibrary.read_lists(entry, session, problems)
-        primary.tools = {each["name"]: each for each in listed}
+        lists = await self._reader.read(upstream, self._picker.primary is primary, problems)
+        primary.tools = {each["name"]: each for each in lists.pop("tools")}
         primary.uris = [resource["uri"] for resource in lists["resources"]]
         self._additions = added_tools, added_uris = self._additions_to(primary)
         if primary.owner in (None, ANONYMOUS):

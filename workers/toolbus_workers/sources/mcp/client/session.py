@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from toolbus_workers.model.questions import results_of
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
+
+log = logging.getLogger(__name__)
 
 MODERN = "2026-07-28"
 _LEGACY = "2025-11-25"
@@ -76,8 +79,10 @@ class UpstreamSession:
             self.peer.send(method="notifications/initialized")
             if self.offers("logging"):
                 # Each caller's own level is applied later.
-                with contextlib.suppress(RpcError, TimeoutError):
+                try:
                     await asyncio.wait_for(self.request("logging/setLevel", {"level": "debug"}), 3)
+                except (RpcError, UpstreamLostError, TimeoutError):
+                    log.info("%s failed logging/setLevel, and may log less.", self.peer.name)
 
     async def _either_era(self) -> dict[str, Any]:
         # Some older servers never answer a method that they do not know, and a newer one may just
@@ -116,8 +121,11 @@ class UpstreamSession:
         cursor = page.get("nextCursor")
         return cursor if cursor or (cursor == "" and self.is_modern) else None
 
-    async def list_all(self, method: str, key: str, max_pages: int = _MAX_PAGES) -> list[Any]:
-        items: list[Any] = []
+    async def list_all(
+        self, method: str, key: str, max_pages: int = _MAX_PAGES, into: list[Any] | None = None
+    ) -> list[Any]:
+        """If a page fails, `into` has the items of those before it."""
+        items = [] if into is None else into
         cursors: list[object] = []
         while len(cursors) < max_pages:
             try:
