@@ -138,11 +138,19 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
     # A test has no JWT and no certificate to show.
     config = config if token else without_callers(config)
     policies = config.policies()
-    functions = Functions(toolsets, policies)
+    functions = Functions(toolsets, policies, patience=_LONGEST_START)
     bridge, bus, background = build(server, config), server.bus(config, "worker"), Background()
     app = bridge.http_app()
+
+    def raise_lifespan_errors() -> None:
+        for lifespan in functions.lifespans:
+            if lifespan.error:
+                raise lifespan.error
+
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(bus.close)
+        stack.callback(raise_lifespan_errors)
+        stack.push_async_callback(background.finish, _LONGEST_STOP)
         # Cancelled, not drained: nobody waits for a call that a test has left behind.
         stack.push_async_callback(background.cancel)
         listener = stack.enter_context(listen("127.0.0.1", 0))
@@ -154,6 +162,7 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
         background.spawn(Worker(bus, [functions], policies, slots=64).run(asyncio.Event()))
         while not any(not worker.starting for worker in bridge.catalog.workers):
             await asyncio.sleep(0.005)
+        raise_lifespan_errors()
         app.has_started = True
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         # Plain HTTP on loopback: no certificates to load, and no proxy from the environment.

@@ -1,6 +1,5 @@
 """Suggestions for the arguments of a prompt or the variables of a resource template."""
 
-import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
@@ -9,6 +8,7 @@ from typing import Any
 from toolbus.config import values
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultError
+from toolbus_workers.sources.python.callables import is_generator
 from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.hints.schemas import choices_of
 from toolbus_workers.sources.python.signature import Signature
@@ -39,9 +39,9 @@ class Completions:
         if name not in self._names:
             hint = values.nearest(str(name), self._names) if self._names else ""
             raise TypeError(f"complete names {name!r}, which it does not take. {hint}")
-        if not inspect.isroutine(function):
+        if not callable(function):
             raise TypeError(f"complete needs a function for {name}, not {function!r}")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if is_generator(function):
             raise TypeError(f"the function that completes {name} must return a list, not yield")
         signature = Signature(function)
         if not signature.parameters:

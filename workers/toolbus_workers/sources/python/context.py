@@ -12,7 +12,7 @@ import msgspec
 from toolbus.broker.notices import LOG_LEVELS
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.questions import UnansweredError, can_ask, results_of
-from toolbus_workers.sources.python.hints.shapes import shape_of
+from toolbus_workers.sources.python.hints.shapes import Shape
 from toolbus_workers.sources.python.results import encode
 
 
@@ -30,7 +30,7 @@ class Context:
     ToolError if the client cannot answer, or does not.
     """
 
-    def __init__(self, attempt: RunningAttempt) -> None:
+    def __init__(self, attempt: RunningAttempt, state: Any = None) -> None:
         self._attempt = attempt
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
@@ -39,6 +39,8 @@ class Context:
         self.caller: str = attempt.call.caller
         self.attempt: int = attempt.number
         """1 on this tool's first attempt."""
+        self.state: Any = state
+        """What the Toolset's lifespan has yielded, or None without one."""
 
     @property
     def seconds_left(self) -> float:
@@ -85,8 +87,8 @@ class Context:
         """
 
         async def asked() -> Any:
-            shape = shape_of(dict if isinstance(form, dict) else form)
-            schema = form if isinstance(form, dict) else _form_schema(shape.schema())
+            shape = Shape(dict if isinstance(form, dict) else form)
+            schema = form if isinstance(form, dict) else _form_schema(shape.schema)
             params = {"message": message, "requestedSchema": schema}
             result = await self._ask("elicitation/create", params)
             if result.get("action") != "accept":

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from toolbus_workers.model.attempt import RunningAttempt
-from toolbus_workers.model.tool import LeftRunning
+from toolbus_workers.model.tool import LeftRunning, UnavailableError
 from toolbus_workers.sources.python.context import Context
+from toolbus_workers.sources.python.lifespan import Lifespan
 from toolbus_workers.sources.python.signature import Signature
 
 T = TypeVar("T")
@@ -23,13 +24,16 @@ class Executor:
     def __init__(self, name: str) -> None:
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix=f"tool {name}")
         self._left_running = LeftRunning[Any]()
+        self.lifespan: Lifespan | None = None
 
     async def run(
         self, signature: Signature, arguments: dict[str, Any], attempt: RunningAttempt
     ) -> Any:
         """What the function returns for `arguments`, which `signature.convert` has made."""
+        if (lifespan := self.lifespan) and not lifespan.is_open:
+            raise UnavailableError("is waiting for its lifespan to open")
         if name := signature.context_parameter:
-            arguments[name] = Context(attempt)
+            arguments[name] = Context(attempt, lifespan.state if lifespan else None)
         if signature.is_async:
             value = signature.function(**arguments)
         else:

@@ -44,6 +44,9 @@ class FunctionLibrary(Library):
         )
         for prompt in self._prompts.values():
             self.mark_sensitive(prompt.signature.input_schema)
+            if secrets := prompt.signature.secrets:
+                known = self.declared.get("sensitive", ())
+                self.declared = {**self.declared, "sensitive": (*known, *secrets)}
 
     async def serve(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         try:

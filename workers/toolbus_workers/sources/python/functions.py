@@ -4,11 +4,13 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from toolbus.model.catalog import DEFAULT_VERSION
+from toolbus.model.errors import ToolError
 from toolbus.model.policy import DECORATOR, Layer
 from toolbus.telemetry.masking import masked
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.sources.python.executor import Executor
+from toolbus_workers.sources.python.hints.members import is_sdks
 from toolbus_workers.sources.python.returns import Returns
 from toolbus_workers.sources.python.signature import Signature
 
@@ -25,6 +27,8 @@ class FunctionTool(Tool):
         if read_only := declared.pop("read_only", False):
             declared.setdefault("idempotent", True)
         self._signature = signature = Signature(function)
+        if signature.secrets:
+            declared["sensitive"] = (*declared.get("sensitive", ()), *signature.secrets)
         self._returns = Returns(signature.returns, is_listed=True)
         output_schema = self._returns.schema
         hints = {"readOnlyHint": read_only, "idempotentHint": declared.get("idempotent")}
@@ -44,7 +48,12 @@ class FunctionTool(Tool):
         arguments = self._signature.convert(params["arguments"])
 
         async def run(attempt: RunningAttempt) -> ToolAnswer:
-            value = await self.executor.run(self._signature, arguments, attempt)
+            try:
+                value = await self.executor.run(self._signature, arguments, attempt)
+            except Exception as error:
+                if is_sdks(type(error), "ToolError"):
+                    raise ToolError(str(error)) from error
+                raise
             return self._returns.answer(value)
 
         return run

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolbus_workers.model.tool import UnusableResultError
 from toolbus_workers.sources.python.completions import Completers, Completions
-from toolbus_workers.sources.python.results import Image, block
+from toolbus_workers.sources.python.results import block, is_content
 from toolbus_workers.sources.python.returns import Returns
 from toolbus_workers.sources.python.signature import Signature
 
@@ -49,14 +49,19 @@ def _description(text: str | None) -> dict[str, str]:
 
 
 def _message(item: object) -> dict[str, Any]:
+    role: object = "user"
     match item:
-        case str() | Image():
-            return {"role": "user", "content": block(item)}
-        case {"role": "user" | "assistant" as role, "content": str() | Image() as content}:
-            return {"role": role, "content": block(content)}
-        case {"role": "user" | "assistant" as role, "content": {"type": str()} as content}:
+        # The second is a message of the SDK or of FastMCP.
+        case {"role": role, "content": content} | object(role=role, content=content):
+            is_block = isinstance(content, dict) and isinstance(content.get("type"), str)
+        case content:
+            is_block = False
+    if role in ("user", "assistant"):
+        if is_block:
             return {"role": role, "content": content}
+        if isinstance(content, str) or is_content(type(content)):
+            return {"role": role, "content": block(content)}
     raise UnusableResultError(
-        'a message of its prompt is not text, an Image or {"role": "user" or "assistant", '
+        'a message of its prompt is not text, media or {"role": "user" or "assistant", '
         '"content": ...}'
     )

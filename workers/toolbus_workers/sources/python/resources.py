@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolbus_workers.model.tool import InvalidArgumentsError
 from toolbus_workers.sources.python.completions import Completers, Completions
-from toolbus_workers.sources.python.results import Image, encode
+from toolbus_workers.sources.python.results import Media, encode
 from toolbus_workers.sources.python.returns import Returns
 from toolbus_workers.sources.python.signature import Signature
 
@@ -63,7 +63,7 @@ class Resource:
 
     def result(self, uri: str, returned: object) -> dict[str, Any]:
         value = self._returns.checked(returned)
-        if isinstance(value, Image):
+        if isinstance(value, Media):
             kind, body = value.mime_type, {"blob": base64.b64encode(value.data).decode()}
         elif isinstance(value, bytes | bytearray | memoryview):
             kind, body = _BINARY, {"blob": base64.b64encode(value).decode()}

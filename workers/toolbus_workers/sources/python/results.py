@@ -2,32 +2,63 @@
 
 import base64
 import contextlib
+import functools
 import mimetypes
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+from urllib.parse import quote
 
 import msgspec
 
 from toolbus_workers.model.tool import UnusableResultError
-from toolbus_workers.sources.python.hints.members import is_kind_of
-from toolbus_workers.sources.python.hints.schemas import encode_model
+from toolbus_workers.sources.python.hints.members import is_kind_of, is_sdks
+from toolbus_workers.sources.python.hints.schemas import encode_other
 
+_CONVERTERS = {
+    "Image": "to_image_content",
+    "Audio": "to_audio_content",
+    "File": "to_resource_content",
+}
+"""The SDK's and FastMCP's classes for media, and how each becomes a content block."""
 _BLOCKS = ("TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource")
-encode = msgspec.json.Encoder(enc_hook=encode_model).encode
+encode = msgspec.json.Encoder(enc_hook=encode_other).encode
 
 
 @dataclass(frozen=True)
-class Image:
-    """Return one from a tool, alone or in a list with text and other images."""
-
+class Media:
     data: bytes
-    mime_type: str = "image/png"
+    mime_type: str = "application/octet-stream"
 
     @classmethod
-    def from_file(cls, path: str | Path) -> "Image":
+    def from_file(cls, path: str | Path) -> Self:
         return cls(Path(path).read_bytes(), mimetypes.guess_type(path)[0] or cls.mime_type)
+
+
+@dataclass(frozen=True)
+class Image(Media):
+    """Return one from a tool, alone or in a list with text and other media."""
+
+    mime_type: str = "image/png"
+
+
+@dataclass(frozen=True)
+class Audio(Media):
+    """Return one from a tool, alone or in a list with text and other media."""
+
+    mime_type: str = "audio/wav"
+
+
+@dataclass(frozen=True)
+class File(Media):
+    """Return one from a tool, and the caller gets it as an embedded resource."""
+
+    name: str = "file"
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        return replace(super().from_file(path), name=Path(path).name)
 
 
 def is_result(kind: object) -> bool:
@@ -36,7 +67,17 @@ def is_result(kind: object) -> bool:
 
 
 def is_content(kind: object) -> bool:
-    return is_kind_of(kind, __name__, "Image") or is_kind_of(kind, "mcp", *_BLOCKS)
+    return isinstance(kind, type) and _is_content(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_content(kind: type) -> bool:
+    is_block = issubclass(kind, Media) or is_kind_of(kind, "mcp", *_BLOCKS)
+    return is_block or _converter(kind) is not None
+
+
+def _converter(kind: object) -> str | None:
+    return next((method for name, method in _CONVERTERS.items() if is_sdks(kind, name)), None)
 
 
 @contextlib.contextmanager
@@ -51,9 +92,15 @@ def encoding() -> Iterator[None]:
 def block(item: Any) -> dict[str, Any]:
     if isinstance(item, str):
         return {"type": "text", "text": item}
-    if isinstance(item, Image):
+    if isinstance(item, Media):
         data = base64.b64encode(item.data).decode()
-        return {"type": "image", "data": data, "mimeType": item.mime_type}
+        if isinstance(item, File):
+            file = {"uri": f"file:///{quote(item.name)}", "mimeType": item.mime_type, "blob": data}
+            return {"type": "resource", "resource": file}
+        kind = "audio" if isinstance(item, Audio) else "image"
+        return {"type": kind, "data": data, "mimeType": item.mime_type}
+    if converter := _converter(type(item)):
+        item = getattr(item, converter)()
     if is_content(type(item)):
         return dict(item.model_dump(mode="json", by_alias=True, exclude_none=True))
     return {"type": "text", "text": encode(item).decode()}

@@ -1,5 +1,6 @@
 """What a function's return hint promises, and the check that it kept the promise."""
 
+import inspect
 import types
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
 
@@ -10,8 +11,14 @@ from toolbus.model.schemas import Schema
 from toolbus.telemetry.masking import hidden
 from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
 from toolbus_workers.sources.python.hints.constraints import has_meta, needs_pydantic
-from toolbus_workers.sources.python.hints.members import is_a, is_union, options, unwrapped
-from toolbus_workers.sources.python.hints.schemas import schema_of
+from toolbus_workers.sources.python.hints.members import (
+    is_a,
+    is_union,
+    members_of,
+    options,
+    unwrapped,
+)
+from toolbus_workers.sources.python.hints.shapes import described, pydantic_shape
 from toolbus_workers.sources.python.results import block, encode, encoding, is_content, is_result
 
 if TYPE_CHECKING:
@@ -27,16 +34,13 @@ class Returns:
     def __init__(self, hint: Any, is_listed: bool = False) -> None:
         hint, may_be_result = _without_results(hint)
         is_listed = is_listed and not may_be_result and _is_data(hint)
-        is_pydantics = needs_pydantic(hint, "its return type")
         self._shape: PydanticShape | None = None
-        # A listed schema says all that a Meta does, and each result is checked against it.
-        if is_pydantics or (not is_listed and has_meta(hint)):
-            from toolbus_workers.sources.python.hints import pydantic_shapes
-
-            self._shape = pydantic_shapes.PydanticShape(hint, for_output=True)
         self.schema: dict[str, Any] | None = None
+        # A listed schema says all that a Meta does, and each result is checked against it.
         if is_listed:
-            self.schema = self._shape.schema() if self._shape else schema_of(hint, for_output=True)
+            self.schema, self._shape = _described(hint)
+        elif needs_pydantic(hint, "its return type") or has_meta(hint):
+            self._shape = pydantic_shape(hint, for_output=True)
         self._listed = Schema(self.schema) if self.schema else None
 
     def answer(self, value: object) -> ToolAnswer:
@@ -85,6 +89,20 @@ class Returns:
         elif data is not None:
             fields["structuredContent"] = msgspec.Raw(_structured(data, None))
         return fields | ({"_meta": value.meta} if value.meta else {})
+
+
+def _described(hint: Any) -> tuple[dict[str, Any], "PydanticShape | None"]:
+    try:
+        return described(hint, for_output=True)
+    except TypeError:
+        is_plain_class = isinstance(hint, type) and members_of(hint) is None
+        if not (is_plain_class and inspect.get_annotations(hint)):
+            raise
+    from toolbus_workers.sources.python.hints.pydantic_shapes import model_of
+
+    needs_pydantic(model := model_of(hint))  # It refuses what a model would ignore.
+    shape = pydantic_shape(model, for_output=True)
+    return shape.schema(), shape
 
 
 def _structured(value: object, schema: Schema | None) -> bytes:

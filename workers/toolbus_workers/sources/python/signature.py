@@ -3,10 +3,10 @@
 import contextlib
 import copy
 import inspect
-import typing
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from types import GenericAlias
+from typing import Annotated, Any, get_args, get_origin
 
 import docstring_parser
 import msgspec
@@ -14,26 +14,42 @@ import msgspec
 from toolbus.model.compatibility import branches_of
 from toolbus.telemetry.masking import hidden
 from toolbus_workers.model.tool import InvalidArgumentsError
+from toolbus_workers.sources.python import callables
 from toolbus_workers.sources.python.context import Context
-from toolbus_workers.sources.python.hints.members import is_field, options
-from toolbus_workers.sources.python.hints.schemas import ANY_VALUE, as_json
-from toolbus_workers.sources.python.hints.shapes import shape_of
+from toolbus_workers.sources.python.hints.members import (
+    is_field,
+    is_kind_of,
+    is_sdks,
+    options,
+    parts_of,
+    sent_as,
+)
+from toolbus_workers.sources.python.hints.schemas import ANY_VALUE, listed_default
+from toolbus_workers.sources.python.hints.shapes import Shape
 
 
 class Signature:
     """Raises TypeError or NameError for a function that cannot be called with JSON arguments."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        hints = typing.get_type_hints(function, include_extras=True)
-        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+        hints = callables.hints_of(function)
+        docstring = docstring_parser.parse(callables.docstring_of(function))
         described = {each.arg_name: each.description for each in docstring.params}
+        self.globals = getattr(inspect.unwrap(callables.function_in(function)), "__globals__", {})
+        self.returns = hints.get("return", Any)
         self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
+        if callables.is_generator(function):
+            self.function = callables.returning_a_list(function)
+            self.returns = _list_of(self.returns)
+        self.is_async = inspect.iscoroutinefunction(callables.function_in(self.function))
         self.context_parameter: str | None = None
         parameters = []
-        for name, parameter in inspect.signature(function).parameters.items():
-            if Context in options(hints.get(name)):
+        for parameter in callables.parameters_of(function):
+            kinds = options(hints.get(name := parameter.name))
+            if Context in kinds:
                 self.context_parameter = name
+            elif any(is_sdks(each, "Context") for each in kinds):
+                raise TypeError(f"{name} is another server's Context; use that of toolbus_workers")
             elif name == "ctx" and name not in hints:
                 raise TypeError("ctx needs a type; write `ctx: Context`")
             else:
@@ -42,18 +58,19 @@ class Signature:
         arguments = msgspec.defstruct(
             "_Arguments", map(_field, parameters), kw_only=True, forbid_unknown_fields=True
         )
-        self._arguments = shape_of(arguments)
+        self._arguments = Shape(arguments)
+        self.secrets = [each.name for each in parts_of(arguments) if _is_secret(each.hint)]
+        """The fields that hold a `pydantic.Secret`, which their schemas do not show."""
         self.description = (docstring.description or "").strip()
         if docstring.returns and docstring.returns.description:
             self.description += f"\n\nReturns: {docstring.returns.description}"
-        self.input_schema = self._arguments.schema()
+        self.input_schema = self._arguments.schema
         del self.input_schema["title"]
         self.required: list[str] = self.input_schema.get("required", [])
         for parameter in parameters:
             # pydantic's SkipJsonSchema leaves a parameter out.
             schema = self.input_schema["properties"].get(_listed_name(parameter), {})
             _describe(schema, parameter, described)
-        self.returns = hints.get("return", Any)
 
     def takes_text(self, name: str) -> bool:
         """Whether a string, sent under the parameter's own name, can be converted to its type."""
@@ -73,6 +90,16 @@ class Signature:
         return msgspec.structs.asdict(typed)
 
 
+def _list_of(hint: Any) -> Any:
+    """`Iterator[Hit]` and its kin, as `list[Hit]`."""
+    is_iterable = getattr(get_origin(hint), "__module__", "") == "collections.abc"
+    return GenericAlias(list, get_args(hint)[0]) if is_iterable and get_args(hint) else Any
+
+
+def _is_secret(hint: object) -> bool:
+    return is_kind_of(get_origin(hint) or hint, "pydantic.", "Secret")
+
+
 def _hinted(parameter: inspect.Parameter, hint: Any) -> inspect.Parameter:
     """`n: int = Field(3)` means the same as `n: Annotated[int, Field(3)]`."""
     if is_field(parameter.default):
@@ -84,9 +111,7 @@ def _hinted(parameter: inspect.Parameter, hint: Any) -> inspect.Parameter:
 
 
 def _listed_name(parameter: inspect.Parameter) -> str:
-    marks = reversed(getattr(parameter.annotation, "__metadata__", ()))
-    aliases = (each.validation_alias for each in marks if is_field(each))
-    return next((each for each in aliases if isinstance(each, str)), parameter.name)
+    return sent_as(parameter.name, parameter.annotation)
 
 
 def _field(parameter: inspect.Parameter) -> tuple[str, Any] | tuple[str, Any, Any]:
@@ -111,5 +136,5 @@ def _describe(
         if schema.setdefault("description", description) == ANY_VALUE != description:
             schema["description"] = f"{description} {ANY_VALUE}"
     if parameter.default is not parameter.empty:
-        with contextlib.suppress(TypeError):  # A Path, for one, has no JSON form.
-            schema["default"] = as_json(parameter.default)
+        with contextlib.suppress(TypeError):
+            schema["default"] = listed_default(parameter.default)

@@ -11,8 +11,15 @@ from toolbus.config.policies import POLICY_KEYS, read_layer
 from toolbus.model.errors import RefusedValueError, SetupError
 from toolbus.model.names import TOOL_NAME
 from toolbus.model.versions import is_version
+from toolbus_workers.sources.python.callables import (
+    function_in,
+    is_generator,
+    name_of,
+    parameters_of,
+)
 from toolbus_workers.sources.python.completions import Completers
 from toolbus_workers.sources.python.functions import FunctionTool
+from toolbus_workers.sources.python.lifespan import Lifespan
 from toolbus_workers.sources.python.prompts import Prompt
 from toolbus_workers.sources.python.resources import Resource
 
@@ -54,6 +61,7 @@ class Toolset:
         self._tools: list[Callable[[], FunctionTool]] = []
         self._entries: list[Callable[[], Resource | Prompt]] = []
         self._listeners: list[Callable[[str], object]] = []
+        self._lifespan: Callable[[], Lifespan] | None = None
 
     @overload
     def tool(self, function: F, /) -> F: ...
@@ -77,7 +85,7 @@ class Toolset:
         origin = _origin(function, "tool")
         given = {key: value for key, value in settings.items() if value is not None}
         readers = _OWN_KEYS | POLICY_KEYS
-        layer = read_layer({"name": function.__name__} | given, origin, readers)
+        layer = read_layer({"name": name_of(function)} | given, origin, readers)
         name, make = layer.pop("name"), partial(FunctionTool, settings=layer)
         self._tools.append(partial(_build, "tool", function, origin, name, make))
         return function
@@ -139,6 +147,22 @@ class Toolset:
         self._add("prompt", function, name, partial(Prompt, complete=complete or {}))
         return function
 
+    def lifespan(self, function: F, /) -> F:
+        """Have a generator open what the functions share, and close it after the last call.
+
+        What it yields is `ctx.state`.
+        """
+        origin = _origin(function, "lifespan")
+        if self._lifespan:
+            raise SetupError(f"{origin}: a Toolset has one lifespan. Open everything in the first.")
+        if not is_generator(function):
+            raise SetupError(f"{origin}: a lifespan must yield, between opening and closing.")
+        for each in parameters_of(function):
+            if each.default is each.empty:
+                raise SetupError(f"{origin}: a lifespan gets no arguments; remove {each.name}.")
+        self._lifespan = partial(Lifespan, function, f"{origin}: the lifespan {name_of(function)}")
+        return function
+
     def changed(self, uri: str) -> None:
         """Tell the subscribers of a resource to read it again. Any thread may call this."""
         if not isinstance(uri, str):
@@ -150,7 +174,7 @@ class Toolset:
         self, kind: str, function: Any, name: str | None, make: Callable[..., Resource | Prompt]
     ) -> None:
         origin = _origin(function, kind)
-        name = function.__name__ if name is None else name
+        name = name_of(function) if name is None else name
         if not (name and isinstance(name, str)):
             raise RefusedValueError(f"{origin}: the name of a {kind} must be text", repr(name))
         self._entries.append(partial(_build, kind, function, origin, name, make))
@@ -176,6 +200,11 @@ def entries_of(toolset: Toolset) -> list[Resource | Prompt]:
     return [build() for build in toolset._entries]
 
 
+def lifespan_of(toolset: Toolset) -> Lifespan | None:
+    """A new one, which has not been opened."""
+    return toolset._lifespan() if toolset._lifespan else None
+
+
 @contextlib.contextmanager
 def listening(toolset: Toolset, listener: Callable[[str], object]) -> Iterator[None]:
     """Inside the block, `changed` passes each URI to `listener`, in the caller's thread."""
@@ -188,15 +217,11 @@ def listening(toolset: Toolset, listener: Callable[[str], object]) -> Iterator[N
 
 def _origin(function: Any, kind: str) -> str:
     """The file and line of a function. Raises SetupError for what cannot be served."""
-    if not inspect.isroutine(function):
+    if not callable(function) or isinstance(function, type):
         advice = f"@{kind} takes a function, or settings by name; not {function!r}"
         raise SetupError(f"{_here()}: {advice}.")
-    inner = inspect.unwrap(function)
-    code = getattr(inner, "__code__", None)
-    origin = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
-    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
-        raise SetupError(f"{origin}: a {kind} must return its result, not yield it.")
-    return origin
+    code = getattr(inspect.unwrap(function_in(function)), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else _here()
 
 
 def _here() -> str:

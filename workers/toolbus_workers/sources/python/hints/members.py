@@ -1,5 +1,6 @@
 """Takes type hints apart: aliases, unions, and the fields of every kind of class."""
 
+import contextlib
 import dataclasses
 import inspect
 import sys
@@ -32,6 +33,11 @@ def is_a(value: object, package: str, name: str) -> bool:
 def is_kind_of(kind: object, package: str, *names: str) -> bool:
     bases = kind.__mro__ if isinstance(kind, type) else ()
     return any(each.__name__ in names and each.__module__.startswith(package) for each in bases)
+
+
+def is_sdks(kind: object, name: str) -> bool:
+    """Whether it is the class of this name in the official SDK's server, or in FastMCP."""
+    return is_kind_of(kind, "mcp.server.", name) or is_kind_of(kind, "fastmcp.", name)
 
 
 def is_field(value: object) -> bool:
@@ -88,6 +94,30 @@ def members_of(hint: Any) -> list[Member] | None:
         else:
             members.append(member._replace(hint=field))
     return members
+
+
+def parts_of(hint: Any) -> list[Member]:
+    """Every type in a hint, at any depth, under the name by which a caller sends its field."""
+    parts, opened = [Member("", unwrapped(hint))], []
+    # The list grows as it is walked. Each class is opened once, since it may refer to itself.
+    for name, part, *_ in parts:
+        inner = [Member(name, each) for each in get_args(part)]
+        if get_origin(part) is Annotated:
+            inner = [Member(sent_as(name, part), get_args(part)[0])]
+        elif part not in opened:
+            with contextlib.suppress(NameError):  # Only pydantic finds the names in some models.
+                if members := members_of(part):
+                    opened.append(part)
+                    inner = members
+        parts += (Member(each.name, unwrapped(each.hint)) for each in inner)
+    return parts
+
+
+def sent_as(name: str, hint: Any) -> str:
+    """The alias that a `Field` in the hint gives, or else `name`."""
+    marks = reversed(getattr(hint, "__metadata__", ()))
+    aliases = (each.validation_alias for each in marks if is_field(each))
+    return next((each for each in aliases if isinstance(each, str)), name)
 
 
 def _declared(kind: Any) -> list[Member] | None:

@@ -1,6 +1,8 @@
 """A type hint that pydantic converts, checks and describes."""
 
 import contextlib
+import re
+import typing
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +20,7 @@ from toolbus_workers.sources.python.hints.schemas import (
 )
 from toolbus_workers.sources.python.hints.translation import FOR_MSGSPEC, Translation
 
+_UNKNOWN_CLASS = re.compile(r"Unable to generate \S+ \w+ for (?:<class ')?\S*?(\w+)(?:'>|\[|\. )")
 _KEYWORDS = {
     "gt": "exclusiveMinimum",
     "ge": "minimum",
@@ -30,8 +33,8 @@ _KEYWORDS = {
 class PydanticShape:
     """Raises TypeError for a hint that pydantic refuses. Conversions raise what msgspec's do."""
 
-    def __init__(self, hint: object, for_output: bool = False) -> None:
-        self._translation = Translation(for_output)
+    def __init__(self, hint: object, for_output: bool, shares_fields: bool) -> None:
+        self._translation = Translation(for_output, shares_fields)
         with _setting_up():
             self._adapter = pydantic.TypeAdapter[Any](self._translation.for_pydantic(hint))
             self._adapter.rebuild()
@@ -73,6 +76,19 @@ class PydanticShape:
         )
 
 
+def model_of(kind: type) -> type:
+    """As in the SDK, a returned object of a plain class stands for its hinted attributes."""
+    hints = typing.get_type_hints(kind, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hint, getattr(kind, name, ...))
+        for name, hint in hints.items()
+        if not name.startswith("_") and typing.get_origin(hint) is not typing.ClassVar
+    }
+    config = pydantic.ConfigDict(from_attributes=True)
+    with _setting_up():
+        return pydantic.create_model(kind.__name__, __config__=config, **fields)
+
+
 class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False  # It would only repeat the field's name.
@@ -92,6 +108,9 @@ def _setting_up() -> Iterator[None]:
         yield
     except (pydantic.PydanticUserError, SchemaError, RuntimeError) as error:
         said = " ".join(str(error).partition("For further information")[0].split())
+        # pydantic's own advice here is a setting that cannot give a class a JSON form.
+        if unknown := _UNKNOWN_CLASS.match(said):
+            raise TypeError(f"{unknown[1]} has no JSON form") from None
         raise TypeError(f"pydantic refuses its types ({said.rstrip('.')})") from None
 
 

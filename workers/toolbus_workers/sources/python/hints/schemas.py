@@ -103,11 +103,27 @@ def problems_in(error: Any) -> str:
     return "; ".join(problems)
 
 
-def encode_model(value: Any) -> object:
+def encode_other(value: Any) -> object:
+    """What msgspec cannot write, such as a model, a `Path` or a URL."""
+    if hasattr(value, "model_dump"):
+        return _encode_model(value)
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, bool | tuple | None):  # msgspec asks about these only as a dict's keys.
+        return next(iter(to_jsonable_python({value: None})))
+    return to_jsonable_python(value, by_alias=True, bytes_mode="base64", fallback=_encode_model)
+
+
+def _encode_model(value: Any) -> object:
     if not hasattr(value, "model_dump"):
         raise TypeError(f"{type(value).__name__} has no JSON form")
     return value.model_dump(mode="json", by_alias=True)
 
 
 def as_json(value: object) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=encode_model))
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=encode_other))
+
+
+def listed_default(value: object) -> Any:
+    """Raises TypeError for one that is not listed, such as a `Path`, which may differ by worker."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_encode_model))

@@ -1,8 +1,8 @@
 """Rewrites a type hint so that pydantic honours all of it, msgspec's annotations included.
 
 pydantic cannot be made to read other hints for a class, so a class is read through a *twin*: a
-TypedDict or NamedTuple with its fields, rewritten. A field that needs nothing of pydantic's is left
-to msgspec, and so keeps its meaning and its schema when a neighbour gets a constraint.
+TypedDict or NamedTuple with its fields, rewritten. With `shares_fields`, a field that needs nothing
+of pydantic's is left to msgspec, and so keeps its schema when a neighbour gets a constraint.
 """
 
 import base64
@@ -10,6 +10,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import inspect
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -35,15 +36,16 @@ from toolbus_workers.sources.python.hints.members import (
     members_of,
     unwrapped,
 )
-from toolbus_workers.sources.python.hints.schemas import as_json, decode_model
+from toolbus_workers.sources.python.hints.schemas import as_json, decode_model, listed_default
 
 FOR_MSGSPEC = "x-left-to-msgspec"
 """Stands in a schema for a part that msgspec describes: its index in `left_to_msgspec`."""
 
 
 class Translation:
-    def __init__(self, for_output: bool) -> None:
+    def __init__(self, for_output: bool, shares_fields: bool) -> None:
         self.for_output = for_output
+        self._shares_fields = shares_fields
         self.left_to_msgspec: list[object] = []
         self._twins: list[_Twin] = []
 
@@ -64,14 +66,18 @@ class Translation:
             return self._for_msgspec(hint)
         if (members := members_of(hint)) is None:
             return origin[tuple(map(self.for_pydantic, arguments))] if arguments else hint
-        is_msgspecs = issubclass(kind, msgspec.Struct) or hasattr(kind, "__attrs_attrs__")
-        if is_msgspecs and not needs_pydantic(hint):
+        is_shared = self._shares_fields and issubclass(kind, msgspec.Struct)
+        if (is_shared or _has_no_twin(kind)) and not needs_pydantic(hint):
             return self._for_msgspec(hint)
+        if _has_init_var(kind) and not has_meta(hint):
+            return hint
         if not (twin := next((each for each in self._twins if each.hint == hint), None)):
             self._twins.append(twin := _Twin(hint, members, self))
         return Annotated[Any, twin]
 
     def for_field(self, hint: Any) -> Any:
+        if not self._shares_fields:
+            return self.for_pydantic(hint)
         # pydantic must see a Literal itself, to tell the members of a union apart by it.
         is_pydantics = get_origin(unwrapped(hint)) is Literal or needs_pydantic(hint)
         return self.for_pydantic(hint) if is_pydantics else self._for_msgspec(unwrapped(hint))
@@ -90,6 +96,18 @@ class Translation:
         return Annotated[Any, _ByMsgspec(hint, len(self.left_to_msgspec) - 1, self.for_output)]
 
 
+def _has_no_twin(kind: Any) -> bool:
+    is_array = issubclass(kind, msgspec.Struct) and kind.__struct_config__.array_like
+    return is_array or hasattr(kind, "__attrs_attrs__")
+
+
+def _has_init_var(kind: Any) -> bool:
+    if not (declared := getattr(kind, "__dataclass_fields__", None)):
+        return False
+    others = declared.keys() - {each.name for each in dataclasses.fields(kind)}
+    return not others.isdisjoint(inspect.signature(kind).parameters)
+
+
 def _for_pydantic(mark: Any) -> Iterator[object]:
     if not isinstance(mark, msgspec.Meta):
         yield mark
@@ -100,7 +118,7 @@ def _for_pydantic(mark: Any) -> Iterator[object]:
     yield from pydantic.Field(**{k: v for k, v in limits.items() if v is not None}).metadata
     if mark.tz is not None:
         zoned = msgspec.Meta(tz=mark.tz)
-        yield pydantic.AfterValidator(lambda v: msgspec.convert(v, Annotated[type(v), zoned]))
+        yield pydantic.AfterValidator(lambda v: v and msgspec.convert(v, Annotated[type(v), zoned]))
     about = {name: getattr(mark, name) for name in ("title", "description", "examples")}
     yield _Listed({k: v for k, v in about.items() if v} | (mark.extra_json_schema or {}))
 
@@ -165,15 +183,10 @@ class _Twin:
         self._is_dict = issubclass(kind, dict)
         self._struct = getattr(kind, "__struct_config__", None)
         self._tag = self._struct.tag_field if self._struct else None
-        init_only = set(getattr(kind, "__dataclass_fields__", ())) - {m.name for m in members}
-        if (
-            hasattr(kind, "__attrs_attrs__")
-            or (self._struct and self._struct.array_like)
-            or any(name in kind.__init__.__annotations__ for name in init_only)
-        ):
+        if _has_no_twin(kind) or _has_init_var(kind):
             raise TypeError(
-                f"{kind.__name__} is an attrs class, is array_like or has an InitVar, so pydantic "
-                "cannot enforce its constraints; use msgspec.Meta, or a pydantic model"
+                f"{kind.__name__} is an attrs class, is array_like or has an InitVar, so not all "
+                "of its constraints can be enforced; use a pydantic model"
             )
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
@@ -214,7 +227,7 @@ class _Twin:
             hint = Annotated[hint, pydantic.Field(alias=key)]
         if member.default is not NO_DEFAULT:
             with contextlib.suppress(TypeError):  # UNSET, for one, has no JSON form.
-                hint = Annotated[hint, _Listed({"default": as_json(member.default)})]
+                hint = Annotated[hint, _Listed({"default": listed_default(member.default)})]
         # What a call leaves out, the class itself fills in.
         return hint if member.is_required or issubclass(self._kind, tuple) else NotRequired[hint]
 
