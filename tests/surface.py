@@ -110,7 +110,9 @@ def members(name, class_):
         for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(class_))))
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"
     }
-    for member in {*vars(class_), *inspect.get_annotations(class_), *assigned}:
+    ours = (base for base in class_.__mro__ if base.__module__.startswith("toolbus"))
+    declared = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    for member in declared | assigned:
         if not member.startswith("_"):
             is_method = inspect.isroutine(value := getattr(class_, member, None))
             full = f"{name}.{member}"

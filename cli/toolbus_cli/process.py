@@ -7,8 +7,6 @@ import logging
 import os
 import resource
 import signal
-import sys
-import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +14,7 @@ from pathlib import Path
 import uvloop
 
 from toolbus.bus import Bus
+from toolbus.concurrency.exiting import exit_soon, leave_threads_behind
 from toolbus.config.config_file import Config
 from toolbus.model.errors import SetupError
 from toolbus.telemetry import logs, tracing
@@ -74,16 +73,15 @@ def run(role: str, main: Callable[[Stop], Awaitable[None]]) -> None:
             if stop.is_graceful or not stop.is_set():
                 raise
             log.debug("While stopping: %s", error)
+        finally:
+            leave_threads_behind()
 
     _allow_many_connections()
     gc.freeze()  # What has been imported stays, so no collection need look at it.
     with tracing.exporting(f"toolbus-{role}"):
         uvloop.run(with_signals())
     # Python would wait for ever for the thread of a tool that hangs, or one that reads stdin.
-    watchdog = threading.Timer(1, os._exit, [0])
-    watchdog.daemon = True
-    sys.stdout.flush()
-    watchdog.start()
+    exit_soon()
 
 
 def _collect_garbage() -> None:

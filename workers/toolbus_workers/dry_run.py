@@ -23,6 +23,8 @@ class DryRun:
 class _FirstOffer:
     """Stands in for the worker, and keeps a source's first answer."""
 
+    is_dry_run = True
+
     def __init__(self, policies: Policies) -> None:
         self._policies = policies
         self._pauses = 0

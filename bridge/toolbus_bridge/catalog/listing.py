@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from toolbus.model import checksums
 from toolbus.model.apps import is_visible_to
 from toolbus.model.catalog import Definition
+from toolbus.model.decimals import with_decimal_numbers
 from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.model.fingerprints import fingerprint
@@ -56,7 +57,8 @@ class CatalogEntry:
 
     @cached_property
     def _arguments(self) -> Schema:
-        return Schema(allowing_nulls(self.input_schema))
+        schema = allowing_nulls(self.input_schema)
+        return Schema(schema if self.provider.id else with_decimal_numbers(schema))
 
     @cached_property
     def _portable(self) -> dict[str, Any]:

@@ -17,11 +17,20 @@ from toolbus_workers.model.tool import Tool
 log = logging.getLogger(__name__)
 
 MAX_DEFINITION = 256 * 1024
+LONGEST_CLOSE = 20.0
+"""How many seconds a stopping worker gives its sources to close what they hold."""
 News = ResourceUpdated | ElicitationCompleted
+
+
+class OversizeError(SetupError):
+    """A definition is over `MAX_DEFINITION`."""
 
 
 class Outlet(Protocol):
     """How one source speaks to its worker."""
+
+    is_dry_run: bool
+    """No tool will be called, so a source need open only what listing takes."""
 
     def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
         """Replace all of the source's tools. Each problem is a sentence for the operator."""
@@ -93,5 +102,5 @@ def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
         raise SetupError(f"{tool.origin}: {tool.name} has no checksum ({error}).") from None
     if len(codec.encode(definition)) > MAX_DEFINITION:
         limit = MAX_DEFINITION // 1024
-        raise SetupError(f"{tool.origin}: the definition of {tool.name} is over {limit} KiB.")
+        raise OversizeError(f"{tool.origin}: the definition of {tool.name} is over {limit} KiB.")
     return definition

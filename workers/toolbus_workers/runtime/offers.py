@@ -50,6 +50,8 @@ def _require_sandbox(tool: Tool, definition: Definition) -> None:
 
 
 class SourceOutlet:
+    is_dry_run = False
+
     def __init__(self, offers: "Offers") -> None:
         self._all = offers
         self._said: tuple[Sequence[Tool], Problems] = ((), {})

@@ -19,7 +19,7 @@ from toolbus.model.recent import Recent
 from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
-from toolbus_workers.model.source import Source
+from toolbus_workers.model.source import LONGEST_CLOSE, Source
 from toolbus_workers.model.tool import Tool
 from toolbus_workers.runtime.inquiries import HoldingsReporter
 from toolbus_workers.runtime.job import FromCaller, Job
@@ -118,6 +118,7 @@ class Worker:
                 await self._registration.leave()
         finally:
             await self._background.cancel()
+            await self._background.finish(LONGEST_CLOSE)
 
     def succeed(self, keys: Iterable[str]) -> None:
         """Have bridges stop listing those of these definitions that we turn out not to have."""
