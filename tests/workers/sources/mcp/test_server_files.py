@@ -102,9 +102,9 @@ async def test_a_tool_has_its_lifespan_and_context(shop, module_rig, mode):
         await wait_for(lambda: set(heard) == {(1, 2, "halfway"), "Mind the step."})
         assert (await client.call_tool("order")).content[0].text == "Which size? Large."
         assert (await client.read_resource("shop://aisle/7")).contents[0].text == "Aisle 7"
-        prompt = await client.get_prompt("advise", {"item": "hats"})
+        prompt = await client.get_prompt("Give advice", {"item": "hats"})
         assert prompt.messages[0].content.text == "Recommend hats."
-        advise = types.PromptReference(type="ref/prompt", name="advise")
+        advise = types.PromptReference(type="ref/prompt", name="Give advice")
         completed = await client.complete(advise, {"name": "item", "value": "h"})
         assert completed.completion.values == ["hats"]
 
@@ -157,6 +157,23 @@ async def test_a_lifespan_that_fails_is_reported_and_tried_again(rig):
     await worker.logged("is down: its start raised FileNotFoundError")
     rig.write("database", "")
     await bridge.offers("late")
+
+
+ENDS_ITSELF = """
+import asyncio, sys
+from mcp.server import MCPServer
+mcp = MCPServer(subscriptions=False)
+@mcp.tool()
+async def end():
+    asyncio.get_running_loop().call_later(1, sys.exit)
+"""
+
+
+async def test_a_server_whose_code_ends_is_reported(rig):
+    worker = rig.worker(rig.write("s.py", ENDS_ITSELF))
+    await (await rig.bridge().offers("end")).call("end")
+    await worker.logged("its code has ended. Restart the worker.")
+    assert await worker.stop() == 0
 
 
 WITH_AUTH = """

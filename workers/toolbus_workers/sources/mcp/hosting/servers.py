@@ -10,6 +10,7 @@ from typing import Any
 
 from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.errors import SetupError
+from toolbus_workers.sources.mcp.server_names import lasting_name
 
 Server = Any
 FASTMCP = "fastmcp.server.server"
@@ -19,7 +20,7 @@ _CLASSES = {
     FASTMCP: "FastMCP",
 }
 _USUAL_NAMES = ("mcp", "server", "app")
-_MADE_UP_NAME = re.compile(r"mcp-server|FastMCP-[0-9a-f]{4}")
+_DEFAULT_NAMES = ("mcp-server", "FastMCP")
 _SIGNS = re.compile(
     r"""^[^#\n]*\b(
         (MCPServer|FastMCP)[.\[(]
@@ -62,7 +63,7 @@ def chosen(servers: dict[str, Server], code: str, location: str) -> list[Server]
 
 def given_name(server: Server) -> str:
     """Empty if its author gave it none."""
-    return "" if _MADE_UP_NAME.fullmatch(server.name) else str(server.name)
+    return "" if (name := lasting_name(server.name)) in _DEFAULT_NAMES else name
 
 
 def wants_tokens(server: Server) -> bool:
