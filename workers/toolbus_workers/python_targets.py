@@ -91,7 +91,11 @@ class _File:
         """What `python server.py` would serve. Its main block runs only if that is the way in."""
         is_run = any(servers.is_run_by(self._code, name) for name in held)
         if is_run or (self._seems_a_server and may_make_one and not held):
-            return self.servers_from(self._run_main_block, held)
+            try:
+                return self.servers_from(self._run_main_block, held)
+            except SetupError as error:
+                named = f"{self._location}:{next(iter(held), 'FUNCTION')}"
+                raise SetupError(f"{error} To skip its __main__ block, give {named}.") from None
         running = self._running.servers if self._running else held
         return servers.chosen(running, self._code, self._location)
 

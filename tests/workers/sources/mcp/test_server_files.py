@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from mcp import Client, types
+from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.rig import FIXTURES, expect_traceback, text, wait_for
@@ -109,6 +109,23 @@ async def test_a_tool_has_its_lifespan_and_context(shop, module_rig, mode):
         assert completed.completion.values == ["hats"]
 
 
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+@pytest.mark.parametrize("code", [-32600, -32601])
+async def test_a_tools_own_protocol_error_keeps_its_code(shop, mode, code):
+    async with as_client(shop[0], mode=mode) as client:
+        with pytest.raises(MCPError, match="Not today") as raised:
+            await client.call_tool("refuse", {"code": code})
+        assert raised.value.code == code
+        assert (await client.read_resource("shop://aisle/1")).contents
+
+
+async def test_a_tool_that_a_call_adds_is_served(shop):
+    bridge, _ = shop
+    await bridge.call("begin_sale")
+    await bridge.offers("discount")
+    assert text(await bridge.call("discount")) == "half"
+
+
 async def test_a_tool_that_blocks_its_event_loop_does_not_hold_up_the_worker(shop, module_rig):
     bridge, _ = shop
     blocked = bridge.begin("block", {"until": "go"})
@@ -189,7 +206,7 @@ ONE = SERVER.format("mcp", "one")
     ("target", "code", "words"),
     [
         ("s.py", ONE + "1 / 0", ["ZeroDivisionError", "s.py:7"]),
-        ("s.py", ONE + MAIN + "1 / 0; mcp.run()", ["ZeroDivisionError", "s.py:8"]),
+        ("s.py", ONE + MAIN + "1 / 0; mcp.run()", ["ZeroDivisionError", "s.py:8", "s.py:mcp"]),
         ("s.py", ONE + "raise SystemExit('Set API_KEY.')", ["sys.exit() with 'Set API_KEY.'"]),
         ("s.py:mpc", ONE, ["Did you mean 'mcp'"]),
         ("s.py", SERVER.format("a", "x") + SERVER.format("b", "y"), ["s.py:a s.py:b"]),
