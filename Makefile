@@ -23,7 +23,7 @@ PINNED_BROKERS := $(TOOLS)/nats-server-oldest $(TOOLS)/nats-server-current
 REAL_SERVERS := $(TOOLS)/node .tools/mcp-servers/.installed .tools/node/.installed
 INTEROP_PROGRAMS := $(TOOLS)/jaeger-all-in-one $(TOOLS)/docker-compose $(REAL_SERVERS) \
 	$(TOOLS)/pg_ctl $(TOOLS)/bwrap $(TOOLS)/prometheus $(TOOLS)/promtool $(TOOLS)/kustomize \
-	.tools/agent-framework/.installed
+	.tools/agent-framework/.installed .tools/fastmcp/.installed
 
 .PHONY: help demo test test-interop lint docs bench chaos pins stored-data clean broker
 
@@ -121,7 +121,8 @@ $(TOOLS)/node:
 	$(@D)/bin/python -m pip install --quiet --compile --constraint $< $(AGENT_FRAMEWORK)
 	@touch $@
 
-# The proxy that mounts are measured against, with the fastest event loop and HTTP parser.
+# Its files are served in tests, and mounts are measured against its proxy, with
+# the fastest event loop and HTTP parser.
 .tools/fastmcp/.installed: scripts/fastmcp.txt
 	@scripts/create-venv.sh $(@D)
 	$(@D)/bin/python -m pip install --quiet --compile --constraint $< $(FASTMCP)

@@ -57,8 +57,6 @@ def _survey(targets: Sequence[str], config: Path | None, seconds: int) -> DryRun
         sources = load(targets, policies, settings)
     except SetupError as error:
         return DryRun([], [str(error)])
-    except SystemExit:
-        return DryRun([], ["A target called sys.exit() while it was imported."])
     found = asyncio.run(dry_run(sources, policies, seconds))
     return found if found.tools or found.problems else DryRun([], ["There are no tools to check."])
 

@@ -11,8 +11,9 @@ from toolbus_cli.remote import Remote
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PORT = click.IntRange(1, 65535)
-TARGETS = """A TARGET is a Python file with a Toolset (tools.py), a module (package.module[:name]),
-a host's file of servers (mcp.json), or the word builtin, for the config's [builtin.*] tools."""
+TARGETS = """A TARGET is a Python file or module with a Toolset, or with a server of the MCP SDK or
+FastMCP (tools.py, server.py:mcp, package.module), a host's file of servers (mcp.json), or the
+word builtin, for the config's [builtin.*] tools."""
 
 
 def option(name: str, text: str, **settings: Any) -> Decorator:

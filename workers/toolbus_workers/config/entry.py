@@ -1,8 +1,9 @@
 """One server of an `mcpServers` file, after it has been read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -32,6 +33,8 @@ class RemoteServer:
     """Either "http" or "sse". None tries them in that order."""
     headers: dict[str, str]
     oauth: OAuth | None
+    new_client: Callable[[], Any] | None = None
+    """Makes the HTTP client, for a server that is not reached through the network."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class ServerEntry:
     name: str
     origin: str
     server: LocalServer | RemoteServer
-    prefix: str
+    prefix: str | None
+    """With None, names that the bus allows are not even made fit for strict clients."""
     include: tuple[str, ...] = ("*",)
     exclude: tuple[str, ...] = ()
     rename: dict[str, str] = field(default_factory=dict)

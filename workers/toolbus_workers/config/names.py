@@ -5,10 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from toolbus.model.names import TOOL_NAME
+
 _MAX_LENGTH = 64
 
 
-def listed_names(prefix: str, names: Iterable[str]) -> dict[str, str]:
+def listed_names(prefix: str | None, names: Iterable[str]) -> dict[str, str]:
     """Map each of a server's own names to a distinct one that is the same on every start."""
     wanted = {name: f"{prefix.removesuffix('_')}_{name}" if prefix else name for name in names}
     plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", full) for name, full in wanted.items()}
@@ -16,6 +18,8 @@ def listed_names(prefix: str, names: Iterable[str]) -> dict[str, str]:
 
     def listed(name: str) -> str:
         full, safe = wanted[name], plain[name]
+        if prefix is None and TOOL_NAME.fullmatch(name):
+            return name
         if len(safe) <= _MAX_LENGTH and full.isascii() and (full == safe or uses[safe] == 1):
             return safe
         digest = hashlib.sha256(full.encode()).hexdigest()[:8]

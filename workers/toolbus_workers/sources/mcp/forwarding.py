@@ -27,7 +27,7 @@ Use = Callable[[RunningAttempt], AbstractAsyncContextManager[Upstream]]
 """The caller's present upstream. A retry must reach the next process, not the one that died."""
 
 # These speak of the hop between the worker and the server. A client would take them for its own.
-_TRANSPORT_CODES = {-32700, -32600, -32601, -32000, -32001, -32020, -32022}
+_TRANSPORT_CODES = {-32700, -32000, -32001, -32020, -32022}
 
 
 async def forward(

@@ -31,6 +31,7 @@ from toolbus_workers.sources.mcp.lazy_start import LazyStart
 from toolbus_workers.sources.mcp.list_reader import ListReader
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
+from toolbus_workers.sources.mcp.server_names import lasting_name
 
 log = logging.getLogger(__name__)
 
@@ -260,7 +261,7 @@ class Mount:
             )
             self._library.listing |= app_tools(every, {own: names[own] for own in chosen})
             tools.append(self._library)
-        identity = f"{entry.name}\n{session.server_info.get('name')}".encode()
+        identity = f"{entry.name}\n{lasting_name(session.server_info.get('name'))}".encode()
         provider_id = f"{self._server}-{hashlib.sha256(identity).hexdigest()[:6]}"
         may_keep_state = upstream.peer.can_keep_state if entry.stateful is None else entry.stateful
         for each in tools:

@@ -34,6 +34,8 @@ class MountedLibrary(Library):
         """What a lazy server is said to have while it is stopped."""
         prompts = {prompt["name"]: prompt for prompt in lists["prompts"]}
         names = listed_names(entry.prefix, prompts)
+        if entry.prefix is None:
+            names = {own: own for own in prompts}
         self._own_names = {listed: own for own, listed in names.items()}
         capabilities = {
             each for each in ("resources", "prompts", "completions") if session.offers(each)

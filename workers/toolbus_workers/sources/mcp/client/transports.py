@@ -40,7 +40,7 @@ async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Peer
 
     peer = Peer(name, lambda message: transport.send(message))
     peer.secrets.for_good([remote.url, remote.headers])
-    client = HttpClient(remote)
+    client = HttpClient(remote, remote.new_client() if remote.new_client else None)
     transport = (
         HttpWithSse(client, peer)
         if remote.transport == "sse"
