@@ -18,6 +18,7 @@ from toolbus_bridge.model.request import Request
 TASKS = "io.modelcontextprotocol/tasks"
 ASKED_AS = re.compile(r"toolbus/([\w=-]{1,128}\.[0-9a-f]{44})/([0-9a-f]{32})/(.*)", re.A | re.S)
 """The JSON-RPC id under which an older client is asked. It says where the answer must go."""
+_ASKING = frozenset(("elicitation", "sampling", "roots"))
 
 
 def takes_tasks(meta: Mapping[str, Any]) -> bool:
@@ -35,14 +36,20 @@ class Conversation(Channel):
         self._token = request.meta.get("progressToken")
         self._highest, self._is_catching_up = -math.inf, False
         self._least_level: str | None = None
-        self._asked: set[str] = set()
+        self._asked: dict[str, set[str]] = {}
+        """The keys of each question that the client has been asked, and may still be answering."""
         self.wants_progress = client.send is not None and "progressToken" in request.meta
         if is_modern(client):
             self.capabilities = questions_in(request.meta.get(CLIENT_CAPABILITIES_META_KEY))
             self.log_level = request.meta.get(LOG_LEVEL_META_KEY) if client.send else None
             self.takes_tasks = request.method == TOOLS_CALL and takes_tasks(request.meta)
-        elif client.send:
-            self.capabilities = (client.session and read_session_id(client.session)) or {}
+            self.wants_progress |= self.takes_tasks  # Its messages become the task's status.
+            return
+        capabilities = (client.session and read_session_id(client.session)) or {}
+        if not _ASKING.isdisjoint(capabilities) and (key := client.session_key):
+            self.session, self.roots_changed = key[:16], sessions.roots_changed(key)
+        if client.send:
+            self.capabilities = capabilities
             self.log_level = "debug"  # Its own is in its session, read only if a message comes.
 
     async def tell(self, notice: Progress | Log) -> None:
@@ -53,8 +60,13 @@ class Conversation(Channel):
             return False
         if question.id not in self._asked:
             for key, request in (await self._questions.open_requests(question)).items():
-                self._asked.add(question.id)
+                self._asked.setdefault(question.id, set()).add(key)
                 await self._relay_one(question, key, request)
+        elif (keys := self._asked[question.id]) <= set(question.answered):
+            # A worker speaks of a question with nothing left to answer only to withdraw it.
+            while keys:
+                withdrawn = {"requestId": _request_id(question, keys.pop())}
+                await self._client.notify("notifications/cancelled", withdrawn)
         return True
 
     async def ask(self, request_id: str, question: dict[str, Any]) -> bool:
@@ -88,11 +100,15 @@ class Conversation(Channel):
             params = request.get("params") or {}
             if params.get("mode") == "url":
                 params.setdefault("elicitationId", question.id)
-            asked_as = f"toolbus/{question.key}/{question.id}/{key}"
+            asked_as = _request_id(question, key)
             if await self.ask(asked_as, {"method": request["method"], "params": params}):
                 return
         refusal = {"error": {"code": METHOD_NOT_FOUND, "message": "It takes no questions."}}
         await self._questions.reply(question.key, question.id, self._client.caller, {key: refusal})
+
+
+def _request_id(question: Question, key: str) -> str:
+    return f"toolbus/{question.key}/{question.id}/{key}"
 
 
 def _present(**values: object) -> dict[str, object]:

@@ -20,7 +20,7 @@ from toolbus_bridge.mcp.search_listings import LISTINGS, SEARCH
 from toolbus_bridge.mcp.search_mode import SearchMode
 from toolbus_bridge.mcp.sessions import Session, Sessions
 from toolbus_bridge.mcp.subscribers import Subscribers
-from toolbus_bridge.mcp.tasks import Tasks
+from toolbus_bridge.mcp.tasks import Tasks, without_task_support
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.events import Events
 from toolbus_bridge.model.request import Request
@@ -44,7 +44,7 @@ class Front:
         self.events, self.background, self.alarms = events, bus.background, bus.alarms
         self._catalog = catalog
         self._reports = reports
-        self._sessions = sessions = Sessions(bus.clients, bus.signals)
+        self.sessions = sessions = Sessions(bus.clients, bus.signals)
         self.tasks = Tasks(
             bus.process, bus.keys, path.followers, path.finisher, path.questions, events
         )
@@ -77,7 +77,8 @@ class Front:
                 tools = index.tools_for(who)
 
                 def listing(name: str) -> dict[str, Any]:
-                    return listing_for(client, tools[name], self._reports.listing(tools[name]))
+                    own = without_task_support(self._reports.listing(tools[name]))
+                    return listing_for(client, tools[name], own)
 
                 return _page(request, "tools", tools, listing)
             case "prompts/list":
@@ -98,7 +99,7 @@ class Front:
                 return await self.libraries.complete(request) or {}
             case "resources/subscribe":
                 await self.libraries.subscribe(request, request.given["uri"])
-        await self._sessions.change(client, lambda session: _apply(request, session))
+        await self.sessions.change(client, lambda session: _apply(request, session))
         return {}
 
     def header_schema(self, who: Caller, name: str) -> dict[str, Any] | None:

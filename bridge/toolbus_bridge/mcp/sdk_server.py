@@ -115,12 +115,15 @@ class SdkServer(Server[Any]):
     async def _listen(self, ctx: Context, _: object) -> types.SubscriptionsListenResult:
         request = self._request(ctx)
         wanted, meta = request.given["notifications"], {SUBSCRIPTION_ID_META_KEY: ctx.request_id}
+        tasks, caller, task_ids = self._front.tasks, request.client.caller, []
         if "taskIds" in wanted:
             _with_tasks(request)
+            task_ids = await tasks.watchable(wanted["taskIds"], caller)
         lists = [name for name in LISTS if wanted.get(f"{name}ListChanged")]
         check_subscriptions(uris := wanted.get("resourceSubscriptions") or [])
         granted: dict[str, Any] = {f"{name}ListChanged": True for name in lists}
         granted |= {"resourceSubscriptions": uris} if uris else {}
+        granted |= {"taskIds": task_ids} if task_ids else {}
 
         async def notify(method: str, params: dict[str, Any]) -> None:
             message: Any = types.Notification[Any, str](
@@ -132,11 +135,20 @@ class SdkServer(Server[Any]):
             with contextlib.suppress(MCPError):
                 await self._front.libraries.subscribe(request, uri)
 
+        async def watch(task_id: str) -> None:
+            async for task in tasks.changes(task_id, caller):
+                await notify("notifications/tasks", plain(task))
+
         with self._front.subscribers.listening(request.client, lists, uris) as listener:
             await asyncio.gather(*map(subscribe, uris[:_MAX_AWAITED_SUBSCRIPTIONS]))
             await notify("notifications/subscriptions/acknowledged", {"notifications": granted})
-            async for method, params in listener:
-                await notify(method, params)
+            watching = [self._front.background.spawn(watch(each)) for each in task_ids]
+            try:
+                async for method, params in listener:
+                    await notify(method, params)
+            finally:
+                for each in watching:
+                    each.cancel()
         return types.SubscriptionsListenResult(_meta=meta)
 
 

@@ -1,7 +1,7 @@
 """What clients from before 2026-07-28 keep in a session, shared by all bridges.
 
-Only a session that sets a log level or subscribes has a record, so a client that vanishes leaves
-nothing in any bridge.
+Only a session that sets a log level, subscribes or changes its roots has a record, so a client that
+vanishes leaves next to nothing in any bridge.
 """
 
 import base64
@@ -21,6 +21,7 @@ from toolbus.broker.connection import persist
 from toolbus.broker.signals import BRIDGES, SessionChanged, Signals
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import BrokerError
+from toolbus.model.recent import Recent
 from toolbus_bridge.model.client import Capabilities, Client
 from toolbus_bridge.model.refusal import broker_away
 
@@ -28,6 +29,7 @@ MAX_SUBSCRIBED = 128 * 1024
 """Characters in all the URIs that one client subscribes to."""
 MAX_SESSION_ID = 256
 """Longer than any, so that the start of a longer text is none either."""
+_MAX_REMEMBERED = 10_000
 _QUESTIONS = {"elicitation": ("form", "url"), "sampling": ("context", "tools"), "roots": ()}
 _SESSION_ID = re.compile(r"[0-9a-f]{32}\.([A-Za-z0-9_=-]{4,200})")
 
@@ -35,6 +37,7 @@ _SESSION_ID = re.compile(r"[0-9a-f]{32}\.([A-Za-z0-9_=-]{4,200})")
 class Session(Record):
     log_level: str | None = None
     uris: list[str] = []
+    roots_changed: float = 0.0
 
 
 _sessions: Codec[Session] = Codec(Session)
@@ -79,10 +82,32 @@ class Sessions:
     def __init__(self, clients: Bucket, signals: Signals) -> None:
         self._clients = clients
         self._signals = signals
+        self._roots_changed = Recent[str, float](_MAX_REMEMBERED)
+        signals.on(SessionChanged, lambda said: self._note(said.session, said.roots_changed))
+
+    def roots_changed(self, key: str) -> float:
+        """As far as this bridge has heard or read, since a call must not wait for a read."""
+        return self._roots_changed.get(key, 0.0)
+
+    async def note_new_roots(self, client: Client) -> None:
+        def edit(session: Session) -> None:
+            # It must grow, though the last change may have come to a bridge with another clock.
+            session.roots_changed = max(time.time(), session.roots_changed + 0.001)
+
+        if (key := client.session_key) and "roots" in (read_session_id(client.session) or {}):
+            self._note(key, time.time())
+            with contextlib.suppress(MCPError):  # A notification has no answer.
+                await self.change(client, edit)
+
+    def _note(self, key: str, roots_changed: float) -> None:
+        if roots_changed > self.roots_changed(key):
+            self._roots_changed.put(key, roots_changed)
 
     async def read(self, key: str) -> Session:
         stored = await self._clients.get_latest(f"session.{key}")
-        return _sessions.decode(stored.data) if stored else Session()
+        session = _sessions.decode(stored.data) if stored else Session()
+        self._note(key, session.roots_changed)
+        return session
 
     async def log_level(self, client: Client) -> str | None:
         with contextlib.suppress(BrokerError):
@@ -98,7 +123,9 @@ class Sessions:
 
         async def write(key: str) -> None:
             if session := await self._clients.update(f"session.{key}", edited):
-                await self._signals.send(BRIDGES, SessionChanged(key, tuple(session.uris)))
+                self._note(key, session.roots_changed)
+                news = SessionChanged(key, tuple(session.uris), session.roots_changed)
+                await self._signals.send(BRIDGES, news)
 
         if key := client.session_key:
             try:

@@ -59,6 +59,8 @@ class _Connection:
                         method="notifications/cancelled", params={"requestId": str() | int() as n}
                     ):
                         await self._front.cancellations.cancel(client, n)
+                    case JSONRPCNotification(method="notifications/roots/list_changed"):
+                        await self._front.sessions.note_new_roots(client)
                     case JSONRPCResponse() | JSONRPCError():
                         response = message.model_dump(exclude_unset=True)
                         if await self._front.forwarder.take_response(client.who, response):

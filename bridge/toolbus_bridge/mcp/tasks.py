@@ -1,8 +1,11 @@
 """The MCP tasks extension. A task is a call under its own id, so any bridge can answer for it."""
 
+import asyncio
+import contextlib
 import itertools
 import time
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +29,17 @@ from toolbus_bridge.model.refusal import broker_away
 POLL_INTERVAL_MS = 500
 _PATIENCE = 10.0
 _MAX_RESPONSES = 100
+_MAX_WATCHED = 100
+_LOOK_EVERY = 0.1
+_UNDER_WAY = ("working", "input_required")
+
+
+def without_task_support(listing: dict[str, Any]) -> dict[str, Any]:
+    """A tool as the bridge runs it. It takes no tasks of 2025-11-25, and no tool needs one."""
+    match listing.get("execution"):
+        case {"taskSupport": "required" | "optional", **rest}:
+            return listing | {"execution": {"taskSupport": "forbidden", **rest}}
+    return listing
 
 
 @dataclass
@@ -44,12 +58,15 @@ class Tasks:
     async def get(self, task_id: str, caller: str) -> dict[str, Any]:
         call, outcome = await self._find(task_id, caller)
         if outcome is None:
-            if (question := self._follower(call).open_question) and (
+            follower = self._follower(call)
+            said = follower.progress and follower.progress.message
+            message = {"statusMessage": said} if said else {}
+            if (question := follower.open_question) and (
                 requests := await self.questions.open_requests(question)
             ):
                 keyed = {f"{question.id}.{key}": request for key, request in requests.items()}
-                return self._describe(call, "input_required") | {"inputRequests": keyed}
-            return self._describe(call, "working")
+                return self._describe(call, "input_required") | message | {"inputRequests": keyed}
+            return self._describe(call, "working") | message
         if call.bridge != self.process:
             # It may have ended while nobody followed it, since its own bridge may be gone.
             self.events.tell(Ended(call, None, outcome, adopted=True))
@@ -63,6 +80,42 @@ class Tasks:
             described = error.error.model_dump(exclude_none=True)
             return failed | {"statusMessage": error.error.message, "error": described}
         return self._describe(call, "completed", outcome.ended) | {"result": result}
+
+    async def watchable(self, task_ids: object, caller: str) -> list[str]:
+        """Those of the tasks that a client names which are its caller's."""
+        named = task_ids[:_MAX_WATCHED] if isinstance(task_ids, list) else []
+        found = []
+        for task_id in dict.fromkeys(each for each in named if isinstance(each, str)):
+            with contextlib.suppress(MCPError):
+                found.append((await self._find(task_id, caller))[0].id)
+        return found
+
+    async def changes(self, task_id: str, caller: str) -> AsyncIterator[dict[str, Any]]:
+        """The task as it is now, and after each change until it has ended."""
+        told = None
+        while True:
+            seen = self._outline(task_id)
+            try:
+                task = await self.get(task_id, caller)
+            except MCPError as error:
+                if error.code == INVALID_PARAMS:
+                    return  # It has expired. Any other error says that the broker is away.
+                await asyncio.sleep(_LOOK_EVERY)
+                continue
+            if task != told:
+                yield (told := task)
+            if task["status"] not in _UNDER_WAY:
+                return
+            await asyncio.sleep(_LOOK_EVERY)
+            while seen and self._outline(task_id) == seen:
+                await asyncio.sleep(_LOOK_EVERY)
+
+    def _outline(self, task_id: str) -> object:
+        """What its follower knows of a task. The broker is read only once this has changed."""
+        for follower in self.followers.of(task_id)[:1]:
+            question, progress = follower.open_question, follower.progress
+            return question and (question.id, question.answered), progress and progress.message
+        return None
 
     async def update(self, task_id: str, caller: str, responses: dict[str, Any]) -> dict[str, Any]:
         call = (await self._find(task_id, caller))[0]

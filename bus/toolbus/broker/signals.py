@@ -173,10 +173,11 @@ class ElicitationCompleted(Record, tag="elicitation-completed"):
 
 
 class SessionChanged(Record, tag="session-changed"):
-    """An older client's subscriptions changed, and another bridge may hold its stream."""
+    """An older client's subscriptions or roots changed, and other bridges may serve it too."""
 
     session: str
     uris: tuple[str, ...]
+    roots_changed: float = 0.0
 
 
 class AskWorkers(Record, tag="ask-workers"):

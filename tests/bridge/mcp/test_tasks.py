@@ -1,9 +1,11 @@
 """The MCP tasks extension."""
 
+import json
+
 import pytest
 
 from tests.rig import error_kind, rpc, text, wait_for
-from tests.rig.clients import TASKS
+from tests.rig.clients import TASKS, http_client, modern
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +88,22 @@ async def test_protocol_errors(bridges, verb):
     assert (await ask(bridges[0], verb, "0", meta={}))["error"]["code"] == -32021
     discovered = (await rpc(bridges[0].url, "server/discover", {}))["result"]
     assert "io.modelcontextprotocol/tasks" in discovered["capabilities"]["extensions"]
+
+
+async def test_a_listening_client_hears_of_its_tasks_on_any_bridge(bridges, module_rig):
+    task_id = await start(bridges[0], "write", "heard")
+    wanted = {"notifications": {"taskIds": [task_id, "0" * 44]}, "_meta": TASKS}
+    headers, body = modern("subscriptions/listen", wanted)
+    async with (
+        http_client() as http,
+        http.stream("POST", bridges[1].url, headers=headers, json=body) as response,
+    ):
+        lines = response.aiter_lines()
+        heard = (json.loads(line[5:]) async for line in lines if line.startswith("data:"))
+        assert (await anext(heard))["params"]["notifications"] == {"taskIds": [task_id]}
+        assert (await anext(heard))["params"]["status"] == "working"
+        module_rig.write("heard", "")
+        last = await anext(heard)
+    assert last["method"] == "notifications/tasks"
+    assert (last["params"]["taskId"], last["params"]["status"]) == (task_id, "completed")
+    assert last["params"]["result"] == (await ended(bridges[0], task_id))["result"]
