@@ -10,9 +10,10 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 
 from toolbus.config.config_file import ANONYMOUS
-from toolbus.model.envelopes import SELF_TEST
+from toolbus.model.envelopes import SELF_TEST, Call
 from toolbus.model.errors import TransientError
 from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.model.attempt import RunningAttempt
@@ -20,6 +21,7 @@ from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.changes import LEASE
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.instances import Instance, Instances
+from toolbus_workers.sources.mcp.twins import Twins
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +30,13 @@ TOO_SLOW_TO_START = "could not start its server in the time that a call may wait
 
 
 class InstancePicker:
-    def __init__(self, entry: ServerEntry, instances: Instances, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, entry: ServerEntry, instances: Instances, twins: Twins, wake: Callable[[], None]
+    ) -> None:
         """`wake` starts a lazy server."""
         self._entry = entry
         self._instances = instances
+        self._twins = twins
         self._wake = wake
         self.primary: Instance | None = None
         """The instance that the mount started last, and takes its lists from. It begins common."""
@@ -54,6 +59,12 @@ class InstancePicker:
         """The caller's own instance, or for "" the common one. Nothing is started."""
         instance = self._instances.of(caller) if caller else self._common
         return instance.running if instance else None
+
+    def running_for(self, call: Call) -> Upstream | None:
+        """What runs and is nearest to being this client's own. Nothing is started."""
+        instance = self._instances.of(call.caller) or self._common
+        twin = self._twins.running_for(instance, call) if instance else None
+        return twin or self.running(call.caller) or self.running("")
 
     def take_up(self, primary: Instance, upstream: Upstream) -> None:
         self.primary, self.wants_common = primary, False
@@ -87,7 +98,8 @@ class InstancePicker:
         instance = self._instances.of(caller) or (None if self._entry.stateful else self._common)
         if instance and instance.upstream:
             instance.note_reader(caller)
-            instance.upstream.changes.renew(uris)
+            for each in (instance.upstream, *self._twins.serving(instance, caller)):
+                each.changes.renew(uris)
         elif not (instance or self._entry.stateful):
             self._wake()
             self._ask_for_common()
@@ -102,7 +114,7 @@ class InstancePicker:
         if not (instance := self._pick(attempt)):
             with attempt.not_started():
                 instance = await self._wait_for_pick(attempt)
-        number = instance.number or self._instances.last_number
+        number = self._instances.last_number
         is_common = instance.owner is None
         with instance.usage:
             if not instance.upstream:
@@ -110,9 +122,20 @@ class InstancePicker:
                     await instance.has_started.wait()
                     if not instance.upstream:
                         raise self._instances.start_error(instance)
+            chosen = instance
+            if attempt.call.session:
+                on_restart = partial(self._instances.renumber, instance)
+                chosen = await self._twins.pick(instance, attempt, on_restart)
             if attempt.definitions.own.provider.may_keep_state:
-                attempt.note_instance(number, is_common)
-            yield instance
+                attempt.note_instance(number if is_common else instance.number, is_common)
+            assert chosen.upstream
+            with chosen.usage:
+                if not (session := chosen.upstream.session).is_modern:
+                    is_own = attempt.call.caller in (instance.owner, chosen.caller)
+                    await session.router.roots.update(attempt, is_own, session.router.is_busy)
+                yield chosen
+            if chosen is not instance and attempt.definitions.is_write:
+                self._twins.note_write(chosen)
 
     def _pick(self, attempt: RunningAttempt) -> Instance | None:
         """None if the call has to wait for a common instance."""
@@ -131,7 +154,8 @@ class InstancePicker:
             self._instances.give(common, caller)
             # Anonymous clients share one name, but are not one person.
             if caller != ANONYMOUS:
-                common.upstream.session.router.owner = caller
+                for each in (common.upstream, *self._twins.serving(common, caller)):
+                    each.session.router.owner = caller
             return common
         elif not self.running_primary():
             return None

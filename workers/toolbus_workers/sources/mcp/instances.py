@@ -73,6 +73,10 @@ class Instance:
     tools: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What it lists, by the server's own names."""
     uris: list[str] = field(default_factory=list)
+    caller: str | None = None
+    """Set for a twin that serves only one of its instance's callers."""
+    capabilities: dict[str, Any] = field(default_factory=dict)
+    """For a twin, those of its clients."""
 
     @property
     def running(self) -> Upstream | None:
@@ -87,14 +91,21 @@ Connect = Callable[[Instance], AbstractAsyncContextManager[Upstream]]
 
 
 class Instances:
-    def __init__(self, entry: ServerEntry, connect: Connect, on_lists: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        entry: ServerEntry,
+        connect: Connect,
+        on_lists: Callable[[], None],
+        background: Background,
+    ) -> None:
         """`on_lists` is called when what the instances list may have changed."""
         self._entry = entry
         self._connect = connect
         self._on_lists = on_lists
+        self._idle_timeout = entry.idle_timeout
         self._by_owner: dict[str, Instance] = {}
         self.last_number = 0
-        self.background = Background()
+        self._background = background
 
     def __iter__(self) -> Iterator[Instance]:
         """Those that run or are starting."""
@@ -107,19 +118,24 @@ class Instances:
     def give(self, instance: Instance, caller: str) -> Instance | None:
         """Make an instance the caller's own. Returns the one that had to make room for it."""
         evicted = self._make_room()
-        self.last_number += 1
-        instance.owner, instance.number = caller, self.last_number
+        instance.owner = caller
+        self.renumber(instance)
         self._by_owner[caller] = instance
         return evicted
 
+    def renumber(self, instance: Instance) -> None:
+        """A later number shows its caller that the state which it had is gone."""
+        if instance.owner is not None:
+            instance.number = self.last_number = self.last_number + 1
+
     def start(self, caller: str) -> Instance:
         evicted = self.give(instance := Instance(), caller)
-        self.background.spawn(self._run(instance, AsyncExitStack(), after=evicted))
+        self._background.spawn(self._run(instance, AsyncExitStack(), after=evicted))
         return instance
 
     def keep(self, instance: Instance, connection: AsyncExitStack) -> None:
         """Look after an instance that the mount has started, and needs no longer for its lists."""
-        self.background.spawn(self._run(instance, connection, after=None))
+        self._background.spawn(self._run(instance, connection, after=None))
 
     def forget(self, instance: Instance) -> None:
         if instance.owner is not None and self._by_owner.get(instance.owner) is instance:
@@ -136,6 +152,11 @@ class Instances:
         if isinstance(self._entry.server, RemoteServer):
             return TransientError(f"its server gave no session: {failure}", changed_nothing=True)
         return UnavailableError(said)
+
+    def report(self, instance: Instance, what: object) -> None:
+        """Log why an instance has ended, or did not start."""
+        advice = f" {SHARING_ADVICE}" if instance.failure and not self._entry.stateful else ""
+        log.warning("%s, for %s: %s.%s", self._entry.origin, instance.owner, what, advice)
 
     def _make_room(self) -> Instance | None:
         instances = list(self)
@@ -168,8 +189,7 @@ class Instances:
                 await self._follow(instance, upstream)
         except UpstreamLostError as error:
             instance.failure = error
-            advice = "" if self._entry.stateful else f" {SHARING_ADVICE}"
-            log.warning("%s, for %s: %s.%s", self._entry.origin, instance.owner, error, advice)
+            self.report(instance, error)
         finally:
             self.forget(instance)
             self._on_lists()
@@ -179,13 +199,13 @@ class Instances:
         peer, changed = upstream.peer, upstream.changes.lists_changed
         while not peer.lost.done():
             self._on_lists()
-            if await instance.usage.stops_if_idle(upstream, self._entry.idle_timeout):
+            if await instance.usage.stops_if_idle(upstream, self._idle_timeout):
                 return
             await asyncio.wait([peer.lost], timeout=0.05)  # Changes come in bunches.
             changed.clear()
             await self._read_lists(instance, upstream)
         if not instance.is_evicted:
-            log.warning("%s, for %s: %s.", self._entry.origin, instance.owner, peer.lost.result())
+            self.report(instance, peer.lost.result())
 
     async def _read_lists(self, instance: Instance, upstream: Upstream) -> None:
         """An instance whose lists cannot be read still has its caller's state, so it stays."""

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Any
 
 from toolbus.broker.signals import ResourceUpdated
+from toolbus.concurrency.background import Background
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.catalog import DEFAULT_VERSION, Provider
 from toolbus.model.versions import is_version
@@ -29,6 +30,7 @@ from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Inst
 from toolbus_workers.sources.mcp.lazy_start import LazyStart
 from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
 from toolbus_workers.sources.mcp.mounted_tool import MountedTool
+from toolbus_workers.sources.mcp.twins import Twins
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +58,10 @@ class Mount:
         self._server = slug(entry.name)[:24]
         """How the id of its provider begins."""
         self._connector = Connector(entry, self._relist, self._announce)
-        self._instances = Instances(entry, self._connect, self._on_own_lists)
-        self._picker = picker = InstancePicker(entry, self._instances, self._wake)
+        self._background = background = Background()
+        self._instances = Instances(entry, self._connect, self._on_own_lists, background)
+        self._twins = Twins(entry, self._connect, self._on_own_lists, background)
+        self._picker = picker = InstancePicker(entry, self._instances, self._twins, self._wake)
         self._lazy = LazyStart(entry.idle_timeout, picker) if entry.lazy else None
         self._listed: list[Any] = []
         self._lists: dict[str, list[dict[str, Any]]] = {}
@@ -99,7 +103,7 @@ class Mount:
                 await asyncio.sleep(asked + backoff * random.uniform(0.5, 1))
                 backoff = min(2 * backoff, _MAX_BACKOFF if is_program else _MAX_REMOTE_BACKOFF)
         finally:
-            await self._instances.background.cancel()
+            await self._background.cancel()
 
     async def _serve(self, primary: Instance) -> _End:
         """Start an instance and offer what it lists. Raises UpstreamLostError if it is lost."""
@@ -180,18 +184,23 @@ class Mount:
             self._lazy.wake()
 
     @contextlib.asynccontextmanager
-    async def _connect(self, instance: Instance) -> AsyncIterator[Upstream]:
+    async def _connect(
+        self, instance: Instance, twin: Instance | None = None
+    ) -> AsyncIterator[Upstream]:
         def on_updated(uri: str) -> None:
             if self._library:
-                self._announce(ResourceUpdated(self._library.provider.id, uri, instance.owner))
+                caller = owner or instance.owner  # The instance may have been taken over since.
+                self._announce(ResourceUpdated(self._library.provider.id, uri, caller))
 
-        entry, owner = self._entry, instance.owner
+        entry, owner = self._entry, (twin and twin.caller) or instance.owner
         # Unless the entry asks for more, anonymous clients are treated as strangers to each other.
         person = None if owner == ANONYMOUS and not entry.stateful else owner
-        async with self._connector.connect(person, on_updated) as upstream:
+        beside = (instance.upstream, twin.capabilities) if twin and instance.upstream else None
+        async with self._connector.connect(person, on_updated, beside) as upstream:
             upstream.changes.renew(self._picker.subscribed_by(owner) if owner else ())
             await upstream.changes.sync()
-            yield upstream
+            with self._twins.allowing(twin or instance, upstream):
+                yield upstream
 
     @contextlib.asynccontextmanager
     async def _use(self, attempt: RunningAttempt) -> AsyncIterator[Upstream]:
@@ -212,8 +221,8 @@ class Mount:
             yield instance.upstream
 
     def _additions_to(self, primary: Instance) -> _Additions:
-        """The tools and URIs that only callers' own instances have."""
-        own = [each for each in self._instances if each is not primary]
+        """The tools and URIs that only callers' own instances and twins have."""
+        own = [each for each in (*self._instances, *self._twins) if each is not primary]
         with_tools = () if self._entry.stateful else own
         tools = {name: tool for each in with_tools for name, tool in each.tools.items()}
         uris = {uri for each in own for uri in each.uris}.difference(primary.uris)

@@ -8,12 +8,13 @@ from typing import Any
 
 from toolbus.concurrency.background import Background
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.session import UpstreamSession
+from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 
 LEASE = 35.0
 """Bridges renew their clients' subscriptions more often than this."""
 SYNC_EVERY = 5.0
 _PATIENCE = 5.0
+_STREAM = "io.modelcontextprotocol/subscriptionId"
 _LISTS = ("tools", "prompts", "resources")
 
 
@@ -27,6 +28,8 @@ class Changes:
         self._wanted: dict[str, float] = {}
         self._subscribed: set[str] = set()
         self._listening: asyncio.Task[None] | None = None
+        self._stream = 0
+        """The id of the request that listens."""
         self._acknowledged = asyncio.Event()
         self._lock = asyncio.Lock()
         self.lists_changed = asyncio.Event()
@@ -40,7 +43,10 @@ class Changes:
         elif method == "notifications/resources/updated" and isinstance(params.get("uri"), str):
             self._on_updated(params["uri"][:8192])
         elif method == "notifications/subscriptions/acknowledged":
-            self._acknowledged.set()
+            # A task is listened to on a stream of its own.
+            stream = as_object(params.get("_meta")).get(_STREAM, self._stream)
+            if str(stream) == str(self._stream):
+                self._acknowledged.set()
 
     @property
     def has_subscribers(self) -> bool:
@@ -88,8 +94,9 @@ class Changes:
 
         async def listen() -> None:
             with contextlib.suppress(RpcError, UpstreamLostError):
-                await session.request("subscriptions/listen", {"notifications": wanted})
+                await session.request("subscriptions/listen", {"notifications": wanted}, stream)
 
+        self._stream = stream = session.peer.new_id()
         self._acknowledged.clear()
         self._listening, self._subscribed = self._background.spawn(listen()), uris
         try:

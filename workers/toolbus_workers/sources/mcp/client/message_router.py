@@ -1,8 +1,8 @@
 """Connects what a server says by itself (progress, logs, questions) to the call that caused it.
 
 Over stdio nothing ties a question or a log message to a request. It is then passed on only if a
-single call could have caused it. toolbus never guesses, since a wrong guess shows one caller's
-business to another.
+single call could have caused it, or if it names its call's task or mark. toolbus never guesses,
+since a wrong guess shows one caller's business to another.
 """
 
 import asyncio
@@ -22,8 +22,15 @@ from toolbus.model.errors import ToolError
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import can_ask
+from toolbus_workers.sources.mcp.client import call_marks
+from toolbus_workers.sources.mcp.client.asking import ask_one
 from toolbus_workers.sources.mcp.client.elicitations import Announce, Elicitations
 from toolbus_workers.sources.mcp.client.peer import Message, Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.client.roots import LIST_ROOTS, Roots
+from toolbus_workers.sources.mcp.client.server_task import (
+    ServerTask,
+    without_related_task,
+)
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +55,10 @@ class MessageRouter:
         self.owner = owner
         """The caller whose own instance this is, if it is one."""
         self._calls: dict[str, RunningAttempt] = {}
+        self._tasks: dict[str, ServerTask] = {}
+        """Of the calls that the server may answer with a task, and so go on after their answer."""
+        self.marks_calls = False
+        self.roots = Roots(peer, keeps_requests=bool(owner))
         self._abandoned: dict[str, float] = {}
         self._last_answered: dict[str, float] = {}
         self._questions: dict[str, tuple[RunningAttempt, asyncio.Task[None]]] = {}
@@ -56,8 +67,12 @@ class MessageRouter:
         self.on_notification: Callable[[str, dict[str, Any]], None] = lambda *_: None
 
     @contextlib.contextmanager
-    def carrying(self, number: int, attempt: RunningAttempt) -> Iterator[None]:
+    def carrying(
+        self, number: int, attempt: RunningAttempt, task: ServerTask | None
+    ) -> Iterator[None]:
         self._calls[str(number)] = attempt
+        if task:
+            self._tasks[str(number)] = task
         early, self._early = self._early or [], None
         for request in early:
             self._on_request(*request, related=number)
@@ -72,10 +87,15 @@ class MessageRouter:
             raise
         finally:
             self._calls.pop(str(number), None)
+            self._tasks.pop(str(number), None)
             self._last_answered[attempt.call.caller] = time.time()
-            for asker, task in self._questions.values():
+            for asker, asking in self._questions.values():
                 if asker is attempt:
-                    task.cancel()
+                    asking.cancel()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._calls)
 
     @property
     def has_abandoned_calls(self) -> bool:
@@ -84,15 +104,16 @@ class MessageRouter:
     def _hear(self, message: Message, related: int | None) -> None:
         params = message.params
         if message.method is None:
-            if (attempt := self._calls.pop(str(message.id), None)) and message.error:
-                self._elicitations.note_error(message.error, attempt.call.caller)
-            self._abandoned.pop(str(message.id), None)
+            self._on_answer(str(message.id), message.error)
         elif message.id is not None:
             self._on_request(message.id, message.method, params, related)
         elif message.method == "notifications/progress":
             self._on_progress(params)
         elif message.method == "notifications/message":
             self._on_log(params, related)
+        elif message.method in ("notifications/tasks", "notifications/tasks/status"):
+            if task := self._task_named(params.get("taskId")):
+                task.hear(params)
         elif message.method == "notifications/elicitation/complete":
             self._elicitations.complete(params)
         elif message.method == "notifications/cancelled":
@@ -101,7 +122,29 @@ class MessageRouter:
         else:
             self.on_notification(message.method, params)
 
-    def _cause(self, related: int | None) -> RunningAttempt | None:
+    def _on_answer(self, number: str, error: object) -> None:
+        goes_on = number in self._tasks and not error
+        if not goes_on and (attempt := self._calls.pop(number, None)) and error:
+            self._elicitations.note_error(error, attempt.call.caller)
+        self._abandoned.pop(number, None)
+
+    def _task_named(self, task_id: object) -> ServerTask | None:
+        return next((each for each in self._tasks.values() if task_id and each.id == task_id), None)
+
+    def _named_cause(self, params: dict[str, Any], related: int | None) -> RunningAttempt | None:
+        """The open call whose task or mark a message has, or with whose task's request it came."""
+        match params.get("_meta"):
+            case {"io.modelcontextprotocol/related-task": {"taskId": str(name)}}:
+                if task := self._task_named(name):
+                    return task.attempt
+            case {"tracestate": str(state)} if self.marks_calls and related is None:
+                return self._calls.get(call_marks.number_in(state))
+        tasks = self._tasks.values()
+        return next((each.attempt for each in tasks if related in each.requests), None)
+
+    def _cause(self, params: dict[str, Any], related: int | None) -> RunningAttempt | None:
+        if named := self._named_cause(params, related):
+            return named
         if related is not None:
             return self._calls.get(str(related))
         # Anonymous clients share one name, but are not one person.
@@ -116,13 +159,16 @@ class MessageRouter:
 
     def _on_progress(self, params: dict[str, Any]) -> None:
         progress, total, message = (params.get(key) for key in ("progress", "total", "message"))
-        attempt = self._calls.get(str(params.get("progressToken")))
-        if attempt and isinstance(progress, int | float):
-            attempt.progress(progress, total if isinstance(total, int | float) else None, message)
+        number = str(params.get("progressToken"))
+        total = total if isinstance(total, int | float) else None
+        if (attempt := self._calls.get(number)) and isinstance(progress, int | float):
+            attempt.progress(progress, total, message)
+            if task := self._tasks.get(number):
+                task.progress = progress, total
 
     def _on_log(self, params: dict[str, Any], related: int | None) -> None:
         level = params["level"] if params.get("level") in LOG_LEVELS else "info"
-        attempt = self._cause(related)
+        attempt = self._cause(params, related)
         # Servers log about work long after it was answered, so a shared one's log is nobody's.
         if attempt and (related is not None or self._last_answered.keys() <= {attempt.call.caller}):
             attempt.log(
@@ -135,9 +181,13 @@ class MessageRouter:
     def _on_request(
         self, request_id: int | str, method: str, params: dict[str, Any], related: int | None
     ) -> None:
-        request, attempt = {"method": method, "params": params}, self._cause(related)
+        request = {"method": method, "params": without_related_task(params)}
+        attempt = self._cause(params, related)
+        is_named = related is not None or self._named_cause(params, related)
         if method == "ping":
             self._peer.send(id=request_id, result={})
+        elif method == LIST_ROOTS and not is_named and self.roots.keeps(request_id):
+            pass
         elif self._early is not None and len(self._early) < 10:
             # A caller's own instance may ask as it starts, before the call that started it is sent.
             self._early.append((request_id, method, params))
@@ -158,9 +208,9 @@ class MessageRouter:
         self, request_id: int | str, request: dict[str, Any], attempt: RunningAttempt
     ) -> None:
         try:
-            while not (response := (await attempt.ask({"1": request})).get("1")):
-                pass  # A newer client may come back without the answer, and is then asked again.
-            self._peer.send(id=request_id, **response)
+            self._peer.send(id=request_id, **(response := await ask_one(attempt, request)))
+            if request["method"] == LIST_ROOTS and "result" in response:
+                self.roots.note_given(attempt.call)
         except ToolError as error:
             self._refuse(request_id, _INVALID_REQUEST, str(error))
 

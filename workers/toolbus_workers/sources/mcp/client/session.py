@@ -8,13 +8,16 @@ from typing import Any
 import msgspec
 
 from toolbus import __version__
+from toolbus.concurrency.background import Background
 from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import results_of
 from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.sources.mcp.client import call_marks
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.server_task import EXTENSION, ServerTask
 
 MODERN = "2026-07-28"
 _LEGACY = "2025-11-25"
@@ -28,8 +31,15 @@ _ENVELOPE = {
 # An older server hears these once, for all callers. Each question is checked against its own.
 _EVERY_QUESTION: dict[str, Any] = {
     "elicitation": {"form": {}, "url": {}},
-    "sampling": {},
-    "roots": {},
+    "sampling": {"tools": {}},
+    "roots": {"listChanged": True},
+}
+_FIRST_QUESTIONS: dict[str, Any] = {"sampling": {}, "roots": {"listChanged": True}}
+# Some servers refuse a revision or a capability that they do not know, where they should go on.
+_EARLIER = {
+    "2025-06-18": _FIRST_QUESTIONS | {"elicitation": {}},
+    "2025-03-26": _FIRST_QUESTIONS,
+    "2024-11-05": _FIRST_QUESTIONS,
 }
 _ROUND_KEYS = ("inputResponses", "requestState")
 _PROBE_PATIENCE = 3.0
@@ -45,12 +55,27 @@ def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def _as_older(answer: bytes) -> dict[str, Any]:
+    """Some servers answer the handshake with their newest revision, though that one has none."""
+    hello = as_object(answer)
+    return hello | {"protocolVersion": _LEGACY} if hello.get("protocolVersion") == MODERN else hello
+
+
 class UpstreamSession:
-    def __init__(self, peer: Peer, router: MessageRouter, isolate: bool, relist: Relist) -> None:
+    def __init__(
+        self,
+        peer: Peer,
+        router: MessageRouter,
+        background: Background,
+        isolate: bool,
+        relist: Relist,
+    ) -> None:
         self.peer = peer
         self.router = router
+        self._background = background
         self._one_at_a_time = asyncio.Lock() if isolate else None
         self._relist = relist
+        self._declared = _EVERY_QUESTION
         self.capabilities: dict[str, Any] = {}
         self.server_info: dict[str, Any] = {}
         self.instructions = ""
@@ -101,8 +126,15 @@ class UpstreamSession:
         return found | {"protocolVersion": MODERN, "serverInfo": info}
 
     async def _initialize(self) -> dict[str, Any]:
-        hello = {"protocolVersion": _LEGACY, "capabilities": _EVERY_QUESTION, "clientInfo": _CLIENT}
-        return as_object(await self.peer.request("initialize", hello))
+        hello = {"protocolVersion": _LEGACY, "capabilities": self._declared, "clientInfo": _CLIENT}
+        try:
+            return _as_older(await self.peer.request("initialize", hello))
+        except RpcError:
+            for revision, capabilities in _EARLIER.items():
+                hello = hello | {"protocolVersion": revision, "capabilities": capabilities}
+                with contextlib.suppress(RpcError):
+                    return _as_older(await self.peer.request("initialize", hello))
+            raise
 
     async def request(self, method: str, params: dict[str, Any], number: int = 0) -> bytes:
         if self.is_modern:
@@ -176,9 +208,22 @@ class UpstreamSession:
             meta[f"{_RESERVED}clientCapabilities"] = call.capabilities
             if call.log_level:
                 meta[f"{_RESERVED}logLevel"] = call.log_level
+        elif self.router.marks_calls:
+            meta = call_marks.marked(meta, number)
+        params, task = params | {"_meta": meta}, None
+        if method == "tools/call" and self._may_start_task(attempt):
+            task = ServerTask(self.peer, self.request, self._background, attempt, self.is_modern)
+            params = task.invited(params, f"{_RESERVED}clientCapabilities")
         attempt.leaves_our_hands()
-        with self.router.carrying(number, attempt), self.peer.secrets.during_call():
-            return await self.request(method, params | {"_meta": meta}, number)
+        with self.router.carrying(number, attempt, task), self.peer.secrets.during_call():
+            answer = await self.request(method, params, number)
+            return await task.result(answer) if task else answer
+
+    def _may_start_task(self, attempt: RunningAttempt) -> bool:
+        if self.is_modern:
+            return EXTENSION in as_object(self.capabilities.get("extensions"))
+        execution = as_object(attempt.definitions.own.listing.get("execution"))
+        return execution.get("taskSupport") == "required"
 
     @contextlib.asynccontextmanager
     async def _turn(self, attempt: RunningAttempt) -> AsyncIterator[None]:

@@ -15,11 +15,14 @@ from toolbus_workers.sources.mcp.client.elicitations import Announce
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import Relist, UpstreamSession
+from toolbus_workers.sources.mcp.client.twin_session import TwinSession
 
 log = logging.getLogger(__name__)
 
 HANDSHAKE_TIMEOUT = 120.0
 """Long, because `npx` and `uvx` download the server first."""
+_TWIN_HANDSHAKE_TIMEOUT = 20.0
+"""The server has started before. One that cannot run twice may wait for a lock for ever."""
 
 
 @dataclass
@@ -54,25 +57,40 @@ class Connector:
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, owner: str | None, on_updated: Callable[[str], None]
+        self,
+        owner: str | None,
+        on_updated: Callable[[str], None],
+        beside: tuple[Upstream, dict[str, Any]] | None = None,
     ) -> AsyncIterator[Upstream]:
-        """Whatever goes wrong with the server, in the block too, is an UpstreamLostError."""
-        entry, probe, background = self._entry, self._probe, Background()
+        """Whatever goes wrong with the server, in the block too, is an UpstreamLostError.
+
+        For a twin, `beside` has the newer upstream, and the capabilities to declare.
+        """
+        entry, background = self._entry, Background()
+        must_be_older = bool(beside) or entry.era == "older"
+        probe = self._probe and not must_be_older
+        patience = _TWIN_HANDSHAKE_TIMEOUT if beside else HANDSHAKE_TIMEOUT
         failure: UpstreamLostError | None = None
         async with transports.connect(entry) as peer:
             peer.input_schemas = self.input_schemas
             try:
                 router = MessageRouter(peer, background, owner, entry.isolate, self._announce)
-                session = UpstreamSession(peer, router, entry.isolate, self._relist)
+                router.marks_calls = must_be_older
+                parts = (peer, router, background, entry.isolate, self._relist)
+                session = (
+                    TwinSession(beside[0].session, beside[1], *parts)
+                    if beside
+                    else UpstreamSession(*parts)
+                )
                 changes = Changes(session, background, on_updated)
-                async with asyncio.timeout(HANDSHAKE_TIMEOUT):
+                async with asyncio.timeout(patience):
                     await session.open(probe)
                 background.spawn(every(SYNC_EVERY, changes.sync))
                 yield Upstream(peer, session, changes)
             except UpstreamLostError as error:
                 failure = error
             except TimeoutError:
-                failure = UpstreamLostError(f"it did not answer within {HANDSHAKE_TIMEOUT:g} s")
+                failure = UpstreamLostError(f"it did not answer within {patience:g} s")
             except RpcError as error:
                 failure = UpstreamLostError(f"it answered with an error ({error!s:.300})")
             except Exception as error:
