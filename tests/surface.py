@@ -46,7 +46,7 @@ SHARED_FLAGS = {
 """Many commands take these, so they are described once."""
 
 SERVER_KEYS = """
-    args command cwd disabled disabledTools enabled env envFile exclude excludeTools idleTimeout
+    args command cwd disabled disabledTools enabled env envFile era exclude excludeTools idleTimeout
     include includeTools isolate lazy maxInstances prefix priority rename stateful tools transport
     type
 """

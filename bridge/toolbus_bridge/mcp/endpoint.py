@@ -182,6 +182,8 @@ class Endpoint:
             case {"method": "notifications/cancelled", "params": {"requestId": cancelled}}:
                 if isinstance(cancelled, str | int):
                     await self._front.cancellations.cancel(client, cancelled)
+            case {"method": "notifications/roots/list_changed"} if is_legacy:
+                await self._front.sessions.note_new_roots(client)
             case {"result": _} | {"error": _} if is_legacy:
                 if await self._front.forwarder.take_response(client.who, message):
                     return await Response(status_code=202)(scope, receive, send)

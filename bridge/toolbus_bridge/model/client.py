@@ -64,6 +64,8 @@ class Channel:
 
     capabilities: Capabilities = {}
     """The kinds of question that the client takes."""
+    session = ""
+    roots_changed = 0.0
     log_level: str | None = None
     wants_progress = False
     takes_tasks = False

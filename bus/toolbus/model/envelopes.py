@@ -213,6 +213,10 @@ class Call(Record):
     log_level: str | None = None
     capabilities: dict[str, dict[str, dict[str, None]]] = {}
     """The kinds of question that the client takes."""
+    session: str = ""
+    """A hash of the client's session, if it is an older client that takes questions."""
+    roots_changed: float = 0.0
+    """When that client last said that its roots had changed."""
     output_schema: msgspec.Raw = NO_JSON
     """The called tool's, which a fallback's result must fit."""
     trace: dict[str, str] = {}

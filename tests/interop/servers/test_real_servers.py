@@ -35,6 +35,7 @@ NOT_CALLED = {
     "get-env",  # Each launcher has its own idea of a minimal environment.
     "toggle-simulated-logging",  # These two start random messages.
     "toggle-subscriber-updates",
+    "simulate-research-query",  # Directly it runs only as a task; see test_tasks_and_roots.py.
 }
 GIT = {
     f"GIT_{who}_{key}": value
@@ -95,7 +96,6 @@ def everything_steps(_):
         call("trigger-url-elicitation", url="https://example.invalid/a", elicitationId="a"),
         call("trigger-sampling-request", prompt="Why?", maxTokens=5),
         call("get-roots-list"),
-        call("simulate-research-query", topic="queues"),
         invalid("echo"),
         invalid("get-sum", a="one", b=2),
         prompt("simple-prompt"),
@@ -356,6 +356,10 @@ async def test_the_same_definitions(bridge, direct, folder, method, protocol):
         for server, found in direct.items()
         for each in found[method]
     ]
+    # Through the bus, no tool needs a task.
+    expected = json.loads(
+        json.dumps(expected).replace('Support": "required"', 'Support": "forbidden"')
+    )
     async with connect(bridge.url, protocol, folder) as send:
         listed = await definitions(send, method)
     assert expected
@@ -389,8 +393,7 @@ def test_the_steps_reach_every_tool_and_prompt_and_most_succeed(direct, folder, 
         for step, response in zip(STEPS[server](folder), found["responses"], strict=True)
         if "result" in response and not response["result"].get("isError")
     }
-    # That tool runs only as a task of 2025-11-25, so its refusal is what is compared.
-    assert offered - succeeded <= NOT_CALLED | {"simulate-research-query"}
+    assert offered - succeeded <= NOT_CALLED
 
 
 async def test_nothing_is_withheld(bridge):

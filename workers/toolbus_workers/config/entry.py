@@ -62,6 +62,8 @@ class ServerEntry:
     max_instances: int = 32
     idle_timeout: float = 900.0
     isolate: bool = False
+    era: str | None = None
+    """Either "newer" or "older", to speak only that one with a server that knows both."""
     lazy: bool = False
     host_rules: tuple[ToolRules, ...] = ()
     timeout: float | None = None

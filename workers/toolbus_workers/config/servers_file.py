@@ -106,6 +106,12 @@ def _renames(value: object) -> dict[str, str]:
     return value
 
 
+def _era(value: object) -> str:
+    if value not in ("newer", "older"):
+        raise ValueError('"newer" or "older"')
+    return str(value)
+
+
 _SETTINGS: dict[str, values.Reader] = {
     "prefix": _prefix,
     "rename": _renames,
@@ -115,6 +121,7 @@ _SETTINGS: dict[str, values.Reader] = {
     "maxInstances": values.count(1, 10_000),
     "idleTimeout": values.duration("100ms", "30d"),
     "isolate": values.flag,
+    "era": _era,
 }
 _SPELLINGS = {key.lower(): key for key in _SETTINGS}
 _FIELDS = {"maxInstances": "max_instances", "idleTimeout": "idle_timeout"}

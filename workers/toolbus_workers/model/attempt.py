@@ -33,6 +33,9 @@ class RunningAttempt(Protocol):
     def progress(self, progress: float, total: float | None, message: object) -> None:
         """Tell the caller how far the work is, and restart the timeout."""
 
+    def restart_timeout(self) -> None:
+        """The work shows that it goes on, though it has no progress to tell."""
+
     def log(self, level: str, encoded: Callable[[], bytes], logger: object) -> None:
         """Send the caller a message. Its JSON is made only if the caller takes this level."""
 

@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
 from toolbus.broker.notices import Notice, Notices, Question
 from toolbus.broker.signals import CallerAnswered
@@ -72,6 +73,11 @@ class CallerLine:
                     responses = {key: given[key] for key in given if key in requests} | responses
                     question.notice.answered = tuple(responses)
                 return responses
+        except asyncio.CancelledError:
+            if withdrawn := self.questions.get(notice_id):
+                # With nothing left to answer, the client is told to close its form.
+                self.tell(replace(withdrawn.notice, answered=tuple(requests)))
+            raise
         except (TimeoutError, BrokerError, PayloadGoneError):
             raise UnansweredError("The question to the caller got no answer in time.") from None
         finally:

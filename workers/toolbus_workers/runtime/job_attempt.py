@@ -67,13 +67,13 @@ class JobAttempt:
         if self._job.attempts.running is not self._record:
             raise UnansweredError("The call that asked has ended.")
         self._pauses += 1
-        self._restart_timeout()
+        self.restart_timeout()
         try:
             with tracing.span("ask the caller", {"gen_ai.tool.name": self._record.tool}):
                 return await self._job.caller.ask(requests, self._payloads, self._job.stop_at)
         finally:
             self._pauses -= 1
-            self._restart_timeout()
+            self.restart_timeout()
 
     def add_cost(self, amount: float) -> None:
         self._record.cost += amount
@@ -81,13 +81,13 @@ class JobAttempt:
     @contextlib.contextmanager
     def not_started(self) -> Iterator[None]:
         self._pauses += 1
-        self._restart_timeout()
+        self.restart_timeout()
         self._job.attempts.running = None
         yield
         # Skipped after an exception, which ends the attempt before it has started.
         self._job.attempts.running = self._record
         self._pauses -= 1
-        self._restart_timeout()
+        self.restart_timeout()
 
     def leaves_our_hands(self) -> None:
         job = self._job
@@ -107,13 +107,13 @@ class JobAttempt:
                 self._loop.call_soon_threadsafe(self._report, notice)
             return
         if isinstance(notice, Progress):
-            self._restart_timeout()
+            self.restart_timeout()
         # A thread can outlive its attempt, and must not speak for the next one.
         is_current = self._job.attempts[-1] is self._record
         if is_current and (isinstance(notice, Log) or self.call.wants_progress):
             self._job.caller.tell(notice)
 
-    def _restart_timeout(self) -> None:
+    def restart_timeout(self) -> None:
         self._active_at = time.time()
         if self._job.attempts.running is self._record:
             self._timeout.restart(math.inf if self._pauses else self.policy.timeout)

@@ -38,6 +38,8 @@ def envelope(process: str, below: Next, submission: Submission) -> Awaitable[Rep
         wants_progress=channel.wants_progress,
         log_level=channel.log_level,
         capabilities=channel.capabilities,
+        session=channel.session,
+        roots_changed=channel.roots_changed,
         trace=tracing.carrier(request.trace),
         roles=request.client.who.claimed,
         doubted=request.doubted,

@@ -84,6 +84,8 @@ class Follower:
         self.state = machine.begin(call, adopted, now)
         self.params = params
         self.listener: NoticeListener | None = None
+        self.progress: Progress | None = None
+        """The latest."""
         self._parts = parts
         self._on_outcome = on_outcome
         self._answer_by = timing.answer_by(call, adopted, now)
@@ -187,6 +189,8 @@ class Follower:
     async def _pass_on(self, notice: Progress | Log | Question) -> Question | None:
         if question := notice if isinstance(notice, Question) else None:
             self._question = (question, time.time())
+        elif isinstance(notice, Progress):
+            self.progress = notice
         return question if self.listener and await self.listener(notice) else None
 
     async def _look(self) -> None:

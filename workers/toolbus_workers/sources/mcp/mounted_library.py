@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from toolbus.model.envelopes import Call
 from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.attempt import RunningAttempt
@@ -59,7 +60,7 @@ class MountedLibrary(Library):
             if (method := params.pop("method")) != "resources/list":
                 return await self._pass_on(method, params, attempt)
             if self._remembered is not None and "cursor" not in params:
-                return await self._list_without_waking(attempt.call.caller)
+                return await self._list_without_waking(attempt.call)
             return await self._list_resources(params, attempt)
         except RequestFailedError as error:
             # A client's list waits for every server's, so it is not held up by retries of this one.
@@ -89,10 +90,10 @@ class MountedLibrary(Library):
     def _with_own_name(self, named: dict[str, Any]) -> dict[str, Any]:
         return named | {"name": self._own_names.get(named["name"], named["name"])}
 
-    async def _list_without_waking(self, caller: str) -> ToolAnswer:
+    async def _list_without_waking(self, call: Call) -> ToolAnswer:
         """All in one page, since the server might be stopped before its cursor came back."""
         resources, shared = self._remembered, self._picker.running("")
-        if upstream := self._picker.running(caller) or shared:
+        if upstream := self._picker.running_for(call):
             # Listing does not keep it from being stopped.
             with contextlib.suppress(RpcError, UpstreamLostError):
                 items = await upstream.session.list_all("resources/list", "resources")
@@ -104,7 +105,7 @@ class MountedLibrary(Library):
     async def _list_resources(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         # A host lists by itself, so this neither starts a caller's instance nor counts as a call
         # that could have raised a question.
-        running = self._picker.running(attempt.call.caller) or self._picker.running("")
+        running = self._picker.running_for(attempt.call)
         cursor = {"cursor": params["cursor"]} if "cursor" in params else {}
         async with contextlib.nullcontext(running) if running else self._use(attempt) as upstream:
             page = as_object(await upstream.session.request("resources/list", cursor))
