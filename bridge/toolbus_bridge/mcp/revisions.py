@@ -48,7 +48,8 @@ def modern_result(reply: Answer | InputNeeded) -> dict[str, Any]:
     if isinstance(reply, Answer) and reply.call.method == "resources/read":
         result = {"ttlMs": 0, "cacheScope": "private"} | result
     result["_meta"] |= SERVER_META
-    result.setdefault("resultType", "complete")
+    if isinstance(reply, Answer):
+        result["resultType"] = "complete"  # An older server may have written null there.
     return result
 
 

@@ -54,3 +54,22 @@ async def test_the_filesystem_server_follows_its_clients_roots(url, tmp_path):
         refused = await client.call_tool("files_read_text_file", {"path": str(first / "name")})
         assert refused.is_error and "outside allowed directories" in refused.content[0].text
         assert await said(client, "files_read_text_file", path=str(second / "name")) == "second"
+
+
+async def test_a_named_callers_roots_cannot_widen_the_folders_that_the_server_was_given(rig):
+    given, private = [(rig.folder / name).resolve() for name in ("given", "private")]
+    for folder in (given, given / "my work", private):
+        folder.mkdir()
+        (folder / "name").write_text(folder.name)
+    (given / "link").symlink_to(private)
+    rig.config('[callers.ann]\ntokens = ["ann"]')
+    files = {"command": program("mcp-server-filesystem"), "args": ["given"], "stateful": True}
+    rig.worker(rig.write("mcp.json", {"mcpServers": {"files": files}}))
+    bridge = await rig.bridge(token="ann").offers("files_read_text_file")
+    outside = [private.as_uri(), "file:///", f"{given.as_uri()}/link", f"{given.as_uri()}/%2e%2e"]
+    for roots, allowed in [(outside, given), ([*outside, f"{given.as_uri()}/my%20work"], None)]:
+        async with User(roots=roots).at(bridge.url, "older", "ann") as client:
+            listed = await said(client, "files_list_allowed_directories")
+            assert listed.splitlines()[1:] == [str(allowed or given / "my work")]
+            refused = await client.call_tool("files_read_text_file", {"path": f"{private}/name"})
+            assert refused.is_error

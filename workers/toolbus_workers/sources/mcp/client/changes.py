@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from toolbus.concurrency.background import Background
-from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import RequestFailedError, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 
 LEASE = 35.0
@@ -77,7 +77,7 @@ class Changes:
     async def _subscribe_each(self) -> None:
         for uri in self._subscribed ^ self._wanted.keys():
             verb = "unsubscribe" if uri in self._subscribed else "subscribe"
-            with contextlib.suppress(RpcError):
+            with contextlib.suppress(RpcError, RequestFailedError):
                 await self._session.request(f"resources/{verb}", {"uri": uri})
             self._subscribed ^= {uri}
 

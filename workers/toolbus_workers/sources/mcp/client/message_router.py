@@ -23,10 +23,10 @@ from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import can_ask
 from toolbus_workers.sources.mcp.client import call_marks
-from toolbus_workers.sources.mcp.client.asking import ask_one
+from toolbus_workers.sources.mcp.client.asking import LIST_ROOTS, ask_one
 from toolbus_workers.sources.mcp.client.elicitations import Announce, Elicitations
 from toolbus_workers.sources.mcp.client.peer import Message, Peer, UpstreamLostError
-from toolbus_workers.sources.mcp.client.roots import LIST_ROOTS, Roots
+from toolbus_workers.sources.mcp.client.roots import Roots
 from toolbus_workers.sources.mcp.client.server_task import (
     ServerTask,
     without_related_task,
@@ -159,7 +159,7 @@ class MessageRouter:
 
     def _on_progress(self, params: dict[str, Any]) -> None:
         progress, total, message = (params.get(key) for key in ("progress", "total", "message"))
-        number = str(params.get("progressToken"))
+        number = str(params.get("progressToken")).removesuffix(".0")  # Some know only floats.
         total = total if isinstance(total, int | float) else None
         if (attempt := self._calls.get(number)) and isinstance(progress, int | float):
             attempt.progress(progress, total, message)
@@ -208,7 +208,8 @@ class MessageRouter:
         self, request_id: int | str, request: dict[str, Any], attempt: RunningAttempt
     ) -> None:
         try:
-            self._peer.send(id=request_id, **(response := await ask_one(attempt, request)))
+            response = await ask_one(attempt, request, self._peer.folders)
+            self._peer.send(id=request_id, **response)
             if request["method"] == LIST_ROOTS and "result" in response:
                 self.roots.note_given(attempt.call)
         except ToolError as error:

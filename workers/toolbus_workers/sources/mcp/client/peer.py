@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -127,6 +128,8 @@ class Peer:
         self.lost: asyncio.Future[str] = asyncio.Future()
         self.protocol: str | None = None
         self.input_schemas: dict[str, dict[str, Any]] = {}
+        self.folders: list[Path] = []
+        """Those that the operator has given the server, if any."""
 
     def new_id(self) -> int:
         return next(self._ids)

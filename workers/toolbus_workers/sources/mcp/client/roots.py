@@ -11,10 +11,9 @@ from typing import Any
 from toolbus.model.envelopes import READ_BY_CALLER, Call
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
-from toolbus_workers.sources.mcp.client.asking import ask_one
+from toolbus_workers.sources.mcp.client.asking import LIST_ROOTS, ask_one
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 
-LIST_ROOTS = "roots/list"
 _MAX_WAITING = 10
 _PING_PATIENCE = 2.0
 _ASKS_WITHIN = 0.5
@@ -77,7 +76,7 @@ class Roots:
 
     async def _response_of(self, attempt: RunningAttempt) -> dict[str, Any]:
         if "roots" in attempt.call.capabilities:
-            return await ask_one(attempt, {"method": LIST_ROOTS, "params": {}})
+            return await ask_one(attempt, {"method": LIST_ROOTS, "params": {}}, self._peer.folders)
         if self._holder:
             return {"result": {"roots": []}}  # After an error it would keep another caller's.
         said = f"The client does not offer {LIST_ROOTS}"

@@ -16,6 +16,7 @@ from toolbus.concurrency.background import Background
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import INTERNAL_ERROR
 from toolbus_workers.model.questions import results_of
+from toolbus_workers.sources.mcp.client.asking import ask
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 
 EXTENSION = "io.modelcontextprotocol/tasks"
@@ -157,7 +158,7 @@ class ServerTask:
                 self._failures = 0
                 self.attempt.restart_timeout()
             if requests := self._open_questions:
-                responses = results_of(await self.attempt.ask(requests))
+                responses = results_of(await ask(self.attempt, requests, self._peer.folders))
                 self._answered.update(responses)
                 await self._ask("tasks/update", inputResponses=responses)
                 pause = _FIRST_POLL

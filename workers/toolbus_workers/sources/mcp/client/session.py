@@ -15,8 +15,9 @@ from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import results_of
-from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.model.tool import UnavailableError, UnusableResultError
 from toolbus_workers.sources.mcp.client import call_marks
+from toolbus_workers.sources.mcp.client.asking import ask
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.server_task import EXTENSION, ServerTask
@@ -49,6 +50,7 @@ _EARLIER = {
 _ROUND_KEYS = ("inputResponses", "requestState")
 _PROBE_PATIENCE = 3.0
 _MAX_PAGES = 1000
+_MAX_ROUNDS = 100
 _HEADER_MISMATCH = -32020
 
 Relist = Callable[[], Awaitable[bool]]
@@ -176,7 +178,7 @@ class UpstreamSession:
     async def call(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         """Make a request for a caller, through all its rounds of questions."""
         async with self._turn(attempt):
-            json = await self._round(method, params, attempt)
+            json, rounds = await self._round(method, params, attempt), 0
             while b'"input_required"' in json:
                 if (result := as_object(json)).get("resultType") != "input_required":
                     break
@@ -184,7 +186,10 @@ class UpstreamSession:
                 if "requestState" in result:
                     params["requestState"] = result["requestState"]
                 if requests := as_object(result.get("inputRequests")):
-                    params["inputResponses"] = results_of(await attempt.ask(requests))
+                    if (rounds := rounds + 1) > _MAX_ROUNDS:
+                        raise UnusableResultError(f"it asked over {_MAX_ROUNDS} times in one call")
+                    responses = await ask(attempt, requests, self.peer.folders)
+                    params["inputResponses"] = results_of(responses)
                 else:
                     await asyncio.sleep(0.1)
                 try:

@@ -10,6 +10,7 @@ from typing import Any
 from toolbus.concurrency.background import Background, every
 from toolbus_workers.config.entry import LocalServer, ServerEntry
 from toolbus_workers.sources.mcp.client import transports
+from toolbus_workers.sources.mcp.client.asking import folders_of
 from toolbus_workers.sources.mcp.client.changes import SYNC_EVERY, Changes
 from toolbus_workers.sources.mcp.client.elicitations import Announce
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
@@ -73,6 +74,7 @@ class Connector:
         failure: UpstreamLostError | None = None
         async with transports.connect(entry) as peer:
             peer.input_schemas = self.input_schemas
+            peer.folders = folders_of(entry.server) if isinstance(entry.server, LocalServer) else []
             try:
                 router = MessageRouter(peer, background, owner, entry.isolate, self._announce)
                 router.marks_calls = must_be_older
