@@ -19,6 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 INSTALLED := .venv/.installed
+AIOHTTP := .tools/aiohttp/.installed
 PINNED_BROKERS := $(TOOLS)/nats-server-oldest $(TOOLS)/nats-server-current
 REAL_SERVERS := $(TOOLS)/node .tools/mcp-servers/.installed .tools/node/.installed
 INTEROP_PROGRAMS := $(TOOLS)/jaeger-all-in-one $(TOOLS)/docker-compose $(REAL_SERVERS) \
@@ -33,11 +34,11 @@ help: ## List these targets
 demo: $(INSTALLED) broker ## Show pacing, a retry, a fallback and its trace
 	$(VENV)/toolbus demo
 
-test: $(INSTALLED) broker ## Run the tests; ARGS go to pytest
+test: $(INSTALLED) broker $(AIOHTTP) ## Run the tests; ARGS go to pytest
 	@$(VENV)/python -m compileall -q -j 0 bus workers bridge cli
 	$(VENV)/pytest -n 8 tests --ignore=tests/interop -m "not interop" $(ARGS)
 
-test-interop: $(INSTALLED) broker $(PINNED_BROKERS) $(INTEROP_PROGRAMS) ## Test against other programs (needs micromamba and Chromium)
+test-interop: $(INSTALLED) broker $(AIOHTTP) $(PINNED_BROKERS) $(INTEROP_PROGRAMS) ## Test against other programs (needs micromamba and Chromium)
 	$(VENV)/pytest tests -m interop $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types, import rules and declared dependencies
@@ -60,6 +61,7 @@ pins: $(TOOLS)/node ## Renew the pinned packages; each scripts/*/package.json is
 	scripts/pin.sh constraints.txt $(PROJECT)
 	scripts/pin.sh scripts/mcp-servers.txt $(MCP_SERVERS)
 	scripts/pin.sh scripts/agent-framework.txt $(AGENT_FRAMEWORK)
+	scripts/pin.sh scripts/aiohttp.txt aiohttp
 	scripts/pin.sh scripts/fastmcp.txt $(FASTMCP)
 	scripts/pin.sh scripts/search-servers/constraints.txt $(SEARCH_PACKAGES)
 	scripts/pin-node.sh scripts/node
@@ -114,6 +116,11 @@ $(TOOLS)/node:
 	$(@D)/bin/python -m pip install --quiet --compile --constraint $< $(MCP_SERVERS)
 	@mkdir -p $(TOOLS)
 	@ln -sf $(addprefix ../mcp-servers/bin/,$(MCP_SERVERS)) $(TOOLS)/
+	@touch $@
+
+# Tests need its errors. In .venv, nats-py would import it into every process, and slow its start.
+$(AIOHTTP): scripts/aiohttp.txt | $(INSTALLED)
+	$(VENV)/python -m pip install --quiet --compile --upgrade --target $(@D) --constraint $< aiohttp
 	@touch $@
 
 .tools/agent-framework/.installed: scripts/agent-framework.txt

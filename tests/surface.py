@@ -177,7 +177,8 @@ def commands():
     facts = {}
     for name, command in every_command():
         yield " ".join(["cli", name, *(spelled(each) for each in command.params if each.required)])
-        facts[name] = {fact for each in command.params for fact in described(each, command)}
+        shown = (each for each in command.params if not getattr(each, "hidden", False))
+        facts[name] = {fact for each in shown for fact in described(each, command)}
     for group, flags in SHARED_FLAGS.items():
         takers = [own for own in facts.values() if flags <= {fact.split()[0] for fact in own}]
         shared = {fact for fact in set.intersection(*takers or [set()]) if fact.split()[0] in flags}

@@ -203,7 +203,7 @@ tools.prompt(brief)
 
 @pytest.fixture(scope="module")
 async def bridge(module_rig):
-    module_rig.worker(__file__)
+    module_rig.worker(f"{__file__}:tools")
     return await module_rig.bridge().offers(*FUNCTIONS)
 
 

@@ -212,6 +212,6 @@ def test_a_worker_without_templates_does_not_import_the_sdk():
     script = """if True:
         import sys, toolbus_cli.worker as worker
         from toolbus.config.config_file import Config, Policies
-        worker.load(sys.argv[1:], Policies(), Config.load(None))
+        worker.Targets(sys.argv[1:], Policies(), Config.load(None))
         assert "mcp" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script, FIXTURES / "shapes.py"], check=True)
