@@ -6,21 +6,24 @@ import secrets
 import socket
 import time
 
+from toolbus.broker import domains, second_bus
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import Connection, persist
 from toolbus.broker.inquiries import Inquiries
+from toolbus.broker.limits import LimitError
 from toolbus.broker.login import Login
 from toolbus.broker.messenger import Messenger
 from toolbus.broker.notices import Notices
 from toolbus.broker.signals import Signals
 from toolbus.broker.stream import Stream
 from toolbus.broker.subjects import Subjects
-from toolbus.concurrency.background import Background
+from toolbus.concurrency.background import Background, every
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.breaker import Breakers
+from toolbus.stores.budgets import budget_of
 from toolbus.stores.catalog import Catalog
 from toolbus.stores.controls import Controls
 from toolbus.stores.dead_letters import MAX_LETTERS, DeadLetters
@@ -28,12 +31,15 @@ from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
 from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
+from toolbus.stores.queues.lanes import MAX_AGE
 from toolbus.stores.queues.openings import Openings
-from toolbus.stores.queues.queue import MAX_AGE, Queue
+from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus.stores.repeats import RepeatRecords
 
 log = logging.getLogger(__name__)
+
+_REVIEW_EVERY = 10.0
 
 
 def unsafe_because(version: tuple[int, int, int], replicas: int) -> str | None:
@@ -56,12 +62,20 @@ class Bus:
         login = Login.of(config)
         self.group = login.group if role == "worker" else ""
         """Set for a confined worker, for which bridges create what it needs."""
-        self.connection = connection = Connection(url, f"toolbus {self.process}", login, self.group)
+        name = f"toolbus {self.process}"
+        self.connection = connection = Connection(url, name, login, self.group, settings.replicas)
+        self._is_bridge = role == "bridge"
+        self._sized_for = connection.account.limits
         self.alarms = connection.alarms
         subjects, cipher = Subjects(namespace), Cipher.of(config)
         self.subjects = subjects
         messenger = Messenger(connection, cipher)
-        self.restore_mark = Stream(connection, subjects.restore_mark(), {})
+        self.restore_mark = Stream(
+            connection,
+            subjects.restore_mark(),
+            {"num_replicas": settings.replicas},
+            budget=budget_of(subjects, "restoring"),
+        )
         self.signals = Signals(messenger, subjects)
         self.queue = Queue(connection, subjects, settings, cipher, self.signals)
         self.queue_reader = QueueReader(connection, subjects, self.queue)
@@ -73,8 +87,8 @@ class Bus:
         def bucket(
             name: str, keep: float = 0, max_keys: int = -1, cipher: Cipher = cipher
         ) -> Bucket:
-            store = subjects.store(name)
-            made = Bucket(connection, store, settings.replicas, keep, max_keys, cipher)
+            store, budget = subjects.store(name), budget_of(subjects, name)
+            made = Bucket(connection, store, settings.replicas, keep, max_keys, cipher, budget)
             self.streams.append(made.stream)
             return made
 
@@ -111,12 +125,12 @@ class Bus:
         """Connect, and refuse a broker on which the promises cannot be kept."""
         connection = self.connection
         await connection.open(patience)
-        version = connection.version
-        if reason := unsafe_because(version, self.settings.replicas):
-            raise SetupError(f"Refusing nats-server {'.'.join(map(str, version))}: {reason}.")
+        await domains.reach(connection, patience)
+        if reason := unsafe_because(connection.version, self.settings.replicas):
+            raise SetupError(f"Refusing {connection.server_name}: {reason}.")
         if not connection.has_jetstream:
             raise SetupError(f"NATS at {connection.address} has no JetStream: start it with -js.")
-        if self.settings.replicas > 1 and not connection.is_clustered:
+        if self.settings.replicas > 1 and connection.is_one_server:
             raise SetupError(f"[bus] replicas needs a cluster; {connection.address} is one server.")
 
     async def open(self, *, apply_settings: bool, patience: float | None = None) -> None:
@@ -129,6 +143,7 @@ class Bus:
             else:
                 # A cluster that is starting too needs a while to elect its leaders.
                 await self.refuse_unfinished_restore()
+                await persist(self.refuse_wrong_place, time.time() + 60)
                 await persist(lambda: self.provision(update=apply_settings), time.time() + 60)
         except DeniedError as error:
             raise SetupError(
@@ -137,6 +152,37 @@ class Bus:
             ) from None
         except BrokerError as error:
             raise SetupError(f"Cannot set up NATS at {connection.address}: {error}.") from None
+        if self._is_bridge:
+            self._sized_for = connection.account.limits
+            self.background.spawn(every(_REVIEW_EVERY, self._review_broker, BrokerError))
+
+    async def refuse_wrong_place(self) -> None:
+        """Before a stream is made: half a bus would only use up the account, or do harm."""
+        await second_bus.refuse_to_make(self.connection, self.subjects, self.audit.stream)
+        if error := await self.lack_of_room():
+            raise error
+
+    async def lack_of_room(self) -> LimitError | None:
+        """Why the account cannot have the streams that the bus lacks, if that can be foreseen."""
+        account = await self.connection.read_account()
+        if account.lacks_tier:
+            return account.without_tier()
+        if account.has_room_for(len(self.streams) + 1):
+            return None
+        missing = sum([not await stream.info() for stream in self.streams])
+        needed = missing + (not await self.queue.streams())
+        return (
+            None if not missing or account.has_room_for(needed) else account.out_of_streams(needed)
+        )
+
+    async def _review_broker(self) -> None:
+        """Follow what operators and other processes do to it."""
+        if twice := await second_bus.find(self.connection, self.subjects):
+            self.connection.report(f"{twice} {second_bus.ADVICE}")
+        if (limits := (await self.connection.read_account()).limits) != self._sized_for:
+            for stream in (*self.streams, *await self.queue.streams()):
+                await stream.update({})
+            self._sized_for = limits
 
     async def refuse_unfinished_restore(self) -> None:
         """Half a bus would look whole once the missing streams had been created."""

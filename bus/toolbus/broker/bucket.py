@@ -9,10 +9,13 @@ from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 import nats.errors
+import nats.js.errors
 
+from toolbus.broker import padding
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import ApiError, Connection
-from toolbus.broker.stream import NANOSECONDS, Stored, Stream
+from toolbus.broker.quota import Budget
+from toolbus.broker.stream import NANOSECONDS, NO_BUDGET, Stored, Stream
 from toolbus.model import codec
 from toolbus.model.codec import Codec, T
 from toolbus.model.errors import BrokerError
@@ -37,11 +40,13 @@ class Bucket:
         keep: float = 0,
         max_keys: int = -1,
         cipher: Cipher = PLAIN,
+        budget: Budget = NO_BUDGET,
     ) -> None:
         self._connection = connection
         self._cipher = cipher
         self._name = name
         self._prefix = f"$KV.{name}."
+        self._direct = f"{connection.api_prefix}.DIRECT.GET.KV_{name}.{self._prefix}"
         config = {
             "subjects": [f"{self._prefix}>"],
             "num_replicas": replicas,
@@ -54,17 +59,18 @@ class Bucket:
             # With this header, whoever may write one key could erase all the others.
             "allow_rollup_hdrs": False,
         }
-        self.stream = Stream(connection, f"KV_{name}", config, cipher)
+        self.stream = Stream(connection, f"KV_{name}", config, cipher, budget)
 
     async def get(self, key: str) -> Stored | None:
         """Read from any replica, so perhaps an old value. A worker can be confined to its keys."""
-        subject = f"$JS.API.DIRECT.GET.{self.stream.name}.{self._prefix}{key}"
-        message = await self._connection.request(subject)
+        message = await self._connection.request(self._direct + key)
         headers = message.headers or {}
         if headers.get("Status") == "404":
             return None
         if "Status" in headers:
             raise BrokerError(headers.get("Description", "the read failed"))
+        if padding.HEADER in headers and self._connection.group:
+            self._connection.pads = True  # A confined worker may not look at a stream's settings.
         data = self._cipher.open(message.data, self._prefix + key)
         return Stored(data, int(headers["Nats-Sequence"]))
 
@@ -136,9 +142,15 @@ class Bucket:
                     written = entry.created.timestamp()
                     yield Change(entry.key, entry.value or b"", entry.revision, written)
 
+        connection = self._connection
         try:
-            bucket = await self._connection.client.jetstream(timeout=2).key_value(self._name)
+            jetstream = connection.client.jetstream(prefix=connection.api_prefix, timeout=2)
+            bucket = await jetstream.key_value(self._name)
             watcher = await bucket.watchall(inactive_threshold=5)
+        except nats.js.errors.APIError as error:
+            if limit := connection.account.explain(error.err_code or 0, str(error)):
+                connection.note(limit)
+            raise BrokerError(str(error)) from None
         except (nats.errors.Error, TimeoutError) as error:
             raise BrokerError(str(error)) from None
         try:

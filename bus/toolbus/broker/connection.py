@@ -13,9 +13,11 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 import nats.errors
-from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client
 from nats.aio.subscription import Subscription
 
+from toolbus.broker import limits, padding
+from toolbus.broker.client import MendedClient, SubscriptionRefusedError
+from toolbus.broker.limits import Account, LimitError
 from toolbus.broker.login import Login, split_urls
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarms
@@ -27,10 +29,14 @@ T = TypeVar("T")
 
 REQUEST_TIMEOUT = 3.0
 RETRY_PAUSE = 0.2
+LINK_CHECKED_EVERY = 0.5
+PROBLEM_SHOWN_FOR = 15.0
+NO_STREAM = 10059
 _HEADER_ROOM = 256
 _NO_ANSWER = "the broker did not answer"
-_NO_ROOM = {10002, 10023, 10028, 10047, 10077}
+_NO_ROOM = {10028, 10077}
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "([^"]*)"', re.I)
+_TOO_MANY_CONNECTIONS = re.compile(r"maximum (account active )?connections", re.I)
 _REPEAT_WARNINGS_AFTER = 60.0
 _OPTIONS: dict[str, Any] = {
     "max_reconnect_attempts": -1,
@@ -52,6 +58,10 @@ class Message(Protocol):
 
 
 Handler = Callable[[Message], Awaitable[None]]
+
+
+def api_prefix(domain: str) -> str:
+    return f"$JS.{domain}.API" if domain else "$JS.API"
 
 
 class ApiError(BrokerError):
@@ -77,30 +87,38 @@ async def persist(
         await asyncio.sleep(RETRY_PAUSE)
 
 
-class _FlushingClient(Client):
-    async def flush(self, timeout: int = DEFAULT_FLUSH_TIMEOUT) -> None:
-        """nats-py's PING overtakes what it has buffered, so only a second one confirms that.
-
-        With one, a drain ends before the server has read its UNSUB, and drops what comes meanwhile.
-        """
-        await super().flush(timeout)
-        await super().flush(timeout)
-
-
 class Connection:
-    def __init__(self, url: str, name: str, login: Login, group: str = "") -> None:
+    def __init__(
+        self, url: str, name: str, login: Login, group: str = "", replicas: int = 1
+    ) -> None:
         self._login = login
         self._options = _OPTIONS | login.options()
         self.group = group
         """Set for a confined worker, which has only the rights of this group."""
         self._servers, self.address = split_urls(url)
         """The URL without its credentials, for messages."""
+        self.domain = login.domain
+        self.api_prefix = api_prefix(login.domain)
+        self.hub: dict[str, Any] = {}
+        """What a server of a remote domain has said of itself, if one has."""
+        self.assumed_version = (0, 0, 0)
+        """Of a remote domain that has not."""
+        self.account = Account()
+        """As it was last read."""
+        self.pads = False
+        """Whether stored messages need padding, lest they evict others."""
         self.epoch = 0
         """Changes whenever the connection drops: what was known of the broker may be stale."""
         self.connected_at = 0.0
         self.on_reconnect: list[Callable[[], None]] = []
-        self.client = _FlushingClient()
+        self.client = MendedClient()
         self.alarms = Alarms()
+        self.background = Background()
+        self._replicas = replicas
+        self._is_linked = True
+        self._problems: dict[str, tuple[str, float]] = {}
+        self._awaiting_room: asyncio.Task[None] | None = None
+        self._advice = "start `nats-server -js -a 127.0.0.1`, or name another broker with --nats"
         self._name = name
         self._handlers: dict[str, Handler] = {}
         self._subscriptions: dict[str, Subscription] = {}
@@ -110,17 +128,24 @@ class Connection:
         self._deaf_in = -1
         """The epoch in which the broker denied us our inbox."""
         self._warned: set[str] = set()
-        self._background = Background()
         self._closing = False
 
     @property
     def is_up(self) -> bool:
-        return self.client.is_connected
+        return self._is_linked and self.client.is_connected
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a leaf node's link lies between us and JetStream."""
+        if not self.domain:
+            return False
+        server = self.server_info
+        return not (server.get("jetstream") and server.get("domain") == self.domain)
 
     @property
     def max_size(self) -> int:
         """The most bytes in one message. With its headers, a larger one closes the connection."""
-        return self.client.max_payload - _HEADER_ROOM
+        return self.client.max_payload - _HEADER_ROOM - self.pads * 2 * padding.BLOCK
 
     @property
     def server_info(self) -> dict[str, Any]:
@@ -129,16 +154,52 @@ class Connection:
     @property
     def has_jetstream(self) -> bool:
         # In a cluster, JetStream may run on other servers than ours.
-        return self.is_clustered or bool(self.server_info.get("jetstream"))
+        return self.is_remote or self.is_clustered or bool(self.server_info.get("jetstream"))
+
+    @property
+    def is_leaf(self) -> bool:
+        """A leaf node that is in no cluster names one after itself. Others cannot be told."""
+        return bool(self.server_info.get("cluster") == self.server_info["server_name"])
 
     @property
     def is_clustered(self) -> bool:
-        return "cluster" in self.server_info
+        return "cluster" in (self.hub if self.is_remote else self.server_info)
+
+    @property
+    def is_one_server(self) -> bool:
+        """A remote domain that has not described itself is neither this nor clustered."""
+        return not self.is_clustered and (bool(self.hub) or not self.is_remote)
+
+    @property
+    def server_name(self) -> str:
+        if self.is_remote and not self.hub:
+            era = "before 2.11" if self.version < (2, 11) else "2.11 or later"
+            return f"the nats-server of the domain {self.domain!r} ({era})"
+        return "nats-server {}.{}.{}".format(*self.version)
 
     @property
     def version(self) -> tuple[int, int, int]:
-        server = self.client.connected_server_version
-        return server.major, server.minor, server.patch
+        """That of the server which runs JetStream."""
+        said = self.hub.get("ver", "") if self.is_remote else self.server_info["version"]
+        if found := re.match(r"(\d+)\.(\d+)\.(\d+)", said):
+            return int(found[1]), int(found[2]), int(found[3])
+        return self.assumed_version
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """What has been reported lately: each sentence, and the limit that it is about, if any."""
+        now = time.monotonic()
+        self._problems = {said: each for said, each in self._problems.items() if each[1] > now}
+        return {said: limit for said, (limit, _) in self._problems.items()}
+
+    def report(self, sentence: str, limit: str = "") -> None:
+        """Log a problem with the broker, and show it in health checks while it recurs."""
+        self._problems[sentence] = (limit, time.monotonic() + PROBLEM_SHOWN_FOR)
+        self._warn(sentence)
+
+    def note(self, error: LimitError) -> None:
+        """For a refusal that its caller copes with, so that nobody else would hear of it."""
+        self.report(f"A limit is reached: {error}.", error.limit)
 
     def new_inbox(self) -> str:
         return f"{inbox_prefix(self.group)}.{secrets.token_hex(8)}"
@@ -146,22 +207,23 @@ class Connection:
     async def open(self, patience: float | None = None) -> None:
         """Connect, waiting `patience` seconds or for ever for a broker that is not there yet."""
         self._handlers[f"{self._inbox}.*"] = self._on_response
-        advice = "start `nats-server -js -a 127.0.0.1`, or name another broker with --nats"
         first = asyncio.ensure_future(self._connect())
         try:
             done, _ = await asyncio.wait([first], timeout=patience or 1)
+            advice = self._advice
             if not done and patience:
                 raise SetupError(f"Cannot reach NATS at {self.address}: {advice}.")
             if not done:
                 log.warning("Cannot reach NATS at %s, so waiting for it: %s.", self.address, advice)
             await first
+            await self.client.flush()  # By its end, the account's max_payload is known.
         except nats.errors.Error as error:
             raise SetupError(f"Cannot use NATS at {self.address} ({error}).") from None
         finally:
             first.cancel()
 
     async def _connect(self) -> None:
-        self.client = _FlushingClient()
+        self.client = MendedClient()
         await self.client.connect(
             self._servers,
             name=self._name,
@@ -177,10 +239,10 @@ class Connection:
 
     async def close(self) -> None:
         self._closing = True
-        await self._background.cancel()
+        await self.background.cancel()
         with contextlib.suppress(nats.errors.Error, OSError):
             async with asyncio.timeout(2):
-                if self.is_up:
+                if self.client.is_connected:
                     await self.client.flush()
                 if self.connected_at:
                     await self.client.close()
@@ -189,10 +251,20 @@ class Connection:
         # Permission denials and dropped messages show nowhere else.
         if denial := _DENIAL.search(str(error)):
             self._on_denial(denial[1].lower() == "publish", denial[2].lower())
+        elif isinstance(error, SubscriptionRefusedError):
+            if not self._awaiting_room or self._awaiting_room.done():
+                self._awaiting_room = self.background.spawn(self._await_room())
+        elif _TOO_MANY_CONNECTIONS.search(str(error)):
+            self._advice = "it is at max_connections; raise that, since each process needs one"
+            if self.connected_at:
+                self._warn(f"Cannot reach NATS at {self.address}: {self._advice}.")
         elif problem := self._login.diagnose(error, self.server_info):
             if not self.connected_at:
                 raise SetupError(f"NATS at {self.address} {problem}.") from None
             self._warn(f"NATS at {self.address} {problem}. Still trying.")
+        elif isinstance(error, ConnectionResetError | BrokenPipeError) and not self.connected_at:
+            # The server's own limit ends the connection so fast that its reason is lost.
+            self._advice = "it hangs up, as it does at max_connections; its log says why"
         else:
             loud = self.is_up and not isinstance(error, OSError | nats.errors.StaleConnectionError)
             log.log(logging.WARNING if loud else logging.DEBUG, "NATS: %s", error)
@@ -218,15 +290,37 @@ class Connection:
             log.warning("%s", sentence)
 
     async def _on_disconnect(self) -> None:
-        self.epoch += 1
-        for inbox in list(self._requests):
-            self._fail(inbox, "the connection to the broker was lost")
+        self._end_epoch()
         if not self._closing:
             log.warning("Lost NATS at %s; reconnecting.", self.address)
 
     async def _on_reconnect(self) -> None:
-        self.connected_at = time.time()
         log.info("Reconnected to NATS.")
+        self._begin_epoch()
+
+    def set_linked(self, is_linked: bool) -> None:
+        """Say whether our domain can be reached. While it cannot, the broker counts as away."""
+        was_linked, self._is_linked = self._is_linked, is_linked
+        if was_linked and not is_linked:
+            said = "NATS at %s has lost the JetStream domain %r; waiting for it."
+            log.warning(said, self.address, self.domain)
+            self._end_epoch()
+        elif is_linked and not was_linked:
+            log.info("Reached the JetStream domain %r again.", self.domain)
+            self.start_over()
+
+    def start_over(self) -> None:
+        """Have every part of this process do what it does after a reconnect."""
+        self._end_epoch()
+        self._begin_epoch()
+
+    def _end_epoch(self) -> None:
+        self.epoch += 1
+        for inbox in list(self._requests):
+            self._fail(inbox, "the connection to the broker was lost")
+
+    def _begin_epoch(self) -> None:
+        self.connected_at = time.time()
         for callback in self.on_reconnect:
             callback()
 
@@ -238,7 +332,7 @@ class Connection:
             await self._on_reconnect()
 
         if not self._closing:
-            self._background.spawn(reopen())
+            self.background.spawn(reopen())
 
     async def subscribe(self, subject: str, handler: Handler) -> None:
         if subject not in self._handlers:
@@ -253,13 +347,36 @@ class Connection:
             # uvloop raises RuntimeError for a socket that has closed since we last read from it.
             with contextlib.suppress(nats.errors.Error, TimeoutError, RuntimeError):
                 async with asyncio.timeout(1):
-                    stop: Any = subscription.drain if self.is_up else subscription.unsubscribe
+                    is_connected = self.client.is_connected
+                    stop: Any = subscription.drain if is_connected else subscription.unsubscribe
                     await stop()
 
-    async def publish(self, subject: str, data: bytes, reply: str = "") -> None:
+    async def allowed_subscriptions(self, wanted: int) -> int:
+        """How many we may have in all, or `wanted` if that is less."""
+        held = len(self._subscriptions)
+        try:
+            return held + await self.client.room_for(max(0, wanted - held), self.new_inbox())
+        except (nats.errors.Error, TimeoutError):
+            raise BrokerError(_NO_ANSWER) from None
+
+    async def _await_room(self) -> None:
+        """A subscription was refused, and only a new connection is sure to have them all."""
+        said = f"NATS refuses some of the {len(self._handlers)} subscriptions of {self._name}"
+        error = LimitError("max_subscriptions", f"{said}; raise max_subscriptions")
+        while True:
+            self.note(error)
+            await asyncio.sleep(PROBLEM_SHOWN_FOR / 2)
+            with contextlib.suppress(BrokerError):
+                wanted = len(self._subscriptions) + 1
+                if await self.allowed_subscriptions(wanted) == wanted:
+                    return await self.client.force_reconnect()
+
+    async def publish(
+        self, subject: str, data: bytes, reply: str = "", headers: dict[str, str] | None = None
+    ) -> None:
         """Send without confirmation. Whoever needs the message must be able to do without it."""
         try:
-            await self.client.publish(subject, data, reply)
+            await self.client.publish(subject, data, reply, headers)
         except nats.errors.Error as error:
             log.warning("Dropped a message to %s (%s).", subject, error)
 
@@ -269,14 +386,15 @@ class Connection:
         data: bytes = b"",
         headers: dict[str, str] | None = None,
         timeout: float = REQUEST_TIMEOUT,
+        even_if_cut_off: bool = False,
     ) -> Message:
         # nats-py's own would buffer the request through an outage and send it long afterwards.
-        if not self.is_up:
+        if not (self.is_up or (even_if_cut_off and self.client.is_connected)):
             raise NotStoredError("the broker is away")
         if self._deaf_in == self.epoch:
             raise DeniedError(f"NATS denies us the right to listen on {self._inbox}.*")
         if len(data) > self.max_size:
-            raise FullError(f"{len(data)} bytes are more than the broker's max_payload")
+            raise limits.too_large(len(data), self.client.max_payload)
         inbox = f"{self._inbox}.{next(self._numbers)}"
         response: asyncio.Future[Message] = asyncio.Future()
         self._requests[inbox] = (subject, response)
@@ -312,19 +430,51 @@ class Connection:
     ) -> dict[str, Any]:
         """Call the JetStream API. An error whose code is in `ignore` gives an empty answer."""
         data = b"" if body is None else msgspec.json.encode(body)
-        return unwrap(await self.request(f"$JS.API.{method}", data, timeout=timeout), ignore)
+        answer = await self.request(f"{self.api_prefix}.{method}", data, timeout=timeout)
+        try:
+            return self.unwrap(answer, ignore)
+        except LimitError:
+            await self.read_account()  # The error is to name the limit's value as it is now.
+            return self.unwrap(answer)
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
         """Publish to a stream, and return the sequence number under which it was stored."""
-        return int(unwrap(await self.request(subject, data, headers))["seq"])
+        if self.pads:
+            headers = padding.padded(subject, data, headers or {})
+        if self.domain and subject.startswith("$KV."):  # A leaf node does not pass these on.
+            subject = f"{self.api_prefix}.{subject}"
+        answer = await self.request(subject, data, headers)
+        try:
+            return int(self.unwrap(answer)["seq"])
+        except LimitError as error:
+            self.note(error)
+            raise
 
+    async def read_account(self) -> Account:
+        """A user who may not ask goes on as if there were no limits."""
+        with contextlib.suppress(DeniedError):
+            info = self.unwrap(await self.request(f"{self.api_prefix}.INFO"))
+            self.account = Account.of(info, self._replicas)
+        return self.account
 
-def unwrap(message: Message, ignore: Container[int] = ()) -> dict[str, Any]:
-    body: dict[str, Any] = msgspec.json.decode(message.data)
-    if error := body.get("error"):
-        if error.get("err_code") in ignore:
+    async def stream_names(self, subject: str = "") -> list[str]:
+        """Those of the account's streams that take `subject`, or all of them."""
+        names: list[str] = []
+        while True:
+            page = await self.api("STREAM.NAMES", {"subject": subject, "offset": len(names)})
+            names += page["streams"] or ()
+            if not page["streams"] or len(names) >= page["total"]:
+                return names
+
+    def unwrap(self, message: Message, ignore: Container[int] = ()) -> dict[str, Any]:
+        body: dict[str, Any] = msgspec.json.decode(message.data)
+        if not (error := body.get("error")):
+            return body
+        code, description = error.get("err_code", 0), error.get("description", "")
+        if code in ignore:
             return {}
-        if error.get("err_code") in _NO_ROOM and "closed" not in error["description"]:
-            raise FullError(error["description"])
-        raise ApiError(error.get("err_code", 0), error.get("description", ""))
-    return body
+        if limit := self.account.explain(code, description, body.get("stream", "")):
+            raise limit
+        if code in _NO_ROOM and "closed" not in description:
+            raise FullError(description)
+        raise ApiError(code, description)

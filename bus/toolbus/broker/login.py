@@ -23,6 +23,7 @@ _NO_PASSPHRASE = "is protected by a passphrase; give a key without one"
 class Login:
     where: str = "[nats]"
     group: str = ""
+    domain: str = ""
     user: str = ""
     password: str = field(default="", repr=False)
     token: str = field(default="", repr=False)
@@ -52,8 +53,15 @@ class Login:
             **dict.fromkeys(("credentials", "ca", "cert", "key"), file),
             **dict.fromkeys(("tls", "handshake_first"), values.flag),
             "group": _group,
+            "domain": _domain,
         }
         return cls(where, **config.section("nats", readers))
+
+    @classmethod
+    def domain_of(cls, config: Config) -> str:
+        """Reads no other key, so it needs none of the variables that hold secrets."""
+        section = {"domain": config.sections.get("nats", {}).get("domain", "")}
+        return cls.of(Config(config.path, {"nats": section})).domain
 
     def options(self) -> dict[str, Any]:
         """The arguments for nats-py's `connect`. Raises SetupError for what cannot work."""
@@ -147,6 +155,12 @@ def _text(value: object) -> str:
 def _group(value: object) -> str:
     if (name := _text(value)) and not GROUP_NAME.fullmatch(name):
         raise ValueError("1 to 32 lower-case letters, digits or '-'")
+    return name
+
+
+def _domain(value: object) -> str:
+    if (name := _text(value)) and not re.fullmatch(r'[^\s.*>"]{1,64}', name):
+        raise ValueError("the name of a JetStream domain, without spaces, quotes, '.', '*' or '>'")
     return name
 
 

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import Any, BinaryIO
 
-from toolbus.broker.connection import Connection, Message, persist, unwrap
+from toolbus.broker.connection import Connection, Message, persist
 from toolbus.model.errors import BrokerError, NotStoredError
 
 _CHUNK = 128 * 1024
@@ -53,4 +53,4 @@ async def load(connection: Connection, described: dict[str, Any], file: BinaryIO
         send = partial(connection.request, subject, chunk, timeout=_SILENCE)
         if said := (await persist(send, time.time() + _STALL, after=NotStoredError)).data:
             raise BrokerError(said.decode(errors="replace"))
-    unwrap(await connection.request(subject, timeout=_WHOLE_STREAM))
+    connection.unwrap(await connection.request(subject, timeout=_WHOLE_STREAM))

@@ -5,13 +5,19 @@ from collections.abc import Awaitable
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from toolbus.broker import quota
 from toolbus.broker.cipher import PLAIN, Cipher
-from toolbus.broker.connection import Connection
+from toolbus.broker.connection import NO_STREAM, ApiError, Connection
+from toolbus.broker.limits import LimitError
+from toolbus.broker.quota import Budget
 
 NANOSECONDS = 1_000_000_000
 _NO_MESSAGE = 10037
-NO_STREAM = 10059
 _NAME_IN_USE = 10058
+_INVALID = 10052
+NO_BUDGET = Budget("", 0)
+REFUSED = {"Nats-Expected-Stream": "none.of.them"}
+"""Every stream answers a message with these headers, and none stores it."""
 
 
 class Stored(NamedTuple):
@@ -25,30 +31,85 @@ class Stored(NamedTuple):
 
 class Stream:
     def __init__(
-        self, connection: Connection, name: str, config: dict[str, Any], cipher: Cipher = PLAIN
+        self,
+        connection: Connection,
+        name: str,
+        config: dict[str, Any],
+        cipher: Cipher = PLAIN,
+        budget: Budget = NO_BUDGET,
     ) -> None:
         self._connection = connection
         self.cipher = cipher
         self.name = name
+        self._budget = budget
         self._config = {"name": name, "storage": "file", **config}
 
     async def info(self) -> dict[str, Any] | None:
         """What the broker says of the stream, or None if it has no such stream."""
-        return await self._api("INFO", ignore=NO_STREAM) or None
+        if info := await self._api("INFO", ignore=NO_STREAM):
+            self._heed(info["config"])
+        return info or None
 
     async def delete(self) -> None:
         await self._api("DELETE", ignore=NO_STREAM)
 
     async def ensure(self, update: bool) -> None:
         """Create the stream if it is missing. With `update`, also apply our settings to it."""
-        if not (info := await self.info()):
-            if not await self._api("CREATE", self._config, ignore=_NAME_IN_USE):
-                await self.ensure(update)
+        if info := await self.info():
+            if update:
+                await self._update(info, self._config)
             return
+        try:
+            config = await self.fitted(self._config)
+            is_ours = await self._configure("CREATE", config, ignore=_NAME_IN_USE)
+        except LimitError:
+            # If another process has just made it, an older server counts it twice.
+            if is_ours := not await self.info():
+                raise
+        if not is_ours:
+            await self.ensure(update)
+
+    async def update(self, settings: dict[str, Any]) -> None:
+        """Change these settings if the stream exists, and fit it to the account's limits."""
+        if info := await self.info():
+            await self._update(info, settings)
+
+    def fitted(self, config: dict[str, Any], stored: int = 0) -> Awaitable[dict[str, Any]]:
+        return quota.fitted(self._connection, config, self._budget, stored)
+
+    async def _update(self, info: dict[str, Any], settings: dict[str, Any]) -> None:
         current = info["config"]
-        fixed = {"max_consumers": current["max_consumers"]}  # Older servers cannot change it.
-        if update and (wanted := current | self._config | fixed) != current:
-            await self._api("UPDATE", wanted)
+        # Older servers cannot change max_consumers, and newer ones only need to if it is too high.
+        wanted = current | settings | {"max_consumers": current["max_consumers"]}
+        if current.get("description") == self._budget.mark:
+            if settings.get("max_bytes", -1) > 0:
+                wanted["description"] = ""  # The user has chosen a size.
+            else:
+                wanted["max_bytes"] = current["max_bytes"]
+        elif wanted == current:
+            return
+        wanted = await self.fitted(wanted, info["state"]["bytes"])
+        if self._connection.version < (2, 14) or current["max_consumers"] < 0:
+            wanted["max_consumers"] = current["max_consumers"]
+        if wanted != current:
+            await self._configure("UPDATE", wanted)
+
+    async def _configure(self, method: str, config: dict[str, Any], ignore: int = 0) -> bool:
+        try:
+            answer = await self._api(method, config, ignore)
+        except ApiError as error:
+            if error.code != _INVALID or "duplicates window" not in str(error):
+                raise
+            # The server limits duplicate_window. Asked for none, it takes the longest it allows.
+            answer = await self._api(method, config | {"duplicate_window": 0}, ignore)
+        if answer:
+            self._heed(answer["config"])
+        return bool(answer)
+
+    def _heed(self, config: dict[str, Any]) -> None:
+        must_refuse = config["max_bytes"] > 0 and config["discard"] == "new"
+        if must_refuse and self._connection.version < (2, 11):
+            self._connection.pads = True
 
     async def check_ready(self, subject: str) -> None:
         """Raises BrokerError if it is too early for a consumer. `subject` is one of the stream's.
@@ -57,8 +118,7 @@ class Stream:
         then never delivers. A stream that answers a message, if only to refuse it, can send.
         """
         if self._connection.version < (2, 9, 15):
-            refused = {"Nats-Expected-Stream": f"not-{self.name}"}
-            await self._connection.request(subject, headers=refused)
+            await self._connection.request(subject, headers=REFUSED)
 
     def append(
         self, subject: str, data: bytes, headers: dict[str, str] | None = None

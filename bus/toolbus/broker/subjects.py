@@ -27,9 +27,24 @@ class Subjects:
     def queue_store(self, lane: str) -> str:
         return self.store(f"calls~{lane}")
 
+    def shared_queue_store(self, lane: str) -> str:
+        """For several lanes, the first of which is `lane`.
+
+        It has another prefix, since an older bridge cuts each `queue_store` down to its own lane.
+        """
+        return self.store(f"calls+{lane}")
+
     def calls(self, queue: str, lane: str) -> str:
         within = f"call.{lane}" if lane.startswith("_") else f"group.{lane}.call"
         return f"{self.namespace}.{within}.{queue}"
+
+    def queue_in(self, subject: str) -> tuple[str, str]:
+        """The lane and the queue that `calls` has made a subject of."""
+        lane = subject.split(".")[2]
+        return lane, subject.removeprefix(self.calls("", lane))
+
+    def audit(self) -> str:
+        return f"{self.namespace}.audit"
 
     def openings(self, group: str) -> str:
         return f"{self.namespace}.open.{group}"

@@ -18,25 +18,31 @@ def password_variable(user: str) -> str:
     return f"NATS_PASSWORD_{user.upper().replace('-', '_')}"
 
 
-def render(subjects: Subjects, groups: Sequence[Group], may_restore: bool = False) -> str:
+def render(
+    subjects: Subjects, groups: Sequence[Group], may_restore: bool = False, domain: str = ""
+) -> str:
     home = json.dumps(subjects.namespace)
     exports: list[str] = []
     shared: dict[tuple[str, str], list[str]] = {}
     others: list[str] = []
     for group in groups:
         name, granted = f"{subjects.namespace}-{group.name}", rights.of_group(subjects, group)
-        crossing = [("service", each) for each in granted.publish]
+        if domain:
+            granted.publish.append("$JS.API.INFO")  # To see whether a leaf node has its link.
+        crossing = [("service", each) for each in granted.publish if each != "$JS.API.INFO"]
         on_the_bus = (each for each in granted.subscribe if each.startswith(subjects.signals("")))
         crossing += [("stream", each) for each in on_the_bus]
         for each in crossing:
             shared.setdefault(each, []).append(name)
         imports = (f'{{{kind}: {{account: {home}, subject: "{to}"}}}}' for kind, to in crossing)
-        body = [*_user(group.name, granted), *_block("imports: [", imports, "]")]
+        body = [*_user(group.name, granted, domain), *_block("imports: [", imports, "]")]
+        body += _mappings(granted, domain)
         others += _block(f'"{name}": {{', body, "}")
     for (kind, subject), accounts in shared.items():
         many = ", response_type: stream" if subject.startswith(rights.PULL) else ""
         exports.append(f'{{{kind}: "{subject}", accounts: {json.dumps(accounts)}{many}}}')
-    own = ["jetstream: enabled", *_user(BRIDGE_USER, rights.of_bridges(subjects, may_restore))]
+    of_bridges = rights.of_bridges(subjects, may_restore)
+    own = ["jetstream: enabled", *_user(BRIDGE_USER, of_bridges, domain)]
     own += _block("exports: [", exports, "]")
     lines = [
         "# Written by `toolbus nats-config`. Include it in nats-server's configuration.",
@@ -47,8 +53,18 @@ def render(subjects: Subjects, groups: Sequence[Group], may_restore: bool = Fals
     return "\n".join(lines) + "\n"
 
 
-def _user(name: str, granted: Rights) -> list[str]:
-    def listed(label: str, subjects: Sequence[str]) -> list[str]:
+def _mappings(granted: Rights, domain: str) -> list[str]:
+    """The server makes its own only in accounts with JetStream or a leaf node, and wider ones."""
+    pairs = ((rights.in_domain(each, domain), each) for each in granted.publish)
+    lines = [f'"{used}": "{to.replace("*", "{}")}"' for used, to in pairs if used != to]
+    lines = [line.replace("{}", "$%d") % tuple(range(1, line.count("{}") + 1)) for line in lines]
+    return _block("mappings: {", lines, "}") if lines else []
+
+
+def _user(name: str, granted: Rights, domain: str) -> list[str]:
+    def listed(label: str, plain: Sequence[str]) -> list[str]:
+        # A leaf node checks a subject as it was sent, and the hub once it has removed the domain.
+        subjects = dict.fromkeys([*plain, *(rights.in_domain(each, domain) for each in plain)])
         return _block(f"{label}: [", map(json.dumps, subjects), "]") if subjects else []
 
     publish = [*listed("allow", granted.publish), *listed("deny", granted.never_publish)]

@@ -52,16 +52,19 @@ async def back_up(bus: Bus, folder: BackupFolder) -> Manifest:
 
 async def restore(bus: Bus, folder: BackupFolder) -> Manifest:
     connection, catalog = bus.connection, bus.catalog.bucket.stream.name
+    streams = {stream.name: stream for stream in bus.streams}
     with _explained("Cannot restore", "Nothing was changed."):
         manifest = folder.verified()
         await bus.connect(_PATIENCE)
         await _check_fit(bus, manifest)
+        await persist(bus.refuse_wrong_place, time.time() + _ELECTION)
         # Without the right to remove the mark, this fails before there is one.
         await bus.restore_mark.delete()
         await bus.restore_mark.ensure(update=False)
     with _explained("The restore failed", "Empty the broker, and restore again."):
         for part in sorted(manifest.parts, key=lambda part: part.stream != catalog):
             config = part.config | {"name": part.stream, "num_replicas": bus.settings.replicas}
+            config = await streams[part.stream].fitted(config, part.state["bytes"])
             with folder.file_of(part.stream).open("rb") as file:
                 await snapshots.load(connection, {"config": config, "state": part.state}, file)
             if part.stream == catalog:
@@ -98,7 +101,7 @@ async def _check_fit(bus: Bus, manifest: Manifest) -> None:
         needed = "{}.{}".format(*manifest.nats_server)
         raise SetupError(f"This backup needs nats-server {needed} or later.")
     await bus.refuse_unfinished_restore()
-    if await _existing(bus) or await bus.queue.lanes():
+    if await _existing(bus) or await bus.queue.streams():
         raise SetupError(
             f"NATS at {connection.address} already has a bus {manifest.namespace!r}, so nothing "
             "was changed. Stop every bridge and worker, since they create one, and restore into "

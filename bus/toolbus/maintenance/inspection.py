@@ -1,29 +1,32 @@
 """What can be learnt about a broker and its users without writing to it."""
 
+import contextlib
 import re
 import time
 from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-import msgspec
-
 from toolbus.broker.connection import Connection
-from toolbus.broker.stream import Stream
-from toolbus.maintenance.rights import SERVER_TIME
-from toolbus.model.catalog import DEAD_AFTER, SENT_HEADER
+from toolbus.broker.domains import server_status
+from toolbus.broker.stream import Stored, Stream
+from toolbus.model.catalog import DEAD_AFTER, SENT_HEADER, heartbeats
+from toolbus.model.codec import FormatError
 from toolbus.model.errors import BrokerError
 from toolbus.stores.queues.queue import Queue
 
 _SENT = re.compile(rf"{SENT_HEADER}: (\d+\.\d+)".encode())
 
 
-class Replication(NamedTuple):
-    """How one stream is replicated."""
-
-    stream: str
+class StreamFacts(NamedTuple):
+    name: str
     replicas: int
     offline: list[str]
+    """The servers of those replicas that are."""
+    consumers: int
+    stored: int
+    refuses_at: int
+    """The bytes at which it takes no more, or less than 1."""
 
 
 class ClockOffset(NamedTuple):
@@ -34,22 +37,29 @@ class ClockOffset(NamedTuple):
     error: float
 
 
-async def replication(streams: Iterable[Stream], queue: Queue) -> list[Replication]:
-    """For each of these streams that exists, and for those of the queues."""
+async def describe(streams: Iterable[Stream], queue: Queue) -> list[StreamFacts]:
+    """Each of these streams that exists, and those of the queues."""
     found = []
-    for stream in (*streams, *map(queue.stream_of, await queue.lanes())):
+    for stream in (*streams, *await queue.streams()):
         if info := await stream.info():
+            config, state = info["config"], info["state"]
             peers = info.get("cluster", {}).get("replicas", ())
             offline = [peer["name"] for peer in peers if peer.get("offline")]
-            found.append(Replication(stream.name, info["config"]["num_replicas"], offline))
+            room = config["max_bytes"] if config["discard"] == "new" else 0
+            use = (state["consumer_count"], state["bytes"], room)
+            found.append(StreamFacts(stream.name, config["num_replicas"], offline, *use))
     return found
 
 
-async def account_storage(connection: Connection) -> tuple[int, int | None]:
-    """The bytes that our account stores, and its limit. It is not told the server's own."""
-    info = await connection.api("INFO")
-    limit = info["limits"]["max_storage"]
-    return info["storage"], limit if limit > 0 else None
+async def limits_met(catalog: Stream) -> list[str]:
+    """What live workers say of the broker's limits."""
+    said: set[str] = set()
+    for stored in await _live_heartbeats(catalog, time.time()):
+        with contextlib.suppress(FormatError):
+            if not (beat := heartbeats.decode(stored.data)).leaving:
+                reported = zip(beat.problems, beat.topics, strict=False)
+                said.update(problem for problem, topic in reported if topic.limit)
+    return sorted(said)
 
 
 async def read_clock(connection: Connection) -> ClockOffset:
@@ -57,11 +67,10 @@ async def read_clock(connection: Connection) -> ClockOffset:
 
     async def read() -> ClockOffset:
         asked = time.time()
-        answer = await connection.request(SERVER_TIME)
+        server = await server_status(connection)
         error = (time.time() - asked) / 2
         try:
-            said = msgspec.json.decode(answer.data)["server"]["time"]
-            now = datetime.fromisoformat(said).timestamp()
+            now = datetime.fromisoformat(server["time"]).timestamp()
         except (ValueError, KeyError, TypeError):
             raise BrokerError("its answer holds no time") from None
         return ClockOffset(now, asked + error - now, error)
@@ -71,11 +80,15 @@ async def read_clock(connection: Connection) -> ClockOffset:
 
 async def process_clocks(catalog: Stream, now: float) -> dict[str, float]:
     """How far each live process is ahead of the broker, less the trip of its last heartbeat."""
-    ahead = {}
-    if not await catalog.info():
-        return {}
-    for subject in await catalog.counts("$KV.*.beat.>"):
-        beat = await catalog.get_sealed(last_by_subj=subject)  # None if it was swept meanwhile.
-        if beat and (sent := _SENT.search(beat.headers)) and beat.written > now - DEAD_AFTER:
-            ahead[subject.rpartition(".")[2]] = float(sent[1]) - beat.written
-    return ahead
+    return {
+        beat.subject.rpartition(".")[2]: float(sent[1]) - beat.written
+        for beat in await _live_heartbeats(catalog, now)
+        if (sent := _SENT.search(beat.headers))
+    }
+
+
+async def _live_heartbeats(catalog: Stream, now: float) -> list[Stored]:
+    subjects = await catalog.counts("$KV.*.beat.>") if await catalog.info() else ()
+    # One may have been swept meanwhile.
+    beats = [await catalog.get_sealed(last_by_subj=subject) for subject in subjects]
+    return [beat for beat in beats if beat and beat.written > now - DEAD_AFTER]

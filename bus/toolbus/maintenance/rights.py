@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from toolbus.broker.connection import api_prefix
+from toolbus.broker.domains import SERVER_STATUS
 from toolbus.broker.signals import UPDATES
 from toolbus.broker.subjects import Subjects
 from toolbus.config.groups import Group
@@ -18,8 +20,6 @@ from toolbus.stores import controls
 from toolbus.stores.ledger import GENERATION
 
 PULL = "$JS.API.CONSUMER.MSG.NEXT"
-SERVER_TIME = "$SYS.REQ.ACCOUNT.PING.STATZ"
-"""Counts an account's own traffic. Every version of the server puts its time in the answer."""
 
 
 class Rights(NamedTuple):
@@ -36,7 +36,7 @@ def of_bridges(subjects: Subjects, may_restore: bool = False) -> Rights:
         *("CONSUMER.INFO.>", "CONSUMER.CREATE.>", "CONSUMER.DURABLE.CREATE.>", "CONSUMER.DELETE.>"),
     )
     # For `toolbus backup` and `toolbus doctor`, which log in as a bridge.
-    upkeep = ["$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.ACK.>", "$JS.API.INFO", SERVER_TIME]
+    upkeep = ["$JS.API.STREAM.SNAPSHOT.*", "$JS.SNAPSHOT.ACK.>", "$JS.API.INFO", SERVER_STATUS]
     if may_restore:
         upkeep += ["$JS.API.STREAM.RESTORE.*", "$JS.SNAPSHOT.RESTORE.>"]
         upkeep += [f"$JS.API.STREAM.DELETE.{subjects.restore_mark()}"]
@@ -88,6 +88,13 @@ def of_group(subjects: Subjects, group: Group) -> Rights:
         *(access(*each) for each in keys for access in (key, read)),
     ]
     return Rights(publish, [f"{inbox_prefix(group.name)}.>", *signals, orders])
+
+
+def in_domain(subject: str, domain: str) -> str:
+    """The subject as a process with `domain` in `[nats]` uses it."""
+    if domain and subject.startswith(("$JS.API.", "$KV.")):
+        return f"{api_prefix(domain)}.{subject.removeprefix('$JS.API.')}"
+    return subject
 
 
 def _selector(pattern: str) -> str:

@@ -6,6 +6,7 @@ import msgspec
 
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.connection import Connection
+from toolbus.broker.limits import LimitError
 from toolbus.broker.stream import NANOSECONDS, Stored, Stream
 from toolbus.broker.subjects import Subjects
 from toolbus.config import values
@@ -13,11 +14,13 @@ from toolbus.config.config_file import Config
 from toolbus.model import codec
 from toolbus.model.audit import AuditRecord
 from toolbus.model.codec import Codec, FormatError
-from toolbus.model.errors import FullError, SetupError
+from toolbus.model.errors import SetupError
+from toolbus.stores.budgets import budget_of
 
 KEEP = 30 * 24 * 3600.0
 _UNLIMITED = -1
 _MAX_BATCH = 64 * 1024
+_LIMITS_ON_SIZE = ("max_file", "max_file_store", "disk_max_stream_bytes")
 _entries: Codec[list[AuditRecord]] = Codec(list[AuditRecord])
 
 
@@ -42,9 +45,11 @@ def _keep(value: object) -> float:
 KEYS: dict[str, values.Reader] = {"keep": _keep, "max_size": _size}
 
 
-def _retention(keep: float | None = None, max_size: int | None = None) -> dict[str, int]:
+def _retention(keep: float | None = None, max_size: int | None = None) -> dict[str, object]:
     """The stream's settings for those of ours that are given."""
-    settings = {} if max_size is None else {"max_bytes": max_size}
+    settings: dict[str, object] = {}
+    if max_size is not None:
+        settings |= {"max_bytes": max_size, "discard": "old"}
     if keep is not None:
         settings["max_age"] = int(keep * NANOSECONDS)
         settings["duplicate_window"] = int(min(keep, 60) * NANOSECONDS)
@@ -56,12 +61,16 @@ class AuditLog:
         self, connection: Connection, subjects: Subjects, config: Config, cipher: Cipher
     ) -> None:
         self._connection = connection
-        name, self._subject = subjects.store("audit"), f"{subjects.namespace}.audit"
-        given = {"subjects": [self._subject], "num_replicas": config.bus().replicas}
+        name, self._subject = subjects.store("audit"), subjects.audit()
+        given: dict[str, object] = {
+            "subjects": [self._subject],
+            "num_replicas": config.bus().replicas,
+        }
         given |= _retention(**config.section("audit", KEYS))
         # No size by default: a broker reserves all of it at once, for each namespace.
-        self.stream = Stream(connection, name, _retention(KEEP) | given, cipher)
-        self._as_given = Stream(connection, name, given)
+        budget = budget_of(subjects, "audit")
+        self.stream = Stream(connection, name, _retention(KEEP) | given, cipher, budget)
+        self._given = given
         self._size_set_in = config.path if given.get("max_bytes", _UNLIMITED) != _UNLIMITED else ""
 
     async def provision(self, update: bool) -> None:
@@ -69,12 +78,12 @@ class AuditLog:
         try:
             await self.stream.ensure(update=False)
             if update:
-                await self._as_given.ensure(update=True)
-        except FullError:
-            if not self._size_set_in:
+                await self.stream.update(self._given)
+        except LimitError as error:
+            if not self._size_set_in or error.limit not in _LIMITS_ON_SIZE:
                 raise
             problem = f"{self._size_set_in}, [audit]: the broker has no room for max_size."
-            raise SetupError(f"{problem} Lower it, or raise its max_file_store.") from None
+            raise SetupError(f"{problem} Lower it, or raise its {error.limit}.") from None
 
     @property
     def batch_size(self) -> int:

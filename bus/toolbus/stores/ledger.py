@@ -4,12 +4,14 @@ A record is absent, a claim, or an ending. It changes only by compare-and-swap, 
 changes, and no record is deleted while its call could still be delivered.
 """
 
+import contextlib
 import secrets
 import time
 from typing import NamedTuple
 
 from toolbus.broker.bucket import Bucket
-from toolbus.broker.connection import Connection
+from toolbus.broker.connection import LINK_CHECKED_EVERY, Connection
+from toolbus.broker.limits import LimitError
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Outcome
@@ -65,6 +67,7 @@ class Ledger:
         self._records = records
         self._lasting = lasting
         self._generation = (-1, "")
+        self._read_at = 0.0
 
     async def read(self, call: Call) -> Reading:
         """The record of the call's current link. On a cluster it may be stale."""
@@ -75,16 +78,38 @@ class Ledger:
 
     async def write(self, call: Call, record: Claim | Ending, revision: int) -> int | None:
         """Replace the record at `revision` (0: none). None means that someone else was first."""
-        return await self._records.swap(_key(call), codec.encode(record), revision)
+        try:
+            return await self._records.swap(_key(call), codec.encode(record), revision)
+        except LimitError as error:
+            if revision and error.limit == "max_file":
+                await self._keep_claimed(call, record)
+            raise
+
+    async def _keep_claimed(self, call: Call, refused: Claim | Ending) -> None:
+        """On a full account, 2.9 replaces a record and then deletes the new one too.
+
+        With no record the link could start again. A claim without names fits where one has been.
+        """
+        bare = Claim("", "", int(time.time()), idempotent=False)
+        claim = refused if isinstance(refused, Claim) else bare
+        with contextlib.suppress(BrokerError):
+            await self._records.swap(_key(call), codec.encode(claim), 0)
 
     async def generation(self) -> str:
         """A token that changes when the broker loses its data, and with it every claim."""
         epoch = self.connection.epoch
-        if self._generation[0] != epoch:
+        if self._generation[0] != epoch or self._may_have_missed_a_restart:
+            asked = time.monotonic()
             if not (stored := await self._lasting.get(GENERATION)):
                 raise BrokerError("the broker is not set up yet")
             self._generation = (epoch, _generations.decode(stored.data))
+            self._read_at = asked
         return self._generation[1]
+
+    @property
+    def _may_have_missed_a_restart(self) -> bool:
+        """A hub can come back empty between two looks at it, as while this process is frozen."""
+        return self.connection.is_remote and time.monotonic() > self._read_at + LINK_CHECKED_EVERY
 
     async def ensure_generation(self) -> None:
         if not await self._lasting.get(GENERATION):

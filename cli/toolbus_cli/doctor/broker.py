@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from toolbus.broker import domains, second_bus
 from toolbus.broker.login import Login
 from toolbus.bus import Bus, unsafe_because
 from toolbus.config.config_file import Config
 from toolbus.maintenance import inspection
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus_bridge.access.issuer import is_loopback
-from toolbus_cli.doctor import clocks
-from toolbus_cli.doctor.monitoring import judge_room, size
+from toolbus_cli.doctor import clocks, limits
 from toolbus_cli.doctor.report import Area
 
 _CONNECTION_FIX = "Check --nats, --namespace and [nats]; see docs/guides/broker.md."
@@ -26,6 +26,7 @@ async def check(
         bus = Bus(url, namespace, _usable(config), "worker")
         try:
             await bus.connection.open(patience)
+            await domains.reach(bus.connection, patience)
             is_connected = True
             await _examine(area, clock_area, bus, Login.of(config))
         finally:
@@ -44,7 +45,8 @@ def _usable(config: Config) -> Config:
 
 async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None:
     connection = bus.connection
-    area.add("connection", "ok", f"Connected to {connection.address}.")
+    onward = f", and to the JetStream domain {connection.domain!r}" if connection.domain else ""
+    area.add("connection", "ok", f"Connected to {connection.address}{onward}.")
     _check_version(area, bus)
     server = connection.server_info
     is_encrypted = bool(server.get("tls_required") or "tls" in login.options())
@@ -58,7 +60,9 @@ async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None
         area.add("replicas", "unchecked", said, _AS_A_BRIDGE)
     else:
         with _asking(area, "jetstream"):
-            await _check_storage(area, bus)
+            await limits.check(area, bus)
+        with _asking(area, "domain"):
+            await _check_domain(area, bus)
         with _asking(area, "replicas"):
             await _check_replicas(area, bus)
         with _asking(area, "restore"):
@@ -85,12 +89,12 @@ def _asking(area: Area, check: str) -> Iterator[None]:
 
 
 def _check_version(area: Area, bus: Bus) -> None:
-    name = "nats-server {}.{}.{}".format(*bus.connection.version)
+    name = bus.connection.server_name
     if reason := unsafe_because(bus.connection.version, bus.settings.replicas):
         area.add("version", "problem", f"toolbus refuses {name}: {reason}.", "Upgrade it.")
     else:
         area.add("version", "ok", f"toolbus accepts {name}.")
-    if bus.connection.version < (2, 10):
+    if bus.connection.version < (2, 10) and (bus.connection.hub or not bus.connection.is_remote):
         said = f"{name} cannot sync each write, so after a power loss a write can run twice."
         area.add("sync", "warning", said, "Upgrade it, and set sync_interval: always.")
 
@@ -121,18 +125,20 @@ async def _check_rights(area: Area, bus: Bus) -> None:
         area.add("rights", "ok", f"The group {bus.group} can reach its bus.")
 
 
-async def _check_storage(area: Area, bus: Bus) -> None:
-    used, limit = await inspection.account_storage(bus.connection)
-    area.add("jetstream", "ok", f"JetStream answers, and stores {size(used)} for this account.")
-    if limit:
-        judge_room(area, "This account", used, limit, "its max_file")
+async def _check_domain(area: Area, bus: Bus) -> None:
+    try:
+        await second_bus.refuse_to_make(bus.connection, bus.subjects, bus.audit.stream)
+    except SetupError as error:
+        area.add("domain", "problem", str(error), "See docs/guides/broker.md#leaf-nodes.")
+    if twice := await second_bus.find(bus.connection, bus.subjects):
+        area.add("domain", "problem", twice, second_bus.ADVICE)
 
 
 async def _check_replicas(area: Area, bus: Bus) -> None:
-    wanted, streams = bus.settings.replicas, await inspection.replication(bus.streams, bus.queue)
+    wanted, streams = bus.settings.replicas, await inspection.describe(bus.streams, bus.queue)
     counts = sorted({each.replicas for each in streams})
     before = len(area.findings)
-    if wanted > 1 and not bus.connection.is_clustered:
+    if wanted > 1 and bus.connection.is_one_server:
         said = f"[bus] replicas is {wanted}, but this is one server."
         area.add("replicas", "problem", said, "Run a cluster, or set replicas = 1.")
     elif counts and counts != [wanted]:

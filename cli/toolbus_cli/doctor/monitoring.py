@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import httpx2
 import msgspec
 
+from toolbus.broker.limits import size
 from toolbus.broker.stream import NANOSECONDS
 from toolbus_cli.doctor.report import Area, origin_of
 
@@ -65,7 +66,3 @@ def judge_room(area: Area, who: str, used: int, limit: int, setting: str) -> Non
         area.add("disk", "warning", said, fix)
     else:
         area.add("disk", "ok", said)
-
-
-def size(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"

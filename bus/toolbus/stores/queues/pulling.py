@@ -18,9 +18,11 @@ from collections.abc import Callable
 
 from toolbus.broker.connection import Connection, Message
 from toolbus.broker.stream import NANOSECONDS
+from toolbus.broker.subscription_room import SubscriptionRoom
 from toolbus.model.codec import FormatError, NewerFormatError
-from toolbus.model.envelopes import Call, call_codec
+from toolbus.model.envelopes import Call, Link, call_codec
 from toolbus.model.names import lane_of
+from toolbus.stores.controls import scopes_of
 from toolbus.stores.queues.queue import Queue, consumer_name
 
 log = logging.getLogger(__name__)
@@ -65,9 +67,9 @@ class Puller:
         self.slots = self.free = slots
         self.after_call: Callable[[], None] = lambda: None
         self._connection = connection
-        stream = queues.stream_of(lane_of(connection.group, queue))
-        self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream.name}.{consumer_name(queue)}"
-        self._cipher = stream.cipher
+        self._queues, self._lane = queues, lane_of(connection.group, queue)
+        self._consumer = consumer_name(queue)
+        self._aim()
         self._inbox = connection.new_inbox()
         self._asked = 0
         self._pulls = 0
@@ -100,6 +102,7 @@ class Puller:
     def nudge(self) -> None:
         """A bridge has found no pull on the queue. Ours may only have been on its way."""
         if time.monotonic() > max(self._pulled_at, self._called_at) + _IN_TRANSIT:
+            self._queues.recheck(self._lane)
             self._doubt()
 
     async def run(self, on_call: Callable[[Call, Delivery], None]) -> None:
@@ -126,6 +129,12 @@ class Puller:
             self._connection.on_reconnect.remove(self._doubt)
             await self._connection.unsubscribe(f"{self._inbox}.*")
 
+    def _aim(self) -> None:
+        """After a pull that brought nothing, the queue may be in another stream."""
+        stream, api = self._queues.stream_of(self._lane), self._connection.api_prefix
+        self._next = f"{api}.CONSUMER.MSG.NEXT.{stream.name}.{self._consumer}"
+        self._cipher = stream.cipher
+
     def _wanted(self) -> int:
         return self.free
 
@@ -139,6 +148,7 @@ class Puller:
 
     def _start_over(self) -> None:
         self._asked, self._is_in_doubt = 0, False
+        self._aim()
         self._due.set()
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
@@ -165,6 +175,7 @@ class Puller:
         self._inbox = self._connection.new_inbox()
         await self._connection.subscribe(f"{self._inbox}.*", self._on_message)
         self._asked, self._is_in_doubt = 0, False
+        self._aim()
 
     @property
     def _reply_subject(self) -> str:
@@ -224,6 +235,12 @@ class _PartTimePuller(Puller):
             return min(self.free, int(self._turns))
         # No call may wait while this worker has a free slot.
         return self.free
+
+
+async def reserve_subscriptions(room: SubscriptionRoom, weight: float, link: Link) -> None:
+    """For a queue's pullers and its signals. Raises LimitError."""
+    pullers = {f"{link.queue} {number}" for number in range(math.ceil(weight))}
+    await room.reserve(pullers | scopes_of(link))
 
 
 def weighted_pullers(

@@ -9,24 +9,23 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from toolbus.broker.cipher import Cipher
-from toolbus.broker.connection import ApiError, Connection
+from toolbus.broker.connection import NO_STREAM, ApiError, Connection
 from toolbus.broker.signals import Nudge, Signals
-from toolbus.broker.stream import NANOSECONDS, NO_STREAM, Stored, Stream
+from toolbus.broker.stream import NANOSECONDS, Stored, Stream
 from toolbus.broker.subjects import Subjects
 from toolbus.config.config_file import BusSettings
 from toolbus.model import codec
-from toolbus.model.bounds import MAX_DEADLINE
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Link, call_codec
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError
-from toolbus.model.names import SHARDS, tool_scope
+from toolbus.model.names import tool_scope
+from toolbus.stores.queues.lanes import Lanes
 from toolbus.telemetry import tracing
 
 log = logging.getLogger(__name__)
 
 ACK_WAIT = 3.0
 """A call whose worker has been silent for this long goes to another."""
-MAX_AGE = MAX_DEADLINE + 3600
 _NO_CONSUMER = 10014
 _TOO_MANY_PENDING = 10121
 _SWEPT_AT_ONCE = 500
@@ -68,45 +67,16 @@ class Queue:
         self._signals = signals
         self._nudged: set[str] = set()
         self._swept_to: dict[str, int] = {}
-        self._streams: dict[str, Stream] = {}
-        self._remaking: dict[str, asyncio.Future[None]] = {}
-        self._cipher = cipher
-        # Without the two discard settings, a full queue silently drops its oldest call.
-        self._config = {
-            "retention": "workqueue",
-            "num_replicas": settings.replicas,
-            "max_age": int(MAX_AGE * NANOSECONDS),
-            "max_msgs_per_subject": settings.max_queued,
-            "discard": "new",
-            "discard_new_per_subject": True,
-            # From 2.15, a stream that names no limit gets one of 1,000.
-            "max_consumers": 1_000_000,
-        }
-        # A cluster that has lost a server can add consumers, but no stream.
-        self._made_ahead = SHARDS if settings.replicas > 1 else ()
-
-    def stream_of(self, lane: str) -> Stream:
-        if lane not in self._streams:
-            name = self._subjects.queue_store(lane)
-            config = {"subjects": [self._subjects.calls(">", lane)], **self._config}
-            self._streams[lane] = Stream(self._connection, name, config, self._cipher)
-        return self._streams[lane]
-
-    async def lanes(self) -> list[str]:
-        """The lanes that have a stream."""
-        query, prefix = {"subject": f"{self._subjects.namespace}.>"}, self._subjects.queue_store("")
-        names = (await self._connection.api("STREAM.NAMES", query))["streams"] or ()
-        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-
-    async def provision(self, update: bool) -> None:
-        """Other streams are made when they are first needed."""
-        for lane in {*self._made_ahead, *(await self.lanes() if update else ())}:
-            await self.stream_of(lane).ensure(update)
+        self._lanes = Lanes(connection, subjects, settings, cipher)
+        self.stream_of = self._lanes.stream_of
+        self.find_stream = self._lanes.find
+        self.streams = self._lanes.streams
+        self.provision = self._lanes.provision
+        self.recheck = self._lanes.recheck
 
     async def open(self, link: Link) -> None:
         """Create a queue's consumer, or replace its settings."""
-        stream, name = self.stream_of(link.lane), consumer_name(link.queue)
-        subject = self._subjects.calls(link.queue, link.lane)
+        name, subject = consumer_name(link.queue), self._subjects.calls(link.queue, link.lane)
         config = {
             "durable_name": name,
             "filter_subject": subject,
@@ -121,7 +91,7 @@ class Queue:
             found = (await self.describe(link.lane, link.queue)).get("config", {})
             if all(found.get(key, 0) == value for key, value in config.items()):
                 return
-        await stream.ensure(update=False)
+        stream = await self._lanes.provide(link.lane)
         await stream.check_ready(subject)
         method = f"CONSUMER.DURABLE.CREATE.{stream.name}.{name}"
         request = {"stream_name": stream.name, "config": config}
@@ -137,12 +107,14 @@ class Queue:
 
     async def close(self, link: Link) -> None:
         """Delete a queue's consumer. A call that is stored meanwhile waits for the next one."""
-        method = f"CONSUMER.DELETE.{self.stream_of(link.lane).name}.{consumer_name(link.queue)}"
+        stream = await self._lanes.find(link.lane)
+        method = f"CONSUMER.DELETE.{stream.name}.{consumer_name(link.queue)}"
         await self._connection.api(method, ignore=(_NO_CONSUMER, NO_STREAM))
 
     async def describe(self, lane: str, queue: str) -> dict[str, Any]:
         """What the broker says of a queue's consumer. Empty if it has none."""
-        method = f"CONSUMER.INFO.{self.stream_of(lane).name}.{consumer_name(queue)}"
+        stream = await self._lanes.find(lane)
+        method = f"CONSUMER.INFO.{stream.name}.{consumer_name(queue)}"
         return await self._connection.api(method, ignore=(_NO_CONSUMER,))
 
     async def publish(self, call: Call) -> Ticket:
@@ -155,7 +127,7 @@ class Queue:
                 return Ticket(await stream.append(subject, codec.encode(traced)), epoch)
             except NotStoredError as error:
                 if not isinstance(error, FullError | DeniedError):
-                    self._remake(lane)
+                    self._lanes.remake(lane)
                 raise
 
     async def is_undelivered(self, call: Call, ticket: Ticket) -> bool:
@@ -181,29 +153,31 @@ class Queue:
             position = await self._ask_consumer(call.link.lane, call.link.queue)
             if position is None or ticket.sequence <= position.delivered:
                 return
-        # A broker that came back empty gives the same number to another call.
-        if ticket.epoch == self._connection.epoch or await self._is_stored(call, ticket):
-            await self._delete(call.link.lane, ticket.sequence)
+        # A broker that came back empty gives the same number to another call, and so does the
+        # stream that a lane has moved to.
+        stream = await self._lanes.find(lane := call.link.lane)
+        is_certain = ticket.epoch == self._connection.epoch and self._lanes.has_own_stream(lane)
+        if is_certain or await self._is_stored(call, ticket):
+            await self._delete(stream, ticket.sequence)
 
     async def sweep(self) -> None:
         """Delete calls that are over but stayed stored, as they can after a broker crash."""
-        for lane in await self.lanes():
-            await self._sweep(lane)
+        for stream in await self.streams():
+            await self._sweep(stream)
 
-    async def _sweep(self, lane: str) -> None:
+    async def _sweep(self, stream: Stream) -> None:
         # Asked by subject, 2.9 can miss a message. So this walks the stream, a part each time.
-        stream, epoch = self.stream_of(lane), self._connection.epoch
+        name, epoch = stream.name, self._connection.epoch
         for _ in range(_SWEPT_AT_ONCE):
-            stored = await stream.get(seq=self._swept_to.get(lane, 0) + 1, next_by_subj=">")
-            self._swept_to[lane] = stored.sequence if stored else 0
+            stored = await stream.get(seq=self._swept_to.get(name, 0) + 1, next_by_subj=">")
+            self._swept_to[name] = stored.sequence if stored else 0
             if stored is None:
                 return
-            if await self._is_left_over(lane, stored) and epoch == self._connection.epoch:
-                await self._delete(lane, stored.sequence)
+            if await self._is_left_over(stored) and epoch == self._connection.epoch:
+                await self._delete(stream, stored.sequence)
 
-    async def _is_left_over(self, lane: str, stored: Stored) -> bool:
-        queue = stored.subject.removeprefix(self._subjects.calls("", lane))
-        consumer = await self._consumer(lane, queue)
+    async def _is_left_over(self, stored: Stored) -> bool:
+        consumer = await self._consumer(*self._subjects.queue_in(stored.subject))
         if stored.sequence <= consumer.acked:
             return True
         # One stuck entry holds the ack floor back. But a call that is long overdue, and is not
@@ -215,22 +189,13 @@ class Queue:
         return is_overdue and stored.sequence <= consumer.delivered and consumer.is_pulled
 
     async def _is_stored(self, call: Call, ticket: Ticket) -> bool:
-        stored = await self.stream_of(call.link.lane).get(seq=ticket.sequence)
+        stream = await self._lanes.find(call.link.lane)
+        stored = await stream.get(seq=ticket.sequence)
         return stored is not None and call.id.encode() in stored.data
 
-    async def _delete(self, lane: str, sequence: int) -> None:
+    async def _delete(self, stream: Stream, sequence: int) -> None:
         with contextlib.suppress(ApiError):
-            await self.stream_of(lane).delete_message(sequence)
-
-    def _remake(self, lane: str) -> None:
-        """The broker may have come back without this stream, and with no worker to ask for it."""
-
-        async def ensure() -> None:
-            with contextlib.suppress(BrokerError):
-                await self.stream_of(lane).ensure(update=False)
-
-        if lane not in self._remaking or self._remaking[lane].done():
-            self._remaking[lane] = asyncio.ensure_future(ensure())
+            await stream.delete_message(sequence)
 
     async def _look_at(self, link: Link) -> _ConsumerState:
         """The state of a queue in which a call has gone quiet, perhaps because a pull was lost."""
@@ -260,7 +225,7 @@ class Queue:
             info = await self.describe(lane, queue)
         except BrokerError as error:
             if isinstance(error, ApiError) and error.code == NO_STREAM:
-                self._remake(lane)
+                self._lanes.remake(lane)
             return None
         if not info:
             return _ConsumerState(0, 0)

@@ -44,13 +44,12 @@ class QueueReader:
     async def occupied(self) -> list[QueueState]:
         """The queues that hold anything, as yet unmeasured."""
 
-        async def of_lane(lane: str) -> list[QueueState]:
-            prefix = self._subjects.calls("", lane)
-            counts = await self._queue.stream_of(lane).counts(f"{prefix}>")
-            return [QueueState(lane, each.removeprefix(prefix), n) for each, n in counts.items()]
-
-        found = await asyncio.gather(*map(of_lane, await self._queue.lanes()))
-        return [state for states in found for state in states]
+        found = await asyncio.gather(*(each.counts(">") for each in await self._queue.streams()))
+        return [
+            QueueState(*self._subjects.queue_in(subject), stored)
+            for counts in found
+            for subject, stored in counts.items()
+        ]
 
     async def measure(self, state: QueueState) -> QueueState:
         delivered, state.queued = 0, state.stored
@@ -65,7 +64,7 @@ class QueueReader:
 
     async def first_from(self, state: QueueState, sequence: int) -> Queued | None:
         """The queue's first call at this sequence number or later, unless it cannot be read."""
-        stream, epoch = self._queue.stream_of(state.lane), self._connection.epoch
+        stream, epoch = await self._queue.find_stream(state.lane), self._connection.epoch
         subject = self._subjects.calls(state.queue, state.lane)
         with contextlib.suppress(FormatError):
             if stored := await stream.get(seq=sequence, next_by_subj=subject):
@@ -74,7 +73,8 @@ class QueueReader:
 
     async def seek(self, state: QueueState, moment: float) -> int:
         """About the sequence number from which calls came at `moment` or later."""
-        low, high = state.acked + 1, (await self._queue.stream_of(state.lane).sequences()).stop
+        stream = await self._queue.find_stream(state.lane)
+        low, high = state.acked + 1, (await stream.sequences()).stop
         while low < high:
             found = await self.first_from(state, middle := (low + high) // 2)
             if found and found.call.hop.entered < moment:

@@ -1,0 +1,95 @@
+"""JetStream in another domain, as a hub's is for the clients of a leaf node.
+
+A leaf keeps its clients connected when it loses its hub, and tells them nothing. So each process
+asks the domain twice a second, and takes a missing answer for a lost connection. Whatever copes
+with a broker that is away, or comes back empty, then copes with this too.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any
+
+import msgspec
+
+from toolbus.broker.connection import LINK_CHECKED_EVERY, Connection
+from toolbus.model.errors import BrokerError, SetupError
+
+log = logging.getLogger(__name__)
+
+SERVER_STATUS = "$SYS.REQ.ACCOUNT.PING.STATZ"
+"""Counts an account's own traffic. Each server puts its version and its time in the answer."""
+_OLDEST = (2, 9, 10)
+_WITH_API_LEVEL = (2, 11, 2)
+
+
+async def reach(connection: Connection, patience: float | None) -> None:
+    """Wait for the domain that `[nats]` names, if any, and watch the way to it from then on."""
+    if not connection.domain:
+        return await _refuse_bare_leaf(connection)
+    began, has_warned = time.monotonic(), False
+    while (info := await _ask(connection)) is None:
+        waited = time.monotonic() - began
+        if patience and waited > patience:
+            raise SetupError(f"{_not_found(connection)}.")
+        if not (patience or has_warned) and waited > 1:
+            log.warning("%s. Waiting for it.", _not_found(connection))
+            has_warned = True
+        await asyncio.sleep(LINK_CHECKED_EVERY)
+    if connection.is_remote:
+        # An older leaf passes no such question on. JetStream's own answer then tells the era.
+        connection.assumed_version = (
+            _WITH_API_LEVEL if info.get("api", {}).get("level") else _OLDEST
+        )
+        with contextlib.suppress(BrokerError):
+            connection.hub = {} if connection.group else await server_status(connection)
+    connection.background.spawn(_watch(connection))
+    return None
+
+
+async def _refuse_bare_leaf(connection: Connection) -> None:
+    """The leaf's own configuration can lead to the hub's JetStream, so it is asked first."""
+    is_bare = connection.is_leaf and not connection.server_info.get("jetstream")
+    if is_bare and not connection.group and await _ask(connection) is None:
+        raise SetupError(
+            f"NATS at {connection.address} is a leaf node without JetStream. "
+            "Name its hub's JetStream domain with domain in [nats]."
+        )
+
+
+async def server_status(connection: Connection) -> dict[str, Any]:
+    """What a server of our JetStream's domain says of itself."""
+    query = msgspec.json.encode({"domain": connection.domain}) if connection.is_remote else b""
+    answer = await connection.request(SERVER_STATUS, query, timeout=1 if query else 3)
+    try:
+        return dict(msgspec.json.decode(answer.data)["server"])
+    except (ValueError, KeyError, TypeError):
+        raise BrokerError("its answer does not describe it") from None
+
+
+async def _ask(connection: Connection) -> dict[str, Any] | None:
+    """An error is an answer too, and all that a confined worker's account gets."""
+    try:
+        answer = await connection.request(f"{connection.api_prefix}.INFO", even_if_cut_off=True)
+    except BrokerError:
+        return None
+    return dict(msgspec.json.decode(answer.data))
+
+
+async def _watch(connection: Connection) -> None:
+    while True:
+        await asyncio.sleep(LINK_CHECKED_EVERY)
+        epoch = connection.epoch
+        is_linked = not connection.is_remote or await _ask(connection) is not None
+        if connection.client.is_connected and epoch == connection.epoch:
+            connection.set_linked(is_linked)
+
+
+def _not_found(connection: Connection) -> str:
+    own = connection.server_info.get("domain")
+    return (
+        f"No JetStream answers in the domain {connection.domain!r} through NATS at "
+        f"{connection.address}{f', whose own domain is {own!r}' if own else ''}. Check domain in "
+        "[nats], that this leaf node is linked to its hub, and that our user may use the domain"
+    )

@@ -1,0 +1,44 @@
+"""Checks the limits of the broker's account against what the bus needs, and what has met them."""
+
+from toolbus.broker.limits import Account, size
+from toolbus.bus import Bus
+from toolbus.maintenance import inspection
+from toolbus_cli.doctor.monitoring import judge_room
+from toolbus_cli.doctor.report import Area
+
+_SEE = "See docs/guides/broker.md#limits."
+
+
+async def check(area: Area, bus: Bus) -> None:
+    account = await bus.connection.read_account()
+    used = size(account.storage)
+    area.add("jetstream", "ok", f"JetStream answers, and stores {used} for this account.")
+    before = len(area.findings)
+    if error := await bus.lack_of_room():
+        area.add("limits", "problem", f"The bus cannot be set up: {error}.", _SEE)
+    for sentence in await inspection.limits_met(bus.catalog.bucket.stream):
+        area.add("limits", "problem", sentence, _SEE)
+    streams = await inspection.describe(bus.streams, bus.queue)
+    most = account.limits.max_consumers
+    if full := [each.name for each in streams if 0 < most <= each.consumers]:
+        said = f"{', '.join(full)} can take no more tools or bridges, with max_consumers = {most}."
+        area.add("limits", "warning", said, "Raise max_consumers.")
+    if len(area.findings) == before and (listed := _listed(account)):
+        area.add("limits", "ok", f"The bus is within the account's limits: {listed}.")
+    if (limit := account.limits.max_storage) > 0:
+        judge_room(area, "This account", account.storage, limit, "its max_file")
+    if sized := [each for each in streams if each.refuses_at > 0]:
+        fullest = max(sized, key=lambda each: each.stored / each.refuses_at)
+        who, setting = f"The fullest stream, {fullest.name},", "the account's max_file"
+        judge_room(area, who, fullest.stored, fullest.refuses_at, setting)
+
+
+def _listed(account: Account) -> str:
+    limits = account.limits
+    counts = ("max_streams", "max_consumers", "max_ack_pending")
+    listed = [f"{name} = {value}" for name in counts if (value := getattr(limits, name)) > 0]
+    if limits.storage_max_stream_bytes > 0:
+        listed.append(f"disk_max_stream_bytes = {size(limits.storage_max_stream_bytes)}")
+    if limits.max_bytes_required:
+        listed.append("max_bytes_required")
+    return ", ".join(listed)
