@@ -126,11 +126,14 @@ class Bus:
         connection = self.connection
         await connection.open(patience)
         await domains.reach(connection, patience)
-        if reason := unsafe_because(connection.version, self.settings.replicas):
-            raise SetupError(f"Refusing {connection.server_name}: {reason}.")
-        if not connection.has_jetstream:
-            raise SetupError(f"NATS at {connection.address} has no JetStream: start it with -js.")
-        if self.settings.replicas > 1 and connection.is_one_server:
+        if reason := unsafe_because(connection.server.version, self.settings.replicas):
+            raise SetupError(f"Refusing {connection.server.name}: {reason}.")
+        if not connection.server.has_jetstream:
+            raise SetupError(
+                f"NATS at {connection.address} has no JetStream: start it with -js. "
+                f"{domains.FOR_A_LEAF}"
+            )
+        if self.settings.replicas > 1 and connection.server.is_alone:
             raise SetupError(f"[bus] replicas needs a cluster; {connection.address} is one server.")
 
     async def open(self, *, apply_settings: bool, patience: float | None = None) -> None:
@@ -178,7 +181,7 @@ class Bus:
     async def _review_broker(self) -> None:
         """Follow what operators and other processes do to it."""
         if twice := await second_bus.find(self.connection, self.subjects):
-            self.connection.report(f"{twice} {second_bus.ADVICE}")
+            self.connection.problems.report(f"{twice} {second_bus.ADVICE}")
         if (limits := (await self.connection.read_account()).limits) != self._sized_for:
             for stream in (*self.streams, *await self.queue.streams()):
                 await stream.update({})
@@ -199,6 +202,7 @@ class Bus:
             raise
         except BrokerError:
             log.info("Waiting for a bridge to set up the broker.")
+            await persist(self.ledger.generation)  # It also shows whether we must pad our writes.
 
     async def provision(self, *, update: bool = False) -> None:
         """Create the streams and buckets that are missing, as after a broker came back empty."""

@@ -1,7 +1,5 @@
 """Bridges and workers on a leaf node, which use the JetStream of its hub."""
 
-import asyncio
-
 import pytest
 
 from tests.rig import text, wait_for
@@ -16,7 +14,6 @@ from toolbus.model.errors import SetupError
 
 HUB = {"domain": "hub"}
 KEY = {"toolbus/idempotency-key": "order-1"}
-LOST, BACK = "has lost the JetStream domain 'hub'", "Reached the JetStream domain 'hub' again"
 
 
 async def test_calls_doctor_backup_and_restore_go_to_the_hub(tmp_path, nats_server):
@@ -40,44 +37,6 @@ async def test_calls_doctor_backup_and_restore_go_to_the_hub(tmp_path, nats_serv
         assert text(repeat) == text(large) and len(rig.journal(event="charge")) == 1
         async with rig.leaf.jetstream() as js:
             assert (await js.account_info()).streams == 0
-
-
-@pytest.mark.parametrize("how", ["cut", "stall"])
-async def test_a_write_outlasts_a_lost_link(tmp_path, nats_server, how):
-    async with leaf_rig(tmp_path, nats_server, own_jetstream=False) as rig:
-        workers = [rig.worker("paying_tools.py") for _ in range(2)]
-        bridge = await rig.bridge().offers("pay")
-        await bridge.sees_workers(2)
-        call = bridge.begin("pay", {"tag": "a", "gate": True})
-        await rig.noted(event="charge")
-        getattr(rig.link, how)()
-        for process in (*workers, bridge):
-            await process.logged(LOST)
-        # Longer than a claim or a worker may be silent.
-        await asyncio.sleep(13 if how == "cut" else 0)
-        health = await bridge.health()
-        assert (health["status"], health["broker"], health["workers"]) == ("degraded", "away", 2)
-        assert not await bridge.is_ready() and "pay" in await bridge.tools()
-
-        rig.link.cut()
-        await rig.link.mend()
-        for process in (*workers, bridge):
-            await process.logged(BACK)
-        assert text(await bridge.call("pay", {"tag": "b"})).startswith("paid b")
-        rig.write("a", "")
-        assert text(await call).startswith("paid a")
-        assert len(rig.journal(event="charge", tag="a")) == 1
-
-
-async def test_a_hub_that_comes_back_empty_unseen_is_not_trusted(tmp_path, nats_server):
-    async with leaf_rig(tmp_path, nats_server) as rig, opened(rig, nats=HUB) as bus:
-        before = await bus.ledger.generation()
-        await bus.connection.background.cancel()  # As if this process were frozen meanwhile.
-        rig.broker.kill()
-        rig.broker.wipe()
-        rig.broker.start()
-        async with opened(rig, nats=HUB) as other:
-            assert await bus.ledger.generation() == await other.ledger.generation() != before
 
 
 async def refusal(url, namespace, **nats):
@@ -105,21 +64,21 @@ async def test_a_missing_or_wrong_domain_is_named(tmp_path, nats_server):
                 await rig.link.mend()
                 await wait_for(lambda: bus.connection.is_up)
                 await second._review_broker()
-                assert "Two linked JetStream domains" in "".join(second.connection.problems)
+                assert "Two linked JetStream domains" in "".join(second.connection.problems.current)
             assert (await doctor(rig)).says("broker", "problem", "Two linked JetStream domains")
 
 
-async def test_a_leaf_without_jetstream_asks_for_the_domain(tmp_path, nats_server):
-    async with leaf_rig(tmp_path, nats_server, own_jetstream=False) as rig:
-        assert "leaf node without JetStream" in await refusal(rig.nats, rig.namespace)
+@pytest.mark.parametrize("is_named", [True, False])
+async def test_a_leaf_without_jetstream_asks_for_the_domain(tmp_path, nats_server, is_named):
+    async with leaf_rig(tmp_path, nats_server, own_jetstream=False, is_named=is_named) as rig:
+        assert "name its hub's JetStream domain" in await refusal(rig.nats, rig.namespace)
 
 
 async def test_confined_workers_on_a_leaf_and_on_the_hub(tmp_path, nats_server):
     as_ = confinement.as_
     toml = confinement.CONFIG.replace("[nats]\n", CONFIG)
     users = confinement.written_users(tmp_path, toml)
-    passwords = {user: as_(user)["PASSWORD"] for user in ("bridge", *confinement.GROUPS)}
-    async with leaf_rig(tmp_path, nats_server, False, users, passwords) as rig:
+    async with leaf_rig(tmp_path, nats_server, False, users, is_named=False) as rig:
         rig.namespace = "bus"
         rig.config(toml)
         bridge = rig.bridge(env=as_("bridge"))

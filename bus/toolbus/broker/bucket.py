@@ -149,7 +149,7 @@ class Bucket:
             watcher = await bucket.watchall(inactive_threshold=5)
         except nats.js.errors.APIError as error:
             if limit := connection.account.explain(error.err_code or 0, str(error)):
-                connection.note(limit)
+                connection.problems.report_limit(limit)
             raise BrokerError(str(error)) from None
         except (nats.errors.Error, TimeoutError) as error:
             raise BrokerError(str(error)) from None

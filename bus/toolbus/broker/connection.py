@@ -19,6 +19,8 @@ from toolbus.broker import limits, padding
 from toolbus.broker.client import MendedClient, SubscriptionRefusedError
 from toolbus.broker.limits import Account, LimitError
 from toolbus.broker.login import Login, split_urls
+from toolbus.broker.problems import Problems
+from toolbus.broker.server import Hub, Server
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarms
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError, SetupError
@@ -30,14 +32,13 @@ T = TypeVar("T")
 REQUEST_TIMEOUT = 3.0
 RETRY_PAUSE = 0.2
 LINK_CHECKED_EVERY = 0.5
-PROBLEM_SHOWN_FOR = 15.0
 NO_STREAM = 10059
 _HEADER_ROOM = 256
 _NO_ANSWER = "the broker did not answer"
 _NO_ROOM = {10028, 10077}
 _DENIAL = re.compile(r'permissions violation for (publish|subscription) to "([^"]*)"', re.I)
 _TOO_MANY_CONNECTIONS = re.compile(r"maximum (account active )?connections", re.I)
-_REPEAT_WARNINGS_AFTER = 60.0
+_LOOK_FOR_ROOM_EVERY = 5.0
 _OPTIONS: dict[str, Any] = {
     "max_reconnect_attempts": -1,
     "reconnect_time_wait": 0.25,
@@ -99,10 +100,7 @@ class Connection:
         """The URL without its credentials, for messages."""
         self.domain = login.domain
         self.api_prefix = api_prefix(login.domain)
-        self.hub: dict[str, Any] = {}
-        """What a server of a remote domain has said of itself, if one has."""
-        self.assumed_version = (0, 0, 0)
-        """Of a remote domain that has not."""
+        self.hub = Hub({}, has_api_level=False)
         self.account = Account()
         """As it was last read."""
         self.pads = False
@@ -114,9 +112,10 @@ class Connection:
         self.client = MendedClient()
         self.alarms = Alarms()
         self.background = Background()
+        self.problems = Problems()
         self._replicas = replicas
         self._is_linked = True
-        self._problems: dict[str, tuple[str, float]] = {}
+        self._counting = asyncio.Lock()
         self._awaiting_room: asyncio.Task[None] | None = None
         self._advice = "start `nats-server -js -a 127.0.0.1`, or name another broker with --nats"
         self._name = name
@@ -127,7 +126,6 @@ class Connection:
         self._requests: dict[str, tuple[str, asyncio.Future[Message]]] = {}
         self._deaf_in = -1
         """The epoch in which the broker denied us our inbox."""
-        self._warned: set[str] = set()
         self._closing = False
 
     @property
@@ -135,71 +133,13 @@ class Connection:
         return self._is_linked and self.client.is_connected
 
     @property
-    def is_remote(self) -> bool:
-        """Whether a leaf node's link lies between us and JetStream."""
-        if not self.domain:
-            return False
-        server = self.server_info
-        return not (server.get("jetstream") and server.get("domain") == self.domain)
-
-    @property
     def max_size(self) -> int:
         """The most bytes in one message. With its headers, a larger one closes the connection."""
         return self.client.max_payload - _HEADER_ROOM - self.pads * 2 * padding.BLOCK
 
     @property
-    def server_info(self) -> dict[str, Any]:
-        return self.client._server_info
-
-    @property
-    def has_jetstream(self) -> bool:
-        # In a cluster, JetStream may run on other servers than ours.
-        return self.is_remote or self.is_clustered or bool(self.server_info.get("jetstream"))
-
-    @property
-    def is_leaf(self) -> bool:
-        """A leaf node that is in no cluster names one after itself. Others cannot be told."""
-        return bool(self.server_info.get("cluster") == self.server_info["server_name"])
-
-    @property
-    def is_clustered(self) -> bool:
-        return "cluster" in (self.hub if self.is_remote else self.server_info)
-
-    @property
-    def is_one_server(self) -> bool:
-        """A remote domain that has not described itself is neither this nor clustered."""
-        return not self.is_clustered and (bool(self.hub) or not self.is_remote)
-
-    @property
-    def server_name(self) -> str:
-        if self.is_remote and not self.hub:
-            era = "before 2.11" if self.version < (2, 11) else "2.11 or later"
-            return f"the nats-server of the domain {self.domain!r} ({era})"
-        return "nats-server {}.{}.{}".format(*self.version)
-
-    @property
-    def version(self) -> tuple[int, int, int]:
-        """That of the server which runs JetStream."""
-        said = self.hub.get("ver", "") if self.is_remote else self.server_info["version"]
-        if found := re.match(r"(\d+)\.(\d+)\.(\d+)", said):
-            return int(found[1]), int(found[2]), int(found[3])
-        return self.assumed_version
-
-    @property
-    def problems(self) -> dict[str, str]:
-        """What has been reported lately: each sentence, and the limit that it is about, if any."""
-        now = time.monotonic()
-        self._problems = {said: each for said, each in self._problems.items() if each[1] > now}
-        return {said: limit for said, (limit, _) in self._problems.items()}
-
-    def report(self, sentence: str, limit: str = "") -> None:
-        """Log a problem with the broker, and show it in health checks while it recurs."""
-        self._problems[sentence] = (limit, time.monotonic() + PROBLEM_SHOWN_FOR)
-        self._warn(sentence)
-
-    def note(self, error: LimitError) -> None:
-        """For a refusal that its caller copes with, so that nobody else would hear of it."""
-        self.report(f"A limit is reached: {error}.", error.limit)
+    def server(self) -> Server:
+        return Server(self.client._server_info, self.domain, self.hub)
 
     def new_inbox(self) -> str:
         return f"{inbox_prefix(self.group)}.{secrets.token_hex(8)}"
@@ -216,7 +156,8 @@ class Connection:
             if not done:
                 log.warning("Cannot reach NATS at %s, so waiting for it: %s.", self.address, advice)
             await first
-            await self.client.flush()  # By its end, the account's max_payload is known.
+            with contextlib.suppress(nats.errors.Error):
+                await self.client.flush()  # By its end, the account's max_payload is known.
         except nats.errors.Error as error:
             raise SetupError(f"Cannot use NATS at {self.address} ({error}).") from None
         finally:
@@ -257,11 +198,11 @@ class Connection:
         elif _TOO_MANY_CONNECTIONS.search(str(error)):
             self._advice = "it is at max_connections; raise that, since each process needs one"
             if self.connected_at:
-                self._warn(f"Cannot reach NATS at {self.address}: {self._advice}.")
-        elif problem := self._login.diagnose(error, self.server_info):
+                self.problems.warn(f"Cannot reach NATS at {self.address}: {self._advice}.")
+        elif problem := self._login.diagnose(error, self.server.greeting):
             if not self.connected_at:
                 raise SetupError(f"NATS at {self.address} {problem}.") from None
-            self._warn(f"NATS at {self.address} {problem}. Still trying.")
+            self.problems.warn(f"NATS at {self.address} {problem}. Still trying.")
         elif isinstance(error, ConnectionResetError | BrokenPipeError) and not self.connected_at:
             # The server's own limit ends the connection so fast that its reason is lost.
             self._advice = "it hangs up, as it does at max_connections; its log says why"
@@ -280,14 +221,9 @@ class Connection:
         for inbox in denied:
             self._fail(inbox, reason, DeniedError)
         if not (denied or is_deaf):
-            self._warn(f"{reason}. Compare its users with what `toolbus nats-config` prints.")
-
-    def _warn(self, sentence: str) -> None:
-        if sentence not in self._warned:
-            self._warned.add(sentence)
-            loop = asyncio.get_running_loop()
-            loop.call_later(_REPEAT_WARNINGS_AFTER, self._warned.discard, sentence)
-            log.warning("%s", sentence)
+            self.problems.warn(
+                f"{reason}. Compare its users with what `toolbus nats-config` prints."
+            )
 
     async def _on_disconnect(self) -> None:
         self._end_epoch()
@@ -353,9 +289,10 @@ class Connection:
 
     async def allowed_subscriptions(self, wanted: int) -> int:
         """How many we may have in all, or `wanted` if that is less."""
-        held = len(self._subscriptions)
         try:
-            return held + await self.client.room_for(max(0, wanted - held), self.new_inbox())
+            async with self._counting:
+                held = len(self._subscriptions)
+                return held + await self.client.room_for(max(0, wanted - held), self.new_inbox())
         except (nats.errors.Error, TimeoutError):
             raise BrokerError(_NO_ANSWER) from None
 
@@ -364,8 +301,8 @@ class Connection:
         said = f"NATS refuses some of the {len(self._handlers)} subscriptions of {self._name}"
         error = LimitError("max_subscriptions", f"{said}; raise max_subscriptions")
         while True:
-            self.note(error)
-            await asyncio.sleep(PROBLEM_SHOWN_FOR / 2)
+            self.problems.report_limit(error)
+            await asyncio.sleep(_LOOK_FOR_ROOM_EVERY)
             with contextlib.suppress(BrokerError):
                 wanted = len(self._subscriptions) + 1
                 if await self.allowed_subscriptions(wanted) == wanted:
@@ -447,7 +384,7 @@ class Connection:
         try:
             return int(self.unwrap(answer)["seq"])
         except LimitError as error:
-            self.note(error)
+            self.problems.report_limit(error)
             raise
 
     async def read_account(self) -> Account:

@@ -14,14 +14,14 @@ from typing import Any
 import msgspec
 
 from toolbus.broker.connection import LINK_CHECKED_EVERY, Connection
+from toolbus.broker.server import Hub
 from toolbus.model.errors import BrokerError, SetupError
 
 log = logging.getLogger(__name__)
 
 SERVER_STATUS = "$SYS.REQ.ACCOUNT.PING.STATZ"
 """Counts an account's own traffic. Each server puts its version and its time in the answer."""
-_OLDEST = (2, 9, 10)
-_WITH_API_LEVEL = (2, 11, 2)
+FOR_A_LEAF = "On a leaf node, name its hub's JetStream domain with domain in [nats]."
 
 
 async def reach(connection: Connection, patience: float | None) -> None:
@@ -37,30 +37,27 @@ async def reach(connection: Connection, patience: float | None) -> None:
             log.warning("%s. Waiting for it.", _not_found(connection))
             has_warned = True
         await asyncio.sleep(LINK_CHECKED_EVERY)
-    if connection.is_remote:
-        # An older leaf passes no such question on. JetStream's own answer then tells the era.
-        connection.assumed_version = (
-            _WITH_API_LEVEL if info.get("api", {}).get("level") else _OLDEST
-        )
+    if connection.server.is_remote:
+        status = {}
         with contextlib.suppress(BrokerError):
-            connection.hub = {} if connection.group else await server_status(connection)
+            status = {} if connection.group else await server_status(connection)
+        connection.hub = Hub(status, has_api_level="level" in info.get("api", {}))
     connection.background.spawn(_watch(connection))
     return None
 
 
 async def _refuse_bare_leaf(connection: Connection) -> None:
     """The leaf's own configuration can lead to the hub's JetStream, so it is asked first."""
-    is_bare = connection.is_leaf and not connection.server_info.get("jetstream")
+    is_bare = connection.server.is_leaf and not connection.server.runs_jetstream
     if is_bare and not connection.group and await _ask(connection) is None:
-        raise SetupError(
-            f"NATS at {connection.address} is a leaf node without JetStream. "
-            "Name its hub's JetStream domain with domain in [nats]."
-        )
+        raise SetupError(f"NATS at {connection.address} has no JetStream. {FOR_A_LEAF}")
 
 
 async def server_status(connection: Connection) -> dict[str, Any]:
     """What a server of our JetStream's domain says of itself."""
-    query = msgspec.json.encode({"domain": connection.domain}) if connection.is_remote else b""
+    query = (
+        msgspec.json.encode({"domain": connection.domain}) if connection.server.is_remote else b""
+    )
     answer = await connection.request(SERVER_STATUS, query, timeout=1 if query else 3)
     try:
         return dict(msgspec.json.decode(answer.data)["server"])
@@ -69,7 +66,7 @@ async def server_status(connection: Connection) -> dict[str, Any]:
 
 
 async def _ask(connection: Connection) -> dict[str, Any] | None:
-    """An error is an answer too, and all that a confined worker's account gets."""
+    """An error is an answer too, since it has come over the link."""
     try:
         answer = await connection.request(f"{connection.api_prefix}.INFO", even_if_cut_off=True)
     except BrokerError:
@@ -81,13 +78,13 @@ async def _watch(connection: Connection) -> None:
     while True:
         await asyncio.sleep(LINK_CHECKED_EVERY)
         epoch = connection.epoch
-        is_linked = not connection.is_remote or await _ask(connection) is not None
+        is_linked = not connection.server.is_remote or await _ask(connection) is not None
         if connection.client.is_connected and epoch == connection.epoch:
             connection.set_linked(is_linked)
 
 
 def _not_found(connection: Connection) -> str:
-    own = connection.server_info.get("domain")
+    own = connection.server.own_domain
     return (
         f"No JetStream answers in the domain {connection.domain!r} through NATS at "
         f"{connection.address}{f', whose own domain is {own!r}' if own else ''}. Check domain in "

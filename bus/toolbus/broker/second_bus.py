@@ -21,7 +21,7 @@ async def refuse_to_make(connection: Connection, subjects: Subjects, audit: Stre
     """Raises SetupError if our JetStream has no such bus, and may be the wrong place for one."""
     if await audit.info():
         return
-    where, own = f"NATS at {connection.address}", connection.server_info.get("domain")
+    where, own = f"NATS at {connection.address}", connection.server.own_domain
     # In this order, a bus that another process has just made here does not count.
     if await _count_streams(connection, subjects.audit(), enough=1) and not await audit.info():
         raise SetupError(
@@ -30,17 +30,17 @@ async def refuse_to_make(connection: Connection, subjects: Subjects, audit: Stre
         )
     if connection.domain or not own:
         return
-    if connection.is_leaf:  # Its link may be down, so a silent hub proves nothing.
+    if connection.server.is_leaf:  # Its link may be down, so a silent hub proves nothing.
         raise SetupError(
             f"{where} is a leaf node, and its own JetStream has no bus {subjects.namespace!r}. "
             f'Set domain in [nats]: to the hub\'s, or to "{own}" for a bus on this leaf.'
         )
-    log.info("Creating the bus in the JetStream domain %r, since [nats] names no other.", own)
+    log.warning("A new bus goes into the JetStream domain %r, since [nats] names no domain.", own)
 
 
 async def find(connection: Connection, subjects: Subjects) -> str | None:
     """A sentence, if there are two already."""
-    could_be = connection.domain or connection.is_leaf or connection.server_info.get("domain")
+    could_be = connection.domain or connection.server.is_leaf or connection.server.own_domain
     if could_be and await _count_streams(connection, subjects.audit(), enough=2) > 1:
         return f"Two linked JetStream domains each have a bus {subjects.namespace!r}."
     return None

@@ -79,20 +79,23 @@ class Stream:
 
     async def _update(self, info: dict[str, Any], settings: dict[str, Any]) -> None:
         current = info["config"]
-        # Older servers cannot change max_consumers, and newer ones only need to if it is too high.
-        wanted = current | settings | {"max_consumers": current["max_consumers"]}
+        # Older servers cannot change max_consumers.
+        asked = current | settings | {"max_consumers": current["max_consumers"]}
         if current.get("description") == self._budget.mark:
             if settings.get("max_bytes", -1) > 0:
-                wanted["description"] = ""  # The user has chosen a size.
+                asked["description"] = ""  # The user has chosen a size.
             else:
-                wanted["max_bytes"] = current["max_bytes"]
-        elif wanted == current:
-            return
-        wanted = await self.fitted(wanted, info["state"]["bytes"])
-        if self._connection.version < (2, 14) or current["max_consumers"] < 0:
+                asked["max_bytes"] = current["max_bytes"]
+        wanted = await self.fitted(asked, info["state"]["bytes"])
+        if self._connection.server.version < (2, 14):
             wanted["max_consumers"] = current["max_consumers"]
-        if wanted != current:
-            await self._configure("UPDATE", wanted)
+        try:
+            if wanted != current:
+                await self._configure("UPDATE", wanted)
+        except LimitError as error:
+            if asked != current:
+                raise
+            self._connection.problems.report_limit(error)  # The stream works as it is.
 
     async def _configure(self, method: str, config: dict[str, Any], ignore: int = 0) -> bool:
         try:
@@ -108,7 +111,7 @@ class Stream:
 
     def _heed(self, config: dict[str, Any]) -> None:
         must_refuse = config["max_bytes"] > 0 and config["discard"] == "new"
-        if must_refuse and self._connection.version < (2, 11):
+        if must_refuse and self._connection.server.version < (2, 11):
             self._connection.pads = True
 
     async def check_ready(self, subject: str) -> None:
@@ -117,7 +120,7 @@ class Stream:
         Before 2.9.15, a new stream can be found before it can send, and a consumer that is made
         then never delivers. A stream that answers a message, if only to refuse it, can send.
         """
-        if self._connection.version < (2, 9, 15):
+        if self._connection.server.version < (2, 9, 15):
             await self._connection.request(subject, headers=REFUSED)
 
     def append(

@@ -29,14 +29,14 @@ def render(
         name, granted = f"{subjects.namespace}-{group.name}", rights.of_group(subjects, group)
         if domain:
             granted.publish.append("$JS.API.INFO")  # To see whether a leaf node has its link.
-        crossing = [("service", each) for each in granted.publish if each != "$JS.API.INFO"]
+        crossing = [("service", each) for each in granted.publish]
         on_the_bus = (each for each in granted.subscribe if each.startswith(subjects.signals("")))
         crossing += [("stream", each) for each in on_the_bus]
         for each in crossing:
             shared.setdefault(each, []).append(name)
         imports = (f'{{{kind}: {{account: {home}, subject: "{to}"}}}}' for kind, to in crossing)
         body = [*_user(group.name, granted, domain), *_block("imports: [", imports, "]")]
-        body += _mappings(granted, domain)
+        body += _mappings(domain)
         others += _block(f'"{name}": {{', body, "}")
     for (kind, subject), accounts in shared.items():
         many = ", response_type: stream" if subject.startswith(rights.PULL) else ""
@@ -53,12 +53,11 @@ def render(
     return "\n".join(lines) + "\n"
 
 
-def _mappings(granted: Rights, domain: str) -> list[str]:
-    """The server makes its own only in accounts with JetStream or a leaf node, and wider ones."""
-    pairs = ((rights.in_domain(each, domain), each) for each in granted.publish)
-    lines = [f'"{used}": "{to.replace("*", "{}")}"' for used, to in pairs if used != to]
-    lines = [line.replace("{}", "$%d") % tuple(range(1, line.count("{}") + 1)) for line in lines]
-    return _block("mappings: {", lines, "}") if lines else []
+def _mappings(domain: str) -> list[str]:
+    """The server adds these itself only to an account that has JetStream or a leaf node."""
+    plain = ("$JS.API.INFO", "$JS.API.CONSUMER.>", "$JS.API.DIRECT.>", "$KV.>")
+    lines = (f'"{rights.in_domain(each, domain)}": "{each}"' for each in plain)
+    return _block("mappings: {", lines, "}") if domain else []
 
 
 def _user(name: str, granted: Rights, domain: str) -> list[str]:

@@ -41,7 +41,7 @@ async def back_up(bus: Bus, folder: BackupFolder) -> Manifest:
             )
         folder.create()
         began = datetime.now(UTC).isoformat(timespec="seconds")
-        manifest = Manifest(namespace, began, __version__, connection.version, [])
+        manifest = Manifest(namespace, began, __version__, connection.server.version, [])
         for stream in filter(stored.__contains__, _lasting(bus)):
             with folder.writing(folder.file_of(stream)) as file:
                 described = await snapshots.take(connection, stream, file)
@@ -97,7 +97,7 @@ async def _check_fit(bus: Bus, manifest: Manifest) -> None:
         raise SetupError(
             f"This backup has other streams than ours. Use toolbus {manifest.toolbus}."
         )
-    if connection.version[:2] < manifest.nats_server[:2]:
+    if connection.server.version[:2] < manifest.nats_server[:2]:
         needed = "{}.{}".format(*manifest.nats_server)
         raise SetupError(f"This backup needs nats-server {needed} or later.")
     await bus.refuse_unfinished_restore()

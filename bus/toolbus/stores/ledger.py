@@ -98,18 +98,15 @@ class Ledger:
     async def generation(self) -> str:
         """A token that changes when the broker loses its data, and with it every claim."""
         epoch = self.connection.epoch
-        if self._generation[0] != epoch or self._may_have_missed_a_restart:
+        # A hub can come back empty between two looks at it, as while this process is frozen.
+        is_stale = self.connection.domain and time.monotonic() > self._read_at + LINK_CHECKED_EVERY
+        if self._generation[0] != epoch or is_stale:
             asked = time.monotonic()
             if not (stored := await self._lasting.get(GENERATION)):
                 raise BrokerError("the broker is not set up yet")
             self._generation = (epoch, _generations.decode(stored.data))
             self._read_at = asked
         return self._generation[1]
-
-    @property
-    def _may_have_missed_a_restart(self) -> bool:
-        """A hub can come back empty between two looks at it, as while this process is frozen."""
-        return self.connection.is_remote and time.monotonic() > self._read_at + LINK_CHECKED_EVERY
 
     async def ensure_generation(self) -> None:
         if not await self._lasting.get(GENERATION):

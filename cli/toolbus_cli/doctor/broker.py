@@ -48,11 +48,12 @@ async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None
     onward = f", and to the JetStream domain {connection.domain!r}" if connection.domain else ""
     area.add("connection", "ok", f"Connected to {connection.address}{onward}.")
     _check_version(area, bus)
-    server = connection.server_info
+    server = connection.server.greeting
     is_encrypted = bool(server.get("tls_required") or "tls" in login.options())
     judge_exposure(area, connection.address, bool(server.get("auth_required")), is_encrypted)
-    if not connection.has_jetstream:
-        area.add("jetstream", "problem", "JetStream is off.", "Start nats-server with --jetstream.")
+    if not connection.server.has_jetstream:
+        fix = f"Start nats-server with --jetstream. {domains.FOR_A_LEAF}"
+        area.add("jetstream", "problem", "JetStream is off.", fix)
     elif bus.group:
         with _asking(area, "rights"):
             await _check_rights(area, bus)
@@ -89,12 +90,12 @@ def _asking(area: Area, check: str) -> Iterator[None]:
 
 
 def _check_version(area: Area, bus: Bus) -> None:
-    name = bus.connection.server_name
-    if reason := unsafe_because(bus.connection.version, bus.settings.replicas):
+    name = bus.connection.server.name
+    if reason := unsafe_because(bus.connection.server.version, bus.settings.replicas):
         area.add("version", "problem", f"toolbus refuses {name}: {reason}.", "Upgrade it.")
     else:
         area.add("version", "ok", f"toolbus accepts {name}.")
-    if bus.connection.version < (2, 10) and (bus.connection.hub or not bus.connection.is_remote):
+    if bus.connection.server.version < (2, 10) and bus.connection.server.is_described:
         said = f"{name} cannot sync each write, so after a power loss a write can run twice."
         area.add("sync", "warning", said, "Upgrade it, and set sync_interval: always.")
 
@@ -129,7 +130,7 @@ async def _check_domain(area: Area, bus: Bus) -> None:
     try:
         await second_bus.refuse_to_make(bus.connection, bus.subjects, bus.audit.stream)
     except SetupError as error:
-        area.add("domain", "problem", str(error), "See docs/guides/broker.md#leaf-nodes.")
+        area.add("domain", "problem", str(error), "See docs/guides/leaf-nodes.md.")
     if twice := await second_bus.find(bus.connection, bus.subjects):
         area.add("domain", "problem", twice, second_bus.ADVICE)
 
@@ -138,14 +139,14 @@ async def _check_replicas(area: Area, bus: Bus) -> None:
     wanted, streams = bus.settings.replicas, await inspection.describe(bus.streams, bus.queue)
     counts = sorted({each.replicas for each in streams})
     before = len(area.findings)
-    if wanted > 1 and bus.connection.is_one_server:
+    if wanted > 1 and bus.connection.server.is_alone:
         said = f"[bus] replicas is {wanted}, but this is one server."
         area.add("replicas", "problem", said, "Run a cluster, or set replicas = 1.")
     elif counts and counts != [wanted]:
         said = f"[bus] replicas is {wanted}, but streams have {' or '.join(map(str, counts))}."
         fix = "Give every process the same [bus]; a bridge applies it when it starts."
         area.add("replicas", "warning", said, fix)
-    elif wanted < 3 and bus.connection.is_clustered:
+    elif wanted < 3 and bus.connection.server.is_clustered:
         said = f"With replicas = {wanted}, the loss of one server can stop the bus."
         area.add("replicas", "warning", said, "Set replicas = 3 in [bus].")
     if offline := sorted({server for each in streams for server in each.offline}):

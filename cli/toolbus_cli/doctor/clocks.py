@@ -16,7 +16,7 @@ async def check(area: Area, bus: Bus) -> None:
         if not _judge(area, "machine", "This machine", reading.ahead, reading.error):
             within = abs(reading.ahead) + reading.error
             area.add("machine", "ok", f"This machine is within {within:.3f} s of the broker.")
-        if not bus.connection.has_jetstream:
+        if not bus.connection.server.has_jetstream:
             return
         processes = await inspection.process_clocks(bus.catalog.bucket.stream, reading.now)
     except BrokerError as error:

@@ -6,7 +6,7 @@ from toolbus.maintenance import inspection
 from toolbus_cli.doctor.monitoring import judge_room
 from toolbus_cli.doctor.report import Area
 
-_SEE = "See docs/guides/broker.md#limits."
+_SEE = "See docs/guides/broker-limits.md."
 
 
 async def check(area: Area, bus: Bus) -> None:

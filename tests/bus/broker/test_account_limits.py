@@ -6,11 +6,18 @@ import pytest
 
 from tests.rig import wait_for
 from tests.rig.setups.doctor import doctor
-from tests.rig.setups.limited import NAMES, account, answer_all, limited_rig
+from tests.rig.setups.limited import NAMES, TOOLS, account, answer_all, limited_rig
 
 HOSTED = """
     max_streams: 20, max_consumers: 50, max_ack_pending: 100, max_mem: 0
     max_file: 300MB, disk_max_stream_bytes: 40MB, max_bytes_required: true
+"""
+WORDY = """
+import secrets
+
+def wordy() -> None: ...
+wordy.__doc__ = secrets.token_urlsafe(12_000)
+tools.tool(wordy)
 """
 SERVER = "limits { duplicate_window: '500ms', max_request_batch: 8 }"
 
@@ -28,6 +35,14 @@ async def test_all_tools_are_served_under_every_limit_at_once(tmp_path, nats_ser
         assert found.says("broker", "ok", "max_streams = 20, max_consumers = 50")
         for process in (*processes, bridge):
             assert "WARNING" not in process.log and "ERROR" not in process.log
+
+
+async def test_a_definition_over_max_payload_is_withheld(tmp_path, nats_server):
+    async with limited_rig(tmp_path, nats_server, account(connections="max_payload: 8KB")) as rig:
+        worker = rig.worker(rig.write("tools.py", TOOLS + WORDY))
+        await answer_all(rig.bridge(), NAMES[:1], "x" * 20_000)
+        await worker.logged("max_payload = 8192")
+        assert "wordy is withheld" in worker.log
 
 
 @pytest.mark.parametrize(
@@ -57,7 +72,8 @@ async def test_what_does_not_fit_is_withheld_until_the_limit_is_raised(
 
         await wait_for(names_eight)
         assert (await bridge.health())["status"] == "degraded"
-        assert len(served := await bridge.tools()) == 12
+        served = await bridge.tools()
+        assert len(served) == 12
         await answer_all(bridge, list(served))
         assert worker.log.count(words) == 8
         _, said, _ = await rig.run("status", "--json", "--url", bridge.base)

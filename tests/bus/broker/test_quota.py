@@ -56,7 +56,9 @@ async def test_a_full_stream_refuses_and_never_evicts(tmp_path, nats_server):
             assert (state["first_seq"], state["messages"]) == (1, stored)
             assert state["bytes"] > await max_bytes(stream) - 1024
             said = f"{stream.name} has filled its max_bytes"
-            assert any(said in each and "2.0 MiB" in each for each in bus.connection.problems)
+            assert any(
+                said in each and "2.0 MiB" in each for each in bus.connection.problems.current
+            )
 
 
 async def test_streams_share_what_others_leave_and_grow_with_the_quota(tmp_path, nats_server):
@@ -76,6 +78,19 @@ async def test_streams_share_what_others_leave_and_grow_with_the_quota(tmp_path,
             audit = (await bus.audit.stream.info())["config"]
             assert (audit["max_bytes"], audit["discard"]) == (5 << 20, "old")
             assert await max_bytes(bus.clients.stream) == -1
+
+
+async def test_a_running_bus_is_sized_once_sizes_are_required(tmp_path, nats_server):
+    """NATS would not load a stream without a size when it next starts."""
+    async with limited_rig(tmp_path, nats_server, account()) as rig, opened(rig, "bridge") as bus:
+        for number in range(3):
+            await bus.consents.put(f"key{number}", b"x" * 500_000)
+        await rig.broker.reload(sized("100MB"))
+        await bus._review_broker()
+        await rig.broker.stop()
+        rig.broker.start()
+        await wait_for(lambda: bus.connection.epoch and bus.connection.is_up)
+        assert len(await bus.consents.keys()) == 3
 
 
 async def test_a_backup_is_restored_into_an_account_that_wants_sizes(rig, tmp_path, nats_server):
@@ -130,13 +145,13 @@ async def test_too_many_connections_are_named(tmp_path, nats_server, config):
 async def test_a_refused_subscription_is_named_and_made_once_there_is_room(
     tmp_path, nats_server, monkeypatch
 ):
-    monkeypatch.setattr("toolbus.broker.connection.PROBLEM_SHOWN_FOR", 1.0)
+    monkeypatch.setattr("toolbus.broker.connection._LOOK_FOR_ROOM_EVERY", 0.5)
     tight, heard = account(connections="max_subscriptions: 3"), asyncio.Queue()
     async with limited_rig(tmp_path, nats_server, tight) as rig, opened(rig) as bus:
         connection = bus.connection
         for subject in "abc":
             await connection.subscribe(subject, heard.put)
-        await wait_for(lambda: "max_subscriptions" in connection.problems.values())
+        await wait_for(lambda: "max_subscriptions" in connection.problems.current.values())
         assert await bus.audit.stream.info()
         await rig.broker.reload(account(connections="max_subscriptions: 30"))
 

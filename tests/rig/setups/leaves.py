@@ -6,8 +6,10 @@ import json
 import re
 
 from tests.rig import Broker, Rig, free_port, wait_for
+from tests.rig.setups.confinement import PASSWORDS
 
 CONFIG = '[nats]\ndomain = "${DOMAIN:-hub}"\n'
+_USERS = re.compile(r'(users: \[{\s+user: "(\w+)".*?}\])', re.DOTALL)
 
 
 class LeafLink:
@@ -45,23 +47,23 @@ class LeafLink:
 
 
 @contextlib.asynccontextmanager
-async def leaf_rig(folder, program, own_jetstream=True, users="", passwords=None):
-    """Processes connect to the leaf. With `passwords`, it has an account for each of these users."""
+async def leaf_rig(folder, program, own_jetstream=True, users="", is_named=True):
+    """Processes connect to the leaf. It has an account and a link for each of the hub's `users`."""
     link = LeafLink(port := free_port())
     await link.mend()
-    listening = f"leafnodes {{ listen: 127.0.0.1:{port} }}\n{users}"
-    variables = {f"NATS_PASSWORD_{user.upper()}": each for user, each in (passwords or {}).items()}
-    hub = Broker(folder / "hub", program, listening, "domain: hub", variables)
-    address, accounts = f"127.0.0.1:{link.port}", {}
-    remotes = [] if passwords else [{"url": f"nats://{address}"}]
-    for user, password in (passwords or {}).items():
-        accounts[user] = {"users": [{"user": user, "password": password}]}
-        remotes.append({"url": f"nats://{user}:{password}@{address}", "account": user})
-    config = f"leafnodes {{ remotes: {json.dumps(remotes)} }}\naccounts: {json.dumps(accounts)}"
+    address = f"127.0.0.1:{link.port}"
+    listening = f'leafnodes {{ listen: 127.0.0.1:{port}, advertise: "{address}" }}\n{users}'
+    hub = Broker(folder / "hub", program, listening, "domain: hub", PASSWORDS)
+    blocks = {user: block for block, user in _USERS.findall(users)}
+    remotes = [{"url": f"nats://{e}:secret-of-{e}@{address}", "account": e} for e in blocks]
+    remotes = remotes or [{"url": f"nats://{address}"}]
+    accounts = "".join(f"{user} {{\n{block}\n}}\n" for user, block in blocks.items())
+    config = f"leafnodes {{ remotes: {json.dumps(remotes)} }}\naccounts {{\n{accounts}}}"
+    config += "\nserver_name: leaf" if is_named else ""
     with Rig(folder, hub) as rig:
         await rig.adopt(hub).logged("Server is ready")
         jetstream = "domain: edge" if own_jetstream else None
-        rig.leaf = rig.adopt(Broker(folder / "leaf", program, config, jetstream))
+        rig.leaf = rig.adopt(Broker(folder / "leaf", program, config, jetstream, PASSWORDS))
         rig.link, rig.nats = link, rig.leaf.url
         rig.config(CONFIG)
         linked = re.compile("JetStream (Not Extended|using domains)")

@@ -14,6 +14,7 @@ from toolbus.broker.connection import Connection
 from toolbus.broker.limits import LimitError
 from toolbus.broker.stream import NANOSECONDS, Stream
 from toolbus.broker.subjects import Subjects
+from toolbus.concurrency.background import every
 from toolbus.config.config_file import BusSettings
 from toolbus.model.bounds import MAX_DEADLINE
 from toolbus.model.errors import BrokerError
@@ -23,6 +24,7 @@ from toolbus.stores.budgets import budget_of
 MAX_AGE = MAX_DEADLINE + 3600
 SHARED_STREAMS = 4
 """More would each get too few bytes, and fewer too many consumers."""
+_KEEP_LODGERS_EVERY = 2.0
 
 
 class Lanes:
@@ -36,6 +38,7 @@ class Lanes:
         self._found_in: dict[str, int] = {}
         """The epoch in which the broker last named each lane's stream."""
         self._remaking: dict[str, asyncio.Task[None]] = {}
+        self._keeping: asyncio.Task[None] | None = None
         self._placing = asyncio.Lock()
         # Without the two discard settings, a full queue silently drops its oldest call.
         self._settings: dict[str, Any] = {
@@ -106,17 +109,27 @@ class Lanes:
         if lane not in self._remaking or self._remaking[lane].done():
             self._remaking[lane] = self._connection.background.spawn(provide())
 
-    def recheck(self, lane: str) -> None:
-        """Calls wait though we pull for them, so perhaps the lane has moved."""
-        if not self.has_own_stream(lane):
-            self.remake(lane)
+    async def _keep_lodgers(self) -> None:
+        """An older bridge that starts turns out every lane that lodges in another's own stream."""
+        lodgers = self._lodgers()
+        if lodgers and not (await self._locate(lodgers[0]) and lodgers == self._lodgers()):
+            for lane in lodgers:
+                await self.provide(lane)
+
+    def _lodgers(self) -> list[str]:
+        own = self._subjects.queue_store("")
+        in_own = (lane for lane, stream in self._homes.items() if stream.name.startswith(own))
+        return [lane for lane in in_own if not self.has_own_stream(lane)]
 
     async def _locate(self, lane: str) -> bool:
         epoch = self._connection.epoch
         if not (names := await self._names(self._subjects.calls(">", lane))):
             return False
-        has_moved = names[0] != self.stream_of(lane).name and self._found_in.get(lane) == epoch
+        has_moved = lane in self._found_in and names[0] != self.stream_of(lane).name
         self._homes[lane], self._found_in[lane] = self._stream(names[0], [lane]), epoch
+        if not self._keeping and self._lodgers():
+            keep = every(_KEEP_LODGERS_EVERY, self._keep_lodgers, BrokerError)
+            self._keeping = self._connection.background.spawn(keep)
         if has_moved:
             self._connection.start_over()
         return True

@@ -102,7 +102,6 @@ class Puller:
     def nudge(self) -> None:
         """A bridge has found no pull on the queue. Ours may only have been on its way."""
         if time.monotonic() > max(self._pulled_at, self._called_at) + _IN_TRANSIT:
-            self._queues.recheck(self._lane)
             self._doubt()
 
     async def run(self, on_call: Callable[[Call, Delivery], None]) -> None:

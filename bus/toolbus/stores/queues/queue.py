@@ -72,7 +72,6 @@ class Queue:
         self.find_stream = self._lanes.find
         self.streams = self._lanes.streams
         self.provision = self._lanes.provision
-        self.recheck = self._lanes.recheck
 
     async def open(self, link: Link) -> None:
         """Create a queue's consumer, or replace its settings."""

@@ -61,15 +61,20 @@ async def test_an_account_that_an_older_release_has_filled(tmp_path, nats_server
         await rig.broker.reload(account("max_streams: 15"))
         rig.worker(tmp_path / "tools.py")
         await answer_all(bridge := rig.bridge())
-        assert len((await only.info())["config"]["subjects"]) == len(SHARDS)
+
+        async def has_all_lanes():
+            return len((await only.info())["config"]["subjects"]) == len(SHARDS)
+
+        assert await has_all_lanes()
 
         # An older bridge does this when it starts. The first time, there is still no other place.
         await only.update(own_lane)
+        await wait_for(has_all_lanes)
         await answer_all(bridge)
         await rig.broker.reload(account("max_streams: 100"))
         await only.update(own_lane)
-        await answer_all(bridge, NAMES[1:2])
-        assert len(await bus.queue.streams()) == 2
+        await answer_all(bridge)
+        assert len(await bus.queue.streams()) == len({link.lane for link in LINKS})
 
         async def is_empty():
             return not await bus.queue_reader.occupied()
