@@ -6,6 +6,7 @@ from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 
 SLOW_FILES = [
+    "system/test_otel_variables.py",
     "workers/sources/mcp/test_affinity_faults.py",
     "system/test_long_calls.py",
     "system/test_broker_faults.py",
@@ -15,6 +16,10 @@ SLOW_FILES = [
     "bus/stores/test_payloads.py",
     "workers/runtime/test_registration.py",
     "system/test_lost_workers.py",
+    "bus/broker/test_account_limits.py",
+    "system/test_leaf_links.py",
+    "system/test_leaf_nodes.py",
+    "bus/stores/queues/test_lanes.py",
     "system/test_worker_faults.py",
     "bridge/calls/repeats/test_delivery.py",
     "system/test_lifecycle.py",

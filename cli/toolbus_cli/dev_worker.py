@@ -19,7 +19,7 @@ import msgspec
 from toolbus.concurrency.background import Background, every
 from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.config.file_watch import POLL_EVERY, FileWatch
-from toolbus.stores.queues.queue import MAX_AGE
+from toolbus.stores.queues.lanes import MAX_AGE
 from toolbus_bridge.catalog.presence import Presence
 from toolbus_cli.dev_channel import Report
 

@@ -110,6 +110,7 @@ class LocalCatalog:
     @property
     def problems(self) -> list[str]:
         reported = {problem for worker in self.workers for problem in worker.problems}
+        reported.update(self._connection.problems.current)
         withheld = {each.definition.key for each in self.index.withheld if each.damage}
         damage = [
             problem

@@ -117,6 +117,8 @@ class Topic(Record):
     tool: str = ""
     server: str = ""
     """A mounted server that is down, as the id of its provider has it before the last hyphen."""
+    limit: str = ""
+    """The broker's limit that is the cause, if one is."""
 
     def covers(self, link: Link) -> bool:
         if self.server:

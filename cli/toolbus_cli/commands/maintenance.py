@@ -20,6 +20,7 @@ def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
 
     The output holds no secret. nats-server takes the passwords from its environment.
     """
+    from toolbus.broker.login import Login
     from toolbus.broker.subjects import Subjects
     from toolbus.config.config_file import Config
     from toolbus.config.groups import read_groups
@@ -31,7 +32,8 @@ def nats_config(namespace: str, config: Path | None, restore: bool) -> None:
             f"{settings.path} names no group of workers. "
             'Add one, such as [workers.search] with tools = ["search"].'
         )
-    click.echo(accounts.render(Subjects(namespace), groups, restore), nl=False)
+    domain = Login.domain_of(settings)
+    click.echo(accounts.render(Subjects(namespace), groups, restore, domain), nl=False)
 
 
 @click.command(epilog=options.TARGETS)

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from toolbus.broker import domains, second_bus
 from toolbus.broker.login import Login
 from toolbus.bus import Bus, unsafe_because
 from toolbus.config.config_file import Config
 from toolbus.maintenance import inspection
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus_bridge.access.issuer import is_loopback
-from toolbus_cli.doctor import clocks
-from toolbus_cli.doctor.monitoring import judge_room, size
+from toolbus_cli.doctor import clocks, limits
 from toolbus_cli.doctor.report import Area
 
 _CONNECTION_FIX = "Check --nats, --namespace and [nats]; see docs/guides/broker.md."
@@ -26,6 +26,7 @@ async def check(
         bus = Bus(url, namespace, _usable(config), "worker")
         try:
             await bus.connection.open(patience)
+            await domains.reach(bus.connection, patience)
             is_connected = True
             await _examine(area, clock_area, bus, Login.of(config))
         finally:
@@ -44,13 +45,15 @@ def _usable(config: Config) -> Config:
 
 async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None:
     connection = bus.connection
-    area.add("connection", "ok", f"Connected to {connection.address}.")
+    onward = f", and to the JetStream domain {connection.domain!r}" if connection.domain else ""
+    area.add("connection", "ok", f"Connected to {connection.address}{onward}.")
     _check_version(area, bus)
-    server = connection.server_info
+    server = connection.server.greeting
     is_encrypted = bool(server.get("tls_required") or "tls" in login.options())
     judge_exposure(area, connection.address, bool(server.get("auth_required")), is_encrypted)
-    if not connection.has_jetstream:
-        area.add("jetstream", "problem", "JetStream is off.", "Start nats-server with --jetstream.")
+    if not connection.server.has_jetstream:
+        fix = f"Start nats-server with --jetstream. {domains.FOR_A_LEAF}"
+        area.add("jetstream", "problem", "JetStream is off.", fix)
     elif bus.group:
         with _asking(area, "rights"):
             await _check_rights(area, bus)
@@ -58,7 +61,9 @@ async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None
         area.add("replicas", "unchecked", said, _AS_A_BRIDGE)
     else:
         with _asking(area, "jetstream"):
-            await _check_storage(area, bus)
+            await limits.check(area, bus)
+        with _asking(area, "domain"):
+            await _check_domain(area, bus)
         with _asking(area, "replicas"):
             await _check_replicas(area, bus)
         with _asking(area, "restore"):
@@ -85,12 +90,12 @@ def _asking(area: Area, check: str) -> Iterator[None]:
 
 
 def _check_version(area: Area, bus: Bus) -> None:
-    name = "nats-server {}.{}.{}".format(*bus.connection.version)
-    if reason := unsafe_because(bus.connection.version, bus.settings.replicas):
+    name = bus.connection.server.name
+    if reason := unsafe_because(bus.connection.server.version, bus.settings.replicas):
         area.add("version", "problem", f"toolbus refuses {name}: {reason}.", "Upgrade it.")
     else:
         area.add("version", "ok", f"toolbus accepts {name}.")
-    if bus.connection.version < (2, 10):
+    if bus.connection.server.version < (2, 10) and bus.connection.server.is_described:
         said = f"{name} cannot sync each write, so after a power loss a write can run twice."
         area.add("sync", "warning", said, "Upgrade it, and set sync_interval: always.")
 
@@ -121,25 +126,27 @@ async def _check_rights(area: Area, bus: Bus) -> None:
         area.add("rights", "ok", f"The group {bus.group} can reach its bus.")
 
 
-async def _check_storage(area: Area, bus: Bus) -> None:
-    used, limit = await inspection.account_storage(bus.connection)
-    area.add("jetstream", "ok", f"JetStream answers, and stores {size(used)} for this account.")
-    if limit:
-        judge_room(area, "This account", used, limit, "its max_file")
+async def _check_domain(area: Area, bus: Bus) -> None:
+    try:
+        await second_bus.refuse_to_make(bus.connection, bus.subjects, bus.audit.stream)
+    except SetupError as error:
+        area.add("domain", "problem", str(error), "See docs/guides/leaf-nodes.md.")
+    if twice := await second_bus.find(bus.connection, bus.subjects):
+        area.add("domain", "problem", twice, second_bus.ADVICE)
 
 
 async def _check_replicas(area: Area, bus: Bus) -> None:
-    wanted, streams = bus.settings.replicas, await inspection.replication(bus.streams, bus.queue)
+    wanted, streams = bus.settings.replicas, await inspection.describe(bus.streams, bus.queue)
     counts = sorted({each.replicas for each in streams})
     before = len(area.findings)
-    if wanted > 1 and not bus.connection.is_clustered:
+    if wanted > 1 and bus.connection.server.is_alone:
         said = f"[bus] replicas is {wanted}, but this is one server."
         area.add("replicas", "problem", said, "Run a cluster, or set replicas = 1.")
     elif counts and counts != [wanted]:
         said = f"[bus] replicas is {wanted}, but streams have {' or '.join(map(str, counts))}."
         fix = "Give every process the same [bus]; a bridge applies it when it starts."
         area.add("replicas", "warning", said, fix)
-    elif wanted < 3 and bus.connection.is_clustered:
+    elif wanted < 3 and bus.connection.server.is_clustered:
         said = f"With replicas = {wanted}, the loss of one server can stop the bus."
         area.add("replicas", "warning", said, "Set replicas = 3 in [bus].")
     if offline := sorted({server for each in streams for server in each.offline}):

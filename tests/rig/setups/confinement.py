@@ -50,8 +50,8 @@ def as_(user, **more):
     return {"USER_NAME": user, "PASSWORD": f"secret-of-{user}", "GROUP": group} | more
 
 
-def written_users(folder):
-    (folder / "toolbus.toml").write_text(CONFIG)
+def written_users(folder, config=CONFIG):
+    (folder / "toolbus.toml").write_text(config)
     command = [*TOOLBUS, "nats-config", "--namespace", "bus"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
 

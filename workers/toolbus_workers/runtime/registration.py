@@ -19,6 +19,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from toolbus.broker.connection import REQUEST_TIMEOUT, Connection
+from toolbus.broker.limits import LimitError
 from toolbus.broker.signals import Forgotten, Signals
 from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat, Topic
 from toolbus.model.envelopes import Link
@@ -45,6 +46,7 @@ class _Withheld(NamedTuple):
     definition: Definition
     until: float
     problem: str
+    limit: str = ""
 
 
 def backoff(setbacks: int) -> float:
@@ -60,6 +62,7 @@ class QueueOpener:
     _controls: Controls
     _breakers: Breakers
     _open: Callable[[Link], Awaitable[object]]
+    _reserve: Callable[[Link], Awaitable[None]]
     _concurrency: dict[str, Order | None] = field(default_factory=dict)
     """The operator's, under which we last opened each queue."""
 
@@ -67,6 +70,7 @@ class QueueOpener:
         return self._concurrency.get(queue) != self._controls.of(tool).concurrency
 
     async def open(self, link: Link) -> None:
+        await self._reserve(link)
         for scope in scopes_of(link):
             await self._signals.join(scope)
             await self._controls.read(scope)
@@ -207,6 +211,12 @@ class Registration:
             )
             until = time.monotonic() + _ASK_AGAIN_AFTER
             self._withhold(queue, _Withheld(definition, until, problem))
+        except LimitError as error:
+            problem, until = (
+                f"{ours.name} is withheld: {error}.",
+                time.monotonic() + _ASK_AGAIN_AFTER,
+            )
+            self._withhold(queue, _Withheld(definition, until, problem, error.limit))
         else:
             self._withheld.pop(queue, None)
             self._written[queue] = definition
@@ -248,8 +258,13 @@ class Registration:
         # A definition that is refused here, or a mount that does not start, never gets a try.
         before, self._problems = self._problems, set(self.offers.problems)
         self._tries[False] += len(self._problems - before)
-        withheld = {each.problem: Topic(each.definition.name) for each in self._withheld.values()}
-        problems = self.offers.problems | withheld
+        withheld = {
+            each.problem: Topic(each.definition.name, limit=each.limit)
+            for each in self._withheld.values()
+        }
+        met = self.connection.problems.current
+        of_broker = {said: Topic(limit=limit) for said, limit in met.items()}
+        problems = self.offers.problems | withheld | of_broker
         warnings = [said for key, said in self._baselines.warnings.items() if key in self._keys]
         warnings += (said for offer in self._served.values() for said in offer.tool.warnings)
         heartbeat = replace(

@@ -9,6 +9,7 @@ from typing import get_args
 
 from toolbus.broker.inquiries import Slots
 from toolbus.broker.signals import AskWorkers, Cancel, Drain, Forgotten, Nudge, Relay, Watch
+from toolbus.broker.subscription_room import SubscriptionRoom
 from toolbus.bus import Bus
 from toolbus.concurrency.background import Background, every
 from toolbus.config.policies import Policies
@@ -16,7 +17,7 @@ from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.envelopes import Call
 from toolbus.model.names import worker_scope
 from toolbus.model.recent import Recent
-from toolbus.stores.queues.pulling import Delivery, Puller, weighted_pullers
+from toolbus.stores.queues.pulling import Delivery, Puller, reserve_subscriptions, weighted_pullers
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.source import LONGEST_CLOSE, Source
@@ -59,6 +60,7 @@ class Worker:
         open_queue = bus.openings.ask if bus.group else bus.queue.open
         self._peers = Peers(bus.process, bus.group, bus.signals, bus.background)
         self._rollout = Rollout(bus.catalog, bus.signals, self._offers, self._peers)
+        reserve = partial(reserve_subscriptions, SubscriptionRoom(bus.connection), weight)
         self._registration = Registration(
             me=Heartbeat(bus.process, group=bus.group, weight=weight),
             offers=self._offers,
@@ -68,8 +70,8 @@ class Worker:
             connection=bus.connection,
             controls=bus.controls,
             limiter=bus.limiter,
-            queues=QueueOpener(bus.signals, bus.controls, bus.breakers, open_queue),
             rollout=self._rollout,
+            queues=QueueOpener(bus.signals, bus.controls, bus.breakers, open_queue, reserve),
             provision=bus.provision,
         )
         self._served: dict[str, Offer] = {}

@@ -162,5 +162,5 @@ async def test_a_server_that_cannot_run_twice_keeps_serving_its_first_caller(rig
 
 async def test_workers_need_no_consumers_of_their_own(rig, bus):
     await start(rig, 3, stateful=True)
-    streams = [await bus.queue.stream_of(lane).info() for lane in await bus.queue.lanes()]
+    streams = [await stream.info() for stream in await bus.queue.streams()]
     assert sum(each["state"]["consumer_count"] for each in streams) == 4
