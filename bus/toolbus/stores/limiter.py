@@ -21,7 +21,10 @@ from toolbus.model.policy import Rate
 from toolbus.stores.controls import Controls
 
 Schedule = dict[str, float]
-"""For each scope, the time up to which its turns are given out."""
+"""For each scope, the time up to which its turns are given out.
+
+Beside it stand the time of its last turn, and what that turn made of the first time.
+"""
 
 MAX_PAUSE = 900.0
 _LOOK_AHEAD = 0.01
@@ -39,8 +42,16 @@ OVERRULED = Turn(0.0, booked=False)
 """The answer to a request that an operator's change has overtaken."""
 
 
+def _taken_until(schedule: Schedule, rate: Rate) -> float:
+    """A rate that has been raised owes no more than a full burst of its own since the last turn."""
+    until = schedule.get(name := rate.schedule, 0.0)
+    if until != schedule.get(f"{name} after last"):
+        return until  # The last turn was not noted.
+    return min(until, schedule[f"{name} last"] + rate.burst * rate.interval)
+
+
 def _free_at(schedule: Schedule, rates: tuple[Rate, ...], now: float) -> list[float]:
-    return [max(now, schedule.get(r.schedule, 0.0) - (r.burst - 1) * r.interval) for r in rates]
+    return [max(now, _taken_until(schedule, r) - (r.burst - 1) * r.interval) for r in rates]
 
 
 def book(schedule: Schedule, rates: tuple[Rate, ...], now: float, horizon: float) -> Turn:
@@ -54,7 +65,9 @@ def book(schedule: Schedule, rates: tuple[Rate, ...], now: float, horizon: float
     if at > now + horizon:
         return Turn(max(at - horizon, now + horizon / 20), booked=False)
     for rate in rates:
-        schedule[rate.schedule] = max(schedule.get(rate.schedule, 0.0), at) + rate.interval
+        name, until = rate.schedule, max(_taken_until(schedule, rate), at) + rate.interval
+        last = max(at, schedule.get(f"{name} last", 0.0))
+        schedule |= {name: until, f"{name} last": last, f"{name} after last": until}
     return Turn(at, booked=True)
 
 

@@ -152,3 +152,26 @@ async def test_cancelled_calls_do_not_use_up_the_limit(bridges, module_rig):
         )["isError"]
 
     await wait_for(is_served, 3)
+
+
+def test_a_raised_rate_owes_nothing_of_the_old_one():
+    slow, fast, schedule = (Rate("t", 3600, 2),), (Rate("t", 0.5, 2),), {}
+    assert [book(schedule, slow, 100, 3).booked for _ in range(3)] == [True, True, False]
+    assert [book(schedule, fast, 110, 3).at for _ in range(3)] == [110, 110, 110.5]
+    # A worker of an earlier release books without noting its turn.
+    schedule["t"] += 60
+    assert not book(schedule, fast, 111, 3).booked
+
+
+async def test_a_rate_that_is_raised_in_the_file_holds_at_once(rig):
+    rig.config('[tools.read]\nrate = "1/h"')
+    rig.worker("scripted.py", env={"TOOLS": "read"})
+    bridge = await rig.bridge().offers("read")
+    kinds = [error_kind(await bridge.call("read", {"tag": "old"})) for _ in range(2)]
+    assert kinds == [None, "rate_limit"]
+    rig.config('[tools.read]\nrate = "10/s"')
+
+    async def runs():
+        return not error_kind(await bridge.call("read", {"tag": "new"}))
+
+    await wait_for(runs)
