@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from toolbus.model import checksums
 from toolbus.model.apps import is_visible_to
 from toolbus.model.catalog import Definition
-from toolbus.model.decimals import with_decimal_numbers
 from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.model.fingerprints import fingerprint
@@ -18,6 +17,7 @@ from toolbus.model.policy import Policy
 from toolbus.model.schema_repair import allowing_nulls
 from toolbus.model.schemas import Schema
 from toolbus.model.versions import Version
+from toolbus_bridge.catalog.decimals import with_decimal_numbers
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.portable import portable
 from toolbus_bridge.model import retirement
