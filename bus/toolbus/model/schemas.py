@@ -6,6 +6,8 @@ from typing import Any
 
 import jsonschema_rs
 
+from toolbus.text.json_pointer import objects_in
+
 MAX_VALUES = 10_000
 """Finding every error costs a thousand times what a check does, so past this only one is found."""
 _MAX_PROBLEMS = 5
@@ -22,30 +24,36 @@ class Schema:
         self._validator = jsonschema_rs.validator_for(
             schema, validate_formats=False, offline=True, mask="the value"
         )
+        self._schema = schema
         self._fields = [] if "patternProperties" in schema else list(schema.get("properties", ()))
 
     def fits(self, value: object) -> bool:
         return self._validator.is_valid(value)
 
     def errors(self, value: object) -> Iterator[jsonschema_rs.ValidationError]:
-        if not is_large(value):
-            return self._validator.iter_errors(value)
-        try:
-            self._validator.validate(value)
-        except jsonschema_rs.ValidationError as first:
-            return iter([first])
-        return iter(())
+        """All of them, which is slow for a value that `is_large`."""
+        return self._validator.iter_errors(value)
 
     def problems(self, value: object) -> str | None:
         """What is wrong with `value`: each field, and what was expected of it."""
         if self._validator.is_valid(value):
             return None
-        errors = itertools.islice(self.errors(value), _MAX_PROBLEMS)
-        return "; ".join(self._describe(error)[:_MAX_LENGTH] for error in errors)
+        if is_large(value):
+            return self._first_problem(value)
+        return "; ".join(map(self._describe, itertools.islice(self.errors(value), _MAX_PROBLEMS)))
+
+    def _first_problem(self, value: object) -> str:
+        # Under `anyOf` or `oneOf`, even the first error holds all the errors of each branch.
+        if not any("anyOf" in each or "oneOf" in each for each in objects_in(self._schema)):
+            try:
+                self._validator.validate(value)
+            except jsonschema_rs.ValidationError as first:
+                return self._describe(first)
+        return f"something does not fit, and over {MAX_VALUES:,} values are too many to say what"
 
     def _describe(self, error: jsonschema_rs.ValidationError) -> str:
         if self._fields and error.schema_path == ["additionalProperties"]:
-            return f"{error.message}: choose from {', '.join(self._fields)}"
+            return f"{error.message}: choose from {', '.join(self._fields)}"[:_MAX_LENGTH]
         parts: list[str] = []
         last = None
         for field, message in dict.fromkeys(_alternatives(error)):
@@ -55,7 +63,7 @@ class Schema:
             else:
                 parts.append(f"{field}: {message}" if field else message)
             last = field if is_type else None
-        return ", or ".join(parts)
+        return ", or ".join(parts)[:_MAX_LENGTH]
 
 
 def is_large(json: object) -> bool:

@@ -26,6 +26,7 @@ TYPED = {
     "count": {"type": "integer", "nullable": True},
     "force": {"type": "boolean"},
     "card": CARD,
+    "distinct": {"type": "array", "uniqueItems": True},
 }
 SLOPPY = {
     "tag": {"type": "string", "required": True},
@@ -144,6 +145,12 @@ async def test_search_mode_converts_its_own_arguments_and_the_tools(bridge, rece
 async def test_text_that_nests_too_deeply_is_refused(bridge):
     result = await bridge.call("s_typed", {"card": '{"a":' * 200 + "1" + "}" * 200})
     assert "more than 128 levels" in text(result)
+
+
+async def test_what_is_too_deep_for_the_validator_is_refused_like_any_other(bridge):
+    deep = json.loads("[" * 300 + "]" * 300)
+    for sent in ([deep, deep], json.dumps([deep, deep])):
+        assert error_kind(await bridge.call("s_typed", {"distinct": sent})) == "validation"
 
 
 def in_era(era, method, params):

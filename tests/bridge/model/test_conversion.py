@@ -103,3 +103,11 @@ def test_the_work_has_limits():
 def test_of_large_arguments_only_the_first_problem_is_looked_for():
     problems = Schema(having(x=NUMBERS)).problems({"x": ["a"] * MAX_VALUES})
     assert problems == 'x.0: the value is not of type "integer"'
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_large_arguments_are_not_searched_under_alternatives(keyword):
+    schema = Schema(having(x={keyword: [NUMBERS, NULL]}))
+    assert schema.problems({"x": ["a"] * (MAX_VALUES - 1)}).startswith("x.0: ")
+    assert "too many to say what" in schema.problems({"x": ["a"] * MAX_VALUES})
+    assert schema.problems({"x": [1] * MAX_VALUES}) is None

@@ -11,9 +11,13 @@ from toolbus_bridge.model.replies import Reply
 def conversion(below: Next, submission: Submission) -> Awaitable[Reply]:
     request = submission.request
     if request.method == TOOLS_CALL and (schema := submission.tool.conversion_schema):
-        if schema.fits(request.arguments):
-            submission.fits_schema = True
-        elif arguments := converted(request.arguments, schema):
-            request.arguments, request.given = arguments, {**request.given, "arguments": arguments}
-            submission.fits_schema = True
+        try:
+            if schema.fits(request.arguments):
+                submission.fits_schema = True
+            elif arguments := converted(request.arguments, schema):
+                request.arguments = arguments
+                request.given = {**request.given, "arguments": arguments}
+                submission.fits_schema = True
+        except ValueError:
+            pass  # They are too deep for the validator, and the `arguments` step refuses them.
     return below(submission)
