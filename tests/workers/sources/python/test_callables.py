@@ -8,7 +8,7 @@ import threading
 from collections.abc import AsyncIterator, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, LiteralString
 
 import msgspec
 import pydantic
@@ -16,6 +16,7 @@ import pytest
 from mcp.server import mcpserver
 
 from toolbus.model.errors import SetupError
+from toolbus.telemetry.masking import masked
 from toolbus_workers import Audio, Context, File, Toolset
 from toolbus_workers.sources.python.toolset import tools_of
 
@@ -93,6 +94,18 @@ def test_audio_and_files(toolbus, tmp_path):
     assert file["resource"] == {"uri": "file:///Q1%20%232.pdf", "mimeType": "application/pdf"}
 
 
+def test_a_literal_string_is_text(toolbus):
+    tools = Toolset()
+
+    @tools.tool
+    def shout(words: list[LiteralString]) -> LiteralString:
+        return " ".join(words).upper()
+
+    bus = toolbus(tools)
+    assert bus.call("shout", words=["a", "b"]).text == "A B"
+    assert bus.call("shout", words=[5]).error_kind == "validation"
+
+
 def test_pydantics_secrets_are_sensitive():
     class Account(pydantic.BaseModel):
         digits: pydantic.Secret[int] | None = pydantic.Field(alias="theDigits")
@@ -107,8 +120,30 @@ def test_pydantics_secrets_are_sensitive():
         pass
 
     tool = listed(sign_in)
-    assert set(tool.declared["sensitive"]) == {"theDigits", "word", "blob", "born", "phrase"}
+    assert set(tool.declared["sensitive"]) == {
+        *("digits", "theDigits", "word", "blob", "born", "phrase")
+    }
     assert "hunter" not in str(tool.listing)
+
+
+def test_a_secret_is_masked_under_every_name_that_it_can_be_sent_by():
+    class Digits(pydantic.RootModel[pydantic.Secret[int]]):
+        pass
+
+    class Door(msgspec.Struct):
+        combination: pydantic.Secret[int] = msgspec.field(name="dial")
+
+    class Login(pydantic.BaseModel, populate_by_name=True):
+        word: pydantic.SecretStr = pydantic.Field(
+            validation_alias=pydantic.AliasChoices("a", "b", pydantic.AliasPath("c", 0))
+        )
+
+    def enter(login: Login, door: Door, front: Digits, back: Digits, user: str):
+        pass
+
+    hidden = {"front": 1, "back": 2, "dial": 3, "a": "x", "b": "x", "c": ["x"], "word": "x"}
+    shown = masked(hidden | {"user": "Kim"}, listed(enter).declared["sensitive"])
+    assert shown == dict.fromkeys(hidden, "***") | {"user": "Kim"}
 
 
 def test_msgspecs_constraints_hold_where_pydantic_reads(toolbus):

@@ -123,6 +123,7 @@ CONTENT = {
     "audio": (Audio | None, lambda: Audio(data=b"RIFF")),
     "from_file": (Any, lambda: Image(path=__file__)),
     "mixed": (list[str | Image | Audio], lambda: ["See:", Image(data=b"a"), Audio(data=b"b")]),
+    "nested": (Any, lambda: [["One:", Image(data=b"a")], ("Two:", [Image(data=b"b")])]),
     "blocks": (list[ResourceLink | EmbeddedResource], lambda: [LINK, NOTE]),
 }
 DATA = {

@@ -2,7 +2,8 @@
 
 import inspect
 import types
-from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, LiteralString, Union, get_args, get_origin
 
 import msgspec
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from toolbus_workers.sources.python.hints.pydantic_shapes import PydanticShape
 
 _PLAIN = frozenset({str, dict, list, int, float, bool, type(None)})
-_UNSTRUCTURED = (str, types.NoneType, Any, object, list, tuple)
+_UNSTRUCTURED = (str, LiteralString, types.NoneType, Any, object, list, tuple)
 
 
 class Returns:
@@ -74,8 +75,8 @@ class Returns:
                 return {"content": [], "isError": False}
             if isinstance(value, str) or is_content(type(value)):
                 return {"content": [block(value)], "isError": False}
-            if isinstance(value, list | tuple) and any(map(is_content, set(map(type, value)))):
-                return {"content": [block(item) for item in value], "isError": False}
+            if _lists_content(value):
+                return {"content": list(_blocks(value)), "isError": False}
         json = _structured(self.written(value), self._listed)
         content = [block(json.decode())]
         return {"content": content, "structuredContent": msgspec.Raw(json), "isError": False}
@@ -103,6 +104,20 @@ def _described(hint: Any) -> tuple[dict[str, Any], "PydanticShape | None"]:
     needs_pydantic(model := model_of(hint))  # It refuses what a model would ignore.
     shape = pydantic_shape(model, for_output=True)
     return shape.schema(), shape
+
+
+def _lists_content(value: object) -> bool:
+    """Whether it is a list with media or content blocks, in itself or in a list that it holds."""
+    if not isinstance(value, list | tuple):
+        return False
+    kinds = set(map(type, value))
+    has_lists = list in kinds or tuple in kinds
+    return any(map(is_content, kinds)) or (has_lists and any(map(_lists_content, value)))
+
+
+def _blocks(items: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    for item in items:
+        yield from _blocks(item) if _lists_content(item) else [block(item)]
 
 
 def _structured(value: object, schema: Schema | None) -> bytes:

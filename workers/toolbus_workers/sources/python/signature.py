@@ -13,6 +13,7 @@ import msgspec
 
 from toolbus.model.compatibility import branches_of
 from toolbus.telemetry.masking import hidden
+from toolbus.text.sensitive import marked_in
 from toolbus_workers.model.tool import InvalidArgumentsError
 from toolbus_workers.sources.python import callables
 from toolbus_workers.sources.python.context import Context
@@ -22,7 +23,6 @@ from toolbus_workers.sources.python.hints.members import (
     is_sdks,
     options,
     parts_of,
-    sent_as,
 )
 from toolbus_workers.sources.python.hints.schemas import ANY_VALUE, listed_default
 from toolbus_workers.sources.python.hints.shapes import Shape
@@ -59,8 +59,9 @@ class Signature:
             "_Arguments", map(_field, parameters), kw_only=True, forbid_unknown_fields=True
         )
         self._arguments = Shape(arguments)
-        self.secrets = [each.name for each in parts_of(arguments) if _is_secret(each.hint)]
-        """The fields that hold a `pydantic.Secret`, which their schemas do not show."""
+        secrets = {each.name for each in parts_of(arguments) if _is_secret(each.hint)}
+        self.secrets = sorted(secrets.difference(marked_in(self._arguments.schema)))
+        """The names for pydantic's secrets that the schema does not mark, such as other aliases."""
         self.description = (docstring.description or "").strip()
         if docstring.returns and docstring.returns.description:
             self.description += f"\n\nReturns: {docstring.returns.description}"
@@ -97,7 +98,7 @@ def _list_of(hint: Any) -> Any:
 
 
 def _is_secret(hint: object) -> bool:
-    return is_kind_of(get_origin(hint) or hint, "pydantic.", "Secret")
+    return is_kind_of(get_origin(hint) or hint, "pydantic.", "Secret", "SecretStr", "SecretBytes")
 
 
 def _hinted(parameter: inspect.Parameter, hint: Any) -> inspect.Parameter:
@@ -111,7 +112,9 @@ def _hinted(parameter: inspect.Parameter, hint: Any) -> inspect.Parameter:
 
 
 def _listed_name(parameter: inspect.Parameter) -> str:
-    return sent_as(parameter.name, parameter.annotation)
+    marks = reversed(getattr(parameter.annotation, "__metadata__", ()))
+    aliases = (each.validation_alias for each in marks if is_field(each))
+    return next((each for each in aliases if isinstance(each, str)), parameter.name)
 
 
 def _field(parameter: inspect.Parameter) -> tuple[str, Any] | tuple[str, Any, Any]:

@@ -6,6 +6,7 @@ import inspect
 import sys
 import types
 import typing
+from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
@@ -57,6 +58,8 @@ def options(hint: object) -> tuple[Any, ...]:
 
 def unwrapped(hint: Any) -> Any:
     """What a `NewType`, a type variable, a qualifier or an alias stands for."""
+    if hint is typing.LiteralString:
+        return str
     if isinstance(hint, typing.NewType):
         return unwrapped(hint.__supertype__)
     if isinstance(hint, TypeVar):
@@ -97,27 +100,39 @@ def members_of(hint: Any) -> list[Member] | None:
 
 
 def parts_of(hint: Any) -> list[Member]:
-    """Every type in a hint, at any depth, under the name by which a caller sends its field."""
+    """Every type in a hint, at any depth, under each name by which a caller can send its field."""
     parts, opened = [Member("", unwrapped(hint))], []
     # The list grows as it is walked. Each class is opened once, since it may refer to itself.
     for name, part, *_ in parts:
-        inner = [Member(name, each) for each in get_args(part)]
-        if get_origin(part) is Annotated:
-            inner = [Member(sent_as(name, part), get_args(part)[0])]
-        elif part not in opened:
+        kind, inner = get_origin(part) or part, [Member(name, each) for each in get_args(part)]
+        outer = name if _has_no_keys(kind) else None
+        if kind is Annotated and inner:
+            inner = [Member(each, inner[0].hint) for each in (name, *_aliases(part))]
+        elif (outer, part) not in opened:
             with contextlib.suppress(NameError):  # Only pydantic finds the names in some models.
                 if members := members_of(part):
-                    opened.append(part)
-                    inner = members
+                    opened.append((outer, part))
+                    keyed = zip(_keys(kind, members), members, strict=True)
+                    inner = [Member(outer or key, each.hint) for key, each in keyed]
         parts += (Member(each.name, unwrapped(each.hint)) for each in inner)
     return parts
 
 
-def sent_as(name: str, hint: Any) -> str:
-    """The alias that a `Field` in the hint gives, or else `name`."""
-    marks = reversed(getattr(hint, "__metadata__", ()))
-    aliases = (each.validation_alias for each in marks if is_field(each))
-    return next((each for each in aliases if isinstance(each, str)), name)
+def _aliases(hint: Any) -> Iterator[str]:
+    """Every key in the aliases of its `Field`s, which may be `AliasChoices` or an `AliasPath`."""
+    for alias in (each.validation_alias for each in hint.__metadata__ if is_field(each)):
+        for choice in getattr(alias, "choices", [alias]):
+            yield from (key for key in getattr(choice, "path", [choice]) if isinstance(key, str))
+
+
+def _has_no_keys(kind: Any) -> bool:
+    """Whether its members are sent under the name of the field that holds it."""
+    is_tuple = isinstance(kind, type) and issubclass(kind, tuple)
+    return is_tuple or is_alias(kind) or is_kind_of(kind, "pydantic", "RootModel")
+
+
+def _keys(kind: Any, members: list[Member]) -> list[str]:
+    return list(getattr(kind, "__struct_encode_fields__", (each.name for each in members)))
 
 
 def _declared(kind: Any) -> list[Member] | None:
