@@ -127,11 +127,31 @@ def test_our_own_keys(read):
 
 @pytest.mark.parametrize("spelling", ["7.0", "7e0", "0.7E1", "7.00"])
 def test_a_whole_number_is_the_same_however_it_is_written(read, spelling):
-    entry = '"command": "run", "args": [N, 0.5], "env": {"A": N}, "priority": N, "maxInstances": N'
+    entry = '"command": "run", "priority": N, "maxInstances": N'
     text = '{"mcpServers": {"a": {' + entry + ', "idleTimeout": N}}}'
     [found] = read(text.replace("N", spelling))
     assert [found] == read(text.replace("N", "7"))
-    assert (found.priority, found.server.command) == (7, ["run", "7", "0.5"])
+    assert found.priority == 7
+
+
+def test_a_number_reaches_a_program_as_it_is_written(read):
+    entry = '{"command": "run", "args": [7, 3.10, true], "env": {"A": 0.12345678901234567890}}'
+    [found] = read('{"mcpServers": {"a": ' + entry + "}}")
+    assert found.server.command == ["run", "7", "3.10", "true"]
+    assert found.server.env == {"A": "0.12345678901234567890"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "key"),
+    [
+        ({"command": "run", "args": [1.0]}, "args"),
+        ({"command": "run", "env": {"A": 2.0}}, "env.A"),
+        ({"url": "https://example.com", "headers": {"Version": 2.0}}, "headers.Version"),
+    ],
+)
+def test_a_whole_number_that_may_be_a_version_is_not_guessed_at(read, entry, key):
+    [found] = read(entry)
+    assert f"key {key!r}" in found.problem and "Put it in quotes" in found.problem
 
 
 @pytest.mark.parametrize("off", [{"disabled": True}, {"enabled": False}, {"disabled": "true"}])

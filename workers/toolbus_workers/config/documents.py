@@ -52,6 +52,6 @@ def load(path: Path, may_be_blank: bool = False) -> Document:
     if not is_toml(path):
         return Document(path, jsonc.parse(text, path))
     try:
-        return Document(path, tomllib.loads(text, parse_float=jsonc.number))
+        return Document(path, tomllib.loads(text, parse_float=jsonc.Float))
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path}: not valid TOML. {error}.") from None

@@ -23,11 +23,18 @@ class Object(dict[str, Any]):
         self.repeated = {key for key in uses if uses[key] > 1}
 
 
+class Float(float):
+    """A number that remembers how it was written, since `3.10` may be a version."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 def parse(text: str, path: Path) -> object:
     # Both are blanked out. Lines stay where they are, for the parser's errors.
     text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
     try:
-        document = json.loads(text, object_pairs_hook=Object, parse_float=number)
+        document = json.loads(text, object_pairs_hook=Object, parse_float=Float)
         json.dumps(document, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
     except json.JSONDecodeError as error:
         reason = error.msg.removesuffix(" at").removesuffix(" starting")
@@ -35,12 +42,6 @@ def parse(text: str, path: Path) -> object:
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path}: not valid JSON. {error}.") from None
     return document
-
-
-def number(text: str) -> int | float:
-    """To a host, `1.0` and `1e0` are the number 1."""
-    value = float(text)
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def _blank(found: re.Match[str]) -> str:

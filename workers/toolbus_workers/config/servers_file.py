@@ -20,7 +20,7 @@ import msgspec
 from toolbus.config import values
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import Policy
-from toolbus_workers.config import dialects, documents, tool_filter
+from toolbus_workers.config import dialects, documents, jsonc, tool_filter
 from toolbus_workers.config.entry import BrokenEntry, LocalServer, OAuth, RemoteServer, ServerEntry
 from toolbus_workers.config.host_settings import HostSettings
 from toolbus_workers.config.hosts import Place, place_of
@@ -28,7 +28,6 @@ from toolbus_workers.config.variables import Variables
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-_Scalar = str | int | float | bool
 
 
 def read_entries(path: Path) -> list[ServerEntry | BrokenEntry]:
@@ -73,8 +72,23 @@ class _Table:
         return default
 
     def strings(self, key: str) -> dict[str, str]:
-        pairs: dict[str, _Scalar | None] = self.get(dict[str, _Scalar | None], {}, key)
-        return {name: _as_text(value) for name, value in pairs.items() if value is not None}
+        pairs: dict[str, object] = self.get(dict[str, Any], {}, key)
+        return {k: self.as_text(v, f"{key}.{k}") for k, v in pairs.items() if v is not None}
+
+    def as_text(self, value: object, key: str) -> str:
+        """A value for a program or a header, which take only text."""
+        match value:
+            case str():
+                return value
+            case int():
+                return json.dumps(value)
+            case jsonc.Float() if not value.is_integer():
+                return value.text
+            case jsonc.Float():
+                problem = "a number such as 1.0 could mean 1 or a version. Put it in quotes"
+            case _:
+                problem = "expected text, a number or a flag"
+        raise SetupError(f"{self.origin}, key {key!r}: {problem}.")
 
     def settings(self, readers: Mapping[str, values.Reader]) -> dict[str, Any]:
         given = {k: self.variables.fill(self.written[k], k) for k in readers if k in self.written}
@@ -234,8 +248,9 @@ def _local(table: _Table, passed: dict[str, str]) -> LocalServer:
     if not words:
         keys = ", ".join(table.written) or "none"
         raise SetupError(f"{table.origin}: there is no command. Its keys are: {keys}.")
-    args: list[_Scalar] = table.get(list[_Scalar], [], "args", fills=False)
-    program, *rest = _arguments(words, map(_as_text, args), "args", table, left)
+    given: list[object] = table.get(list[Any], [], "args", fills=False)
+    args = [table.as_text(each, "args") for each in given]
+    program, *rest = _arguments(words, args, "args", table, left)
     return LocalServer([os.path.expanduser(program), *rest], env, cwd)  # noqa: PTH111
 
 
@@ -316,7 +331,3 @@ def _check_url(url: str, key: str, table: _Table) -> None:
         is_valid = False
     if not (is_valid and url.isprintable()):
         raise SetupError(f"{table.origin}: {key} must be a URL such as https://example.com/path.")
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
