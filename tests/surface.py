@@ -46,13 +46,18 @@ SHARED_FLAGS = {
 """Many commands take these, so they are described once."""
 
 SERVER_KEYS = """
-    args command cwd disabled disabledTools enabled env envFile era exclude excludeTools idleTimeout
-    include includeTools isolate lazy maxInstances prefix priority rename stateful tools transport
+    allowedTools args blockedTools command cwd deniedTools disabled disabledTools disallowedTools
+    enabled enabledTools env env_vars envFile era exclude excludeTools idleTimeout include
+    includeTools isActive isolate lazy maxInstances prefix priority rename stateful tools transport
     type
 """
-REMOTE_KEYS = "headers httpUrl serverUrl url"
+REMOTE_KEYS = "bearer_token_env_var env_http_headers headers httpUrl serverUrl url"
 OAUTH_KEYS = "allowInsecureHttp clientId clientSecret issuer resource scopes"
 """An `mcpServers` entry may have a host's own keys too, so nothing can tell which are ours."""
+LENIENT_KEYS = {"environment": {"A": "b"}, "timeout": 90, "tool_timeout_sec": 90}
+LENIENT_REMOTE_KEYS = {"http_headers": {"A": "b"}}
+"""A wrong value for these is ignored, so each has a right one that changes the entry."""
+SERVER_GROUPS = "amp.mcpServers context_servers mcp mcp.servers mcp_servers servers"
 
 ANSWERS = {
     "GET /admin/approvals": {"": "unreadable"},
@@ -259,6 +264,13 @@ def servers(rig):
         if key.rpartition(".")[2] in getattr(read(entry), "problem", ""):
             field = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
             yield f"mcpServers {key}" + with_default(getattr(usual, field, None))
+    for entry, keys in ((local, LENIENT_KEYS), ({"url": url}, LENIENT_REMOTE_KEYS)):
+        for key, value in keys.items():
+            if read(entry | {key: value}) != read(entry):
+                yield f"mcpServers {key}"
+    for group in SERVER_GROUPS.split():
+        if read_entries(rig.write("mcp.json", {group: {"NAME": local}})) == [usual]:
+            yield f"mcpServers under the key {group}"
 
 
 def fields_in(schema, named, path="", mark=""):
