@@ -82,10 +82,20 @@ def _alternatives(error: jsonschema_rs.ValidationError) -> Iterator[tuple[str, s
     branches = getattr(error.kind, "context", None)
     if branches and all(branches):
         # "Not valid under any of the schemas" does not say what would be.
-        for branch in branches:
-            yield from _alternatives(branch[0])
+        tags = [_wrong_tag(branch, len(error.instance_path)) for branch in branches]
+        meant = [branch[0] for branch, tag in zip(branches, tags, strict=True) if not tag]
+        for each in meant or filter(None, tags):
+            yield from _alternatives(each)
     else:
         yield ".".join(map(str, error.instance_path)), error.message
+
+
+def _wrong_tag(
+    branch: list[jsonschema_rs.ValidationError], depth: int
+) -> jsonschema_rs.ValidationError | None:
+    """A field with one allowed value shows that this member of a union was not the one meant."""
+    fields = (each for each in branch if len(each.instance_path) == depth + 1)
+    return next((each for each in fields if each.schema_path[-1] == "const"), None)
 
 
 def compiles(schema: dict[str, Any]) -> bool:

@@ -19,3 +19,14 @@ def test_the_types_of_a_field_are_named_together():
         'params.0: the value is not of type "string" or "number" or "null", '
         'or params: the value is not of type "null"'
     )
+
+
+def test_a_tagged_union_names_its_tags_or_the_fault_of_the_member_that_was_meant():
+    def member(kind, field):
+        return {"properties": {"kind": {"const": kind}}, "required": [field]}
+
+    schema = Schema({"oneOf": [member("card", "number"), member("bank", "iban")]})
+    assert schema.problems({"kind": "bank"}) == '"iban" is a required property'
+    assert schema.problems({"kind": "cash"}) == (
+        'kind: "card" was expected, or kind: "bank" was expected'
+    )

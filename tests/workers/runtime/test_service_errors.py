@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.fixtures.service_clients import ask
-from tests.rig import error_kind, info, text
+from tests.rig import error_kind, expect_traceback, info, text
 from tests.rig.services.faulty import FaultyServices
 from toolbus_workers.runtime.failures import Rejection, classify, passing_fault
 
@@ -152,3 +152,9 @@ async def test_retry_after_holds_back_the_next_calls(call, tool, kind):
     assert info(result)["error"] == {"kind": kind, "retry_after": 120}
     result = await call(f"{tool}_paused", "httpx", "200")
     assert (error_kind(result), info(result)["attempts"]) == ("rate_limit", 0)
+
+
+async def test_the_model_is_told_a_status_that_is_no_passing_fault(call):
+    expect_traceback("httpx.HTTPStatusError: ...")
+    result = await call("read", "httpx", "404")
+    assert error_kind(result) == "failed" and "got HTTP 404" in text(result)

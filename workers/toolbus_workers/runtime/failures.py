@@ -44,6 +44,13 @@ def passing_fault(error: BaseException) -> ServiceError | None:
     return None
 
 
+def described(error: BaseException) -> str:
+    """For a model, which must not read the exception's text, but can use a service's status."""
+    met = next(filter(None, map(service_error, _causes(error))), None)
+    said = f"failed with an unexpected {type(error).__name__}"
+    return f"{said} (it {met.reason})" if met else said
+
+
 def classify(error: BaseException, arguments: object) -> type[Failure]:
     """A plain Failure if it could be either."""
     causes = list(_causes(error))

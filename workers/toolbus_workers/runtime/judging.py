@@ -23,7 +23,7 @@ from toolbus_workers.model.tool import (
     printable,
     text_answer,
 )
-from toolbus_workers.runtime.failures import Unclear, classify, passing_fault
+from toolbus_workers.runtime.failures import Unclear, classify, described, passing_fault
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.runtime.service_errors import ServiceError
 
@@ -62,7 +62,7 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
         case _:
             # The text of an exception that nobody expected is for the log, not for a model.
             log.error("%s raised an exception.", job.link.tool, exc_info=error)
-            reason = f"failed with an unexpected {type(error).__name__}"
+            reason = described(error)
             params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
             failure = classify(error, params.get("arguments"))
             return failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)

@@ -7,7 +7,7 @@ import pytest
 from mcp import Client
 from mcp_types import CallToolResult, ImageContent, InputRequiredResult, ResourceLink, TextContent
 
-from toolbus_workers import Toolset
+from toolbus_workers import Image, Toolset
 
 tools = Toolset()
 WORDS = TextContent(type="text", text="The card was declined.")
@@ -79,3 +79,8 @@ def test_content_blocks_are_content(toolbus):
 def test_a_request_for_input_is_no_success(toolbus):
     result = toolbus(tools).call("unfinished")
     assert result.error_kind == "failed" and "ctx.elicit" in result.text
+
+
+def test_a_format_stands_for_its_media_type():
+    kinds = [Image(b"", given).mime_type for given in ("png", "JPG", "image/x-own")]
+    assert kinds == ["image/png", "image/jpeg", "image/x-own"]

@@ -31,6 +31,11 @@ class Media:
     data: bytes
     mime_type: str = "application/octet-stream"
 
+    def __post_init__(self) -> None:
+        # The SDK's classes take a format, such as "png", in this place.
+        if "/" not in self.mime_type and (known := mimetypes.guess_type(f"a.{self.mime_type}")[0]):
+            object.__setattr__(self, "mime_type", known)
+
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
         return cls(Path(path).read_bytes(), mimetypes.guess_type(path)[0] or cls.mime_type)
