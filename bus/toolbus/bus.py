@@ -174,18 +174,20 @@ class Bus:
             return None
         missing = sum([not await stream.info() for stream in self.streams])
         needed = missing + (not await self.queue.streams())
-        return (
-            None if not missing or account.has_room_for(needed) else account.out_of_streams(needed)
-        )
+        if missing and not account.has_room_for(needed):
+            return account.out_of_streams(needed)
+        return None
 
     async def _review_broker(self) -> None:
         """Follow what operators and other processes do to it."""
         if twice := await second_bus.find(self.connection, self.subjects):
             self.connection.problems.report(f"{twice} {second_bus.ADVICE}")
-        if (limits := (await self.connection.read_account()).limits) != self._sized_for:
+        limits = (await self.connection.read_account()).limits
+        have_changed = limits != self._sized_for
+        if have_changed or limits.max_bytes_required:
             for stream in (*self.streams, *await self.queue.streams()):
-                await stream.update({})
-            self._sized_for = limits
+                await (stream.update({}) if have_changed else stream.grow())
+        self._sized_for = limits
 
     async def refuse_unfinished_restore(self) -> None:
         """Half a bus would look whole once the missing streams had been created."""

@@ -1,5 +1,6 @@
 """Fits a stream's settings to an account that limits consumers, or wants a size for each stream."""
 
+import math
 from typing import Any, NamedTuple
 
 from toolbus.broker.connection import NO_STREAM, Connection
@@ -8,11 +9,14 @@ from toolbus.broker.padding import BLOCK
 
 ASSUMED = 1 << 30
 """The quota of an account without max_file. A client is not told the server's own limit."""
-_SMALLEST = 64 * 1024
+SMALLEST = 64 * 1024
+_GROWS_AT = 2 / 3
+_MOST_OF_FREE = 3 / 4
+"""The rest stays free, since other streams grow too, and more groups may yet need a queue."""
 
 
 class Budget(NamedTuple):
-    """A stream's share of the bytes that others have left to its bus."""
+    """The share with which a stream starts, of the bytes that others have left to its bus."""
 
     namespace: str
     share: float
@@ -21,6 +25,13 @@ class Budget(NamedTuple):
     def mark(self) -> str:
         """The description of a stream whose max_bytes we chose, and so may change."""
         return f"Sized by toolbus for the namespace {self.namespace}"
+
+    def has_sized(self, config: dict[str, Any]) -> bool:
+        return config.get("description") == self.mark
+
+    def is_outgrown(self, info: dict[str, Any]) -> bool:
+        config, stored = info["config"], info["state"]["bytes"]
+        return self.has_sized(config) and stored > _GROWS_AT * config["max_bytes"]
 
 
 async def fitted(
@@ -31,34 +42,37 @@ async def fitted(
     if account.limits.max_consumers > 0:
         # A stream without a limit of its own follows the account's, also when that is raised.
         config["max_consumers"] = -1
-    is_sized = config.get("description") == budget.mark
-    if config.get("max_bytes", -1) > 0 and not is_sized:
+    size, is_sized = config.get("max_bytes", -1), budget.has_sized(config)
+    if size > 0 and not is_sized:
         return config
     if not account.limits.max_bytes_required:
         return config | {"max_bytes": -1, "description": ""} if is_sized else config
     # Shrinking a stream would evict messages, and so would a full one that discards the old.
-    least = config["max_bytes"] if config.get("max_bytes", -1) > 0 else max(_SMALLEST, 2 * stored)
-    most = max(least, await _share(connection, account, config, budget))
-    return config | {"max_bytes": most - most % BLOCK, "discard": "new", "description": budget.mark}
+    least = size if size > 0 else max(SMALLEST, 2 * stored)
+    quota, most = await _room(connection, account, config, budget)
+    wanted = max(budget.share * quota, 2 * stored)
+    size = max(least, int(min(wanted, most)))
+    return config | {"max_bytes": size - size % BLOCK, "discard": "new", "description": budget.mark}
 
 
-async def _share(
+async def _room(
     connection: Connection, account: Account, config: dict[str, Any], budget: Budget
-) -> int:
+) -> tuple[float, float]:
+    """For one replica: the bytes that are left to the bus, and the most that the stream may get."""
     replicas, limits = config.get("num_replicas", 1), account.limits
-    quota = free = limits.max_storage if limits.max_storage > 0 else ASSUMED
+    copies = 1 if account.tier else replicas
+    largest = limits.storage_max_stream_bytes if limits.storage_max_stream_bytes > 0 else math.inf
+    if limits.max_storage <= 0:
+        return ASSUMED / copies, largest
+    quota = free = limits.max_storage
     for name in await connection.stream_names():
         info = await connection.api(f"STREAM.INFO.{name}", ignore=(NO_STREAM,))
         if not info or name == config["name"] or (other := info["config"])["storage"] != "file":
             continue
         # A tier counts one replica of each of its own streams. Otherwise every replica counts.
-        copies = (other["num_replicas"] == replicas) if account.tier else other["num_replicas"]
-        taken = copies * max(other["max_bytes"], info["state"]["bytes"])
-        if other.get("description") == budget.mark:
-            free -= taken
-        elif limits.max_storage > 0:
-            quota, free = quota - taken, free - taken
-    # Half of what is free always stays so, since any number of groups may yet need a queue.
-    share = int(min(budget.share * quota, free / 2)) // (1 if account.tier else replicas)
-    largest = limits.storage_max_stream_bytes
-    return min(share, largest) if largest > 0 else share
+        counted = (other["num_replicas"] == replicas) if account.tier else other["num_replicas"]
+        taken = counted * max(other["max_bytes"], info["state"]["bytes"])
+        free -= taken
+        if not budget.has_sized(other):
+            quota -= taken
+    return quota / copies, min(largest, _MOST_OF_FREE * free / copies)

@@ -74,6 +74,17 @@ class Stream:
         if info := await self.info():
             await self._update(info, settings)
 
+    async def grow(self) -> None:
+        """Make more room if we chose the stream's size, and it is filling up."""
+        if (info := await self.info()) and self._budget.is_outgrown(info):
+            await self._update(info, {})
+
+    async def fitted_for_restore(self, config: dict[str, Any], stored: int) -> dict[str, Any]:
+        """A size that we chose for another account may be too large for this one."""
+        if self._budget.has_sized(config):
+            return await self.fitted(config | {"max_bytes": stored + quota.SMALLEST})
+        return await self.fitted(config, stored)
+
     def fitted(self, config: dict[str, Any], stored: int = 0) -> Awaitable[dict[str, Any]]:
         return quota.fitted(self._connection, config, self._budget, stored)
 
@@ -81,7 +92,7 @@ class Stream:
         current = info["config"]
         # Older servers cannot change max_consumers.
         asked = current | settings | {"max_consumers": current["max_consumers"]}
-        if current.get("description") == self._budget.mark:
+        if self._budget.has_sized(current):
             if settings.get("max_bytes", -1) > 0:
                 asked["description"] = ""  # The user has chosen a size.
             else:
@@ -89,9 +100,14 @@ class Stream:
         wanted = await self.fitted(asked, info["state"]["bytes"])
         if self._connection.server.version < (2, 14):
             wanted["max_consumers"] = current["max_consumers"]
+        if wanted == current:
+            return
+        # An update replaces every setting, so it would undo one that was made while we fitted.
+        if (latest := await self.info()) and latest["config"] != current:
+            await self._update(latest, settings)
+            return
         try:
-            if wanted != current:
-                await self._configure("UPDATE", wanted)
+            await self._configure("UPDATE", wanted)
         except LimitError as error:
             if asked != current:
                 raise

@@ -64,7 +64,7 @@ async def restore(bus: Bus, folder: BackupFolder) -> Manifest:
     with _explained("The restore failed", "Empty the broker, and restore again."):
         for part in sorted(manifest.parts, key=lambda part: part.stream != catalog):
             config = part.config | {"name": part.stream, "num_replicas": bus.settings.replicas}
-            config = await streams[part.stream].fitted(config, part.state["bytes"])
+            config = await streams[part.stream].fitted_for_restore(config, part.state["bytes"])
             with folder.file_of(part.stream).open("rb") as file:
                 await snapshots.load(connection, {"config": config, "state": part.state}, file)
             if part.stream == catalog:

@@ -62,11 +62,8 @@ class AuditLog:
     ) -> None:
         self._connection = connection
         name, self._subject = subjects.store("audit"), subjects.audit()
-        given: dict[str, object] = {
-            "subjects": [self._subject],
-            "num_replicas": config.bus().replicas,
-        }
-        given |= _retention(**config.section("audit", KEYS))
+        given = _retention(**config.section("audit", KEYS))
+        given |= {"subjects": [self._subject], "num_replicas": config.bus().replicas}
         # No size by default: a broker reserves all of it at once, for each namespace.
         budget = budget_of(subjects, "audit")
         self.stream = Stream(connection, name, _retention(KEEP) | given, cipher, budget)

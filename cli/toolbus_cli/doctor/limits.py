@@ -10,6 +10,7 @@ _SEE = "See docs/guides/broker-limits.md."
 
 
 async def check(area: Area, bus: Bus) -> None:
+    await bus.connection.api("INFO")  # A user who may not ask would seem to have no limits.
     account = await bus.connection.read_account()
     used = size(account.storage)
     area.add("jetstream", "ok", f"JetStream answers, and stores {used} for this account.")

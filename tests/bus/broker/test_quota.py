@@ -12,6 +12,7 @@ import pytest
 from tests.bus.broker.test_login import jwt, new_key
 from tests.rig import wait_for
 from tests.rig.calls import new_call
+from tests.rig.setups.doctor import doctor
 from tests.rig.setups.limited import account, limited_rig, opened
 from toolbus.broker.limits import LimitError
 from toolbus.bus import Bus
@@ -24,6 +25,7 @@ from toolbus.model.policy import Policy
 from toolbus.stores.ledger import Claim
 
 LINK = Link("pay", "1.0.0", Policy())
+LONG = "x" * 50_000
 
 
 def sized(quota):
@@ -64,13 +66,13 @@ async def test_a_full_stream_refuses_and_never_evicts(tmp_path, nats_server):
 async def test_streams_share_what_others_leave_and_grow_with_the_quota(tmp_path, nats_server):
     async with limited_rig(tmp_path, nats_server, sized("100MB")) as rig:
         async with rig.broker.jetstream() as js:
-            await js.add_stream(name="theirs", max_bytes=90 << 20)
+            await js.add_stream(name="theirs", max_bytes=50 << 20)
         async with opened(rig, "bridge") as bus:
             await bus.queue.open(LINK)
             assert await max_bytes(bus.audit.stream) == 1 << 20
-            await rig.broker.reload(sized("190MB"))
+            await rig.broker.reload(sized("150MB"))
             await bus._review_broker()
-            assert await max_bytes(bus.audit.stream) == 10 << 20
+            assert await max_bytes(bus.audit.stream) == 2 << 20
             assert await max_bytes(bus.queue.stream_of(LINK.lane)) == 4 << 20
         async with opened(rig, "bridge", audit={"max_size": "5MiB"}) as bus:
             await rig.broker.reload(account())
@@ -78,6 +80,41 @@ async def test_streams_share_what_others_leave_and_grow_with_the_quota(tmp_path,
             audit = (await bus.audit.stream.info())["config"]
             assert (audit["max_bytes"], audit["discard"]) == (5 << 20, "old")
             assert await max_bytes(bus.clients.stream) == -1
+
+
+async def fill_the_ledger(bus, most):
+    """Record outcomes until a bridge can make no more room, or they take `most` bytes."""
+    stored = 0
+    while stored < most:
+        await bus._review_broker()
+        before = stored
+        with contextlib.suppress(LimitError):
+            while stored < most:
+                ending = (call := new_call()).failed(Failure("pay", Kind.FAILED, LONG), [], 0)
+                await bus.ledger.write(call, ending, 0)
+                stored += len(LONG)
+        if stored == before:
+            break
+    return stored
+
+
+async def test_a_busy_stream_grows_into_what_the_others_do_not_use(tmp_path, nats_server):
+    async with (
+        limited_rig(tmp_path, nats_server, sized("10MB")) as rig,
+        opened(rig, "bridge") as bus,
+    ):
+        await bus.queue.open(LINK)
+        assert await fill_the_ledger(bus, 10 << 20) > 4 << 20
+        await bus.queue.open(Link("pay", "1.0.0", Policy(), group="bank"))
+
+
+async def test_without_max_file_a_stream_outgrows_the_assumed_quota(
+    tmp_path, nats_server, monkeypatch
+):
+    monkeypatch.setattr("toolbus.broker.quota.ASSUMED", 2 << 20)
+    config = account("max_bytes_required: true")
+    async with limited_rig(tmp_path, nats_server, config) as rig, opened(rig, "bridge") as bus:
+        assert await fill_the_ledger(bus, 4 << 20) >= 4 << 20
 
 
 async def test_a_running_bus_is_sized_once_sizes_are_required(tmp_path, nats_server):
@@ -93,11 +130,13 @@ async def test_a_running_bus_is_sized_once_sizes_are_required(tmp_path, nats_ser
         assert len(await bus.consents.keys()) == 3
 
 
-async def test_a_backup_is_restored_into_an_account_that_wants_sizes(rig, tmp_path, nats_server):
+@pytest.mark.parametrize("source", [account(), sized("900MB")], ids=["unsized", "larger"])
+async def test_a_backup_is_restored_into_an_account_that_wants_sizes(tmp_path, nats_server, source):
     folder = BackupFolder(tmp_path / "backup")
-    async with opened(rig) as bus:
-        await bus.consents.put("ada", b"yes")
     async with contextlib.AsyncExitStack() as stack:
+        rig = await stack.enter_async_context(limited_rig(tmp_path / "source", nats_server, source))
+        async with opened(rig) as bus:
+            await bus.consents.put("ada", b"yes")
         target = await stack.enter_async_context(
             limited_rig(tmp_path / "target", nats_server, sized("100MB"))
         )
@@ -107,7 +146,7 @@ async def test_a_backup_is_restored_into_an_account_that_wants_sizes(rig, tmp_pa
             await work(bus, folder)
         async with opened(target, "bridge") as bus:
             assert (await bus.consents.get("ada")).data == b"yes"
-            assert await max_bytes(bus.audit.stream) == 10 << 20
+            assert await max_bytes(bus.audit.stream) == 2 << 20
 
 
 async def test_a_full_account_keeps_a_claim_that_it_cannot_replace(tmp_path, nats_server):
@@ -120,6 +159,14 @@ async def test_a_full_account_keeps_a_claim_that_it_cannot_replace(tmp_path, nat
         with pytest.raises(LimitError, match=r"max_file = 0\.1 MiB, which is used up"):
             await bus.ledger.write(call, ending, revision)
         assert isinstance((await bus.ledger.read_latest(call)).record, Claim)
+
+
+async def test_the_doctor_says_if_it_may_not_read_the_limits(tmp_path, nats_server):
+    user = '{user: app, password: app, permissions: {publish: {deny: ["$JS.API.INFO"]}}}'
+    config = f"authorization {{ users: [{user}] }}\nno_auth_user: app"
+    async with limited_rig(tmp_path, nats_server, config) as rig, opened(rig):
+        found = await doctor(rig)
+        assert found.says("broker", "problem", "publish on $js.api.info"), found
 
 
 async def test_too_few_streams_are_named_before_any_is_made(tmp_path, nats_server):
@@ -193,4 +240,4 @@ async def test_tiered_limits(tmp_path, nats_server, tier):
             for number in range(9):
                 await bus.queue.open(Link(f"t{number}", "1.0.0", Policy()))
             assert len(await bus.queue.streams()) == 2
-            assert await max_bytes(bus.audit.stream) == 10 << 20
+            assert await max_bytes(bus.audit.stream) == 2 << 20

@@ -146,22 +146,27 @@ class Lanes:
         return await self._share(lane)
 
     async def _share(self, lane: str) -> None:
-        _, homeless = await self._survey()
-        if lane not in homeless:
-            return
-        fellows = SHARDS[SHARDS.index(lane) % SHARED_STREAMS :: SHARED_STREAMS]
-        lanes = [each for each in homeless if each in fellows]
-        shared = self._stream(self._subjects.shared_queue_store(lanes[0]), lanes)
-        try:
-            await shared.ensure(update=False)
-        except LimitError:
-            # An update replaces all of a stream's subjects. So that none undoes another, every
-            # process gives the same stream all the lanes that are left.
-            held, homeless = await self._survey()
-            if not held:
-                raise
-            host, its_lanes = held[0]
-            await host.update({"subjects": self._subjects_of([*its_lanes, *homeless])})
+        """Every process makes the shared streams in one order, and so asks for the same next.
+
+        The broker can let two different streams, made at once, past its checks.
+        """
+        for _ in range(SHARED_STREAMS):
+            _, homeless = await self._survey()
+            if lane not in homeless:
+                return
+            fellows = SHARDS[SHARDS.index(homeless[0]) % SHARED_STREAMS :: SHARED_STREAMS]
+            lanes = [each for each in homeless if each in fellows]
+            shared = self._stream(self._subjects.shared_queue_store(lanes[0]), lanes)
+            try:
+                await shared.ensure(update=False)
+            except LimitError:
+                # An update replaces all of a stream's subjects. So that none undoes another, every
+                # process gives the same stream all the lanes that are left.
+                held, homeless = await self._survey()
+                if not held:
+                    raise
+                host, its_lanes = held[0]
+                await host.update({"subjects": self._subjects_of([*its_lanes, *homeless])})
 
     async def _survey(self) -> tuple[list[tuple[Stream, list[str]]], list[str]]:
         """The streams that no group owns, with their lanes, and the lanes that none of them has."""
