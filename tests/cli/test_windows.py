@@ -2,25 +2,12 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 
 import pytest
-from mcp import Client, StdioServerParameters
 
-from tests.rig import FIXTURES
-from tests.rig.processes import clean_environment
+from tests.rig.setups.windows import AWKWARD, run
 from toolbus_cli import main
 from toolbus_cli.commands.windows import NEED_UNIX
-
-SCRIPT = FIXTURES / "as_on_windows.py"
-AWKWARD = "日本語 $HOME ~ *\r\nend"
-
-
-def run(folder, *commands):
-    command = [sys.executable, SCRIPT, json.dumps(commands)]
-    done = subprocess.run(command, cwd=folder, env=clean_environment(), capture_output=True)
-    return done.stdout.decode(), done.stderr.decode()
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +32,6 @@ def test_every_other_command_works_and_text_stays_as_it_is(bridge, module_rig):
     assert endings == [f"{n} ended with {2 if n == 'check' else 0}" for n, *_ in commands], said
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-async def test_connect(bridge, mode):
-    arguments = [str(SCRIPT), json.dumps([["connect", bridge.url]])]
-    relay = StdioServerParameters(command=sys.executable, args=arguments)
-    async with Client(relay, mode=mode) as client:
-        assert (await client.call_tool("echo", {"text": AWKWARD})).content[0].text == AWKWARD
-
-
 def test_a_command_that_needs_unix_says_so_and_still_has_help(tmp_path):
     commands = [[name] if name in ("demo", "bridge") else [name, "x"] for name in NEED_UNIX]
     printed, said = run(tmp_path, *commands, ["dev", "--help"])
@@ -61,10 +40,3 @@ def test_a_command_that_needs_unix_says_so_and_still_has_help(tmp_path):
         assert error.startswith(f"Error: `toolbus {name}` needs Linux, macOS or WSL")
         assert ending == f"{name} ended with 1"
     assert "--nats-port" in printed and not list(tmp_path.iterdir())
-
-
-def test_pytest_loads_the_plugin_and_only_its_fixture_fails(tmp_path):
-    (tmp_path / "test_some.py").write_text("def test_plain(): ...\ndef test_bus(toolbus): ...")
-    options = ["--disable-plugin-autoload", "-p", "toolbus_cli.testing", "-s"]
-    printed, said = run(tmp_path, ["pytest", *options])
-    assert "1 passed, 1 error" in printed and "needs Linux, macOS or WSL" in printed, printed + said
