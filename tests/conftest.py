@@ -6,7 +6,6 @@ from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 
 SLOW_FILES = [
-    "system/test_otel_variables.py",
     "workers/sources/mcp/test_affinity_faults.py",
     "system/test_long_calls.py",
     "system/test_broker_faults.py",
