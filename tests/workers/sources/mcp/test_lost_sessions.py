@@ -1,6 +1,5 @@
 """The ways in which servers say that they have forgotten a session, and what only sounds so."""
 
-import asyncio
 import json
 
 import pytest
@@ -19,20 +18,22 @@ def events(data):
 
 
 NOT_FOUND = error("Session not found", -32001)
-TURNED_AWAY = {
+IN_DOUBT = {
     "ok": {"status": 200, "body": NOT_FOUND},
     "no-id": {"status": 200, "body": error("Invalid or expired session ID", number="null")},
     "wordless": {"status": 200, "body": error("Invalid Request", -32600, "null")},
     "event": events(NOT_FOUND),
     "bare-event": events('{"error":"Session not found"}'),
     "new": {"status": 200, "body": error("Server not initialized")},
+    "broken": {"status": 503, "body": error("MCP session is unknown or expired", number="null")},
+}
+TURNED_AWAY = {
     "bad": {"status": 400, "body": error("Bad Request: No valid session ID provided")},
     "stranger": {"status": 401, "body": "Unauthorized: Session not found"},
     "missing": {"status": 404},
     "gone": {"status": 410},
     "sse": {"status": 400, "body": "No transport found for sessionId"},
 }
-BROKEN = {"status": 503, "body": error("MCP session is unknown or expired", number="null")}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +44,7 @@ def server(module_rig):
 @pytest.fixture(scope="module")
 async def bridge(module_rig, server):
     module_rig.config('[tools."*"]\nbackoff = "100ms"\nretries = 6')
-    names = [*TURNED_AWAY, "broken", "own", "closing", "begun", "slow"]
+    names = [*TURNED_AWAY, *IN_DOUBT, "own", "closing", "begun", "quick"]
     transports = {"sse": "sse", "begun": "events"}
     servers = {name: server.entry(name, transports.get(name, "json")) for name in names}
     await server.logged("Listening")
@@ -61,12 +62,17 @@ async def test_a_write_that_was_turned_away_runs_once_in_a_new_session(
     assert seen == ["session", "session", "ran"]
 
 
-async def test_5xx_renews_the_session_but_proves_nothing_about_a_write(bridge, server):
-    await server.rule("broken", {"forgotten": BROKEN})
-    assert error_kind(await bridge.call("broken_say")) == "outcome_unknown"
-    assert text(await bridge.call("broken_say")) == "done"
-    await server.rule("broken", {"forgotten": BROKEN})
-    assert text(await bridge.call("broken_read")) == "done"
+@pytest.mark.parametrize("name", IN_DOUBT)
+async def test_other_statuses_renew_the_session_but_prove_nothing_about_a_write(
+    bridge, server, module_rig, name
+):
+    await server.rule(name, {"forgotten": IN_DOUBT[name]})
+    assert error_kind(await bridge.call(f"{name}_say")) == "outcome_unknown"
+    assert text(await bridge.call(f"{name}_say")) == "done"
+    seen = [each["event"] for each in module_rig.journal(name=name)]
+    assert seen == ["session", "session", "ran"]
+    await server.rule(name, {"forgotten": IN_DOUBT[name]})
+    assert text(await bridge.call(f"{name}_read")) == "done"
 
 
 async def test_a_tools_own_error_about_a_session_is_its_answer(bridge, module_rig):
@@ -80,7 +86,7 @@ async def test_a_tools_own_error_about_a_session_is_its_answer(bridge, module_ri
 async def test_a_write_whose_session_ends_while_it_runs_is_not_sent_again(
     bridge, server, module_rig
 ):
-    await server.rule("closing", {"forgotten": TURNED_AWAY["ok"]})
+    await server.rule("closing", {"forgotten": IN_DOUBT["ok"]})
     await bridge.call("closing_read")
     said = "Session terminated before the request completed"
     arguments = {"frames": [error(said)], "forgets": True, "tag": "closing"}
@@ -90,15 +96,13 @@ async def test_a_write_whose_session_ends_while_it_runs_is_not_sent_again(
     assert len(module_rig.journal(tag="closing")) == 1
 
 
-async def test_a_write_that_was_refused_late_is_not_sent_again(bridge, server, module_rig):
-    await server.rule("slow", {"forgotten": TURNED_AWAY["ok"]})
-    arguments = {"frames": [NOT_FOUND], "awaits": "slow", "forgets": True, "tag": "slow"}
-    write = bridge.begin("slow_say", arguments)
-    await module_rig.noted(tag="slow")
-    await asyncio.sleep(5.1)
-    await bridge.call("own_say", {"opens": "slow"})
-    assert error_kind(await write) == "outcome_unknown"
-    assert len(module_rig.journal(tag="slow")) == 1
+async def test_a_write_that_loses_its_session_at_once_is_not_sent_again(bridge, server, module_rig):
+    await server.rule("quick", {"forgotten": IN_DOUBT["ok"]})
+    await bridge.call("quick_read")
+    arguments = {"frames": [NOT_FOUND], "forgets": True, "tag": "quick"}
+    result = await bridge.call("quick_say", arguments)
+    assert len(module_rig.journal(tag="quick")) == 1
+    assert error_kind(result) == "outcome_unknown"
 
 
 async def test_a_write_that_has_reported_progress_is_not_sent_again(bridge, server, module_rig):

@@ -87,7 +87,8 @@ class Reply:
 class Finding(Enum):
     OWN_FAULT = "the reply concerns only its own request"
     TURNED_AWAY = "the server turns every request away like this, so this one did not run"
-    LOST = "the session is gone, but this request may have run before that"
+    IN_DOUBT = "the session is gone, but this request may have run before that"
+    OWN_ERROR = "the session is gone, and the reply is this request's own error"
 
 
 class SessionCheck:
@@ -115,6 +116,9 @@ class SessionCheck:
                 second = await self._exchange(probe | {"id": self._new_id()})
         if not (second and second.may_be_for_any_request):
             return Finding.OWN_FAULT
-        # A server that broke down in mid-call can answer 5xx to the call and to all that follows.
         is_alike = reply.signature(method) == second.signature(probe["method"])
-        return Finding.TURNED_AWAY if is_alike and reply.status < 500 else Finding.LOST
+        if not is_alike and reply.status < 500:
+            return Finding.OWN_ERROR
+        # Only a 4xx says that a request was not taken. With any other status, a server that loses
+        # the session in mid-call answers that call just as it does all that follow.
+        return Finding.TURNED_AWAY if reply.response.is_client_error else Finding.IN_DOUBT

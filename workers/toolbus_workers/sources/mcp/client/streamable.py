@@ -7,9 +7,8 @@ tells which call a question or a log message belongs to.
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
@@ -46,7 +45,6 @@ log = logging.getLogger(__name__)
 _VERSION = "io.modelcontextprotocol/protocolVersion"
 _OPEN_ENDED = ("subscriptions/listen", "server/discover")
 _MAX_FAILED_RESUMES = 3
-_AT_ONCE = 5.0
 _NO_STREAM = "%s gives no event stream (HTTP %d), so changes to its lists go unnoticed."
 
 
@@ -80,8 +78,6 @@ class _Stream:
     last_event: str = ""
     pause: float = 1.0
     has_result: bool = False
-    has_spoken: bool = False
-    sent_at: float = field(default_factory=time.monotonic)
     reply: Reply | None = None
     """What came in place of a result. It is held back, since it may be about the session."""
 
@@ -90,11 +86,6 @@ class _Stream:
         if self.has_result or not self.reply:
             return self.has_result
         return bool(self.reply.error) or id_of_reply(self.reply.data) == self.request_id
-
-    @property
-    def may_have_begun(self) -> bool:
-        """A server turns a request away at once, and before it reports or asks anything."""
-        return self.has_spoken or time.monotonic() - self.sent_at > _AT_ONCE
 
     def is_failed_by(self, message: Message) -> bool:
         """A server that refuses a request unread gives its error no id, or one that it made up."""
@@ -209,7 +200,7 @@ class StreamableHttp:
             if stream.has_result:
                 self._check.note_success(message)
             elif stream.reply:
-                await self._settle(message, stream, stream.reply)
+                await self._settle(message, stream.reply)
             else:
                 raise UpstreamLostError("its response ended without an answer")
         except UpstreamLostError as error:
@@ -245,20 +236,19 @@ class StreamableHttp:
         await self._exchange(message, stream := _Stream(message["id"], is_resumable=False))
         return None if stream.has_result else stream.reply
 
-    async def _settle(self, message: Outgoing, stream: _Stream, reply: Reply) -> None:
+    async def _settle(self, message: Outgoing, reply: Reply) -> None:
         """Answer a request that has got no result, or raise what it has met."""
         status, method, number = reply.status, message["method"], message["id"]
         refused = None if reply.response.is_success else refusal(reply.response)
         if isinstance(refused, BusyError):
             raise refused  # Whatever its body says. Nor does it tell the server's era.
         is_its_answer = bool(reply.error) and reply.message.answers(number)
-        may_have_begun = stream.may_have_begun
         if (finding := await self._check.explain(method, reply)) is not Finding.OWN_FAULT:
             self._give_up(reply)
             was_unread = refused and not (refused.was_sent or is_its_answer)
-            if was_unread or (finding is Finding.TURNED_AWAY and not may_have_begun):
+            if was_unread or finding is Finding.TURNED_AWAY:
                 raise UnreachableError(reply.reason)
-            if finding is Finding.TURNED_AWAY or status >= 500 or not is_its_answer:
+            if finding is Finding.IN_DOUBT or not is_its_answer:
                 raise UpstreamLostError(reply.reason)
 
         is_away = status in (502, 503, 504) and not reply.speaks_of_session
@@ -330,7 +320,6 @@ class StreamableHttp:
                 stream.reply = Reply(response, data)
             else:
                 self._peer.receive(data, stream.request_id)
-                stream.has_spoken |= bool(message.method)
                 if stream.request_id is not None and message.answers(stream.request_id):
                     stream.has_result = True
 
