@@ -6,6 +6,7 @@ every question tied to its request. Over streams they would take all callers for
 
 import asyncio
 import contextlib
+import logging
 import socket
 import tempfile
 from collections.abc import AsyncIterator
@@ -62,9 +63,17 @@ async def listening(app: Starlette) -> AsyncIterator[str]:
 
 
 def client(path: str) -> httpx2.AsyncClient:
+    logging.getLogger("asyncio").addFilter(_is_no_late_wakeup)
     limits = httpx2.Limits(max_connections=None, keepalive_expiry=1)
     transport = _Transport(uds=path, limits=limits, verify=False)
     return httpx2.AsyncClient(transport=transport, timeout=None, trust_env=False)
+
+
+def _is_no_late_wakeup(record: logging.LogRecord) -> bool:
+    """AnyIO wakes a read of a Unix socket even if it was just cancelled, which does no harm."""
+    error = record.exc_info[1] if record.exc_info else None
+    is_wakeup = "<Handle Future.set_result" in record.getMessage()
+    return not (is_wakeup and isinstance(error, asyncio.InvalidStateError))
 
 
 class _Transport(httpx2.AsyncHTTPTransport):
