@@ -63,6 +63,14 @@ async def test_a_traceback_reaches_the_log_without_the_calls_secrets(served):
     assert not any("horse" in each.log for each in workers)
 
 
+async def test_an_older_client_that_declares_nothing_keeps_its_state(served):
+    transport = streamable_http_client(served[0].url, http_client=http_client(headers=bearer("b")))
+    async with Client(transport, mode="legacy") as client:
+        results = [await client.call_tool("swap", {"note": "kept"}) for _ in range(3)]
+    # Each of the two workers has a session, so at least one of them is called twice.
+    assert "kept" in [each.content[0].text for each in results]
+
+
 async def test_the_lifespan_is_entered_and_left_once(served):
     for worker in served[1]:
         assert await worker.stop() == 0

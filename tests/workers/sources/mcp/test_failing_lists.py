@@ -85,3 +85,12 @@ async def test_new_lists_that_fail_leave_the_old_ones_and_the_running_calls(
     assert "relisting_greet" in await listed(bridge, "prompts")
     await bridge.call("relisting_last", {"opens": "gate"})
     assert text(await running) == "done"
+
+
+async def test_a_callers_own_instance_keeps_the_pages_before_one_that_fails(rig, server):
+    """A pinned tool runs only in an instance that is known to list it."""
+    rig.config("[tools.own_say]\npinned = true")
+    await server.rule("own", {"later page": BROKEN})
+    entry = server.entry("own") | {"stateful": True}
+    rig.worker(rig.write("mcp.json", {"mcpServers": {"own": entry}}))
+    assert text(await (await rig.bridge().offers("own_say")).call("own_say")) == "done"

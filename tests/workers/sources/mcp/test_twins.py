@@ -7,6 +7,7 @@ import mcp_types as types
 import psutil
 import pytest
 from mcp import Client, MCPError
+from mcp.client import advertise
 
 from tests.rig import FIXTURES, Process, free_port, wait_for
 from tests.rig.askable import User, said
@@ -133,6 +134,33 @@ async def test_a_tool_that_a_twin_adds_is_listed(url):
         await said(client, "stdio_grow")
         await wait_for(is_listed)
         assert await said(client, "stdio_grown") == "new"
+
+
+@both_transports
+async def test_a_tool_that_a_newer_clients_call_adds_is_listed(url, server):
+    async def is_listed():
+        return f"{server}_sprouted" in [each.name for each in (await client.list_tools()).tools]
+
+    async with User().at(url, "newer") as client:
+        await said(client, f"{server}_sprout", name="sprouted")
+        await wait_for(is_listed)
+        assert await said(client, f"{server}_sprouted") == "new"
+
+
+@both_transports
+async def test_a_server_sees_whether_an_older_client_shows_apps(url, server):
+    async with User().at(url, "older") as client:
+        assert await said(client, f"{server}_shows_apps") == "false"
+    apps = advertise("io.modelcontextprotocol/ui", {"mimeTypes": ["text/html;profile=mcp-app"]})
+    async with User().at(url, "older", extensions=[apps]) as client:
+        assert await said(client, f"{server}_shows_apps") == "true"
+
+
+async def test_a_question_of_a_call_that_has_ended_goes_to_no_other_client(url):
+    async with User().at(url, "older") as first, (user := User("Bob")).at(url, "older") as second:
+        await said(first, "stdio_leave_question")
+        answer = await said(second, "stdio_release_question")
+    assert user.asked == [] and "cannot tell which caller" in answer
 
 
 async def test_a_twin_keeps_its_state_and_says_when_that_is_lost(url, module_rig):

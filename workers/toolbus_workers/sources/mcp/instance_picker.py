@@ -15,7 +15,7 @@ from functools import partial
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.envelopes import SELF_TEST, Call
 from toolbus.model.errors import TransientError
-from toolbus_workers.config.entry import ServerEntry
+from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.changes import LEASE
@@ -26,6 +26,9 @@ from toolbus_workers.sources.mcp.twins import Twins
 log = logging.getLogger(__name__)
 
 _RESTART_PATIENCE = 5.0
+_RELIST_PAUSE = 2.0
+_REMOTE_RELIST_PAUSE = 30.0
+"""Somebody else's server may count list requests against a quota."""
 TOO_SLOW_TO_START = "could not start its server in the time that a call may wait"
 
 
@@ -134,8 +137,19 @@ class InstancePicker:
                     is_own = attempt.call.caller in (instance.owner, chosen.caller)
                     await session.router.roots.update(attempt, is_own, session.router.is_busy)
                 yield chosen
-            if chosen is not instance and attempt.definitions.is_write:
-                self._twins.note_write(chosen)
+            if attempt.definitions.is_write and instance.upstream.session.is_modern:
+                self._relist_after_write(chosen)
+
+    def _relist_after_write(self, written: Instance) -> None:
+        """Each of the Python SDK's two ways to announce a changed list reaches only one era.
+
+        A client of the server could still call a tool that was added, but a bridge knows only the
+        tools that a worker has seen. A URL has one list for all, and a process has its own.
+        """
+        is_url = isinstance(self._entry.server, RemoteServer)
+        if upstream := self.running_primary() if is_url else written.running:
+            is_nearby = self._entry.is_hosted or not is_url
+            upstream.changes.relist_soon(_RELIST_PAUSE if is_nearby else _REMOTE_RELIST_PAUSE)
 
     def _pick(self, attempt: RunningAttempt) -> Instance | None:
         """None if the call has to wait for a common instance."""

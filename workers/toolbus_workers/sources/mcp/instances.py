@@ -16,14 +16,13 @@ from toolbus.telemetry.logs import current_call
 from toolbus.telemetry.masking import current_secrets
 from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.tool import UnavailableError
-from toolbus_workers.sources.mcp import listings
 from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.mcp.list_reader import FIRST_RESOURCES, TOOLS
 
 log = logging.getLogger(__name__)
 
 SHARING_ADVICE = 'If it cannot run twice at once, set "stateful": false to have callers share it.'
-_LIST_PATIENCE = 10.0
 
 
 class Usage:
@@ -211,14 +210,8 @@ class Instances:
 
     async def _read_lists(self, instance: Instance, upstream: Upstream) -> None:
         """An instance whose lists cannot be read still has its caller's state, so it stays."""
-        session = upstream.session
-        with contextlib.suppress(RpcError, UpstreamLostError, TimeoutError):
-            async with asyncio.timeout(_LIST_PATIENCE):
-                tools = await session.list_all("tools/list", "tools")
-                usable = listings.usable(tools, listings.ToolShape, [])
-                instance.tools = {each["name"]: each for each in usable}
-                if session.offers("resources"):
-                    pages = listings.PAGES_FOR_ROUTING
-                    resources = await session.list_all("resources/list", "resources", pages)
-                    usable = listings.usable(resources, listings.ResourceShape, [])
-                    instance.uris = [each["uri"] for each in usable]
+        with contextlib.suppress(RpcError, UpstreamLostError):
+            tools = await TOOLS.read(upstream, instance.tools.values())
+            instance.tools = {each["name"]: each for each in tools.items}
+            resources = await FIRST_RESOURCES.read(upstream, [{"uri": u} for u in instance.uris])
+            instance.uris = [each["uri"] for each in resources.items]

@@ -1,6 +1,7 @@
 """Reads a server's lists, so that one that fails costs only the part of it that is missing."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +14,17 @@ from toolbus_workers.sources.mcp.client.peer import (
 )
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream
 
-Lists = dict[str, list[dict[str, Any]]]
+Items = list[dict[str, Any]]
+Lists = dict[str, Items]
 
 _FIRST_PAUSE = 5.0
 _LONGEST_PAUSE = 300.0
+_PAGES_FOR_ROUTING = 20
+"""Of a server's resources, so many pages tell bridges which URIs are its own."""
 
 
 @dataclass(frozen=True)
-class _List:
+class ServerList:
     method: str
     key: str
     shape: type
@@ -28,19 +32,41 @@ class _List:
     pages: int = 1000
     patience: float = 10.0
 
+    async def read(self, upstream: Upstream, known: Iterable[dict[str, Any]]) -> "Reading":
+        """If it fails, what came is added to the `known` items. Raises if the server is lost."""
+        problems = list[str]()
+        came, error = await _read(upstream, self)
+        items = listings.usable(came, self.shape, problems)
+        if error:
+            items = list({item[self.named_by]: item for item in (*known, *items)}.values())
+            part = "a later page of " if came else ""
+            problems.append(f"{part}its answer to {self.method} failed ({error!s:.300})")
+        return Reading(items, problems, error, is_partial=bool(error and came))
 
-_TOOLS = _List("tools/list", "tools", listings.ToolShape, patience=HANDSHAKE_TIMEOUT - 20)
-_PROMPTS = _List("prompts/list", "prompts", listings.PromptShape)
-_TEMPLATES = _List(
+
+@dataclass
+class Reading:
+    items: Items
+    problems: list[str]
+    error: Exception | None
+    is_partial: bool
+
+
+TOOLS = ServerList("tools/list", "tools", listings.ToolShape)
+RESOURCES = ServerList("resources/list", "resources", listings.ResourceShape, "uri")
+FIRST_RESOURCES = replace(RESOURCES, pages=_PAGES_FOR_ROUTING)
+_PRIMARY_TOOLS = replace(TOOLS, patience=HANDSHAKE_TIMEOUT - 20)
+_PROMPTS = ServerList("prompts/list", "prompts", listings.PromptShape)
+_TEMPLATES = ServerList(
     "resources/templates/list", "resourceTemplates", listings.TemplateShape, "uriTemplate"
 )
-_RESOURCES = _List("resources/list", "resources", listings.ResourceShape, "uri")
 
 
 class ListReader:
+    """Reads all the lists that a mount offers."""
+
     def __init__(self, is_lazy: bool) -> None:
-        resources = _RESOURCES if is_lazy else replace(_RESOURCES, pages=listings.PAGES_FOR_ROUTING)
-        self._others = (_PROMPTS, _TEMPLATES, resources)
+        self._others = (_PROMPTS, _TEMPLATES, RESOURCES if is_lazy else FIRST_RESOURCES)
         self._known: Lists = {}
         self._pause = _FIRST_PAUSE
         self._next_try: asyncio.TimerHandle | None = None
@@ -50,27 +76,17 @@ class ListReader:
 
         Raises UpstreamLostError if the server is lost, or cannot begin to serve its tools.
         """
-        tools, error = await _read(upstream, _TOOLS)
-        if isinstance(error, RpcError | RequestFailedError) and not upstream.session.offers(
-            "tools"
-        ):
-            error = None
-        if not is_serving:
-            if isinstance(error, UpstreamLostError) and not tools:
-                raise error
-            # An earlier instance may have been a caller's own, with resources that others lack.
-            self._known = {"tools": self._known.get("tools", [])}
-        others = await asyncio.gather(*(_read(upstream, each) for each in self._others))
-        answers = dict(zip((_TOOLS, *self._others), [(tools, error), *others], strict=True))
-        for each, (items, error) in answers.items():
-            usable = listings.usable(items, each.shape, problems)
-            if error:
-                both = self._known.get(each.key, []) + usable
-                usable = list({item[each.named_by]: item for item in both}.values())
-                part = "a later page of " if items else ""
-                problems.append(f"{part}its answer to {each.method} failed ({error!s:.300})")
-            self._known[each.key] = usable
-        self._plan_next_try(upstream, [error for _, error in answers.values() if error])
+        tools = await _PRIMARY_TOOLS.read(upstream, self._known.get("tools", ()))
+        if not is_serving and isinstance(tools.error, UpstreamLostError) and not tools.is_partial:
+            raise tools.error
+        # An earlier instance may have been a caller's own, with resources that others lack.
+        known = self._known if is_serving else {}
+        reads = (each.read(upstream, known.get(each.key, ())) for each in self._others)
+        readings = [tools, *await asyncio.gather(*reads)]
+        keys = (each.key for each in (TOOLS, *self._others))
+        self._known = {key: each.items for key, each in zip(keys, readings, strict=True)}
+        problems += (problem for each in readings for problem in each.problems)
+        self._plan_next_try(upstream, [each.error for each in readings if each.error])
         return dict(self._known)
 
     def _plan_next_try(self, upstream: Upstream, failures: list[Exception]) -> None:
@@ -86,18 +102,20 @@ class ListReader:
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
 
-async def _read(upstream: Upstream, which: _List) -> tuple[list[Any], Exception | None]:
+async def _read(upstream: Upstream, which: ServerList) -> tuple[list[Any], Exception | None]:
     """The items that came, and what kept the others away."""
     items: list[Any] = []
+    is_declared = upstream.session.offers(which.method.partition("/")[0])
     try:
         # Some servers have tools and do not declare them.
-        if which is _TOOLS or upstream.session.offers(which.method.partition("/")[0]):
+        if is_declared or which.key == TOOLS.key:
             async with asyncio.timeout(which.patience):
-                await upstream.session.list_all(which.method, which.key, which.pages, into=items)
+                await upstream.session.list_all(which.method, which.key, which.pages, items)
     except TimeoutError:
         return items, UpstreamLostError(f"it did not answer within {which.patience:g} s")
     except (RpcError, UpstreamLostError, ValueError, RecursionError) as error:
         if isinstance(error, UnreachableError) or upstream.peer.lost.done():
             raise
-        return items, error
+        if is_declared or not isinstance(error, RpcError | RequestFailedError):
+            return items, error
     return items, None

@@ -12,8 +12,6 @@ from toolbus_workers.sources.mcp.client.transports import import_sdk
 
 log = logging.getLogger(__name__)
 
-PAGES_FOR_ROUTING = 20
-"""Of a server's resources, so many pages tell bridges which URIs are its own."""
 _TIME_WITH_ZONE = r"\A\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)\Z"
 
 

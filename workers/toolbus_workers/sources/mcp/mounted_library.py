@@ -17,6 +17,7 @@ from toolbus_workers.sources.mcp.client.peer import RequestFailedError, RpcError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
 from toolbus_workers.sources.mcp.instance_picker import InstancePicker
+from toolbus_workers.sources.mcp.list_reader import RESOURCES
 
 
 class MountedLibrary(Library):
@@ -96,8 +97,7 @@ class MountedLibrary(Library):
         if upstream := self._picker.running_for(call):
             # Listing does not keep it from being stopped.
             with contextlib.suppress(RpcError, UpstreamLostError):
-                items = await upstream.session.list_all("resources/list", "resources")
-                resources = listings.usable(items, listings.ResourceShape, [])
+                resources = (await RESOURCES.read(upstream, resources or ())).items
                 if upstream is shared:
                     self._remembered = resources
         return ToolAnswer(msgspec.json.encode({"resources": resources}))

@@ -7,7 +7,7 @@ directly. A program keeps to the era in which it was first addressed, so its twi
 process. A URL's twin is a session, and each caller has its own, since a session can keep state.
 
 The older era declares capabilities once, and a server may choose by them whether to ask. So clients
-share a twin only if they take the same kinds of question.
+share a twin only if they take the same kinds of question, and all or none of them show apps.
 """
 
 import asyncio
@@ -21,19 +21,19 @@ from functools import partial
 from typing import Any
 
 from toolbus.concurrency.background import Background
-from toolbus.model.envelopes import Call
+from toolbus.model.envelopes import READ_BY_CALLER, Call
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.recent import Recent
 from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.sources.mcp.client.twin_session import QUESTION_KINDS
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.instances import Instance, Instances
 
 log = logging.getLogger(__name__)
 
 _TRY_AGAIN_AFTER = 60.0
-_RELIST_AFTER = 1.0
 _A_YEAR = 365 * 86_400.0
 _MAX_REMEMBERED = 10_000
 _ADVICE = 'If it asks older clients questions, and cannot run twice at once, set "era": "older".'
@@ -59,7 +59,7 @@ class _Beside(Instances):
 
     def for_call(self, call: Call, on_restart: Callable[[], None]) -> Instance | None:
         """It may still be starting. None if the server does without."""
-        if not call.capabilities:  # Such as a completion, during which no client can be asked.
+        if not self._calls_for_twin(call):
             return self.last_of(call)
         caller = call.caller if self._is_remote and self._entry.stateful is not False else None
         self._by_session.put(call.session, name := fingerprint([caller, call.capabilities]))
@@ -74,6 +74,12 @@ class _Beside(Instances):
             on_restart()
         self._started.put(name, None)
         return twin
+
+    def _calls_for_twin(self, call: Call) -> bool:
+        if any(kind in call.capabilities for kind in QUESTION_KINDS):
+            return True
+        # A file has no entry in which to set its era, and FastMCP keeps state only in a session.
+        return self._entry.is_hosted and call.method in READ_BY_CALLER
 
     def refuse(self) -> None:
         # Once an older client's state is in the first process, it has to stay there.
@@ -103,7 +109,6 @@ class Twins:
         self._background = background
         self._is_remote = isinstance(entry.server, RemoteServer)
         self._beside: dict[Instance, _Beside] = {}
-        self._written: set[Instance] = set()
 
     def __iter__(self) -> Iterator[Instance]:
         return (twin for twins in self._beside.values() for twin in twins)
@@ -148,17 +153,6 @@ class Twins:
         if not twin.failure or twin.failure.was_sent:  # Or else it was merely out of reach.
             twins.refuse()
         return instance
-
-    def note_write(self, twin: Instance) -> None:
-        """A server may announce changed lists only in the newer era, so they are read again."""
-        if not (self._is_remote or twin in self._written):
-            self._written.add(twin)
-            asyncio.get_running_loop().call_later(_RELIST_AFTER, self._relist, twin)
-
-    def _relist(self, twin: Instance) -> None:
-        self._written.discard(twin)
-        if twin.running:
-            twin.running.changes.lists_changed.set()
 
 
 def _stop(twin: Instance) -> None:

@@ -34,6 +34,8 @@ class Changes:
         self._lock = asyncio.Lock()
         self.lists_changed = asyncio.Event()
         """Also set when the server is lost."""
+        self._next_relisting: asyncio.TimerHandle | None = None
+        self._may_relist_at = 0.0
         session.peer.lost.add_done_callback(lambda _: self.lists_changed.set())
         session.router.on_notification = self._on_notification
 
@@ -47,6 +49,17 @@ class Changes:
             stream = as_object(params.get("_meta")).get(_STREAM, self._stream)
             if str(stream) == str(self._stream):
                 self._acknowledged.set()
+
+    def relist_soon(self, pause: float) -> None:
+        """Act as if the lists had changed, but do so at most once in `pause` seconds."""
+
+        def relist() -> None:
+            self._next_relisting, self._may_relist_at = None, time.monotonic() + pause
+            self.lists_changed.set()
+
+        if not self._next_relisting:
+            delay = max(self._may_relist_at - time.monotonic(), 0)
+            self._next_relisting = asyncio.get_running_loop().call_later(delay, relist)
 
     @property
     def has_subscribers(self) -> bool:

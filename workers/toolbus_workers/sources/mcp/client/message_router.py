@@ -27,10 +27,7 @@ from toolbus_workers.sources.mcp.client.asking import LIST_ROOTS, ask_one
 from toolbus_workers.sources.mcp.client.elicitations import Announce, Elicitations
 from toolbus_workers.sources.mcp.client.peer import Message, Peer, UpstreamLostError
 from toolbus_workers.sources.mcp.client.roots import Roots
-from toolbus_workers.sources.mcp.client.server_task import (
-    ServerTask,
-    without_related_task,
-)
+from toolbus_workers.sources.mcp.client.server_task import ServerTask, without_related_task
 
 log = logging.getLogger(__name__)
 
@@ -137,10 +134,16 @@ class MessageRouter:
             case {"io.modelcontextprotocol/related-task": {"taskId": str(name)}}:
                 if task := self._task_named(name):
                     return task.attempt
-            case {"tracestate": str(state)} if self.marks_calls and related is None:
-                return self._calls.get(call_marks.number_in(state))
+        if related is None:
+            return self._calls.get(self._mark_of(params))
         tasks = self._tasks.values()
         return next((each.attempt for each in tasks if related in each.requests), None)
+
+    def _mark_of(self, params: dict[str, Any]) -> str:
+        match params.get("_meta"):
+            case {"tracestate": str(state)} if self.marks_calls:
+                return call_marks.number_in(state)
+        return ""
 
     def _cause(self, params: dict[str, Any], related: int | None) -> RunningAttempt | None:
         if named := self._named_cause(params, related):
@@ -150,6 +153,8 @@ class MessageRouter:
         # Anonymous clients share one name, but are not one person.
         if self.owner not in (None, ANONYMOUS):
             return next(reversed(self._calls.values()), None)
+        if self._mark_of(params):
+            return None  # It belongs to a call that has ended.
         if len(self._calls) != 1 or self.has_abandoned_calls:
             return None
         (attempt,) = self._calls.values()

@@ -49,7 +49,6 @@ _EARLIER = {
 }
 _ROUND_KEYS = ("inputResponses", "requestState")
 _PROBE_PATIENCE = 3.0
-_MAX_PAGES = 1000
 _MAX_ROUNDS = 100
 _HEADER_MISMATCH = -32020
 
@@ -155,11 +154,8 @@ class UpstreamSession:
         cursor = page.get("nextCursor")
         return cursor if cursor or (cursor == "" and self.is_modern) else None
 
-    async def list_all(
-        self, method: str, key: str, max_pages: int = _MAX_PAGES, into: list[Any] | None = None
-    ) -> list[Any]:
-        """If a page fails, `into` has the items of those before it."""
-        items = [] if into is None else into
+    async def list_all(self, method: str, key: str, max_pages: int, items: list[Any]) -> None:
+        """Add each page to `items`, so that a page that fails does not cost those before it."""
         cursors: list[object] = []
         while len(cursors) < max_pages:
             try:
@@ -173,7 +169,6 @@ class UpstreamSession:
             if (cursor := self.next_cursor(page)) is None or cursor in cursors:
                 break
             cursors.append(cursor)
-        return items
 
     async def call(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         """Make a request for a caller, through all its rounds of questions."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from toolbus.model import apps
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.recent import Recent
 from toolbus_workers.model.attempt import RunningAttempt
@@ -9,6 +10,7 @@ from toolbus_workers.sources.mcp.client.peer import RpcError
 from toolbus_workers.sources.mcp.client.server_task import EXTENSION
 from toolbus_workers.sources.mcp.client.session import UpstreamSession
 
+QUESTION_KINDS = ("elicitation", "sampling", "roots")
 _MAX_REMEMBERED = 10_000
 
 
@@ -19,21 +21,22 @@ class TwinSession(UpstreamSession):
         super().__init__(*parts)
         self._newer = newer
         self._declared = self._declared.copy()
-        for kind in ("elicitation", "sampling", "roots"):
+        for kind in QUESTION_KINDS:
             if kind not in capabilities:
                 del self._declared[kind]
             elif kind != "roots":
                 self._declared[kind] = capabilities[kind]
+        if not apps.shows_apps(capabilities):
+            del self._declared["extensions"]
         self._only_newer = Recent[tuple[str, str], None](_MAX_REMEMBERED)
 
-    async def list_all(self, *args: Any, **options: Any) -> list[Any]:
-        items = await super().list_all(*args, **options)
+    async def list_all(self, method: str, key: str, max_pages: int, items: list[Any]) -> None:
+        await super().list_all(method, key, max_pages, items)
         for item in items:
             match item:
                 # Only the older list says which tools must run as tasks.
                 case {"name": str(name), "execution": {"taskSupport": "required"}}:
                     self._only_newer.put((TOOLS_CALL, name), None)
-        return items
 
     async def call(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         # A pin was checked against this session's list, and the other process may differ.

@@ -12,7 +12,7 @@ from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.source import Outlet
 from toolbus_workers.sources.mcp.hosting import private_http, servers
 from toolbus_workers.sources.mcp.hosting.program import Program
-from toolbus_workers.sources.mcp.hosting.relisting_mount import RelistingMount
+from toolbus_workers.sources.mcp.mount import Mount
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class HostedServer:
             private_http.URL, "http", {}, None, new_client=partial(private_http.client, path)
         )
         entry = ServerEntry(self._name, self.origin, remote, None, max_instances=_MAX_SESSIONS)
-        await RelistingMount(entry).run(outlet)
+        await Mount(entry).run(outlet)
 
     async def host(self) -> None:
         """Runs in the program's thread. A lifespan that fails is tried again, as a mount is."""
