@@ -5,8 +5,8 @@ import pytest
 
 from toolbus_workers.config.entry import RemoteServer
 from toolbus_workers.sources.mcp.client import framing
-from toolbus_workers.sources.mcp.client.http import HttpClient
 from toolbus_workers.sources.mcp.client.peer import UpstreamLostError
+from toolbus_workers.sources.mcp.client.remote.http import HttpClient
 
 
 @pytest.mark.parametrize("size", [1, 7, 300])

@@ -2,37 +2,25 @@
 
 import asyncio
 import contextlib
-import hashlib
 import logging
 import random
 import time
 from collections.abc import AsyncIterator
 from enum import Enum
-from typing import Any
 
 from toolbus.broker.signals import ResourceUpdated
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import ANONYMOUS
-from toolbus.model.apps import app_tools
-from toolbus.model.catalog import DEFAULT_VERSION, Provider
-from toolbus.model.versions import is_version
-from toolbus_workers.config import tool_filter
 from toolbus_workers.config.entry import LocalServer, ServerEntry
-from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.attempt import RunningAttempt
-from toolbus_workers.model.library import slug
 from toolbus_workers.model.source import News, Outlet
-from toolbus_workers.model.tool import Tool, UnavailableError
-from toolbus_workers.sources.mcp import listings
+from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.peer import UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Connector, Upstream
 from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances
 from toolbus_workers.sources.mcp.lazy_start import LazyStart
-from toolbus_workers.sources.mcp.list_reader import ListReader
-from toolbus_workers.sources.mcp.mounted_library import MountedLibrary
-from toolbus_workers.sources.mcp.mounted_tool import MountedTool
-from toolbus_workers.sources.mcp.server_names import lasting_name
+from toolbus_workers.sources.mcp.offering import Offering
 from toolbus_workers.sources.mcp.twins import Twins
 
 log = logging.getLogger(__name__)
@@ -42,7 +30,6 @@ _RELIST_PATIENCE = 10.0
 _FIRST_BACKOFF = 0.25
 _MAX_BACKOFF = 30.0
 _MAX_REMOTE_BACKOFF = 4.0
-_Additions = tuple[dict[str, dict[str, Any]], list[str]]
 
 
 class _End(Enum):
@@ -57,23 +44,13 @@ class Mount:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         self.origin = entry.origin
-        self._server = slug(entry.name)[:24]
-        """How the id of its provider begins."""
         self._connector = Connector(entry, self._relist, self._announce)
         self._background = background = Background()
         self._instances = Instances(entry, self._connect, self._on_own_lists, background)
         self._twins = Twins(entry, self._connect, self._on_own_lists, background)
         self._picker = picker = InstancePicker(entry, self._instances, self._twins, self._wake)
         self._lazy = LazyStart(entry.idle_timeout, picker) if entry.lazy else None
-        self._reader = ListReader(entry.lazy)
-        self._lists: dict[str, list[dict[str, Any]]] = {}
-        self._common_tools: dict[str, dict[str, Any]] = {}
-        """As listed before a named caller took the instance over. What it hides, others need."""
-        self._additions: _Additions = ({}, [])
-        self._tools: list[Tool] = []
-        self._offered: dict[str, dict[str, Any]] = {}
-        """By listed name, each tool as its server gave it."""
-        self._library: MountedLibrary | None = None
+        self._offering = Offering(entry, self._use, picker, self._lazy, self._own_and_twins)
         self._awaiting_lists: list[asyncio.Future[bool]] = []
 
     async def run(self, outlet: Outlet) -> None:
@@ -149,16 +126,17 @@ class Mount:
     def _go_down(self, *problems: str) -> None:
         """Leave the calls to other workers, unless that would take callers from their state."""
         if any(each.running for each in self._instances):
-            self._outlet.offer(self._tools, problems)
+            self._outlet.offer(self._offering.tools, problems)
         else:
-            self._outlet.pause(*problems, server=self._server)
+            self._outlet.pause(*problems, server=self._offering.server)
 
     async def _refresh(self, primary: Instance, upstream: Upstream) -> None:
         # Whoever comes later needs a later list, since this one may be from before the change.
         waiting, self._awaiting_lists, has_worked = self._awaiting_lists, [], False
         try:
             async with asyncio.timeout(HANDSHAKE_TIMEOUT):
-                await self._offer(primary, upstream)
+                problems = await self._offering.renew(primary, upstream)
+            self._outlet.offer(self._offering.tools, problems)
             has_worked = True
         finally:
             for each in waiting:
@@ -184,9 +162,9 @@ class Mount:
         self, instance: Instance, twin: Instance | None = None
     ) -> AsyncIterator[Upstream]:
         def on_updated(uri: str) -> None:
-            if self._library:
+            if library := self._offering.library:
                 caller = owner or instance.owner  # The instance may have been taken over since.
-                self._announce(ResourceUpdated(self._library.provider.id, uri, caller))
+                self._announce(ResourceUpdated(library.provider.id, uri, caller))
 
         entry, owner = self._entry, (twin and twin.caller) or instance.owner
         # Unless the entry asks for more, anonymous clients are treated as strangers to each other.
@@ -210,72 +188,16 @@ class Mount:
                 raise UnavailableError("may change more now than when the call was checked")
             if definitions.is_pinned:
                 # The instance may be younger than the checks above, and run an updated server.
-                offered = self._offered.get(attempt.call.link.tool)
+                offered = self._offering.as_given.get(attempt.call.link.tool)
                 differs = offered and instance.tools.get(offered["name"]) != offered
                 if differs or definitions.breaks_pin:
                     raise UnavailableError("no longer has the definition that was listed")
             yield instance.upstream
 
-    def _additions_to(self, primary: Instance) -> _Additions:
-        """The tools and URIs that only callers' own instances and twins have."""
-        own = [each for each in (*self._instances, *self._twins) if each is not primary]
-        with_tools = () if self._entry.stateful else own
-        tools = {name: tool for each in with_tools for name, tool in each.tools.items()}
-        uris = {uri for each in own for uri in each.uris}.difference(primary.uris)
-        return {name: tools[name] for name in sorted(tools.keys() - primary.tools)}, sorted(uris)
+    def _own_and_twins(self) -> list[Instance]:
+        return [*self._instances, *self._twins]
 
     def _on_own_lists(self) -> None:
         primary = self._picker.primary
-        if primary and primary.running and self._additions_to(primary) != self._additions:
+        if primary and primary.running and self._offering.has_other_additions(primary):
             primary.running.changes.lists_changed.set()
-
-    async def _offer(self, primary: Instance, upstream: Upstream) -> None:
-        entry, session, problems = self._entry, upstream.session, list[str]()
-        lists = await self._reader.read(upstream, self._picker.primary is primary, problems)
-        primary.tools = {each["name"]: each for each in lists.pop("tools")}
-        primary.uris = [resource["uri"] for resource in lists["resources"]]
-        self._additions = added_tools, added_uris = self._additions_to(primary)
-        if primary.owner in (None, ANONYMOUS):
-            self._common_tools = primary.tools
-        every = self._common_tools | primary.tools | added_tools
-        chosen = {own: every[own] for own in tool_filter.chosen(entry, every)}
-        names = listed_names(entry.prefix, chosen) | entry.rename
-        version = session.server_info.get("version")
-        version = str(version) if is_version(version) else DEFAULT_VERSION
-        tools: list[Tool] = []
-        for own, listing in chosen.items():
-            tool = MountedTool(self._use, listing, names[own], version, entry.origin)
-            tool.awake = self._lazy.awake if self._lazy else None
-            if entry.timeout:
-                tool.declared = {**tool.declared, "timeout": entry.timeout}
-            self._connector.input_schemas[own] = schema = tool.listing["inputSchema"]
-            if schema["type"] != "object":
-                problems.append(f"the inputSchema of tool {own!r} is not of type 'object'")
-            elif flaw := await listings.header_flaw(schema):
-                problems.append(f"the inputSchema of tool {own!r} is not valid ({flaw:.300})")
-            else:
-                tools.append(tool)
-        if self._lazy:
-            self._lazy.versions = {each.name: version for each in tools}
-        self._offered = {names[own]: listing for own, listing in chosen.items()}
-        # What a caller has put into its own instance is not for others to see.
-        if primary.owner is None:
-            self._lists = lists
-        elif primary.owner == ANONYMOUS:
-            self._lists = lists | {"resources": self._lists["resources"]}
-        if session.offers("resources") or session.offers("prompts") or session.instructions:
-            uris = [*primary.uris, *added_uris]
-            self._library = MountedLibrary(
-                entry, session, self._lists, uris, self._use, self._picker
-            )
-            self._library.listing |= app_tools(every, {own: names[own] for own in chosen})
-            tools.append(self._library)
-        identity = f"{entry.name}\n{lasting_name(session.server_info.get('name'))}".encode()
-        provider_id = f"{self._server}-{hashlib.sha256(identity).hexdigest()[:6]}"
-        may_keep_state = upstream.peer.can_keep_state if entry.stateful is None else entry.stateful
-        for each in tools:
-            each.provider = Provider(
-                provider_id, entry.priority, bool(entry.stateful), may_keep_state
-            )
-        self._tools = tools
-        self._outlet.offer(tools, [f"{entry.origin}: {each}. It is withheld." for each in problems])

@@ -21,15 +21,17 @@ def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Peer]:
 
 async def import_sdk() -> None:
     """It takes a second: too long for every worker, or for the event loop."""
-    await asyncio.to_thread(importlib.import_module, "toolbus_workers.sources.mcp.client.sse")
+    await asyncio.to_thread(
+        importlib.import_module, "toolbus_workers.sources.mcp.client.remote.sse"
+    )
 
 
 @contextlib.asynccontextmanager
 async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Peer]:
     await import_sdk()
-    from toolbus_workers.sources.mcp.client.http import HttpClient
-    from toolbus_workers.sources.mcp.client.sse import HttpWithSse
-    from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
+    from toolbus_workers.sources.mcp.client.remote.http import HttpClient
+    from toolbus_workers.sources.mcp.client.remote.sse import HttpWithSse
+    from toolbus_workers.sources.mcp.client.remote.streamable import StreamableHttp
 
     transport: StreamableHttp | HttpWithSse
 

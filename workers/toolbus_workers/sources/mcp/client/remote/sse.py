@@ -7,10 +7,10 @@ import httpx2
 
 from toolbus.concurrency.background import Background
 from toolbus_workers.model.library import METHOD_NOT_FOUND
-from toolbus_workers.sources.mcp.client import http
 from toolbus_workers.sources.mcp.client.framing import split
 from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
-from toolbus_workers.sources.mcp.client.session_check import Finding, Reply, SessionCheck
+from toolbus_workers.sources.mcp.client.remote import http
+from toolbus_workers.sources.mcp.client.remote.session_check import Finding, Reply, SessionCheck
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import httpx2
 
-from toolbus_workers.sources.mcp.client.http import Outgoing, refusal
 from toolbus_workers.sources.mcp.client.peer import Message, UpstreamLostError, parse
+from toolbus_workers.sources.mcp.client.remote.http import Outgoing, refusal
 
 _PATIENCE = 5.0
 _INVALID_REQUEST = -32600

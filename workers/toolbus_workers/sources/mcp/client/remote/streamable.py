@@ -7,26 +7,15 @@ tells which call a question or a log message belongs to.
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import httpx2
-import msgspec
 from mcp.shared import inbound
 
 from toolbus_workers.model.library import INTERNAL_ERROR, METHOD_NOT_FOUND
 from toolbus_workers.sources.mcp.client.framing import id_of_reply, split
-from toolbus_workers.sources.mcp.client.http import (
-    EVENTS,
-    HttpClient,
-    Outgoing,
-    answer_with_error,
-    has_events,
-    read_body,
-    read_events,
-    refusal,
-)
 from toolbus_workers.sources.mcp.client.peer import (
     NOT_MCP,
     BusyError,
@@ -38,35 +27,24 @@ from toolbus_workers.sources.mcp.client.peer import (
     UpstreamLostError,
     parse,
 )
-from toolbus_workers.sources.mcp.client.session_check import Finding, Reply, SessionCheck
+from toolbus_workers.sources.mcp.client.remote.http import (
+    EVENTS,
+    HttpClient,
+    Outgoing,
+    answer_with_error,
+    has_events,
+    read_body,
+    read_events,
+    refusal,
+)
+from toolbus_workers.sources.mcp.client.remote.modern_headers import modern_headers, modern_version
+from toolbus_workers.sources.mcp.client.remote.session_check import Finding, Reply, SessionCheck
 
 log = logging.getLogger(__name__)
 
-_VERSION = "io.modelcontextprotocol/protocolVersion"
 _OPEN_ENDED = ("subscriptions/listen", "server/discover")
 _MAX_FAILED_RESUMES = 3
 _NO_STREAM = "%s gives no event stream (HTTP %d), so changes to its lists go unnoticed."
-
-
-def _routing_headers(message: Outgoing, schemas: Mapping[str, Any]) -> dict[str, str]:
-    method, params = message["method"], message.get("params") or {}
-    headers = {inbound.MCP_METHOD_HEADER: inbound.encode_header_value(method)}
-    key = "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method)
-    if not isinstance(name := params.get(key), str):
-        return headers
-    headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
-    schema = schemas.get(name) if method == "tools/call" else None
-    mirrored = inbound.x_mcp_header_map(schema)
-    if mirrored and not inbound.find_invalid_x_mcp_header(schema):
-        arguments = msgspec.json.decode(msgspec.json.encode(params.get("arguments", {})))
-        if isinstance(arguments, dict):
-            headers |= inbound.mcp_param_headers(mirrored, arguments)
-    return headers
-
-
-def _modern_version(message: Outgoing) -> str | None:
-    version = ((message.get("params") or {}).get("_meta") or {}).get(_VERSION)
-    return version if isinstance(version, str) else None
 
 
 @dataclass
@@ -137,12 +115,8 @@ class StreamableHttp:
                     pass
 
     def _headers(self, message: Outgoing | None = None) -> dict[str, str]:
-        if message and (version := _modern_version(message)):
-            routing = _routing_headers(message, self._peer.input_schemas)
-            return {
-                inbound.MCP_PROTOCOL_VERSION_HEADER: inbound.encode_header_value(version),
-                **routing,
-            }
+        if message and (version := modern_version(message)):
+            return modern_headers(message, version, self._peer.input_schemas)
         if message and message.get("method") == "initialize":
             return {}
         known = {
@@ -186,13 +160,13 @@ class StreamableHttp:
         if running := self._requests.get(notice["params"]["requestId"]):
             running[0].cancel()
             # In the older era a closed stream cancels nothing.
-            if not _modern_version(running[1]):
+            if not modern_version(running[1]):
                 return await self.tell(notice)
         return True
 
     async def _request(self, message: Outgoing) -> None:
         await self._opened()
-        stream = _Stream(message["id"], is_resumable=not _modern_version(message))
+        stream = _Stream(message["id"], is_resumable=not modern_version(message))
         try:
             await self._exchange(message, stream)
             if stream.can_resume:
