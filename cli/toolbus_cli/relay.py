@@ -21,9 +21,9 @@ from toolbus_bridge.mcp.lines import Lines
 from toolbus_cli.output import echo
 from toolbus_cli.remote import Remote
 from toolbus_workers.config.entry import RemoteServer
-from toolbus_workers.sources.mcp.client.http import HttpClient
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
-from toolbus_workers.sources.mcp.client.streamable import StreamableHttp
+from toolbus_workers.sources.mcp.client.remote.http import HttpClient
+from toolbus_workers.sources.mcp.client.remote.streamable import StreamableHttp
 
 Message = dict[str, Any]
 

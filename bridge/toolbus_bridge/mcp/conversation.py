@@ -18,7 +18,6 @@ from toolbus_bridge.model.request import Request
 TASKS = "io.modelcontextprotocol/tasks"
 ASKED_AS = re.compile(r"toolbus/([\w=-]{1,128}\.[0-9a-f]{44})/([0-9a-f]{32})/(.*)", re.A | re.S)
 """The JSON-RPC id under which an older client is asked. It says where the answer must go."""
-_ASKING = frozenset(("elicitation", "sampling", "roots"))
 
 
 def takes_tasks(meta: Mapping[str, Any]) -> bool:
@@ -46,7 +45,7 @@ class Conversation(Channel):
             self.wants_progress |= self.takes_tasks  # Its messages become the task's status.
             return
         capabilities = (client.session and read_session_id(client.session)) or {}
-        if not _ASKING.isdisjoint(capabilities) and (key := client.session_key):
+        if key := client.session_key:
             self.session, self.roots_changed = key[:16], sessions.roots_changed(key)
         if client.send:
             self.capabilities = capabilities

@@ -214,7 +214,7 @@ class Call(Record):
     capabilities: dict[str, dict[str, dict[str, None]]] = {}
     """The kinds of question that the client takes."""
     session: str = ""
-    """A hash of the client's session, if it is an older client that takes questions."""
+    """A hash of the client's session, if it is an older client."""
     roots_changed: float = 0.0
     """When that client last said that its roots had changed."""
     output_schema: msgspec.Raw = NO_JSON

@@ -69,6 +69,11 @@ class ServerEntry:
     timeout: float | None = None
     """The seconds that the host gives a call, if that is more than a tool has by default."""
 
+    @property
+    def is_hosted(self) -> bool:
+        """Whether the server is a Python target's, and so runs in the worker's own process."""
+        return isinstance(self.server, RemoteServer) and self.server.new_client is not None
+
 
 @dataclass(frozen=True)
 class BrokenEntry:

@@ -7,27 +7,15 @@ tells which call a question or a log message belongs to.
 import asyncio
 import contextlib
 import logging
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
-import msgspec
 from mcp.shared import inbound
 
 from toolbus_workers.model.library import INTERNAL_ERROR, METHOD_NOT_FOUND
 from toolbus_workers.sources.mcp.client.framing import id_of_reply, split
-from toolbus_workers.sources.mcp.client.http import (
-    EVENTS,
-    HttpClient,
-    Outgoing,
-    answer_with_error,
-    has_events,
-    read_body,
-    read_events,
-    refusal,
-)
 from toolbus_workers.sources.mcp.client.peer import (
     NOT_MCP,
     BusyError,
@@ -39,36 +27,24 @@ from toolbus_workers.sources.mcp.client.peer import (
     UpstreamLostError,
     parse,
 )
-from toolbus_workers.sources.mcp.client.session_check import Finding, Reply, SessionCheck
+from toolbus_workers.sources.mcp.client.remote.http import (
+    EVENTS,
+    HttpClient,
+    Outgoing,
+    answer_with_error,
+    has_events,
+    read_body,
+    read_events,
+    refusal,
+)
+from toolbus_workers.sources.mcp.client.remote.modern_headers import modern_headers, modern_version
+from toolbus_workers.sources.mcp.client.remote.session_check import Finding, Reply, SessionCheck
 
 log = logging.getLogger(__name__)
 
-_VERSION = "io.modelcontextprotocol/protocolVersion"
 _OPEN_ENDED = ("subscriptions/listen", "server/discover")
 _MAX_FAILED_RESUMES = 3
-_AT_ONCE = 5.0
 _NO_STREAM = "%s gives no event stream (HTTP %d), so changes to its lists go unnoticed."
-
-
-def _routing_headers(message: Outgoing, schemas: Mapping[str, Any]) -> dict[str, str]:
-    method, params = message["method"], message.get("params") or {}
-    headers = {inbound.MCP_METHOD_HEADER: inbound.encode_header_value(method)}
-    key = "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method)
-    if not isinstance(name := params.get(key), str):
-        return headers
-    headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
-    schema = schemas.get(name) if method == "tools/call" else None
-    mirrored = inbound.x_mcp_header_map(schema)
-    if mirrored and not inbound.find_invalid_x_mcp_header(schema):
-        arguments = msgspec.json.decode(msgspec.json.encode(params.get("arguments", {})))
-        if isinstance(arguments, dict):
-            headers |= inbound.mcp_param_headers(mirrored, arguments)
-    return headers
-
-
-def _modern_version(message: Outgoing) -> str | None:
-    version = ((message.get("params") or {}).get("_meta") or {}).get(_VERSION)
-    return version if isinstance(version, str) else None
 
 
 @dataclass
@@ -80,8 +56,6 @@ class _Stream:
     last_event: str = ""
     pause: float = 1.0
     has_result: bool = False
-    has_spoken: bool = False
-    sent_at: float = field(default_factory=time.monotonic)
     reply: Reply | None = None
     """What came in place of a result. It is held back, since it may be about the session."""
 
@@ -90,11 +64,6 @@ class _Stream:
         if self.has_result or not self.reply:
             return self.has_result
         return bool(self.reply.error) or id_of_reply(self.reply.data) == self.request_id
-
-    @property
-    def may_have_begun(self) -> bool:
-        """A server turns a request away at once, and before it reports or asks anything."""
-        return self.has_spoken or time.monotonic() - self.sent_at > _AT_ONCE
 
     def is_failed_by(self, message: Message) -> bool:
         """A server that refuses a request unread gives its error no id, or one that it made up."""
@@ -146,12 +115,8 @@ class StreamableHttp:
                     pass
 
     def _headers(self, message: Outgoing | None = None) -> dict[str, str]:
-        if message and (version := _modern_version(message)):
-            routing = _routing_headers(message, self._peer.input_schemas)
-            return {
-                inbound.MCP_PROTOCOL_VERSION_HEADER: inbound.encode_header_value(version),
-                **routing,
-            }
+        if message and (version := modern_version(message)):
+            return modern_headers(message, version, self._peer.input_schemas)
         if message and message.get("method") == "initialize":
             return {}
         known = {
@@ -195,13 +160,13 @@ class StreamableHttp:
         if running := self._requests.get(notice["params"]["requestId"]):
             running[0].cancel()
             # In the older era a closed stream cancels nothing.
-            if not _modern_version(running[1]):
+            if not modern_version(running[1]):
                 return await self.tell(notice)
         return True
 
     async def _request(self, message: Outgoing) -> None:
         await self._opened()
-        stream = _Stream(message["id"], is_resumable=not _modern_version(message))
+        stream = _Stream(message["id"], is_resumable=not modern_version(message))
         try:
             await self._exchange(message, stream)
             if stream.can_resume:
@@ -209,7 +174,7 @@ class StreamableHttp:
             if stream.has_result:
                 self._check.note_success(message)
             elif stream.reply:
-                await self._settle(message, stream, stream.reply)
+                await self._settle(message, stream.reply)
             else:
                 raise UpstreamLostError("its response ended without an answer")
         except UpstreamLostError as error:
@@ -245,20 +210,19 @@ class StreamableHttp:
         await self._exchange(message, stream := _Stream(message["id"], is_resumable=False))
         return None if stream.has_result else stream.reply
 
-    async def _settle(self, message: Outgoing, stream: _Stream, reply: Reply) -> None:
+    async def _settle(self, message: Outgoing, reply: Reply) -> None:
         """Answer a request that has got no result, or raise what it has met."""
         status, method, number = reply.status, message["method"], message["id"]
         refused = None if reply.response.is_success else refusal(reply.response)
         if isinstance(refused, BusyError):
             raise refused  # Whatever its body says. Nor does it tell the server's era.
         is_its_answer = bool(reply.error) and reply.message.answers(number)
-        may_have_begun = stream.may_have_begun
         if (finding := await self._check.explain(method, reply)) is not Finding.OWN_FAULT:
             self._give_up(reply)
             was_unread = refused and not (refused.was_sent or is_its_answer)
-            if was_unread or (finding is Finding.TURNED_AWAY and not may_have_begun):
+            if was_unread or finding is Finding.TURNED_AWAY:
                 raise UnreachableError(reply.reason)
-            if finding is Finding.TURNED_AWAY or status >= 500 or not is_its_answer:
+            if finding is Finding.IN_DOUBT or not is_its_answer:
                 raise UpstreamLostError(reply.reason)
 
         is_away = status in (502, 503, 504) and not reply.speaks_of_session
@@ -330,7 +294,6 @@ class StreamableHttp:
                 stream.reply = Reply(response, data)
             else:
                 self._peer.receive(data, stream.request_id)
-                stream.has_spoken |= bool(message.method)
                 if stream.request_id is not None and message.answers(stream.request_id):
                     stream.has_result = True
 
