@@ -5,7 +5,8 @@ import itertools
 
 from mcp import Client
 
-from tests.rig import error_kind, info, text, wait_for
+from tests.rig import FIXTURES, error_kind, info, text, wait_for
+from tests.rig.setups.confinement import as_, confined_rig
 
 OLD, NEW = {"RELEASE": "1"}, {"RELEASE": "2"}
 
@@ -64,7 +65,9 @@ async def test_the_old_definition_comes_back_only_once_the_new_workers_have_gone
     assert text(await bridge.call("write", {"name": "a"})) == "Hello, a."
 
 
-async def test_a_mounted_server_never_gets_a_nested_parameter_that_it_would_ignore(rig):
+async def disks_side_by_side(rig):
+    """Only the new server can make a dry run. Returns the bridge and the new worker."""
+
     def start(release, *options):
         inner = {"type": "object", "properties": {each: {} for each in options}}
         tool = {"name": "erase", "inputSchema": {"type": "object", "properties": {"how": inner}}}
@@ -75,17 +78,45 @@ async def test_a_mounted_server_never_gets_a_nested_parameter_that_it_would_igno
     start("old", "deep")
     bridge = await rig.bridge().offers("disk_erase")
     await bridge.call("disk_erase", {"how": {"deep": True}})  # This ties the caller to the worker.
-    await start("new", "deep", "dry_run").logged("Serving")
+    await (new := start("new", "deep", "dry_run")).logged("Serving")
 
     async def lists_it():
         return "dry_run" in str(await bridge.tools())
 
     await wait_for(lists_it)
+    return bridge, new
+
+
+async def test_a_parameter_is_not_ignored_once_the_worker_that_had_it_has_gone(rig):
+    bridge, new = await disks_side_by_side(rig)
+    await new.stop()
+    stray, dry = (bridge.begin("disk_erase", {"how": {e: True}}) for e in ("stray", "dry_run"))
+    assert error_kind(await dry) == "unavailable"
+    assert error_kind(await stray) is None  # No definition has this one.
+    assert len(rig.journal(method="tools/call")) == 2
+
+
+async def test_a_mounted_server_never_gets_a_nested_parameter_that_it_would_ignore(rig):
+    bridge, _ = await disks_side_by_side(rig)
     results = [await bridge.call("disk_erase", {"how": {"dry_run": True}}) for _ in range(3)]
     results.append(await bridge.call("disk_erase", {"how": {"deep": True}}))
     first, *later = (each["pid"] for each in rig.journal(method="tools/call"))
     assert len(later) == 4 and len(set(later)) == 1 and first not in later
     assert ["is gone" in str(each) for each in results] == [True, False, False, False]
+
+
+async def test_confined_workers_pass_a_call_on(tmp_path, nats_server):
+    with confined_rig(tmp_path, nats_server) as rig:
+        bridge = await rig.bridge(env=as_("bridge")).offers()
+        code = (FIXTURES / "evolving.py").read_text().partition("@tools.tool")[0]
+        path = rig.write("shop.py", f"{code}tools.tool(name='shop_greet')(greet)")
+        for release in (OLD, NEW):
+            env = as_("shop", PYTHONPATH=str(FIXTURES), **release)
+            await rig.worker(path, env=env).logged("Serving")
+        await lists(await bridge.offers("shop_greet"), "shop_greet", "mark")
+        for _ in range(10):
+            assert text(await bridge.call("shop_greet", {"name": "a", "mark": "!"})) == "Hello, a!"
+        assert [each["release"] for each in rig.journal()] == [2] * 10
 
 
 async def test_a_deploy_under_load_fails_no_call(rig):

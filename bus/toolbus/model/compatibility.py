@@ -1,6 +1,6 @@
 """Which changes to a tool's input schema break the calls that were written for the old one."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,8 +21,9 @@ def breaking_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         return []  # A valid schema can still refer to something that is no schema.
 
 
-def has_unknown_names(value: object, schema: dict[str, Any]) -> bool:
-    """Whether an object in `value` has a key that is not among the properties listed for it."""
+def unknown_names(value: object, schema: dict[str, Any]) -> Counter[str]:
+    """The keys of objects in `value` that are not among the properties listed for them."""
+    unknown = Counter[str]()
     pending: list[tuple[list[Any], list[Any]]] = [([value], [schema])]
     # All values at one place in the schema are taken together, so that it is opened only once.
     for values, schemas in pending:
@@ -40,10 +41,10 @@ def has_unknown_names(value: object, schema: dict[str, Any]) -> bool:
             elif shape.others:
                 pending.append((members, shape.others))
             elif shape.properties or schemas == [schema]:
-                return True
+                unknown[name] += len(members)
         if items := [item for each in values if isinstance(each, list) for item in each]:
             pending.append((items, shape.items))
-    return False
+    return unknown
 
 
 def _compare(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

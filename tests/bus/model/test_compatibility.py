@@ -2,7 +2,7 @@
 
 import pytest
 
-from toolbus.model.compatibility import breaking_changes, has_unknown_names
+from toolbus.model.compatibility import breaking_changes, unknown_names
 
 TEXT, INTEGER, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
 
@@ -79,18 +79,18 @@ TREE = {
 
 
 @pytest.mark.parametrize(
-    ("value", "is_unknown"),
+    ("value", "unknown"),
     [
-        ({"root": {"children": [{"name": "a"}]}, "by_id": {"x": {}}, "free": {"y": 1}}, False),
-        ({"root": None}, False),
-        ({"dry_run": True}, True),
-        ({"root": {"children": [{}, {"colour": "red"}]}}, True),
-        ({"by_id": {"x": {"colour": "red"}}}, True),
+        ({"root": {"children": [{"name": "a"}]}, "by_id": {"x": {}}, "free": {"y": 1}}, []),
+        ({"root": None}, []),
+        ({"dry_run": True, "root": {"dry_run": True}}, ["dry_run", "dry_run"]),
+        ({"root": {"children": [{}, {"colour": "red"}]}}, ["colour"]),
+        ({"by_id": {"x": {"colour": "red"}}}, ["colour"]),
     ],
 )
-def test_a_name_that_the_schema_lacks_is_found_at_any_depth(value, is_unknown):
-    assert has_unknown_names(value, TREE) == is_unknown
+def test_a_name_that_the_schema_lacks_is_found_at_any_depth(value, unknown):
+    assert list(unknown_names(value, TREE).elements()) == unknown
 
 
 def test_a_tool_without_parameters_knows_no_name():
-    assert has_unknown_names({"dry_run": True}, {"type": "object"})
+    assert unknown_names({"dry_run": True}, {"type": "object"}) == {"dry_run": 1}

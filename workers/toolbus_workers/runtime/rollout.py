@@ -9,19 +9,21 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolbus.broker.signals import Signals
 from toolbus.model.catalog import BEAT_EVERY, Definition
 from toolbus.model.compatibility import breaking_changes
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import tool_scope
+from toolbus.model.recent import Recent
 from toolbus.stores.catalog import Catalog
 from toolbus_workers.runtime.offers import Offers
 from toolbus_workers.runtime.peers import Peers
 
 _READ_EVERY = 0.5
 _MOST_SILENT_ROUNDS = 2
+_REMEMBERED_SCHEMAS = 1000
 
 
 class Listed(NamedTuple):
@@ -41,6 +43,8 @@ class Rollout:
         self._silent_rounds = Counter[str]()
         self.orphaned: set[str] = set()
         """The queues whose listed definition no worker has. Ours is to be registered again."""
+        self.input_schemas = Recent[str, dict[str, Any]](_REMEMBERED_SCHEMAS)
+        """By checksum, those that the catalog has had. Queued calls can outlast them there."""
         peers.on_difference = self._in_doubt.add
 
     async def register(
@@ -55,6 +59,8 @@ class Rollout:
 
         async def may_replace(theirs: Definition | None) -> bool:
             nonlocal has_displaced
+            if theirs:
+                self._remember(theirs)
             if theirs and _is_earlier(ours, theirs, before):
                 await self._signals.join(tool_scope(link.tool))
                 if await self._peers.find(theirs.link_on()):
@@ -109,10 +115,14 @@ class Rollout:
         own = self._offers.definitions.get(queue)
         if not (own and (theirs := await self._catalog.read(own.key))):
             return None
+        self._remember(theirs)
         promised, given = (each.listing.get("outputSchema") for each in (theirs, own))
         fits = not promised or (bool(given) and not breaking_changes(given or {}, promised))
         listed = self._listed[queue] = Listed(theirs, fits, time.monotonic())
         return listed
+
+    def _remember(self, theirs: Definition) -> None:
+        self.input_schemas.put(theirs.checksum, theirs.listing.get("inputSchema", {}))
 
 
 def _is_earlier(ours: Definition, theirs: Definition, before: Definition | None) -> bool:

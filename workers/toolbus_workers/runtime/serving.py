@@ -37,6 +37,7 @@ from toolbus_workers.runtime.steps.checksum import checksum
 from toolbus_workers.runtime.steps.claim import claim
 from toolbus_workers.runtime.steps.deadline import deadline
 from toolbus_workers.runtime.steps.overrun import overrun
+from toolbus_workers.runtime.steps.parameters import parameters
 from toolbus_workers.runtime.steps.pass_on import pass_on
 from toolbus_workers.runtime.steps.pause import pause
 from toolbus_workers.runtime.steps.quarantine import quarantine
@@ -53,6 +54,7 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     recall,  # A call that comes again may be over, have a living owner, or be killing workers.
     risk,  # The call was checked for the risk that the tool has here, and has its sandbox.
     checksum,  # A pinned tool is the one that the caller was shown.
+    parameters,  # The tool has each listed parameter that the call uses.
     breaker,  # A tool that keeps failing is left alone for a while.
     absence,  # No fallback starts for a caller who has gone.
     deadline,  # Everything below stops at the deadline, or when the call is cancelled.
