@@ -16,9 +16,9 @@ from typing import Any
 import click
 import msgspec
 
-from toolbus.concurrency.background import Background, every
+from toolbus.concurrency.background import Background
 from toolbus.concurrency.parent_watchdog import watched_child
-from toolbus.config.file_watch import POLL_EVERY, FileWatch
+from toolbus.config.file_watch import FileWatch
 from toolbus.stores.queues.lanes import MAX_AGE
 from toolbus_bridge.catalog.presence import Presence
 from toolbus_cli.dev_channel import Report
@@ -85,7 +85,7 @@ class DevWorker:
         self._failed: _Child | None = None
         """The last one, if it could not load."""
         self._earlier_keys: set[str] = set()
-        self._watch = FileWatch()
+        self._watch = FileWatch(self._find_files)
 
     @property
     def name(self) -> str:
@@ -104,7 +104,6 @@ class DevWorker:
         background = Background()
         if self._reloads:
             background.spawn(self._follow_changes())
-            background.spawn(every(POLL_EVERY, self._find_files))
         try:
             while True:
                 serving, new = self._serving, self._next
@@ -130,7 +129,7 @@ class DevWorker:
         self._children.append(_Child(self._command, self._targets))
         return self._children[-1]
 
-    async def _find_files(self) -> None:
+    def _find_files(self) -> None:
         files = [Path(each) for each in self._serving.report.files]
         self._watch.add(files, self._serving.began)
         # Code that does not import cannot say what it is made of, and may still lack a file.

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 
 from toolbus.concurrency.background import every
+from toolbus.concurrency.exiting import exiting_on_error
 from toolbus.config.file_watch import POLL_EVERY
 from toolbus.model.errors import SetupError
 from toolbus_cli.dev_channel import DevChannel
@@ -18,6 +19,7 @@ _MAX_WEIGHT = 16
 """Each unit is an open pull, and a queue has room for 10,000."""
 
 
+@exiting_on_error()
 def run_worker(
     server: Server,
     targets: Sequence[str],
@@ -50,10 +52,9 @@ def run_worker(
             worker.succeed(earlier_keys)
             reloader = Reloader(worker, loaded, config, began)
             hangup.calls(reloader.ask)
-            bus.background.spawn(reloader.run())
             if channel:
                 bus.background.spawn(every(POLL_EVERY, channel.report_late_imports, OSError))
-            await worker.run(stop)
+            await worker.run(stop, reloader.run)
         finally:
             await bus.close()
 

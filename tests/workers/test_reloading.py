@@ -117,3 +117,50 @@ async def test_sighup_reads_what_an_entry_refers_to(rig):
     assert psutil.Process(last["pid"]).environ()["TOKEN"] == "new"
     assert error_kind(await bridge.call("notes_read")) is None
     assert await worker.stop() == 0
+
+
+async def offers_only(bridge, *names):
+    async def does():
+        return (await bridge.tools()).keys() == set(names)
+
+    await wait_for(does)
+
+
+async def test_a_hosts_other_file_counts_from_when_it_is_made_until_it_is_deleted(rig):
+    file = rig.write(".mcp.json", {"mcpServers": {"notes": rig.server("notebook_server.py")}})
+    rig.worker(file, env={"HOME": str(rig.folder / "home")})
+    bridge = await rig.bridge().offers("notes_write")
+    (rig.folder / ".claude").mkdir()
+    other = rig.write(
+        ".claude/settings.local.json", {"permissions": {"deny": ["mcp__notes__write"]}}
+    )
+    await offers_only(bridge, "notes_read", "notes_grow")
+    other.unlink()
+    await bridge.offers("notes_write")
+
+
+async def test_a_second_entry_of_one_name_can_switch_its_server_off(rig):
+    file = write_servers(rig, notes={})
+    rig.worker(file)
+    bridge = await rig.bridge().offers("notes_read")
+    file.write_text(file.read_text()[:-2] + ', "notes": {"disabled": true}}}')
+    await offers_only(bridge)
+    await has_problem(bridge, "defined more than once")
+
+
+async def test_a_worker_that_is_stopping_starts_no_server(rig):
+    worker = rig.worker(file := write_servers(rig, notes={}))
+    bridge = await rig.bridge().offers("notes_read")
+    staying = rig.worker(file)
+    held = bridge.begin("notes_write", {"until": "go"})
+    (call,) = await rig.noted(event="start", until="go")
+    if call["worker"] == staying.pid:
+        worker, staying = staying, worker
+    await bridge.sees_workers(2)
+    worker.popen.terminate()
+    await worker.logged("Stopping once the calls")
+    write_servers(rig, notes={}, added={})
+    await staying.logged("Serving added_")
+    rig.write("go", "")
+    assert not error_kind(await held) and await worker.ended() == 0
+    assert "added" not in worker.log

@@ -1,5 +1,6 @@
 """The sources of an `mcpServers` file, one for each entry, kept for as long as the entry is."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,19 +33,21 @@ class Problem:
 class EntrySources:
     def __init__(self, path: Path) -> None:
         """Raises SetupError if the file cannot be read."""
-        self.path = path
+        self._path, self._place = path, place_of(path)
+        self.files = {path}
+        """With each of its host's other files that has existed. They can switch things off."""
         self._served: dict[str, tuple[ServerEntry, Source]] = {}
         self._problems: list[Problem] = []
+        self.find_files()
         self._read()
 
     @property
     def sources(self) -> list[Source]:
         return [*(source for _, source in self._served.values()), *self._problems]
 
-    @property
-    def files(self) -> list[Path]:
-        """A host can also switch a server or a tool off in its other files."""
-        return [self.path, *place_of(self.path).other_files()]
+    def find_files(self) -> None:
+        with contextlib.suppress(SetupError, OSError):  # Reading the entries says what is wrong.
+            self.files.update(self._place.other_files())
 
     def reload(self) -> None:
         """A mistake stops nothing that runs."""
@@ -62,10 +65,10 @@ class EntrySources:
         }
         said = [f"{verb} {', '.join(sorted(names))}" for verb, names in changes.items() if names]
         if said:
-            log.info("Reloaded %s: %s.", self.path, "; ".join(said))
+            log.info("Reloaded %s: %s.", self._path, "; ".join(said))
 
     def _read(self) -> None:
-        entries, before = read_entries(self.path), self._served
+        entries, before = read_entries(self._path), self._served
         self._served, self._problems = {}, []
         for entry in (each for each in entries if isinstance(each, ServerEntry)):
             old = before.get(entry.name)
@@ -73,7 +76,7 @@ class EntrySources:
             source = old[1] if old and is_same else ENTRY_KINDS[type(entry.server)](entry)
             self._served[entry.name] = (entry, source)
         for broken in (each for each in entries if isinstance(each, BrokenEntry)):
-            if is_kept := broken.name in before and broken.name not in self._served:
+            if is_kept := broken.is_withheld and broken.name in before:
                 self._served[broken.name] = before[broken.name]
             kept = " Its earlier entry goes on serving." if is_kept else ""
             self._problems.append(Problem(broken.problem + kept))

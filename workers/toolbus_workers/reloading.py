@@ -21,10 +21,10 @@ class Reloader:
         self._worker, self._targets = worker, targets
         self._config = self._started_with = config
         self._problems: list[Problem] = []
-        self._watch = FileWatch()
-        self._watch.add(
-            [config.path, *(path for each in targets.files for path in each.files)], read_at
-        )
+        self._watch = FileWatch(self._find_files)
+        self._watch.add([config.path], read_at)
+        for file in targets.files:
+            self._watch.add(file.files, read_at)
         self.ask = self._watch.ask
 
     async def run(self) -> None:
@@ -35,11 +35,16 @@ class Reloader:
                 if self._config.path in changed:
                     self._reload_config()
                 for file in self._targets.files:
-                    if changed.intersection((file.path, *file.files)):
+                    if changed & file.files:
                         file.reload()
                 self._worker.change_sources([*self._targets.sources, *self._problems])
             except Exception:  # Later reloads must go on.
                 log.exception("Could not reload.")
+
+    def _find_files(self) -> None:
+        for file in self._targets.files:
+            file.find_files()
+            self._watch.add(file.files)
 
     def _reload_config(self) -> None:
         before, path = self._config, self._config.path

@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ def leave_threads_behind() -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
 
 
-def exit_soon() -> None:
+def exit_soon(status: int = 0) -> None:
     """Python runs the handlers only once every thread has ended, so after a second we run them."""
     # Whichever thread gets to the handlers first keeps this. The one registered last runs first.
     turn = threading.RLock()
@@ -30,21 +30,27 @@ def exit_soon() -> None:
     def run_handlers() -> None:
         with turn:
             atexit._run_exitfuncs()
-            _exit()
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
+            os._exit(status)
 
     def give_up() -> None:
         log.warning("An atexit handler has not ended within %g s.", _FOR_HANDLERS)
-        os._exit(0)
+        os._exit(status)
 
     sys.stdout.flush()
     _after(_FOR_THREADS, run_handlers)
     _after(_FOR_THREADS + _FOR_HANDLERS, give_up)
 
 
-def _exit() -> None:
-    with contextlib.suppress(OSError, ValueError):
-        sys.stdout.flush()
-    os._exit(0)
+@contextlib.contextmanager
+def exiting_on_error() -> Iterator[None]:
+    """For a command that runs users' code, which may have started a thread that never ends."""
+    try:
+        yield
+    except BaseException:
+        exit_soon(1)
+        raise
 
 
 def _after(seconds: float, action: Callable[[], None]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 POLL_EVERY = 0.5
@@ -10,7 +10,9 @@ POLL_EVERY = 0.5
 
 
 class FileWatch:
-    def __init__(self) -> None:
+    def __init__(self, find_more: Callable[[], None] = lambda: None) -> None:
+        """`find_more` is called before each look, to `add` files that were not known at first."""
+        self._find_more = find_more
         self._asked = asyncio.Event()
         self._read: dict[Path, object] = {}
         self.was_asked = False
@@ -33,6 +35,7 @@ class FileWatch:
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), POLL_EVERY)
+            self._find_more()
             self.was_asked, now = self._asked.is_set(), self._stamps()
             self._asked.clear()
             # A file that is still being written may be valid, and yet lack a restriction.

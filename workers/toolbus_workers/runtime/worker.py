@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 from toolbus.broker.inquiries import Slots
 from toolbus.broker.signals import AskWorkers, Cancel, Drain, Forgotten, Nudge, Relay, Watch
@@ -99,17 +99,20 @@ class Worker:
         for kind in get_args(FromCaller):
             bus.signals.on(kind, self._pass_to_job)
 
-    async def run(self, stop: asyncio.Event) -> None:
+    async def run(
+        self, stop: asyncio.Event, *while_serving: Callable[[], Coroutine[Any, Any, None]]
+    ) -> None:
         """Serve until `stop` is set or an operator drains us, then finish the calls in hand."""
         try:
             await self._bus.signals.join(worker_scope(self._bus.process, self._bus.group))
             self._running.run(self._sources)
             self._background.spawn(self._rollout.run())
             self._background.spawn(every(KEEP_ALIVE_EVERY, self._keep_alive))
-            registering = self._background.spawn(self._registration.run())
+            tasks = [self._background.spawn(e()) for e in (self._registration.run, *while_serving)]
             causes = [self._background.spawn(each.wait()) for each in (stop, self._is_drained)]
             await asyncio.wait(causes, return_when=asyncio.FIRST_COMPLETED)
-            registering.cancel()
+            for task in tasks:
+                task.cancel()
             await self._stop_pulling()
             await self._registration.leave(draining := bool(self._jobs))
             say_draining = partial(self._registration.leave, draining=True)
@@ -128,7 +131,6 @@ class Worker:
 
     def change_sources(self, sources: Sequence[Source]) -> None:
         """Those that run already are not touched, and the others first finish their calls."""
-        self._sources = sources
         self._running.run(sources)
 
     def change_policies(self, policies: Policies) -> None:
