@@ -164,3 +164,14 @@ async def test_a_worker_that_is_stopping_starts_no_server(rig):
     rig.write("go", "")
     assert not error_kind(await held) and await worker.ended() == 0
     assert "added" not in worker.log
+
+
+async def test_pinned_calls_that_wait_for_their_turn_finish_on_the_server_that_is_replaced(rig):
+    rig.config('[tools.notes_read]\npinned = true\nrate = "1/s"\nmax_wait = "30s"')
+    worker = rig.worker(write_servers(rig, notes={}))
+    bridge = await rig.bridge().offers("notes_read")
+    calls = [bridge.begin("notes_read") for _ in range(4)]
+    await rig.noted(event="start")
+    write_servers(rig, notes={"priority": 1})
+    await worker.logged("changed notes")
+    assert [error_kind(await each) for each in calls] == [None] * 4

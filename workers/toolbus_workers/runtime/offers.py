@@ -4,7 +4,7 @@ import asyncio
 import difflib
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 class Offer(NamedTuple):
     tool: Tool
     definition: Definition
+    current: Mapping[str, Definition]
+    """By queue, what the tool's source has at any time, even once another has replaced it."""
 
 
 Problems = dict[str, Topic]
@@ -57,6 +59,8 @@ class SourceOutlet:
         self._said: tuple[Sequence[Tool], Problems] = ((), {})
         self.has_spoken = False
         self.offers: list[Offer] = []
+        self._definitions: dict[str, Definition] = {}
+        """By queue. Jobs look into this, so it is changed in place."""
         self.problems: Problems = {}
         self.offered_before: set[str] = set()
         self.dropped: set[str] = set()
@@ -89,6 +93,7 @@ class SourceOutlet:
         before = {offer.tool.name: offer for offer in self.offers}
         self.has_spoken, self._said = True, (tools, problems)
         self.offers, self.problems = [], dict(problems)
+        self._definitions.clear()
         self.ever_offered.update(tools)
         for tool in tools:
             try:
@@ -97,7 +102,8 @@ class SourceOutlet:
                 else:
                     definition = define(tool, self._all.policies, self._all.sandbox)
                 _require_sandbox(tool, definition)
-                self.offers.append(Offer(tool, definition))
+                self._definitions[definition.link_on().queue] = definition
+                self.offers.append(Offer(tool, definition, self._definitions))
             except SetupError as error:
                 self.problems[f"{error} It is withheld."] = Topic(tool.name)
 
@@ -115,8 +121,6 @@ class Offers:
         self.inherited: set[str] = set()
         """The keys of the definitions that this worker's predecessors served."""
         self.by_queue: dict[str, Offer] = {}
-        self.definitions: dict[str, Definition] = {}
-        """Also by queue. Jobs look into this, so it is changed in place."""
         self.problems: Problems = {}
         self.changed = asyncio.Event()
         signals.on(Warm, self._warm)
@@ -165,8 +169,6 @@ class Offers:
             else:
                 name, origin = offer.tool.name, offer.tool.origin
                 problems[f"{origin}: {name} is offered twice. It is withheld."] = Topic(name)
-        self.definitions.clear()
-        self.definitions |= {queue: each.definition for queue, each in self.by_queue.items()}
         for problem in problems:
             if problem not in self.problems:
                 log.warning("%s", problem)

@@ -97,7 +97,7 @@ class Rollout:
                     await self._check(queue)
 
     async def _check(self, queue: str) -> None:
-        listed, own = await self._read(queue), self._offers.definitions.get(queue)
+        listed, own = await self._read(queue), self._own(queue)
         if listed and own and listed.definition.checksum != own.checksum:
             link = listed.definition.link_on()
             is_served = self._peers.heard_from(link, 2 * BEAT_EVERY)
@@ -112,7 +112,7 @@ class Rollout:
             del self._silent_rounds[queue]
 
     async def _read(self, queue: str) -> Listed | None:
-        own = self._offers.definitions.get(queue)
+        own = self._own(queue)
         if not (own and (theirs := await self._catalog.read(own.key))):
             return None
         self._remember(theirs)
@@ -120,6 +120,9 @@ class Rollout:
         fits = not promised or (bool(given) and not breaking_changes(given or {}, promised))
         listed = self._listed[queue] = Listed(theirs, fits, time.monotonic())
         return listed
+
+    def _own(self, queue: str) -> Definition | None:
+        return offer.definition if (offer := self._offers.by_queue.get(queue)) else None
 
     def _remember(self, theirs: Definition) -> None:
         self.input_schemas.put(theirs.checksum, theirs.listing.get("inputSchema", {}))

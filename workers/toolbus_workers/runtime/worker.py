@@ -211,8 +211,8 @@ class Worker:
             held.follow(call.bridge)
             puller.release()
             return
-        tool, definition = self._served[queue]
-        definitions = DefinitionCheck(call.link, definition, queue, self._offers.definitions)
+        tool, definition, current = self._served[queue]
+        definitions = DefinitionCheck(call.link, definition, queue, current)
         job = Job(
             tool, definitions, call, delivery, bus.controls, bus.notices, bus.ledger, bus.process
         )
@@ -254,7 +254,7 @@ class Worker:
             puller.nudge()
 
     def _watch(self, signal: Watch) -> None:
-        for tool, _ in self._offers.by_queue.values():
+        for tool, *_ in self._offers.by_queue.values():
             if isinstance(tool, Library) and signal.library == tool.provider.id:
                 tool.watch(signal.caller, signal.uris)
 
