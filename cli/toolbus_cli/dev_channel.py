@@ -4,6 +4,7 @@ The worker reports once it has loaded its targets, and then waits. That lets `to
 old worker if the new code does not import, and otherwise stop it before the new one serves.
 """
 
+import inspect
 import socket
 import sys
 import sysconfig
@@ -51,7 +52,7 @@ def _users_files() -> list[str]:
     standard_library, files = sysconfig.get_path("stdlib"), []
     for name, module in list(sys.modules.items()):
         # Asking a lazy module for an attribute would load it.
-        file = getattr(module, "__dict__", {}).get("__file__")
+        file = inspect.getattr_static(module, "__file__", None)
         if isinstance(file, str) and name.partition(".")[0] not in (*_OWN_PACKAGES, "__main__"):
             is_installed = {"site-packages", "dist-packages"}.intersection(Path(file).parts)
             if not (is_installed or Path(file).is_relative_to(standard_library)):

@@ -5,6 +5,8 @@ import os
 import signal
 from collections.abc import Callable
 
+_LOOK_EVERY = 1.0
+
 
 class Hangup:
     """Make this early, so that the signal does not kill a process that is still starting."""
@@ -18,6 +20,16 @@ class Hangup:
     def calls(self, reload: Callable[[], None]) -> None:
         self._reload = reload
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._handle)
+        if self._needs_terminal:
+            self._watch_terminal()
+
+    def _watch_terminal(self) -> None:
+        """If it goes and no signal follows, as after `disown`, a later one asks for a reload."""
+        then = self._watch_terminal if _has_terminal() else self._do_without_terminal
+        asyncio.get_running_loop().call_later(_LOOK_EVERY, then)
+
+    def _do_without_terminal(self) -> None:
+        self._needs_terminal = False
 
     def _handle(self) -> None:
         if self._needs_terminal and not _has_terminal():

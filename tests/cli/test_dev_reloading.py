@@ -119,3 +119,21 @@ async def test_closing_its_terminal_stops_it(rig):
     finally:
         process.kill()
         os.close(its_end)
+
+
+LAZY = """
+import importlib.util, sys
+spec = importlib.util.find_spec("heavy")
+spec.loader = importlib.util.LazyLoader(spec.loader)
+sys.modules["heavy"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["heavy"])
+HELLO = "one"
+"""
+
+
+async def test_a_module_that_is_imported_lazily_stays_unloaded(rig):
+    rig.write("heavy.py", "open('loaded', 'w').close()")
+    rig.write("words.py", LAZY)
+    bus = await dev(rig, write_tools(rig))
+    assert text(await bus.call("greet", {"name": ""})) == "one"
+    assert not (rig.folder / "loaded").exists()
