@@ -31,10 +31,12 @@ def lint(
     Exits with 1 if it finds errors, and with 2 if something cannot be loaded. Advice, such as
     that on names, does not count.
     """
+    from toolbus.concurrency.exiting import exit_soon
     from toolbus_cli.linting import run_lint
 
     ignored = {rule for each in ignore for rule in each.replace(",", " ").split()}
-    raise SystemExit(run_lint(targets, config, ignored, timeout, as_json))
+    exit_soon(status := run_lint(targets, config, ignored, timeout, as_json))
+    raise SystemExit(status)
 
 
 @click.command(cls=options.RemoteCommand)

@@ -58,9 +58,11 @@ def doctor(config: Path | None, **given: Any) -> None:
     Run it where a bridge or worker runs, with the same environment. It changes nothing, and calls
     no tool. Exits with 1 if it finds a problem; warnings do not count.
     """
+    from toolbus.concurrency.exiting import exit_soon
     from toolbus_cli.doctor import run_doctor
 
-    raise SystemExit(run_doctor(path=config, **given))
+    exit_soon(status := run_doctor(path=config, **given))
+    raise SystemExit(status)
 
 
 @click.command()

@@ -81,3 +81,4 @@ class BrokenEntry:
 
     name: str
     problem: str
+    is_withheld: bool = True

@@ -39,7 +39,7 @@ def read_entries(path: Path) -> list[ServerEntry | BrokenEntry]:
         origin = f"{path.name}, server {name!r}"
         if written.is_repeated:
             problem = f"{origin} is defined more than once. Only the last one counts."
-            entries.append(BrokenEntry(name, problem))
+            entries.append(BrokenEntry(name, problem, is_withheld=False))
         try:
             if host.allows(origin, name) and (
                 entry := _entry(name, _Table(written, origin, place), host)
