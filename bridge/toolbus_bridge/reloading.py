@@ -70,7 +70,7 @@ class Reloader:
         path = self._config.path
         try:
             config = self._config.read_again()
-            if config == self._config and not is_asked:
+            if config is self._config or (config == self._config and not is_asked):
                 return
             rules = self._checked(config)
         except SetupError as error:

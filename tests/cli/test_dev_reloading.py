@@ -83,6 +83,21 @@ async def test_nothing_of_the_old_code_is_held_against_the_new(rig):
     assert text(await bus.call("greet", {"who": ""})) == "fixed"
 
 
+async def test_the_tools_stay_listed_while_an_edited_lifespan_fails(rig):
+    expect_traceback("OSError: no database")
+    rig.config('[tools.greet]\nmax_wait = "1s"')
+    rig.write("words.py", "HELLO = 'one'")
+    bus = await dev(rig, file := write_tools(rig))
+    failing = "@tools.lifespan\ndef connect():\n    raise OSError('no database')\n    yield\n"
+    rig.write("tools.py", file.read_text() + failing)
+
+    async def knows():
+        return "has failed with OSError" in str((await bus.health())["problems"])
+
+    await wait_for(knows)
+    assert error_kind(await bus.call("greet", {"name": ""})) == "unavailable"
+
+
 async def test_without_reloading_only_the_policy_is_followed(rig):
     rig.write("words.py", "HELLO = 'one'")
     bus = await dev(rig, write_tools(rig), "--no-reload")
@@ -96,6 +111,7 @@ async def test_without_reloading_only_the_policy_is_followed(rig):
 
 async def test_closing_its_terminal_stops_it(rig):
     terminal, its_end = pty.openpty()
+    rig.config("[bridge]")
     log = rig.folder / "terminal.log"
     ports = ["--port", str(free_port()), "--nats-port", str(free_port())]
     with log.open("w") as output:

@@ -152,7 +152,9 @@ class Offers:
 
     @property
     def dropped(self) -> tuple[str, ...]:
-        lacking = set() if self.is_incomplete else set(self.inherited)
+        # A source that is down may have them, and their callers should hear why they wait.
+        is_down = any(outlet.problems and not outlet.offers for outlet in self._outlets)
+        lacking = set() if self.is_incomplete or is_down else set(self.inherited)
         for outlet in self._outlets:
             lacking -= outlet.offered_before
         return tuple(sorted(lacking.union(*(outlet.dropped for outlet in self._outlets))))

@@ -72,7 +72,8 @@ class HostedServer:
                     self._socket.set_result(path)
                     await asyncio.wait([stopped])
             except Exception as error:
-                log.exception("%s has failed.", self.origin)
+                if backoff == _FIRST_BACKOFF or self._socket.done():
+                    log.exception("%s has failed.", self.origin)
                 if self._socket.done():
                     return
                 down = f"{self.origin} is down: its start raised {type(error).__name__}."
