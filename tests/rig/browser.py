@@ -8,7 +8,7 @@ from playwright.async_api import async_playwright, expect
 from tests.rig.processes import program
 
 _FLAGS = [
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP elsewhere.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--autofill-server-url=https://nowhere.invalid:1/",
     "--disable-quic",
     "--disable-gpu",

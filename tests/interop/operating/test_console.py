@@ -406,8 +406,12 @@ ELSEWHERE = """async ({ bridge, headers, body }) => {
 }"""
 
 
-async def test_a_page_from_another_origin_can_trigger_no_action(browser, rig):
-    """The bridge is open, so that nothing but the origin stands in the way."""
+@pytest.mark.parametrize(("host", "calls"), [("elsewhere.localhost", 0), ("127.0.0.1", 1)])
+async def test_a_page_from_another_origin_can_trigger_no_action(browser, rig, host, calls):
+    """The bridge is open, so that nothing but the origin stands in the way.
+
+    A page on loopback may be an MCP client, and no more than that.
+    """
     rig.worker("scripted.py", env={"TOOLS": "search"})
     bridge = await rig.bridge().offers("search")
     headers, body = modern("tools/call", {"name": "search", "arguments": {"tag": "elsewhere"}})
@@ -416,17 +420,18 @@ async def test_a_page_from_another_origin_can_trigger_no_action(browser, rig):
         async with console_of(browser, bridge) as console:
             await console.shows("Nothing needs attention")
             other = await console.page.context.new_page()
-            await other.goto(site.page("/", "<p>Another site</p>"))
-            assert await other.evaluate(ELSEWHERE, given) == 0
+            await other.goto(site.page("/", "<p>Another site</p>").replace("127.0.0.1", host))
+            assert await other.evaluate(ELSEWHERE, given) == calls
             assert not any("/ui" in frame.url for frame in other.frames)
 
     async def was_refused():
         records = (await bridge.get("/admin/audit?kind=turned_away")).json()["records"]
         return any("another origin" in each["message"] for each in records)
 
-    await wait_for(was_refused)
+    if calls:  # Any other page is refused before its request has a caller to record.
+        await wait_for(was_refused)
     assert (await bridge.get("/admin/controls")).json() == {"controls": []}
-    assert (await actions(bridge), rig.journal()) == ([], [])
+    assert (await actions(bridge), len(rig.journal(event="start"))) == ([], calls)
 
 
 async def test_an_empty_bus_a_drain_and_a_bridge_that_is_away(browser, rig):
