@@ -4,6 +4,7 @@ nats-py's own needs the bucket to exist when it is opened, and follows each lost
 read that may be stale. Here a write is one request, and only its answer decides.
 """
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
@@ -156,6 +157,9 @@ class Bucket:
         try:
             yield changes()
         finally:
+            # As a watch begins, nats-py's reader can swallow the cancellation that `stop` sends.
+            if reader := getattr(watcher._sub, "_wait_for_msgs_task", None):
+                asyncio.get_running_loop().call_later(1, reader.cancel)
             with contextlib.suppress(nats.errors.Error):
                 await watcher.stop()  # type: ignore[no-untyped-call]
 

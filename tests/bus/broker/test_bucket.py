@@ -1,7 +1,9 @@
-"""Changing a value while others do too."""
+"""Changing a value while others do too, and watching it."""
 
 import asyncio
+import gc
 
+from tests.rig import wait_for
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import Connection
 from toolbus.broker.login import Login
@@ -26,3 +28,22 @@ async def test_no_update_is_lost_and_none_leaves_the_value_alone(rig):
         assert await bucket.read_latest("key", NUMBERS) == before
     finally:
         await connection.close()
+
+
+async def test_a_watch_that_ends_as_it_begins_leaves_no_task(bus):
+    await bus.limits.put("key", b"1")
+    async with bus.limits.watch() as changes:  # nats-py's first request starts a lasting reader.
+        await anext(changes)
+    before = asyncio.all_tasks()
+    for _ in range(20):
+        async with bus.limits.watch():
+            pass
+
+    def are_gone():
+        return not any("_wait_for_msgs" in repr(task) for task in asyncio.all_tasks() - before)
+
+    gc.disable()  # Or the collector would destroy them, with an error in the log.
+    try:
+        await wait_for(are_gone, 10)
+    finally:
+        gc.enable()
