@@ -227,6 +227,8 @@ class Call(Record):
     decided_by: str = ""
     doubted: str = ""
     """The id of an earlier call that this one replays, and which may have taken effect."""
+    weight: float = 1.0
+    """Its caller's, among the callers who wait for one tool or one limit."""
 
     @property
     def accepted(self) -> float:

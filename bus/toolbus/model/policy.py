@@ -43,6 +43,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     rates: tuple[Rate, ...] = ()
     """A named limit comes before the tool's own rate."""
     concurrency: int | None = None
+    concurrency_per_caller: int | None = None
     idempotent: bool = False
     retry_if_error_matches: tuple[str, ...] = ()
     matched_errors_changed_nothing: bool = False
