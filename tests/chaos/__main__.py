@@ -1,85 +1,108 @@
-"""Send mixed calls while processes are killed and frozen, then check the promises."""
+"""Send mixed calls while processes, links, the disk and other callers misbehave.
+
+Then check the promises.
+"""
 
 import argparse
 import asyncio
 import contextlib
+import gc
+import itertools
+import os
+import resource
 import signal
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
-import msgspec
+import uvloop
 
-from tests.chaos import footprint
+from tests.chaos import footprint, report
 from tests.chaos.callers import Callers, plan_calls
-from tests.chaos.checker import Finding, check, repeats, tally
-from tests.chaos.faults import Faults, plan_faults
+from tests.chaos.checker import check
+from tests.chaos.faults import Faults
 from tests.chaos.fleet import BROKERS, Fleet
-from tests.chaos.history import Call, History, runs_in
+from tests.chaos.history import MIXED, Call, Finding, History, runs_in
+from tests.chaos.schedule import KINDS, plan_faults
 from tests.rig.tracebacks import watch
 
-_SHOWN = 8
+PROGRESS_EVERY = 30
 
 
 async def run(setup, folder, options):
     """Returns whether every promise held."""
     print(f"{setup}: {options.calls} calls, {options.faults} faults, seed {options.seed}")
-    began = time.monotonic()
-    with Fleet() as fleet:
+    began, history = time.monotonic(), History([], [], [])
+    # The disk has room for what the ordinary calls keep, but not for a hoard as well.
+    with Fleet(disk=100_000_000 + 5_000 * options.calls) as fleet:
         await fleet.start(folder, setup, options.without_claim, options.without_recognition)
         idle = await footprint.measure(fleet)
-        history = await make_history(fleet, options)
-        (folder / "history.json").write_bytes(msgspec.json.encode(history))
-        results = tally(history).most_common()
-        faults = Counter(f"{f.target.split()[0]} {f.action}s" for f in history.faults)
-        print("  faults:", ", ".join(f"{count} {kind}" for kind, count in sorted(faults.items())))
-        print("  calls:", ", ".join(f"{count} {result}" for result, count in results))
-        print("  sent again without a key:", repeats(history))
-        report(findings := check(history))
+        try:
+            await make_history(history, fleet, options)
+        finally:
+            history.runs = runs_in(fleet.rig.journal())
+            report.keep_history(folder, history, fleet)
+        for line in report.figures(history):
+            print(f"  {line}")
+        findings = check(history)
+        print(f"  broken promises and other findings: {len(findings)}")
+        report.show(findings)
+        report.keep_findings(folder, history, findings)
         await fleet.is_whole()
         after = await footprint.settle(fleet, idle, history)
         for line in footprint.describe(idle, after, history):
             print(f"  {line}")
         remains = footprint.leftovers(idle, after, history)
         remains += [Finding("crash", crash) for crash in watch.unexpected()]
-        report(remains)
+        remains += [Finding("link without a relay", name) for name in fleet.bypassing()]
+        report.show(remains)
+        report.keep_findings(folder, history, remains)
     passed = not findings and not remains
     print(f"{setup}: {'passed' if passed else 'FAILED'} in {time.monotonic() - began:.0f} s")
     return passed
 
 
-async def make_history(fleet, options):
+async def make_history(history, fleet, options):
+    """Fills in `history` as it goes, so that a run which is cut short leaves one too."""
     ports = {name: bridge.port for name, bridge in fleet.named("bridge").items()}
-    callers, faults = Callers(ports, options.seed), Faults(fleet.processes)
+    callers = Callers(ports, options.seed)
+    faults = Faults(fleet, callers, history, flood=min(2000, max(500, options.calls // 2)))
     async with asyncio.TaskGroup() as group:
         # The first fault leaves nothing to chance: it kills a worker in the middle of a write.
-        first = Call("call-first", "write", seconds=3, keyed=True)
+        history.calls.append(first := Call("call-first", "write", seconds=3, keyed=True))
         group.create_task(callers.send(first))
         (start,) = await fleet.rig.noted(token=first.token)
         workers = fleet.named("worker")
         victim = next(name for name, worker in workers.items() if worker.pid == start["pid"])
-        await faults.inflict("kill", victim, 0)
+        if "kill" in options.kinds:
+            await faults.inflict("kill", victim, 0)
         survivors = {"bridge 0", "worker 1" if victim == "worker 0" else "worker 0"}
-        planned = plan_faults(options.seed, options.faults - 1, list(fleet.processes), survivors)
+        count, names = options.faults - len(history.faults), list(fleet.processes)
+        planned = plan_faults(options.seed, count, names, survivors, options.kinds)
         seconds = 3 + max((fault.at for fault in planned), default=0)
         calls = plan_calls(options.seed, max(1, options.calls - 1), seconds)
         # Nor does this call, whose client times out in the middle of a write.
         calls[0] = Call("call-impatient", "write", seconds=2, timeout=1)
+        history.calls += calls
+        gc.freeze()  # A collection that went through them all would hold up the callers.
+        progress = asyncio.ensure_future(show_progress(history, seconds))
         group.create_task(faults.inflict_all(planned))
         group.create_task(callers.send_all(calls))
+    progress.cancel()
     # A worker that has just thawed, or a call that has lost its caller, may still do harm.
     await asyncio.sleep(5)
-    return History([first, *calls], runs_in(fleet.rig.journal()), faults.log)
 
 
-def report(findings):
-    by_kind = defaultdict(list)
-    for kind, detail in findings:
-        by_kind[kind].append(detail)
-    for kind, details in by_kind.items():
-        print(f"  FOUND {kind}: {len(details)}", *details[:_SHOWN], sep="\n    ")
+async def show_progress(history, seconds):
+    for passed in itertools.count(PROGRESS_EVERY, PROGRESS_EVERY):
+        await asyncio.sleep(PROGRESS_EVERY)
+        ends = (c.requests[-1].answer for c in history.calls if c.caller == MIXED and c.requests)
+        results = Counter(answer.error or "success" for answer in ends if answer)
+        said = f"{len(history.faults)} faults; {report.listed(results)}"
+        print(f"  {passed} of {seconds:.0f} s: {said}; load {os.getloadavg()[0]:.1f}")
+        gc.freeze()
 
 
 def positive(text):
@@ -97,15 +120,19 @@ def parse():
         default="both",
         help="the oldest nats-server as one server, or a current one as a cluster of three",
     )
-    add("--calls", type=positive, default=10_000)
+    add("--calls", type=positive, default=10_000, help="the calls of a fault come on top")
     add("--faults", type=positive, default=100, help="about one every two seconds")
+    add("--kinds", nargs="+", choices=KINDS, default=KINDS, help="of fault; by default, all")
     add("--seed", type=int, default=1)
-    add("--keep", type=Path, metavar="DIR", help="keep logs, journal and history under DIR")
+    add("--keep", type=Path, metavar="DIR", help="keep logs and data; start at findings.txt")
     add("--without-claim", action="store_true", help="break the workers: the run must fail")
     add(
         "--without-recognition", action="store_true", help="set repeat_window = 0: it must fail too"
     )
-    return parser.parse_args()
+    options = parser.parse_args()
+    if set(options.kinds) == {"partition"} and options.setup != "cluster":
+        parser.error("a partition needs --setup cluster")
+    return options
 
 
 async def main(options):
@@ -127,4 +154,7 @@ async def main(options):
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
-    sys.exit(0 if asyncio.run(main(parse())) else 1)
+    # A flood has thousands of connections open at once.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_000)), hard))
+    sys.exit(0 if uvloop.run(main(parse())) else 1)

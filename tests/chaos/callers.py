@@ -9,8 +9,8 @@ import random
 import secrets
 import time
 
-from tests.chaos.history import CUT_OFF, DEADLINE, SHARED_LIMIT, Answer, Call, Request
-from tests.rig.clients import ACCEPT, TASKS, error_kind, info, modern, text
+from tests.chaos.history import CUT_OFF, DEADLINE, SHARED_LIMIT, Answer, Call, Request, secret_of
+from tests.rig.clients import ACCEPT, TASKS, bearer, error_kind, info, modern, text
 
 MIX = {
     "read": 22,
@@ -26,11 +26,17 @@ MIX = {
 }
 LARGE = 1_200_000
 PATIENCE = 2 * DEADLINE
+_FILLS_THE_LIMIT = 48
+"""At more calls a second, the mix's share of paced tools would overload their limit for good."""
 
 
 def plan_calls(seed, count, seconds):
     chance, calls = random.Random(f"calls {seed}"), []
-    for number, tool in enumerate(chance.choices(list(MIX), list(MIX.values()), k=count)):
+    thinning = min(1, _FILLS_THE_LIMIT * seconds / count)
+    weights = [n * (thinning if tool in SHARED_LIMIT.tools else 1) for tool, n in MIX.items()]
+    # Most large results are kept for a day, and must leave room on a small disk.
+    large_every = max(200, count // 100)
+    for number, tool in enumerate(chance.choices(list(MIX), weights, k=count)):
         call = Call(f"call-{number}", tool, at=seconds * number / count)
         if tool in SHARED_LIMIT.tools:
             call.at -= call.at % 3  # In clumps, so that the limit has something to hold back.
@@ -39,7 +45,7 @@ def plan_calls(seed, count, seconds):
         is_slow = chance.random() < (0.5 if call.takes_tasks else 0.05)
         call.seconds = round(chance.uniform(1, 4) if is_slow else chance.uniform(0, 0.3), 3)
         call.refusals = chance.choice([0, 1, 2])
-        call.padding = LARGE if number % 200 == 100 else 0
+        call.padding = LARGE if number % large_every == 100 else 0
         call.keyed = chance.random() < 0.5
         if call.keyed and chance.random() < 0.25:
             call.repeat_after = chance.choice([0, call.seconds / 2, chance.uniform(1, 10)])
@@ -65,10 +71,12 @@ class Callers:
                 await asyncio.sleep(began + call.at - time.monotonic())
                 group.create_task(self.send(call))
 
-    async def send(self, call):
+    async def send(self, call, first=None):
+        """`first` is the bridge to try first."""
         names = random.Random(f"{self._seed} {call.token}").sample(
             list(self._ports), len(self._ports)
         )
+        names.sort(key=lambda name: name != first)
         callers = [self._pursue(call, names, 0)]
         if call.repeat_after is not None:
             callers.append(self._pursue(call, names[1:] + names[:1], call.repeat_after))
@@ -79,15 +87,16 @@ class Callers:
         await asyncio.sleep(delay)
         message, is_task, give_up = _tools_call(call), False, time.time() + PATIENCE
         timeout, cancellation = call.timeout, None
+        login = bearer(secret_of(call.caller))
         for name in itertools.cycle(names):
             if time.time() > give_up:
                 return
             if cancellation:
-                if not await self._ask(name, *cancellation, timeout):
+                if not await self._ask(name, login, *cancellation, timeout):
                     continue
                 cancellation = None
             message[1]["id"] += 1
-            if request := await self._ask(name, *message, timeout):
+            if request := await self._ask(name, login, *message, timeout):
                 call.requests.append(request)
                 if request.ending == "working":
                     message, is_task = _tasks_get(request.detail), True
@@ -98,14 +107,14 @@ class Callers:
                     continue
             await asyncio.sleep(0.5 if is_task else 0.05)
 
-    async def _ask(self, bridge, headers, body, timeout):
+    async def _ask(self, bridge, login, headers, body, timeout):
         """None if nothing listens. Plain streams leave the processors to the bus."""
         try:
             reader, writer = await asyncio.open_connection("127.0.0.1", self._ports[bridge])
         except ConnectionError:
             return None
         data, sent = json.dumps(body).encode(), time.time()
-        headers = headers | {"Host": "127.0.0.1", "Connection": "close"}
+        headers = headers | login | {"Host": "127.0.0.1", "Connection": "close"}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         start = f"POST /mcp HTTP/1.1\r\n{head}Content-Length: {len(data)}\r\n\r\n"
         writer.write(start.encode() + data)
@@ -141,7 +150,8 @@ def _cancellation(headers, body):
 
 def _tools_call(call):
     arguments = {"token": call.token, "seconds": call.seconds, "refusals": call.refusals}
-    params = {"name": call.tool, "arguments": arguments | {"padding": "x" * call.padding}}
+    arguments |= {"padding": "x" * call.padding, "swell": call.swell}
+    params = {"name": call.tool, "arguments": arguments}
     if call.legacy:
         key = {"Idempotency-Key": call.token} if call.keyed else {}
         body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}

@@ -1,11 +1,21 @@
 """Holds a history to the promises. A pure function of callers' answers, the journal and faults."""
 
+import bisect
 import itertools
 import math
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
-from tests.chaos.history import DEADLINE, NOT_IDEMPOTENT, OWN_LIMIT, SHARED_LIMIT
+from tests.chaos import fairness
+from tests.chaos.history import (
+    CROWDED_LIMIT,
+    DEADLINE,
+    ELECTION,
+    MIXED,
+    NOT_IDEMPOTENT,
+    OWN_LIMIT,
+    SHARED_LIMIT,
+    Finding,
+)
 
 MIN_SUCCESS = 0.95
 IN_TRANSIT = 0.5
@@ -16,16 +26,12 @@ LONG_FREEZE = 11.0
 """A claim is given up 12 s after it was last written, which is every second."""
 RECORDING = 2.0
 """How long a worker may need to store an outcome, while it and the brokers are well."""
-ELECTION = 8.0
-"""How long the brokers may stay unable to store, after a fault of theirs has ended."""
-
-
-class Finding(NamedTuple):
-    kind: str
-    detail: str
+MOVING = 6.0
+"""How long a worker may need to leave a node that is cut off from its peers."""
 
 
 def check(history):
+    """The rules look at the faults only to excuse what seems wrong, which keeps this linear."""
     runs, findings = defaultdict(list), []
     for run in sorted(history.runs, key=lambda run: run.started):
         runs[run.token].append(run)
@@ -33,17 +39,39 @@ def check(history):
         for rule in _RULES:
             found = rule(call, runs[call.token], history.faults)
             findings += [Finding(kind, f"{call.token} ({call.tool}) {why}") for kind, why in found]
-    for limit in (SHARED_LIMIT, OWN_LIMIT):
+    for limit in (SHARED_LIMIT, OWN_LIMIT, CROWDED_LIMIT):
         findings += _over_the_rate(limit, history)
-    results = tally(history)
-    successes, calls = results["success"], results.total()
-    if successes < MIN_SUCCESS * calls:
-        findings.append(Finding("few successes", f"{successes} of {calls} calls succeeded"))
-    return findings
+    return [*findings, *fairness.unfairness(history), *_few_successes(history), *_idle(history)]
 
 
 def tally(history):
-    return Counter({"success": 0, "outcome_unknown": 0, **Counter(c.result for c in history.calls)})
+    """How the ordinary calls ended."""
+    results = Counter(call.result for call in history.calls if call.caller == MIXED)
+    return Counter({"success": 0, "outcome_unknown": 0, **results})
+
+
+def _few_successes(history):
+    """No bus can take a call while a foreign stream has all the room. A hoard is no excuse."""
+    full = [(f.began, f.ended + ELECTION) for f in history.faults if f.action == "full-disk"]
+    results = Counter(
+        call.result
+        for call in history.calls
+        if call.caller == MIXED
+        and not (call.requests and _covered(call.sent, call.requests[-1].ended, full))
+    )
+    if results["success"] < MIN_SUCCESS * results.total():
+        yield Finding("few successes", f"{results['success']} of {results.total()} calls succeeded")
+
+
+def _idle(history):
+    """A run proves nothing about a kind of fault that mostly did not bite."""
+    bites = defaultdict(list)
+    for fault in history.faults:
+        bites[fault.action].append(fault.bit)
+    bites["flood"] = [len(flood.waits) >= 3 for flood in fairness.floods(history)]
+    for action, bit in bites.items():
+        if sum(bit) < len(bit) / 2:
+            yield Finding("fault did not bite", f"{action}: {sum(bit)} of {len(bit)} did")
 
 
 def repeats(history):
@@ -67,16 +95,18 @@ def _covered(start, end, spans):
 
 def _answered_in_time(call, runs, faults):
     for request in call.requests:
-        own = [fault for fault in faults if fault.target == request.bridge]
-        frozen = [(fault.began, fault.ended) for fault in own if fault.action == "freeze"]
+        own = (fault for fault in faults if fault.target == request.bridge)
+        is_late = request.ended - request.sent > DEADLINE
+        frozen = [(f.began, f.ended) for f in own if f.action == "freeze"] if is_late else []
         waited = request.ended - request.sent - _covered(request.sent, request.ended, frozen)
         if waited > DEADLINE + IN_TRANSIT:
             yield "unanswered by the deadline", f"waited {waited:.1f} s on {request.bridge}"
         if request.ending == "refused":
             yield "no proper answer", f"got {request.detail} from {request.bridge}"
         if request.ending == "dropped" and not any(
-            fault.action == "kill" and fault.began <= request.ended and request.sent <= fault.ended
-            for fault in own
+            fault.began <= request.ended and request.sent <= fault.ended
+            for fault in faults
+            if (fault.target, fault.action) == (request.bridge, "kill")
         ):
             yield "dropped by a living bridge", f"lost its connection to {request.bridge}"
 
@@ -110,7 +140,7 @@ def _went_unread(call, request, first, again, faults):
     """
     if request.ending != "crossed" or not first.started <= request.ended <= again.started:
         return False
-    in_the_way = (f for f in faults if not f.target.startswith("worker"))
+    in_the_way = (f for f in faults if f.target.startswith(("bridge", "broker")))
     return not call.legacy or any(
         f.began <= again.started and request.sent <= f.ended + ELECTION for f in in_the_way
     )
@@ -118,10 +148,11 @@ def _went_unread(call, request, first, again, faults):
 
 def _write_finished(call, runs, faults):
     for run in runs:
-        is_hit = any(
-            f.pid == run.pid and _loses_a_worker(f) and f.ended >= run.started for f in faults
-        )
-        if run.tool in NOT_IDEMPOTENT and run.ended is None and not is_hit:
+        # A worker that has only lost its link can still finish what it began.
+        hits = (f for f in faults if f.pid == run.pid and f.action != "black-hole")
+        if (run.tool in NOT_IDEMPOTENT and run.ended is None) and not any(
+            _loses_a_worker(f, faults) and f.ended >= run.started for f in hits
+        ):
             yield "write cut short", f"never ended in process {run.pid}"
 
 
@@ -169,8 +200,9 @@ def _unknown_is_explained(call, runs, faults):
         answer = request.answer
         if answer.error != "outcome_unknown":
             continue
-        sent = min(each.sent for each in call.requests)
-        losses = [f for f in faults if _loses_a_worker(f) and sent <= f.began <= request.ended]
+        sent = call.sent
+        meanwhile = [fault for fault in faults if sent <= fault.began <= request.ended]
+        losses = [fault for fault in meanwhile if _loses_a_worker(fault, faults)]
         # With no start, nothing tells which worker had claimed the link.
         if own := [run for run in runs if run.tool == answer.served_by]:
             losses = [fault for fault in losses if _interrupted(own[-1], fault, faults)]
@@ -179,9 +211,18 @@ def _unknown_is_explained(call, runs, faults):
             return
 
 
-def _loses_a_worker(fault):
-    is_long = fault.ended - fault.began >= LONG_FREEZE
-    return fault.target.startswith("worker") and (fault.action == "kill" or is_long)
+def _loses_a_worker(fault, faults):
+    """Only death or long silence does. A slow link, a flood, a full disk or a partition does not.
+
+    But a partition adds to a silence the time that the worker needs to find another node.
+    """
+    if not fault.target.startswith("worker") or fault.action == "slow-link":
+        return False
+    must_move = any(
+        each.action == "partition" and each.began <= fault.ended and fault.began <= each.ended
+        for each in faults
+    )
+    return fault.action == "kill" or fault.ended - fault.began + must_move * MOVING >= LONG_FREEZE
 
 
 def _interrupted(run, loss, faults):
@@ -201,12 +242,12 @@ def _over_the_rate(limit, history):
     and the tool's first line, so a worker's first start just after a thaw is not counted.
     """
     runs = sorted(history.runs, key=lambda run: run.started)
+    times, caught = [run.started for run in runs], set()
     for thaw in (fault for fault in history.faults if fault.action == "freeze"):
-        caught = next((r for r in runs if r.pid == thaw.pid and r.started >= thaw.ended), None)
-        if caught and caught.started <= thaw.ended + LATE_TURN:
-            runs.remove(caught)
+        after = bisect.bisect_left(times, thaw.ended), bisect.bisect(times, thaw.ended + LATE_TURN)
+        caught.add(next((n for n in range(*after) if runs[n].pid == thaw.pid), None))
     interval, due = 1 / limit.per_second, -math.inf
-    for run in (run for run in runs if run.tool in limit.tools):
+    for run in (run for n, run in enumerate(runs) if run.tool in limit.tools and n not in caught):
         early = due - (limit.burst - 1) * interval - run.started
         if early > LATE_TURN:
             why = f"{run.token} ({run.tool}) started {early:.3f} s early for {limit.per_second}/s"

@@ -1,85 +1,172 @@
-"""A seeded schedule of kills and freezes, and carrying it out."""
+"""Carries out the faults, and notes whether each one bit."""
 
 import asyncio
-import random
+import contextlib
+import itertools
 import time
-from typing import NamedTuple
 
-from tests.chaos.history import Fault
+import nats
+from nats.js.errors import APIError
 
-EVERY = 2.1
-# Dealt like cards, so that a short run also meets every kind: role, action, least and most seconds.
-_DECK = [
-    *[("worker", "kill", 0, 2)] * 3,
-    ("worker", "freeze", 0.2, 7),
-    ("worker", "freeze", 14, 18),
-    *[("bridge", "kill", 0, 2)] * 2,
-    ("bridge", "freeze", 0.2, 10),
-    ("broker", "kill", 0, 3),
-    ("broker", "freeze", 0.5, 8),
-]
-_RECOVERY = 4.0
-"""About how long a process needs after a fault, before it serves again."""
+from tests.chaos.history import CROWDED_TOOLS, Call, Fault
+from tests.chaos.links import SLOW
+from tests.chaos.schedule import CALM
 
-
-class Planned(NamedTuple):
-    at: float
-    action: str
-    target: str
-    seconds: float
-
-
-def plan_faults(seed, count, names, survivors):
-    """`survivors` are frozen but never killed, so that a leak has time to show."""
-    chance, planned, cards = random.Random(f"faults {seed}"), [], []
-    well_at, now = dict.fromkeys(names, 0.0), 0.0
-
-    def targets(role, action):
-        peers = [name for name in names if name.startswith(role)]
-        well = [name for name in peers if well_at[name] <= now]
-        # Something is left to serve. Now and then, a cluster loses its quorum.
-        needed = 1 if role == "bridge" or chance.random() < 0.15 else 2
-        if len(well) <= min(needed, len(peers) - 1):
-            return []
-        return [name for name in well if action == "freeze" or name not in survivors]
-
-    while len(planned) < count:
-        now += chance.uniform(0.1, 1.9) * EVERY
-        if len(cards) < 3:
-            cards += chance.sample(_DECK, len(_DECK))
-        for card in cards:
-            role, action, least, most = card
-            if possible := targets(role, action):
-                fault = Planned(now, action, chance.choice(possible), chance.uniform(least, most))
-                well_at[fault.target] = now + fault.seconds + _RECOVERY
-                planned.append(fault)
-                cards.remove(card)
-                break
-    return planned
+BULKY = 400_000
+_FLOODS_WITHIN = 3.0
+_QUIET_EVERY = 0.5
+_HOARDERS = 4
+_FOREIGN = "foreign"
+_NO_ROOM = {10023, 10047}
+"""JetStream's codes for a server that has reached its max_file_store."""
 
 
 class Faults:
-    def __init__(self, processes):
-        self._processes = processes
-        self.log = []
+    def __init__(self, fleet, callers, history, flood):
+        """`flood` is the number of calls in each one."""
+        self._fleet, self._callers, self._flood_size = fleet, callers, flood
+        self._numbers = itertools.count()
+        self._crowded = itertools.cycle(CROWDED_TOOLS)
+        self._hoarded = itertools.cycle(["hoard_results", "hoard_letters"])
+        self._history = history
 
     async def inflict_all(self, planned):
         began = time.monotonic()
-        async with asyncio.TaskGroup() as group:
+        async with asyncio.TaskGroup() as self._group:
             for at, *fault in planned:
                 await asyncio.sleep(began + at - time.monotonic())
-                group.create_task(self.inflict(*fault))
+                self._group.create_task(self.inflict(*fault))
 
     async def inflict(self, action, target, seconds):
-        process = self._processes[target]
-        status = process.popen.poll()
-        assert status is None, f"{target} ended by itself, with {status}:\n{process.log[-3000:]}"
-        pid, began = process.pid, time.time()
-        harm, heal = {
-            "kill": (process.kill, process.start),
-            "freeze": (process.freeze, process.thaw),
+        pid = 0
+        if process := self._fleet.processes.get(target):
+            status, pid = process.popen.poll(), process.pid
+            assert status is None, (
+                f"{target} ended by itself, with {status}:\n{process.log[-3000:]}"
+            )
+        fault = Fault(action, target, pid, time.time(), time.time() + seconds)
+        self._history.faults.append(fault)
+        harm = {
+            "kill": self._kill,
+            "freeze": self._freeze,
+            "partition": self._cut,
+            "black-hole": self._cut,
+            "slow-link": self._slow,
+            "hoard": self._hoard,
+            "full-disk": self._take_room,
+            "flood": self._flood,
         }[action]
-        harm()
-        await asyncio.sleep(seconds)
-        self.log.append(Fault(action, target, pid, began, time.time()))
-        heal()
+        async with harm(fault):
+            await asyncio.sleep(seconds)
+            fault.ended = time.time()
+
+    @contextlib.asynccontextmanager
+    async def _kill(self, fault):
+        (process := self._fleet.processes[fault.target]).kill()
+        yield
+        process.start()
+
+    @contextlib.asynccontextmanager
+    async def _freeze(self, fault):
+        (process := self._fleet.processes[fault.target]).freeze()
+        yield
+        process.thaw()
+
+    @contextlib.asynccontextmanager
+    async def _cut(self, fault):
+        """A broker owns only its routes, so its clients still reach it."""
+        self._fleet.links.harm(fault.target, "cut")
+        yield
+        fault.bit = self._fleet.links.mend(fault.target) > 0
+
+    @contextlib.asynccontextmanager
+    async def _slow(self, fault):
+        """Ordinary calls would fit through the link, so bulky ones come with it."""
+        self._fleet.links.harm(fault.target, "slow")
+        is_bridge = fault.target.startswith("bridge")
+        for _ in range(16 if is_bridge else 40):
+            call = self._call("bulky", "write", padding=BULKY)
+            self._group.create_task(self._callers.send(call, fault.target if is_bridge else None))
+        yield
+        fault.bit = self._fleet.links.mend(fault.target) >= SLOW
+
+    @contextlib.asynccontextmanager
+    async def _flood(self, fault):
+        tool = next(self._crowded)
+
+        def calls(caller, count, seconds):
+            times = (seconds * number / count for number in range(count))
+            return [self._call(caller, tool, at=at, seconds=CROWDED_TOOLS[tool]) for at in times]
+
+        # The quiet caller goes on after the calm, when other faults meet the flood's backlog.
+        quiet = calls("quiet", int(1.5 * CALM / _QUIET_EVERY), 1.5 * CALM)
+        await self._callers.send_all(calls("flood", self._flood_size, _FLOODS_WITHIN) + quiet)
+        yield
+
+    @contextlib.asynccontextmanager
+    async def _hoard(self, fault):
+        """Have one tool keep bytes, until the bus refuses it or it was offered half of the disk."""
+        tool, offers = next(self._hoarded), iter(range(self._fleet.disk // 2 // BULKY))
+        details = {"swell": BULKY, "keyed": True}
+        if tool == "hoard_letters":
+            details = {"padding": BULKY, "refusals": 1}
+
+        async def offer():
+            for _ in offers:
+                await self._callers.send(call := self._call("hoarder", tool, **details))
+                if call.result == "unavailable":
+                    return
+
+        await asyncio.gather(*(offer() for _ in range(_HOARDERS)))
+        yield
+
+    @contextlib.asynccontextmanager
+    async def _take_room(self, fault):
+        """A stream that is not the bus's takes every free byte, and later gives them back."""
+        urls = [broker.url for broker in self._fleet.named("broker").values()]
+        is_full, fault.bit = asyncio.Event(), False
+        options = {"max_reconnect_attempts": -1, "reconnect_time_wait": 0.25, "error_cb": _ignore}
+        async with await nats.connect(urls, **options) as client:
+            jetstream = client.jetstream(timeout=2)
+            await _persist(lambda: jetstream.add_stream(name=_FOREIGN, num_replicas=len(urls)))
+            filling = asyncio.ensure_future(_fill(jetstream, is_full))
+            try:
+                with contextlib.suppress(TimeoutError):
+                    fault.bit = await asyncio.wait_for(is_full.wait(), 30)
+                yield
+            finally:
+                filling.cancel()
+            await _persist(lambda: jetstream.purge_stream(_FOREIGN))
+            fault.ended = time.time()
+
+    def _call(self, caller, tool, **details):
+        call = Call(f"{caller}-{next(self._numbers)}", tool, caller=caller, **details)
+        self._history.calls.append(call)
+        return call
+
+
+async def _fill(jetstream, is_full):
+    """Ever smaller messages close the last gap, and take whatever the bus frees."""
+    size = 1 << 19
+    while True:
+        try:
+            await jetstream.publish(_FOREIGN, bytes(size))
+        except nats.errors.Error as error:
+            if isinstance(error, APIError) and error.err_code in _NO_ROOM:
+                if size > 512:
+                    size //= 4
+                    continue
+                is_full.set()
+            await asyncio.sleep(0.05)
+
+
+async def _persist(request, tries=60):
+    for _ in range(tries - 1):
+        with contextlib.suppress(nats.errors.Error):
+            return await request()
+        await asyncio.sleep(0.5)
+    return await request()
+
+
+async def _ignore(error):
+    """A broker may be killed under the foreign stream's client too."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import nats
 import psutil
 
-from tests.chaos.checker import Finding
+from tests.chaos.history import Finding
 
 SWEPT_WITHIN = 45.0
 """Two rounds of the bridges' sweeps."""
@@ -34,6 +34,8 @@ async def measure(fleet):
     namespace, messages, consumers, stuck = fleet.rig.namespace, Counter(), 0, ()
     async with fleet.rig.broker.jetstream() as jetstream:
         for stream in await jetstream.streams_info():
+            if namespace not in stream.config.name:
+                continue
             store = stream.config.name.partition(f"{namespace}_")[2].partition("~")[0]
             messages[store] += stream.state.messages
             if store == "calls" and stream.state.messages:
@@ -55,6 +57,9 @@ async def _stuck(jetstream, stream):
                 f"{each.name} holds {count}: delivered up to {each.delivered.stream_seq}, "
                 f"acked up to {each.ack_floor.stream_seq}, {each.num_ack_pending} await an ack"
             )
+    for subject, count in held.items():
+        last = await jetstream.get_last_msg(stream, subject)
+        yield f"{subject} holds {count}, up to {last.seq}: {last.data[:700]}"
 
 
 async def settle(fleet, idle, history):
@@ -95,7 +100,7 @@ def leftovers(idle, after, history):
 
 def _retained(history):
     """Large results that a key or a task may still ask for, and large dead letters."""
-    large = [call for call in history.calls if call.padding]
+    large = [call for call in history.calls if call.padding or call.swell]
     kept = {call.token for call in large if call.keyed or call.takes_tasks}
     results = sum(run.token in kept and bool(run.digest) for run in history.runs)
     return results + sum(call.result != "success" for call in large)

@@ -1,11 +1,32 @@
 """All that the checker may know about a run. None of it is read from the bus's own records."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 DEADLINE = 60.0
 NOT_IDEMPOTENT = {"write", "careful_write", "paced_write", "write_or_read", "write_or_write"}
+NOT_IDEMPOTENT |= {"crowded_write", "hoard_results"}
 CUT_OFF = ("dropped", "timed out", "crossed")
 """The endings of a request after which its client calls again."""
+MIXED = "mixed"
+CALLERS = (MIXED, "flood", "quiet", "hoarder", "bulky")
+"""The first makes the ordinary calls. Those of the others are part of a fault."""
+CROWDED_TOOLS = {"crowded_write": 0.0, "crowded_read": 0.2}
+"""The tools that are flooded, one under a rate and one under a concurrency, and their seconds."""
+CROWDED_WAIT = 10.0
+RECOVERY = 4.0
+"""About how long a process needs after a fault, before it serves again."""
+ELECTION = 8.0
+"""How long the brokers may stay unable to store, after a fault of theirs has ended."""
+
+
+def secret_of(caller):
+    return f"the-token-of-the-caller-{caller}"
+
+
+class Finding(NamedTuple):
+    kind: str
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -17,6 +38,7 @@ class Limit:
 
 SHARED_LIMIT = Limit(("paced_read", "paced_write"), per_second=16, burst=3)
 OWN_LIMIT = Limit(("paced_write",), per_second=8, burst=1)
+CROWDED_LIMIT = Limit(("crowded_write",), per_second=20, burst=1)
 
 
 @dataclass
@@ -58,6 +80,9 @@ class Call:
     seconds: float = 0.0
     refusals: int = 0
     padding: int = 0
+    swell: int = 0
+    """How many bytes the result has beyond the padding."""
+    caller: str = MIXED
     keyed: bool = False
     takes_tasks: bool = False
     legacy: bool = False
@@ -65,6 +90,14 @@ class Call:
     timeout: float | None = None
     """After how long its client gives up on the first request. It waits twice as long each time."""
     requests: list[Request] = field(default_factory=list)
+
+    @property
+    def sent(self):
+        return min(request.sent for request in self.requests)
+
+    @property
+    def ended(self):
+        return max(request.ended for request in self.requests)
 
     @property
     def answered(self):
@@ -99,13 +132,15 @@ class Run:
 @dataclass
 class Fault:
     action: str
-    """kill or freeze."""
+    """kill, freeze, partition, black-hole, slow-link, hoard, full-disk or flood."""
     target: str
-    """Such as `worker 2`."""
+    """A process such as `worker 2`, or else `brokers` or `bus`, whose pid is 0."""
     pid: int
     began: float
     ended: float
-    """When the process was started again, or thawed."""
+    """When the process was started again or thawed, or the trouble was otherwise over."""
+    bit: bool = True
+    """False if it left no trace, like a cut of a link over which nothing was sent."""
 
 
 @dataclass

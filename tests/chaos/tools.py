@@ -5,7 +5,7 @@ import hashlib
 import os
 import secrets
 
-from tests.chaos.history import NOT_IDEMPOTENT, OWN_LIMIT
+from tests.chaos.history import CROWDED_LIMIT, NOT_IDEMPOTENT, OWN_LIMIT
 from tests.fixtures.journal import note
 from toolbus import NotFoundError, TransientError
 from toolbus.stores.lease import Lease
@@ -25,7 +25,9 @@ def hiccup():
 def add(name, refusal=None, **policy):
     """A tool that raises `refusal()` on a call's first `refusals` attempts."""
 
-    async def tool(token: str, seconds: float, refusals: int, padding: str, ctx: Context) -> str:
+    async def tool(
+        token: str, seconds: float, refusals: int, padding: str, swell: int, ctx: Context
+    ) -> str:
         """Work for a while, then return a text that no other run returns."""
         run = secrets.token_hex(8)
         note("start", run=run, token=token, tool=name, call_id=ctx.call_id)
@@ -33,7 +35,7 @@ def add(name, refusal=None, **policy):
             note("changed nothing", run=run)
             raise refusal()
         await asyncio.sleep(seconds)
-        text = f"{token} {run} {padding}"
+        text = f"{token} {run} {padding}{'x' * swell}"
         note("end", run=run, digest=hashlib.sha256(text.encode()).hexdigest())
         return text
 
@@ -50,3 +52,7 @@ add("read_or_read", TransientError, retries=1, fallback=["read"])
 add("read_or_write", NotFoundError, fallback=["write"])
 add("write_or_read", NotFoundError, fallback=["read"])
 add("write_or_write", hiccup, retries=1, fallback=["write"])
+add("crowded_write", rate=f"{CROWDED_LIMIT.per_second}/s")
+add("crowded_read", concurrency=4)
+add("hoard_results")
+add("hoard_letters", TransientError, retries=0, breaker_failures=0)
