@@ -5,9 +5,7 @@ import contextlib
 import itertools
 import time
 
-import nats
-from nats.js.errors import APIError
-
+from tests.chaos.foreign import foreign_stream
 from tests.chaos.history import CROWDED_TOOLS, Call, Fault
 from tests.chaos.links import SLOW
 from tests.chaos.schedule import CALM
@@ -16,9 +14,6 @@ BULKY = 400_000
 _FLOODS_WITHIN = 3.0
 _QUIET_EVERY = 0.5
 _HOARDERS = 4
-_FOREIGN = "foreign"
-_NO_ROOM = {10023, 10047}
-"""JetStream's codes for a server that has reached its max_file_store."""
 
 
 class Faults:
@@ -29,6 +24,7 @@ class Faults:
         self._crowded = itertools.cycle(CROWDED_TOOLS)
         self._hoarded = itertools.cycle(["hoard_results", "hoard_letters"])
         self._history = history
+        self._filling = asyncio.Lock()
 
     async def inflict_all(self, planned):
         began = time.monotonic()
@@ -123,50 +119,20 @@ class Faults:
     @contextlib.asynccontextmanager
     async def _take_room(self, fault):
         """A stream that is not the bus's takes every free byte, and later gives them back."""
-        urls = [broker.url for broker in self._fleet.named("broker").values()]
-        is_full, fault.bit = asyncio.Event(), False
-        options = {"max_reconnect_attempts": -1, "reconnect_time_wait": 0.25, "error_cb": _ignore}
-        async with await nats.connect(urls, **options) as client:
-            jetstream = client.jetstream(timeout=2)
-            await _persist(lambda: jetstream.add_stream(name=_FOREIGN, num_replicas=len(urls)))
-            filling = asyncio.ensure_future(_fill(jetstream, is_full))
-            try:
-                with contextlib.suppress(TimeoutError):
-                    fault.bit = await asyncio.wait_for(is_full.wait(), 30)
-                yield
-            finally:
-                filling.cancel()
-            await _persist(lambda: jetstream.purge_stream(_FOREIGN))
-            fault.ended = time.time()
+        brokers = self._fleet.named("broker")
+        async with self._filling, contextlib.AsyncExitStack() as stack:
+            streams = [
+                await stack.enter_async_context(foreign_stream(name.replace(" ", "-"), broker.url))
+                for name, broker in brokers.items()
+            ]
+            fault.bit = False
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(30):
+                    fault.bit = all([await is_full.wait() for is_full in streams])
+            yield
+        fault.ended = time.time()
 
     def _call(self, caller, tool, **details):
         call = Call(f"{caller}-{next(self._numbers)}", tool, caller=caller, **details)
         self._history.calls.append(call)
         return call
-
-
-async def _fill(jetstream, is_full):
-    """Ever smaller messages close the last gap, and take whatever the bus frees."""
-    size = 1 << 19
-    while True:
-        try:
-            await jetstream.publish(_FOREIGN, bytes(size))
-        except nats.errors.Error as error:
-            if isinstance(error, APIError) and error.err_code in _NO_ROOM:
-                if size > 512:
-                    size //= 4
-                    continue
-                is_full.set()
-            await asyncio.sleep(0.05)
-
-
-async def _persist(request, tries=60):
-    for _ in range(tries - 1):
-        with contextlib.suppress(nats.errors.Error):
-            return await request()
-        await asyncio.sleep(0.5)
-    return await request()
-
-
-async def _ignore(error):
-    """A broker may be killed under the foreign stream's client too."""

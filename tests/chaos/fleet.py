@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.chaos.history import CALLERS, CROWDED_WAIT, DEADLINE, SHARED_LIMIT, secret_of
+from tests.chaos.history import CALLERS, DEADLINE, SHARED_LIMIT, secret_of
 from tests.chaos.links import Links
 from tests.rig import Broker, Rig, free_port
 
@@ -18,9 +18,6 @@ _CONFIG = f"""
 deadline = "{DEADLINE:g}s"
 timeout = "30s"
 backoff = "100ms"
-
-[tools."crowded_*"]
-max_wait = "{CROWDED_WAIT:g}s"
 
 [limits.shared]
 rate = "{SHARED_LIMIT.per_second}/s"
@@ -92,7 +89,7 @@ class Fleet:
             routes = [self.links.to(ports[peer], name, peer) for peer in ports if peer != name]
             cluster = f"name: chaos\nlisten: 127.0.0.1:{port}\nroutes: {routes}\n{hidden}"
             own = name.replace(" ", "-")
-            config = f"server_name: {own}\ncluster {{\n{cluster}\n}}"
+            config = f"server_name: {own}\nserver_tags: [{own}]\ncluster {{\n{cluster}\n}}"
             self.processes[name] = Broker(folder / own, "nats-server-current", config, self._store)
 
     def __enter__(self):

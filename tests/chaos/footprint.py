@@ -28,16 +28,20 @@ class Footprint:
     memory: dict[str, int]
     stuck: tuple[str, ...] = ()
     """The state of each queue that holds calls."""
+    sizes: tuple[tuple[str, int], ...] = ()
+    """The largest stores, with their bytes."""
 
 
 async def measure(fleet):
     namespace, messages, consumers, stuck = fleet.rig.namespace, Counter(), 0, ()
+    sizes = Counter()
     async with fleet.rig.broker.jetstream() as jetstream:
         for stream in await jetstream.streams_info():
             if namespace not in stream.config.name:
                 continue
             store = stream.config.name.partition(f"{namespace}_")[2].partition("~")[0]
             messages[store] += stream.state.messages
+            sizes[store] += stream.state.bytes
             if store == "calls" and stream.state.messages:
                 stuck += tuple([each async for each in _stuck(jetstream, stream.config.name)])
             consumers += stream.state.consumer_count
@@ -46,7 +50,9 @@ async def measure(fleet):
     stored = {tuple(chunk.split(".")[-3:-1]) for chunk in payloads.state.subjects or ()}
     expiries = [int(expiry) for expiry, _ in stored]
     memory = {name: psutil.Process(p.pid).memory_info().rss for name, p in fleet.processes.items()}
-    return Footprint(time.time(), messages, consumers, expiries, memory, stuck)
+    return Footprint(
+        time.time(), messages, consumers, expiries, memory, stuck, (*sizes.most_common(6),)
+    )
 
 
 async def _stuck(jetstream, stream):
@@ -110,6 +116,7 @@ def describe(idle, after, history):
     killed = {fault.target for fault in history.faults if fault.action == "kill"}
     sizes = (f"{name} {idle.messages[name]} -> {size}" for name, size in after.messages.items())
     yield f"messages: {', '.join(sizes)}; consumers {idle.consumers} -> {after.consumers}"
+    yield "MB: " + ", ".join(f"{name} {size / 1e6:.1f}" for name, size in after.sizes)
     yield from after.stuck
     retained = sum(at > after.at + _HOUR for at in after.payload_expiries)
     orphans = len(after.payload_expiries) - retained

@@ -13,7 +13,6 @@ CALLERS = (MIXED, "flood", "quiet", "hoarder", "bulky")
 """The first makes the ordinary calls. Those of the others are part of a fault."""
 CROWDED_TOOLS = {"crowded_write": 0.0, "crowded_read": 0.2}
 """The tools that are flooded, one under a rate and one under a concurrency, and their seconds."""
-CROWDED_WAIT = 10.0
 RECOVERY = 4.0
 """About how long a process needs after a fault, before it serves again."""
 ELECTION = 8.0

@@ -8,7 +8,8 @@ from tests.chaos.history import ELECTION, RECOVERY
 EVERY = 1.5
 CALM = 7.0
 """For how long a flood is the only fault, so that its unfairness has no excuse."""
-_FILLING = 5.0
+_FLOOD_LASTS = 35.0
+_FILLING = 3.0
 """About how long it takes to fill the disk."""
 
 
@@ -39,7 +40,7 @@ _EACH = [
 ]
 _DECK = [
     *_EACH,
-    *[card for card in _EACH if card.action in ("kill", "freeze", "black-hole", "partition")],
+    *[card for card in _EACH if card.action in ("kill", "freeze", "black-hole")],
     *[Card("worker", "kill", 0, 2)] * 3,
     *[Card("worker", "black-hole", 1, 5)] * 3,
     *[Card("bridge", "kill", 0, 2)] * 2,
@@ -104,6 +105,6 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS):
                 well_at[name] = ended + RECOVERY
             calm_at = max(calm_at, ended + (ELECTION if "broker" in card.role else RECOVERY))
             if card.action == "flood":
-                now, calm_at = now + CALM, now + 2 * CALM
+                now, calm_at = now + CALM, now + _FLOOD_LASTS
             break
     return planned

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.checker import check, tally
-from tests.chaos.faults import plan_faults
+from tests.chaos.fairness import MOST, USUAL
 from tests.chaos.footprint import Footprint, leftovers
 from tests.chaos.history import DEADLINE, Answer, Call, Fault, History, Request, Run
+from tests.chaos.schedule import KINDS, plan_faults
 
 SUCCESS = Answer("id", "write", "mine", "digest")
 UNKNOWN = Answer("id", "write", "it may have taken effect", "", "outcome_unknown")
@@ -17,6 +18,10 @@ CUT_SHORT = replace(RAN, ended=None, digest=None)
 REFUSED = replace(RAN, started=0.5, ended=0.5, digest=None, changed_nothing=True)
 DROPPED = Request("bridge 0", 0, 2, "dropped")
 BRIDGE_KILL = Fault("kill", "bridge 0", 9, 1.9, 3)
+PARTITION = Fault("partition", "broker 0", 8, 1, 20)
+FULL_DISK = Fault("full-disk", "brokers", 0, 1, 20)
+HOARD = Fault("hoard", "bus", 0, 1, 20)
+NAMES = [f"{role} {n}" for role in ("broker", "bridge", "worker") for n in range(3)]
 
 
 def answered(answer=SUCCESS, at=30, sent=0):
@@ -87,6 +92,7 @@ def test_a_repeat_without_a_key_runs_again_only_if_the_answer_had_left_the_bridg
     assert not after("crossed")
     assert after("crossed", legacy=True) == {"repeat ran again"}
     assert not after("crossed", [BRIDGE_KILL], legacy=True)
+    assert after("crossed", [HOARD], legacy=True) == {"repeat ran again"}
     assert after("crossed", keyed=True) == {"second start"}
 
 
@@ -140,6 +146,9 @@ def test_a_repeat_gets_the_same_outcome():
         ([CUT_SHORT], [worker("freeze", 2, seconds=14)]),
         ([RAN], [Fault("freeze", "broker 0", 9, 1, 8), worker("kill", 7)]),
         ([], [worker("kill", 2, pid=2)]),
+        ([RAN], [worker("black-hole", 1.5, seconds=14)]),
+        ([RAN], [PARTITION, worker("black-hole", 1.5, seconds=6)]),
+        ([RAN], [FULL_DISK, worker("kill", 10)]),
     ],
 )
 def test_losing_its_worker_explains_an_unknown_outcome(runs, faults):
@@ -156,6 +165,12 @@ def test_losing_its_worker_explains_an_unknown_outcome(runs, faults):
         ([RAN], [worker("kill", 10)]),
         ([], [worker("kill", -5)]),
         ([], [Fault("kill", "broker 0", 9, 2, 20), BRIDGE_KILL]),
+        ([RAN], [worker("black-hole", 1.5, seconds=6)]),
+        ([RAN], [worker("black-hole", 1.5, seconds=14, pid=2)]),
+        ([RAN], [worker("black-hole", 10, seconds=14)]),
+        ([], [worker("slow-link", 0.5, seconds=20)]),
+        ([], [Fault("black-hole", "bridge 0", 9, 1, 20)]),
+        ([], [PARTITION, FULL_DISK, HOARD]),
     ],
 )
 def test_nothing_else_does(runs, faults):
@@ -211,9 +226,87 @@ def test_what_is_left_over_is_found(change):
 
 
 def test_a_seed_fixes_the_schedule_and_spares_the_survivors():
-    names = [f"{role} {n}" for role in ("broker", "bridge", "worker") for n in range(3)]
-    planned = plan_faults(1, 100, names, {"worker 0"})
-    assert planned == plan_faults(1, 100, names, {"worker 0"})
-    assert planned != plan_faults(2, 100, names, {"worker 0"})
-    assert {fault.action for fault in planned if fault.target == "worker 0"} == {"freeze"}
-    assert len({(fault.action, fault.target.split()[0]) for fault in planned}) == 6
+    planned = plan_faults(1, 100, NAMES, {"worker 0"})
+    assert planned == plan_faults(1, 100, NAMES, {"worker 0"})
+    assert planned != plan_faults(2, 100, NAMES, {"worker 0"})
+    suffered = {fault.action for fault in planned if fault.target == "worker 0"}
+    assert "freeze" in suffered
+    assert "kill" not in suffered
+    assert len({(fault.action, fault.target.split()[0]) for fault in planned}) == 14
+
+
+def test_a_short_run_meets_every_kind_and_only_those_that_are_chosen():
+    assert {fault.action for fault in plan_faults(1, 15, NAMES, set())} == set(KINDS)
+    chosen = ["flood", "partition"]
+    assert {fault.action for fault in plan_faults(1, 9, NAMES, set(), chosen)} == set(chosen)
+    assert "partition" not in {fault.action for fault in plan_faults(1, 99, NAMES[2:], set())}
+
+
+def flooded(overtaken, faults=(), last=SUCCESS, every=1):
+    """200 calls arrive at once, and one starts every so often. Five quiet ones come among them.
+
+    Each waits for the starts that `overtaken` gives, and the last may be refused instead.
+    """
+    calls, runs = [], []
+
+    def add(caller, sent, started, answer=SUCCESS):
+        token = f"{caller}-{len(calls)}"
+        answer = replace(answer, served_by="crowded_read")
+        requests = [answered(answer, at=started, sent=sent)]
+        calls.append(Call(token, "crowded_read", caller=caller, requests=requests))
+        if not answer.error:
+            runs.append(Run(token, "crowded_read", "id", 1, started, started, digest="digest"))
+
+    for number in range(200):
+        add("flood", 0, 0.05 * number * every + 0.01)
+    for number, count in enumerate(overtaken, 1):
+        add("quiet", number / 2, number / 2 + 0.05 * count, last if number == 5 else SUCCESS)
+    history = History(calls, runs, [Fault("flood", "bus", 0, 0, 60), *faults])
+    return {finding.kind for finding in check(history)} - {"unanswered by the deadline"}
+
+
+def test_a_quiet_caller_waits_for_few_of_a_floods_calls():
+    assert not flooded([1, 2, 1, MOST - 1, 2])
+    assert flooded([1, 2, 1, MOST + 1, 2]) == {"crowded out"}
+    assert flooded([USUAL + 1] * 5) == {"crowded out"}
+    assert flooded([1] * 5, last=DID_NOT_RUN) == {"crowded out"}
+
+
+def test_another_fault_excuses_only_the_starts_that_it_can_have_caused():
+    waits = [1, 1, 1, 1, 100]
+    assert not flooded(waits, [worker("freeze", 3)])
+    assert flooded(waits, [worker("freeze", 6)]) == {"crowded out"}
+    assert flooded(waits, [worker("freeze", -10)]) == {"crowded out"}
+
+
+def test_a_flood_gets_what_the_quiet_caller_leaves():
+    assert flooded([1] * 5, every=10) == {"capacity unused"}
+
+
+def test_a_flood_that_nobody_was_seen_to_meet_proves_nothing():
+    assert flooded([1] * 5, [worker("freeze", 0, seconds=5)]) == {"fault did not bite"}
+
+
+def test_a_kind_of_fault_must_mostly_bite():
+    idle = replace(PARTITION, bit=False)
+    assert found([answered()], [RAN], [idle, idle, PARTITION]) == {"fault did not bite"}
+    assert not found([answered()], [RAN], [idle, PARTITION])
+
+
+def test_a_black_hole_does_not_stop_a_write():
+    hole = worker("black-hole", 1.5, seconds=14)
+    assert found([answered(UNKNOWN)], [CUT_SHORT], [hole]) == {"write cut short"}
+
+
+@pytest.mark.parametrize("fault", [FULL_DISK, HOARD, PARTITION, worker("black-hole", 0, 20)])
+def test_no_fault_excuses_a_false_refusal(fault):
+    assert found([answered(DID_NOT_RUN)], [RAN], [fault]) == {"ran after all"}
+
+
+def test_only_a_foreign_stream_excuses_refusals_and_only_for_a_while():
+    def refused(fault, sent):
+        call = Call("mine", "write", requests=[answered(DID_NOT_RUN, sent + 1, sent)])
+        return [finding.kind for finding in check(History([call], [], [fault]))]
+
+    assert not refused(FULL_DISK, 5)
+    assert refused(FULL_DISK, 40) == refused(HOARD, 5) == ["few successes"]
