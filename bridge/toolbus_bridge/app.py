@@ -170,6 +170,8 @@ class Bridge:
                 self.front.subscribers.keep_subscribed,
                 self._auditor.run,
                 path.waiters.run,
+                path.lines.run,
+                path.orphans.run,
                 *self._operations_work,
                 self.recorder.run,
                 self._reports.follow,

@@ -33,6 +33,7 @@ from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
 from toolbus.stores.queues.lanes import MAX_AGE
 from toolbus.stores.queues.openings import Openings
+from toolbus.stores.queues.parking import Parking
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus.stores.repeats import RepeatRecords
@@ -79,6 +80,7 @@ class Bus:
         self.signals = Signals(messenger, subjects)
         self.queue = Queue(connection, subjects, settings, cipher, self.signals)
         self.queue_reader = QueueReader(connection, subjects, self.queue)
+        self.parking = Parking(connection, subjects, self.queue)
         self.openings = Openings(connection, subjects, self.queue, self.background)
         self.audit = AuditLog(connection, subjects, config, cipher)
         self.streams: list[Stream] = [self.audit.stream]

@@ -44,6 +44,8 @@ from toolbus_bridge.calls.submission import Submission
 from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import FollowerParts
 from toolbus_bridge.calls.tracking.followers import Followers
+from toolbus_bridge.calls.tracking.orphans import Orphans
+from toolbus_bridge.calls.turns.lines import Lines
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.caller import Caller
@@ -97,8 +99,10 @@ class CallPath:
         self.questions = Questions(process, bus.keys, payloads, signals)
         self.finisher = Finisher(payloads, bus.dead_letters, affinity, self.links)
         stores = (bus.connection, bus.queue, bus.ledger, payloads, signals, bus.controls)
-        follower_parts = FollowerParts(*stores, catalog, affinity)
+        self.lines = lines = Lines(process, catalog, signals, bus.settings.max_queued)
+        follower_parts = FollowerParts(*stores, catalog, affinity, lines, self.finisher.background)
         self.followers = followers = Followers(process, follower_parts, self.finisher, events)
+        self.orphans = Orphans(process, bus.parking, catalog, followers)
         self.waiters = Waiters(process, bus.repeats, payloads, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
         dispatcher = Dispatcher(

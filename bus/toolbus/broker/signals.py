@@ -19,6 +19,7 @@ UPDATES = "bridges.updates"
 """The part of BRIDGES on which workers may speak."""
 SEQUENCES = "bridges.sequences"
 """Joined only by bridges that preload."""
+TURNS = "bridges.turns"
 _PROCESS = re.compile(r"[A-Za-z0-9-]{1,100}")
 
 
@@ -174,6 +175,29 @@ class Called(Record, tag="called"):
     tool: str
 
 
+class Contender(Record, array_like=True, gc=False):
+    """One caller's calls of one queue, on one bridge."""
+
+    caller: str
+    out: int
+    due: float
+    waiting: int = 0
+    weight: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    since: float = 0.0
+    """This and `weight` are those of the call that has waited longest."""
+
+
+class LineState(Record, tag="line"):
+    """How the line for a queue stands on one bridge, while calls wait for it on any."""
+
+    queue: str
+    bridge: str
+    out: int
+    pace: float
+    clock: float
+    callers: tuple[Contender, ...]
+
+
 class ResourceUpdated(Record, tag="resource-updated"):
     library: str
     uri: str
@@ -221,7 +245,7 @@ ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
 ForRelays = Relay | Redirect | WhoServes | Serves
 Inquiry = AskWorkers | AskBridges
 Update = ResourceUpdated | ElicitationCompleted
-ForBridges = CancelRequest | Superseded | Update | SessionChanged | Called
+ForBridges = CancelRequest | Superseded | Update | SessionChanged | Called | LineState
 Signal = ForWorkers | ForRelays | ForBridges | Inquiry | Controlled | Drain | Forgotten
 S = TypeVar("S", bound=Signal)
 _signals: Codec[Signal] = Codec(Signal)
@@ -248,6 +272,8 @@ def _belongs(signal: Signal, scope: str) -> bool:
             return scope == UPDATES
         case Called():
             return scope == SEQUENCES
+        case LineState():
+            return scope == TURNS
     return scope == BRIDGES
 
 

@@ -38,10 +38,19 @@ class Subjects:
         within = f"call.{lane}" if lane.startswith("_") else f"group.{lane}.call"
         return f"{self.namespace}.{within}.{queue}"
 
+    def parked(self, queue: str, lane: str, caller: str, bridge: str) -> str:
+        return self.calls(f"{queue}.{caller}.{bridge}", lane)
+
     def queue_in(self, subject: str) -> tuple[str, str]:
-        """The lane and the queue that `calls` has made a subject of."""
-        lane = subject.split(".")[2]
-        return lane, subject.removeprefix(self.calls("", lane))
+        """The lane and the queue that `calls` or `parked` has made a subject of."""
+        return subject.split(".")[2], ".".join(self._from_queue_on(subject)[:3])
+
+    def parked_by(self, subject: str) -> str:
+        """The bridge, or nothing if this is the queue's own subject."""
+        return "".join(self._from_queue_on(subject)[4:])
+
+    def _from_queue_on(self, subject: str) -> list[str]:
+        return subject.removeprefix(self.calls("", subject.split(".")[2])).split(".")
 
     def audit(self) -> str:
         return f"{self.namespace}.audit"

@@ -12,6 +12,7 @@ from toolbus.model.names import GROUP_NAME, in_group, tool_scope, version_token
 from toolbus.model.policy import Policy
 
 DEFAULT_VERSION = "0.0.0"
+DEFAULT_SLOTS = 64
 PYTHON = "python"
 LINE_PREFIX = "line."
 """Before a definition's key with a version line in it: the versions that the line has had."""
@@ -155,6 +156,8 @@ class Heartbeat(Record):
     """For each scope that an operator controls, the number of the control that it knows."""
     topics: tuple[Topic, ...] = ()
     """One for each of `problems`, in their order. Older workers send none."""
+    slots: int = DEFAULT_SLOTS
+    """How many calls of one tool it holds at once, before its weight."""
 
     @property
     def key(self) -> str:

@@ -229,6 +229,8 @@ class Call(Record):
     """The id of an earlier call that this one replays, and which may have taken effect."""
     weight: float = 1.0
     """Its caller's, among the callers who wait for one tool or one limit."""
+    bridge_hands_over: bool = False
+    """Its caller has so many calls that each must wait its turn for a fallback too."""
 
     @property
     def accepted(self) -> float:

@@ -84,6 +84,7 @@ def registration_scope(group: str) -> str:
     return f"registrations.{group_token(group)}" if group else "registrations"
 
 
+@_remembered
 def caller_token(caller: str) -> str:
     """A caller's name can come from a JWT, and be any text."""
     return hashlib.sha256(caller.encode()).hexdigest()[:32]

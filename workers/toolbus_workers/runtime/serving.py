@@ -174,7 +174,8 @@ class JobServer:
         onward = job.call.at(hop)
         log.info("Handing over from %s to %s.", job.link.tool, onward.link.tool)
         # A confined worker may queue no calls, and reads only the payloads of its own tools.
-        if self._is_confined or (onward.link.group and onward.params.key):
+        is_beyond_rights = self._is_confined or (onward.link.group and onward.params.key)
+        if is_beyond_rights or onward.bridge_hands_over:
             return None
         try:
             return (await persist(partial(self._queue.publish, onward), onward.deadline)).sequence

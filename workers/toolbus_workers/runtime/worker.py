@@ -62,7 +62,7 @@ class Worker:
         self._rollout = Rollout(bus.catalog, bus.signals, self._offers, self._peers)
         reserve = partial(reserve_subscriptions, SubscriptionRoom(bus.connection), weight)
         self._registration = Registration(
-            me=Heartbeat(bus.process, group=bus.group, weight=weight),
+            me=Heartbeat(bus.process, group=bus.group, weight=weight, slots=slots),
             offers=self._offers,
             on_registered=self._pull_for,
             interval=bus.settings.registration_rate,

@@ -1,6 +1,7 @@
 """Follow one call: give the state machine its events, and perform the actions that it returns."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections import deque
@@ -12,14 +13,15 @@ from msgspec.structs import replace
 from toolbus.broker.connection import Connection
 from toolbus.broker.notices import Log, Notice, Progress, Question
 from toolbus.broker.signals import Signals
+from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarm, Timeout
-from toolbus.model.envelopes import Call, Hop, Link, Outcome
-from toolbus.model.errors import BrokerError, FullError, NotStoredError
+from toolbus.model.envelopes import Attempt, Call, Failure, Hop, Link, Outcome
+from toolbus.model.errors import BrokerError, FullError, Kind, NotStoredError
 from toolbus.model.names import tool_scope
 from toolbus.stores.controls import Controls
 from toolbus.stores.ledger import Ledger, Silence
 from toolbus.stores.payloads import Payloads
-from toolbus.stores.queues.queue import Queue
+from toolbus.stores.queues.queue import Queue, Ticket
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.tracking import machine, timing
 from toolbus_bridge.calls.tracking.messages import (
@@ -32,10 +34,13 @@ from toolbus_bridge.calls.tracking.messages import (
     Recorded,
     Send,
     TrackingEvent,
+    TurnedAway,
     WriteEnding,
     Written,
 )
-from toolbus_bridge.calls.tracking.state import Interest
+from toolbus_bridge.calls.tracking.state import Interest, TrackedCall
+from toolbus_bridge.calls.turns.line import Place
+from toolbus_bridge.calls.turns.lines import Lines
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 _MAX_NOTICES = 10_000
@@ -56,6 +61,8 @@ class FollowerParts:
     controls: Controls
     catalog: LocalCatalog
     affinity: Affinity
+    lines: Lines
+    background: Background
 
     def is_live(self, link: Link) -> bool:
         return self.catalog.is_live(link)
@@ -74,21 +81,20 @@ class Follower:
     def __init__(
         self,
         parts: FollowerParts,
-        call: Call,
+        state: TrackedCall,
         params: bytes | None,
-        adopted: bool,
         on_outcome: Callable[["Follower", Outcome], None],
     ) -> None:
-        """`params` is None if the call carries them. An `adopted` call began in another request."""
-        now = time.time()
-        self.state = machine.begin(call, adopted, now)
+        """`params` is None if the call carries them."""
+        self.state = state
         self.params = params
         self.listener: NoticeListener | None = None
         self.progress: Progress | None = None
         """The latest."""
         self._parts = parts
         self._on_outcome = on_outcome
-        self._answer_by = timing.answer_by(call, adopted, now)
+        self._answer_by = timing.answer_by(state.call, state.was_accepted, state.entered)
+        self._place: Place | None = None
         self._notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
         self._sleeping: tuple[asyncio.Future[None], Alarm] | None = None
         self._packed_in: int | None = None
@@ -120,6 +126,11 @@ class Follower:
     def want(self, interest: Interest) -> None:
         self._decide(interest)
         self._wake_up()
+
+    def leave_line(self, attempts: tuple[Attempt, ...] = ()) -> None:
+        if self._place:
+            self._parts.lines.leave(self._place, attempts)
+            self._place = None
 
     async def run(self, pause_at: float = math.inf) -> Outcome | Question | None:
         """Returns by the call's deadline, or with None at `pause_at` or once it is spare.
@@ -169,8 +180,31 @@ class Follower:
         return not self.listener and state.adopted and state.interest is Interest.SUPERSEDED
 
     def _decide(self, event: TrackingEvent) -> tuple[Action, ...]:
-        self.state, actions = machine.transition(self.state, event, self._parts, time.time())
+        before = self.state
+        self.state, actions = machine.transition(before, event, self._parts, time.time())
+        if self.state.outcome or before.is_in_line or before.call is not self.state.call:
+            self._let_go_of(before)
         return actions
+
+    def _let_go_of(self, before: TrackedCall) -> None:
+        """Give up a place in a line, and a parked copy, that the call no longer needs."""
+        state, parts, call, parked = self.state, self._parts, before.call, before.ticket
+        if state.outcome or state.call is not call:
+            self.leave_line((state.outcome or state.call.hop).attempts[len(call.hop.attempts) :])
+            if state.ticket and not state.outcome:
+                self._place = parts.lines.count_in(state.call)
+        elif not state.is_in_line and self._place and self._place.on_turn:
+            self.leave_line()  # Another request's copy has reached a worker.
+        if parked and parked.is_parked and (state.outcome or state.ticket is not parked):
+            parts.background.spawn(self._unpark(call, parked))
+
+    async def _unpark(self, call: Call, ticket: Ticket) -> None:
+        with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
+            await self._parts.queue.delete(call, ticket, None)
+
+    def _take_turn(self) -> None:
+        self._decide(Heard.TURN)
+        self._wake_up()
 
     def _wake_up(self) -> None:
         if self._sleeping:
@@ -208,6 +242,8 @@ class Follower:
     async def _perform(self, action: Action) -> TrackingEvent | None:
         parts, call, ticket = self._parts, self.state.call, self.state.ticket
         match action:
+            case Do.PARK:
+                return await self._store(parts.queue.park)
             case Do.REDIRECT:
                 await parts.affinity.redirect(call)
             case Send(tool, signal):
@@ -239,17 +275,33 @@ class Follower:
         return None
 
     async def _publish(self) -> TrackingEvent:
+        lines, call = self._parts.lines, self.state.call
+        place = self._place or lines.enter(call, self._take_turn, self.state.may_be_refused)
+        if isinstance(place, Failure):
+            return TurnedAway(place)
+        self._place = place
+        if place.on_turn:
+            return Heard.NO_TURN
+        if len(call.links) > 1:
+            call.bridge_hands_over = lines.would_crowd_fallback(call, place)
+        return await self._store(self._parts.queue.publish, Heard.QUEUE_FULL)
+
+    async def _store(
+        self, store: Callable[[Call], Awaitable[Ticket]], if_full: Heard | None = None
+    ) -> TrackingEvent:
         try:
             call, adopted = await self.packed(), self.state.adopted
             try:
                 copy = call if call.is_copy == adopted else replace(call, is_copy=adopted)
-                return await self._parts.queue.publish(copy)
+                return await store(copy)
             except BaseException as error:  # A cancellation too leaves it in doubt.
                 if not isinstance(error, NotStoredError):
                     self._decide(Heard.MAYBE_STORED)
                 raise
         except FullError:
-            return Heard.QUEUE_FULL
+            reason = "has no room in its queue, or on the broker's disk"
+            full = Failure(self.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
+            return if_full or TurnedAway(full)
 
     async def _read_ledger(self, call: Call) -> TrackingEvent:
         ledger = self._parts.ledger

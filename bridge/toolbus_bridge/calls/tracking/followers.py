@@ -1,11 +1,15 @@
 """All the calls that this bridge follows."""
 
+import time
+
 from msgspec.structs import replace
 
 from toolbus.broker.notices import Notice
 from toolbus.broker.signals import CallerBack
 from toolbus.model.envelopes import Call, Hop, Outcome
 from toolbus.model.names import tool_scope
+from toolbus.stores.queues.queue import Ticket
+from toolbus_bridge.calls.tracking import machine
 from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import Follower, FollowerParts
 from toolbus_bridge.calls.tracking.state import Interest
@@ -38,11 +42,21 @@ class Followers:
     def add(self, call: Call, params: bytes | None, adopted: bool = False) -> Follower:
         """A new follower, which the caller must run until it has an outcome."""
         call = replace(call, bridge=self._process) if adopted else call
-        follower = Follower(self._parts, call, params, adopted, self._ended)
+        follower = Follower(
+            self._parts, machine.begin(call, adopted, time.time()), params, self._ended
+        )
         # A repeat can find a call before its first request has got this far.
         followers = self._by_call.setdefault(call.id, [])
         followers.insert(len(followers) if adopted else 0, follower)
         return follower
+
+    def inherit(self, call: Call, parked: Ticket) -> None:
+        """Take the place of the dead bridge that parked this call."""
+        if not self._has_first_follower(call.id):
+            state = machine.inherit(replace(call, bridge=self._process), parked, time.time())
+            follower = Follower(self._parts, state, None, self._ended)
+            self._by_call.setdefault(call.id, []).insert(0, follower)
+            self.continue_alone(follower)
 
     def continue_alone(self, follower: Follower) -> None:
         """Go on following a call for which no request waits."""
@@ -108,6 +122,7 @@ class Followers:
     def _drop(self, follower: Follower) -> None:
         followers = self._by_call[follower.call.id]
         followers.remove(follower)
+        follower.leave_line()
         if not followers:
             del self._by_call[follower.call.id]
 

@@ -24,6 +24,7 @@ from toolbus_bridge.calls.tracking.messages import (
     Recorded,
     Send,
     TrackingEvent,
+    TurnedAway,
     WriteEnding,
     Written,
 )
@@ -34,11 +35,19 @@ from toolbus_bridge.model.refusal import BROKER_AWAY
 Decision = tuple[TrackedCall, tuple[Action, ...]]
 """The next state, and what to do in order. If the last action gives an event, that comes next."""
 _RETRY_AFTER = 0.25
+_PARK_AFTER = 0.1
+"""Most waits for a turn are shorter, and so cost no write."""
 
 
 def begin(call: Call, adopted: bool, now: float) -> TrackedCall:
     stage = LinkStage.UNTRACED if adopted else LinkStage.NEW
     return TrackedCall(call, stage, adopted, now, now, was_accepted=adopted)
+
+
+def inherit(call: Call, parked: Ticket, now: float) -> TrackedCall:
+    """For a call that another bridge has parked, before it died."""
+    state = replace(begin(call, False, now), stage=LinkStage.PARKED, ticket=parked)
+    return replace(state, is_in_line=True, was_accepted=True)
 
 
 def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now: float) -> Decision:
@@ -48,24 +57,29 @@ def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now:
     match event:
         case Outcome() if event.answer or event.link >= link:
             return _conclude(state, event, facts, now)
-        case Ticket():
+        case Ticket(is_parked=False):
             look_at = next_look(state, facts, now, None if state.adopted else QUIET)
-            look_at = look_at if state.is_wanted else 0.0
-            stage = LinkStage.STORED
-            return replace(state, stage=stage, ticket=event, look_at=look_at, was_accepted=True), ()
+            return _stored(state, LinkStage.STORED, event, look_at if state.is_wanted else 0.0), ()
+        case Ticket():
+            return _stored(state, LinkStage.PARKED, event, look_at=0.0), ()
         case Heard.TIME_TO_LOOK:
             return _look(state, facts, now)
         case HandedOver(hop, sequence) if hop.link > link:
             ticket = Ticket(sequence, facts.connection.epoch) if sequence else None
             return _enter(state, hop, ticket, now), ()
         case Held() if event.link >= link and state.is_wanted:
-            return replace(state, held_at=now, waiting_since=now, look_at=now + QUIET), ()
+            state = replace(state, is_in_line=False, held_at=now, waiting_since=now)
+            return replace(state, look_at=now + QUIET), ()
+        case Heard.NO_TURN:
+            return _wait_for_turn(replace(state, is_in_line=True), facts, now)
+        case Heard.TURN:
+            return replace(state, look_at=0.0), ()
         case Interest():
             return _want(state, event, now), ()
         case Moved(successor):
             return _ask_if_delivered(_move(state, successor, now), facts, now)
         case Heard.UNDELIVERED if not reason_to_withdraw(state, facts, now):
-            return _wait(state, facts, now, min(5.0, max(1.0, (now - state.entered) / 4)))
+            return _wait_in_backlog(state, facts, now)
         case Heard.UNDELIVERED | Heard.DELIVERED:
             return _read_ledger(state, now)
         case LedgerRead():
@@ -74,12 +88,12 @@ def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now:
             return _on_queue(state, event, facts, now)
         case Heard.MAYBE_STORED if state.stage is LinkStage.UNSENT:
             return replace(state, stage=LinkStage.UNCONFIRMED), ()
-        # A link that was accepted is never pushed out by the calls behind it.
-        case Heard.QUEUE_FULL if state.stage is not LinkStage.UNTRACED:
-            reason = "has no room in its queue, or on the broker's disk"
-            full = Failure(state.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
-            return _withdraw(state, full, facts, now)
-        case Heard.QUEUE_FULL | Heard.BROKER_FAILED:
+        case TurnedAway(failure) if state.may_be_refused:
+            return _withdraw(state, failure, facts, now)
+        # Other callers may have filled the queue, through other bridges.
+        case Heard.QUEUE_FULL if state.may_be_refused:
+            return state, (Do.PARK,)
+        case TurnedAway() | Heard.QUEUE_FULL | Heard.BROKER_FAILED:
             return replace(state, look_at=now + _RETRY_AFTER), ()
         case Written(write, has_won=True):
             state = replace(state, ended_here=True, look_at=0.0)
@@ -93,6 +107,23 @@ def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now:
         case Heard.OVERDUE:
             return _conclude(replace(state, ended_here=True), _overdue(state, now), facts, now)
     return state, ()
+
+
+def _stored(state: TrackedCall, stage: LinkStage, ticket: Ticket, look_at: float) -> TrackedCall:
+    waits = ticket.is_parked
+    return replace(
+        state, stage=stage, ticket=ticket, look_at=look_at, was_accepted=True, is_in_line=waits
+    )
+
+
+def _wait_for_turn(state: TrackedCall, facts: LocalFacts, now: float) -> Decision:
+    if state.adopted:
+        return _wait(state, facts, now)  # The record in which it was found keeps it.
+    if state.stage is LinkStage.PARKED:
+        return _wait_in_backlog(state, facts, now)
+    if state.may_be_refused and now < state.entered + _PARK_AFTER:
+        return replace(state, look_at=state.entered + _PARK_AFTER), ()
+    return state, (Do.PARK,)
 
 
 def _want(state: TrackedCall, interest: Interest, now: float) -> TrackedCall:
@@ -122,7 +153,7 @@ def _enter(state: TrackedCall, hop: Hop, ticket: Ticket | None, now: float) -> T
         stage = LinkStage.STORED if ticket else LinkStage.UNTRACED
     else:
         stage = LinkStage.UNCONFIRMED if state.may_be_stored else LinkStage.UNSENT
-    state = replace(state, call=state.call.at(hop), stage=stage, ticket=ticket)
+    state = replace(state, call=state.call.at(hop), stage=stage, ticket=ticket, is_in_line=False)
     return replace(state, entered=now, waiting_since=now, held_at=0.0, look_at=0.0)
 
 
@@ -130,6 +161,10 @@ def _wait(
     state: TrackedCall, facts: LocalFacts, now: float, seconds: float | None = None
 ) -> Decision:
     return replace(state, look_at=next_look(state, facts, now, seconds)), ()
+
+
+def _wait_in_backlog(state: TrackedCall, facts: LocalFacts, now: float) -> Decision:
+    return _wait(state, facts, now, min(5.0, max(1.0, (now - state.entered) / 4)))
 
 
 def _is_over(state: TrackedCall, now: float) -> bool:
@@ -156,13 +191,16 @@ def _look(state: TrackedCall, facts: LocalFacts, now: float) -> Decision:
         state, is_over = replace(state, interest=Interest.WANTED), now >= call.deadline
     if not is_over and (successor := facts.successor(call)):
         return state, (Dequeue(Moved(successor)),)
+    # Its worker will consult the ledger, so a whole backlog waits without a word to the broker.
+    if state.is_in_line and not (state.adopted or is_over or reason_to_withdraw(state, facts, now)):
+        return state, (Do.PUBLISH,)
     return _ask_if_delivered(state, facts, now)
 
 
 def _move(state: TrackedCall, successor: Link, now: float) -> TrackedCall:
     call = state.call
     call = replace(call, links=(*call.links[: call.hop.link], successor, *call.later_links))
-    return replace(_untraced(_seen(state)), call=call, waiting_since=now)
+    return replace(_untraced(_seen(state)), call=call, waiting_since=now, is_in_line=False)
 
 
 def _ask_if_delivered(state: TrackedCall, facts: LocalFacts, now: float) -> Decision:

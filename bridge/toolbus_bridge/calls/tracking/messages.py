@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.signals import Signal
-from toolbus.model.envelopes import Ending, Link, Outcome
+from toolbus.model.envelopes import Ending, Failure, Link, Outcome
 from toolbus.stores.ledger import Reading
 from toolbus.stores.queues.queue import Ticket
 from toolbus_bridge.calls.tracking.state import Interest
@@ -19,6 +19,8 @@ class Heard(Enum):
     OVERDUE = "The caller must be answered now."
     UNDELIVERED = "The link surely waits for its first worker."
     DELIVERED = "A worker may have been given the link."
+    NO_TURN = "The link was not stored, because it has to wait for its turn."
+    TURN = "It has been given that turn."
     QUEUE_FULL = "The link was not stored, for lack of room."
     MAYBE_STORED = "A publish was sent, but not confirmed."
     BROKER_FAILED = "An action failed."
@@ -28,6 +30,12 @@ class Moved(Struct):
     """The link has left the queue of a version without workers, for this version's."""
 
     link: Link
+
+
+class TurnedAway(Struct):
+    """The link cannot wait: there is no room for it, or its turn would come too late."""
+
+    failure: Failure
 
 
 class LedgerRead(Struct):
@@ -84,7 +92,8 @@ class Send(Struct):
 class Do(Enum):
     """The actions that carry no data."""
 
-    PUBLISH = "Store the link. Gives its Ticket, or QUEUE_FULL."
+    PUBLISH = "Queue the link. Gives its Ticket, NO_TURN, QUEUE_FULL or TurnedAway."
+    PARK = "Store it behind the queue. Gives its Ticket, or TurnedAway."
     REDIRECT = "Tell the workers if the caller's state has had to move. Gives no event."
     ASK_IF_DELIVERED = "Gives DELIVERED or UNDELIVERED."
     READ_LEDGER = "Gives Recorded or LedgerRead."
@@ -100,6 +109,7 @@ TrackingEvent = (
     | Outcome
     | Ticket
     | Moved
+    | TurnedAway
     | LedgerRead
     | QueueChecked
     | Written

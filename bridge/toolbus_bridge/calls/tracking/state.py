@@ -17,6 +17,7 @@ class LinkStage(Enum):
     NEW = "It has just arrived, so there is nothing to find out about it."
     UNSENT = "No link of the call has reached the broker."
     UNCONFIRMED = "The broker may have it or an earlier link, but has not confirmed this one."
+    PARKED = "It is stored behind the queue, at a place that we know, until it has its turn."
     STORED = "The queue has it, at a place that we know, until a worker acks it."
     UNTRACED = "It was accepted, but another request stored it, or it has left its place."
     ENDED = "The call has its outcome."
@@ -48,7 +49,9 @@ class TrackedCall(Struct, frozen=True):
     """From when its `max_wait` counts."""
     interest: Interest = Interest.WANTED
     ticket: Ticket | None = None
-    """Set while it is STORED."""
+    """Set while it is STORED or PARKED."""
+    is_in_line: bool = False
+    """It waits for its turn to go into the queue, or has just been given it."""
     held_at: float = 0.0
     """When a worker last said that it has the link."""
     look_at: float = 0.0
@@ -66,6 +69,11 @@ class TrackedCall(Struct, frozen=True):
     @property
     def is_wanted(self) -> bool:
         return self.interest in _WANTED
+
+    @property
+    def may_be_refused(self) -> bool:
+        """A link that was accepted is never pushed out by the calls behind it."""
+        return self.stage not in (LinkStage.UNTRACED, LinkStage.PARKED)
 
     @property
     def may_be_stored(self) -> bool:

@@ -41,8 +41,8 @@ def answer_margin(seconds: float) -> float:
     return min(0.5, seconds / 10)
 
 
-def answer_by(call: Call, adopted: bool, now: float) -> float:
-    if adopted and call.deadline < now:
+def answer_by(call: Call, began_elsewhere: bool, now: float) -> float:
+    if began_elsewhere and call.deadline < now:
         return now + OWNER_GRACE + 5
     return call.deadline + answer_margin(call.deadline - call.accepted) / 2
 

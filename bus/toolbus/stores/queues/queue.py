@@ -18,7 +18,7 @@ from toolbus.model import codec
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Link, call_codec
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError
-from toolbus.model.names import tool_scope
+from toolbus.model.names import caller_token, tool_scope
 from toolbus.stores.queues.lanes import Lanes
 from toolbus.telemetry import tracing
 
@@ -38,6 +38,8 @@ class Ticket:
 
     sequence: int
     epoch: int
+    is_parked: bool = False
+    """It is behind the queue, where no worker takes it."""
 
 
 class _ConsumerState(NamedTuple):
@@ -50,6 +52,13 @@ class _ConsumerState(NamedTuple):
 
 def consumer_name(queue: str) -> str:
     return queue.replace(".", "~")
+
+
+def _is_long_overdue(stored: Stored) -> bool:
+    try:
+        return time.time() > call_codec.decode(stored.data).deadline + _LONG_OVERDUE
+    except FormatError:
+        return False
 
 
 class Queue:
@@ -125,9 +134,25 @@ class Queue:
             try:
                 return Ticket(await stream.append(subject, codec.encode(traced)), epoch)
             except NotStoredError as error:
-                if not isinstance(error, FullError | DeniedError):
-                    self._lanes.remake(lane)
+                self._note_refusal(lane, error)
                 raise
+
+    async def park(self, call: Call) -> Ticket:
+        """Store the call behind its queue, so that it outlives its bridge while it waits."""
+        lane, epoch = call.link.lane, self._connection.epoch
+        subject = self._subjects.parked(
+            call.link.queue, lane, caller_token(call.caller), call.bridge
+        )
+        try:
+            sequence = await self.stream_of(lane).append(subject, codec.encode(call))
+        except NotStoredError as error:
+            self._note_refusal(lane, error)
+            raise
+        return Ticket(sequence, epoch, is_parked=True)
+
+    def _note_refusal(self, lane: str, error: NotStoredError) -> None:
+        if not isinstance(error, FullError | DeniedError):
+            self._lanes.remake(lane)
 
     async def is_undelivered(self, call: Call, ticket: Ticket) -> bool:
         """Whether the call surely waits for its first worker. Cheap enough for a whole backlog."""
@@ -147,7 +172,7 @@ class Queue:
         if time.time() >= call.deadline:
             # A short deadline can pass before anyone has looked at the queue.
             await self._nudge(call.link)
-        if concurrency:
+        if concurrency and not ticket.is_parked:
             # Deleting a call frees its place, so one that a worker holds is the worker's to ack.
             position = await self._ask_consumer(call.link.lane, call.link.queue)
             if position is None or ticket.sequence <= position.delivered:
@@ -176,16 +201,15 @@ class Queue:
                 await self._delete(stream, stored.sequence)
 
     async def _is_left_over(self, stored: Stored) -> bool:
+        if self._subjects.parked_by(stored.subject):
+            return _is_long_overdue(stored)
         consumer = await self._consumer(*self._subjects.queue_in(stored.subject))
         if stored.sequence <= consumer.acked:
             return True
         # One stuck entry holds the ack floor back. But a call that is long overdue, and is not
         # delivered again although workers are asking, is not waiting for anything either.
-        try:
-            is_overdue = time.time() > call_codec.decode(stored.data).deadline + _LONG_OVERDUE
-        except FormatError:
-            return False
-        return is_overdue and stored.sequence <= consumer.delivered and consumer.is_pulled
+        is_passed_by = stored.sequence <= consumer.delivered and consumer.is_pulled
+        return is_passed_by and _is_long_overdue(stored)
 
     async def _is_stored(self, call: Call, ticket: Ticket) -> bool:
         stream = await self._lanes.find(call.link.lane)

@@ -16,9 +16,11 @@ from toolbus.stores.queues.queue import Queue, Ticket
 class QueueState:
     lane: str
     queue: str
-    stored: int
-    """What counts against `max_queued`."""
+    stored: int = 0
+    parked: int = 0
+    """Of those that are stored."""
     queued: int = 0
+    """Those that no worker has taken, parked or not."""
     in_progress: int = 0
     queued_since: float = 0.0
     """When the first queued call came, if that is known."""
@@ -45,27 +47,36 @@ class QueueReader:
         """The queues that hold anything, as yet unmeasured."""
 
         found = await asyncio.gather(*(each.counts(">") for each in await self._queue.streams()))
-        return [
-            QueueState(*self._subjects.queue_in(subject), stored)
-            for counts in found
-            for subject, stored in counts.items()
-        ]
+        states: dict[tuple[str, str], QueueState] = {}
+        for subject, stored in (each for counts in found for each in counts.items()):
+            state = states.setdefault(key := self._subjects.queue_in(subject), QueueState(*key))
+            state.stored += stored
+            state.parked += stored if self._subjects.parked_by(subject) else 0
+        return list(states.values())
 
     async def measure(self, state: QueueState) -> QueueState:
-        delivered, state.queued = 0, state.stored
+        delivered = 0
+        state.queued = in_queue = state.stored - state.parked
         if info := await self._queue.describe(state.lane, state.queue):
             delivered = info["delivered"]["stream_seq"]
-            state.in_progress = min(info["num_ack_pending"], state.stored)
-            state.queued = min(info["num_pending"], state.stored - state.in_progress)
+            state.in_progress = min(info["num_ack_pending"], in_queue)
+            state.queued = min(info["num_pending"], in_queue - state.in_progress)
             state.acked = info["ack_floor"]["stream_seq"] if state.in_progress else delivered
-        if state.queued and (first := await self.first_from(state, delivered + 1)):
-            state.queued_since = first.call.hop.entered
+        parked = self._subjects.parked(state.queue, state.lane, "*", "*")
+        firsts = (
+            state.queued and await self.first_from(state, delivered + 1),
+            state.parked and await self.first_from(state, 1, parked),
+        )
+        state.queued_since = min((each.call.hop.entered for each in firsts if each), default=0.0)
+        state.queued += state.parked
         return state
 
-    async def first_from(self, state: QueueState, sequence: int) -> Queued | None:
+    async def first_from(
+        self, state: QueueState, sequence: int, subject: str = ""
+    ) -> Queued | None:
         """The queue's first call at this sequence number or later, unless it cannot be read."""
         stream, epoch = await self._queue.find_stream(state.lane), self._connection.epoch
-        subject = self._subjects.calls(state.queue, state.lane)
+        subject = subject or self._subjects.calls(state.queue, state.lane)
         with contextlib.suppress(FormatError):
             if stored := await stream.get(seq=sequence, next_by_subj=subject):
                 return Queued(call_codec.decode(stored.data), Ticket(stored.sequence, epoch))
