@@ -94,6 +94,8 @@ class Attempt(Record):
     """The seconds that it first waited for its turn."""
     timed_out: bool = False
     """Its kind does not say so if the tool may have taken effect."""
+    asking: float = 0.0
+    """How many of its seconds went on waiting for the answers to its questions."""
 
 
 class Failure(Record):
@@ -110,6 +112,8 @@ class Failure(Record):
     """What to do next, if not what the kind suggests."""
     caller_left: bool = False
     """The link was given up, having changed nothing, because nobody waited for it."""
+    shed: bool = False
+    """The link was not started, because it was unlikely to finish in its time."""
 
 
 class Hop(Record, tag="hop"):
@@ -164,6 +168,11 @@ class Outcome(Record, tag="outcome"):
     def caller_left(self) -> bool:
         """Whether the call ended only for want of a caller, so that a repeat starts afresh."""
         return not self.answer and self.failures[-1].caller_left
+
+    @property
+    def was_shed(self) -> bool:
+        """Whether overload alone ended the call, so that there is nothing in it to look into."""
+        return not (self.answer or self.attempts) and all(each.shed for each in self.failures)
 
 
 Ending = Hop | Outcome
@@ -229,6 +238,8 @@ class Call(Record):
     """The id of an earlier call that this one replays, and which may have taken effect."""
     weight: float = 1.0
     """Its caller's, among the callers who wait for one tool or one limit."""
+    wanted_by: float = 0.0
+    """Set if its caller is expected to give up just after this time. It stops no attempt."""
 
     @property
     def accepted(self) -> float:
