@@ -29,7 +29,6 @@ class ToolCondition:
     """Calls that a worker holds: running, or waiting for a turn or a retry."""
     oldest_queued: float = 0.0
     """For how many seconds the first of the queued calls has waited."""
-    is_full: bool = False
     failures: int = 0
     """The calls that have failed in a row, as its breaker counts them."""
     open_until: float = 0.0
@@ -63,7 +62,6 @@ class BrokerState:
             sum(each.queued for each in queues),
             sum(each.in_progress for each in queues),
             max([0.0, *(now - each.queued_since for each in queues if each.queued_since)]),
-            any(each.stored >= self.max_queued for each in queues),
             max((each.failures for each in breakers), default=0),
             max((each.open_until for each in breakers), default=0.0),
             self.last_failures.get(worst.key, "") if worst else "",

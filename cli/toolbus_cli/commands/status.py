@@ -162,6 +162,11 @@ def _print_tool(tool: dict[str, Any], everything: bool) -> None:
             ("self-test", test and f"{test['status']} at {test['at']}"),
         ]
     )
+    if tool["callers"]:
+        output.heading("Callers")
+        output.Table("CALLER", "QUEUED", "IN PROGRESS", indent=2).print_all(
+            [[e["caller"], f"{e['queued']:,}", f"{e['in_progress']:,}"] for e in tool["callers"]]
+        )
     output.heading("Versions")
     output.fields(
         [

@@ -15,12 +15,12 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from toolbus.broker.signals import Contender, LineState
+from toolbus.model.envelopes import Attempt
+from toolbus.model.run_times import RunTimes
 
 LEAD = 0.1
 """The queue holds what the workers finish in this time, so that they never wait for a bridge."""
 _MOST_TOLD = 256
-_ENOUGH_RUNS = 3
-_RUNS_AVERAGED = 10
 
 
 class Place(Struct, eq=False):
@@ -56,19 +56,14 @@ class Line:
     waiting: dict[str, OrderedDict[Place, None]] = field(default_factory=dict)
     peers: dict[str, LineState] = field(default_factory=dict)
     """What other bridges have said. It is empty unless calls wait on some bridge."""
+    run_times: RunTimes = field(default_factory=RunTimes)
+    runs: int = 0
     _out: dict[str, int] = field(default_factory=dict)
     _due: dict[str, float] = field(default_factory=dict)
     _clock: float = 0.0
-    _runs: int = 0
-    _run_time: float = 0.0
     _pace: float = 0.0
     """About how many calls have ended in the second before `_paced_at`."""
     _paced_at: float = 0.0
-
-    @property
-    def run_time(self) -> float:
-        """The mean of the latest calls, in seconds. 0 if too few have ended."""
-        return self._run_time if self._runs >= _ENOUGH_RUNS else 0.0
 
     @property
     def is_contended(self) -> bool:
@@ -102,9 +97,11 @@ class Line:
             if left := self._out.pop(caller) - 1:
                 self._out[caller] = left
 
-    def note_run(self, seconds: float, now: float) -> None:
-        self._runs += 1
-        self._run_time += (seconds - self._run_time) / min(self._runs, _RUNS_AVERAGED)
+    def note_run(self, last: Attempt, now: float) -> None:
+        """A call has ended, with this attempt."""
+        if last.kind is None:
+            self.run_times.note(last)
+            self.runs += 1
         self._pace, self._paced_at = self._pace_at(now) + 1, now
 
     def hear(self, peer: LineState) -> None:

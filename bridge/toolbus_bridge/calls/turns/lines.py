@@ -80,7 +80,7 @@ class Lines:
         line.remove(place)
         self._upkeep[line].used_at = now
         if attempts:
-            line.note_run(attempts[-1].started + attempts[-1].seconds - attempts[0].started, now)
+            line.note_run(attempts[-1], now)
         if line.waiting or line.peers:
             self._deal_soon(line, has_news=True)
 

@@ -16,7 +16,7 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model import retirement
 from toolbus_bridge.operations.broker_state import ToolCondition
 from toolbus_bridge.operations.diagnosis import waiting
-from toolbus_bridge.operations.diagnosis.live_calls import Holdings
+from toolbus_bridge.operations.diagnosis.live_calls import CallerLoad, Holdings
 from toolbus_bridge.operations.diagnosis.recent import Ending
 from toolbus_bridge.operations.diagnosis.waiting import Why, count, duration
 
@@ -68,6 +68,9 @@ class Examination:
     recent: list[Ending]
     backlogged: CatalogEntry | None
     """The version with the most queued calls, if any has some."""
+    callers: list[CallerLoad]
+    refused: CallerLoad | None
+    """A caller that has as many calls as `max_queued` allows."""
 
     def diagnosis(self) -> Diagnosis:
         return next(self._diagnoses(), Diagnosis(Health.HEALTHY))
@@ -86,10 +89,9 @@ class Examination:
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
             yield Diagnosis(Health.PAUSED, behind.cause + backlog, behind.advice)
-        if condition.is_full:
-            full = (
-                f"Its queue is full, with {count(condition.queued + condition.in_progress, 'call')}"
-            )
+        if refused := self.refused:
+            calls = count(refused.queued + refused.in_progress, "call")
+            full = f"Its queue is full for {refused.caller}, with {calls}"
             advice = f"{behind.advice} Or raise [bus] max_queued.".strip()
             yield Diagnosis(Health.QUEUE_FULL, f"{full}, and refuses more. {behind.cause}", advice)
         if behind.why is Why.NO_WORKER and self.backlogged:
@@ -114,8 +116,14 @@ class Examination:
     def _backlog(self) -> str:
         queued, oldest = self.condition.queued, duration(self.condition.oldest_queued)
         if queued == 1:
-            return f"1 call has been queued for {oldest}."
-        return f"{queued:,} calls are queued, the oldest for {oldest}."
+            return f"1 call has been queued for {oldest}.{self._whose}"
+        return f"{queued:,} calls are queued, the oldest for {oldest}.{self._whose}"
+
+    @property
+    def _whose(self) -> str:
+        loads = [f"{e.caller} ({e.queued + e.in_progress:,})" for e in self.callers[:3]]
+        more = f", and {len(self.callers) - 3:,} more" if len(self.callers) > 3 else ""
+        return f" Callers: {', '.join(loads)}{more}." if loads else ""
 
     def _withheld(self) -> Diagnosis:
         name, index = self.tool.link.tool, self.catalog.index
@@ -164,7 +172,8 @@ class Examination:
                 name, advice = waiting.SERVICES_PAUSE, waiting.ask_less(link)
             number = len(paced) + self.condition.queued
             calls = f"{count(number, 'call')} wait{'s' * (number == 1)}"
-            yield Diagnosis(Health.THROTTLED, f"{calls} for a turn under {name}.", advice)
+            cause = f"{calls} for a turn under {name}.{self._whose}"
+            yield Diagnosis(Health.THROTTLED, cause, advice)
         refused = [
             each
             for each in self.recent

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Container, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from msgspec import Struct
+
 from toolbus.broker.inquiries import Holding, Inquiries, Live
 from toolbus.broker.signals import AskBridges
 from toolbus.model.audit import AuditRecord
@@ -35,6 +37,14 @@ class Holdings:
     """By tool, the workers that did not answer."""
 
 
+class CallerLoad(Struct):
+    """One caller's calls of a tool."""
+
+    caller: str
+    queued: int = 0
+    in_progress: int = 0
+
+
 @dataclass
 class FoundCalls:
     snapshot: BrokerState
@@ -44,6 +54,20 @@ class FoundCalls:
     failed: list[AuditRecord] = field(default_factory=list)
     holdings: Holdings = field(default_factory=Holdings)
     warnings: list[str] = field(default_factory=list)
+
+    def by_caller(self) -> dict[str, list[CallerLoad]]:
+        """For each tool, its callers. The one with the most calls comes first."""
+        loads: dict[str, dict[str, CallerLoad]] = defaultdict(dict)
+        for live in self.live.values():
+            load = loads[live.link].setdefault(live.caller, CallerLoad(live.caller))
+            if (live.link, live.id) in self.holdings.by_call:
+                load.in_progress += 1
+            else:
+                load.queued += 1
+        return {
+            tool: sorted(callers.values(), key=lambda e: (-e.queued - e.in_progress, e.caller))
+            for tool, callers in loads.items()
+        }
 
 
 @dataclass

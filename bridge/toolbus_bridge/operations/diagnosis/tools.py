@@ -1,5 +1,7 @@
 """The tools, as operators see them."""
 
+import asyncio
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from toolbus.broker.signals import AskBridges
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -17,9 +20,16 @@ from toolbus_bridge.operations import provenance
 from toolbus_bridge.operations.broker_state import BrokerState, BrokerStateReader, ToolCondition
 from toolbus_bridge.operations.checks.checker import is_read_only
 from toolbus_bridge.operations.diagnosis.health import Examination, Health
-from toolbus_bridge.operations.diagnosis.live_calls import Holdings, LiveCallFinder
+from toolbus_bridge.operations.diagnosis.live_calls import (
+    CallerLoad,
+    FoundCalls,
+    Holdings,
+    LiveCallFinder,
+)
 from toolbus_bridge.operations.diagnosis.recent import RecentEndings
 from toolbus_bridge.operations.provenance import PolicyValue
+
+_MOST_CALLERS = 10
 
 
 class ToolSummary(Struct, kw_only=True):
@@ -38,6 +48,8 @@ class ToolSummary(Struct, kw_only=True):
     in_progress: int = 0
     """Calls that a worker holds: running, or waiting for a turn or a retry."""
     oldest_queued: float = 0.0
+    callers: list[CallerLoad] = []
+    """Whose those calls are: the ten callers that have the most."""
     paused: bool = False
     deprecated: bool = False
 
@@ -140,11 +152,24 @@ class ToolInspector:
         snapshot = await self._broker.snapshot()
         await self._recent.catch_up()
         busy = (each.link for name in snapshot.queues for each in tools.get(name, ()))
-        holdings = await self._finder.ask_workers(busy)
-        return [self._examination(name, tools[name], snapshot, holdings) for name in sorted(tools)]
+        calls = FoundCalls(snapshot)
+        if snapshot.queues:
+            followed = self._finder.ask_bridges(AskBridges(since=time.time()))
+            calls, holdings = await asyncio.gather(followed, self._finder.ask_workers(busy))
+            calls.holdings = holdings
+        loads = calls.by_caller()
+        return [
+            self._examination(name, tools[name], snapshot, calls.holdings, loads.get(name, []))
+            for name in sorted(tools)
+        ]
 
     def _examination(
-        self, name: str, versions: list[CatalogEntry], snapshot: BrokerState, holdings: Holdings
+        self,
+        name: str,
+        versions: list[CatalogEntry],
+        snapshot: BrokerState,
+        holdings: Holdings,
+        callers: list[CallerLoad],
     ) -> Examination:
         catalog = self._catalog
         tool = catalog.index.tool(name) or next(iter(catalog.offered_as(name)), versions[0])
@@ -153,7 +178,11 @@ class ToolInspector:
         backlogged = [each for each in versions if queued.get(each.link.queue)] if queued else []
         fullest = max(backlogged, key=lambda each: queued[each.link.queue], default=None)
         condition, recent = snapshot.of(name, serving), self._recent.of(name)
-        return Examination(catalog, tool, versions, condition, holdings, recent, fullest)
+        most = snapshot.max_queued
+        refused = next((e for e in callers if e.queued + e.in_progress >= most), None)
+        return Examination(
+            catalog, tool, versions, condition, holdings, recent, fullest, callers, refused
+        )
 
     def _summary(self, examined: Examination) -> ToolSummary:
         tool, condition, diagnosis = examined.tool, examined.condition, examined.diagnosis()
@@ -169,6 +198,7 @@ class ToolInspector:
             queued=condition.queued,
             in_progress=condition.in_progress,
             oldest_queued=round(condition.oldest_queued, 3),
+            callers=examined.callers[:_MOST_CALLERS],
             paused=self._catalog.is_paused(tool.link),
             deprecated=tool.stage is Stage.DEPRECATED,
         )

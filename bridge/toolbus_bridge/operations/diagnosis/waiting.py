@@ -101,6 +101,11 @@ def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order
         if silent := holdings.silent.get(tool):
             cause = f"{silent[0]} serves {tool} but does not answer."
             return Reason(Why.LOST_WORKER, cause, "See whether it is frozen, or has just died.")
+        if (own := link.policy.concurrency_per_caller) and len(held) >= own:
+            cause = f"Each caller may have only {count(own, 'call')} of {tool} in progress."
+            return Reason(
+                Why.CONCURRENCY, cause, "Raise concurrency_per_caller, if that is too few."
+            )
         return Reason(Why.STARTING, "On its way to or from a worker.")
     # More room would only let more calls wait for the same turns.
     if slowed := next((each for each in held if each.phase is Phase.SLOWED), None):

@@ -23,13 +23,25 @@ export const Status = ({ tool }) => html`
   <dl class="card figures">
     <${Figure} label="Workers" value=${count(tool.workers)}>serve it now<//>
     <${Figure} label="In progress" value=${count(tool.in_progress)}>held by workers<//>
-    <${Figure} label="Queued" value=${count(tool.queued)}>the limit is ${count(tool.max_queued)}<//>
+    <${Figure} label="Queued" value=${count(tool.queued)}>up to ${count(tool.max_queued)} a caller<//>
     <${Figure} label="Oldest queued" value=${duration(tool.queued ? tool.oldest_queued : null)}>has waited so far<//>
     <${Figure} label="Breaker" value=${words(tool.breaker.state)}>${aboutBreaker(tool.breaker)}<//>
   </dl>
+  ${tool.callers.length > 0 && html`<${Callers} name=${tool.name} callers=${tool.callers} />`}
   <${RecentCalls} name=${tool.name} />
   <div class="columns"><${Versions} versions=${tool.versions} /><${SelfTest} name=${tool.name} report=${tool.self_test} /></div>
 `;
+
+function Callers({ name, callers }) {
+  const columns = [
+    ["Caller", (each) => html`<a href=${href("calls", "", { tool: name, caller: each.caller })}>${visible(each.caller)}</a>`, "wide"],
+    ["Queued", (each) => count(each.queued), "number"],
+    ["In progress", (each) => count(each.in_progress), "number"],
+  ];
+  return html`<${Card} title="Whose calls" flush>
+    <${Table} columns=${columns} rows=${callers} id=${(each) => each.caller} />
+  <//>`;
+}
 
 function RecentCalls({ name }) {
   const calls = useLive("admin/calls", { tool: name, limit: 5 });
