@@ -195,11 +195,12 @@ class Line:
         return {name: each for name, each in rivals.items() if each.waiting}
 
     def _align(self, rivals: dict[str, _Rival], weights: float) -> None:
-        """Nobody saves up turns or owes them. A caller that has had none lately is due at once."""
-        clock = self._clock
-        self._due = due = {name: each for name, each in self._due.items() if each > clock}
+        """Nobody saves up turns or owes them. A caller that has had none lately goes first."""
+        clock, before = self._clock, self._due
+        self._due = due = {name: each for name, each in before.items() if each > clock}
         for name, each in rivals.items():
-            due[name] = min(due.get(name, clock), clock + 2 / each.weight)
+            earliest = clock if before.get(name) else clock - 0.5 / weights
+            due[name] = min(due.get(name, earliest), clock + 2 / each.weight)
         # The clock misses a turn that two bridges deal at the same moment, but the callers do not.
         served = sum(due[name] * each.weight - 1 for name, each in rivals.items())
         self._clock = max(clock, served / weights)

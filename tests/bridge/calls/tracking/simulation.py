@@ -20,12 +20,14 @@ from toolbus_bridge.calls.tracking.messages import (
     QueueChecked,
     Recorded,
     Send,
+    TurnedAway,
     WriteEnding,
     Written,
 )
 from toolbus_bridge.calls.tracking.state import Interest
 
 START = 1_000_000.0
+TURNED_AWAY = TurnedAway(Failure("tool0", Kind.UNAVAILABLE, "has no room"))
 _MOST_EVENTS = 5000
 
 
@@ -72,8 +74,11 @@ class Simulation:
         self.queue, self.sequence = {}, 0
         self.ledger, self.revision = {}, 0
         self.running, self.silent_since = None, {}
+        self.has_turn = self.is_uncrowded = rng.random() < 0.6
         if adopted and rng.random() < 0.7:
             self._store(self.call)
+        elif not adopted and rng.random() < 0.1:
+            self.state = machine.inherit(self.call, Ticket(0, 1, is_parked=True), self.now)
 
     def run(self):
         self._stir()
@@ -97,6 +102,8 @@ class Simulation:
         before = self.state
         self.state, actions = machine.transition(before, event, self.world, self.now)
         self.steps.append((self.now, before, event, self.state, actions))
+        if self.state.call is not before.call:
+            self.has_turn = self.is_uncrowded
         assert len(self.steps) < _MOST_EVENTS, "it looks without ever waiting"
         return actions
 
@@ -119,6 +126,9 @@ class Simulation:
             return None
         if action is Do.CHECK_NOTICES:
             return QueueChecked(False, bool(self.notices))
+        if action is Do.PUBLISH and not self.has_turn:
+            is_refused = self.state.may_be_refused and self._by_chance(self.trouble / 3)
+            return TURNED_AWAY if is_refused else Heard.NO_TURN
         fails = not self.world.connection.is_up or self._by_chance(self.trouble / 2)
         match action:
             case Dequeue(then, may_fail):
@@ -126,8 +136,8 @@ class Simulation:
                     return then if may_fail else Heard.BROKER_FAILED
                 self.queue.pop(ticket and ticket.sequence, None)
                 return then
-            case Do.PUBLISH if fails and self.world.connection.is_up:
-                if self._by_chance(0.5):
+            case Do.PUBLISH | Do.PARK if fails and self.world.connection.is_up:
+                if action is Do.PUBLISH and self._by_chance(0.5):
                     self._store(call)
                 self._give(Heard.MAYBE_STORED)
                 return Heard.BROKER_FAILED
@@ -136,6 +146,10 @@ class Simulation:
             case Do.PUBLISH:
                 is_full = self._by_chance(self.trouble)
                 return Heard.QUEUE_FULL if is_full else Ticket(self._store(call), 1)
+            case Do.PARK:
+                return (
+                    TURNED_AWAY if self._by_chance(self.trouble) else Ticket(0, 1, is_parked=True)
+                )
             case Do.ASK_IF_DELIVERED:
                 return Heard.UNDELIVERED if ticket.sequence in self.queue else Heard.DELIVERED
             case Do.CHECK_QUEUE:
@@ -177,6 +191,9 @@ class Simulation:
             world.connection.connected_at = self.now
         if self._by_chance(self.trouble / 3):
             self.queue.clear()
+        if not self.has_turn and self.state.is_in_line and self._by_chance(0.5):
+            self.has_turn = True
+            self._give(Heard.TURN)
         if self._by_chance(0.05):
             self._give(self.random.choice(list(Interest)))
         if world.connection.is_up and self._by_chance(0.5):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.bridge.calls.tracking.simulation import START, Simulation, World, call_to
+from tests.bridge.calls.tracking.simulation import START, TURNED_AWAY, Simulation, World, call_to
 from tests.rig import ROOT
 from toolbus.broker.signals import CallerLeft, Cancel
 from toolbus.model.envelopes import Payload
@@ -23,6 +23,7 @@ from toolbus_bridge.calls.tracking.messages import (
 from toolbus_bridge.calls.tracking.state import NO_READING, Interest, LinkStage
 
 PUBLISHED = (Heard.TIME_TO_LOOK, Ticket(1, 1))
+PARKED = (Heard.TIME_TO_LOOK, Heard.NO_TURN, Ticket(1, 1, is_parked=True))
 CLAIMED = Reading(Claim("worker", "token", START, idempotent=False), 7)
 
 
@@ -75,9 +76,20 @@ def test_a_write_is_not_sent_again_to_a_broker_that_has_lost_its_ledger():
 
 def test_a_full_queue_refuses_a_new_call_but_not_one_that_it_had_accepted():
     call = call_to(True)
-    assert after(call, Heard.TIME_TO_LOOK, Heard.QUEUE_FULL)[0].outcome.never_ran
-    state, _ = after(call, *PUBLISHED, QueueChecked(True, False), Heard.QUEUE_FULL)
-    assert state.stage is LinkStage.UNTRACED
+    assert after(call, Heard.TIME_TO_LOOK, Heard.QUEUE_FULL)[1] == (Do.PARK,)
+    assert after(call, Heard.TIME_TO_LOOK, Heard.QUEUE_FULL, TURNED_AWAY)[0].outcome.never_ran
+    for refusal in (Heard.QUEUE_FULL, TURNED_AWAY):
+        state, _ = after(call, *PUBLISHED, QueueChecked(True, False), refusal)
+        assert state.stage is LinkStage.UNTRACED
+        assert after(call, *PARKED, refusal)[0].stage is LinkStage.PARKED
+
+
+def test_a_parked_write_waits_for_its_turn_without_asking_the_broker():
+    call = call_to(False)
+    assert after(call, Heard.TIME_TO_LOOK, Heard.NO_TURN)[1] == (Do.PARK,)
+    assert after(call, *PARKED, Heard.TIME_TO_LOOK)[1] == (Do.PUBLISH,)
+    state, actions = after(call, *PARKED, Heard.TIME_TO_LOOK, Heard.NO_TURN)
+    assert actions == () and state.look_at >= START + 2
 
 
 def test_a_cancellation_in_the_middle_of_a_look_is_not_put_off():
@@ -134,9 +146,9 @@ def test_a_living_owners_link_is_never_ended_over_its_head(steps):
 
 def test_only_a_stored_link_has_a_ticket_and_a_chain_never_goes_back(steps):
     for _, before, _, state, _ in steps:
-        assert state.stage is LinkStage.ENDED or (state.stage is LinkStage.STORED) == bool(
-            state.ticket
-        )
+        if state.stage is not LinkStage.ENDED:
+            is_parked = {LinkStage.STORED: False, LinkStage.PARKED: True}.get(state.stage)
+            assert (state.ticket and state.ticket.is_parked) is is_parked
         assert state.call.hop.link >= before.call.hop.link
 
 
