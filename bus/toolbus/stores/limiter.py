@@ -1,74 +1,45 @@
-"""Rate limits across all workers: a schedule of turns (GCRA), advanced by compare-and-swap."""
+"""Rate limits across all workers: a schedule of turns, advanced by compare-and-swap."""
 
 import asyncio
 import contextlib
 import math
+import secrets
 import time
-from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+import msgspec
 
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import RETRY_PAUSE
 from toolbus.broker.signals import Signals, SlowDown
 from toolbus.concurrency.background import Background
-from toolbus.model import codec
-from toolbus.model.codec import Codec
-from toolbus.model.envelopes import Link
+from toolbus.model.codec import FORMAT, Codec
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError
-from toolbus.model.names import limit_scope, tool_scope
+from toolbus.model.names import caller_token, limit_scope, tool_scope
 from toolbus.model.policy import Rate
 from toolbus.stores.controls import Controls
-
-Schedule = dict[str, float]
-"""For each scope, the time up to which its turns are given out.
-
-Beside it stand the time of its last turn, and what that turn made of the first time.
-"""
+from toolbus.stores.schedule import Deal, Lines, Prospect, Schedule, Turn, TurnRequest
 
 MAX_PAUSE = 900.0
-_LOOK_AHEAD = 0.01
+REACH = 0.1
+"""How far ahead turns are booked, if the broker answers at once."""
+OVERRULED = Turn(0.0, booked=False)
+"""The answer to a request that an operator's change has overtaken."""
 _schedules: Codec[Schedule] = Codec(Schedule)
 
 
-@dataclass(frozen=True)
-class Turn:
-    at: float
-    booked: bool
-    """If not, `at` is the earliest time that a turn could have had."""
+class _Stored(msgspec.Struct):
+    """The lines stand beside the record, where a release that has none skips and drops them."""
+
+    format: int
+    record: Schedule
+    lines: Lines | None = None
+    reaches_to: float = 0.0
+    """Up to when its writer would book, by the writer's clock."""
 
 
-OVERRULED = Turn(0.0, booked=False)
-"""The answer to a request that an operator's change has overtaken."""
-
-
-def _taken_until(schedule: Schedule, rate: Rate) -> float:
-    """A rate that has been raised owes no more than a full burst of its own since the last turn."""
-    until = schedule.get(name := rate.schedule, 0.0)
-    if until != schedule.get(f"{name} after last"):
-        return until  # The last turn was not noted.
-    return min(until, schedule[f"{name} last"] + rate.burst * rate.interval)
-
-
-def _free_at(schedule: Schedule, rates: tuple[Rate, ...], now: float) -> list[float]:
-    return [max(now, _taken_until(schedule, r) - (r.burst - 1) * r.interval) for r in rates]
-
-
-def book(schedule: Schedule, rates: tuple[Rate, ...], now: float, horizon: float) -> Turn:
-    """Take the next turn that all `rates` allow. If it is too far off, say when to ask again."""
-    free = _free_at(schedule, rates, now)
-    at = max(free)
-    if at > max(free[0], now + _LOOK_AHEAD):
-        # The tool's own rate is the tighter one. Booking ahead on the named limit would make every
-        # other tool on it wait as well.
-        return Turn(at - max(free[0] - now, _LOOK_AHEAD / 2), booked=False)
-    if at > now + horizon:
-        return Turn(max(at - horizon, now + horizon / 20), booked=False)
-    for rate in rates:
-        name, until = rate.schedule, max(_taken_until(schedule, rate), at) + rate.interval
-        last = max(at, schedule.get(f"{name} last", 0.0))
-        schedule |= {name: until, f"{name} last": last, f"{name} after last": until}
-    return Turn(at, booked=True)
+_decode_stored = msgspec.json.Decoder(_Stored).decode
 
 
 def scope_of(link: Link) -> str:
@@ -76,31 +47,10 @@ def scope_of(link: Link) -> str:
     return link.policy.rates[0].scope if link.policy.rates else tool_scope(link.tool)
 
 
-class Prospect(NamedTuple):
-    """About when a call will have its turn, and which limit decides that."""
-
-    at: float
-    scope: str
-
-
-@dataclass
-class _TurnRequest:
-    rates: tuple[Rate, ...]
-    since: float
-    by: float
-    lead: float
+@dataclass(eq=False)
+class _TurnRequest(TurnRequest):
     tool_scope: str = ""
     turn: asyncio.Future[Turn] = field(default_factory=asyncio.Future)
-    prospect: tuple[float, str] | None = None
-
-    def horizon(self, now: float) -> float:
-        """How far ahead it may book.
-
-        A booked turn is lost with its call or its worker, so never far. The longer a call has
-        waited the further, which serves the calls of all workers oldest first.
-        """
-        waited = max(0.0, now - self.since)
-        return 1 + 2 * waited / (waited + 30)
 
 
 class _Booker:
@@ -109,59 +59,83 @@ class _Booker:
     def __init__(self, bucket: Bucket, key: str) -> None:
         self._bucket = bucket
         self._key = key
+        self._name = secrets.token_hex(3)
         self._schedule: Schedule = {}
+        self._lines: Lines = {}
         self._revision = 0
+        self._reload_at = math.inf
+        self._write_takes = 0.0
+        self._longest_reach, self._longest_until = 0.0, 0.0
         self.requests: list[_TurnRequest] = []
         self.has_news = asyncio.Event()
+        self.is_serving = False
 
     async def serve(self) -> None:
-        while self.requests:
-            self.has_news.clear()
-            try:
-                again = await self._book_all()
-            except BrokerError:
-                again = time.time() + RETRY_PAUSE
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(1.0, again - time.time())):
-                    await self.has_news.wait()
-            self.requests = [each for each in self.requests if not each.turn.done()]
+        try:
+            while self.requests or self._has_marks():
+                self.has_news.clear()
+                try:
+                    again = await self._book_all()
+                except BrokerError:
+                    again, self._reload_at = time.time() + RETRY_PAUSE, 0.0
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(1.0, again - time.time())):
+                        await self.has_news.wait()
+                self.requests = [each for each in self.requests if not each.turn.done()]
+        finally:
+            self.is_serving = False
+
+    def _has_marks(self) -> bool:
+        """Those of cancelled calls would hold up other workers until they lapsed."""
+        places = (place for line in self._lines.values() for place in line.places.values())
+        return any(place.marks.get(self._name, 0.0) > time.time() for place in places)
+
+    def _keep_up_with(self, stored: _Stored, now: float) -> None:
+        """Book as far ahead as any other process for a while, or it would leave us no turn."""
+        reach = stored.reaches_to - now
+        if stored.lines is None and max(stored.record.values(), default=0.0) > now:
+            # A release without lines reaches the further, the longer its call has waited.
+            waited = max(0.0, now - min((each.since for each in self.requests), default=now))
+            reach = 1 + 2 * waited / (waited + 30)
+        if reach > self._longest_reach or now > self._longest_until:
+            self._longest_reach, self._longest_until = min(reach, 3.0), now + 2
 
     async def _book_all(self) -> float:
         """Answer the requests that can be, and say when to try the rest."""
-        schedule, now, again = dict(self._schedule), time.time(), math.inf
-        turns: list[tuple[_TurnRequest, Turn]] = []
-        waiting: Counter[str] = Counter()
-        for request in sorted(self.requests, key=lambda each: each.since):
-            if request.turn.done():
-                continue
-            rates, soonest = request.rates, now + request.lead
-            free = zip(rates, _free_at(schedule, rates, soonest), strict=True)
-            request.prospect = max((at + waiting[r.scope] * r.interval, r.scope) for r, at in free)
-            earliest = request.prospect[0]
-            if earliest > max(request.by, soonest):
-                turns.append((request, Turn(earliest, booked=False)))
-            elif (turn := book(schedule, rates, soonest, request.horizon(now))).booked:
-                turns.append((request, turn))
-            else:
-                again = min(again, turn.at - request.lead)
-                # One that waits for its tool's own rate holds up nobody else on the named limit.
-                waiting[rates[-1].scope] += 1
-        if schedule != self._schedule:
-            revision = await self._bucket.swap(self._key, codec.encode(schedule), self._revision)
+        if time.time() >= self._reload_at:
+            await self._reload()
+        schedule, now = dict(self._schedule), time.time()
+        requests = [each for each in self.requests if not each.turn.done()]
+        # What is booked must last through a lost write, a read and another write.
+        own = min(1.0, REACH + 3 * self._write_takes)
+        reach = max(own, self._longest_reach) if now < self._longest_until else own
+        deal = Deal(schedule, self._lines, requests, self._name, now, reach)
+        if deal.must_write:
+            data = msgspec.json.encode(_Stored(FORMAT, schedule, self._lines, now + own))
+            revision = await self._bucket.swap(self._key, data, self._revision)
+            self._write_takes += (min(time.time() - now, 0.5) - self._write_takes) / 5
             if revision is None:
-                await self._reload()
+                self._reload_at = 0.0
                 return now
             self._schedule, self._revision = schedule, revision
-        for request, turn in turns:
-            if not request.turn.done():
-                request.turn.set_result(turn)
-        return again
+        if deal.awaits_others:
+            self._reload_at = min(self._reload_at, deal.again - 0.005)  # A timer may fire early.
+        for request in requests:
+            if request in deal.answers and not request.turn.done():
+                request.turn.set_result(deal.answers[request])
+        return deal.again
 
     async def _reload(self) -> None:
-        stored, self._revision = await self._bucket.read(self._key, _schedules)
+        stored = await self._bucket.get(self._key)
+        self._revision, self._lines, self._reload_at = 0, {}, math.inf
+        if not stored:
+            return
         # What we know already stays, in case the read is stale or the broker came back empty.
-        for scope, until in (stored or {}).items():
+        for scope, until in _schedules.decode(stored.data).items():
             self._schedule[scope] = max(until, self._schedule.get(scope, 0.0))
+        whole = _decode_stored(stored.data)
+        self._revision, self._lines = stored.sequence, whole.lines or {}
+        self._keep_up_with(whole, time.time())
 
 
 class Limiter:
@@ -216,7 +190,7 @@ class Limiter:
             if scope in scopes and not request.turn.done():
                 request.turn.set_result(OVERRULED)
 
-    async def wait(self, link: Link, since: float, by: float, lead: float) -> Turn:
+    async def wait(self, link: Link, call: Call, by: float, lead: float) -> Turn:
         """Wait for a turn at least `lead` seconds away, until it is clear that none comes `by`."""
         while pause := self.pause_left(link):
             if time.time() + pause > by:
@@ -224,17 +198,22 @@ class Limiter:
             await asyncio.sleep(pause)
         if not (rates := self._controls.policy(link).rates):
             return Turn(time.time(), booked=True)
-        return await self.take_turn(rates, since, by, lead, tool_scope(link.tool))
+        caller = caller_token(call.caller)[:12]
+        request = _TurnRequest(rates, call.hop.entered, by, lead, caller, call.weight)
+        request.tool_scope = tool_scope(link.tool)
+        return await self._take(request)
 
-    async def take_turn(
-        self, rates: tuple[Rate, ...], since: float, by: float, lead: float = 0.0, of: str = ""
-    ) -> Turn:
-        self._waiting[since] = request = _TurnRequest(rates, since, by, lead, of)
+    async def take_turn(self, rates: tuple[Rate, ...], since: float, by: float) -> Turn:
+        """Wait for a turn under rates that callers do not compete for."""
+        return await self._take(_TurnRequest(rates, since, by))
+
+    async def _take(self, request: _TurnRequest) -> Turn:
+        self._waiting[request.since] = request
         try:
             if (turn := await self._ask(request)).booked:
                 await asyncio.sleep(turn.at - time.time())
         finally:
-            self._waiting.pop(since, None)
+            self._waiting.pop(request.since, None)
         return turn
 
     def prospect(self, since: float) -> Prospect | None:
@@ -252,6 +231,7 @@ class Limiter:
         booker = self._bookers[scope]
         booker.requests.append(request)
         booker.has_news.set()
-        if len(booker.requests) == 1:
+        if not booker.is_serving:
+            booker.is_serving = True
             self._background.spawn(booker.serve())
         return await request.turn

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.rig import error_kind, info, text, wait_for
 from toolbus.model.policy import Rate
-from toolbus.stores.limiter import book
+from toolbus.stores.schedule import book
 from toolbus_workers.runtime.steps.turn import LATE_AFTER
 
 CONFIG = """

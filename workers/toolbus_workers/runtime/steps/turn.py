@@ -28,7 +28,7 @@ async def turn(
             by = job.call.start_by(max(since, connection.connected_at))
             waiting.is_for_turn, began = True, time.monotonic()
             with tracing.span("wait for a turn", {"gen_ai.tool.name": job.link.tool}):
-                given = await limiter.wait(job.link, job.call.hop.entered, by, lead)
+                given = await limiter.wait(job.link, job.call, by, lead)
             waiting.is_for_turn = False
             waiting.seconds_for_turn += time.monotonic() - began
             await controls.catch_up(job.link.tool)
