@@ -5,6 +5,8 @@ from collections import deque
 
 from toolbus.model.envelopes import Attempt
 
+GRACE = 0.25
+"""A call that is younger than this has not waited, however little time it has."""
 _SAMPLES = 200
 _MEMORY = 300.0
 _OVERHEAD = 0.05
@@ -13,7 +15,7 @@ _OVERHEAD = 0.05
 
 def unwaited_until(since: float, until: float) -> float:
     """Up to when a call counts as not having waited. Such a call is always tried."""
-    return since + max(0.25, (until - since) / 10)
+    return since + max(GRACE, (until - since) / 10)
 
 
 class RunTimes:

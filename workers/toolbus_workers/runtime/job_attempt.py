@@ -68,10 +68,13 @@ class JobAttempt:
             raise UnansweredError("The call that asked has ended.")
         self._pauses += 1
         self.restart_timeout()
+        asked, before = time.time(), self._record.asking
         try:
             with tracing.span("ask the caller", {"gen_ai.tool.name": self._record.tool}):
                 return await self._job.caller.ask(requests, self._payloads, self._job.stop_at)
         finally:
+            # Questions can overlap, and their common time counts once.
+            self._record.asking = max(self._record.asking, before + time.time() - asked)
             self._pauses -= 1
             self.restart_timeout()
 
