@@ -66,6 +66,8 @@ class DeadLetters:
         """Keep the call if its outcome calls for it. The first letter for a call stands."""
         if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
             return
+        if outcome.was_shed:
+            return  # There would be thousands, and they would hide the letters that matter.
         if call.doubted and outcome.never_ran:
             return  # The letter that was replayed stays, with its warning and its attempts.
         call, by = call.at(replace(call.hop, link=outcome.link)), time.time() + patience

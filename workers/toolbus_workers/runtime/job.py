@@ -59,6 +59,8 @@ class Waiting:
 
     is_for_turn = False
     seconds_for_turn = 0.0
+    turn_by = math.inf
+    """A later turn would leave the attempt too little time."""
     turn_expires = math.inf
     retries_at = 0.0
 

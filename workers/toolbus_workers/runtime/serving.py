@@ -12,6 +12,7 @@ import contextlib
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -29,6 +30,7 @@ from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.rollout import Rollout
+from toolbus_workers.runtime.shedding import Shedder
 from toolbus_workers.runtime.steps.absence import absence
 from toolbus_workers.runtime.steps.arguments import arguments
 from toolbus_workers.runtime.steps.attempt import attempt
@@ -36,6 +38,7 @@ from toolbus_workers.runtime.steps.breaker import breaker
 from toolbus_workers.runtime.steps.checksum import checksum
 from toolbus_workers.runtime.steps.claim import claim
 from toolbus_workers.runtime.steps.deadline import deadline
+from toolbus_workers.runtime.steps.in_time import in_time
 from toolbus_workers.runtime.steps.overrun import overrun
 from toolbus_workers.runtime.steps.parameters import parameters
 from toolbus_workers.runtime.steps.pass_on import pass_on
@@ -45,6 +48,7 @@ from toolbus_workers.runtime.steps.recall import recall
 from toolbus_workers.runtime.steps.retry import retry
 from toolbus_workers.runtime.steps.risk import risk
 from toolbus_workers.runtime.steps.turn import turn
+from toolbus_workers.runtime.steps.useful_turn import useful_turn
 from toolbus_workers.runtime.steps.wake import wake
 
 log = logging.getLogger(__name__)
@@ -63,9 +67,11 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     overrun,  # A write that runs on after its timeout is waited for, and may still answer.
     arguments,  # The arguments are renamed for this link, and converted to its types.
     pause,  # No attempt starts while an operator has the tool paused.
+    useful_turn,  # No turn is booked that would come too late to finish.
     turn,  # Every attempt waits for the rate limit.
     quarantine,  # Calls that have lost two workers go on one at a time.
     checksum,  # A pinned tool is checked again, after all that waiting.
+    in_time,  # No attempt starts that has waited too long to finish in its time.
     claim,  # The ledger lets only one worker go on.
 )
 
@@ -81,6 +87,7 @@ def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
         "peers": peers,
         "relays": relays,
         "rollout": rollout,
+        "shedders": defaultdict(Shedder),
         "suspects": asyncio.Lock(),
     }
     last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)

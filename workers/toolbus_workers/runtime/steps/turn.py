@@ -25,7 +25,7 @@ async def turn(
         job.policy, waiting.turn_expires = controls.policy(job.link), math.inf
         rates = job.policy.rates
         if rates or limiter.pause_left(job.link):
-            by = job.call.start_by(max(since, connection.connected_at))
+            by = min(job.call.start_by(max(since, connection.connected_at)), waiting.turn_by)
             waiting.is_for_turn, began = True, time.monotonic()
             with tracing.span("wait for a turn", {"gen_ai.tool.name": job.link.tool}):
                 given = await limiter.wait(job.link, job.call.hop.entered, by, lead)
