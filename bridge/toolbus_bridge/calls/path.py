@@ -14,6 +14,7 @@ from toolbus.bus import Bus
 from toolbus.concurrency.steps import chain
 from toolbus.config import values
 from toolbus.model.envelopes import Call
+from toolbus.model.recent import Recent
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.dispatcher import Dispatcher
@@ -27,6 +28,7 @@ from toolbus_bridge.calls.steps.arguments import arguments
 from toolbus_bridge.calls.steps.at_most_once import at_most_once
 from toolbus_bridge.calls.steps.audit_first import audit_first
 from toolbus_bridge.calls.steps.caller_rate import Pacing, caller_rate
+from toolbus_bridge.calls.steps.client_timeout import client_timeout
 from toolbus_bridge.calls.steps.conversion import conversion
 from toolbus_bridge.calls.steps.delivery import delivery
 from toolbus_bridge.calls.steps.earlier_call import earlier_call
@@ -57,6 +59,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     conversion,  # Text that stands for a list, a number or a flag becomes one.
     envelope,  # The call gets its id and its deadline.
     refusals,  # Any step below may refuse the call, by raising RefusedError.
+    client_timeout,  # The call says when its caller is likely to give up.
     roles,  # The caller may use the tool.
     resume,  # An answer to a tool's question goes to the call that asked.
     earlier_call,  # A repeat is spared the checks below.
@@ -118,6 +121,7 @@ class CallPath:
             "process": process,
             "questions": self.questions,
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),
+            "timeouts": Recent(10_000),
             "waiters": self.waiters,
         }
         self._run = chain(STEPS, dispatcher.begin, parts)
