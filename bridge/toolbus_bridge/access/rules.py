@@ -18,7 +18,7 @@ from toolbus.model.policy import SANDBOXED
 from toolbus.model.versions import version_range
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.catalog.guards import Guards
-from toolbus_bridge.model.caller import OPERATOR, USER, Caller, Ranges, Role
+from toolbus_bridge.model.caller import OPERATOR, PRIORITIES, USER, Caller, Ranges, Role
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,12 @@ def _ranges(table: object) -> Ranges:
     raise ValueError('a table of tools and SemVer ranges, such as { search = "^1.4.0" }')
 
 
+def _priority(value: object) -> float:
+    if str(value).lower() not in PRIORITIES:
+        raise ValueError('"high", "normal" or "low"')
+    return PRIORITIES[str(value).lower()]
+
+
 _names = values.each(values.text)
 CREDENTIAL_KEYS = {"tokens": values.each(str), "subjects": _names, "certificates": _names}
 _SHARED_KEYS = {
@@ -39,6 +45,8 @@ _SHARED_KEYS = {
     "versions": _ranges,
     "search_mode": values.flag,
     "answer_within": values.duration("100ms", "12h"),
+    "share": values.number(0.01, 1000),
+    "priority": _priority,
     **RATE_KEYS,
 }
 CALLER_KEYS = {**CREDENTIAL_KEYS, **_SHARED_KEYS, "roles": _names, "approved_by": _names}
@@ -120,6 +128,8 @@ class Rules:
         versions = (*settings.get("versions", ()), *(e for role in roles for e in role.versions))
         modes = [role.search_mode for role in roles if role.search_mode is not None]
         patience = min((role.answer_within for role in roles), default=math.inf)
+        share = max((role.share for role in roles if role.share), default=1.0)
+        priority = max((role.priority for role in roles if role.priority), default=1.0)
         return Caller(
             name,
             roles,
@@ -130,6 +140,7 @@ class Rules:
             versions=versions,
             search_mode=settings.get("search_mode", max(modes, default=None)),
             answer_within=settings.get("answer_within", patience),
+            weight=settings.get("share", share) * settings.get("priority", priority),
         )
 
     def _read_caller(self, name: str, table: object, where: str) -> dict[str, Any]:

@@ -16,6 +16,8 @@ USER = "user"
 """Among approvers, the caller's own user, who is asked by elicitation."""
 DESTRUCTIVE = AUDITED + 1
 """The `max_risk` from which a glob reaches a tool that says it destroys."""
+PRIORITIES = {"high": 10.0, "normal": 1.0, "low": 0.1}
+"""What each multiplies a caller's share by. None is zero, so nobody starves."""
 
 
 Ranges = tuple[tuple[str, str], ...]
@@ -40,6 +42,9 @@ class Role:
     search_mode: bool | None = None
     metrics: bool = False
     answer_within: float = math.inf
+    share: float | None = None
+    priority: float | None = None
+    """One of the values of PRIORITIES."""
 
     @cached_property
     def _tools(self) -> re.Pattern[str]:
@@ -84,6 +89,8 @@ class Caller:
     """None leaves it to `[bridge]`."""
     answer_within: float = math.inf
     """After how many seconds it is told that its call is still running."""
+    weight: float = 1.0
+    """Its share times its priority."""
 
     @cached_property
     def is_operator(self) -> bool:

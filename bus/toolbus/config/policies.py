@@ -69,6 +69,7 @@ POLICY_KEYS: dict[str, values.Reader] = {
     **RATE_KEYS,
     "limit": values.text,
     "concurrency": values.count(1, 10**6),
+    "concurrency_per_caller": values.count(1, 1000),
     "idempotent": values.flag,
     "retry_if_error_matches": values.each(_pattern),
     "matched_errors_changed_nothing": values.flag,

@@ -144,6 +144,15 @@ def count(least: int, most: int) -> Reader:
     return read
 
 
+def number(least: float, most: float) -> Reader:
+    def read(value: object) -> float:
+        if not (re.fullmatch(_NUMBER, str(value)) and least <= float(str(value)) <= most):
+            raise ValueError(f"a number from {least:g} to {most:g}")
+        return float(str(value))
+
+    return read
+
+
 def flag(value: object) -> bool:
     if str(value).lower() not in ("true", "false"):
         raise ValueError("true or false")

@@ -43,6 +43,7 @@ def envelope(process: str, below: Next, submission: Submission) -> Awaitable[Rep
         trace=tracing.carrier(request.trace),
         roles=request.client.who.claimed,
         doubted=request.doubted,
+        weight=request.client.who.weight,
     )
     submission.chain = (submission.tool,)
     current_call.set(call)
