@@ -19,8 +19,10 @@ from benchmarks import (
     catalog,
     chart,
     compression,
+    fairness,
     footprint,
     neighbours,
+    overload,
     preloading,
     repeats,
     safeguards,
@@ -33,7 +35,7 @@ from benchmarks import (
 from benchmarks.client import Scenario
 from benchmarks.targets import print_targets
 
-OPEN_FILES = 4096
+OPEN_FILES = 10_240
 TARGETS = {
     "untraced": [speed.untraced],
     "traced": [speed.traced],
@@ -46,6 +48,9 @@ TARGETS = {
 }
 REPORTS = {
     "neighbours": neighbours.report,
+    "fairness": fairness.report,
+    "shares": fairness.report_shares,
+    "overload": overload.report,
     "repeats": repeats.report,
     "safeguards": safeguards.report,
     "syncing": syncing.report,
