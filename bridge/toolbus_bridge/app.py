@@ -132,7 +132,7 @@ class Bridge:
         )
         bus.signals.on(AskBridges, responder.answer)
         parts = (
-            *(bus.audit, bus.breakers, catalog, reports, gate, path),
+            *(bus.accounts, bus.audit, bus.breakers, catalog, reports, gate, path),
             *(auditor, recorder, self._retiring_callers),
             *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
         )

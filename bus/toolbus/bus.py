@@ -21,6 +21,7 @@ from toolbus.broker.subjects import Subjects
 from toolbus.concurrency.background import Background, every
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
+from toolbus.stores.accounts import Accounts
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.breaker import Breakers
 from toolbus.stores.budgets import budget_of
@@ -36,6 +37,7 @@ from toolbus.stores.queues.openings import Openings
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus.stores.repeats import RepeatRecords
+from toolbus.stores.running_calls import RunningCalls
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +117,8 @@ class Bus:
         """Counts of calls, and when workers were heard."""
         self.controls = Controls(connection, self.catalog.bucket, self.signals, self.background)
         self.limiter = Limiter(limits, self.signals, self.controls, self.background)
+        self.running_calls = RunningCalls(limits, self.process)
+        self.accounts = Accounts(limits)
         self.breakers = Breakers(limits, self.signals, cipher)
         self.payloads = Payloads(connection, bucket("payloads"))
         keep = settings.keep_dead_letters
@@ -216,5 +220,7 @@ class Bus:
         await self.ledger.ensure_generation()
 
     async def close(self) -> None:
+        await self.accounts.close()
+        await self.running_calls.close()
         await self.background.cancel()
         await self.connection.close()

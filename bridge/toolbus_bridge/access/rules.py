@@ -15,6 +15,7 @@ from toolbus.config.policies import RATE_KEYS
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME
 from toolbus.model.policy import SANDBOXED
+from toolbus.model.spending import CostBudget
 from toolbus.model.versions import version_range
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.catalog.guards import Guards
@@ -38,6 +39,14 @@ def _priority(value: object) -> float:
     return PRIORITIES[str(value).lower()]
 
 
+def _budget(value: object) -> CostBudget:
+    budget = CostBudget(*values.amount_per(value))
+    # The broker forgets an account that has not changed for 31 days.
+    if not (0 < budget.amount < math.inf and 1 <= budget.period <= 30 * 86400):
+        raise ValueError('an amount for a period of 1s to 30d, such as "20/day" or "500/30d"')
+    return budget
+
+
 _names = values.each(values.text)
 CREDENTIAL_KEYS = {"tokens": values.each(str), "subjects": _names, "certificates": _names}
 _SHARED_KEYS = {
@@ -47,6 +56,7 @@ _SHARED_KEYS = {
     "answer_within": values.duration("100ms", "12h"),
     "share": values.number(0.01, 1000),
     "priority": _priority,
+    "budget": _budget,
     **RATE_KEYS,
 }
 CALLER_KEYS = {**CREDENTIAL_KEYS, **_SHARED_KEYS, "roles": _names, "approved_by": _names}
@@ -130,6 +140,8 @@ class Rules:
         patience = min((role.answer_within for role in roles), default=math.inf)
         share = max((role.share for role in roles if role.share), default=1.0)
         priority = max((role.priority for role in roles if role.priority), default=1.0)
+        budgets = (role.budget for role in roles if role.budget)
+        budget = max(budgets, key=lambda each: each.amount / each.period, default=None)
         return Caller(
             name,
             roles,
@@ -141,6 +153,7 @@ class Rules:
             search_mode=settings.get("search_mode", max(modes, default=None)),
             answer_within=settings.get("answer_within", patience),
             weight=settings.get("share", share) * settings.get("priority", priority),
+            budget=settings.get("budget", budget),
         )
 
     def _read_caller(self, name: str, table: object, where: str) -> dict[str, Any]:

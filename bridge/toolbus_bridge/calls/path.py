@@ -16,6 +16,7 @@ from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.affinity import Affinity
+from toolbus_bridge.calls.budgets import Budgets
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.questions import Questions
@@ -26,6 +27,7 @@ from toolbus_bridge.calls.steps.approval import approval
 from toolbus_bridge.calls.steps.arguments import arguments
 from toolbus_bridge.calls.steps.at_most_once import at_most_once
 from toolbus_bridge.calls.steps.audit_first import audit_first
+from toolbus_bridge.calls.steps.budget import budget
 from toolbus_bridge.calls.steps.caller_rate import Pacing, caller_rate
 from toolbus_bridge.calls.steps.conversion import conversion
 from toolbus_bridge.calls.steps.delivery import delivery
@@ -63,6 +65,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     version,  # The version is in range, and still runs.
     arguments,  # The arguments fit the limits and the tool's schema.
     caller_rate,  # The call waits for its caller's own turn.
+    budget,  # The caller's budget is not spent, even counting its calls under way.
     approval,  # A person allows the call, if its risk asks for that.
     fallbacks,  # The call gets its chain: the tools that may stand in.
     own_instance,  # The call goes to the worker that has the caller's state.
@@ -107,6 +110,7 @@ class CallPath:
         parts = {
             "affinity": affinity,
             "audit": audit,
+            "budgets": Budgets(bus.accounts, events, lambda: gate.rules),
             "catalog": catalog,
             "events": events,
             "dispatcher": dispatcher,

@@ -10,6 +10,7 @@ from functools import cached_property
 from toolbus.model.envelopes import Link
 from toolbus.model.names import caller_token
 from toolbus.model.policy import AUDITED, Rate
+from toolbus.model.spending import CostBudget
 
 OPERATOR = "operator"
 USER = "user"
@@ -45,6 +46,7 @@ class Role:
     share: float | None = None
     priority: float | None = None
     """One of the values of PRIORITIES."""
+    budget: CostBudget | None = None
 
     @cached_property
     def _tools(self) -> re.Pattern[str]:
@@ -91,6 +93,7 @@ class Caller:
     """After how many seconds it is told that its call is still running."""
     weight: float = 1.0
     """Its share times its priority."""
+    budget: CostBudget | None = None
 
     @cached_property
     def is_operator(self) -> bool:

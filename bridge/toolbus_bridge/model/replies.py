@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import Kind
+from toolbus.model.spending import Balance
 
 
 class Repeat(Enum):
@@ -27,6 +28,8 @@ class Answer(Struct):
     repeat: Repeat | None = None
     may_be_no_object: bool = False
     """The called tool's output schema is not that of an object."""
+    balance: Balance | None = None
+    """What is left of the caller's budget."""
 
     @property
     def is_still_running(self) -> bool:

@@ -82,6 +82,8 @@ def _call_meta(answer: Answer) -> dict[str, Any]:
     ours["attempts"] = len(outcome.attempts)
     if cost := sum(attempt.cost for attempt in outcome.attempts):
         ours["cost"] = cost
+    if answer.balance:
+        ours["budget"] = answer.balance._asdict()
     if answer.repeat:
         ours["repeat"] = True
     if answer.state_lost:

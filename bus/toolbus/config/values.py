@@ -123,13 +123,19 @@ def duration(least: str, most: str) -> Reader:
     return read
 
 
-def interval(value: object) -> float:
-    """Read a rate, as the seconds between two turns."""
+def amount_per(value: object) -> tuple[float, float]:
+    """Read "20/day" or "5 per 10s", as the amount and the seconds. Anything else is NaN."""
     text = str(value).lower().replace(" ", "")
     if match := re.fullmatch(rf"({_NUMBER})(?:/|per)({_NUMBER})?([a-z]+)", text):
-        count, period = float(match[1]), seconds(f"{match[2] or 1}{match[3]}")
-        if count > 0 and period > 0:
-            return period / count
+        return float(match[1]), seconds(f"{match[2] or 1}{match[3]}")
+    return math.nan, math.nan
+
+
+def interval(value: object) -> float:
+    """Read a rate, as the seconds between two turns."""
+    count, period = amount_per(value)
+    if count > 0 and period > 0:
+        return period / count
     raise ValueError('a rate such as "20/s", "600/min" or "1000/h"')
 
 

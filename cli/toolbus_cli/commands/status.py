@@ -51,6 +51,7 @@ def _gather(remote: Remote) -> dict[str, Any]:
     return {
         "healthy": not (has_errors or overview["alerts"]),
         **{name: overview[name] for name in ("since", "until", "health", "busiest", "alerts")},
+        "budgets": overview.get("budgets", []),
         **tools,
         **remote.ask("GET", "/admin/workers"),
     }
@@ -89,7 +90,21 @@ def _print_bus(found: dict[str, Any], everything: bool) -> None:
     if everything and found["workers"]:
         output.heading("Workers")
         output.fields([(each["id"], _serving(each)) for each in found["workers"]])
+    _print_budgets(found["budgets"], everything)
     _print_figures(found)
+
+
+def _print_budgets(budgets: list[dict[str, Any]], everything: bool) -> None:
+    if not budgets:
+        return
+    output.heading("Budgets")
+    output.Table("CALLER", "LEFT", "OF", "RENEWS", indent=2).print_all(
+        [
+            [each["caller"], f"{each['left']:,.10g}", f"{each['amount']:,.10g}", each["renews"]]
+            for each in (budgets if everything else budgets[:_MOST_SHOWN])
+        ]
+    )
+    _say_left_out(0 if everything else len(budgets))
 
 
 def _serving(worker: dict[str, Any]) -> str:

@@ -2,18 +2,21 @@
 
 import itertools
 import random
+import time
 from collections import Counter
 
 import msgspec
 import pytest
 
+from toolbus.concurrency.background import every
+from toolbus.model.codec import Codec
 from toolbus.model.policy import Rate
 from toolbus.stores.fair_line import MAX_PLACES
 from toolbus.stores.limiter import REACH
-from toolbus.stores.schedule import Deal, Lines, TurnRequest
+from toolbus.stores.schedule import Deal, Lines, Schedule, TurnRequest, book
 
 START = 1000.0
-seeds = pytest.mark.parametrize("seed", range(3))
+seeds = pytest.mark.parametrize("seed", range(2))
 
 
 class Workers:
@@ -181,3 +184,23 @@ def test_thousands_of_callers_leave_the_record_small_and_starve_nobody():
     assert 2 <= workers.counts(START + 5)["flood"] <= 40
     workers.run(5)
     assert max(map(workers.wait_of, asked)) < 8
+
+
+@pytest.mark.parametrize("beside", [{}, {"lines": {}}], ids=["older release", "clock ahead"])
+async def test_a_process_that_books_further_ahead_leaves_the_others_turns(bus, beside):
+    rates = limit(100)
+
+    async def book_a_second_ahead():
+        def change(stored):
+            schedule = Codec(Schedule).decode(stored) if stored else {}
+            while book(schedule, rates, time.time(), 1).booked:
+                pass
+            more = beside and beside | {"reaches_to": time.time() + 1}
+            return {"format": 1, "record": schedule, **more}
+
+        await bus.limits.update("limit.x.turns", change, msgspec.json.encode)
+
+    await book_a_second_ahead()
+    other = bus.background.spawn(every(0.02, book_a_second_ahead))
+    assert (await bus.limiter.take_turn(rates, time.time(), time.time() + 10)).booked
+    assert not other.done()

@@ -32,6 +32,7 @@ fallback = ["bank_pay"]
 limit = "shared"
 [tools.shop_single]
 concurrency = 1
+concurrency_per_caller = 1
 rate = "100/s"
 [tools.shop_echo]
 fallback = ["bank_echo"]

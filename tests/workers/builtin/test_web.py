@@ -70,7 +70,7 @@ async def get(module_rig, site, private):
     env = proxies | {"no_proxy": "", "NO_PROXY": ""}
     module_rig.start("worker", "builtin", *module_rig.options, env=env)
     bridge = await module_rig.bridge().offers("http_get")
-    return lambda url, **more: bridge.call("http_get", {"url": url, **more})
+    return lambda url, meta=None, **more: bridge.call("http_get", {"url": url, **more}, meta)
 
 
 @pytest.fixture
@@ -181,6 +181,15 @@ async def test_error_kinds(get, site):
     down = await get(site.page("/down", status=503))
     assert (error_kind(down), info(down)["attempts"]) == ("transient", 2)
     assert error_kind(await get(site.page("/busy", status=429, retry_after="0"))) == "rate_limit"
+
+
+async def test_one_sites_rate_limit_holds_up_no_other_call(get, site):
+    # The call has no time to wait that long, so it ends at once.
+    hurried = {"toolbus/deadline-seconds": 15}
+    busy = site.page("/too-busy", status=429, retry_after="20")
+    assert error_kind(await get(busy, hurried)) == "rate_limit"
+    other = await get(site.page("/other", "Fine"), hurried)
+    assert "Fine" in text(other)
 
 
 async def test_a_site_cannot_pause_the_tool_for_long():

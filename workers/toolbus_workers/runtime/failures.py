@@ -23,6 +23,10 @@ class Unclear(Failure):
     """How an `UnclearError` ends its attempt."""
 
 
+class OneSiteLimited(Failure):
+    """How a `OneSiteRateLimitError` ends its attempt."""
+
+
 _OF_VALUES = (ValueError, TypeError, ArithmeticError, IndexError, AssertionError, re.error)
 # By name, so that no library is imported: these are DB-API's and the HTTP clients'.
 _NAMES_OF_VALUES = {"DataError", "IntegrityError", "ProgrammingError", "InvalidURL"}

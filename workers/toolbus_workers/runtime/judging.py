@@ -16,6 +16,7 @@ from toolbus.model.schemas import Schema
 from toolbus.telemetry.masking import hidden
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.tool import (
+    OneSiteRateLimitError,
     ToolAnswer,
     UnavailableError,
     UnclearError,
@@ -23,7 +24,13 @@ from toolbus_workers.model.tool import (
     printable,
     text_answer,
 )
-from toolbus_workers.runtime.failures import Unclear, classify, described, passing_fault
+from toolbus_workers.runtime.failures import (
+    OneSiteLimited,
+    Unclear,
+    classify,
+    described,
+    passing_fault,
+)
 from toolbus_workers.runtime.job import Job
 from toolbus_workers.runtime.service_errors import ServiceError
 
@@ -45,7 +52,9 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
         case errors.NotFoundError():
             return job.failure(Kind.NOT_FOUND, f"did not find what was asked for{said}")
         case errors.RateLimitError(retry_after=seconds):
-            return job.failure(Kind.RATE_LIMIT, f"was rate limited{said}", seconds)
+            fault = job.failure(Kind.RATE_LIMIT, f"was rate limited{said}", seconds)
+            is_for_one = isinstance(error, OneSiteRateLimitError)
+            return OneSiteLimited(*astuple(fault)) if is_for_one else fault
         case errors.TransientError():
             ended = job.failure if error.changed_nothing else job.interrupted
             fault = ended(Kind.TRANSIENT, f"hit a temporary fault{said}")

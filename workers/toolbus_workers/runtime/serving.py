@@ -33,6 +33,7 @@ from toolbus_workers.runtime.steps.absence import absence
 from toolbus_workers.runtime.steps.arguments import arguments
 from toolbus_workers.runtime.steps.attempt import attempt
 from toolbus_workers.runtime.steps.breaker import breaker
+from toolbus_workers.runtime.steps.caller_concurrency import caller_concurrency
 from toolbus_workers.runtime.steps.checksum import checksum
 from toolbus_workers.runtime.steps.claim import claim
 from toolbus_workers.runtime.steps.deadline import deadline
@@ -59,6 +60,7 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     absence,  # No fallback starts for a caller who has gone.
     deadline,  # Everything below stops at the deadline, or when the call is cancelled.
     wake,  # A lazy server is started, and may turn out to be another version.
+    caller_concurrency,  # Only so many of one caller's calls go on at once.
     retry,  # Everything below repeats, with backoff, where that is safe and somebody waits.
     overrun,  # A write that runs on after its timeout is waited for, and may still answer.
     arguments,  # The arguments are renamed for this link, and converted to its types.
@@ -73,6 +75,7 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
 def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
     parts = {
         "alarms": bus.alarms,
+        "background": bus.background,
         "breakers": bus.breakers,
         "connection": bus.connection,
         "controls": bus.controls,
@@ -81,6 +84,7 @@ def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
         "peers": peers,
         "relays": relays,
         "rollout": rollout,
+        "running_calls": bus.running_calls,
         "suspects": asyncio.Lock(),
     }
     last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)

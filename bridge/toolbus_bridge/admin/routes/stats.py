@@ -12,11 +12,14 @@ from starlette.responses import Response
 
 from toolbus.config import values
 from toolbus.model.errors import FullError
+from toolbus.stores.accounts import Accounts
+from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import AdminRequest, Needs, Route, parameter
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.observers.stats.uptime import MAX_WORKERS, Span, between, clipped
+from toolbus_bridge.operations.balances import balances
 from toolbus_bridge.operations.metrics import alerts
 from toolbus_bridge.operations.metrics.families import Metrics
 from toolbus_bridge.operations.metrics.gauges import GaugeReader
@@ -68,15 +71,20 @@ async def get_metrics(request: AdminRequest, metrics: Metrics) -> Response:
 
 
 @Route("GET", "/admin/overview", query=_OVERVIEW_QUERY, errors=_BAD_PARAMETER)
-async def get_overview(request: AdminRequest, recorder: Recorder, reader: GaugeReader) -> Overview:
-    """The whole cluster's health figures, traffic, cost and firing alerts."""
+async def get_overview(
+    request: AdminRequest, recorder: Recorder, reader: GaugeReader, accounts: Accounts, gate: Gate
+) -> Overview:
+    """The whole cluster's health figures, traffic, cost, budgets and firing alerts."""
     seconds = _window(request, "1h")
     with contextlib.suppress(FullError):
         await recorder.store_counts()
     gauges = await reader.read()
     recent = await recorder.history.read(alerts.LOOK_BACK)
     firing = alerts.firing(gauges, recent.summary)
-    return overview(await recorder.history.read(seconds), gauges, firing)
+    found = overview(window := await recorder.history.read(seconds), gauges, firing)
+    seen = dict.fromkeys((*(each.name for each in found.cost_by_caller), *window.summary.callers))
+    found.budgets = await balances(accounts, gate.rules, seen)
+    return found
 
 
 @Route("GET", "/admin/heartbeats", query=_HEARTBEATS_QUERY, errors=_BAD_PARAMETER)

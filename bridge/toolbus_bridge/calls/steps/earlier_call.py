@@ -27,8 +27,12 @@ async def earlier_call(
     submission: Submission,
 ) -> Reply:
     # A repeat needs no approval, and one without a key has no time to wait for a turn.
-    would_wait = submission.tool.link.policy.risk >= CONFIRMED_ONCE or (
-        submission.key is None and submission.request.client.who.rates
+    # Nor may a repeat wait for the part of a budget that its own call holds.
+    who = submission.request.client.who
+    would_wait = (
+        submission.tool.link.policy.risk >= CONFIRMED_ONCE
+        or (submission.key is None and who.rates)
+        or who.budget
     )
     earlier = await _find(keys, recognition, submission) if would_wait else None
     if not earlier:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.history import Window
 from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary, ToolTally, Traffic
+from toolbus_bridge.operations.balances import CallerBudget
 from toolbus_bridge.operations.metrics.alerts import FiringAlert
 from toolbus_bridge.operations.metrics.gauges import Gauges
 
@@ -78,6 +79,8 @@ class Overview(Struct):
     cost_by_caller: list[Cost]
     alerts: list[FiringAlert]
     """Those that fire now, whatever the window."""
+    budgets: list[CallerBudget] = []
+    """How they stand now, the nearest to being spent first."""
 
 
 def overview(window: Window, gauges: Gauges, alerts: Iterable[FiringAlert]) -> Overview:

@@ -8,9 +8,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolbus import RateLimitError, ToolError, TransientError
+from toolbus import ToolError, TransientError
+from toolbus_workers.model.tool import OneSiteRateLimitError
 
-# A RateLimitError pauses the tool for every site and caller, so no one site may ask for long.
+# A call keeps its place under the tool's concurrency while it waits, so no site may ask for long.
 LONGEST_PAUSE = 20.0
 _PASSING = (408, 502, 503, 504)
 _ERROR_CHARS = 2000
@@ -58,12 +59,12 @@ async def excerpt(page: Page, offset: int, max_chars: int) -> str:
     return "\n\n".join(parts)
 
 
-def _rate_limit(retry_after: str | None) -> RateLimitError:
-    error = RateLimitError("the site answered HTTP 429", retry_after)
+def _rate_limit(retry_after: str | None) -> OneSiteRateLimitError:
+    error = OneSiteRateLimitError("the site answered HTTP 429", retry_after)
     if (asked := error.retry_after) is None:
         return error
     said = f"{error}, and asks for a pause of {asked:.0f} s"
-    return RateLimitError(said, retry_after=min(asked, LONGEST_PAUSE))
+    return OneSiteRateLimitError(said, retry_after=min(asked, LONGEST_PAUSE))
 
 
 async def _convert(page: Page) -> tuple[str, str]:

@@ -32,7 +32,7 @@ async def retry(below: Next, job: Job) -> Verdict:
         job.waiting.retries_at = time.time() + seconds
         with tracing.span("backoff", {"toolbus.backoff.seconds": seconds}):
             await asyncio.sleep(seconds)
-        if job.policy.concurrency:
+        if job.policy.concurrency or job.policy.concurrency_per_caller:
             await job.tool.stopped(job.call.id)
 
     half, most = job.policy.backoff / 2, job.policy.max_backoff / 2

@@ -35,6 +35,7 @@ const History = ({ health, series, step_seconds, tools, busiest, listed, ...cost
     <${Busiest} tools=${busiest} />
     <${Costs} title="Cost by tool" costs=${costs.cost_by_tool} name=${(name) => html`<${ToolLink} name=${name} />`} />
     <${Costs} title="Cost by caller" costs=${costs.cost_by_caller} name=${visible} />
+    ${costs.budgets?.length > 0 && html`<${Budgets} budgets=${costs.budgets} />`}
   </div>
 `;
 
@@ -81,6 +82,18 @@ function Costs({ title, costs, name }) {
     ${costs.length
       ? html`<ol class="costs">${costs.slice(0, MOST_COSTS).map(row)}</ol>`
       : html`<${Empty}>None was reported with <code>ctx.add_cost()</code>.<//>`}
+    ${rest > 0 && html`<small>and ${count(rest)} more</small>`}
+  <//>`;
+}
+
+function Budgets({ budgets }) {
+  const row = (each) => html`<li key=${each.caller}>
+    <span>${visible(each.caller)}</span><b>${cost(each.left)} of ${cost(each.amount)}</b>
+    <${Meter} share=${each.left / each.amount} />
+  </li>`;
+  const rest = budgets.length - MOST_COSTS;
+  return html`<${Card} title="Budgets left">
+    <ol class="costs">${budgets.slice(0, MOST_COSTS).map(row)}</ol>
     ${rest > 0 && html`<small>and ${count(rest)} more</small>`}
   <//>`;
 }

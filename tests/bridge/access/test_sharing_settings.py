@@ -1,4 +1,4 @@
-"""How `share` and `priority`, on a caller and on its roles, come to one weight."""
+"""How `share`, `priority` and `budget`, on a caller and on its roles, combine."""
 
 import tomllib
 
@@ -15,6 +15,8 @@ batch = { priority = "low" }
 urgent = { priority = "High" }
 large = { share = 3 }
 small = { share = "0.5" }
+daily = { budget = "20/day" }
+hourly = { budget = "1.5/h" }
 """
 
 
@@ -51,3 +53,23 @@ def test_a_share_is_a_positive_number(value):
 def test_a_priority_has_one_of_three_names():
     with pytest.raises(SetupError, match='priority must be "high", "normal" or "low", not 1'):
         rules_with("priority = 1")
+
+
+@pytest.mark.parametrize(
+    ("settings", "budget"),
+    [
+        ('roles = ["plain"]', None),
+        ('roles = ["plain", "daily", "hourly"]', (1.5, 3600)),
+        ('roles = ["hourly"]\nbudget = "2 per 7 days"', (2, 7 * 86400)),
+    ],
+)
+def test_a_callers_own_budget_wins_and_else_the_most_generous_of_its_roles(settings, budget):
+    assert rules_with(settings).caller("ann").budget == budget
+
+
+@pytest.mark.parametrize(
+    "value", ["20", '"0/day"', '"$20/day"', '"20/month"', '"9/31d"', '"1,5/h"']
+)
+def test_a_budget_is_an_amount_for_a_period(value):
+    with pytest.raises(SetupError, match=r'budget must be an amount for a period.*"500/30d"'):
+        rules_with(f"budget = {value}")

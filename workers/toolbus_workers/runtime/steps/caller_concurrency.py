@@ -1,0 +1,42 @@
+"""Run no more of one caller's calls at once than `concurrency_per_caller`, across all workers.
+
+Bridges hold the others back, but they can race, and a fallback goes past them.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from toolbus.concurrency.background import Background
+from toolbus.concurrency.steps import only_if
+from toolbus.model.errors import Kind
+from toolbus.stores.running_calls import RunningCalls
+from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+
+
+@only_if(lambda job: job.policy.concurrency_per_caller)
+async def caller_concurrency(
+    running_calls: RunningCalls, background: Background, below: Next, job: Job
+) -> Verdict:
+    call, limit = job.call, job.policy.concurrency_per_caller or 0
+    by = call.start_by(time.time() if job.is_repeat else call.hop.entered)
+    if not (end := await running_calls.add(job.link.tool, call.caller, limit, by)):
+        if call.is_copy:
+            return Pass.NOT_NEEDED  # The original may be among those that run.
+        reason = f"runs only {limit} of your calls at once, and none of them ended in time"
+        return job.failure(Kind.UNAVAILABLE, reason, max(1.0, job.policy.max_wait))
+    try:
+        return await below(job)
+    finally:
+        background.spawn(_end_when_stopped(job, end))
+
+
+async def _end_when_stopped(job: Job, end: Callable[[], None]) -> None:
+    """A thread or a mounted server may go on with an attempt that was interrupted."""
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(job.call.deadline - time.time()):
+                await job.tool.stopped(job.call.id)
+    finally:
+        end()
