@@ -8,6 +8,7 @@ import time
 
 from toolbus.broker import domains, second_bus
 from toolbus.broker.bucket import Bucket
+from toolbus.broker.capacity import Capacity
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import Connection, persist
 from toolbus.broker.inquiries import Inquiries
@@ -23,10 +24,11 @@ from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.breaker import Breakers
-from toolbus.stores.budgets import budget_of
+from toolbus.stores.budgets import reservation_of
 from toolbus.stores.catalog import Catalog
 from toolbus.stores.controls import Controls
 from toolbus.stores.dead_letters import MAX_LETTERS, DeadLetters
+from toolbus.stores.disk import Disk
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
 from toolbus.stores.limiter import Limiter
@@ -74,7 +76,7 @@ class Bus:
             connection,
             subjects.restore_mark(),
             {"num_replicas": settings.replicas},
-            budget=budget_of(subjects, "restoring"),
+            reservation=reservation_of(subjects, "restoring"),
         )
         self.signals = Signals(messenger, subjects)
         self.queue = Queue(connection, subjects, settings, cipher, self.signals)
@@ -83,13 +85,15 @@ class Bus:
         self.audit = AuditLog(connection, subjects, config, cipher)
         self.streams: list[Stream] = [self.audit.stream]
         """All but the queues."""
+        self._stores = [("audit", self.audit.stream)]
 
         def bucket(
             name: str, keep: float = 0, max_keys: int = -1, cipher: Cipher = cipher
         ) -> Bucket:
-            store, budget = subjects.store(name), budget_of(subjects, name)
-            made = Bucket(connection, store, settings.replicas, keep, max_keys, cipher, budget)
+            store, reservation = subjects.store(name), reservation_of(subjects, name)
+            made = Bucket(connection, store, settings.replicas, keep, max_keys, cipher, reservation)
             self.streams.append(made.stream)
+            self._stores.append((name, made.stream))
             return made
 
         # A record outlives every delivery of its call, and every key that points to it.
@@ -120,6 +124,11 @@ class Bus:
         keep = settings.keep_dead_letters
         dead, unknown = (bucket(name, keep, MAX_LETTERS) for name in ("dead", "unknown"))
         self.dead_letters = DeadLetters(dead, unknown, self.payloads, keep)
+        capacity = Capacity(connection, self.history.stream, subjects.audit(), settings.replicas)
+        self.disk = Disk(connection, capacity, self._all_stores, self.history, self._is_bridge)
+
+    async def _all_stores(self) -> list[tuple[str, Stream]]:
+        return [*self._stores, *(("calls", each) for each in await self.queue.streams())]
 
     async def connect(self, patience: float | None) -> None:
         """Connect, and refuse a broker on which the promises cannot be kept."""
@@ -157,6 +166,7 @@ class Bus:
             raise SetupError(f"Cannot set up NATS at {connection.address}: {error}.") from None
         if self._is_bridge:
             self._sized_for = connection.account.limits
+            await self.disk.read()
             self.background.spawn(every(_REVIEW_EVERY, self._review_broker, BrokerError))
 
     async def refuse_wrong_place(self) -> None:
@@ -183,11 +193,11 @@ class Bus:
         if twice := await second_bus.find(self.connection, self.subjects):
             self.connection.problems.report(f"{twice} {second_bus.ADVICE}")
         limits = (await self.connection.read_account()).limits
-        have_changed = limits != self._sized_for
-        if have_changed or limits.max_bytes_required:
-            for stream in (*self.streams, *await self.queue.streams()):
-                await (stream.update({}) if have_changed else stream.grow())
+        if limits != self._sized_for:
+            for _, stream in await self._all_stores():
+                await stream.update({})
         self._sized_for = limits
+        await self.disk.review()
 
     async def refuse_unfinished_restore(self) -> None:
         """Half a bus would look whole once the missing streams had been created."""

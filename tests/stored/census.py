@@ -12,7 +12,7 @@ from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.config.config_file import Config
 from toolbus.model import catalog
 from toolbus.model.envelopes import call_codec
-from toolbus.stores import audit, breaker, controls, dead_letters, keys, ledger, limiter
+from toolbus.stores import audit, breaker, controls, dead_letters, disk, keys, ledger, limiter
 from toolbus_bridge.access import approvals
 from toolbus_bridge.calls import affinity
 from toolbus_bridge.catalog import pin_store, reports
@@ -60,6 +60,7 @@ DECODERS = {
     "history.hour.*": _slot_of(history._Period),
     "history.day.*": _slot_of(history._Period),
     "history.attendance.*": _slot_of(uptime.Uptime),
+    "history.disk": disk._records.decode,
     "limits.*.turns": limiter._schedules.decode,
     "limits.*.breaker": breaker._states.decode,
     "payloads.*": _digest,

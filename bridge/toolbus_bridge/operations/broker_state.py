@@ -14,7 +14,9 @@ from toolbus.concurrency.bulk_reads import SharedRead, in_batches
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Link
 from toolbus.stores.breaker import Breakers, breaker_key
+from toolbus.stores.disk import Disk, Shortage
 from toolbus.stores.queues.reader import QueueReader, QueueState
+from toolbus.stores.room import Room
 
 FRESH_FOR = 1.0
 
@@ -37,6 +39,8 @@ class ToolCondition:
     last_failure: str = ""
     """The reason of the last of those failures."""
     is_for_one_caller: bool = False
+    shortage: Shortage | None = None
+    """Of a store that refuses this tool's calls."""
 
     @property
     def is_open(self) -> bool:
@@ -51,6 +55,8 @@ class BrokerState:
     breakers: dict[str, BreakerState] = field(default_factory=dict)
     """By key, those that count failures."""
     last_failures: dict[str, str] = field(default_factory=dict)
+    rooms: list[Room] = field(default_factory=list)
+    shortages: list[Shortage] = field(default_factory=list)
 
     def of(self, tool: str, links: Iterable[Link] = ()) -> ToolCondition:
         """The breakers are those of `links`: one that outlives its version says nothing."""
@@ -68,11 +74,15 @@ class BrokerState:
             max((each.open_until for each in breakers), default=0.0),
             self.last_failures.get(worst.key, "") if worst else "",
             bool(worst and worst.only_caller),
+            next((each for each in self.shortages if tool in each.refused), None),
         )
 
 
 class BrokerStateReader:
-    def __init__(self, queues: QueueReader, breakers: Breakers, max_queued: int) -> None:
+    def __init__(
+        self, queues: QueueReader, breakers: Breakers, disk: Disk, max_queued: int
+    ) -> None:
+        self._disk = disk
         self._queues = queues
         self._breakers = breakers
         self._max_queued = max_queued
@@ -81,7 +91,11 @@ class BrokerStateReader:
 
     async def _read(self) -> BrokerState:
         snapshot = BrokerState(self._max_queued)
-        occupied, keys = await asyncio.gather(self._queues.occupied(), self._breakers.keys())
+        occupied, keys, _ = await asyncio.gather(
+            self._queues.occupied(), self._breakers.keys(), self._disk.read()
+        )
+        snapshot.shortages.extend(self._disk.shortages())
+        snapshot.rooms.extend(self._disk.rooms.values())
         for state in await in_batches(self._queues.measure, occupied):
             if state.queued or state.in_progress:
                 snapshot.queues.setdefault(state.tool, []).append(state)

@@ -15,8 +15,8 @@ import nats.js.errors
 from toolbus.broker import padding
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import ApiError, Connection
-from toolbus.broker.quota import Budget
-from toolbus.broker.stream import NANOSECONDS, NO_BUDGET, Stored, Stream
+from toolbus.broker.quota import Reservation
+from toolbus.broker.stream import NANOSECONDS, NO_RESERVATION, Stored, Stream
 from toolbus.model import codec
 from toolbus.model.codec import Codec, T
 from toolbus.model.errors import BrokerError
@@ -41,7 +41,7 @@ class Bucket:
         keep: float = 0,
         max_keys: int = -1,
         cipher: Cipher = PLAIN,
-        budget: Budget = NO_BUDGET,
+        reservation: Reservation = NO_RESERVATION,
     ) -> None:
         self._connection = connection
         self._cipher = cipher
@@ -60,7 +60,7 @@ class Bucket:
             # With this header, whoever may write one key could erase all the others.
             "allow_rollup_hdrs": False,
         }
-        self.stream = Stream(connection, f"KV_{name}", config, cipher, budget)
+        self.stream = Stream(connection, f"KV_{name}", config, cipher, reservation)
 
     async def get(self, key: str) -> Stored | None:
         """Read from any replica, so perhaps an old value. A worker can be confined to its keys."""

@@ -10,11 +10,12 @@ _MAX_STREAMS = 10027
 _MAX_CONSUMERS = 10026
 _ACCOUNT_FULL = 10002
 _SERVER_FULL = 10023
-_CANNOT_RESERVE = 10047
+CANNOT_RESERVE = 10047
 _STORE_FAILED = 10077
 _NO_TIER = 10120
-_STREAM_TOO_LARGE = 10122
-_KEEP_LESS = "or keep less: max_size in [audit], keep_keys in [bus]"
+STREAM_TOO_LARGE = 10122
+_KEEP_LESS = "or keep less: keep in [audit], keep_keys in [bus]"
+OF_STORAGE = ("max_file", "max_file_store", "max_bytes", "disk_max_stream_bytes")
 
 
 class LimitError(FullError):
@@ -86,17 +87,17 @@ class Account(msgspec.Struct, frozen=True):
             return LimitError("default_max_consumers", f"{said}; raise it")
         if code == _ACCOUNT_FULL:
             return LimitError("max_file", f"{max_file}, which is used up; raise it, {_KEEP_LESS}")
-        if code == _CANNOT_RESERVE and limits.max_storage > 0:
+        if code == CANNOT_RESERVE and limits.max_storage > 0:
             said = f"{max_file}, and it or the server's max_file_store has no room for a stream"
             return LimitError("max_file", f"{said}; raise it")
-        if code in (_SERVER_FULL, _CANNOT_RESERVE):
+        if code in (_SERVER_FULL, CANNOT_RESERVE):
             said = "the NATS server has no room under its max_file_store"
             return LimitError("max_file_store", f"{said}; raise it, {_KEEP_LESS}")
         # The same code stands for a queue that has reached max_queued.
         if code == _STORE_FAILED and "maximum bytes" in description:
             said = f"the stream {stream} has filled its max_bytes, which is a share of max_file"
             return LimitError("max_bytes", f"{said}, and {max_file}; raise that, {_KEEP_LESS}")
-        if code == _STREAM_TOO_LARGE:
+        if code == STREAM_TOO_LARGE:
             said = self._has("disk_max_stream_bytes", size(limits.storage_max_stream_bytes))
             return LimitError("disk_max_stream_bytes", f"{said}; raise it, {_KEEP_LESS}")
         if code == _NO_TIER:
@@ -121,5 +122,5 @@ def out_of_subscriptions(most: int) -> LimitError:
     return LimitError("max_subscriptions", f"{said}; raise it, or give each worker fewer tools")
 
 
-def size(count: int) -> str:
+def size(count: float) -> str:
     return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"

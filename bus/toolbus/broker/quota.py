@@ -8,14 +8,15 @@ from toolbus.broker.limits import Account
 from toolbus.broker.padding import BLOCK
 
 ASSUMED = 1 << 30
-"""The quota of an account without max_file. A client is not told the server's own limit."""
+"""What is divided in an account without max_file, since the server's is shared with others."""
 SMALLEST = 64 * 1024
-_GROWS_AT = 2 / 3
+_GROWS_AT, _GROWS_TO = 1 / 2, 2.5
+"""It grows before it is full enough for a warning."""
 _MOST_OF_FREE = 3 / 4
 """The rest stays free, since other streams grow too, and more groups may yet need a queue."""
 
 
-class Budget(NamedTuple):
+class Reservation(NamedTuple):
     """The share with which a stream starts, of the bytes that others have left to its bus."""
 
     namespace: str
@@ -35,28 +36,32 @@ class Budget(NamedTuple):
 
 
 async def fitted(
-    connection: Connection, config: dict[str, Any], budget: Budget, stored: int = 0
+    connection: Connection, config: dict[str, Any], reservation: Reservation, stored: int = 0
 ) -> dict[str, Any]:
     """`config` as the account takes it, for a stream that holds `stored` bytes."""
     account, config = await connection.read_account(), dict(config)
     if account.limits.max_consumers > 0:
         # A stream without a limit of its own follows the account's, also when that is raised.
         config["max_consumers"] = -1
-    size, is_sized = config.get("max_bytes", -1), budget.has_sized(config)
+    size, is_sized = config.get("max_bytes", -1), reservation.has_sized(config)
     if size > 0 and not is_sized:
         return config
     if not account.limits.max_bytes_required:
         return config | {"max_bytes": -1, "description": ""} if is_sized else config
     # Shrinking a stream would evict messages, and so would a full one that discards the old.
     least = size if size > 0 else max(SMALLEST, 2 * stored)
-    quota, most = await _room(connection, account, config, budget)
-    wanted = max(budget.share * quota, 2 * stored)
+    quota, most = await _room(connection, account, config, reservation)
+    wanted = max(reservation.share * quota, _GROWS_TO * stored)
     size = max(least, int(min(wanted, most)))
-    return config | {"max_bytes": size - size % BLOCK, "discard": "new", "description": budget.mark}
+    return config | {
+        "max_bytes": size - size % BLOCK,
+        "discard": "new",
+        "description": reservation.mark,
+    }
 
 
 async def _room(
-    connection: Connection, account: Account, config: dict[str, Any], budget: Budget
+    connection: Connection, account: Account, config: dict[str, Any], reservation: Reservation
 ) -> tuple[float, float]:
     """For one replica: the bytes that are left to the bus, and the most that the stream may get."""
     replicas, limits = config.get("num_replicas", 1), account.limits
@@ -73,6 +78,6 @@ async def _room(
         counted = (other["num_replicas"] == replicas) if account.tier else other["num_replicas"]
         taken = counted * max(other["max_bytes"], info["state"]["bytes"])
         free -= taken
-        if not budget.has_sized(other):
+        if not reservation.has_sized(other):
             quota -= taken
     return quota / copies, min(largest, _MOST_OF_FREE * free / copies)

@@ -9,13 +9,13 @@ from toolbus.broker import quota
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import NO_STREAM, ApiError, Connection
 from toolbus.broker.limits import LimitError
-from toolbus.broker.quota import Budget
+from toolbus.broker.quota import Reservation
 
 NANOSECONDS = 1_000_000_000
 _NO_MESSAGE = 10037
 _NAME_IN_USE = 10058
 _INVALID = 10052
-NO_BUDGET = Budget("", 0)
+NO_RESERVATION = Reservation("", 0)
 REFUSED = {"Nats-Expected-Stream": "none.of.them"}
 """Every stream answers a message with these headers, and none stores it."""
 
@@ -36,12 +36,12 @@ class Stream:
         name: str,
         config: dict[str, Any],
         cipher: Cipher = PLAIN,
-        budget: Budget = NO_BUDGET,
+        reservation: Reservation = NO_RESERVATION,
     ) -> None:
         self._connection = connection
         self.cipher = cipher
         self.name = name
-        self._budget = budget
+        self._reservation = reservation
         self._config = {"name": name, "storage": "file", **config}
 
     async def info(self) -> dict[str, Any] | None:
@@ -74,25 +74,27 @@ class Stream:
         if info := await self.info():
             await self._update(info, settings)
 
-    async def grow(self) -> None:
-        """Make more room if we chose the stream's size, and it is filling up."""
-        if (info := await self.info()) and self._budget.is_outgrown(info):
+    async def grow(self) -> dict[str, Any] | None:
+        """Its `info`, after making more room if we chose its size and it is filling up."""
+        if (info := await self.info()) and self._reservation.is_outgrown(info):
             await self._update(info, {})
+            return await self.info()
+        return info
 
     async def fitted_for_restore(self, config: dict[str, Any], stored: int) -> dict[str, Any]:
         """A size that we chose for another account may be too large for this one."""
-        if self._budget.has_sized(config):
+        if self._reservation.has_sized(config):
             return await self.fitted(config | {"max_bytes": stored + quota.SMALLEST})
         return await self.fitted(config, stored)
 
     def fitted(self, config: dict[str, Any], stored: int = 0) -> Awaitable[dict[str, Any]]:
-        return quota.fitted(self._connection, config, self._budget, stored)
+        return quota.fitted(self._connection, config, self._reservation, stored)
 
     async def _update(self, info: dict[str, Any], settings: dict[str, Any]) -> None:
         current = info["config"]
         # Older servers cannot change max_consumers.
         asked = current | settings | {"max_consumers": current["max_consumers"]}
-        if self._budget.has_sized(current):
+        if self._reservation.has_sized(current):
             if settings.get("max_bytes", -1) > 0:
                 asked["description"] = ""  # The user has chosen a size.
             else:

@@ -24,9 +24,6 @@ class StreamFacts(NamedTuple):
     offline: list[str]
     """The servers of those replicas that are."""
     consumers: int
-    stored: int
-    refuses_at: int
-    """The bytes at which it takes no more, or less than 1."""
 
 
 class ClockOffset(NamedTuple):
@@ -45,9 +42,8 @@ async def describe(streams: Iterable[Stream], queue: Queue) -> list[StreamFacts]
             config, state = info["config"], info["state"]
             peers = info.get("cluster", {}).get("replicas", ())
             offline = [peer["name"] for peer in peers if peer.get("offline")]
-            room = config["max_bytes"] if config["discard"] == "new" else 0
-            use = (state["consumer_count"], state["bytes"], room)
-            found.append(StreamFacts(stream.name, config["num_replicas"], offline, *use))
+            consumers = state["consumer_count"]
+            found.append(StreamFacts(stream.name, config["num_replicas"], offline, consumers))
     return found
 
 

@@ -5,7 +5,7 @@ import msgspec
 from toolbus.model.codec import Record
 from toolbus.model.envelopes import NO_JSON, Attempt, Failure
 
-KINDS = ("call", "start", "refusal", "turned_away", "action", "dropped", "unreadable")
+KINDS = ("call", "start", "refusal", "summary", "turned_away", "action", "dropped", "unreadable")
 
 
 class AuditRecord(Record, gc=False):

@@ -6,7 +6,7 @@ import msgspec
 
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.connection import Connection
-from toolbus.broker.limits import LimitError
+from toolbus.broker.limits import OF_STORAGE, LimitError
 from toolbus.broker.stream import NANOSECONDS, Stored, Stream
 from toolbus.broker.subjects import Subjects
 from toolbus.config import values
@@ -15,12 +15,11 @@ from toolbus.model import codec
 from toolbus.model.audit import AuditRecord
 from toolbus.model.codec import Codec, FormatError
 from toolbus.model.errors import SetupError
-from toolbus.stores.budgets import budget_of
+from toolbus.stores.budgets import reservation_of
 
 KEEP = 30 * 24 * 3600.0
 _UNLIMITED = -1
 _MAX_BATCH = 64 * 1024
-_LIMITS_ON_SIZE = ("max_file", "max_file_store", "disk_max_stream_bytes")
 _entries: Codec[list[AuditRecord]] = Codec(list[AuditRecord])
 
 
@@ -64,9 +63,9 @@ class AuditLog:
         name, self._subject = subjects.store("audit"), subjects.audit()
         given = _retention(**config.section("audit", KEYS))
         given |= {"subjects": [self._subject], "num_replicas": config.bus().replicas}
-        # No size by default: a broker reserves all of it at once, for each namespace.
-        budget = budget_of(subjects, "audit")
-        self.stream = Stream(connection, name, _retention(KEEP) | given, cipher, budget)
+        # No size by default: a broker would reserve all of it, and evict beyond it.
+        reservation = reservation_of(subjects, "audit")
+        self.stream = Stream(connection, name, _retention(KEEP) | given, cipher, reservation)
         self._given = given
         self._size_set_in = config.path if given.get("max_bytes", _UNLIMITED) != _UNLIMITED else ""
 
@@ -77,7 +76,7 @@ class AuditLog:
             if update:
                 await self.stream.update(self._given)
         except LimitError as error:
-            if not self._size_set_in or error.limit not in _LIMITS_ON_SIZE:
+            if not self._size_set_in or error.limit not in OF_STORAGE:
                 raise
             problem = f"{self._size_set_in}, [audit]: the broker has no room for max_size."
             raise SetupError(f"{problem} Lower it, or raise its {error.limit}.") from None

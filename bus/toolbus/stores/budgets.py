@@ -1,27 +1,44 @@
-"""How a bus divides an account's storage, if the account wants a size for each stream.
+"""How a bus divides the broker's storage among its stores."""
 
-Over half is left for streams to grow into. That takes seconds, so those that fill in bursts start
-with the most.
-"""
+from typing import NamedTuple
 
-from toolbus.broker.quota import Budget
+from toolbus.broker.quota import Reservation
 from toolbus.broker.subjects import Subjects
 
-_PERCENT = {
-    "payloads": 12,
-    "ledger": 6,
-    # For each of the four shared queue streams, and for each group's.
-    "calls": 4,
-    "audit": 2,
-    "keys": 2,
-    "catalog": 2,
-    "dead": 2,
-    "unknown": 2,
-    "approvals": 1,
-    "restoring": 0,
+
+class Share(NamedTuple):
+    """Both numbers are percent of the bytes that others have left to the bus."""
+
+    budget: float
+    """What calls may fill. A store without one does not grow with the number of calls."""
+    reserved: float
+    """The size with which each of its streams starts, if the account wants sizes.
+
+    Over half of the storage is left for them to grow into.
+    """
+    holds: str = ""
+    remedy: str = ""
+
+
+_SOONER = "lower keep_keys in [bus]"
+_DROP = "replay or drop what `toolbus dead list` shows"
+SHARES = {
+    "payloads": Share(21, 12, "large arguments and results", _SOONER),
+    "ledger": Share(18, 6, "outcomes", _SOONER),
+    "audit": Share(18, 2, "audit records", "export the log and lower keep in [audit]"),
+    "calls": Share(10, 4, "queued calls", "add workers or cancel calls"),
+    "keys": Share(6, 2, "keys", _SOONER),
+    "dead": Share(6, 2, "dead letters that did not take effect", _DROP),
+    "unknown": Share(6, 2, "dead letters that must be kept", _DROP),
+    "approvals": Share(3, 1, "requests for approval", "decide what `toolbus approvals` shows"),
+    "catalog": Share(0, 2),
+    "restoring": Share(0, 0),
 }
-_OTHERS = 0.5
+_OTHERS = Share(0, 0.5)
+
+CALLS_STOP_AT, QUEUES_STOP_AT = 0.92, 0.97
+"""Of the storage as a whole. The rest is for heartbeats, claims and operators' actions."""
 
 
-def budget_of(subjects: Subjects, store: str) -> Budget:
-    return Budget(subjects.namespace, _PERCENT.get(store, _OTHERS) / 100)
+def reservation_of(subjects: Subjects, store: str) -> Reservation:
+    return Reservation(subjects.namespace, SHARES.get(store, _OTHERS).reserved / 100)

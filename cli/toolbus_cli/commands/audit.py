@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from toolbus_cli.commands import options
-from toolbus_cli.output import Table, cell, echo
+from toolbus_cli.output import Table, cell, counted, echo
 from toolbus_cli.remote import Remote
 
 Records = list[dict[str, Any]]
@@ -23,7 +23,7 @@ _MAX_CELL, _MAX_DETAILS = 40, 100
 @click.option("--caller", metavar="NAME", help="Only this caller's or operator's records.")
 @click.option("--tool", metavar="GLOB", help="Only the tools that match, called or as fallback.")
 @click.option("--outcome", metavar="NAME", help="success, tool_error, or an error kind.")
-@click.option("--kind", metavar="NAME", help="call, start, refusal, turned_away or action.")
+@click.option("--kind", metavar="NAME", help="call, start, refusal, summary, turned_away, action.")
 @click.option("--call-id", metavar="ID", help="Only the records of one call.")
 @click.option("--since", metavar="WHEN", help="An age such as 15m, or an ISO 8601 time (UTC).")
 @click.option("--until", metavar="WHEN", help="The same, for the end.")
@@ -115,6 +115,8 @@ def _row(record: dict[str, Any]) -> list[str]:
     elif record.get("served_by", what) != what:
         what += f" -> {record['served_by']}"
     is_repeated = record["kind"] == "turned_away" and record["count"] > 1
+    if record["kind"] == "summary":
+        record = record | {"message": counted(record["count"], "call")}
     details = [
         f"{record['count']} times:" if is_repeated else "",
         "(adopted)" if record.get("adopted") else "",

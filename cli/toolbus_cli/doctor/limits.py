@@ -1,8 +1,11 @@
 """Checks the limits of the broker's account against what the bus needs, and what has met them."""
 
+import math
+
 from toolbus.broker.limits import Account, size
 from toolbus.bus import Bus
 from toolbus.maintenance import inspection
+from toolbus.stores.disk import Disk
 from toolbus_cli.doctor.monitoring import judge_room
 from toolbus_cli.doctor.report import Area
 
@@ -28,10 +31,16 @@ async def check(area: Area, bus: Bus) -> None:
         area.add("limits", "ok", f"The bus is within the account's limits: {listed}.")
     if (limit := account.limits.max_storage) > 0:
         judge_room(area, "This account", account.storage, limit, "its max_file")
-    if sized := [each for each in streams if each.refuses_at > 0]:
-        fullest = max(sized, key=lambda each: each.stored / each.refuses_at)
-        who, setting = f"The fullest stream, {fullest.name},", "the account's max_file"
-        judge_room(area, who, fullest.stored, fullest.refuses_at, setting)
+    await _check_budgets(area, bus.disk)
+
+
+async def _check_budgets(area: Area, disk: Disk) -> None:
+    await disk.read()
+    shortages = list(disk.shortages())
+    for each in shortages:
+        area.add("disk", "problem" if each.refused else "warning", each.summary, each.advice)
+    if not shortages and disk.limit < math.inf:
+        area.add("disk", "ok", f"Every store is within its budget, of {size(disk.limit)} in all.")
 
 
 def _listed(account: Account) -> str:

@@ -51,7 +51,7 @@ class Stage:
         self.pins = Pins(
             bus.process,
             directory,
-            auditor := Auditor(Events(), bus.audit, bus.process),
+            auditor := Auditor(Events(), bus.audit, bus.process, bus.disk, bool),
         )
         for work in (
             directory.follow,

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import TOOLS_CALL, Call
-from toolbus.model.errors import BrokerError
-from toolbus.model.policy import CONFIRMED
+from toolbus.model.errors import BrokerError, FullError
+from toolbus.model.policy import CONFIRMED, CONFIRMED_ONCE
 from toolbus.stores.audit import AuditLog
+from toolbus.stores.disk import Disk
 from toolbus_bridge.model.events import (
     Events,
     LetGo,
@@ -21,13 +24,29 @@ from toolbus_bridge.observers.audit import entries, excerpts
 from toolbus_bridge.observers.audit.backlog import Backlog
 from toolbus_bridge.observers.audit.end_records import EndRecords
 from toolbus_bridge.observers.audit.floods import Floods
+from toolbus_bridge.observers.audit.sums import Sums
+
+log = logging.getLogger(__name__)
+
+_MOST_SUMS, _LAST_WAIT = 50, 900.0
+_MAKES_ROOM = "drop"
 
 
 class Auditor:
-    def __init__(self, events: Events, audit_log: AuditLog, process: str) -> None:
-        self._backlog = backlog = Backlog(audit_log, process)
-        self._floods = Floods(backlog.add)
-        EndRecords(events, entries.has_end, backlog.add, backlog.count_dropped)
+    def __init__(
+        self,
+        events: Events,
+        audit_log: AuditLog,
+        process: str,
+        disk: Disk,
+        is_read_only: Callable[[str], bool],
+    ) -> None:
+        self._disk = disk
+        self._is_read_only = is_read_only
+        self._backlog = backlog = Backlog(audit_log, process, count=partial(disk.add, "audit"))
+        self._sums = Sums(backlog.add, _MOST_SUMS, _LAST_WAIT)
+        self._floods = Floods(self._keep)
+        EndRecords(events, entries.has_end, self._keep, backlog.count_dropped)
         events.on(Started, self._on_started)
         events.on(LetGo, self._on_let_go)
         events.on(UnknownToolCalled, self._on_unknown_tool)
@@ -55,7 +74,14 @@ class Auditor:
         entry = AuditRecord(time.time(), "action", name(who), action=name(action))
         entry.tool, entry.call_id = name(details.get("tool")), name(details.get("id"))
         entry.arguments, entry.arguments_bytes = excerpts.arguments(dict(details), ())
-        await self._backlog.store(entry)
+        try:
+            await self._backlog.store(entry)
+        except FullError:
+            if action != _MAKES_ROOM:
+                raise
+            # Otherwise nothing could ever be dropped from a broker that is full.
+            log.warning("%s drops %s, which is recorded once there is room.", who, entry.call_id)
+            self._backlog.add(entry)
 
     async def flush(self) -> None:
         """Try to store the records that wait, so that a search finds them."""
@@ -64,12 +90,32 @@ class Auditor:
 
     async def run(self) -> None:
         """Store records as they come."""
-        await asyncio.gather(self._backlog.run(), self._floods.run())
+        await asyncio.gather(self._backlog.run(), self._floods.run(), self._sums.run())
 
     async def close(self) -> None:
         """Store what is left."""
         self._floods.flush()
+        self._sums.flush()
         await self._backlog.close()
+
+    def _keep(self, entry: AuditRecord) -> None:
+        """While the log is short of room, what has changed nothing is only counted."""
+        room = self._disk.rooms["audit"]
+        if room.takes_reads((entry.tool, entry.caller)) or not self._changed_nothing(entry):
+            self._backlog.add(entry)
+        elif entry.kind == "turned_away":
+            self._sums.add(entry)
+        else:
+            one = AuditRecord(entry.time, "summary", entry.caller, tool=entry.tool, count=1)
+            one.outcome = entry.outcome
+            self._sums.add(one)
+
+    def _changed_nothing(self, entry: AuditRecord) -> bool:
+        if entry.kind != "call":
+            return True
+        tools = (entry.tool, *(attempt.tool for attempt in entry.attempts))
+        is_read = entry.method != TOOLS_CALL or all(map(self._is_read_only, tools))
+        return is_read and (entry.risk or 0) < CONFIRMED_ONCE
 
     def _on_started(self, started: Started) -> None:
         if not started.call.decision and entries.has_start(started.call):

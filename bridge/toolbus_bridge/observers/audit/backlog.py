@@ -5,6 +5,7 @@ import itertools
 import logging
 import time
 from collections import deque
+from collections.abc import Callable
 
 import msgspec
 
@@ -12,6 +13,7 @@ from toolbus.broker.connection import RETRY_PAUSE
 from toolbus.model.audit import AuditRecord
 from toolbus.model.errors import BrokerError
 from toolbus.stores.audit import AuditLog
+from toolbus.stores.room import Party
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,15 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Backlog:
-    def __init__(self, audit: AuditLog, bridge: str, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(
+        self,
+        audit: AuditLog,
+        bridge: str,
+        max_bytes: int = MAX_BYTES,
+        count: Callable[[int, Party], object] = lambda *_: None,
+    ) -> None:
+        """`count` is told the size of each record that is added, and whose it is."""
+        self._count = count
         self._audit = audit
         self._bridge = bridge
         self._room = max_bytes
@@ -41,6 +51,7 @@ class Backlog:
             return
         self._room -= len(data)
         self._waiting.append(data)
+        self._count(len(data), (entry.tool, entry.caller))
         self._has_work.set()
 
     def count_dropped(self) -> None:

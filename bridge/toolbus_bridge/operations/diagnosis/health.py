@@ -31,6 +31,7 @@ class Health(StrEnum):
 
     WITHHELD = "withheld"
     PAUSED = "paused"
+    DISK_FULL = "disk_full"
     QUEUE_FULL = "queue_full"
     NO_WORKER = "no_worker"
     BREAKER_OPEN = "breaker_open"
@@ -86,6 +87,9 @@ class Examination:
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
             yield Diagnosis(Health.PAUSED, behind.cause + backlog, behind.advice)
+        if short := condition.shortage:
+            cause = f"Calls that would add to a store are refused. {short.summary}"
+            yield Diagnosis(Health.DISK_FULL, cause, short.advice)
         if condition.is_full:
             full = (
                 f"Its queue is full, with {count(condition.queued + condition.in_progress, 'call')}"

@@ -64,6 +64,9 @@ def firing(gauges: Gauges, recent: Summary) -> Iterator[FiringAlert]:
             yield _alert("timeouts-in-a-row", f"{name}'s last {in_a_row} attempts timed out.", name)
     if said := _registrations_failing(recent):
         yield _alert("registrations-failing", said)
+    for each in gauges.shortages:
+        title = "The disk is filling"
+        yield FiringAlert("disk-filling", title, each.summary, each.advice, each.tool or None)
     letters = gauges.dead_letters
     if letters.kept and letters.last_written > time.time() - LOOK_BACK:
         said = f"A call became a dead letter in the last five minutes; {letters.kept} in all."

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -108,6 +109,13 @@ def _of_the_broker(gauges: Gauges) -> Iterator[Family]:
     for metric, text, read in _OF_TOOLS:
         values = {name: read(tool) for name, tool in gauges.tools.items()}
         yield _by("tool", metric, "gauge", text, values)
+    used = {room.name: room.used for room in gauges.rooms}
+    yield _by("store", "store_bytes", "gauge", "What a store holds", used)
+    budgets = {room.name: room.budget for room in gauges.rooms if room.budget < math.inf}
+    yield _by("store", "store_budget_bytes", "gauge", "What calls may fill of it", budgets)
+    short = {(name, ""): 0 for name in used}
+    short |= {(each.store, each.tool): 1 for each in gauges.shortages}
+    yield Family("store_filling", "gauge", "Stores short of room", ("store", "tool"), short)
     letters = gauges.dead_letters
     yield _single("dead_letters", "counter", "Dead letters ever written", letters.written)
     yield _single("dead_letters_kept", "gauge", "Dead letters that are kept", letters.kept)

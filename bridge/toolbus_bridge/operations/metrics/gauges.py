@@ -1,9 +1,12 @@
 """How every tool stands now, as gauges and alerts need it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from toolbus.stores.dead_letters import DeadLetters, Extent
+from toolbus.stores.disk import Shortage
+from toolbus.stores.room import Room
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.history import MINUTE, History
 from toolbus_bridge.operations.broker_state import BrokerStateReader, ToolCondition
@@ -21,6 +24,8 @@ class ToolGauges(NamedTuple):
 class Gauges(NamedTuple):
     tools: dict[str, ToolGauges]
     dead_letters: Extent
+    rooms: Sequence[Room] = ()
+    shortages: Sequence[Shortage] = ()
 
 
 @dataclass
@@ -43,4 +48,4 @@ class GaugeReader:
             is_shut = condition.is_open or bool(listed and catalog.is_paused(listed.link))
             in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
             tools[name] = ToolGauges(condition, len(workers), bool(runs and not is_shut), in_a_row)
-        return Gauges(tools, await self._dead_letters.extent())
+        return Gauges(tools, await self._dead_letters.extent(), snapshot.rooms, snapshot.shortages)

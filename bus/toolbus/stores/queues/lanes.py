@@ -19,7 +19,7 @@ from toolbus.config.config_file import BusSettings
 from toolbus.model.bounds import MAX_DEADLINE
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import SHARDS
-from toolbus.stores.budgets import budget_of
+from toolbus.stores.budgets import reservation_of
 
 MAX_AGE = MAX_DEADLINE + 3600
 SHARED_STREAMS = 4
@@ -189,5 +189,5 @@ class Lanes:
 
     def _stream(self, name: str, lanes: list[str]) -> Stream:
         config = {"subjects": self._subjects_of(lanes), **self._settings}
-        budget = budget_of(self._subjects, "calls")
-        return Stream(self._connection, name, config, self._cipher, budget)
+        reservation = reservation_of(self._subjects, "calls")
+        return Stream(self._connection, name, config, self._cipher, reservation)

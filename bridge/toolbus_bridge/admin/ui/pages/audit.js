@@ -1,4 +1,4 @@
-import { words } from "../core/format.js";
+import { plural, words } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { hrefWith } from "../core/router.js";
 import { html, useState } from "../core/view.js";
@@ -10,7 +10,7 @@ import { Table } from "../parts/table.js";
 import { Caller, CallLink, Json, prose, Time, ToolLink, visible } from "../parts/text.js";
 import { ERROR_KINDS } from "./calls.js";
 
-const KINDS = ["call", "start", "refusal", "turned_away", "action", "dropped", "unreadable"];
+const KINDS = ["call", "start", "refusal", "summary", "turned_away", "action", "dropped", "unreadable"];
 const AGES = { "15m": "Last 15 minutes", "1h": "Last hour", "24h": "Last 24 hours", "7d": "Last 7 days" };
 
 function outcomeOf({ outcome }) {
@@ -21,7 +21,9 @@ function outcomeOf({ outcome }) {
 const subjectOf = ({ action, tool }) => (action ? visible(action) : tool && html`<${ToolLink} name=${tool} />`);
 
 const detailOf = (record) =>
-  record.message
+  record.kind === "summary"
+    ? plural(record.count, "call")
+    : record.message
     ? html`<span class="clamped">${prose(record.message)}</span>`
     : html`<span class="clamped id faint">${visible(JSON.stringify(record.arguments))}</span>`;
 

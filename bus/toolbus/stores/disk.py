@@ -1,0 +1,224 @@
+"""What each store may hold and does hold, and whose calls have put it there.
+
+The broker counts bytes only by stream. So each bridge counts what its calls leave behind, and adds
+that to a record that all share. The record is scaled down as a store empties.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Set
+from typing import Any, NamedTuple
+
+from toolbus.broker.bucket import Bucket
+from toolbus.broker.capacity import Capacity
+from toolbus.broker.connection import Connection
+from toolbus.broker.limits import OF_STORAGE, size
+from toolbus.broker.stream import Stream
+from toolbus.model.codec import Codec, FormatError
+from toolbus.model.errors import BrokerError
+from toolbus.stores.budgets import CALLS_STOP_AT, QUEUES_STOP_AT, SHARES
+from toolbus.stores.room import Party, Room
+
+log = logging.getLogger(__name__)
+
+_KEY = "disk"
+_MOST_PARTIES = 200
+_LEAST_PAUSE = 0.05
+_WAIT_SHOWN_FOR = 5.0
+_WHOLE_WARNS_AT = 0.85
+BUDGETED = tuple(name for name, share in SHARES.items() if share.budget)
+_OF_CALLS = set(BUDGETED) - {"dead", "approvals"}
+
+Holdings = dict[str, Counter[Party]]
+_Record = dict[str, list[tuple[str, str, int]]]
+_records: Codec[_Record] = Codec(_Record)
+
+
+class Shortage(NamedTuple):
+    store: str
+    tool: str
+    """The one that fills it, if any does."""
+    summary: str
+    advice: str
+    refused: Set[str] = frozenset()
+    """The tools whose calls it refuses."""
+
+
+class Disk:
+    def __init__(
+        self,
+        connection: Connection,
+        capacity: Capacity,
+        streams: Callable[[], Awaitable[list[tuple[str, Stream]]]],
+        shared: Bucket,
+        may_change: bool,
+    ) -> None:
+        """`streams` gives all of the bus's, each with the name of its store."""
+        self._connection = connection
+        self._capacity = capacity
+        self._streams = streams
+        self._shared = shared
+        self._may_change = may_change
+        self.rooms = {name: Room(name) for name in BUDGETED}
+        self.limit, self.stored = math.inf, 0.0
+        """The account's, with what others keep in it."""
+        self.slack = math.inf
+        """How many more bytes every store takes from anybody."""
+        self._until_read = math.inf
+        """A burst fills a small disk in a second, so readings follow bytes as well as time."""
+        self._unshared: Holdings = defaultdict(Counter)
+        self._added: Counter[str] = Counter()
+        self._next: asyncio.Task[None] | None = None
+        self._reading = asyncio.Lock()
+        self._rested_at = 0.0
+        self._waits: dict[str, tuple[str, float]] = {}
+        self._warned: set[str] = set()
+
+    def add(self, store: str, count: int, party: Party | None = None) -> None:
+        """Count bytes that are stored, or about to be. Those of no party will soon be gone."""
+        room = self.rooms[store]
+        room.used += count
+        room.free -= count
+        self.slack -= count
+        self._added[store] += count
+        if party:
+            room.held[party] += count
+            self._unshared[store][party] += count
+        self._until_read -= count
+        if self._until_read < 0:
+            self._until_read = math.inf
+            self.read_soon()
+
+    def note_wait(self, store: str, tool: str) -> None:
+        """Calls have waited long for room that is promised to others, which no reading shows."""
+        self._waits[store] = (tool, time.monotonic() + _WAIT_SHOWN_FOR)
+
+    def read(self) -> Awaitable[None]:
+        """Wait for a reading that begins after now. If it fails, the last one stands."""
+        return asyncio.shield(self.read_soon())
+
+    def read_soon(self) -> "asyncio.Task[None]":
+        self._next = self._next or self._connection.background.spawn(self._read_in_turn())
+        return self._next
+
+    async def review(self) -> None:
+        """Like `read`, but it also asks whether the server's limit has changed."""
+        self._capacity.doubt()
+        await self.read()
+
+    def shortages(self) -> Iterator[Shortage]:
+        """What an operator should see to before calls are refused, or because they are."""
+        setting = (
+            "max_file" if self._connection.account.limits.max_storage > 0 else "max_file_store"
+        )
+        more = f"Raise the broker's {setting}"
+        if self.stored > _WHOLE_WARNS_AT * self.limit:
+            said = f"The broker holds {size(self.stored)}, and has room for {size(self.limit)}."
+            yield Shortage("broker", "", said, f"{more}, or remove what others keep there.")
+        elif set(self._connection.problems.current.values()).intersection(OF_STORAGE):
+            said = "The broker has refused a write for want of room."
+            yield Shortage("broker", "", said, f"{more}, or remove what others keep there.")
+        for room in self.rooms.values():
+            advice = f"{more}, or {SHARES[room.name].remedy}."
+            tool, until = self._waits.get(room.name, ("", 0.0))
+            if room.name != "dead" and (room.is_filling or room.refused_tools):
+                yield Shortage(room.name, room.filler, room.summary, advice, room.refused_tools)
+            elif until > time.monotonic():
+                said = f"Calls of {tool} wait for room in the store {room.name}"
+                advice = f"{more}, or {SHARES['calls'].remedy}."
+                yield Shortage(room.name, tool, f"{said}, which calls under way may need.", advice)
+
+    async def _read_in_turn(self) -> None:
+        async with self._reading:
+            await asyncio.sleep(self._rested_at - time.monotonic())
+            self._next, began = None, time.monotonic()
+            try:
+                await self._read()
+            except BrokerError as error:
+                log.debug("Could not measure the stores: %s.", error)
+            self.slack = min(self.rooms[name].slack for name in _OF_CALLS)
+            self._until_read = min(room.budget for room in self.rooms.values()) / 3
+            # However many calls ask for a reading, they leave the bridge its time.
+            now = time.monotonic()
+            self._rested_at = now + min(1.0, max(_LEAST_PAUSE, 4 * (now - began)))
+        self._warn()
+
+    async def _read(self) -> None:
+        streams = await self._streams()
+        added = self._added = Counter[str]()
+        look = Stream.grow if self._may_change else Stream.info
+        (limit, stored), *infos = await asyncio.gather(
+            self._capacity.read(), *(look(stream) for _, stream in streams)
+        )
+        used, left = _sizes([name for name, _ in streams], infos)
+        ours = used.total()
+        stored = max(stored, ours)
+        quota = max(0.0, limit - (stored - ours))
+        held = await self._holdings(used)
+        for name in BUDGETED:
+            budget = min(SHARES[name].budget / 100 * quota, used[name] + left.get(name, math.inf))
+            stop = (QUEUES_STOP_AT if name == "calls" else CALLS_STOP_AT) * quota
+            room = min(stop - ours, left.get(name, math.inf)) - added[name]
+            self.rooms[name] = Room.measured(
+                name, budget, used[name] + added[name], held[name], room
+            )
+        if "audit" not in used:
+            self.rooms["audit"] = Room("audit")
+        self.limit, self.stored = limit, stored
+
+    async def _holdings(self, used: Counter[str]) -> Holdings:
+        """Every bridge's, after adding ours to the record."""
+        ours, self._unshared = self._unshared, defaultdict(Counter)
+        held: Holdings = {}
+
+        def merge(stored: bytes | None) -> _Record | None:
+            record: _Record = {}
+            with contextlib.suppress(FormatError):
+                record = _records.decode(stored) if stored else {}
+            for name in BUDGETED:
+                earlier = record.get(name, [])
+                part = min(1.0, used[name] / max(1, sum(count for *_, count in earlier)))
+                held[name] = ours[name] + Counter({(t, c): int(n * part) for t, c, n in earlier})
+            merged = {
+                name: [(*party, count) for party, count in each.most_common(_MOST_PARTIES)]
+                for name, each in held.items()
+            }
+            return merged if self._may_change and merged != record else None
+
+        try:
+            await self._shared.update(_KEY, merge)
+        except BrokerError:
+            for name, each in ours.items():
+                self._unshared[name].update(dict(each.most_common(_MOST_PARTIES)))
+            if not held:
+                raise
+            return held  # A full broker can still be read.
+        return {name: each + self._unshared[name] for name, each in held.items()}
+
+    def _warn(self) -> None:
+        shortages = {each.store: each for each in self.shortages()} if self._may_change else {}
+        for store in shortages.keys() - self._warned:
+            log.warning("%s %s", shortages[store].summary, shortages[store].advice)
+        for store in self._warned - shortages.keys():
+            log.info("There is room again in %s.", store)
+        self._warned = set(shortages)
+
+
+def _sizes(names: list[str], infos: list[Any]) -> tuple[Counter[str], dict[str, float]]:
+    """By store: its bytes, and how many more the fullest of its streams takes, if it has a size."""
+    used: Counter[str] = Counter()
+    left: dict[str, float] = {}
+    for name, info in zip(names, infos, strict=True):
+        if not info:
+            continue
+        config, stored = info["config"], info["state"]["bytes"]
+        if config["max_bytes"] > 0:
+            if config["discard"] == "old":
+                continue  # Its owner has given it a size, and so it counts like others' data.
+            left[name] = min(left.get(name, math.inf), config["max_bytes"] - stored)
+        used[name] += stored
+    return used, left

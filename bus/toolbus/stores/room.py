@@ -1,0 +1,97 @@
+"""Who may still add to a store. No I/O.
+
+Nobody has a fixed part of a budget. What a tool holds, and once more what the caller holds through
+it, may be `_PER_FREE` times what is still free. So a lone flood stops at three quarters, the next
+at three quarters of the rest, and whoever holds little always finds room.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from toolbus.broker.limits import size
+from toolbus.stores.budgets import SHARES
+
+Party = tuple[str, str]
+"""A tool and one of its callers."""
+
+_PER_FREE = 6
+_PER_FREE_FOR_READS = 3
+_MOST_FOR_A_TOOL = _PER_FREE / (_PER_FREE + 1)
+WARNS_AT = 0.6
+
+
+def claim(held: Counter[Party], party: Party) -> float:
+    return held[party] + sum(count for (tool, _), count in held.items() if tool == party[0])
+
+
+@dataclass
+class Room:
+    """One store's. All sizes are in bytes, for one replica."""
+
+    name: str
+    budget: float = math.inf
+    used: float = 0
+    free: float = math.inf
+    held: Counter[Party] = field(default_factory=Counter)
+    """What stays after its calls have ended, by estimate."""
+
+    @classmethod
+    def measured(
+        cls, name: str, budget: float, used: float, held: Counter[Party], left: float
+    ) -> "Room":
+        """`left` is what the broker would still take."""
+        room = cls(name, budget, used, 0, held)
+        # What one tool has beyond its most, or what is from before there were budgets, does not
+        # shut out the others.
+        parts = (*room.by_tool().values(), used - held.total())
+        excess = sum(max(0.0, each - _MOST_FOR_A_TOOL * budget) for each in parts)
+        room.free = min(left, budget - used + excess)
+        return room
+
+    def by_tool(self) -> Counter[str]:
+        tools: Counter[str] = Counter()
+        for (tool, _), count in self.held.items():
+            tools[tool] += count
+        return tools
+
+    @property
+    def slack(self) -> float:
+        """How much may be added before anybody must be looked at."""
+        return (_PER_FREE * self.free - 2 * self.used) / (_PER_FREE + 2)
+
+    def takes(self, party: Party, need: float, under_way: float = 0, promised: float = 0) -> bool:
+        """`under_way` adds to the party's claim, and `promised` comes off what is free."""
+        free = self.free - promised
+        return need <= free and claim(self.held, party) + under_way <= _PER_FREE * free
+
+    def takes_reads(self, party: Party) -> bool:
+        """Records that can be summed up stop early, and so leave room for those that cannot."""
+        if 2 * self.used <= _PER_FREE_FOR_READS * self.free:
+            return True
+        is_short = self.used > 4 * self.free
+        return not is_short and claim(self.held, party) <= _PER_FREE_FOR_READS * self.free
+
+    @property
+    def refused_tools(self) -> set[str]:
+        """Those with a caller who is refused for what the tool holds."""
+        if self.slack >= 0:
+            return set()
+        large = (each for each, count in self.held.items() if count > self.budget / 100)
+        return {party[0] for party in large if not self.takes(party, 0)}
+
+    @property
+    def is_filling(self) -> bool:
+        return self.used > WARNS_AT * self.budget
+
+    @property
+    def filler(self) -> str:
+        """The tool that holds the most, if that is a fair part."""
+        most = self.by_tool().most_common(1)
+        return next((tool for tool, count in most if count > self.used / 10), "")
+
+    @property
+    def summary(self) -> str:
+        said = f"The store {self.name} holds {size(self.used)} of {SHARES[self.name].holds}"
+        whose = f" {self.filler} has put the most there." if self.filler else ""
+        return f"{said}, and its budget is {size(self.budget)}.{whose}"

@@ -1,0 +1,198 @@
+"""On a small disk a flood is refused, and everything else goes on."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+import pytest
+
+from tests.rig import error_kind, info, text, wait_for
+from tests.rig.clients import bearer, http_client
+from tests.rig.setups.doctor import doctor
+from tests.rig.setups.limited import account, limited_rig
+
+KEY = "toolbus/idempotency-key"
+LARGE = 100_000
+
+
+@contextlib.asynccontextmanager
+async def small_bus(folder, program="nats-server", config="", disk="20MB", toml=""):
+    async with limited_rig(folder, program, config, f"max_file_store: {disk}") as rig:
+        rig.config(toml)
+        rig.worker("bulky_tools.py")
+        yield rig, await rig.bridge().offers("flood", "other", "look")
+
+
+async def flood(bridge, count, at_once=8, tool="flood", keyed=False, **arguments):
+    """Each call's result, by its tag."""
+    slots = asyncio.Semaphore(at_once)
+
+    async def call(tag):
+        async with slots:
+            meta = {KEY: tag} if keyed else {}
+            return tag, await bridge.call(tool, {"tag": tag, **arguments}, meta)
+
+    return dict(await asyncio.gather(*(call(f"{tool}{number}") for number in range(count))))
+
+
+def kinds(results):
+    return Counter(error_kind(each) if each["isError"] else "ok" for each in results.values())
+
+
+def refused(rig, results, cause):
+    """The tags of the calls that found no room, none of which has run."""
+    tags = {tag for tag, each in results.items() if "no room left" in text(each)}
+    for tag in tags:
+        assert cause in text(results[tag]) and "did not run" in text(results[tag])
+        assert info(results[tag])["error"]["retry_after"] > 0
+    assert tags and not tags & {each["tag"] for each in rig.journal()}
+    return tags
+
+
+async def others_are_served(bridge):
+    for tool in ("other", "look"):
+        assert text(await bridge.call(tool, {"tag": "t"})) == "t"
+
+
+async def act(bridge, method, path):
+    async with http_client() as http:
+        response = await http.request(method, f"{bridge.base}/admin/{path}")
+    assert response.is_success, response.text
+
+
+async def audit(bridge, **query):
+    query = "&".join(f"{name}={value}" for name, value in query.items())
+    return (await bridge.get(f"/admin/audit?limit=1000&{query}")).json()["records"]
+
+
+async def disk_alerts(bridge):
+    alerts = (await bridge.get("/admin/overview")).json()["alerts"]
+    return [each for each in alerts if each["name"] == "disk-filling"]
+
+
+async def test_a_burst_of_kept_results_stops_only_its_own_tool(tmp_path, nats_server):
+    async with small_bus(tmp_path, nats_server) as (rig, bridge):
+        # All are sent before the first result shows how large they are, and would take 25 MB.
+        results = await flood(bridge, 250, at_once=250, keyed=True, give=LARGE)
+        answered = results.keys() - refused(rig, results, "outcomes")
+        assert len(answered) == kinds(results)["ok"] > 10
+        for number in range(5):  # These take what the burst's estimates have left.
+            await bridge.call("flood", {"tag": "last", "give": LARGE}, {KEY: f"last{number}"})
+
+        # A bridge that has seen none of it knows as much.
+        second = await rig.bridge().offers("flood")
+        assert error_kind(await second.call("flood", {"tag": "new"})) == "unavailable"
+        await others_are_served(second)
+        tag = min(answered)
+        repeat = await second.call("flood", {"tag": tag, "give": LARGE}, {KEY: tag})
+        assert info(repeat)["id"] == info(results[tag])["id"] and not repeat["isError"]
+
+        status, said, _ = await rig.run("status", "--url", second.base)
+        assert status == 3 and "disk full" in said and "flood has put the most" in said
+        assert "Raise the broker's max_file_store" in said and "store ledger" in bridge.log
+        metrics = (await second.get("/metrics")).text
+        assert 'toolbus_store_filling{store="ledger",tool="flood"} 1' in metrics
+        assert (await doctor(rig)).says("broker", "problem", "flood has put the most")
+
+
+async def test_results_that_their_caller_left_are_counted_and_still_fetched(tmp_path):
+    async with small_bus(tmp_path) as (rig, bridge):
+        for number in range(20):
+            arguments = {"tag": str(number), "give": 4 * LARGE, "end": f"go{number}"}
+            call = bridge.begin("flood", arguments)
+            await wait_for(lambda c=call, tag=str(number): c.done() or rig.journal(tag=tag))
+            if call.done():
+                break
+            call.cancel()
+            await rig.noted(event="left", tag=str(number))
+            rig.write(f"go{number}", "")
+        assert "no room left" in text(await call) and number > 3
+        await others_are_served(bridge)
+        repeat = await bridge.call("flood", {"tag": "0", "give": 4 * LARGE, "end": "go0"})
+        assert not repeat["isError"] and len(rig.journal(event="start", tag="0")) == 1
+
+
+async def test_one_callers_flood_leaves_room_for_another_and_more_quota_ends_it(tmp_path):
+    async with limited_rig(tmp_path, "nats-server", account("max_file: 20MB")) as rig:
+        rig.config('[callers]\nada = { tokens = ["ada"] }\nbob = { tokens = ["bob"] }')
+        rig.worker("bulky_tools.py")
+        bridge = await rig.bridge(token="ada").offers("flood")
+        refused(rig, await flood(bridge, 40, at_once=1, keyed=True, give=LARGE), "outcomes")
+        assert text(await bridge.call("flood", {"tag": "bob"}, headers=bearer("bob"))) == "bob"
+        await rig.broker.reload(account("max_file: 100MB"))
+        assert text(await bridge.call("flood", {"tag": "ada"})) == "ada"
+
+
+async def test_letters_that_may_have_taken_effect_stay_until_they_are_dropped(tmp_path):
+    async with small_bus(tmp_path) as (rig, bridge):
+        results = await flood(bridge, 40, at_once=1, take="x" * LARGE, end="unknown")
+        unknown = results.keys() - refused(rig, results, "dead letters")
+        await others_are_served(bridge)
+        letters = (await bridge.get("/admin/dead")).json()["dead_letters"]
+        assert len(letters) == len(unknown) > 3
+        assert [each["tool"] for each in await disk_alerts(bridge)] == ["flood"]
+        for tag in unknown:
+            await act(bridge, "DELETE", f"dead/{info(results[tag])['id']}")
+        assert len(await audit(bridge, kind="action")) == len(unknown)
+
+        async def has_recovered():
+            is_served = not (await bridge.call("flood", {"tag": "again"}))["isError"]
+            return is_served and not await disk_alerts(bridge)
+
+        await wait_for(has_recovered)
+
+
+async def test_large_arguments_wait_for_room_and_leave_the_queues_to_others(tmp_path):
+    async with small_bus(tmp_path) as (rig, bridge):
+        calls = flood(bridge, 60, at_once=60, tool="look", take="x" * 4 * LARGE, end="go")
+        flooding = asyncio.ensure_future(calls)
+        (alert,) = await wait_for(lambda: disk_alerts(bridge))
+        assert "calls" in alert["summary"]
+        assert text(await bridge.call("other", {"tag": "t"})) == "t"
+        rig.write("go", "")
+        assert kinds(await flooding) == {"ok": 60}
+
+
+async def test_a_full_audit_log_refuses_writes_and_sums_up_reads(tmp_path):
+    async with small_bus(tmp_path, disk="3MB") as (rig, bridge):
+        results = await flood(bridge, 80, take="x" * 3000)
+        ran = results.keys() - refused(rig, results, "audit records")
+        await others_are_served(bridge)
+        assert kinds(await flood(bridge, 100, tool="look", take="x" * 3000)) == {"ok": 100}
+        await act(bridge, "POST", "tools/other/pause")
+
+        async def has_counted(tool, calls):
+            records = [each for each in await audit(bridge, tool=tool) if each["kind"] != "start"]
+            return sum(each.get("count", 1) for each in records) == calls
+
+        await wait_for(lambda: has_counted("look", 101))
+        await wait_for(lambda: has_counted("flood", 80))
+        assert len(await audit(bridge, tool="look")) < 50
+        writes = await audit(bridge, tool="flood", kind="call")
+        assert {each["call_id"] for each in writes} == {info(results[tag])["id"] for tag in ran}
+        assert len(await audit(bridge, kind="action")) == 1
+
+
+async def test_requests_for_approval_cannot_fill_the_disk(tmp_path):
+    async with small_bus(tmp_path, toml="[tools.flood]\nrisk = 3") as (rig, bridge):
+        refused(rig, await flood(bridge, 10, at_once=1, take="x" * LARGE), "requests for approval")
+        await others_are_served(bridge)
+
+
+async def test_a_broker_that_others_have_filled_says_so_and_recovers(tmp_path, nats_server):
+    async with (
+        small_bus(tmp_path, nats_server, disk="5MB") as (rig, bridge),
+        rig.broker.jetstream() as js,
+    ):
+        letter = info(await bridge.call("flood", {"tag": "t", "end": "unknown"}))["id"]
+        await js.add_stream(name="theirs")
+        for size in (100_000, 1000, 10):
+            with pytest.raises(Exception, match="resource"):
+                for _ in range(200):
+                    await js.publish("theirs", bytes(size))
+        assert "The broker holds" in str(await wait_for(lambda: disk_alerts(bridge)))
+        assert error_kind(await bridge.call("other", {"tag": "t"})) == "unavailable"
+        await act(bridge, "DELETE", f"dead/{letter}")
+        await js.delete_stream("theirs")
+        await others_are_served(bridge)
+        assert [each["call_id"] for each in await audit(bridge, kind="action")] == [letter]
