@@ -63,7 +63,7 @@ class Bridge:
             rules.guards,
         )
         self._reports = reports = CheckReports(bus.reports, bus.connection)
-        approvals = Approvals(bus.approvals, bus.payloads)
+        approvals = Approvals(bus.approvals, bus.payloads, bus.disk)
         self.gate = gate = Gate(rules, approvals, Consents(bus.consents))
         self._build_observers(events := Events())
         admit = self._auditor.admit
@@ -75,7 +75,7 @@ class Bridge:
 
     def _build_observers(self, events: Events) -> None:
         bus, catalog = self.bus, self.catalog
-        self._auditor = Auditor(events, bus.audit, bus.process)
+        self._auditor = Auditor(events, bus.audit, bus.process, bus.disk, self._is_read_only)
         counter = Counter(events, bus.keys, catalog)
         self.recorder = Recorder(counter, bus.history, bus.connection, bus.process, catalog)
         self.recent_failures = recent_failures(events)
@@ -84,11 +84,17 @@ class Bridge:
             events, bus.connection, bus.signals, bus.background, catalog
         )
 
+    def _is_read_only(self, name: str) -> bool:
+        offered = self.catalog.offered_as(name)
+        return bool(offered) and all(each.definition.is_read_only for each in offered)
+
     def _build_operations(self) -> None:
         """The parts for operators. A route gets those in `admin_parts` that it names by type."""
         bus, catalog, gate, auditor = self.bus, self.catalog, self.gate, self._auditor
         recorder, reports, path = self.recorder, self._reports, self.path
-        broker = BrokerStateReader(bus.queue_reader, bus.breakers, bus.settings.max_queued)
+        broker = BrokerStateReader(
+            bus.queue_reader, bus.breakers, bus.disk, bus.settings.max_queued
+        )
         pins = Pins(bus.process, catalog, auditor)
         publisher = ControlPublisher(bus.signals, catalog)
         forgetter = Forgetter(

@@ -181,3 +181,21 @@ tests:
     alert_rule_test:
       - { eval_time: 10m, alertname: ToolbusNewDeadLetters, exp_alerts: *letter }
       - { eval_time: 11m, alertname: ToolbusNewDeadLetters }
+
+  - name: a store that is short of room names its tool, until room returns
+    interval: 1m
+    input_series:
+      - series: toolbus_store_filling{job="bus", instance="a", store="ledger", tool="pay"}
+        values: _ 1 stale
+      - series: toolbus_store_filling{job="bus", instance="b", store="ledger", tool="pay"}
+        values: _ 1 stale
+    alert_rule_test:
+      - { eval_time: 0m, alertname: ToolbusDiskFilling }
+      - eval_time: 1m
+        alertname: ToolbusDiskFilling
+        exp_alerts:
+          - exp_labels: { job: bus, severity: critical, store: ledger, tool: pay }
+            exp_annotations:
+              summary: The store ledger is short of room. pay has put the most there.
+              runbook_url: docs/guides/runbook.md#disk-filling
+      - { eval_time: 2m, alertname: ToolbusDiskFilling }

@@ -56,3 +56,11 @@ groups:
         annotations:
           summary: "A call became a dead letter in the last five minutes; {{ $value }} in all."
           runbook_url: docs/guides/runbook.md#new-dead-letters
+
+      - alert: ToolbusDiskFilling
+        expr: max by (job, store, tool) (toolbus_store_filling) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "The store {{ $labels.store }} is short of room.{{ with $labels.tool }} {{ . }} has put the most there.{{ end }}"
+          runbook_url: docs/guides/runbook.md#disk-filling

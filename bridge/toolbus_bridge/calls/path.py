@@ -15,6 +15,7 @@ from toolbus.concurrency.steps import chain
 from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.calls.admission import Admission
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
@@ -38,6 +39,7 @@ from toolbus_bridge.calls.steps.refusals import refusals
 from toolbus_bridge.calls.steps.repeats import repeats
 from toolbus_bridge.calls.steps.resume import resume
 from toolbus_bridge.calls.steps.roles import roles
+from toolbus_bridge.calls.steps.room import room
 from toolbus_bridge.calls.steps.trace import trace
 from toolbus_bridge.calls.steps.version import version
 from toolbus_bridge.calls.submission import Submission
@@ -65,6 +67,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     caller_rate,  # The call waits for its caller's own turn.
     approval,  # A person allows the call, if its risk asks for that.
     fallbacks,  # The call gets its chain: the tools that may stand in.
+    room,  # The broker has room for what the call may leave there.
     own_instance,  # The call goes to the worker that has the caller's state.
     at_most_once,  # The ledger will decide who runs a write.
     audit_first,  # An approval is on record before the tool can run.
@@ -105,6 +108,7 @@ class CallPath:
             followers, self.finisher, self.questions, bus.keys, events, task_after
         )
         parts = {
+            "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
             "audit": audit,
             "catalog": catalog,

@@ -8,6 +8,7 @@ from mcp_types import INTERNAL_ERROR
 
 from toolbus.model.envelopes import Call, Failure, Outcome
 from toolbus.model.errors import Kind
+from toolbus.stores.budgets import SHARES
 
 BROKER_AWAY = "could not be queued, because the broker is away"
 
@@ -28,6 +29,11 @@ class RefusedError(Exception):
     @classmethod
     def disk_full(cls) -> "RefusedError":
         return cls(Kind.UNAVAILABLE, "found the broker's disk full", 5.0)
+
+    @classmethod
+    def no_room(cls, store: str) -> "RefusedError":
+        reason = f"has no room left on the broker's disk for {SHARES[store].holds}"
+        return cls(Kind.UNAVAILABLE, reason, 5.0 if store == "calls" else 60.0)
 
     def outcome(self, call: Call) -> Outcome:
         safe = self.kind is not Kind.OUTCOME_UNKNOWN

@@ -30,20 +30,20 @@ async def earlier_call(
     would_wait = submission.tool.link.policy.risk >= CONFIRMED_ONCE or (
         submission.key is None and submission.request.client.who.rates
     )
-    earlier = await _find(keys, recognition, submission) if would_wait else None
+    earlier = await find_earlier(keys, recognition, submission) if would_wait else None
     if not earlier:
         try:
             return await below(submission)
         except RefusedError as refusal:
             # The tool may have changed since the first request, whose outcome still stands.
             is_unsent = refusal.never_ran and not submission.is_followed
-            if not (is_unsent and (earlier := await _find(keys, recognition, submission))):
+            if not (is_unsent and (earlier := await find_earlier(keys, recognition, submission))):
                 raise
     submission.params = msgspec.json.encode(submission.request.params)
     return await dispatcher.join(submission, earlier)
 
 
-async def _find(
+async def find_earlier(
     keys: IdempotencyKeys, recognition: Recognition, submission: Submission
 ) -> Call | None:
     request, call = submission.request, submission.call
