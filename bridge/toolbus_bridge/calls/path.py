@@ -16,6 +16,7 @@ from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus.model.recent import Recent
 from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.calls.admission import Admission
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.budgets import Budgets
 from toolbus_bridge.calls.dispatcher import Dispatcher
@@ -42,6 +43,7 @@ from toolbus_bridge.calls.steps.refusals import refusals
 from toolbus_bridge.calls.steps.repeats import repeats
 from toolbus_bridge.calls.steps.resume import resume
 from toolbus_bridge.calls.steps.roles import roles
+from toolbus_bridge.calls.steps.room import room
 from toolbus_bridge.calls.steps.trace import trace
 from toolbus_bridge.calls.steps.version import version
 from toolbus_bridge.calls.submission import Submission
@@ -73,6 +75,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     budget,  # The caller's budget is not spent, even counting its calls under way.
     approval,  # A person allows the call, if its risk asks for that.
     fallbacks,  # The call gets its chain: the tools that may stand in.
+    room,  # The broker has room for what the call may leave there.
     own_instance,  # The call goes to the worker that has the caller's state.
     at_most_once,  # The ledger will decide who runs a write.
     audit_first,  # An approval is on record before the tool can run.
@@ -115,6 +118,7 @@ class CallPath:
             followers, self.finisher, self.questions, bus.keys, events, task_after
         )
         parts = {
+            "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
             "audit": audit,
             "budgets": Budgets(bus.accounts, events, lambda: gate.rules),
