@@ -170,6 +170,7 @@ class Bridge:
                 self.front.subscribers.keep_subscribed,
                 self._auditor.run,
                 path.waiters.run,
+                path.delivered.run,
                 *self._operations_work,
                 self.recorder.run,
                 self._reports.follow,
@@ -177,6 +178,7 @@ class Bridge:
                 bus.openings.serve,
                 bus.limiter.relay_pauses,
                 partial(every, SWEEP_EVERY, self._sweep, jitter=0.5),
+                partial(every, SWEEP_EVERY, bus.retention.sweep, BrokerError, jitter=0.5),
             ):
                 background.spawn(work())
             await self.catalog.loaded.wait()

@@ -26,9 +26,10 @@ from toolbus.stores.breaker import Breakers
 from toolbus.stores.budgets import budget_of
 from toolbus.stores.catalog import Catalog
 from toolbus.stores.controls import Controls
-from toolbus.stores.dead_letters import MAX_LETTERS, DeadLetters
+from toolbus.stores.dead_letters import DeadLetters
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
+from toolbus.stores.letter_room import LetterRoom
 from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
 from toolbus.stores.queues.lanes import MAX_AGE
@@ -36,6 +37,7 @@ from toolbus.stores.queues.openings import Openings
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus.stores.repeats import RepeatRecords
+from toolbus.stores.retention import Retention
 
 log = logging.getLogger(__name__)
 
@@ -84,11 +86,9 @@ class Bus:
         self.streams: list[Stream] = [self.audit.stream]
         """All but the queues."""
 
-        def bucket(
-            name: str, keep: float = 0, max_keys: int = -1, cipher: Cipher = cipher
-        ) -> Bucket:
+        def bucket(name: str, keep: float = 0, cipher: Cipher = cipher) -> Bucket:
             store, budget = subjects.store(name), budget_of(subjects, name)
-            made = Bucket(connection, store, settings.replicas, keep, max_keys, cipher, budget)
+            made = Bucket(connection, store, settings.replicas, keep, cipher, budget)
             self.streams.append(made.stream)
             return made
 
@@ -118,8 +118,10 @@ class Bus:
         self.breakers = Breakers(limits, self.signals, cipher)
         self.payloads = Payloads(connection, bucket("payloads"))
         keep = settings.keep_dead_letters
-        dead, unknown = (bucket(name, keep, MAX_LETTERS) for name in ("dead", "unknown"))
-        self.dead_letters = DeadLetters(dead, unknown, self.payloads, keep)
+        dead, unknown = (bucket(name, keep) for name in ("dead", "unknown"))
+        self.dead_letters = DeadLetters(dead, unknown, limits, self.payloads, keep)
+        self.letter_room = LetterRoom(self.dead_letters)
+        self.retention = Retention(self.process, self.ledger, self.keys, self.payloads, self.queue)
 
     async def connect(self, patience: float | None) -> None:
         """Connect, and refuse a broker on which the promises cannot be kept."""

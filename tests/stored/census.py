@@ -39,8 +39,8 @@ DECODERS = {
     "group.*": call_codec.decode,
     "audit": audit._entries.decode,
     "ledger.*": ledger._records.decode,
-    "keys.key.*": keys._keyed.decode,
-    "keys.round.*": keys._keyed.decode,
+    "keys.key.*": keys.keyed_codec.decode,
+    "keys.round.*": keys.keyed_codec.decode,
     "keys.task.*": call_codec.decode,
     "keys.counted.*": _digest,
     "clients.session.*": sessions._sessions.decode,
@@ -63,8 +63,8 @@ DECODERS = {
     "limits.*.turns": limiter._schedules.decode,
     "limits.*.breaker": breaker._states.decode,
     "payloads.*": _digest,
-    "dead.*": dead_letters._letters.decode,
-    "unknown.*": dead_letters._letters.decode,
+    "dead.*": dead_letters.letter_codec.decode,
+    "unknown.*": dead_letters.letter_codec.decode,
 }
 """By a message's subject, after its namespace."""
 _NEVER_SEALED = ("catalog.", "limits.", "consents.", "stragglers.", "history.")

@@ -16,6 +16,7 @@ from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.affinity import Affinity
+from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.questions import Questions
@@ -95,11 +96,12 @@ class CallPath:
         affinity = Affinity(bus.clients, signals, catalog)
         self.links = ResourceLinks(bus.clients, catalog)
         self.questions = Questions(process, bus.keys, payloads, signals)
-        self.finisher = Finisher(payloads, bus.dead_letters, affinity, self.links)
+        self.delivered = delivered = DeliveredResults(bus.ledger, bus.keys, payloads)
+        self.finisher = Finisher(payloads, delivered, bus.dead_letters, affinity, self.links)
         stores = (bus.connection, bus.queue, bus.ledger, payloads, signals, bus.controls)
         follower_parts = FollowerParts(*stores, catalog, affinity)
         self.followers = followers = Followers(process, follower_parts, self.finisher, events)
-        self.waiters = Waiters(process, bus.repeats, payloads, signals, followers.supersede)
+        self.waiters = Waiters(process, bus.repeats, delivered, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
         dispatcher = Dispatcher(
             followers, self.finisher, self.questions, bus.keys, events, task_after
@@ -108,6 +110,7 @@ class CallPath:
             "affinity": affinity,
             "audit": audit,
             "catalog": catalog,
+            "delivered": delivered,
             "events": events,
             "dispatcher": dispatcher,
             "gate": gate,

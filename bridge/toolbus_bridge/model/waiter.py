@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from toolbus.model.envelopes import Payload
 from toolbus_bridge.model.client import Client
 
 SOONEST_TIMEOUT = 0.25
@@ -37,8 +36,6 @@ class Waiter:
     expires: float = math.inf
     """Known once it has a call."""
     call_id: str = ""
-    result: Payload | None = None
-    """A large one, which stays stored for as long as a repeat may need it."""
 
     @property
     def is_gone(self) -> bool:

@@ -39,7 +39,6 @@ class Bucket:
         name: str,
         replicas: int,
         keep: float = 0,
-        max_keys: int = -1,
         cipher: Cipher = PLAIN,
         budget: Budget = NO_BUDGET,
     ) -> None:
@@ -53,9 +52,9 @@ class Bucket:
             "num_replicas": replicas,
             "max_age": int(keep * NANOSECONDS),
             "duplicate_window": NANOSECONDS,
-            "max_msgs": max_keys,
+            "max_msgs": -1,
             "max_msgs_per_subject": 1,
-            "discard": "old" if max_keys > 0 else "new",
+            "discard": "new",
             "allow_direct": True,
             # With this header, whoever may write one key could erase all the others.
             "allow_rollup_hdrs": False,
@@ -85,6 +84,9 @@ class Bucket:
 
     async def read_latest(self, key: str, records: Codec[T]) -> tuple[T | None, int]:
         return _decoded(await self.get_latest(key), records)
+
+    def key_of(self, stored: Stored) -> str:
+        return stored.subject.removeprefix(self._prefix)
 
     def opened(self, change: Change) -> bytes:
         """A watch gives values as they are stored, which may be encrypted."""

@@ -162,6 +162,16 @@ class Stream:
     async def delete_message(self, sequence: int) -> None:
         await self._api("MSG.DELETE", {"seq": sequence, "no_erase": True})
 
+    async def discard(self, sequence: int) -> bool:
+        """Delete a message that another process may be deleting too. False if that was first."""
+        try:
+            await self.delete_message(sequence)
+        except ApiError:
+            if await self.get_sealed(seq=sequence):
+                raise
+            return False
+        return True
+
     async def sequences(self) -> range:
         """From the first message that is kept to the last."""
         state = await self.state()
@@ -184,6 +194,11 @@ class Stream:
                 return found
 
     async def purge(self, pattern: str) -> None:
+        # Before 2.9.15, what a purge removes counts against the quota until the server restarts.
+        if self._connection.server.version < (2, 9, 15):
+            while stored := await self.get_sealed(last_by_subj=pattern):
+                if not await self.discard(stored.sequence):
+                    break
         await self._api("PURGE", {"filter": pattern})
 
     async def _api(self, method: str, body: object = None, ignore: int = 0) -> dict[str, Any]:

@@ -229,6 +229,17 @@ class Call(Record):
     """The id of an earlier call that this one replays, and which may have taken effect."""
     weight: float = 1.0
     """Its caller's, among the callers who wait for one tool or one limit."""
+    keyless: bool = False
+    """Set if it is `kept` only because it may become a task."""
+
+    @property
+    def has_key(self) -> bool:
+        return self.kept and not (self.repeat_window or self.keyless)
+
+    @property
+    def over_at(self) -> float:
+        """From when only a key or a task can lead anybody to the call."""
+        return self.deadline + self.repeat_window + 60
 
     @property
     def accepted(self) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 import time
+from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,19 +15,27 @@ from toolbus.broker.connection import persist
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
-from toolbus.model.errors import RETRIED, BrokerError, Kind
+from toolbus.model.errors import RETRIED, BrokerError, DeniedError, FullError, Kind
 from toolbus.model.names import group_token
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 
 log = logging.getLogger(__name__)
 
-MAX_LETTERS = 100_000
+_INLINE = 32 * 1024
+"""Larger arguments are stored apart, because every bridge reads every letter."""
+_PUSHED_OUT = "letters.pushed-out"
 _KEPT = RETRIED | {Kind.UNAVAILABLE, Kind.FAILED, Kind.OUTCOME_UNKNOWN}
 
 
 class DeadLetter(Record):
     call: Call
     outcome: Outcome
+    apart: int | None = None
+    """How many bytes its arguments take among the payloads. Unset by releases without budgets."""
+
+    @property
+    def is_safe(self) -> bool:
+        return self.outcome.failure.safe and not self.call.doubted
 
     def doubt(self, generation: str, key_kept_until: float) -> str | None:
         """Why a replay could repeat an effect, given the ledger's present generation."""
@@ -46,9 +55,11 @@ class Extent(NamedTuple):
     written: int
     kept: int
     last_written: float
+    pushed_out: int = 0
 
 
-_letters: Codec[DeadLetter] = Codec(DeadLetter)
+letter_codec: Codec[DeadLetter] = Codec(DeadLetter)
+_counts: Codec[dict[str, int]] = Codec(dict[str, int])
 
 
 def _key(call: Call) -> str:
@@ -56,9 +67,12 @@ def _key(call: Call) -> str:
 
 
 class DeadLetters:
-    def __init__(self, safe: Bucket, unsafe: Bucket, payloads: Payloads, keep: float) -> None:
-        """Calls that may have taken effect are kept apart, so no flood of others evicts them."""
+    def __init__(
+        self, safe: Bucket, unsafe: Bucket, counts: Bucket, payloads: Payloads, keep: float
+    ) -> None:
+        """Calls that may have taken effect are kept apart, since they never give way."""
         self._buckets = {True: safe, False: unsafe}
+        self._counts = counts
         self._payloads = payloads
         self._keep = keep
 
@@ -70,24 +84,58 @@ class DeadLetters:
             return  # The letter that was replayed stays, with its warning and its attempts.
         call, by = call.at(replace(call.hop, link=outcome.link)), time.time() + patience
         try:
-            if call.params.key:
-                with contextlib.suppress(PayloadGoneError):
-                    json = await self._payloads.unpack(call.params, by)
-                    call.params = await self._payloads.pack(
-                        json, call.link.tool, time.time() + self._keep, by
-                    )
-            letter = codec.encode(DeadLetter(call, outcome))
-            bucket = self._buckets[outcome.failure.safe and not call.doubted]
-            if (
-                not await persist(lambda: bucket.swap(_key(call), letter, 0), by)
-                and call.params.key
-            ):
-                # A write of ours that was not confirmed also looks like someone else's.
-                first = await bucket.get(_key(call))
-                if first and first.data != letter:
-                    await self._payloads.remove(call.params)
+            await self._write(await self._with_own_arguments(call, outcome, by), by)
         except BrokerError as error:
             log.error("Could not keep call %s as a dead letter: %s.", call.id, error)
+
+    async def _with_own_arguments(self, call: Call, outcome: Outcome, by: float) -> DeadLetter:
+        """The call's stored arguments go when it ends, so the letter needs a copy."""
+        # Without room for a copy, the letter still says what became of the call.
+        with contextlib.suppress(PayloadGoneError, FullError):
+            json, until = await self._payloads.unpack(call.params, by), time.time() + self._keep
+            call.params = await self._payloads.pack(json, call.link.tool, until, by, _INLINE)
+            return DeadLetter(call, outcome, len(json) if call.params.key else 0)
+        return DeadLetter(call, outcome, 0)
+
+    async def _write(self, letter: DeadLetter, by: float) -> None:
+        bucket, key, data = self._buckets[letter.is_safe], _key(letter.call), codec.encode(letter)
+        try:
+            if await persist(lambda: bucket.swap(key, data, 0), by) or not letter.apart:
+                return
+        except FullError:
+            await self._remove_copy(letter)
+            raise
+        # A write of ours that was not confirmed also looks like someone else's.
+        if (first := await bucket.get(key)) and first.data != data:
+            await self._remove_copy(letter)
+
+    async def _remove_copy(self, letter: DeadLetter) -> None:
+        with contextlib.suppress(DeniedError):  # A confined worker leaves it to the sweep.
+            if letter.apart:
+                await self._payloads.remove(letter.call.params)
+
+    @property
+    def buckets(self) -> tuple[Bucket, Bucket]:
+        """The safe letters' comes first."""
+        return self._buckets[True], self._buckets[False]
+
+    async def push_out(self, key: str, sequence: int) -> str | None:
+        """Delete a safe letter. Gives its tool, unless another process was first."""
+        bucket = self._buckets[True]
+        if not (stored := await bucket.stream.get(seq=sequence)) or bucket.key_of(stored) != key:
+            return None
+        # The arguments go first, since nothing would lead to them if we died in between.
+        await self._payloads.remove((call := letter_codec.decode(stored.data).call).params)
+        return call.tool if await bucket.stream.discard(sequence) else None
+
+    async def count_pushed_out(self, more: Counter[str]) -> None:
+        await self._counts.update(
+            _PUSHED_OUT, lambda data: dict(more + Counter(_counts.decode(data) if data else {}))
+        )
+
+    async def pushed_out(self) -> dict[str, int]:
+        """How many letters of each tool have given way."""
+        return (await self._counts.read_latest(_PUSHED_OUT, _counts))[0] or {}
 
     async def ids(self) -> set[str]:
         keys = [key for bucket in self._buckets.values() for key in await bucket.keys()]
@@ -113,7 +161,7 @@ class DeadLetters:
             for sequence in (await bucket.stream.sequences())[::-1][:limit]:
                 with contextlib.suppress(FormatError):
                     if stored := await bucket.stream.get(seq=sequence):
-                        if (letter := _letters.decode(stored.data)).outcome.ended < since:
+                        if (letter := letter_codec.decode(stored.data)).outcome.ended < since:
                             break
                         letters.append(letter)
         return letters
@@ -125,13 +173,14 @@ class DeadLetters:
             sum(each["last_seq"] for each in states),
             sum(each["messages"] for each in states),
             max(times).timestamp() if times else 0.0,
+            sum((await self.pushed_out()).values()),
         )
 
     async def get(self, call_id: str) -> DeadLetter | None:
         for is_safe in (False, True) if re.fullmatch(r"[0-9a-f]{1,64}", call_id) else ():
             if stored := await self._buckets[is_safe].get_latest(f"*.{call_id}"):
                 try:
-                    return _letters.decode(stored.data)
+                    return letter_codec.decode(stored.data)
                 except FormatError as error:
                     log.warning("Ignored the dead letter of call %s: %s.", call_id, error)
         return None

@@ -24,7 +24,7 @@ class KeyReading(NamedTuple):
 
 
 _ID = re.compile(r"[0-9a-f]{1,64}")
-_keyed: Codec[Keyed] = Codec(Keyed)
+keyed_codec: Codec[Keyed] = Codec(Keyed)
 
 
 def key_name(caller: str, tool: str, key: str) -> str:
@@ -33,7 +33,7 @@ def key_name(caller: str, tool: str, key: str) -> str:
 
 class Keys:
     def __init__(self, bucket: Bucket, keep: float) -> None:
-        self._bucket = bucket
+        self.bucket = bucket
         self._keep = keep
 
     def kept_until(self, call: Call) -> float:
@@ -42,42 +42,41 @@ class Keys:
 
     def result_kept_until(self, call: Call) -> float:
         """Until when someone may ask for the call's result."""
-        has_key = call.kept and not call.repeat_window
-        if has_key or call.patient:
+        if call.has_key or call.patient:
             return self.kept_until(call)
         return call.deadline + call.repeat_window
 
     async def find(self, name: str) -> KeyReading:
-        keyed, revision = await self._bucket.read_latest(name, _keyed)
+        keyed, revision = await self.bucket.read_latest(name, keyed_codec)
         is_kept = keyed and time.time() < self.kept_until(keyed.call)
         return KeyReading(keyed if is_kept else None, revision)
 
     async def point(self, name: str, keyed: Keyed, revision: int) -> bool:
         """Point a key to a call, if it is still at `revision` (0: unused)."""
-        return await self._bucket.swap(name, codec.encode(keyed), revision) is not None
+        return await self.bucket.swap(name, codec.encode(keyed), revision) is not None
 
     async def keep_round(self, question: str, keyed: Keyed) -> None:
-        await self._bucket.put(f"round.{question}", codec.encode(keyed))
+        await self.bucket.put(f"round.{question}", codec.encode(keyed))
 
     async def find_round(self, question: str) -> Keyed | None:
         if not _ID.fullmatch(question):
             return None
-        keyed, _ = await self._bucket.read_latest(f"round.{question}", _keyed)
-        return keyed
+        keyed, _ = await self.bucket.read_latest(f"round.{question}", keyed_codec)
+        return keyed if keyed and (keyed.call.has_key or time.time() < keyed.call.over_at) else None
 
     async def claim_count(self, call_id: str, token: bytes) -> bool:
         """Whether the holder of `token` is the first to count this call. It may ask again."""
         key = f"counted.{call_id}"
-        if await self._bucket.swap(key, token, 0):
+        if await self.bucket.swap(key, token, 0):
             return True
-        first = await self._bucket.get_latest(key)
+        first = await self.bucket.get_latest(key)
         return first is not None and first.data == token
 
     async def keep_task(self, call: Call) -> None:
-        await self._bucket.put(f"task.{call.id}", codec.encode(call))
+        await self.bucket.put(f"task.{call.id}", codec.encode(call))
 
     async def find_task(self, task_id: str) -> Call | None:
         if not _ID.fullmatch(task_id):
             return None
-        call, _ = await self._bucket.read_latest(f"task.{task_id}", call_codec)
+        call, _ = await self.bucket.read_latest(f"task.{task_id}", call_codec)
         return call if call and time.time() < self.kept_until(call) else None

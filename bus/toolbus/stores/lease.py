@@ -16,7 +16,7 @@ _FRESH = 2.0
 
 
 class LedgerLostError(Exception):
-    """The call began before the broker lost its data, so nobody knows whether it has run."""
+    """The ledger may have lost the call's record, so nobody knows whether it has run."""
 
 
 class Lease:
@@ -28,6 +28,7 @@ class Lease:
         self._worker = worker
         self._idempotent = idempotent
         self._token = secrets.token_hex(6)
+        self._began = time.time()
         self._lock = asyncio.Lock()
         self._revision = 0
         self._confirmed = 0.0
@@ -41,6 +42,12 @@ class Lease:
     @property
     def is_fresh(self) -> bool:
         return self.since is not None and time.monotonic() - self._confirmed < _FRESH
+
+    @property
+    def _has_overslept(self) -> bool:
+        """While this worker was frozen, another may have run the call, and its ending gone."""
+        was_away = self._ledger.connection.connected_at > self._began
+        return was_away and not self._call.has_key and time.time() > self._call.over_at
 
     def note_unrecorded_owner(self) -> None:
         """A call outside the ledger was delivered before, and may have run there."""
@@ -105,7 +112,7 @@ class Lease:
     async def _swap(self, record: Claim | Ending) -> bool:
         began = self._call.generation
         may_have_run = began and self.since is None and not self._idempotent
-        if may_have_run and began != await self._ledger.generation():
+        if may_have_run and (began != await self._ledger.generation() or self._has_overslept):
             raise LedgerLostError
         asked = time.monotonic()
         revision = await self._ledger.write(self._call, record, self._revision)

@@ -1,7 +1,7 @@
 """The ledger: one record for each link of a call, which decides who runs it and how it ended.
 
 A record is absent, a claim, or an ending. It changes only by compare-and-swap, an ending never
-changes, and no record is deleted while its call could still be delivered.
+changes but to give up its result, and no record is deleted while its call could still be delivered.
 """
 
 import contextlib
@@ -9,12 +9,15 @@ import secrets
 import time
 from typing import NamedTuple
 
+import msgspec
+from msgspec.structs import replace
+
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import LINK_CHECKED_EVERY, Connection
 from toolbus.broker.limits import LimitError
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Outcome
+from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Hop, Outcome, Payload
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.names import group_token
 
@@ -22,6 +25,13 @@ OWNER_GRACE = 12.0
 """Long enough for a worker to notice a frozen server and reconnect to another."""
 RECONNECT_GRACE = 4.0
 GENERATION = "generation"
+SMALL = 1024
+"""A result or arguments of up to this many bytes are not worth a write to be rid of."""
+_DROPPED = Payload(key="dropped")
+"""Stands for a result that is no longer kept. Every release reads it as one that has expired."""
+_LAST_READ = 10.0
+"""How long a bridge that has set out to read a result may take."""
+_CLOCKS_MAY_DIFFER = 300.0
 
 
 class Claim(Record, tag="claim"):
@@ -57,6 +67,37 @@ class Reading(NamedTuple):
     revision: int
 
 
+class Keep(msgspec.Struct, array_like=True):
+    """Until when an ending is needed, if its call has no key and has not become a task."""
+
+    bridge: str
+    """The one that follows the call."""
+    result: int
+    ending: int
+
+
+class Entry(Record):
+    """A record as it is stored. Only the sweep reads `keep`, so it stands beside the record."""
+
+    format: int
+    record: Claim | Ending
+    keep: Keep | None = None
+
+    def without_result(self) -> "Entry":
+        assert isinstance(self.record, Outcome)
+        return replace(self, record=replace(self.record, answer=_DROPPED))
+
+
+def _entry(call: Call, record: Claim | Ending) -> Entry:
+    if isinstance(record, Claim) or call.has_key:
+        return Entry(codec.FORMAT, record)
+    ended = record.ended if isinstance(record, Outcome) else 0.0
+    # A bridge that has missed the notice reads the ledger until the deadline.
+    result = max(call.deadline, ended + call.repeat_window) + _LAST_READ
+    keep = Keep(call.bridge, int(result), int(call.over_at + _CLOCKS_MAY_DIFFER))
+    return Entry(codec.FORMAT, record, keep)
+
+
 _records: Codec[Claim | Ending] = Codec(Claim | Ending)
 _generations: Codec[str] = Codec(str)
 
@@ -64,25 +105,45 @@ _generations: Codec[str] = Codec(str)
 class Ledger:
     def __init__(self, connection: Connection, records: Bucket, lasting: Bucket) -> None:
         self.connection = connection
-        self._records = records
+        self.bucket = records
         self._lasting = lasting
         self._generation = (-1, "")
         self._read_at = 0.0
 
     async def read(self, call: Call) -> Reading:
         """The record of the call's current link. On a cluster it may be stale."""
-        return Reading(*await self._records.read(_key(call), _records))
+        return Reading(*await self.bucket.read(_key(call), _records))
 
     async def read_latest(self, call: Call) -> Reading:
-        return Reading(*await self._records.read_latest(_key(call), _records))
+        return Reading(*await self.bucket.read_latest(_key(call), _records))
+
+    async def outcome(self, call: Call) -> Outcome | None:
+        """The call's outcome, following hand-overs."""
+        while isinstance(record := (await self.read_latest(call)).record, Hop):
+            call = call.at(record)
+        return record if isinstance(record, Outcome) else None
 
     async def write(self, call: Call, record: Claim | Ending, revision: int) -> int | None:
         """Replace the record at `revision` (0: none). None means that someone else was first."""
+        return await self._store(call, _entry(call, record), revision)
+
+    async def drop_result(self, call: Call, outcome: Outcome) -> None:
+        """Keep only the ending. `outcome` must be the one with which the current link ended."""
+        await self._store(call, _entry(call, outcome).without_result(), None)
+
+    async def put_back(self, call: Call, outcome: Outcome) -> None:
+        """Undo `drop_result`."""
+        await self._store(call, _entry(call, outcome), None)
+
+    async def _store(self, call: Call, entry: Entry, revision: int | None) -> int | None:
+        key, data = _key(call), msgspec.json.encode(entry)
         try:
-            return await self._records.swap(_key(call), codec.encode(record), revision)
+            if revision is None:
+                return await self.bucket.put(key, data)
+            return await self.bucket.swap(key, data, revision)
         except LimitError as error:
-            if revision and error.limit == "max_file":
-                await self._keep_claimed(call, record)
+            if revision != 0 and error.limit == "max_file":
+                await self._keep_claimed(call, entry.record)
             raise
 
     async def _keep_claimed(self, call: Call, refused: Claim | Ending) -> None:
@@ -93,7 +154,7 @@ class Ledger:
         bare = Claim("", "", int(time.time()), idempotent=False)
         claim = refused if isinstance(refused, Claim) else bare
         with contextlib.suppress(BrokerError):
-            await self._records.swap(_key(call), codec.encode(claim), 0)
+            await self.bucket.swap(_key(call), codec.encode(claim), 0)
 
     async def generation(self) -> str:
         """A token that changes when the broker loses its data, and with it every claim."""

@@ -15,9 +15,11 @@ import msgspec
 
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import RETRY_PAUSE, Connection, persist
+from toolbus.broker.stream import Stored
 from toolbus.model.envelopes import Payload
-from toolbus.model.errors import DeniedError
+from toolbus.model.errors import BrokerError, DeniedError, FullError
 from toolbus.model.names import tool_scope
+from toolbus.model.recent import Recent
 
 _CHUNK = 512 * 1024
 _KEY = re.compile(r"(?:[\w=/~-]+\.)+(?P<expiry>\d{1,12})\.[0-9a-f]+", re.ASCII)
@@ -32,25 +34,37 @@ class Payloads:
     def __init__(self, connection: Connection, bucket: Bucket) -> None:
         self._connection = connection
         self._bucket = bucket
+        self._places: Recent[tuple[int, str], list[int]] = Recent(1024)
+        """The sequence numbers of recent chunks, by epoch and key. They spare a search."""
 
     @property
     def inline_limit(self) -> int:
         """Half a message at most. The rest is room for the envelope."""
         return min(_CHUNK, self._connection.max_size // 2)
 
-    async def pack(self, json: bytes, tool: str | None, keep_until: float, by: float) -> Payload:
-        """Make `json` fit into a message, trying until the time `by`."""
-        size = self.inline_limit
-        if len(json) <= size:
+    async def pack(
+        self, json: bytes, tool: str | None, keep_until: float, by: float, inline: int = _CHUNK
+    ) -> Payload:
+        """Make `json` fit into a message, and into `inline` bytes, trying until the time `by`."""
+        size, epoch = self.inline_limit, self._connection.epoch
+        if len(json) <= min(size, inline):
             return Payload(msgspec.Raw(json))
         # What belongs to no tool is out of every confined worker's reach.
         scope = "bridges" if tool is None else tool_scope(tool)
         key = f"{scope}.{int(keep_until) + 1}.{secrets.token_hex(8)}"
-        starts = range(0, len(json), size)
-        for number, start in enumerate(starts):
-            chunk = json[start : start + size]
-            await persist(partial(self._bucket.put, f"{key}.{number}", chunk), by)
-        return Payload(key=key, chunks=len(starts))
+        places = []
+        try:
+            for number, start in enumerate(range(0, len(json), size)):
+                put = partial(self._bucket.put, f"{key}.{number}", json[start : start + size])
+                places.append(await persist(put, by))
+        except FullError:
+            # Half a payload would take up the last of the room for as long as a whole one.
+            if places and not self._connection.group:
+                with contextlib.suppress(BrokerError):
+                    await self.remove(Payload(key=key))
+            raise
+        self._places.put((epoch, key), places)
+        return Payload(key=key, chunks=len(places))
 
     async def unpack(self, payload: Payload, by: float) -> bytes:
         if not payload.key:
@@ -58,10 +72,13 @@ class Payloads:
         if not _KEY.fullmatch(payload.key):
             raise PayloadGoneError
         keys = (f"{payload.key}.{number}" for number in range(payload.chunks))
+        epoch = self._connection.epoch
         try:
-            return b"".join([await self._chunk(key, by) for key in keys])
+            chunks = [await self._chunk(key, by) for key in keys]
         except DeniedError:
             raise PayloadGoneError from None
+        self._places.put((epoch, payload.key), [chunk.sequence for chunk in chunks])
+        return b"".join(chunk.data for chunk in chunks)
 
     async def copy_for(self, tool: str, payload: Payload, keep_until: float) -> Payload:
         """The payload, stored where workers that are confined to `tool` can read it."""
@@ -70,16 +87,18 @@ class Payloads:
                 return await self.pack(await self.unpack(payload, by=0), tool, keep_until, by=0)
         return payload
 
-    async def _chunk(self, key: str, by: float) -> bytes:
+    async def _chunk(self, key: str, by: float) -> Stored:
         # The replica that answers may be a moment behind.
         for _ in range(5):
             if stored := await persist(partial(self._bucket.get, key), by):
-                return stored.data
+                return stored
             await asyncio.sleep(RETRY_PAUSE)
         raise PayloadGoneError
 
     async def remove(self, payload: Payload) -> None:
-        if _KEY.fullmatch(payload.key):
+        if places := self._places.pop((self._connection.epoch, payload.key), None):
+            await asyncio.gather(*map(self._bucket.stream.discard, places))
+        elif _KEY.fullmatch(payload.key):
             await self._bucket.remove(f"{payload.key}.*")
 
     async def sweep(self) -> None:

@@ -66,7 +66,7 @@ class WaiterStatus(Record):
 
 
 _decode_call = msgspec.json.Decoder(Call).decode
-_records: Codec[list[Awaited]] = Codec(list[Awaited])
+awaited_codec: Codec[list[Awaited]] = Codec(list[Awaited])
 _notes: Codec[Unanswered] = Codec(Unanswered)
 _queries: Codec[WaiterQuery] = Codec(WaiterQuery)
 _standings: Codec[WaiterStatus] = Codec(WaiterStatus)
@@ -86,7 +86,7 @@ class RepeatRecords:
         return f"repeat.{token(call.tool)}.{digest}"
 
     async def read(self, name: str) -> tuple[list[Awaited], int]:
-        calls, revision = await self._bucket.read_latest(name, _records)
+        calls, revision = await self._bucket.read_latest(name, awaited_codec)
         return calls or [], revision
 
     def write(self, name: str, calls: list[Awaited], revision: int) -> Awaitable[int | None]:

@@ -37,6 +37,8 @@ def list_letters(remote: Remote, limit: int) -> None:
     ]
     text = record_table(letters, "id", "ended", "tool", "kind", "attempts", "needs_force")
     remote.show_listing(listing, "dead_letters", text, "No dead letters.")
+    for tool, count in listing.get("pushed_out", {}).items():
+        echo(f"Deleted to make room: {count} of {tool}, which did not take effect.", err=True)
 
 
 @dead.command()

@@ -27,7 +27,7 @@ from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.mcp.revisions import modern_result
 from toolbus_bridge.model import results
 from toolbus_bridge.model.client import Client
-from toolbus_bridge.model.replies import Task
+from toolbus_bridge.model.replies import Answer, Task
 from toolbus_bridge.model.request import KEY, Request
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
@@ -56,8 +56,11 @@ class LetterDetail(LetterSummary):
 
 
 class LetterList(Struct):
+    """`pushed_out` says how many letters of each tool have been deleted to make room."""
+
     dead_letters: list[LetterSummary]
     unreadable: list[str] | UnsetType = UNSET
+    pushed_out: dict[str, int] | UnsetType = UNSET
 
 
 class Dropped(Struct):
@@ -79,7 +82,8 @@ class ToolResult(Struct, rename="camel"):
 async def list_letters(request: AdminRequest, finished: FinishedCalls) -> LetterList:
     """The calls that have failed for good, newest first."""
     letters, unreadable = await finished.letters.newest(request.count("limit", 100, 1000))
-    return LetterList([await _summary(finished, each) for each in letters], unreadable or UNSET)
+    summaries = [await _summary(finished, each) for each in letters]
+    return LetterList(summaries, unreadable or UNSET, await finished.letters.pushed_out() or UNSET)
 
 
 @Route("GET", "/admin/dead/{id}", errors=_MISSING | ARGUMENTS_GONE | SHARED_TAIL)
@@ -125,15 +129,17 @@ async def replay(
     # The doubt travels with the call, so whichever process writes its letter also writes that.
     again.doubted = (call.doubted or call.id) if doubt else ""
     # Under this key, two operators who replay at once run the tool once.
-    key = f"toolbus/replay/{call.id}"
+    ours = f"toolbus/replay/{call.id}"
     # The caller's own key is free again if nothing ran, and the caller may have used it since.
-    key = (again.key if letter.outcome.never_ran else None) or key
+    key = (again.key if letter.outcome.never_ran else None) or ours
     reply = await path.call_tool(again, key)
     assert not isinstance(reply, Task)  # Its channel takes none.
     result = modern_result(reply)
     replayed = result["_meta"][results.CALL_META]
     if "error" not in replayed or await letters.get(replayed["id"]):
         await letters.drop(letter)
+        if key == ours and isinstance(reply, Answer):
+            path.delivered.drop(reply)  # Only the letter led to this key.
     return result
 
 

@@ -9,11 +9,11 @@ from functools import partial
 
 from toolbus.broker.connection import persist
 from toolbus.broker.signals import BRIDGES, Signals, Superseded
-from toolbus.model.envelopes import Payload
 from toolbus.model.errors import BrokerError
-from toolbus.stores.payloads import Payloads
 from toolbus.stores.repeats import RepeatRecords, Unanswered, WaiterQuery, WaiterStatus
+from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.model.client import Client
+from toolbus_bridge.model.replies import Answer
 from toolbus_bridge.model.waiter import Waiter, WaiterState
 
 UNDO_WITHIN = 3.0
@@ -28,14 +28,14 @@ class Waiters:
         self,
         process: str,
         records: RepeatRecords,
-        payloads: Payloads,
+        delivered: DeliveredResults,
         signals: Signals,
         on_superseded: Callable[[str], None],
     ) -> None:
         """`on_superseded` is given the id of a call that a repeat has taken over from us."""
         self.process = process
         self._records = records
-        self._payloads = payloads
+        self._delivered = delivered
         self._signals = signals
         self._on_superseded = on_superseded
         self._latest = 0
@@ -53,13 +53,12 @@ class Waiters:
             self._name(waiter, client.request_name(request_id))
         return waiter
 
-    def answer(self, waiter: Waiter, result: Payload | None = None) -> None:
+    def answer(self, waiter: Waiter, answer: Answer | None = None) -> None:
         """The response that is about to be sent is a delivery, if the client is still there."""
         if client := waiter.client:
-            waiter.result = result if result and result.key else None
             if not waiter.name:
                 self._name(waiter, client.request_name(waiter.call_id))
-            client.when_sent(partial(self._sent, waiter))
+            client.when_sent(partial(self._sent, waiter, answer))
 
     def move(self, waiter: Waiter, state: WaiterState) -> None:
         """The one place where a waiter's state changes. None goes back to WAITING."""
@@ -72,6 +71,8 @@ class Waiters:
             (self._owed if is_owed else self._answered)[number] = waiter
         elif self._by_name.get(waiter.name) is waiter:
             del self._by_name[waiter.name]
+        if not was_owed:
+            (self._delivered.put_back if is_owed else self._delivered.forget)(number)
         if was_owed != is_owed:
             self._has_news.set()
 
@@ -97,6 +98,7 @@ class Waiters:
             if max((each.doubted_until(came) for each in known), default=0.0) <= time.time():
                 break
             await asyncio.sleep(_LOOK_EVERY)
+        await self._delivered.until_back(query.waiters)
         standing = WaiterStatus()
         for each in known:
             # A question that has stayed open goes to the repeat. Its first client can still answer.
@@ -113,18 +115,20 @@ class Waiters:
         with contextlib.suppress(BrokerError):
             if self._latest:
                 await self._keep_note()
-            await self._close_answered(time.time())
+        await self._delivered.flush()
 
     def _name(self, waiter: Waiter, name: str) -> None:
         waiter.name, self._by_name[name] = name, waiter
 
-    def _sent(self, waiter: Waiter) -> None:
+    def _sent(self, waiter: Waiter, answer: Answer | None) -> None:
         if waiter.is_gone:
             self.move(waiter, WaiterState.GONE)
-        else:
+        elif waiter.state is not WaiterState.CLOSED:
             waiter.answered = time.time()
             self._in_order_of_answer.append(waiter)
             self.move(waiter, WaiterState.ANSWERED)
+            if answer:
+                self._delivered.drop(answer, waiter.number)
 
     def _supersede(self, signal: Superseded) -> None:
         if signal.bridge == self.process and (waiter := self._owed.get(signal.waiter)):
@@ -149,12 +153,9 @@ class Waiters:
             for waiter in [each for each in self._owed.values() if each.expires < now]:
                 if waiter.is_gone or waiter.state is WaiterState.ASKED:
                     self.move(waiter, WaiterState.CLOSED)
-            with contextlib.suppress(BrokerError):  # The sweep finds the results that this leaves.
-                await self._close_answered(now - UNDO_WITHIN)
+            self._close_answered(now - UNDO_WITHIN)
 
-    async def _close_answered(self, before: float) -> None:
+    def _close_answered(self, before: float) -> None:
         while self._in_order_of_answer and self._in_order_of_answer[0].answered <= before:
             if (waiter := self._in_order_of_answer.popleft()).state is WaiterState.ANSWERED:
                 self.move(waiter, WaiterState.CLOSED)
-                if waiter.result:
-                    await self._payloads.remove(waiter.result)

@@ -25,7 +25,7 @@ async def delivery(waiters: Waiters, below: Next, submission: Submission) -> Rep
 def _settle(waiters: Waiters, waiter: Waiter, reply: Reply | None) -> None:
     match reply:
         case Answer(is_still_running=False):
-            waiters.answer(waiter, reply.outcome.answer)
+            waiters.answer(waiter, reply)
         case Task():
             waiters.answer(waiter)
         case InputNeeded():

@@ -32,6 +32,7 @@ def envelope(process: str, below: Next, submission: Submission) -> Awaitable[Rep
         bridge=process,
         caller=request.client.caller,
         kept=channel.takes_tasks or submission.key is not None,
+        keyless=channel.takes_tasks and submission.key is None,
         patient=channel.takes_tasks,
         hurried=seconds < link.policy.deadline,
         method=request.method,

@@ -1,6 +1,7 @@
 """Put a write without a key on record, or join an equal one whose caller has gone."""
 
 from toolbus.concurrency.steps import only_if
+from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.submission import Next, Submission
@@ -9,9 +10,14 @@ from toolbus_bridge.model.replies import Reply
 
 @only_if(lambda submission: submission.call.repeat_window)
 async def repeats(
-    recognition: Recognition, dispatcher: Dispatcher, below: Next, submission: Submission
+    recognition: Recognition,
+    delivered: DeliveredResults,
+    dispatcher: Dispatcher,
+    below: Next,
+    submission: Submission,
 ) -> Reply:
     call = submission.call
+    await delivered.await_room(call)
     first = await recognition.begin(submission.request, call, submission.queue_by)
     if first is not call:
         return await dispatcher.join(submission, first)

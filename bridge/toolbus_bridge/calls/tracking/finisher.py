@@ -8,11 +8,12 @@ import time
 from msgspec.structs import replace
 
 from toolbus.concurrency.background import Background
-from toolbus.model.envelopes import Call, Failure, Outcome, Payload
+from toolbus.model.envelopes import Call, Failure, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.dead_letters import DeadLetters
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus_bridge.calls.affinity import Affinity
+from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.resource_links import ResourceLinks
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.model.replies import Answer
@@ -22,10 +23,16 @@ log = logging.getLogger(__name__)
 
 class Finisher:
     def __init__(
-        self, payloads: Payloads, letters: DeadLetters, affinity: Affinity, links: ResourceLinks
+        self,
+        payloads: Payloads,
+        delivered: DeliveredResults,
+        letters: DeadLetters,
+        affinity: Affinity,
+        links: ResourceLinks,
     ) -> None:
         self.background = Background()
         self._payloads = payloads
+        self._delivered = delivered
         self._letters = letters
         self._affinity = affinity
         self._links = links
@@ -35,7 +42,9 @@ class Finisher:
         self, call: Call, outcome: Outcome, keep: bool, is_for_caller: bool = True
     ) -> Answer:
         """Without `keep`, nobody will ask again."""
-        answer = await self._fetch(call, outcome, keep)
+        answer = await self._fetch(call, outcome)
+        if not (keep or call.has_key):
+            self._delivered.drop(answer)
         if outcome.instance:
             answer.state_lost = await self._affinity.conclude(call, outcome, is_for_caller)
         return answer
@@ -46,7 +55,7 @@ class Finisher:
         task = self._tidying[call_id] = self.background.spawn(self._tidy(follower, outcome))
         task.add_done_callback(lambda _: self._tidying.pop(call_id, None))
 
-    async def _fetch(self, call: Call, outcome: Outcome, keep: bool) -> Answer:
+    async def _fetch(self, call: Call, outcome: Outcome) -> Answer:
         if not outcome.answer:
             # Whoever hears of a failure and then looks for its dead letter should find it.
             if tidying := self._tidying.get(call.id):
@@ -61,8 +70,6 @@ class Finisher:
             kind = Kind.TRANSIENT if safe else Kind.OUTCOME_UNKNOWN
             lost = Failure(outcome.tool, kind, "ran, but its result could not be fetched", safe)
             return Answer(call, replace(outcome, answer=None, failures=(*outcome.failures, lost)))
-        if outcome.answer.key and not keep:
-            self.background.spawn(self._remove(outcome.answer))
         if b'"uri"' in json:
             await self._links.note(call, outcome, json)
         return Answer(call, outcome, json)
@@ -76,8 +83,5 @@ class Finisher:
             with contextlib.suppress(BrokerError):
                 await follower.packed()
             await self._letters.consider(follower.call, outcome, patience=60)
-        await self._remove(follower.call.params)
-
-    async def _remove(self, payload: Payload) -> None:
         with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
-            await self._payloads.remove(payload)
+            await self._payloads.remove(follower.call.params)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from toolbus.broker.notices import Notice
 from toolbus.broker.signals import CallerBack
-from toolbus.model.envelopes import Call, Hop, Outcome
+from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.names import tool_scope
 from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import Follower, FollowerParts
@@ -83,9 +83,7 @@ class Followers:
 
     async def recorded(self, call: Call) -> Outcome | None:
         """The outcome that the ledger has, following hand-overs."""
-        while isinstance(record := (await self._parts.ledger.read_latest(call)).record, Hop):
-            call = call.at(record)
-        return record if isinstance(record, Outcome) else None
+        return await self._parts.ledger.outcome(call)
 
     async def close(self) -> None:
         """Let cancellations and dead letters go out. Any other bridge can follow the rest."""

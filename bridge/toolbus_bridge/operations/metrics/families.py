@@ -111,6 +111,8 @@ def _of_the_broker(gauges: Gauges) -> Iterator[Family]:
     letters = gauges.dead_letters
     yield _single("dead_letters", "counter", "Dead letters ever written", letters.written)
     yield _single("dead_letters_kept", "gauge", "Dead letters that are kept", letters.kept)
+    said = "Dead letters deleted to make room"
+    yield _single("dead_letters_pushed_out", "counter", said, letters.pushed_out)
     last = letters.last_written
     yield _single("last_dead_letter_timestamp_seconds", "gauge", "When one was last written", last)
 
