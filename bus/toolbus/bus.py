@@ -28,10 +28,11 @@ from toolbus.stores.breaker import Breakers
 from toolbus.stores.budgets import reservation_of
 from toolbus.stores.catalog import Catalog
 from toolbus.stores.controls import Controls
-from toolbus.stores.dead_letters import MAX_LETTERS, DeadLetters
+from toolbus.stores.dead_letters import DeadLetters
 from toolbus.stores.disk import Disk
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
+from toolbus.stores.letter_room import LetterRoom
 from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
 from toolbus.stores.queues.lanes import MAX_AGE
@@ -40,6 +41,7 @@ from toolbus.stores.queues.parking import Parking
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus.stores.repeats import RepeatRecords
+from toolbus.stores.retention import Retention
 from toolbus.stores.running_calls import RunningCalls
 
 log = logging.getLogger(__name__)
@@ -91,11 +93,9 @@ class Bus:
         """All but the queues."""
         self._stores = [("audit", self.audit.stream)]
 
-        def bucket(
-            name: str, keep: float = 0, max_keys: int = -1, cipher: Cipher = cipher
-        ) -> Bucket:
+        def bucket(name: str, keep: float = 0, cipher: Cipher = cipher) -> Bucket:
             store, reservation = subjects.store(name), reservation_of(subjects, name)
-            made = Bucket(connection, store, settings.replicas, keep, max_keys, cipher, reservation)
+            made = Bucket(connection, store, settings.replicas, keep, cipher, reservation)
             self.streams.append(made.stream)
             self._stores.append((name, made.stream))
             return made
@@ -128,8 +128,10 @@ class Bus:
         self.breakers = Breakers(limits, self.signals, cipher)
         self.payloads = Payloads(connection, bucket("payloads"))
         keep = settings.keep_dead_letters
-        dead, unknown = (bucket(name, keep, MAX_LETTERS) for name in ("dead", "unknown"))
-        self.dead_letters = DeadLetters(dead, unknown, self.payloads, keep)
+        dead, unknown = (bucket(name, keep) for name in ("dead", "unknown"))
+        self.dead_letters = DeadLetters(dead, unknown, limits, self.payloads, keep)
+        self.letter_room = LetterRoom(self.dead_letters)
+        self.retention = Retention(self.process, self.ledger, self.keys, self.payloads, self.queue)
         capacity = Capacity(connection, self.history.stream, subjects.audit(), settings.replicas)
         self.disk = Disk(connection, capacity, self._all_stores, self.history, self._is_bridge)
 

@@ -19,6 +19,7 @@ from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.admission import Admission
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.budgets import Budgets
+from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.questions import Questions
@@ -106,13 +107,14 @@ class CallPath:
         affinity = Affinity(bus.clients, signals, catalog)
         self.links = ResourceLinks(bus.clients, catalog)
         self.questions = Questions(process, bus.keys, payloads, signals)
-        self.finisher = Finisher(payloads, bus.dead_letters, affinity, self.links)
+        self.delivered = delivered = DeliveredResults(bus.ledger, bus.keys, payloads)
+        self.finisher = Finisher(payloads, delivered, bus.dead_letters, affinity, self.links)
         stores = (bus.connection, bus.queue, bus.ledger, payloads, signals, bus.controls)
         self.lines = lines = Lines(process, catalog, signals, bus.settings.max_queued)
         follower_parts = FollowerParts(*stores, catalog, affinity, lines, self.finisher.background)
         self.followers = followers = Followers(process, follower_parts, self.finisher, events)
         self.orphans = Orphans(process, bus.parking, catalog, followers)
-        self.waiters = Waiters(process, bus.repeats, payloads, signals, followers.supersede)
+        self.waiters = Waiters(process, bus.repeats, delivered, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
         dispatcher = Dispatcher(
             followers, self.finisher, self.questions, bus.keys, events, task_after
@@ -123,6 +125,7 @@ class CallPath:
             "audit": audit,
             "budgets": Budgets(bus.accounts, events, lambda: gate.rules),
             "catalog": catalog,
+            "delivered": delivered,
             "events": events,
             "dispatcher": dispatcher,
             "gate": gate,

@@ -242,6 +242,17 @@ class Call(Record):
     """Its caller has so many calls that each must wait its turn for a fallback too."""
     wanted_by: float = 0.0
     """Set if its caller is expected to give up just after this time. It stops no attempt."""
+    keyless: bool = False
+    """Set if it is `kept` only because it may become a task."""
+
+    @property
+    def has_key(self) -> bool:
+        return self.kept and not (self.repeat_window or self.keyless)
+
+    @property
+    def over_at(self) -> float:
+        """From when only a key or a task can lead anybody to the call."""
+        return self.deadline + self.repeat_window + 60
 
     @property
     def accepted(self) -> float:
