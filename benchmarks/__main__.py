@@ -20,6 +20,7 @@ from benchmarks import (
     chart,
     compression,
     footprint,
+    large_calls,
     neighbours,
     preloading,
     repeats,
@@ -45,6 +46,7 @@ TARGETS = {
     "million": [footprint.growth],
 }
 REPORTS = {
+    "large-calls": large_calls.report,
     "neighbours": neighbours.report,
     "repeats": repeats.report,
     "safeguards": safeguards.report,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -87,6 +88,9 @@ def run(role: str, main: Callable[[Stop], Awaitable[None]]) -> None:
 def _collect_garbage() -> None:
     """Python collects by the number of objects, but a few cycles can hold whole payloads."""
     gc.collect()
+    # glibc keeps freed memory for itself, if anything above it in the heap is still in use.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
     asyncio.get_running_loop().call_later(5, _collect_garbage)
 
 

@@ -11,6 +11,7 @@ from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
 from toolbus.bus import Bus
+from toolbus.concurrency.room import MIB, Room, Rooms
 from toolbus.concurrency.steps import chain
 from toolbus.config import values
 from toolbus.model.envelopes import Call
@@ -39,6 +40,7 @@ from toolbus_bridge.calls.steps.repeats import repeats
 from toolbus_bridge.calls.steps.resume import resume
 from toolbus_bridge.calls.steps.roles import roles
 from toolbus_bridge.calls.steps.trace import trace
+from toolbus_bridge.calls.steps.unparsed import unparsed
 from toolbus_bridge.calls.steps.version import version
 from toolbus_bridge.calls.submission import Submission
 from toolbus_bridge.calls.tracking.finisher import Finisher
@@ -70,6 +72,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     audit_first,  # An approval is on record before the tool can run.
     idempotency_key,  # A request whose key has been used joins the first call.
     repeats,  # A request joins an equal write whose caller has gone.
+    unparsed,  # Large arguments are kept only as JSON from here on.
 )
 
 
@@ -95,7 +98,8 @@ class CallPath:
         affinity = Affinity(bus.clients, signals, catalog)
         self.links = ResourceLinks(bus.clients, catalog)
         self.questions = Questions(process, bus.keys, payloads, signals)
-        self.finisher = Finisher(payloads, bus.dead_letters, affinity, self.links)
+        self.rooms = Rooms(Room(256 * MIB, most_waiting=2000), Room(128 * MIB), Room(192 * MIB))
+        self.finisher = Finisher(payloads, bus.dead_letters, affinity, self.links, self.rooms)
         stores = (bus.connection, bus.queue, bus.ledger, payloads, signals, bus.controls)
         follower_parts = FollowerParts(*stores, catalog, affinity)
         self.followers = followers = Followers(process, follower_parts, self.finisher, events)
@@ -118,6 +122,7 @@ class CallPath:
             "process": process,
             "questions": self.questions,
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),
+            "rooms": self.rooms,
             "waiters": self.waiters,
         }
         self._run = chain(STEPS, dispatcher.begin, parts)

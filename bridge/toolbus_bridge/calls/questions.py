@@ -103,4 +103,7 @@ class Questions:
 
 def _fingerprint(request: Request) -> str:
     target = request.given.get("name") or request.given.get("uri")
-    return fingerprint([request.client.caller, request.method, target, request.arguments])
+    arguments = request.arguments
+    if request.unparsed:
+        arguments = msgspec.json.decode(request.unparsed).get("arguments", {})
+    return fingerprint([request.client.caller, request.method, target, arguments])

@@ -19,7 +19,7 @@ from toolbus_bridge.http.cors import CORS_PATHS, with_cors
 from toolbus_bridge.http.guard import Guard
 from toolbus_bridge.http.tls import PEER
 from toolbus_bridge.mcp.endpoint import Endpoint
-from toolbus_bridge.mcp.exchange import send_error, send_json
+from toolbus_bridge.mcp.exchange import in_parts, send_error, send_json
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.operations.readiness import Readiness
@@ -83,7 +83,7 @@ class App:
             return await self.endpoint.serve(scope, headers, caller, receive, send)
         if not path:
             return await console.to_home()(scope, receive, send)
-        return await self._admin({**scope, "toolbus.caller": caller}, receive, send)
+        return await self._admin({**scope, "toolbus.caller": caller}, receive, in_parts(send))
 
     def _refusal(self, scope: Scope, headers: Headers) -> tuple[int, str] | None:
         # Loopback keeps strangers from an open bridge only until a proxy lets them in.

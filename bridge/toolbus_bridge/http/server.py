@@ -12,10 +12,12 @@ from typing import Any, cast
 
 import httptools
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
 
+from toolbus.concurrency.background import every
 from toolbus.model.errors import SetupError
 from toolbus_bridge.http.routes import App
+from toolbus_bridge.http.slow_peers import STOPPING, USUAL, WatchedProtocol, most_connections
 from toolbus_bridge.http.tls import PEER, certificate_of
 from toolbus_bridge.mcp.exchange import IS_CLOSED
 
@@ -38,6 +40,24 @@ class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The command handles them, for the whole process.
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn has no setting for how long a TLS handshake may take."""
+        await super().startup([])
+        config, most = self.config, most_connections()
+        for each in sockets or ():
+            server = await asyncio.get_running_loop().create_server(
+                lambda: _Protocol(config, self.server_state, most),
+                sock=each,
+                backlog=config.backlog,
+                ssl=config.ssl,
+                ssl_handshake_timeout=USUAL.patience if config.ssl else None,
+            )
+            self.servers.append(server)
+
+    async def close_slow_peers(self) -> None:
+        for each in list(self.server_state.connections):
+            cast(_Protocol, each).hold_to(STOPPING if self.should_exit else USUAL)
 
 
 class _HeadWithBody:
@@ -75,21 +95,26 @@ class _HeadWithBody:
             self.write(b"")
 
 
-class _Protocol(HttpToolsProtocol):
+class _Protocol(WatchedProtocol):
     """What speed, TLS and Java's clients need beyond uvicorn's handling of a connection."""
+
+    def __init__(self, config: uvicorn.Config, state: ServerState, most_connections: int) -> None:
+        super().__init__(config, state, {})
+        self._most_connections = most_connections
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _HeadWithBody(transport, self.loop)))
         self.app_state = {**self.app_state, IS_CLOSED: transport.is_closing}
         if certificate := certificate_of(transport.get_extra_info("peercert")):
             self.app_state[PEER] = certificate
+        self.make_way(self._most_connections)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
         while True:
             try:
                 self.parser.feed_data(data)
-                return
+                return self.note_data(len(data))
             except httptools.HttpParserUpgrade as upgrade:
                 if self.scope["method"] == "CONNECT":
                     break
@@ -98,7 +123,7 @@ class _Protocol(HttpToolsProtocol):
                 self.parser = httptools.HttpRequestParser(self)
             except httptools.HttpParserError:
                 break
-        self.send_400_response("Invalid HTTP request received.")
+        return self.send_400_response("Invalid HTTP request received.")
 
     def _should_upgrade(self) -> bool:
         """This keeps uvicorn from starting a request that `data_received` will read again."""
@@ -129,7 +154,7 @@ async def serving(
     """Accept requests inside this block. Leaving it waits for the calls that are under way."""
     config = uvicorn.Config(
         app,
-        http=_Protocol,
+        http="httptools",
         ssl_context_factory=(lambda *_: tls) if tls else None,
         ws="none",
         lifespan="off",
@@ -145,6 +170,7 @@ async def serving(
     server = _Server(config)
     async with app.endpoint.sdk.run():
         running = asyncio.create_task(server.serve([listener]))
+        watching = asyncio.create_task(every(1, server.close_slow_peers))
         error: Exception | None = None
         try:
             yield
@@ -159,5 +185,6 @@ async def serving(
             while not running.done():
                 app.endpoint.end_streams()
                 await asyncio.wait([running], timeout=0.2)
+            watching.cancel()
     if error:
         raise error

@@ -1,6 +1,7 @@
 """JSON-RPC batches, which only 2025-03-26 has and the SDK does not take."""
 
 import asyncio
+import io
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -8,7 +9,8 @@ import msgspec
 from mcp_types import INVALID_REQUEST
 from starlette.types import Message, Receive, Send
 
-from toolbus_bridge.mcp.exchange import Exchange, send_error
+from toolbus.concurrency.room import SMALL
+from toolbus_bridge.mcp.exchange import JSON, Exchange, in_parts, send_error
 
 BATCH_PROTOCOL = "2025-03-26"
 MAX_BATCH = 100
@@ -27,16 +29,37 @@ async def serve_batch(
     async def stay_connected() -> Message:
         return await asyncio.Future()
 
-    async def answer(message: object) -> bytes:
-        chunks: list[bytes] = []
+    sending, has_begun = asyncio.Lock(), False
+
+    async def send_early(json: bytes) -> None:
+        """A large answer has room that the batch's other answers may be waiting for."""
+        nonlocal has_begun
+        async with sending:
+            if not has_begun:
+                await send({"type": "http.response.start", "status": 200, "headers": [JSON]})
+            for part in (b"," if has_begun else b"[", json):
+                await in_parts(send)(
+                    {"type": "http.response.body", "body": part, "more_body": True}
+                )
+            has_begun = True
+
+    async def answer(body: bytes) -> bytes:
+        collected = io.BytesIO()
 
         async def collect(part: Message) -> None:
-            chunks.append(part.get("body", b""))
+            collected.write(part.get("body", b""))
 
-        await serve_one(msgspec.json.encode(message), stay_connected, collect)
-        return b"".join(chunks)
+        await serve_one(body, stay_connected, collect)
+        if len(json := collected.getvalue()) <= SMALL:
+            return json
+        await send_early(json)
+        return b""
 
-    answers = [msgspec.Raw(each) for each in await asyncio.gather(*map(answer, messages)) if each]
+    bodies = [*map(msgspec.json.encode, messages)]
+    messages.clear()  # Each is parsed again, and these would stay for as long as the slowest.
+    answers = [msgspec.Raw(each) for each in await asyncio.gather(*map(answer, bodies)) if each]
+    if has_begun:
+        return await whole.end(b",".join([b"", *answers]) + b"]")
     if answers:
         return await whole.finish(answers)
     return await whole.finish_unanswered()

@@ -27,17 +27,11 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from toolbus.model.bounds import MAX_PAYLOAD
+from toolbus.model.bounds import MAX_MESSAGE
 from toolbus.model.envelopes import READ_BY_CALLER
 from toolbus_bridge.mcp.batches import BATCH_PROTOCOL, serve_batch
-from toolbus_bridge.mcp.exchange import (
-    IS_CLOSED,
-    MAX_BODY,
-    BodyTooLargeError,
-    Exchange,
-    read_body,
-    send_error,
-)
+from toolbus_bridge.mcp.bodies import Body, read_body
+from toolbus_bridge.mcp.exchange import IS_CLOSED, Exchange, in_parts, send_error
 from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.mcp.revisions import is_modern
 from toolbus_bridge.mcp.sdk_server import SdkServer, current_caller
@@ -59,15 +53,15 @@ def _accepts(accept: str) -> tuple[bool, bool]:
     return check_accept_headers(HttpRequest({"type": "http", "headers": headers}))
 
 
-def _decoded(body: bytes) -> Any:
+def _decoded(body: Body) -> Any:
     try:
         return msgspec.json.decode(body)
     except (ValueError, RecursionError):
         return None
 
 
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
+def _replaying(body: Body, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
     async def replay() -> Message:
         return unread.pop() if unread else await receive()
@@ -103,7 +97,7 @@ class Endpoint:
             SdkServer(front, _client_of),
             json_response=True,
             stateless=True,
-            max_request_body_size=MAX_BODY,
+            max_request_body_size=MAX_MESSAGE,
         )
 
     def end_streams(self) -> None:
@@ -128,20 +122,18 @@ class Endpoint:
             return await self._announce(client, Exchange(receive, send, can_stream=True))
         if scope["method"] != "POST":
             return await self._leave_to_sdk(scope, client, receive, send)
-        try:
-            body = await read_body(receive, headers.get("content-length"))
-        except BodyTooLargeError:
-            reason = f"The request is over the limit of {MAX_PAYLOAD >> 20} MiB."
-            return await send_error(send, 413, INVALID_REQUEST, reason)
-        if body is None:
-            return await Response(status_code=400)(scope, receive, send)
-        return await self._post(scope, client, body.removeprefix(BOM_UTF8), receive, send)
+        if (body := await read_body(receive, send, headers, who.name, self._front.rooms)) is None:
+            return None
+        body = body[len(BOM_UTF8) :] if body.startswith(BOM_UTF8) else body
+        answering = self._post(scope, client, body, receive, send)
+        del body  # It has been parsed, and the call may be long.
+        return await answering
 
     def _post(
         self,
         scope: Scope,
         client: Client,
-        body: bytes,
+        body: Body,
         receive: Receive,
         send: Send,
         in_batch: bool = False,
@@ -184,6 +176,8 @@ class Endpoint:
                     await self._front.cancellations.cancel(client, cancelled)
             case {"method": "notifications/roots/list_changed"} if is_legacy:
                 await self._front.sessions.note_new_roots(client)
+            case {"method": "tasks/get"}:
+                self._front.rooms.results.enter()  # The SDK fetches it in a task of its own.
             case {"result": _} | {"error": _} if is_legacy:
                 if await self._front.forwarder.take_response(client.who, message):
                     return await Response(status_code=202)(scope, receive, send)
@@ -193,7 +187,7 @@ class Endpoint:
         self, scope: Scope, client: Client, receive: Receive, send: Send
     ) -> None:
         current_caller.set(client.who)
-        await self.sdk.handle_request({**scope, "toolbus.client": client}, receive, send)
+        await self.sdk.handle_request({**scope, "toolbus.client": client}, receive, in_parts(send))
 
     async def _call(self, request: Request, exchange: Exchange) -> None:
         task, client = asyncio.current_task(), request.client
@@ -218,7 +212,9 @@ class Endpoint:
         except Exception:
             log.exception("A call broke in the bridge.")
             answer = {"error": {"code": INTERNAL_ERROR, "message": "Internal server error"}}
-        return await exchange.finish({"jsonrpc": "2.0", "id": request.id, **answer}, status)
+        finishing = exchange.finish({"jsonrpc": "2.0", "id": request.id, **answer}, status)
+        del answer
+        return await finishing
 
     async def _announce(self, client: Client, exchange: Exchange) -> None:
         """An older client's GET stream."""

@@ -9,15 +9,14 @@ from starlette.types import Message, Receive, Send
 
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarm, Alarms
-from toolbus.model.bounds import MAX_MESSAGE
 
 PING_EVERY = 15.0
-MAX_BODY = MAX_MESSAGE
 IS_CLOSED = "toolbus.is_closed"
 """In a request's state, a function that says whether its connection is closed."""
 _WATCH_AFTER = 0.5
 _SENT_AT_ONCE = 64 * 1024
-_JSON = (b"content-type", b"application/json")
+_PART = 256 * 1024
+JSON = (b"content-type", b"application/json")
 _STREAM = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -25,22 +24,24 @@ _STREAM = [
 ]
 
 
-class BodyTooLargeError(Exception):
-    pass
+def in_parts(send: Send) -> Send:
+    """Sends a large body as its client takes it, so the request lasts as long as its memory."""
+
+    async def sending(message: Message) -> None:
+        if len(body := message.get("body", b"")) > _SENT_AT_ONCE:
+            message = {**message, "body": await _send_all_but_the_end(send, body)}
+        await send(message)
+
+    return sending
 
 
-async def read_body(receive: Receive, declared_length: str | None) -> bytes | None:
-    """The whole body, or None if the client went away."""
-    if declared_length and int(declared_length) > MAX_BODY:
-        raise BodyTooLargeError
-    chunks, size = [], 0
-    while (message := await receive())["type"] == "http.request":
-        chunks.append(message.get("body", b""))
-        if (size := size + len(chunks[-1])) > MAX_BODY:
-            raise BodyTooLargeError
-        if not message.get("more_body"):
-            return b"".join(chunks)
-    return None
+async def _send_all_but_the_end(send: Send, data: bytes) -> bytes:
+    """Each part waits until the client has taken the one before, or has gone."""
+    end = len(data) - 1
+    for start in (*range(0, end, _PART), end):
+        part = data[start : min(start + _PART, end)]
+        await send({"type": "http.response.body", "body": part, "more_body": True})
+    return data[end:]
 
 
 async def send_json(send: Send, status: int, body: object, *extra: tuple[bytes, bytes]) -> None:
@@ -50,13 +51,15 @@ async def send_json(send: Send, status: int, body: object, *extra: tuple[bytes, 
 
 
 def _json_head(status: int, data: bytes, *extra: tuple[bytes, bytes]) -> Message:
-    headers = [_JSON, (b"content-length", b"%d" % len(data)), *extra]
+    headers = [JSON, (b"content-length", b"%d" % len(data)), *extra]
     return {"type": "http.response.start", "status": status, "headers": headers}
 
 
-async def send_error(send: Send, status: int, code: int, message: str) -> None:
+async def send_error(
+    send: Send, status: int, code: int, message: str, *extra: tuple[bytes, bytes]
+) -> None:
     error = {"code": code, "message": message}
-    await send_json(send, status, {"jsonrpc": "2.0", "id": None, "error": error})
+    await send_json(send, status, {"jsonrpc": "2.0", "id": None, "error": error}, *extra)
 
 
 class Exchange:
@@ -109,13 +112,14 @@ class Exchange:
     async def finish(self, message: object, status: int = 200) -> None:
         self.stop_watching()
         data = _event(message) if self._is_streaming else msgspec.json.encode(message)
+        del message  # A slow client would keep a large result in memory twice.
         if not self._is_streaming:
             await self._send(_json_head(status, data))
+        await self.end(data)
+
+    async def end(self, data: bytes) -> None:
         if len(data) > _SENT_AT_ONCE:
-            # The second of these waits until the client has taken the first, or has gone.
-            for part in (data[:-1], b""):
-                await self._send({"type": "http.response.body", "body": part, "more_body": True})
-            data = data[-1:]
+            data = await _send_all_but_the_end(self._send, data)
         for action in self.before_end:
             action()
         await self._send({"type": "http.response.body", "body": data})

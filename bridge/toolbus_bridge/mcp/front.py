@@ -43,6 +43,7 @@ class Front:
         search_by_default: bool,
     ) -> None:
         self.events, self.background, self.alarms = events, bus.background, bus.alarms
+        self.rooms = path.rooms
         self._catalog = catalog
         self._reports = reports
         self._apps = Apps(catalog)

@@ -5,22 +5,26 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
+from toolbus.concurrency.room import SMALL
 from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
 
 log = logging.getLogger(__name__)
 
 
 class Lines:
-    def __init__(self) -> None:
+    def __init__(self, admit: Callable[[bytes], Awaitable[None]] | None = None) -> None:
+        """A large line waits for `admit`, and nothing more is read meanwhile."""
+        self._admit = admit
+        self._is_wanted = threading.Event()
         self._reader = asyncio.StreamReader(limit=2 * MAX_MESSAGE)
         loop = asyncio.get_running_loop()
         threading.Thread(target=self._read, args=[loop], daemon=True).start()
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            while data := os.read(0, 1 << 20):
+            while self._is_wanted.wait() and (data := os.read(0, 1 << 20)):
                 loop.call_soon_threadsafe(self._reader.feed_data, data)
             loop.call_soon_threadsafe(self.end)
 
@@ -30,7 +34,12 @@ class Lines:
     async def __aiter__(self) -> AsyncIterator[str]:
         while not self._reader.at_eof():
             try:
-                if line := await self._reader.readline():
+                self._is_wanted.set()
+                line = await self._reader.readline()
+                if self._admit and len(line) > SMALL:
+                    self._is_wanted.clear()
+                    await self._admit(line)
+                if line:
                     yield line.decode(errors="replace")
             except ValueError:
                 log.error("Dropped a message of over %d MiB.", 2 * MAX_PAYLOAD >> 20)

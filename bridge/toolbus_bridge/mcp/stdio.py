@@ -16,6 +16,8 @@ from mcp_types import (
     jsonrpc_message_adapter,
 )
 
+from toolbus.model.bounds import MAX_DEADLINE
+from toolbus_bridge.mcp.bodies import tool_in
 from toolbus_bridge.mcp.front import Front
 from toolbus_bridge.mcp.lines import Lines
 from toolbus_bridge.mcp.sdk_server import SdkServer
@@ -76,7 +78,12 @@ class _Connection:
 
 async def serve_stdio(front: Front, who: Caller, stop: asyncio.Event) -> None:
     """Serve until the input ends or `stop` is set. The bridge must be running."""
-    lines: Any = Lines()
+
+    async def admit(line: bytes) -> None:
+        await front.rooms.arguments.take(who.name, tool_in(line), len(line), MAX_DEADLINE)
+        front.rooms.arguments.shrink()  # The call takes it again, in the task that the SDK gives it.
+
+    lines: Any = Lines(admit)
     to_server, from_client = anyio.create_memory_object_stream[SessionMessage | Exception]()
     async with stdio_server(lines) as (read, write):
         connection = _Connection(front, who, write)

@@ -41,6 +41,8 @@ class Request:
     came: float = field(init=False)
     waiter: Waiter | None = None
     """Set from when a repeat could take its place, until it is answered."""
+    unparsed: bytes = b""
+    """Set once `arguments` has been emptied to save memory: the params, as JSON."""
     meta: dict[str, Any] = field(init=False)
     arguments: dict[str, Any] = field(init=False)
 

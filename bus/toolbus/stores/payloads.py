@@ -6,6 +6,7 @@ was interrupted. NATS's object store has no such time, and each read from it cre
 
 import asyncio
 import contextlib
+import io
 import re
 import secrets
 import time
@@ -52,16 +53,22 @@ class Payloads:
             await persist(partial(self._bucket.put, f"{key}.{number}", chunk), by)
         return Payload(key=key, chunks=len(starts))
 
+    def size_of(self, payload: Payload) -> int:
+        """At most how many bytes `unpack` gives."""
+        return payload.chunks * self.inline_limit or len(payload.json)
+
     async def unpack(self, payload: Payload, by: float) -> bytes:
         if not payload.key:
             return bytes(payload.json)
         if not _KEY.fullmatch(payload.key):
             raise PayloadGoneError
-        keys = (f"{payload.key}.{number}" for number in range(payload.chunks))
+        whole = io.BytesIO()  # Unlike a join, it never holds the bytes twice.
         try:
-            return b"".join([await self._chunk(key, by) for key in keys])
+            for number in range(payload.chunks):
+                whole.write(await self._chunk(f"{payload.key}.{number}", by))
         except DeniedError:
             raise PayloadGoneError from None
+        return whole.getvalue()
 
     async def copy_for(self, tool: str, payload: Payload, keep_until: float) -> Payload:
         """The payload, stored where workers that are confined to `tool` can read it."""

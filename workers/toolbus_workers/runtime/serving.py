@@ -18,6 +18,7 @@ from functools import partial
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.bus import Bus
+from toolbus.concurrency.room import Rooms
 from toolbus.concurrency.steps import chain
 from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
 from toolbus.model.errors import BrokerError, FullError, Kind
@@ -26,6 +27,7 @@ from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+from toolbus_workers.runtime.memory import new_rooms
 from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.rollout import Rollout
@@ -42,6 +44,7 @@ from toolbus_workers.runtime.steps.pass_on import pass_on
 from toolbus_workers.runtime.steps.pause import pause
 from toolbus_workers.runtime.steps.quarantine import quarantine
 from toolbus_workers.runtime.steps.recall import recall
+from toolbus_workers.runtime.steps.result_room import ResultSizes, result_room
 from toolbus_workers.runtime.steps.retry import retry
 from toolbus_workers.runtime.steps.risk import risk
 from toolbus_workers.runtime.steps.turn import turn
@@ -61,7 +64,8 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     wake,  # A lazy server is started, and may turn out to be another version.
     retry,  # Everything below repeats, with backoff, where that is safe and somebody waits.
     overrun,  # A write that runs on after its timeout is waited for, and may still answer.
-    arguments,  # The arguments are renamed for this link, and converted to its types.
+    arguments,  # The arguments wait for room in memory, and are converted to this link's types.
+    result_room,  # A tool whose results have been large waits for room for the next.
     pause,  # No attempt starts while an operator has the tool paused.
     turn,  # Every attempt waits for the rate limit.
     quarantine,  # Calls that have lost two workers go on one at a time.
@@ -70,7 +74,9 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
 )
 
 
-def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
+def _chain(
+    bus: Bus, peers: Peers, relays: Relays, rollout: Rollout, rooms: Rooms, sizes: ResultSizes
+) -> Next:
     parts = {
         "alarms": bus.alarms,
         "breakers": bus.breakers,
@@ -81,6 +87,8 @@ def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
         "peers": peers,
         "relays": relays,
         "rollout": rollout,
+        "rooms": rooms,
+        "sizes": sizes,
         "suspects": asyncio.Lock(),
     }
     last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
@@ -89,7 +97,9 @@ def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
 
 class JobServer:
     def __init__(self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> None:
-        self._run_steps = _chain(bus, peers, relays, rollout)
+        rooms = new_rooms()
+        self._sizes = ResultSizes(rooms.results)
+        self._run_steps = _chain(bus, peers, relays, rollout, rooms, self._sizes)
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
         self._dead_letters = bus.dead_letters
         self._is_confined = bool(bus.group)
@@ -143,6 +153,7 @@ class JobServer:
             return verdict
         call, tool = job.call, job.link.tool
         if isinstance(verdict, ToolAnswer):
+            self._sizes.note(job, verdict)
             keep_until = self._keys.result_kept_until(call)
             try:
                 packed = await self._payloads.pack(verdict.json, tool, keep_until + 60, math.inf)

@@ -8,6 +8,7 @@ import time
 from msgspec.structs import replace
 
 from toolbus.concurrency.background import Background
+from toolbus.concurrency.room import NoRoomError, Rooms
 from toolbus.model.envelopes import Call, Failure, Outcome, Payload
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.dead_letters import DeadLetters
@@ -22,9 +23,15 @@ log = logging.getLogger(__name__)
 
 class Finisher:
     def __init__(
-        self, payloads: Payloads, letters: DeadLetters, affinity: Affinity, links: ResourceLinks
+        self,
+        payloads: Payloads,
+        letters: DeadLetters,
+        affinity: Affinity,
+        links: ResourceLinks,
+        rooms: Rooms,
     ) -> None:
         self.background = Background()
+        self.rooms = rooms
         self._payloads = payloads
         self._letters = letters
         self._affinity = affinity
@@ -55,8 +62,11 @@ class Finisher:
             return Answer(call, outcome)
         try:
             by = max(call.deadline, time.time() + 5) if outcome.answer.key else 0
+            if outcome.answer.key:
+                size = self._payloads.size_of(outcome.answer)
+                await self.rooms.results.take(call.caller, call.tool, size, by - time.time())
             json = await self._payloads.unpack(outcome.answer, by)
-        except (PayloadGoneError, BrokerError):
+        except (PayloadGoneError, BrokerError, NoRoomError):
             safe = call.is_safe_to_repeat
             kind = Kind.TRANSIENT if safe else Kind.OUTCOME_UNKNOWN
             lost = Failure(outcome.tool, kind, "ran, but its result could not be fetched", safe)

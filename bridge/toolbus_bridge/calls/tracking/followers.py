@@ -48,7 +48,8 @@ class Followers:
         """Go on following a call for which no request waits."""
         follower.listener = None
         if follower in self.of(follower.call.id):
-            self._background.spawn(self._run_alone(follower))
+            alone = self._background.spawn(self._run_alone(follower))
+            self._finisher.rooms.arguments.keep_for(alone)  # The follower has the arguments.
 
     def let_go(self, follower: Follower) -> None:
         """Stop following a call that has no outcome yet."""

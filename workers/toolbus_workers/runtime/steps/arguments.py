@@ -4,17 +4,26 @@ from functools import partial
 
 import msgspec
 
+from toolbus.concurrency.room import SMALL, NoRoomError, Rooms
+from toolbus.model.bounds import estimate_parsed
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.telemetry.masking import Secrets, current_secrets
 from toolbus_workers.model.tool import InvalidArgumentsError, Tool
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+from toolbus_workers.runtime.memory import no_room, take_room
 
 
-async def arguments(payloads: Payloads, below: Next, job: Job) -> Verdict:
+async def arguments(payloads: Payloads, rooms: Rooms, below: Next, job: Job) -> Verdict:
     try:
+        if job.call.params.key:
+            await take_room(rooms.arguments, job, payloads.size_of(job.call.params))
         json = await payloads.unpack(job.call.params, by=float("inf"))
+        if len(json) > SMALL:
+            await take_room(rooms.parsed, job, estimate_parsed(json).size)
+    except NoRoomError:
+        return no_room(job)
     except PayloadGoneError:
         if not job.call.generation:
             return Pass.NOT_NEEDED

@@ -1,0 +1,22 @@
+"""How a job waits for room in this worker's memory."""
+
+import time
+
+from toolbus.concurrency.room import MIB, Room, Rooms
+from toolbus_workers.runtime.job import Job, Pass, Verdict
+
+
+def new_rooms() -> Rooms:
+    return Rooms(Room(256 * MIB), Room(256 * MIB), Room(192 * MIB))
+
+
+async def take_room(room: Room, job: Job, size: int) -> None:
+    """The job keeps it until it ends. Raises NoRoomError after the link's `max_wait`."""
+    now = time.time()
+    await room.take(job.call.caller, job.link.tool, size, job.call.start_by(now) - now)
+
+
+def no_room(job: Job) -> Verdict:
+    if job.call.is_copy and not job.attempts:
+        return Pass.NOT_NEEDED  # The original may be running, on another worker.
+    return job.cannot_start("found its worker busy with other large calls", retry_after=5.0)
