@@ -21,6 +21,7 @@ from benchmarks import (
     compression,
     fairness,
     footprint,
+    large_calls,
     neighbours,
     overload,
     preloading,
@@ -47,6 +48,7 @@ TARGETS = {
     "million": [footprint.growth],
 }
 REPORTS = {
+    "large-calls": large_calls.report,
     "neighbours": neighbours.report,
     "fairness": fairness.report,
     "shares": fairness.report_shares,

@@ -11,6 +11,7 @@ from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
 from toolbus.bus import Bus
+from toolbus.concurrency.room import MIB, Room, Rooms
 from toolbus.concurrency.steps import chain
 from toolbus.config import values
 from toolbus.model.envelopes import Call
@@ -46,6 +47,7 @@ from toolbus_bridge.calls.steps.resume import resume
 from toolbus_bridge.calls.steps.roles import roles
 from toolbus_bridge.calls.steps.room import room
 from toolbus_bridge.calls.steps.trace import trace
+from toolbus_bridge.calls.steps.unparsed import unparsed
 from toolbus_bridge.calls.steps.version import version
 from toolbus_bridge.calls.submission import Submission
 from toolbus_bridge.calls.tracking.finisher import Finisher
@@ -82,6 +84,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     audit_first,  # An approval is on record before the tool can run.
     idempotency_key,  # A request whose key has been used joins the first call.
     repeats,  # A request joins an equal write whose caller has gone.
+    unparsed,  # Large arguments are kept only as JSON from here on.
 )
 
 
@@ -107,8 +110,11 @@ class CallPath:
         affinity = Affinity(bus.clients, signals, catalog)
         self.links = ResourceLinks(bus.clients, catalog)
         self.questions = Questions(process, bus.keys, payloads, signals)
+        self.rooms = rooms = Rooms(
+            Room(256 * MIB, most_waiting=2000), Room(128 * MIB), Room(192 * MIB)
+        )
         self.delivered = delivered = DeliveredResults(bus.ledger, bus.keys, payloads)
-        self.finisher = Finisher(payloads, delivered, bus.dead_letters, affinity, self.links)
+        self.finisher = Finisher(payloads, delivered, bus.dead_letters, affinity, self.links, rooms)
         stores = (bus.connection, bus.queue, bus.ledger, payloads, signals, bus.controls)
         self.lines = lines = Lines(process, catalog, signals, bus.settings.max_queued)
         follower_parts = FollowerParts(*stores, catalog, affinity, lines, self.finisher.background)
@@ -136,6 +142,7 @@ class CallPath:
             "process": process,
             "questions": self.questions,
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),
+            "rooms": rooms,
             "timeouts": Recent(10_000),
             "waiters": self.waiters,
         }

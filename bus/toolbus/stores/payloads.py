@@ -6,6 +6,7 @@ was interrupted. NATS's object store has no such time, and each read from it cre
 
 import asyncio
 import contextlib
+import io
 import re
 import secrets
 import time
@@ -66,19 +67,26 @@ class Payloads:
         self._places.put((epoch, key), places)
         return Payload(key=key, chunks=len(places))
 
+    def size_of(self, payload: Payload) -> int:
+        """At most how many bytes `unpack` gives."""
+        return payload.chunks * self.inline_limit or len(payload.json)
+
     async def unpack(self, payload: Payload, by: float) -> bytes:
         if not payload.key:
             return bytes(payload.json)
         if not _KEY.fullmatch(payload.key):
             raise PayloadGoneError
-        keys = (f"{payload.key}.{number}" for number in range(payload.chunks))
-        epoch = self._connection.epoch
+        epoch, places = self._connection.epoch, []
+        whole = io.BytesIO()  # Unlike a join, it never holds the bytes twice.
         try:
-            chunks = [await self._chunk(key, by) for key in keys]
+            for number in range(payload.chunks):
+                chunk = await self._chunk(f"{payload.key}.{number}", by)
+                whole.write(chunk.data)
+                places.append(chunk.sequence)
         except DeniedError:
             raise PayloadGoneError from None
-        self._places.put((epoch, payload.key), [chunk.sequence for chunk in chunks])
-        return b"".join(chunk.data for chunk in chunks)
+        self._places.put((epoch, payload.key), places)
+        return whole.getvalue()
 
     async def copy_for(self, tool: str, payload: Payload, keep_until: float) -> Payload:
         """The payload, stored where workers that are confined to `tool` can read it."""

@@ -19,6 +19,7 @@ from functools import partial
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.bus import Bus
+from toolbus.concurrency.room import Rooms
 from toolbus.concurrency.steps import chain
 from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
 from toolbus.model.errors import BrokerError, FullError, Kind
@@ -27,6 +28,7 @@ from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+from toolbus_workers.runtime.memory import new_rooms
 from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.rollout import Rollout
@@ -46,6 +48,7 @@ from toolbus_workers.runtime.steps.pass_on import pass_on
 from toolbus_workers.runtime.steps.pause import pause
 from toolbus_workers.runtime.steps.quarantine import quarantine
 from toolbus_workers.runtime.steps.recall import recall
+from toolbus_workers.runtime.steps.result_room import ResultSizes, result_room
 from toolbus_workers.runtime.steps.retry import retry
 from toolbus_workers.runtime.steps.risk import risk
 from toolbus_workers.runtime.steps.turn import turn
@@ -67,7 +70,8 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     caller_concurrency,  # Only so many of one caller's calls go on at once.
     retry,  # Everything below repeats, with backoff, where that is safe and somebody waits.
     overrun,  # A write that runs on after its timeout is waited for, and may still answer.
-    arguments,  # The arguments are renamed for this link, and converted to its types.
+    arguments,  # The arguments wait for room in memory, and are converted to this link's types.
+    result_room,  # A tool whose results have been large waits for room for the next.
     pause,  # No attempt starts while an operator has the tool paused.
     useful_turn,  # No turn is booked that would come too late to finish.
     turn,  # Every attempt waits for the rate limit.
@@ -78,7 +82,9 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
 )
 
 
-def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
+def _chain(
+    bus: Bus, peers: Peers, relays: Relays, rollout: Rollout, rooms: Rooms, sizes: ResultSizes
+) -> Next:
     parts = {
         "alarms": bus.alarms,
         "background": bus.background,
@@ -92,6 +98,8 @@ def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
         "rollout": rollout,
         "shedders": defaultdict(Shedder),
         "running_calls": bus.running_calls,
+        "rooms": rooms,
+        "sizes": sizes,
         "suspects": asyncio.Lock(),
     }
     last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
@@ -100,7 +108,9 @@ def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
 
 class JobServer:
     def __init__(self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> None:
-        self._run_steps = _chain(bus, peers, relays, rollout)
+        rooms = new_rooms()
+        self._sizes = ResultSizes(rooms.results)
+        self._run_steps = _chain(bus, peers, relays, rollout, rooms, self._sizes)
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
         self._dead_letters = bus.dead_letters
         self._is_confined = bool(bus.group)
@@ -154,6 +164,7 @@ class JobServer:
             return verdict
         call, tool = job.call, job.link.tool
         if isinstance(verdict, ToolAnswer):
+            self._sizes.note(job, verdict)
             keep_until = self._keys.result_kept_until(call)
             try:
                 packed = await self._payloads.pack(verdict.json, tool, keep_until + 60, math.inf)
