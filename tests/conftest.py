@@ -8,7 +8,9 @@ from toolbus.config.config_file import Config
 SLOW_FILES = [
     "workers/sources/mcp/test_affinity_faults.py",
     "system/test_long_calls.py",
+    "workers/runtime/test_blocked_loops.py",
     "system/test_broker_faults.py",
+    "workers/runtime/test_crashing_calls.py",
     "system/test_confined_workers.py",
     "bridge/calls/repeats/test_repeats.py",
     "workers/runtime/test_timed_out_writes.py",

@@ -36,6 +36,7 @@ from toolbus.stores.queues.openings import Openings
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus.stores.repeats import RepeatRecords
+from toolbus.stores.suspects import Suspects
 
 log = logging.getLogger(__name__)
 
@@ -116,6 +117,7 @@ class Bus:
         self.controls = Controls(connection, self.catalog.bucket, self.signals, self.background)
         self.limiter = Limiter(limits, self.signals, self.controls, self.background)
         self.breakers = Breakers(limits, self.signals, cipher)
+        self.suspects = Suspects(limits, self.signals, cipher)
         self.payloads = Payloads(connection, bucket("payloads"))
         keep = settings.keep_dead_letters
         dead, unknown = (bucket(name, keep, MAX_LETTERS) for name in ("dead", "unknown"))

@@ -78,10 +78,24 @@ def run(role: str, main: Callable[[Stop], Awaitable[None]]) -> None:
 
     _allow_many_connections()
     gc.freeze()  # What has been imported stays, so no collection need look at it.
-    with tracing.exporting(f"toolbus-{role}"):
-        uvloop.run(with_signals())
+    with (
+        tracing.exporting(f"toolbus-{role}"),
+        asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
+    ):
+        _run_to_its_end(runner.get_loop().create_task(with_signals()))
     # Python would wait for ever for the thread of a tool that hangs, or one that reads stdin.
     exit_soon()
+
+
+def _run_to_its_end(main: asyncio.Task[None]) -> None:
+    """These two leave the loop from any task that raises them, such as one that a tool spawned."""
+    while not main.done():
+        try:
+            main.get_loop().run_until_complete(main)
+        except (KeyboardInterrupt, SystemExit) as error:
+            if not main.done():
+                log.warning("Went on after a task raised %s.", type(error).__name__)
+    main.result()
 
 
 def _collect_garbage() -> None:

@@ -30,12 +30,13 @@ class Targets:
         # Toolsets are checked against each other, so together they are one source.
         functions = Functions([each for each in loaded if isinstance(each, Toolset)], policies)
         others = (each for each in loaded if not isinstance(each, Toolset | EntrySources))
-        self._unchanging = [functions, *others]
+        self.local = [functions, *others]
+        """The sources whose code runs in this process."""
         self.files = [each for each in loaded if isinstance(each, EntrySources)]
 
     @property
     def sources(self) -> list[Source]:
-        return [*self._unchanging, *(each for file in self.files for each in file.sources)]
+        return [*self.local, *(each for file in self.files for each in file.sources)]
 
 
 def load(targets: Sequence[str], policies: Policies, config: Config) -> list[Source]:

@@ -66,6 +66,21 @@ class BreakerState(Record, tag="breaker"):
     """A hash of the one caller who is refused, while its input may be all that is wrong."""
 
 
+class Suspect(Record):
+    """A call that has lost a worker, and has not run to its end since."""
+
+    call: str
+    since: float
+    has_crashed: bool = False
+    """It is known to be the cause."""
+
+
+class SuspectCalls(Record, tag="suspects"):
+    tool: str
+    calls: dict[str, Suspect] = {}
+    """By a hash of the arguments."""
+
+
 class Controlled(Record, tag="controlled"):
     """Read this scope's control again. Workers can send signals too, so it says no more."""
 
@@ -217,7 +232,7 @@ class AskBridges(Record, tag="ask-bridges"):
 
 
 ForJob = Cancel | CallerLeft | CallerBack | Follow | CallerAnswered
-ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
+ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState | SuspectCalls
 ForRelays = Relay | Redirect | WhoServes | Serves
 Inquiry = AskWorkers | AskBridges
 Update = ResourceUpdated | ElicitationCompleted
@@ -240,6 +255,8 @@ def _belongs(signal: Signal, scope: str) -> bool:
             return scope.startswith("worker.")
         case BreakerState() | Warm():
             return signal.key.startswith(f"{scope}.")
+        case SuspectCalls():
+            return scope == tool_scope(signal.tool)
         case AskWorkers():
             return scope == tool_scope(signal.tool) and bool(_PROCESS.fullmatch(signal.asker))
         case Watch():

@@ -58,7 +58,7 @@ class Alarms:
 class Timeout:
     """Like `asyncio.timeout`, in a plain `with`: stops its block, and raises TimeoutError."""
 
-    __slots__ = ("_alarm", "_alarms", "_cancels", "_task", "has_expired")
+    __slots__ = ("_alarm", "_alarms", "_cancels", "_task", "excused", "has_expired")
 
     def __init__(self, alarms: Alarms, seconds: float) -> None:
         task = asyncio.current_task()
@@ -67,17 +67,28 @@ class Timeout:
         self._alarms = alarms
         self._alarm: Alarm | None = alarms.after(seconds, self._expire)
         self.has_expired = False
+        self.excused = 0.0
+        """Seconds that do not count, because the loop could not run the block."""
+
+    @property
+    def due(self) -> float:
+        """By `time.monotonic`, and without what is excused."""
+        return alarm.due if (alarm := self._alarm) else math.inf
 
     def restart(self, seconds: float = math.inf) -> None:
         """Does nothing once the time is up, or the block has ended."""
         if self._alarm and not self.has_expired:
             self._alarm.cancel()
+            self.excused = 0.0
             if seconds < math.inf:
                 self._alarm = self._alarms.after(seconds, self._expire)
 
     def _expire(self) -> None:
-        self.has_expired = True
-        self._task.cancel()
+        if self.excused:
+            self.restart(self.due + self.excused - time.monotonic())
+        else:
+            self.has_expired = True
+            self._task.cancel()
 
     def __enter__(self) -> Self:
         return self

@@ -119,6 +119,8 @@ class Topic(Record):
     """A mounted server that is down, as the id of its provider has it before the last hyphen."""
     limit: str = ""
     """The broker's limit that is the cause, if one is."""
+    misbehaves: bool = False
+    """The tool is served, but blocks or crashes the process that runs it."""
 
     def covers(self, link: Link) -> bool:
         if self.server:

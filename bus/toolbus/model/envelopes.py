@@ -94,6 +94,8 @@ class Attempt(Record):
     """The seconds that it first waited for its turn."""
     timed_out: bool = False
     """Its kind does not say so if the tool may have taken effect."""
+    crashed: bool = False
+    """It is known to have ended the process that ran it."""
 
 
 class Failure(Record):

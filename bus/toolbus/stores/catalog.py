@@ -9,7 +9,7 @@ from msgspec import structs
 
 from toolbus.broker.bucket import Bucket
 from toolbus.model import compression
-from toolbus.model.catalog import SENT_HEADER, Definition, Heartbeat, Roster, definitions
+from toolbus.model.catalog import SENT_HEADER, Definition, Heartbeat, Roster, Topic, definitions
 from toolbus.model.codec import FormatError, NewerFormatError
 
 log = logging.getLogger(__name__)
@@ -75,10 +75,12 @@ class HeartbeatSender:
         self._number = 0
         self._roster: frozenset[str] | None = frozenset()
         """What the stored roster holds. None if that is in doubt."""
+        self._last: Heartbeat | None = None
 
     async def beat(self, heartbeat: Heartbeat, serves: frozenset[str]) -> bool:
         """Returns False if the last one was gone: the broker lost it, or a bridge swept it."""
-        data = compression.encode(await self._filled(heartbeat, serves))
+        self._last = await self._filled(heartbeat, serves)
+        data = compression.encode(self._last)
         bucket = self._catalog.bucket
         if revision := await bucket.swap(heartbeat.key, data, self._revision, _sent_now()):
             self._revision = revision
@@ -87,6 +89,12 @@ class HeartbeatSender:
             self._roster = None
         self._revision = await self._catalog.beat(await self._filled(heartbeat, serves))
         return False
+
+    async def repeat(self, through: Catalog, problem: str, topic: Topic) -> None:
+        """Send the last one again, with one more problem, over another thread's connection."""
+        if last := self._last:
+            more = {"problems": (problem, *last.problems), "topics": (topic, *last.topics)}
+            self._revision = await through.beat(structs.replace(last, **more))
 
     async def _filled(self, heartbeat: Heartbeat, serves: frozenset[str]) -> Heartbeat:
         if self._roster is None or len(serves ^ self._roster) > MAX_DELTA:

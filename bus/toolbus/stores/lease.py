@@ -27,7 +27,7 @@ class Lease:
         self._call = call
         self._worker = worker
         self._idempotent = idempotent
-        self._token = secrets.token_hex(6)
+        self.token = secrets.token_hex(6)
         self._lock = asyncio.Lock()
         self._revision = 0
         self._confirmed = 0.0
@@ -79,7 +79,7 @@ class Lease:
             record, revision = await persist(lambda: self._ledger.read(call))
             if not isinstance(record, Claim):
                 return record, revision
-            if record.token == self._token:
+            if record.token == self.token:
                 return None, revision
             if silence.has_lasted(record.grace, revision):
                 if record.idempotent and self._idempotent:
@@ -92,7 +92,7 @@ class Lease:
 
     def _claim(self) -> Claim:
         since = self.since or time.time()
-        return Claim(self._worker, self._token, since, self._idempotent, tuple(self.lost))
+        return Claim(self._worker, self.token, since, self._idempotent, tuple(self.lost))
 
     async def _write(self, build: Callable[[], Claim | Ending]) -> Ending | None:
         async with self._lock:

@@ -64,6 +64,8 @@ class Tool(ABC):
 
     declared_by = HINT
     """Where operators are told that `declared` comes from."""
+    ailment = ""
+    """Why this worker should leave the tool to others for now. Offer it again after a change."""
 
     def __init__(self, version: str, listing: dict[str, Any], declared: Layer, origin: str) -> None:
         self.name: str = listing["name"]

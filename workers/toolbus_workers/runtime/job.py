@@ -38,6 +38,13 @@ Next = Callable[["Job"], Awaitable[Verdict]]
 FromCaller = CallerLeft | CallerBack | Follow | CallerAnswered
 
 
+class Decided(BaseException):
+    """Ends an attempt with a failure that is settled. A tool's `except Exception` lets it pass."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
 class Attempts(list[Attempt]):
     """This worker's attempts at the link, and what they came to."""
 
@@ -100,6 +107,8 @@ class Job:
         self.attempts = Attempts()
         self.waiting = Waiting()
         self.scope: Timeout | None = None
+        self.timeout: Timeout | None = None
+        """That of its latest attempt."""
         self.cancelled = False
         self._renewal: asyncio.Task[None] | None = None
 
@@ -124,6 +133,10 @@ class Job:
         if self.policy.idempotent:
             return self.failure(kind, reason)
         return Failure(self.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False)
+
+    def cut_off(self, reason: str) -> Failure:
+        """A failure in mid-attempt that a retry would only repeat."""
+        return self.interrupted(Kind.FAILED, reason)
 
     def cancel(self) -> None:
         self.cancelled = True

@@ -166,7 +166,9 @@ class Offers:
         uses = Counter(offer.definition.key for offer in offers)
         self.by_queue = {}
         for offer in offers:
-            if uses[offer.definition.key] == 1:
+            if offer.tool.ailment:
+                problems[offer.tool.ailment] = Topic(offer.tool.name)
+            elif uses[offer.definition.key] == 1:
                 self.by_queue[offer.definition.link_on().queue] = offer
             else:
                 name, origin = offer.tool.name, offer.tool.origin

@@ -30,6 +30,7 @@ from toolbus.stores.breaker import Breakers
 from toolbus.stores.catalog import Catalog, HeartbeatSender
 from toolbus.stores.controls import Controls, Order, scopes_of
 from toolbus.stores.limiter import Limiter
+from toolbus.stores.suspects import Suspects
 from toolbus_workers.runtime.baselines import Baselines, BreakingChangeError
 from toolbus_workers.runtime.offers import Offer, Offers
 from toolbus_workers.runtime.rollout import Rollout
@@ -96,9 +97,10 @@ class Registration:
     queues: QueueOpener
     rollout: Rollout
     provision: Callable[[], Awaitable[None]]
+    suspects: Suspects
 
     def __post_init__(self) -> None:
-        self._heartbeats = HeartbeatSender(self.catalog)
+        self.heartbeats = HeartbeatSender(self.catalog)
         self._baselines = Baselines(self.catalog, lambda: self.offers.policies)
         burst = max(1, round(1 / self.interval))
         self._rate = Rate(registration_scope(self.me.group), self.interval, burst)
@@ -202,6 +204,7 @@ class Registration:
             await self.limiter.check_rights(ours.link_on())
             standing = await self.rollout.register(ours, before, is_new, admit)
             await self.queues.open(replace(standing.link_on(), group=ours.group))
+            await self.suspects.read(ours.name)
         except BreakingChangeError as error:
             self._withhold(queue, _Withheld(definition, math.inf, str(error)))
         except DeniedError as error:
@@ -264,7 +267,7 @@ class Registration:
         }
         met = self.connection.problems.current
         of_broker = {said: Topic(limit=limit) for said, limit in met.items()}
-        problems = self.offers.problems | withheld | of_broker
+        problems = self.offers.problems | withheld | of_broker | self.suspects.problems
         warnings = [said for key, said in self._baselines.warnings.items() if key in self._keys]
         warnings += (said for offer in self._served.values() for said in offer.tool.warnings)
         heartbeat = replace(
@@ -280,7 +283,7 @@ class Registration:
             not_registered=self._tries[False],
             obeys={scope: each.number for scope, each in self.controls.active.items()},
         )
-        return await self._heartbeats.beat(heartbeat, self._keys)
+        return await self.heartbeats.beat(heartbeat, self._keys)
 
 
 def _clipped(sentences: Iterable[str]) -> tuple[str, ...]:

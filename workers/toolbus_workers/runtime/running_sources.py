@@ -45,6 +45,9 @@ class RunningSources:
             self._background.spawn(self._remove(old))
             self._background.spawn(self._stop(old))
 
+    def comes_from(self, sources: Sequence[Source], tool: Tool) -> bool:
+        return any(e.source in sources and tool in e.outlet.ever_offered for e in self._running)
+
     async def _remove(self, old: _Running) -> None:
         """Say for a while that its tools are dropped, so that no bridge keeps listing them."""
         self._offers.close(old.outlet, successor=(empty := self._offers.outlet()))

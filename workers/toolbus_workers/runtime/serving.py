@@ -12,7 +12,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from toolbus.broker.connection import persist
@@ -25,6 +25,7 @@ from toolbus.stores.lease import LedgerLostError
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus_workers.model.tool import ToolAnswer
+from toolbus_workers.runtime.containment.isolation import Isolation
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.relaying import Relays
@@ -64,44 +65,57 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     arguments,  # The arguments are renamed for this link, and converted to its types.
     pause,  # No attempt starts while an operator has the tool paused.
     turn,  # Every attempt waits for the rate limit.
-    quarantine,  # Calls that have lost two workers go on one at a time.
+    quarantine,  # A call that may be crashing workers runs in a process of its own.
     checksum,  # A pinned tool is checked again, after all that waiting.
     claim,  # The ledger lets only one worker go on.
 )
 
 
-def _chain(bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> Next:
+def _chain(
+    steps: Sequence[Callable[..., Awaitable[Verdict]]],
+    bus: Bus,
+    peers: Peers,
+    relays: Relays,
+    rollout: Rollout,
+    isolation: Isolation,
+) -> Next:
     parts = {
         "alarms": bus.alarms,
         "breakers": bus.breakers,
         "connection": bus.connection,
         "controls": bus.controls,
+        "isolation": isolation,
         "limiter": bus.limiter,
         "payloads": bus.payloads,
         "peers": peers,
         "relays": relays,
         "rollout": rollout,
-        "suspects": asyncio.Lock(),
+        "suspects": bus.suspects,
     }
     last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
-    return chain(STEPS, last, parts)
+    return chain(steps, last, parts)
 
 
 class JobServer:
-    def __init__(self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> None:
-        self._run_steps = _chain(bus, peers, relays, rollout)
+    def __init__(
+        self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout, isolation: Isolation
+    ) -> None:
+        self._run_steps = _chain(STEPS, bus, peers, relays, rollout, isolation)
+        self.run_once = _chain([arguments], bus, peers, relays, rollout, isolation)
+        """For an isolated attempt, whose worker has taken the other steps."""
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
         self._dead_letters = bus.dead_letters
         self._is_confined = bool(bus.group)
 
-    async def serve(self, job: Job) -> None:
+    async def serve(self, job: Job, verdict: Verdict | None = None) -> None:
+        """With a `verdict`, the steps are skipped."""
         call = job.call
         current_call.set(call)
         if job.is_nearly_overdue:
             job.caller.tell(Held(call.hop.link))
         with tracing.processing(job.deliveries[0].subject, call) as span:
             try:
-                ending = await self._record(job, await self._verdict(job))
+                ending = await self._record(job, verdict or await self._verdict(job))
             except LedgerLostError:
                 log.warning("Did not start %s: the broker lost the record of it.", job.link.tool)
                 ending = None

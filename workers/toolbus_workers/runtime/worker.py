@@ -15,15 +15,20 @@ from toolbus.concurrency.background import Background, every
 from toolbus.config.policies import Policies
 from toolbus.model.catalog import BEAT_EVERY, Heartbeat
 from toolbus.model.envelopes import Call
-from toolbus.model.names import worker_scope
+from toolbus.model.names import tool_scope, worker_scope
 from toolbus.model.recent import Recent
 from toolbus.stores.queues.pulling import Delivery, Puller, reserve_subscriptions, weighted_pullers
+from toolbus.telemetry import tracing
+from toolbus.telemetry.logs import current_call
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.source import LONGEST_CLOSE, Source
 from toolbus_workers.model.tool import Tool
+from toolbus_workers.runtime.containment.isolation import Command, Isolation, Order, serve_worker
+from toolbus_workers.runtime.containment.stand_in import stand_in
+from toolbus_workers.runtime.containment.watchdog import Watchdog
 from toolbus_workers.runtime.inquiries import HoldingsReporter
-from toolbus_workers.runtime.job import FromCaller, Job
+from toolbus_workers.runtime.job import FromCaller, Job, Pass, Verdict
 from toolbus_workers.runtime.offers import Offer, Offers
 from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.registration import QueueOpener, Registration
@@ -50,7 +55,10 @@ class Worker:
         slots: int,
         sandbox: str = "",
         weight: float = 1.0,
+        command: Command | None = None,
+        local: Sequence[Source] = (),
     ) -> None:
+        """With a `command`, suspect calls to the `local` sources run in a child process."""
         self._bus = bus
         self._sources = sources
         self._offers = Offers(bus.signals, bus.background, policies, sandbox)
@@ -73,6 +81,7 @@ class Worker:
             rollout=self._rollout,
             queues=QueueOpener(bus.signals, bus.controls, bus.breakers, open_queue, reserve),
             provision=bus.provision,
+            suspects=bus.suspects,
         )
         self._served: dict[str, Offer] = {}
         self._pullers: dict[str, dict[Puller, asyncio.Task[None]]] = {}
@@ -83,7 +92,8 @@ class Worker:
         self._background = Background()
         self._running = RunningSources(self._offers, self._background, self._tools_in_use)
         self._relays = Relays(bus.process, bus.signals, bus.background)
-        self._server = JobServer(bus, self._peers, self._relays, self._rollout)
+        isolation = Isolation(command, partial(self._running.comes_from, local), self._background)
+        self._server = JobServer(bus, self._peers, self._relays, self._rollout, isolation)
         self._waiting_room = WaitingRoom(self._start)
         self._holdings = HoldingsReporter(bus.process, bus.limiter, self._jobs.values, self._slots)
         self._is_drained = asyncio.Event()
@@ -124,6 +134,41 @@ class Worker:
         finally:
             await self._background.cancel()
             await self._background.finish(LONGEST_CLOSE)
+
+    def watchdog(self, new_bus: Callable[[], Bus]) -> Watchdog:
+        """For a worker that has its process's main thread."""
+
+        def pullers() -> list[Puller]:
+            return [one for each in list(self._pullers.values()) for one in each]
+
+        bus, beats = self._bus, self._registration.heartbeats
+        speak = partial(stand_in, new_bus, bus.connection, self._jobs, pullers, beats)
+        return Watchdog(bus.process, self._jobs, speak)
+
+    async def run_isolated(self, channel: int) -> None:
+        """As the child of another worker, make the attempts that it sends, and pull nothing."""
+        try:
+            self._running.run(self._sources)
+            self._background.spawn(every(KEEP_ALIVE_EVERY, self._keep_alive))
+            await serve_worker(channel, self._offers, self._attempt)
+        finally:
+            await self._background.cancel()
+
+    async def _attempt(self, order: Order) -> tuple[Job, Verdict]:
+        call, delivery = order.call, Delivery(self._bus.connection, order.subject, order.reply)
+        await self._bus.signals.join(tool_scope(call.link.tool))
+        offer = self._offers.by_queue[call.link.queue]
+        job = self._jobs[call.key] = self._new_job(call.link.queue, offer, call, delivery)
+        job.lease = None
+        job.attempts += order.earlier
+        current_call.set(call)
+        try:
+            with tracing.processing(order.subject, call):
+                return job, await self._server.run_once(job)
+        except TimeoutError:
+            return job, Pass.NOT_NEEDED
+        finally:
+            del self._jobs[call.key]
 
     def succeed(self, keys: Iterable[str]) -> None:
         """Have bridges stop listing those of these definitions that we turn out not to have."""
@@ -205,22 +250,23 @@ class Worker:
 
     def _start(self, arrival: Arrival) -> None:
         queue, puller, call, delivery = arrival
-        bus, key = self._bus, call.key
+        key = call.key
         if held := self._jobs.get(key):
             held.deliveries.append(delivery)
             held.follow(call.bridge)
             puller.release()
             return
-        tool, definition, current = self._served[queue]
-        definitions = DefinitionCheck(call.link, definition, queue, current)
-        job = Job(
-            tool, definitions, call, delivery, bus.controls, bus.notices, bus.ledger, bus.process
-        )
+        job = self._new_job(queue, self._served[queue], call, delivery)
         job.cancelled = key in self._cancelled
 
         async def work() -> None:
             try:
                 await self._server.serve(job)
+            except GeneratorExit:
+                if not (job.attempts.running and job.task.get_loop().is_running()):
+                    raise
+                log.exception("%s raised an exception.", job.link.tool)
+                await self._server.serve(job, job.cut_off("raised GeneratorExit"))
             finally:
                 del self._jobs[key]
                 puller.release()
@@ -229,6 +275,13 @@ class Worker:
         self._waiting_room.note_start(queue)
         job.task = self._background.spawn(work())
         self._jobs[key] = job
+
+    def _new_job(self, queue: str, offer: Offer, call: Call, delivery: Delivery) -> Job:
+        bus, (tool, definition, current) = self._bus, offer
+        definitions = DefinitionCheck(call.link, definition, queue, current)
+        return Job(
+            tool, definitions, call, delivery, bus.controls, bus.notices, bus.ledger, bus.process
+        )
 
     def _answer(self, question: AskWorkers) -> None:
         statement = self._holdings.statement_for(question)

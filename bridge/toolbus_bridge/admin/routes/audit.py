@@ -50,6 +50,7 @@ class AttemptView(Struct):
     cost: float
     turn_wait: float
     timed_out: bool
+    crashed: bool
 
 
 def attempt_view(attempt: Attempt) -> AttemptView:

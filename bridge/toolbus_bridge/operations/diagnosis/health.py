@@ -100,6 +100,10 @@ class Examination:
             health = Health.NO_WORKER if is_listed or problem else Health.OFFLINE
             forget = "" if problem else f" If it is gone for good, `toolbus forget {link.tool}`."
             yield Diagnosis(health, absent.cause, absent.advice + forget)
+        for worker in catalog.workers:
+            for problem, topic in zip(worker.problems, worker.topics, strict=False):
+                if topic.misbehaves and topic.covers(link):
+                    yield Diagnosis(Health.FAILING, problem, "Mend the tool, and deploy it again.")
         yield from self._failures()
         yield from self._throttling()
         if condition.oldest_queued > LONG_WAIT:

@@ -59,6 +59,9 @@ class Delivery:
     async def ack(self) -> None:
         await self._connection.publish(self.reply, b"+ACK")
 
+    async def hand_back(self) -> None:
+        await self._connection.publish(self.reply, b"-NAK")
+
 
 class Puller:
     _running = 0
@@ -79,9 +82,22 @@ class Puller:
         """The open pull may be dead, or may not."""
         self._was_answered = False
         self._is_held = False
+        self._is_abandoned = False
         self._pulled_at = self._called_at = -math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._due = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def subject(self) -> str:
+        """Where its calls arrive, until it next withdraws a pull."""
+        return f"{self._inbox}.*"
+
+    def abandon(self) -> None:
+        """The calls that are waiting to be read have gone to others. Any thread may say so."""
+        if not self._is_abandoned:
+            self._is_abandoned = True
+            self._loop.call_soon_threadsafe(self._due.set)
 
     def occupy(self) -> None:
         """Give a slot to a call that came by another way."""
@@ -110,14 +126,14 @@ class Puller:
         self._connection.on_reconnect.append(self._doubt)
         Puller._running += 1
         try:
-            await self._connection.subscribe(f"{self._inbox}.*", self._on_message)
+            await self._connection.subscribe(self.subject, self._on_message)
             self._due.set()
             # nats-py can swallow a cancellation while it subscribes or drains.
             while (task := asyncio.current_task()) and not task.cancelling():
                 await self._due.wait()
                 self._due.clear()
                 if self._connection.is_up:
-                    if self._is_in_doubt:
+                    if self._is_in_doubt or self._is_abandoned:
                         await self._withdraw()
                     if not (self._asked or self._is_held) and (wanted := self._wanted()) > 0:
                         await self._pull(min(wanted, self._largest_pull))
@@ -126,7 +142,7 @@ class Puller:
             if self._timer:
                 self._timer.cancel()
             self._connection.on_reconnect.remove(self._doubt)
-            await self._connection.unsubscribe(f"{self._inbox}.*")
+            await self._connection.unsubscribe(self.subject)
 
     def _aim(self) -> None:
         """After a pull that brought nothing, the queue may be in another stream."""
@@ -153,7 +169,7 @@ class Puller:
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, action)
+        self._timer = self._loop.call_later(seconds, action)
 
     async def _pull(self, calls: int) -> None:
         self._pulled_at = time.monotonic()
@@ -170,10 +186,10 @@ class Puller:
 
     async def _withdraw(self) -> None:
         """The only way to take a pull back is to stop listening on its inbox."""
-        await self._connection.unsubscribe(f"{self._inbox}.*")
+        await self._connection.unsubscribe(self.subject)
         self._inbox = self._connection.new_inbox()
-        await self._connection.subscribe(f"{self._inbox}.*", self._on_message)
-        self._asked, self._is_in_doubt = 0, False
+        await self._connection.subscribe(self.subject, self._on_message)
+        self._asked, self._is_in_doubt, self._is_abandoned = 0, False, False
         self._aim()
 
     @property
@@ -188,6 +204,8 @@ class Puller:
                 if limit := _TOO_MANY.search(headers.get("Description", "")):
                     self._largest_pull = int(limit[1])
                 self._set_timer(0 if self._was_answered else 0.25, self._start_over)
+            return
+        if self._is_abandoned:
             return
         self._called_at = time.monotonic()
         self._asked = max(0, self._asked - 1)

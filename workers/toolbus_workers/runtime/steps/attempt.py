@@ -14,7 +14,7 @@ from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
 from toolbus.telemetry import tracing
 from toolbus_workers.model.tool import ToolAnswer
-from toolbus_workers.runtime.job import Job, Pass, Verdict
+from toolbus_workers.runtime.job import Decided, Job, Pass, Verdict
 from toolbus_workers.runtime.job_attempt import JobAttempt
 from toolbus_workers.runtime.judging import judge_answer, judge_exception
 
@@ -35,7 +35,7 @@ async def attempt(
     job.attempts.append(record)
     with _span(job) if tracing.is_on() else tracing.NO_SPAN as span:
         try:
-            timeout = Timeout(alarms, job.policy.timeout)
+            timeout = job.timeout = Timeout(alarms, job.policy.timeout)
             running = JobAttempt(job, record, timeout, limiter, payloads)
             verdict = await _run(job, running, timeout, span)
         except asyncio.CancelledError:
@@ -69,10 +69,15 @@ async def _run(job: Job, running: JobAttempt, timeout: Timeout, span: Span) -> T
     try:
         with timeout:
             return judge_answer(job, await job.run(running))
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except GeneratorExit:
+        raise  # Python may be closing every step of the job, so only the top can deal with it.
+    except BaseException as error:
+        # Even a KeyboardInterrupt is the tool's, since a real Ctrl-C goes to a signal handler.
         task = asyncio.current_task()
         if task and task.cancelling():
             raise asyncio.CancelledError from None
+        if isinstance(error, Decided):
+            return error.failure
         if timeout.has_expired:
             return job.interrupted(Kind.TIMEOUT, f"timed out after {job.policy.timeout:g} s")
         span.record_exception(error)

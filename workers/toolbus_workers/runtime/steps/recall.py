@@ -2,23 +2,32 @@
 
 import time
 
+from toolbus.model.envelopes import Outcome
 from toolbus.model.errors import Kind
 from toolbus.stores.queues.queue import ACK_WAIT
+from toolbus.stores.suspects import Suspects
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
 MAX_LOST_WORKERS = 3
+"""The last try is in a process of its own, so the third is lost only by chance or along with it."""
 _CLOCKS_MAY_DIFFER = 1.0
 
 
-async def recall(below: Next, job: Job) -> Verdict:
+async def recall(suspects: Suspects, below: Next, job: Job) -> Verdict:
     if not (job.is_repeat and job.lease):
         return await below(job)
+    if is_suspect := _may_have_lost_a_worker(job):
+        await suspects.add(job.call)
     if ending := await job.lease.await_owner():
+        if isinstance(ending, Outcome) and ending.answer:
+            await suspects.clear(job.call)
         return ending
-    if job.policy.idempotent and not job.call.generation and _may_have_lost_a_worker(job):
+    if job.policy.idempotent and not job.call.generation and is_suspect:
         job.lease.note_unrecorded_owner()
     lost = len(job.lease.lost)
     if lost >= MAX_LOST_WORKERS:
+        job.lease.lost[-1].crashed = True
+        await suspects.add(job.call, has_crashed=True)
         return job.failure(Kind.FAILED, f"lost {lost} workers in a row while they ran this call")
     return await below(job)
 

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import threading
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from toolbus.concurrency.stacks import line_of
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import LeftRunning, UnavailableError
 from toolbus_workers.sources.python.context import Context
@@ -16,8 +19,10 @@ from toolbus_workers.sources.python.signature import Signature
 
 T = TypeVar("T")
 
-# Slots bound the threads that do work. This bounds those left over from timed-out attempts.
 _MAX_THREADS = 1024
+_CLOGGED_AT = 64
+"""Threads left over from stopped attempts. Only calls already in hand can add to this many."""
+_CLEAR_AT = 48
 
 
 class Executor:
@@ -25,6 +30,11 @@ class Executor:
         self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix=f"tool {name}")
         self._left_running = LeftRunning[Any]()
         self.lifespan: Lifespan | None = None
+        self.on_clogged: Callable[[str], None] = lambda _: None
+        """Gets a sentence once too many threads hang, and an empty one when they have returned."""
+        self._name = name
+        self._hung: dict[asyncio.Future[Any], list[int]] = {}
+        self._is_clogged = False
 
     async def run(
         self, signature: Signature, arguments: dict[str, Any], attempt: RunningAttempt
@@ -36,6 +46,8 @@ class Executor:
             arguments[name] = Context(attempt, lifespan.state if lifespan else None)
         if signature.is_async:
             value = signature.function(**arguments)
+        elif self._is_clogged and attempt.number > 1:
+            raise UnavailableError("has too many threads that hang for another try")
         else:
             attempt.leaves_our_hands()
             value = await self._in_thread(attempt.call.id, signature.function, arguments)
@@ -57,7 +69,9 @@ class Executor:
     async def _in_thread(
         self, call_id: str, function: Callable[..., Any], arguments: dict[str, Any]
     ) -> Any:
-        future = self._threads.submit(contextvars.copy_context().run, _call, function, arguments)
+        thread: list[int] = []
+        in_context = contextvars.copy_context().run
+        future = self._threads.submit(in_context, _call, function, arguments, thread)
         waiter = asyncio.wrap_future(future)
         try:
             if waiter.done():
@@ -68,12 +82,31 @@ class Executor:
             # Python cannot stop a thread.
             if not future.cancel():
                 self._left_running.add(call_id, waiter)
+                self._hung[waiter] = thread
+                waiter.add_done_callback(self._note_return)
+                self._note_hang()
             raise
 
+    def _note_hang(self) -> None:
+        if len(self._hung) >= _CLOGGED_AT and not self._is_clogged:
+            self._is_clogged = True
+            lines = Counter(line_of(one) for each in self._hung.values() for one in each)
+            self.on_clogged(
+                f"{self._name} has {len(self._hung)} threads that have not returned, most at "
+                f"{max(lines, key=lines.__getitem__)}. Their worker withholds it until they do."
+            )
 
-def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    def _note_return(self, waiter: asyncio.Future[Any]) -> None:
+        del self._hung[waiter]
+        if len(self._hung) <= _CLEAR_AT and self._is_clogged:
+            self._is_clogged = False
+            self.on_clogged("")
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any], thread: list[int]) -> Any:
+    thread.append(threading.get_ident())
     try:
         return function(**arguments)
-    except (StopIteration, SystemExit) as error:
-        # A future cannot carry the first, and the second would end the worker.
+    except (StopIteration, SystemExit, GeneratorExit) as error:
+        # A future cannot carry these to the task that awaits it.
         raise RuntimeError(f"the tool raised {error!r}") from error

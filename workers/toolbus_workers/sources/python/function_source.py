@@ -78,12 +78,17 @@ class Functions:
                     outlet.announce, ResourceUpdated(library.provider.id, uri)
                 )
 
+        def note_ailment(tool: FunctionTool | FunctionLibrary, ailment: str) -> None:
+            tool.ailment = ailment
+            changed.set()
+
         async with contextlib.AsyncExitStack() as stack:
+            changed = asyncio.Event()
             for tool in everything:
                 stack.callback(tool.executor.close)
+                tool.executor.on_clogged = partial(note_ailment, tool)
             for toolset, library in self._libraries.items():
                 stack.enter_context(listening(toolset, partial(announce, library)))
-            changed = asyncio.Event()
             await stack.enter_async_context(kept_open(self.lifespans, changed.set))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._patience):

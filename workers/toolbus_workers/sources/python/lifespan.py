@@ -50,7 +50,7 @@ class Lifespan:
             try:
                 await self._hold(stop, on_change)
             # The function may have awaited a task that was cancelled, or called `sys.exit`.
-            except (Exception, SystemExit, asyncio.CancelledError) as error:
+            except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
                 task = asyncio.current_task()
                 if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                     raise
