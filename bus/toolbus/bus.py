@@ -43,6 +43,7 @@ from toolbus.stores.queues.reader import QueueReader
 from toolbus.stores.repeats import RepeatRecords
 from toolbus.stores.retention import Retention
 from toolbus.stores.running_calls import RunningCalls
+from toolbus.stores.suspects import Suspects
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +127,7 @@ class Bus:
         self.running_calls = RunningCalls(limits, self.process)
         self.accounts = Accounts(limits)
         self.breakers = Breakers(limits, self.signals, cipher)
+        self.suspects = Suspects(limits, self.signals, cipher)
         self.payloads = Payloads(connection, bucket("payloads"))
         keep = settings.keep_dead_letters
         dead, unknown = (bucket(name, keep) for name in ("dead", "unknown"))

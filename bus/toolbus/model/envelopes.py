@@ -96,6 +96,8 @@ class Attempt(Record):
     """Its kind does not say so if the tool may have taken effect."""
     asking: float = 0.0
     """How many of its seconds went on waiting for the answers to its questions."""
+    crashed: bool = False
+    """It is known to have ended the process that ran it."""
 
 
 class Failure(Record):

@@ -13,7 +13,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from toolbus.broker.connection import persist
@@ -27,6 +27,7 @@ from toolbus.stores.lease import LedgerLostError
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus_workers.model.tool import ToolAnswer
+from toolbus_workers.runtime.containment.isolation import Isolation
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.memory import new_rooms
 from toolbus_workers.runtime.peers import Peers
@@ -75,7 +76,7 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     pause,  # No attempt starts while an operator has the tool paused.
     useful_turn,  # No turn is booked that would come too late to finish.
     turn,  # Every attempt waits for the rate limit.
-    quarantine,  # Calls that have lost two workers go on one at a time.
+    quarantine,  # A call that may be crashing workers runs in a process of its own.
     checksum,  # A pinned tool is checked again, after all that waiting.
     in_time,  # No attempt starts that has waited too long to finish in its time.
     claim,  # The ledger lets only one worker go on.
@@ -83,7 +84,14 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
 
 
 def _chain(
-    bus: Bus, peers: Peers, relays: Relays, rollout: Rollout, rooms: Rooms, sizes: ResultSizes
+    steps: Sequence[Callable[..., Awaitable[Verdict]]],
+    bus: Bus,
+    peers: Peers,
+    relays: Relays,
+    rollout: Rollout,
+    isolation: Isolation,
+    rooms: Rooms,
+    sizes: ResultSizes,
 ) -> Next:
     parts = {
         "alarms": bus.alarms,
@@ -91,38 +99,45 @@ def _chain(
         "breakers": bus.breakers,
         "connection": bus.connection,
         "controls": bus.controls,
+        "isolation": isolation,
         "limiter": bus.limiter,
         "payloads": bus.payloads,
         "peers": peers,
         "relays": relays,
         "rollout": rollout,
-        "shedders": defaultdict(Shedder),
-        "running_calls": bus.running_calls,
         "rooms": rooms,
+        "running_calls": bus.running_calls,
+        "shedders": defaultdict(Shedder),
         "sizes": sizes,
-        "suspects": asyncio.Lock(),
+        "suspects": bus.suspects,
     }
     last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
-    return chain(STEPS, last, parts)
+    return chain(steps, last, parts)
 
 
 class JobServer:
-    def __init__(self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout) -> None:
+    def __init__(
+        self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout, isolation: Isolation
+    ) -> None:
         rooms = new_rooms()
         self._sizes = ResultSizes(rooms.results)
-        self._run_steps = _chain(bus, peers, relays, rollout, rooms, self._sizes)
+        parts = (bus, peers, relays, rollout, isolation, rooms, self._sizes)
+        self._run_steps = _chain(STEPS, *parts)
+        self.run_once = _chain([arguments], *parts)
+        """For an isolated attempt, whose worker has taken the other steps."""
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
         self._dead_letters = bus.dead_letters
         self._is_confined = bool(bus.group)
 
-    async def serve(self, job: Job) -> None:
+    async def serve(self, job: Job, verdict: Verdict | None = None) -> None:
+        """With a `verdict`, the steps are skipped."""
         call = job.call
         current_call.set(call)
         if job.is_nearly_overdue:
             job.caller.tell(Held(call.hop.link))
         with tracing.processing(job.deliveries[0].subject, call) as span:
             try:
-                ending = await self._record(job, await self._verdict(job))
+                ending = await self._record(job, verdict or await self._verdict(job))
             except LedgerLostError:
                 log.warning("Did not start %s: the broker lost the record of it.", job.link.tool)
                 ending = None
