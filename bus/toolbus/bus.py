@@ -6,7 +6,7 @@ import secrets
 import socket
 import time
 
-from toolbus.broker import domains, second_bus
+from toolbus.broker import domains, failover, second_bus
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.broker.connection import Connection, persist
@@ -20,6 +20,7 @@ from toolbus.broker.stream import Stream
 from toolbus.broker.subjects import Subjects
 from toolbus.concurrency.background import Background, every
 from toolbus.config.config_file import Config
+from toolbus.model.catalog import Roster
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.breaker import Breakers
@@ -96,7 +97,7 @@ class Bus:
         keep_records = MAX_AGE + 3600 + max(0.0, settings.keep_keys - MAX_AGE)
         self.limits = limits = bucket("limits", keep=31 * 24 * 3600, cipher=PLAIN)
         self.inquiries = Inquiries(messenger, subjects, self.signals, self.process)
-        self.notices = Notices(messenger, subjects)
+        self.notices = Notices(messenger, subjects, self.signals)
         self.catalog = Catalog(bucket("catalog", cipher=PLAIN))
         self.ledger = Ledger(connection, bucket("ledger", keep_records), self.catalog.bucket)
         keys = bucket("keys", max(MAX_AGE, settings.keep_keys))
@@ -140,6 +141,9 @@ class Bus:
         """Connect and create what is missing. `apply_settings` also updates what exists."""
         connection = self.connection
         await self.connect(patience)
+        if connection.client.cluster:
+            probe = self.catalog.bucket.subject(Roster("probe", group=self.group).key)
+            self.background.spawn(failover.watch(connection, probe))
         try:
             if self.group:
                 await self._check_rights()

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from tests.rig import error_kind, info, rpc, text, wait_for
+from tests.rig import error_kind, info, text, wait_for
 
 READ = {"TOOLS": "read"}
 
@@ -36,7 +36,7 @@ async def test_a_tool_waits_out_a_restart_and_then_leaves_the_list(rig):
         return not await bridge.tools()
 
     await wait_for(is_gone)
-    assert (await rpc(bridge.url, "tools/call", {"name": "read"}))["error"]["code"] == -32602
+    assert error_kind(await bridge.call("read", {"tag": "late"})) == "unavailable"
 
 
 async def test_a_tool_that_is_down_is_served_by_its_fallback_on_another_worker(rig):

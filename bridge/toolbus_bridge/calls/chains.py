@@ -13,6 +13,7 @@ from toolbus.stores.controls import paused
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.model.refusal import NO_WORKER
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +34,18 @@ async def resolve(
     def fallbacks_of(link: Link) -> Iterator[tuple[CatalogEntry, Link]]:
         for fallback in link.policy.fallback:
             ranges = who.ranges_for(fallback.tool)
-            if fallback.tool in tried or not (tool := catalog.index.tool(fallback.tool, ranges)):
+            listed = catalog.index.tool(fallback.tool, ranges)
+            tool = listed or catalog.find_absent(fallback.tool, ranges)
+            if fallback.tool in tried or not tool:
                 continue
             tried.add(fallback.tool)
             names = {name: link.rename.get(name, name) for name in arguments}
             names = {name: fallback.rename.get(own, own) for name, own in names.items()}
             rename = {old: new for old, new in names.items() if old != new}
             onward = replace(tool.link, rename=rename, ranges=ranges)
-            if not tool.stage.runs:
+            if not listed:
+                pass  # It only leads to its own fallbacks.
+            elif not tool.stage.runs:
                 log.warning("%s is retired, so it cannot stand in for %s.", onward.tool, link.tool)
             elif problems := tool.arguments.problems(onward.renamed(arguments)):
                 log.warning("%s cannot stand in for %s: %s.", onward.tool, link.tool, problems)
@@ -84,4 +89,4 @@ def _with_marks_of(skipped: Link, link: Link) -> Link:
 
 
 def no_worker(link: Link) -> Failure:
-    return Failure(link.tool, Kind.UNAVAILABLE, "has no running worker", retry_after=5.0)
+    return Failure(link.tool, Kind.UNAVAILABLE, NO_WORKER, retry_after=5.0)

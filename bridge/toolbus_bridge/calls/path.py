@@ -131,11 +131,15 @@ class CallPath:
     def call_tool(self, request: Request, key: str | None = None) -> Awaitable[Reply]:
         """The same for the tool that a `tools/call` names, under `key` or the request's own."""
         index, name, key = self._catalog.index, request.given["name"], key or request.key
-        tool = index.tool(name, request.ranges) or index.tool(name)
+        tool = index.tool(name, request.ranges) or index.tool(name) or self._absent(request)
         # A repeat can ask for its outcome after the tool has gone.
         if tool := tool or (self._catalog.find_unlisted(name) if key else None):
             return self.call(request, tool, key)
         raise self._unknown(name, request.client.who)
+
+    def _absent(self, request: Request) -> CatalogEntry | None:
+        tool = self._catalog.find_absent(request.given["name"], request.ranges)
+        return tool if tool and request.client.who.may_use(tool.link) else None
 
     def _unknown(self, name: str, who: Caller) -> UnknownToolError:
         if (gone := self._catalog.find_unlisted(name)) and gone.link.policy.is_retiring:

@@ -21,7 +21,7 @@ from toolbus_bridge.catalog.decimals import with_decimal_numbers
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.portable import portable
 from toolbus_bridge.model import retirement
-from toolbus_bridge.model.refusal import RefusedError
+from toolbus_bridge.model.refusal import NO_WORKER, RefusedError
 
 
 def effective_policy(definition: Definition, guards: Guards, has_pin: bool) -> Policy:
@@ -105,3 +105,11 @@ class Withheld(CatalogEntry):
     def arguments(self) -> Schema:
         reason = "is withheld until an operator has looked at its definition"
         raise RefusedError(Kind.UNAVAILABLE, reason)
+
+
+class Absent(CatalogEntry):
+    """A tool with no worker and no fallback, for which calls no longer wait."""
+
+    @cached_property
+    def arguments(self) -> Schema:
+        raise RefusedError(Kind.UNAVAILABLE, NO_WORKER, retry_after=5.0)

@@ -26,11 +26,13 @@ from toolbus_bridge.catalog import pin_store, version_choice
 from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.index import CatalogIndex
-from toolbus_bridge.catalog.listing import CatalogEntry, Withheld, effective_policy
+from toolbus_bridge.catalog.listing import Absent, CatalogEntry, Withheld, effective_policy
 from toolbus_bridge.catalog.presence import TICK, Presence
 
 log = logging.getLogger(__name__)
 
+LATELY = 3600.0
+"""For this long after its last worker, a tool is unavailable and not unknown."""
 _LONGEST_ECHO = 2.0
 _RELOAD_LAG = 2.0
 """A worker can read a changed file this much sooner than we do."""
@@ -154,6 +156,9 @@ class LocalCatalog:
     def workers_of(self, tool: CatalogEntry) -> list[str]:
         return self.presence.workers_of(tool.definition.group, tool.definition.key)
 
+    def workers_behind(self, link: Link) -> frozenset[str]:
+        return frozenset(self.workers_of(tool) if (tool := self.find(link)) else ())
+
     def find(self, link: Link) -> CatalogEntry | None:
         return self._definitions.get(definition_key(link.tool, link.version, link.provider))
 
@@ -164,6 +169,23 @@ class LocalCatalog:
         if tool and (self.pins.objection(tool) or not set(known).isdisjoint(self.offered_as(name))):
             return Withheld(tool.definition, self._guards)
         return tool
+
+    def find_absent(self, name: str, ranges: tuple[str, ...]) -> CatalogEntry | None:
+        """A tool that has left the list lately, for no other reason than its workers' absence."""
+        lately = [
+            tool
+            for tool in self.known_as(name)
+            if self.presence.unserved_for(tool.definition.group, tool.definition.key) <= LATELY
+            and tool.stage.runs
+            and not self.pins.objection(tool)
+        ]
+        versions = version_choice.preferred_first(self.index.strongest(lately), self.is_live)
+        tool = version_choice.choose(versions, ranges, self.is_live)
+        if not tool or self.offered_as(name):
+            return None
+        if tool.link.policy.fallback:
+            return tool
+        return Absent(tool.definition, self._guards, has_pin=self.pins.get(name) is not None)
 
     def successor(self, call: Call) -> Link | None:
         """Where a call whose version has no worker would go now, if it can go there as it is."""
@@ -205,12 +227,14 @@ class LocalCatalog:
         """Remove the heartbeats and rosters of processes that are long gone."""
         longest = 10 * DEAD_AFTER + (self._keep_listed if self._keep_listed < math.inf else 0)
         # A worker that finds its heartbeat gone writes its roster again, so this is the order.
-        while silent := self.presence.silent_for(longest):
-            for key in (silent[0].roster_key, silent[0].key):
+        for silent in reversed(self.presence.spare(longest, max(longest, LATELY))):
+            if self.heartbeat_of(silent.process):
+                continue  # It has come back while we removed others.
+            for key in (silent.roster_key, silent.key):
                 if key in self._revisions:
                     await self.bucket.remove(key)
                     del self._revisions[key]
-            self.presence.forget(silent[0])
+            self.presence.forget(silent)
 
     def _renew_policies(self, keys: list[str]) -> None:
         for key in keys:

@@ -17,7 +17,7 @@ _Served = tuple[str, str]
 """A group and a definition's key, since a heartbeat has no say about another group's."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Process:
     heartbeat: Heartbeat
     at: float
@@ -69,12 +69,16 @@ class Presence:
         alive, servers = self._alive(), defaultdict(list)
         for process in self._processes.values():
             self._note_served(process)
+        for process in self._processes.values():
+            # A worker's word that it has dropped a tool outlives it, until another serves the tool.
+            for key in process.heartbeat.dropped:
+                served = (process.heartbeat.group, key)
+                if process in alive or self._last_served.get(served, math.inf) <= process.at:
+                    self._last_served.pop(served, None)
         for process in alive:
             beat = process.heartbeat
             for key in process.serves:
                 servers[beat.group, key].append(beat.process)
-            for key in beat.dropped:
-                self._last_served.pop((beat.group, key), None)
         self._servers = dict(servers)
         self.workers = {each.heartbeat.process: each.heartbeat for each in alive}
 
@@ -116,9 +120,19 @@ class Presence:
     def _heard_within(self, seconds: float) -> list[_Process]:
         return [each for each in self._processes.values() if self.clock - each.at < seconds]
 
-    def silent_for(self, seconds: float) -> list[Heartbeat]:
-        processes = self._processes.values()
-        return [each.heartbeat for each in processes if self.clock - each.at > seconds]
+    def spare(self, after: float, at_the_latest: float) -> list[Heartbeat]:
+        """The heartbeats that can go after these seconds of silence, the newest first.
+
+        One stays for longer if it is the last word on a tool, which a new bridge has to hear too.
+        """
+        spare, spoken_of = [], set[_Served]()
+        for each in sorted(self._processes.values(), key=lambda each: each.at, reverse=True):
+            beat = each.heartbeat
+            tools = {(beat.group, key) for key in (*each.serves, *beat.dropped)}
+            if self.clock - each.at > (after if tools <= spoken_of else at_the_latest):
+                spare.append(beat)
+            spoken_of |= tools
+        return spare
 
     def forget(self, heartbeat: Heartbeat) -> None:
         self._processes.pop(heartbeat.key, None)

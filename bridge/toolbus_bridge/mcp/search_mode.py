@@ -20,6 +20,7 @@ from toolbus_bridge.mcp.revisions import listing_for, own_result
 from toolbus_bridge.mcp.search_listings import CALL, DEFAULT_LIMIT, DESCRIBE, LISTINGS, SEARCH
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.conversion import converted
+from toolbus_bridge.model.refusal import NO_WORKER
 from toolbus_bridge.model.request import Request
 
 if TYPE_CHECKING:
@@ -101,6 +102,11 @@ class SearchMode:
         if (tool := index.tool(name, request.ranges)) and _is_for_model_of(who, tool):
             listing = listing_for(request.client, tool, self._reports.listing(tool))
             return _data(request, listing | {"version": tool.link.version} | _caution(tool, who))
+        if (tool := self._catalog.find_absent(name, request.ranges)) and _is_for_model_of(
+            who, tool
+        ):
+            said = f"{name} is unavailable, since it {NO_WORKER}. Ask again later."
+            return _result(request, said, is_error=True)
         hint = values.suggestion(name, index.tools_for(who).keys() - {name})
         advice = f"{hint} {_FIND_IT}" if hint else _FIND_IT
         return _result(request, f"Unknown tool: {name}. {advice}", is_error=True)
@@ -108,7 +114,8 @@ class SearchMode:
     async def _call(self, request: Request) -> dict[str, Any]:
         index, name = self._catalog.index, request.given["name"]
         # A host keeps its model from such a tool, but here it sees only `call_tool`.
-        if (tool := index.tool(name, request.ranges) or index.tool(name)) and tool.is_app_only:
+        tool = index.tool(name, request.ranges) or index.tool(name)
+        if (tool := tool or self._catalog.find_absent(name, request.ranges)) and tool.is_app_only:
             return _result(request, f"Unknown tool: {name}. {_FIND_IT}", is_error=True)
         try:
             return await self._forwarder.call(request)

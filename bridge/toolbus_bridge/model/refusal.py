@@ -10,6 +10,7 @@ from toolbus.model.envelopes import Call, Failure, Outcome
 from toolbus.model.errors import Kind
 
 BROKER_AWAY = "could not be queued, because the broker is away"
+NO_WORKER = "has no running worker"
 
 
 @dataclass(eq=False)

@@ -28,7 +28,7 @@ class Readiness:
         problems = [*catalog.problems, *self.self_tests.problems]
         tools = {tool.link.tool for tool in catalog.known}
         return {
-            "status": "ok" if is_connected and not problems else "degraded",
+            "status": "ok" if self.is_ready and not problems else "degraded",
             "broker": "connected" if is_connected else "away",
             "workers": len(catalog.workers),
             "tools": len(catalog.index.tools),

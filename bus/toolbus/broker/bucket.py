@@ -86,6 +86,9 @@ class Bucket:
     async def read_latest(self, key: str, records: Codec[T]) -> tuple[T | None, int]:
         return _decoded(await self.get_latest(key), records)
 
+    def subject(self, key: str) -> str:
+        return self._prefix + key
+
     def opened(self, change: Change) -> bytes:
         """A watch gives values as they are stored, which may be encrypted."""
         return self._cipher.open(change.data, self._prefix + change.key)

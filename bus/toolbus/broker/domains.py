@@ -80,7 +80,18 @@ async def _watch(connection: Connection) -> None:
         epoch = connection.epoch
         is_linked = not connection.server.is_remote or await _ask(connection) is not None
         if connection.client.is_connected and epoch == connection.epoch:
-            connection.set_linked(is_linked)
+            _set_linked(connection, is_linked)
+
+
+def _set_linked(connection: Connection, is_linked: bool) -> None:
+    was_linked, connection.is_linked = connection.is_linked, is_linked
+    if was_linked and not is_linked:
+        said = "NATS at %s has lost the JetStream domain %r; waiting for it."
+        log.warning(said, connection.address, connection.domain)
+        connection.end_epoch()
+    elif is_linked and not was_linked:
+        log.info("Reached the JetStream domain %r again.", connection.domain)
+        connection.start_over()
 
 
 def _not_found(connection: Connection) -> str:

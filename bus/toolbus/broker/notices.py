@@ -8,10 +8,12 @@ import msgspec
 
 from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
+from toolbus.broker.signals import Received, Signals
 from toolbus.broker.subjects import Subjects
+from toolbus.broker.transport.pacing import BULK
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload
-from toolbus.model.names import tool_path
+from toolbus.model.names import tool_path, tool_scope
 
 log = logging.getLogger(__name__)
 
@@ -71,8 +73,10 @@ _MAX_UNSENT = 10_000
 class Notices:
     """Those that one turn of the event loop has for a bridge, from one tool, share a message."""
 
-    def __init__(self, messenger: Messenger, subjects: Subjects) -> None:
+    def __init__(self, messenger: Messenger, subjects: Subjects, signals: Signals) -> None:
         self._messenger = messenger
+        self._signals = signals
+        signals.on(Received, lambda signal: messenger.connection.pacing.confirm(signal.call_id))
         self._subjects = subjects
         self._unsent: dict[tuple[str, str], list[msgspec.Raw]] = {}
         self._sender: asyncio.Task[None] | None = None
@@ -98,7 +102,7 @@ class Notices:
 
     async def listen(self, bridge: str, on_notice: Callable[[str, Notice], None]) -> None:
         def hear(batch: list[msgspec.Raw], message: Message) -> None:
-            subject = message.subject
+            subject, connection = message.subject, self._messenger.connection
             for encoded in batch:
                 try:
                     call_id, notice = _decode(encoded)
@@ -107,6 +111,11 @@ class Notices:
                 except (ValueError, RecursionError) as error:
                     log.warning("Ignored a notice: %s.", error)
                 else:
+                    # Each side learns how fast its large payloads get through.
+                    connection.pacing.confirm(call_id)
+                    if len(encoded) > BULK and isinstance(notice, Outcome):
+                        receipt = self._signals.send(tool_scope(notice.tool), Received(call_id))
+                        connection.background.spawn(receipt)
                     on_notice(call_id, notice)
 
         await self._messenger.listen(

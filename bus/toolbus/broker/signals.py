@@ -152,6 +152,12 @@ class CallerAnswered(Record, tag="reply"):
     """Set for a newer client's next round, which is its whole reply and brings the call along."""
 
 
+class Received(Record, tag="received"):
+    """The large outcome of this call has reached its bridge."""
+
+    call_id: str
+
+
 class Watch(Record, tag="watch"):
     """Clients are subscribed to these resources of a library."""
 
@@ -217,7 +223,7 @@ class AskBridges(Record, tag="ask-bridges"):
 
 
 ForJob = Cancel | CallerLeft | CallerBack | Follow | CallerAnswered
-ForWorkers = ForJob | Nudge | Watch | Warm | SlowDown | BreakerState
+ForWorkers = ForJob | Nudge | Received | Watch | Warm | SlowDown | BreakerState
 ForRelays = Relay | Redirect | WhoServes | Serves
 Inquiry = AskWorkers | AskBridges
 Update = ResourceUpdated | ElicitationCompleted
@@ -242,7 +248,7 @@ def _belongs(signal: Signal, scope: str) -> bool:
             return signal.key.startswith(f"{scope}.")
         case AskWorkers():
             return scope == tool_scope(signal.tool) and bool(_PROCESS.fullmatch(signal.asker))
-        case Watch():
+        case Watch() | Received():
             return scope.startswith("tool.")
         case ResourceUpdated() | ElicitationCompleted():
             return scope == UPDATES

@@ -9,14 +9,16 @@ import contextlib
 import re
 import secrets
 import time
+from collections.abc import Hashable
 from functools import partial
 
 import msgspec
 
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import RETRY_PAUSE, Connection, persist
+from toolbus.broker.transport.pacing import BULK, PIECE
 from toolbus.model.envelopes import Payload
-from toolbus.model.errors import DeniedError
+from toolbus.model.errors import DeniedError, FullError
 from toolbus.model.names import tool_scope
 
 _CHUNK = 512 * 1024
@@ -38,30 +40,57 @@ class Payloads:
         """Half a message at most. The rest is room for the envelope."""
         return min(_CHUNK, self._connection.max_size // 2)
 
-    async def pack(self, json: bytes, tool: str | None, keep_until: float, by: float) -> Payload:
-        """Make `json` fit into a message, trying until the time `by`."""
-        size = self.inline_limit
-        if len(json) <= size:
-            return Payload(msgspec.Raw(json))
+    async def pack(
+        self,
+        json: bytes,
+        tool: str | None,
+        keep_until: float,
+        by: float,
+        toward: tuple[Hashable, str] | None = None,
+    ) -> Payload:
+        """Make `json` fit into a message, trying until the time `by`.
+
+        `toward` names who will get the message, and its call. A receiver that is behind with large
+        messages gets small chunks instead, which it fetches at its own pace.
+        """
+        if len(json) > self.inline_limit:
+            return await self._store(json, self.inline_limit, tool, keep_until, by)
+        pacing = self._connection.pacing
+        if toward and len(json) > BULK and not await pacing.may_push(*toward, len(json)):
+            with contextlib.suppress(FullError):
+                return await self._store(json, min(PIECE, len(json)), tool, keep_until, by)
+        return Payload(msgspec.Raw(json))
+
+    async def _store(
+        self, json: bytes, largest: int, tool: str | None, keep_until: float, by: float
+    ) -> Payload:
         # What belongs to no tool is out of every confined worker's reach.
         scope = "bridges" if tool is None else tool_scope(tool)
         key = f"{scope}.{int(keep_until) + 1}.{secrets.token_hex(8)}"
-        starts = range(0, len(json), size)
-        for number, start in enumerate(starts):
-            chunk = json[start : start + size]
-            await persist(partial(self._bucket.put, f"{key}.{number}", chunk), by)
-        return Payload(key=key, chunks=len(starts))
+        window, start, number = self._connection.pacing.chunks_out, 0, 0
+        while start < len(json):
+            async with window.carrying(min(largest, window.size, len(json) - start)) as transfer:
+                # The window may have narrowed while we waited.
+                transfer.size = min(transfer.size, window.size)
+                chunk = json[start : start + transfer.size]
+                await persist(partial(self._bucket.put, f"{key}.{number}", chunk), by)
+            start, number = start + len(chunk), number + 1
+        return Payload(key=key, chunks=number)
 
     async def unpack(self, payload: Payload, by: float) -> bytes:
         if not payload.key:
             return bytes(payload.json)
         if not _KEY.fullmatch(payload.key):
             raise PayloadGoneError
-        keys = (f"{payload.key}.{number}" for number in range(payload.chunks))
+        window, chunks = self._connection.pacing.chunks_in, list[bytes]()
         try:
-            return b"".join([await self._chunk(key, by) for key in keys])
+            for number in range(payload.chunks):
+                async with window.carrying(len(chunks[-1]) if chunks else _CHUNK) as transfer:
+                    chunks.append(await self._chunk(f"{payload.key}.{number}", by))
+                    transfer.size = len(chunks[-1])
         except DeniedError:
             raise PayloadGoneError from None
+        return b"".join(chunks)
 
     async def copy_for(self, tool: str, payload: Payload, keep_until: float) -> Payload:
         """The payload, stored where workers that are confined to `tool` can read it."""

@@ -192,7 +192,7 @@ async def test_too_many_connections_are_named(tmp_path, nats_server, config):
 async def test_a_refused_subscription_is_named_and_made_once_there_is_room(
     tmp_path, nats_server, monkeypatch
 ):
-    monkeypatch.setattr("toolbus.broker.connection._LOOK_FOR_ROOM_EVERY", 0.5)
+    monkeypatch.setattr("toolbus.broker.transport.subscriptions._LOOK_FOR_ROOM_EVERY", 0.5)
     tight, heard = account(connections="max_subscriptions: 3"), asyncio.Queue()
     async with limited_rig(tmp_path, nats_server, tight) as rig, opened(rig) as bus:
         connection = bus.connection

@@ -1,55 +1,21 @@
 """A hub with the JetStream domain `hub`, and a leaf node whose link to it can be broken."""
 
-import asyncio
 import contextlib
 import json
 import re
 
 from tests.rig import Broker, Rig, free_port, wait_for
+from tests.rig.proxy import Wire
 from tests.rig.setups.confinement import PASSWORDS
 
 CONFIG = '[nats]\ndomain = "${DOMAIN:-hub}"\n'
 _USERS = re.compile(r'(users: \[{\s+user: "(\w+)".*?}\])', re.DOTALL)
 
 
-class LeafLink:
-    """Carries a leaf node's connections to its hub."""
-
-    def __init__(self, to):
-        self.port, self._to = free_port(), to
-        self._writers, self._flows = set(), asyncio.Event()
-
-    async def mend(self):
-        self._flows.set()
-        self._server = await asyncio.start_server(self._carry, "127.0.0.1", self.port)
-
-    def stall(self):
-        """Neither server is told."""
-        self._flows.clear()
-
-    def cut(self):
-        self._server.close()
-        self._flows.set()
-        while self._writers:
-            self._writers.pop().transport.abort()
-
-    async def _carry(self, reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
-            from_hub, to_hub = await asyncio.open_connection("127.0.0.1", self._to)
-            self._writers |= {writer, to_hub}
-            await asyncio.gather(self._pipe(reader, to_hub), self._pipe(from_hub, writer))
-
-    async def _pipe(self, reader, writer):
-        with contextlib.closing(writer):
-            while (data := await reader.read(65536)) and await self._flows.wait():
-                if not writer.is_closing():
-                    writer.write(data)
-
-
 @contextlib.asynccontextmanager
 async def leaf_rig(folder, program, own_jetstream=True, users="", is_named=True):
     """Processes connect to the leaf. It has an account and a link for each of the hub's `users`."""
-    link = LeafLink(port := free_port())
+    link = Wire(port := free_port())
     await link.mend()
     address = f"127.0.0.1:{link.port}"
     listening = f'leafnodes {{ listen: 127.0.0.1:{port}, advertise: "{address}" }}\n{users}'

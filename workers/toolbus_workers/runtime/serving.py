@@ -17,6 +17,7 @@ from functools import partial
 
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
+from toolbus.broker.transport.pacing import BULK
 from toolbus.bus import Bus
 from toolbus.concurrency.steps import chain
 from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
@@ -97,7 +98,8 @@ class JobServer:
     async def serve(self, job: Job) -> None:
         call = job.call
         current_call.set(call)
-        if job.is_nearly_overdue:
+        # The bridge sends further large calls only as fast as it hears that they have arrived.
+        if job.is_nearly_overdue or len(call.params.json) > BULK:
             job.caller.tell(Held(call.hop.link))
         with tracing.processing(job.deliveries[0].subject, call) as span:
             try:
@@ -143,9 +145,10 @@ class JobServer:
             return verdict
         call, tool = job.call, job.link.tool
         if isinstance(verdict, ToolAnswer):
-            keep_until = self._keys.result_kept_until(call)
+            keep_until = self._keys.result_kept_until(call) + 60
+            toward = (call.bridge, call.id)
             try:
-                packed = await self._payloads.pack(verdict.json, tool, keep_until + 60, math.inf)
+                packed = await self._payloads.pack(verdict.json, tool, keep_until, math.inf, toward)
             except FullError:
                 reason = "ran, but the broker's disk has no room for its result"
                 verdict = Failure(tool, Kind.FAILED, reason, safe=job.policy.idempotent)

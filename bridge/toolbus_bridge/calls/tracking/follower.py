@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from toolbus.broker.connection import Connection
 from toolbus.broker.notices import Log, Notice, Progress, Question
 from toolbus.broker.signals import Signals
+from toolbus.broker.transport.pacing import BULK
 from toolbus.concurrency.timers import Alarm, Timeout
 from toolbus.model.envelopes import Call, Hop, Link, Outcome
 from toolbus.model.errors import BrokerError, FullError, NotStoredError
@@ -155,7 +156,9 @@ class Follower:
         """The call with its params, which are stored anew if the broker may have lost them."""
         call, payloads, epoch = self.call, self._parts.payloads, self._parts.connection.epoch
         if self.params is not None and self._packed_in != epoch:
-            self.call.params = await payloads.pack(self.params, call.tool, call.deadline + 60, by=0)
+            is_bulk, until = len(self.params) > BULK, call.deadline + 60
+            toward = (self._parts.catalog.workers_behind(call.link), call.id) if is_bulk else None
+            self.call.params = await payloads.pack(self.params, call.tool, until, 0, toward)
             self._packed_in = epoch
         if call.link.group:
             copy = payloads.copy_for(call.link.tool, self.call.params, call.deadline + 60)

@@ -1,0 +1,36 @@
+"""How much of a slow network to the broker large calls use, and whether they cost reconnects."""
+
+import asyncio
+
+from benchmarks.client import Scenario
+from benchmarks.rounds import measure, wait_for_answer
+from benchmarks.setups import PROGRAMS, running
+from benchmarks.table import print_head, print_row
+from tests.rig.proxy import Wire
+
+RATE = 1e6
+LARGE = Scenario("large", tool="echo_once", connections=40, calls=40, text_bytes=200_000)
+"""A result holds the text twice, and so has 400 kB."""
+
+
+async def print_for(slow: str) -> None:
+    with running("nothing") as setup:
+        setup.start_broker()
+        direct = setup.nats
+        async with Wire(int(direct.rpartition(":")[2])) as wire:
+            setup.nats = wire.url if slow == "bridge" else direct
+            await asyncio.to_thread(setup.start_bridge)
+            setup.nats = wire.url if slow == "worker" else direct
+            setup.start_worker(PROGRAMS / "echo_tools.py")
+            await asyncio.to_thread(wait_for_answer, setup, Scenario("small", tool=LARGE.tool))
+            wire.rate = RATE
+            figures = await asyncio.to_thread(measure, setup, LARGE, 0)
+            used = figures.calls_per_second * 2 * LARGE.text_bytes / RATE
+            reconnects = (setup.folder / "log").read_text().count("Lost NATS")
+            print_row(slow, f"{used:.2f}", str(reconnects))
+
+
+def report(rounds: int, seconds: float) -> None:
+    print_head(["At 1 MB/s, forty 400 kB results"], ["To the network's speed", "Reconnects"])
+    for slow in ("bridge", "worker"):
+        asyncio.run(print_for(slow))

@@ -1,0 +1,121 @@
+"""Keeps large messages from piling up on a slow network, where all else would wait behind them.
+
+A connection is one line of bytes each way. So only as many large ones may be under way as arrive
+in a moment, and the rest wait in the process, where pings, claims and small calls overtake them.
+"""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import AsyncIterator, Hashable
+from dataclasses import dataclass
+
+from toolbus.model.recent import Recent
+
+BULK = 16 * 1024
+"""Anything smaller never waits."""
+PIECE = 128 * 1024
+"""The smallest window, and so the size of a chunk on a slow network."""
+_UNMEASURED = 512 * 1024
+_WIDEST = 4 * 1024 * 1024
+_MOMENT = 0.25
+_FAST_FOR = 1.0
+_SLOW_FOR = 10.0
+"""How long a measure is trusted. A network can turn slow at any time."""
+
+
+@dataclass(eq=False)
+class Transfer:
+    size: int
+    ahead: int
+    """The bytes that were under way when it began."""
+    began: float
+
+
+class Window:
+    """The bytes under way to one receiver."""
+
+    def __init__(self, latency: float = 0.0) -> None:
+        self._moment = _MOMENT + latency
+        self._measure = (_UNMEASURED, -math.inf)
+        self._transfers: list[Transfer] = []
+        self._line = asyncio.Lock()
+        self._has_room = asyncio.Event()
+
+    @property
+    def size(self) -> int:
+        size, at = self._measure
+        is_trusted = time.monotonic() < at + (_FAST_FOR if size > _UNMEASURED else _SLOW_FOR)
+        return size if is_trusted else _UNMEASURED
+
+    @contextlib.asynccontextmanager
+    async def carrying(self, size: int) -> AsyncIterator[Transfer]:
+        """The block ends once the bytes have arrived. It may correct the transfer's size."""
+        transfer = await self._begin(size)
+        try:
+            yield transfer
+        except BaseException:
+            transfer.size = transfer.ahead = 0  # Nothing is known to have arrived.
+            raise
+        finally:
+            self.end(transfer)
+
+    async def begin_soon(self, size: int) -> Transfer | None:
+        """None if the receiver would need more than a moment to get to these bytes."""
+        oldest = self._transfers[0].began if self._transfers else math.inf
+        if size <= self.size and time.monotonic() < oldest + self._moment:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._moment):
+                    return await self._begin(size)
+        return None
+
+    def end(self, transfer: Transfer) -> None:
+        self._transfers.remove(transfer)
+        self._has_room.set()
+        now = time.monotonic()
+        moments = max(now - transfer.began, 1e-6) / self._moment
+        fitting = int((transfer.ahead + transfer.size) / moments)
+        # A short transfer that was in time says little of how much more would have been.
+        size = fitting if moments > 1 else max(fitting, self.size)
+        self._measure = (min(max(size, PIECE), _WIDEST), now)
+
+    async def _begin(self, size: int) -> Transfer:
+        async with self._line:
+            while (ahead := sum(e.size for e in self._transfers)) and ahead + size > self.size:
+                self._has_room.clear()
+                await self._has_room.wait()
+            self._transfers.append(transfer := Transfer(size, ahead, time.monotonic()))
+            return transfer
+
+
+class Pacing:
+    """A process's windows."""
+
+    def __init__(self, latency: float = 0.0) -> None:
+        self._latency = latency
+        self.stores = Window(latency)
+        self.chunks_out = Window(latency)
+        """Chunks wait here first, so that few of them are in the line for `stores`."""
+        self.chunks_in = Window(latency)
+        self._receivers = Recent[Hashable, Window](1000)
+        self._unconfirmed: dict[str, tuple[Window, Transfer, asyncio.TimerHandle]] = {}
+
+    async def may_push(self, receiver: Hashable, call_id: str, size: int) -> bool:
+        """Whether a payload may go inline, which the broker pushes at whatever speed it comes.
+
+        If so, it counts against the receiver's window until `confirm`.
+        """
+        if not (window := self._receivers.get(receiver)):
+            self._receivers.put(receiver, window := Window(2 * self._latency))
+        if transfer := await window.begin_soon(size):
+            self.confirm(call_id)
+            lapse = asyncio.get_running_loop().call_later(_SLOW_FOR, self.confirm, call_id)
+            self._unconfirmed[call_id] = (window, transfer, lapse)
+        return bool(transfer)
+
+    def confirm(self, call_id: str) -> None:
+        if pushed := self._unconfirmed.pop(call_id, None):
+            window, transfer, lapse = pushed
+            lapse.cancel()
+            window.end(transfer)
