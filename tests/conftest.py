@@ -14,6 +14,7 @@ SLOW_FILES = [
     "workers/runtime/test_timed_out_writes.py",
     "bus/stores/test_payloads.py",
     "workers/runtime/test_registration.py",
+    "system/test_slow_network.py",
     "system/test_lost_workers.py",
     "bus/broker/test_account_limits.py",
     "system/test_leaf_links.py",
@@ -36,6 +37,7 @@ SLOW_FILES = [
     "workers/sources/mcp/test_mount_processes.py",
     "workers/sources/mcp/test_failing_lists.py",
     "workers/sources/mcp/test_lost_sessions.py",
+    "bridge/catalog/test_absent_tools.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

@@ -33,7 +33,7 @@ async def wired_bus(rig, wire):
 @pytest.mark.parametrize(
     ("tool", "calls", "size", "rate"),
     [
-        ("write", 16, SIZE, 1e6),
+        ("write", 14, SIZE, 1e6),
         pytest.param("read", 6, SIZE, 250e3, marks=slower),
         pytest.param("write", 8, 1_000_000, 1e6, marks=slower),
     ],

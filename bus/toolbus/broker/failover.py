@@ -22,13 +22,16 @@ log = logging.getLogger(__name__)
 
 _SUSPECT_AFTER = BEAT_EVERY + 0.5
 _PATIENCE = 1.0
+_LONGEST_ELECTION = 15.0
 
 
 async def watch(connection: Connection, subject: str) -> None:
     """`subject` is that of a key which this process may write, and which nobody reads."""
     better: Srv | None = None
     while True:
-        await asyncio.sleep(0 if better else _PATIENCE / 2)
+        # In a long outage, a fleet must not keep the other nodes busy with its logins.
+        is_long = not better and time.monotonic() > connection.stored_at + _LONGEST_ELECTION
+        await asyncio.sleep(3 if is_long else 0.25)
         client, epoch, stored_at = connection.client, connection.epoch, connection.stored_at
         is_suspect = time.monotonic() > stored_at + _SUSPECT_AFTER and client.other_servers
         is_stuck = is_suspect and client.is_connected and not await _stores(connection, subject)

@@ -36,6 +36,8 @@ class Payload(Record):
     json: msgspec.Raw = NO_JSON
     key: str = ""
     chunks: int = 0
+    size: int = 0
+    """The bytes in all chunks, each of which has at most 512 KiB. 0 from an older process."""
 
 
 class Link(Record):

@@ -75,7 +75,7 @@ class Payloads:
                 chunk = json[start : start + transfer.size]
                 await persist(partial(self._bucket.put, f"{key}.{number}", chunk), by)
             start, number = start + len(chunk), number + 1
-        return Payload(key=key, chunks=number)
+        return Payload(key=key, chunks=number, size=len(json))
 
     async def unpack(self, payload: Payload, by: float) -> bytes:
         if not payload.key:
@@ -85,7 +85,7 @@ class Payloads:
         window, chunks = self._connection.pacing.chunks_in, list[bytes]()
         try:
             for number in range(payload.chunks):
-                async with window.carrying(len(chunks[-1]) if chunks else _CHUNK) as transfer:
+                async with window.carrying(payload.size // payload.chunks or _CHUNK) as transfer:
                     chunks.append(await self._chunk(f"{payload.key}.{number}", by))
                     transfer.size = len(chunks[-1])
         except DeniedError:

@@ -62,11 +62,14 @@ class Window:
             self.end(transfer)
 
     async def begin_soon(self, size: int) -> Transfer | None:
-        """None if the receiver would need more than a moment to get to these bytes."""
-        oldest = self._transfers[0].began if self._transfers else math.inf
-        if size <= self.size and time.monotonic() < oldest + self._moment:
+        """None if the receiver is too slow for so many bytes, or too far behind."""
+        oldest, patience = (
+            self._transfers[0].began if self._transfers else math.inf,
+            2 * self._moment,
+        )
+        if size <= self.size and time.monotonic() < oldest + patience:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._moment):
+                async with asyncio.timeout(patience):
                     return await self._begin(size)
         return None
 
@@ -107,7 +110,8 @@ class Pacing:
         If so, it counts against the receiver's window until `confirm`.
         """
         if not (window := self._receivers.get(receiver)):
-            self._receivers.put(receiver, window := Window(2 * self._latency))
+            # Its word takes twice the way, and waits for two processes that may be busy.
+            self._receivers.put(receiver, window := Window(2 * self._latency + _MOMENT))
         if transfer := await window.begin_soon(size):
             self.confirm(call_id)
             lapse = asyncio.get_running_loop().call_later(_SLOW_FOR, self.confirm, call_id)
