@@ -11,6 +11,7 @@ from toolbus.model.errors import Kind
 from toolbus.stores.budgets import SHARES
 
 BROKER_AWAY = "could not be queued, because the broker is away"
+NO_WORKER = "has no running worker"
 
 
 @dataclass(eq=False)

@@ -88,6 +88,9 @@ class Bucket:
     def key_of(self, stored: Stored) -> str:
         return stored.subject.removeprefix(self._prefix)
 
+    def subject(self, key: str) -> str:
+        return self._prefix + key
+
     def opened(self, change: Change) -> bytes:
         """A watch gives values as they are stored, which may be encrypted."""
         return self._cipher.open(change.data, self._prefix + change.key)

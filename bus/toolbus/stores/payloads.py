@@ -10,6 +10,7 @@ import io
 import re
 import secrets
 import time
+from collections.abc import Hashable
 from functools import partial
 
 import msgspec
@@ -17,6 +18,7 @@ import msgspec
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import RETRY_PAUSE, Connection, persist
 from toolbus.broker.stream import Stored
+from toolbus.broker.transport.pacing import BULK, PIECE
 from toolbus.model.envelopes import Payload
 from toolbus.model.errors import BrokerError, DeniedError, FullError
 from toolbus.model.names import tool_scope
@@ -44,20 +46,44 @@ class Payloads:
         return min(_CHUNK, self._connection.max_size // 2)
 
     async def pack(
-        self, json: bytes, tool: str | None, keep_until: float, by: float, inline: int = _CHUNK
+        self,
+        json: bytes,
+        tool: str | None,
+        keep_until: float,
+        by: float,
+        toward: tuple[Hashable, str] | None = None,
+        inline: int = _CHUNK,
     ) -> Payload:
-        """Make `json` fit into a message, and into `inline` bytes, trying until the time `by`."""
-        size, epoch = self.inline_limit, self._connection.epoch
-        if len(json) <= min(size, inline):
-            return Payload(msgspec.Raw(json))
+        """Make `json` fit into a message, and into `inline` bytes, trying until the time `by`.
+
+        `toward` names who will get the message, and its call. A receiver that is behind with large
+        messages gets small chunks instead, which it fetches at its own pace.
+        """
+        if len(json) > min(self.inline_limit, inline):
+            return await self._store(json, self.inline_limit, tool, keep_until, by)
+        pacing = self._connection.pacing
+        if toward and len(json) > BULK and not await pacing.may_push(*toward, len(json)):
+            with contextlib.suppress(FullError):
+                return await self._store(json, min(PIECE, len(json)), tool, keep_until, by)
+        return Payload(msgspec.Raw(json))
+
+    async def _store(
+        self, json: bytes, largest: int, tool: str | None, keep_until: float, by: float
+    ) -> Payload:
         # What belongs to no tool is out of every confined worker's reach.
         scope = "bridges" if tool is None else tool_scope(tool)
         key = f"{scope}.{int(keep_until) + 1}.{secrets.token_hex(8)}"
-        places = []
+        window, epoch = self._connection.pacing.chunks_out, self._connection.epoch
+        start, places = 0, list[int]()
         try:
-            for number, start in enumerate(range(0, len(json), size)):
-                put = partial(self._bucket.put, f"{key}.{number}", json[start : start + size])
-                places.append(await persist(put, by))
+            while start < len(json):
+                async with window.carrying(min(largest, window.size, len(json) - start)) as moved:
+                    # The window may have narrowed while we waited.
+                    moved.size = min(moved.size, window.size)
+                    chunk = json[start : start + moved.size]
+                    put = partial(self._bucket.put, f"{key}.{len(places)}", chunk)
+                    places.append(await persist(put, by))
+                start += len(chunk)
         except FullError:
             # Half a payload would take up the last of the room for as long as a whole one.
             if places and not self._connection.group:
@@ -65,23 +91,24 @@ class Payloads:
                     await self.remove(Payload(key=key))
             raise
         self._places.put((epoch, key), places)
-        return Payload(key=key, chunks=len(places))
+        return Payload(key=key, chunks=len(places), size=len(json))
 
     def size_of(self, payload: Payload) -> int:
         """At most how many bytes `unpack` gives."""
-        return payload.chunks * self.inline_limit or len(payload.json)
+        return payload.size or payload.chunks * self.inline_limit or len(payload.json)
 
     async def unpack(self, payload: Payload, by: float) -> bytes:
         if not payload.key:
             return bytes(payload.json)
         if not _KEY.fullmatch(payload.key):
             raise PayloadGoneError
-        epoch, places = self._connection.epoch, []
+        window, epoch, places = self._connection.pacing.chunks_in, self._connection.epoch, []
         whole = io.BytesIO()  # Unlike a join, it never holds the bytes twice.
         try:
             for number in range(payload.chunks):
-                chunk = await self._chunk(f"{payload.key}.{number}", by)
-                whole.write(chunk.data)
+                async with window.carrying(payload.size // payload.chunks or _CHUNK) as moved:
+                    chunk = await self._chunk(f"{payload.key}.{number}", by)
+                    moved.size = whole.write(chunk.data)
                 places.append(chunk.sequence)
         except DeniedError:
             raise PayloadGoneError from None

@@ -18,6 +18,7 @@ from functools import partial
 
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
+from toolbus.broker.transport.pacing import BULK
 from toolbus.bus import Bus
 from toolbus.concurrency.room import Rooms
 from toolbus.concurrency.steps import chain
@@ -133,7 +134,8 @@ class JobServer:
         """With a `verdict`, the steps are skipped."""
         call = job.call
         current_call.set(call)
-        if job.is_nearly_overdue:
+        # The bridge sends further large calls only as fast as it hears that they have arrived.
+        if job.is_nearly_overdue or len(call.params.json) > BULK:
             job.caller.tell(Held(call.hop.link))
         with tracing.processing(job.deliveries[0].subject, call) as span:
             try:
@@ -180,9 +182,10 @@ class JobServer:
         call, tool = job.call, job.link.tool
         if isinstance(verdict, ToolAnswer):
             self._sizes.note(job, verdict)
-            keep_until = self._keys.result_kept_until(call)
+            keep_until = self._keys.result_kept_until(call) + 60
+            toward = (call.bridge, call.id)
             try:
-                packed = await self._payloads.pack(verdict.json, tool, keep_until + 60, math.inf)
+                packed = await self._payloads.pack(verdict.json, tool, keep_until, math.inf, toward)
             except FullError:
                 reason = "ran, but the broker's disk has no room for its result"
                 verdict = Failure(tool, Kind.FAILED, reason, safe=job.policy.idempotent)

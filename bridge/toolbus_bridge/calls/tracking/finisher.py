@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.room import NoRoomError, Rooms
-from toolbus.model.envelopes import Call, Failure, Outcome, Payload
+from toolbus.model.envelopes import Call, Failure, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.dead_letters import DeadLetters
 from toolbus.stores.payloads import PayloadGoneError, Payloads
