@@ -95,7 +95,7 @@ class _Upload:
         return body
 
     async def refuse(self, send: Send) -> None:
-        """A connection that is closed in mid-upload is reset, and its client may miss the reason."""
+        """A connection closed in mid-upload is reset, and its client may miss the reason."""
 
         async def lingering(message: Message) -> None:
             await send({**message, "more_body": True})

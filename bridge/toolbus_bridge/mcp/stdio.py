@@ -81,7 +81,8 @@ async def serve_stdio(front: Front, who: Caller, stop: asyncio.Event) -> None:
 
     async def admit(line: bytes) -> None:
         await front.rooms.arguments.take(who.name, tool_in(line), len(line), MAX_DEADLINE)
-        front.rooms.arguments.shrink()  # The call takes it again, in the task that the SDK gives it.
+        # The call takes it again, in the task that the SDK gives it.
+        front.rooms.arguments.shrink()
 
     lines: Any = Lines(admit)
     to_server, from_client = anyio.create_memory_object_stream[SessionMessage | Exception]()

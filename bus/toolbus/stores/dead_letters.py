@@ -95,7 +95,7 @@ class DeadLetters:
         # Without room for a copy, the letter still says what became of the call.
         with contextlib.suppress(PayloadGoneError, FullError):
             json, until = await self._payloads.unpack(call.params, by), time.time() + self._keep
-            call.params = await self._payloads.pack(json, call.link.tool, until, by, _INLINE)
+            call.params = await self._payloads.pack(json, call.link.tool, until, by, inline=_INLINE)
             return DeadLetter(call, outcome, len(json) if call.params.key else 0)
         return DeadLetter(call, outcome, 0)
 

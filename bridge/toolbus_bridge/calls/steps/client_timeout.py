@@ -20,9 +20,9 @@ Timeouts = Recent[tuple[str, str, str], ClientTimeout]
 async def client_timeout(timeouts: Timeouts, below: Next, submission: Submission) -> Reply:
     request = submission.request
     known = timeouts.get(_key(submission)) if timeouts else None
-    if known and _needs_its_request(submission):
-        if (seconds := known.seconds(request.came)) < math.inf:
-            submission.call.wanted_by = request.came + seconds - answer_margin(seconds)
+    seconds = known.seconds(request.came) if known else math.inf
+    if seconds < math.inf and _needs_its_request(submission):
+        submission.call.wanted_by = request.came + seconds - answer_margin(seconds)
     try:
         reply = await below(submission)
     except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""The order of turns, with no broker: on one bridge, and on several that hear of each other late."""
+"""The order of turns, with no broker: on one bridge, and on several that hear news late."""
 
 import copy
 import heapq
