@@ -54,7 +54,7 @@ class AttemptView(Struct):
 
 
 def attempt_view(attempt: Attempt) -> AttemptView:
-    fields = msgspec.structs.asdict(attempt)
+    fields = {name: getattr(attempt, name) for name in AttemptView.__struct_fields__}
     fields["started"] = timestamp(attempt.started)
     return AttemptView(**fields)
 
