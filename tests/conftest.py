@@ -36,6 +36,7 @@ SLOW_FILES = [
     "bridge/catalog/test_versions.py",
     "workers/sources/mcp/test_lazy_mounts.py",
     "workers/runtime/test_limits.py",
+    "bridge/calls/turns/test_fair_turns.py",
     "workers/sources/mcp/test_mount_processes.py",
     "workers/sources/mcp/test_failing_lists.py",
     "workers/sources/mcp/test_lost_sessions.py",

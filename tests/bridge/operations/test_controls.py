@@ -182,9 +182,15 @@ async def test_concurrency_changes_for_the_calls_that_are_queued(rig):
     await order(rig.front, "PUT", "tools/wide/limits", concurrency=1)
     arguments = {"tag": "wide", "script": {"wide": [f"until {gate}"]}}
     calls = [rig.front.begin("wide", arguments) for _ in range(5)]
-    await stands_at(rig, "wide", queued=4, held=1)
+
+    async def has_let_through(running):
+        tool = await order(rig.other, "GET", "tools/wide")
+        return (tool["queued"], tool["in_progress"]) == (5 - running, running)
+
+    await wait_for(lambda: has_let_through(1))
     await order(rig.front, "PUT", "tools/wide/limits", concurrency=3)
-    await stands_at(rig, "wide", queued=2, held=3)
+    await wait_for(lambda: has_let_through(3))
+    assert (await consumer(rig, "wide"))["config"]["max_ack_pending"] == 3
     await order(rig.front, "DELETE", "tools/wide/limits")
     await rig.noted(5, tag="wide")
     gate.touch()

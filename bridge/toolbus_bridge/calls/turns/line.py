@@ -76,7 +76,7 @@ class Line:
         """Whether a call may go out without being dealt a turn."""
         if self.waiting or self.peers or self._out.get(caller, 0) >= self.per_caller:
             return False
-        return self.all_out < self.places + round(LEAD * self._pace)
+        return self.all_out < self.places + int(LEAD * self._pace)
 
     def add(self, place: Place) -> Place:
         if place.on_turn:
@@ -135,7 +135,7 @@ class Line:
         peers = self.peers.values()
         if not (self.waiting or any(each.waiting for peer in peers for each in peer.callers)):
             self.peers.clear()
-        room = self.places + round(LEAD * (self._pace + sum(each.pace for each in peers)))
+        room = self.places + int(LEAD * (self._pace + sum(each.pace for each in peers)))
         free = room - self.all_out - sum(each.out for each in peers)
         if free <= 0 or not self.waiting:
             return []
@@ -195,12 +195,11 @@ class Line:
         return {name: each for name, each in rivals.items() if each.waiting}
 
     def _align(self, rivals: dict[str, _Rival], weights: float) -> None:
-        """Nobody saves up turns or owes them. A caller that has had none lately goes first."""
-        clock, before = self._clock, self._due
-        self._due = due = {name: each for name, each in before.items() if each > clock}
+        """Nobody saves up turns or owes them. A caller that has had none lately is due at once."""
+        clock = self._clock
+        self._due = due = {name: each for name, each in self._due.items() if each > clock}
         for name, each in rivals.items():
-            earliest = clock if before.get(name) else clock - 0.5 / weights
-            due[name] = min(due.get(name, earliest), clock + 2 / each.weight)
+            due[name] = min(due.get(name, clock), clock + 2 / each.weight)
         # The clock misses a turn that two bridges deal at the same moment, but the callers do not.
         served = sum(due[name] * each.weight - 1 for name, each in rivals.items())
         self._clock = max(clock, served / weights)
