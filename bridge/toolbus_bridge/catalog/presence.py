@@ -117,11 +117,12 @@ class Presence:
         draining = (each for each in self.draining if key in self._processes[each.key].serves)
         return self.workers_of(group, key) + [e.process for e in draining if e.group == group]
 
-    def slots_for(self, group: str, key: str) -> int:
-        """How many calls of a definition its workers can hold, with those that drain."""
+    def slots_for(self, group: str, key: str, only: str = "") -> int:
+        """How many calls of a definition its workers, or `only` one, can hold. Some may drain."""
         alive = (self.workers[each] for each in self.workers_of(group, key))
         draining = (each for each in self.draining if key in self._processes[each.key].serves)
-        return sum(round(each.slots * each.weight) for each in (*alive, *draining))
+        beats = (each for each in (*alive, *draining) if only in ("", each.process))
+        return sum(round(each.slots * each.weight) for each in beats)
 
     def _heard_within(self, seconds: float) -> list[_Process]:
         return [each for each in self._processes.values() if self.clock - each.at < seconds]

@@ -209,14 +209,15 @@ class Contender(Record, array_like=True, gc=False):
 
 
 class LineState(Record, tag="line"):
-    """How the line for a queue stands on one bridge, while calls wait for it on any."""
+    """How the line for a queue stands on one bridge, while it is busy on any."""
 
     queue: str
     bridge: str
     out: int
-    pace: float
-    clock: float
-    callers: tuple[Contender, ...]
+    is_busy: bool = False
+    pace: float = 0.0
+    clock: float = 0.0
+    callers: tuple[Contender, ...] = ()
 
 
 class ResourceUpdated(Record, tag="resource-updated"):

@@ -3,13 +3,15 @@
 A queue is first come, first served, so bridges keep it short: a call goes *out* into it only while
 the workers have a place for it. The others wait here, in weighted fair order. Each caller is *due*
 at a time on a virtual clock, the earliest goes next, and a turn makes it due 1 / weight later.
-Bridges tell each other how their lines stand. All deal the same turns, and each acts on its own.
+
+Each bridge may use an equal part of the places without a word. While any needs more, all tell each
+other how their lines stand. They deal the same turns from that, and each acts on its own.
 """
 
 import heapq
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -51,11 +53,13 @@ class Line:
     bridge: str
     places: int = 0
     """How many calls the workers can hold."""
+    part: int = 0
+    """This bridge's part of them."""
     per_caller: float = math.inf
     all_out: int = 0
     waiting: dict[str, OrderedDict[Place, None]] = field(default_factory=dict)
     peers: dict[str, LineState] = field(default_factory=dict)
-    """What other bridges have said. It is empty unless calls wait on some bridge."""
+    """What other bridges have said. It is empty unless some bridge is busy."""
     run_times: RunTimes = field(default_factory=RunTimes)
     runs: int = 0
     _out: dict[str, int] = field(default_factory=dict)
@@ -66,8 +70,12 @@ class Line:
     _paced_at: float = 0.0
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self.waiting) or self.all_out > self.part + int(LEAD * self._pace)
+
+    @property
     def is_contended(self) -> bool:
-        return bool(self.waiting or self.peers)
+        return bool(self.peers) or self.is_busy
 
     def count(self, caller: str) -> int:
         return self._out.get(caller, 0) + len(self.waiting.get(caller, ()))
@@ -76,7 +84,7 @@ class Line:
         """Whether a call may go out without being dealt a turn."""
         if self.waiting or self.peers or self._out.get(caller, 0) >= self.per_caller:
             return False
-        return self.all_out < self.places + int(LEAD * self._pace)
+        return self.all_out < self.part + int(LEAD * self._pace)
 
     def add(self, place: Place) -> Place:
         if place.on_turn:
@@ -104,17 +112,24 @@ class Line:
             self.runs += 1
         self._pace, self._paced_at = self._pace_at(now) + 1, now
 
-    def hear(self, peer: LineState) -> None:
-        self.peers[peer.bridge] = peer
+    def presume(self, bridges: Iterable[str]) -> None:
+        """Until they say otherwise, these may be using their parts."""
+        for bridge in bridges:
+            self.peers.setdefault(bridge, LineState(self.queue, bridge, self.part))
+
+    def hear(self, peer: LineState) -> bool:
+        """Returns whether that bridge has just become busy, and so waits to hear from this one."""
+        before, self.peers[peer.bridge] = self.peers.get(peer.bridge), peer
         self._clock = max(self._clock, peer.clock)
         for each in peer.callers:
             self._due[each.caller] = max(each.due, self._due.get(each.caller, 0.0))
+        return peer.is_busy and not (before and before.is_busy)
 
     def state(self, now: float) -> LineState:
         """What to tell the other bridges."""
         callers = heapq.nsmallest(_MOST_TOLD, self._ours(), lambda e: (not e.waiting, e.due))
-        pace = self._pace_at(now)
-        return LineState(self.queue, self.bridge, self.all_out, pace, self._clock, tuple(callers))
+        load = (self.all_out, self.is_busy, self._pace_at(now))
+        return LineState(self.queue, self.bridge, *load, self._clock, tuple(callers))
 
     def at_most_ahead(self) -> int:
         theirs = (each.waiting for peer in self.peers.values() for each in peer.callers)
@@ -133,7 +148,7 @@ class Line:
         """Give out the free places. Returns the `on_turn` of each of our calls that has got one."""
         self._pace, self._paced_at = self._pace_at(now), now
         peers = self.peers.values()
-        if not (self.waiting or any(each.waiting for peer in peers for each in peer.callers)):
+        if not (self.is_busy or any(each.is_busy for each in peers)):
             self.peers.clear()
         room = self.places + int(LEAD * (self._pace + sum(each.pace for each in peers)))
         free = room - self.all_out - sum(each.out for each in peers)

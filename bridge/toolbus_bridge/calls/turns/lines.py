@@ -19,6 +19,7 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 _TICK = 0.25
 _SILENT_AFTER = 1.0
 """No place is left for a bridge that has not spoken for this long."""
+_ANSWERS_WITHIN = 0.1
 _IDLE_AFTER = 2.0
 """Then a line is dropped, and with it run times that may no longer hold."""
 _REST_FACTOR = 10
@@ -27,9 +28,10 @@ _REST_FACTOR = 10
 
 @dataclass(slots=True)
 class _Upkeep:
-    link: Link
+    link: Link | None = None
+    """None while only other bridges use the line."""
     used_at: float = 0.0
-    heard_at: dict[str, float] = field(default_factory=dict)
+    heard_until: dict[str, float] = field(default_factory=dict)
     has_news: bool = False
     has_spoken: bool = False
     rests_until: float = 0.0
@@ -65,6 +67,10 @@ class Lines:
             rates = self._catalog.controls.policy(link).rates
             if refusal := too_long_a_wait(call, place, rates, time.time()):
                 return refusal
+        if not (upkeep := self._upkeep[line]).has_spoken:
+            unheard = [each for each in self._catalog.presence.bridges if each not in line.peers]
+            upkeep.heard_until |= dict.fromkeys(unheard, time.time() + _ANSWERS_WITHIN)
+            line.presume(unheard)
         place.on_turn = on_turn
         self._deal_soon(line, has_news=True)
         return line.add(place)
@@ -76,12 +82,12 @@ class Lines:
 
     def leave(self, place: Place, attempts: tuple[Attempt, ...]) -> None:
         """`attempts` are those that the link has made."""
-        line, now = place.line, time.time()
+        line, upkeep, now = place.line, self._upkeep[place.line], time.time()
         line.remove(place)
-        self._upkeep[line].used_at = now
+        upkeep.used_at = now
         if attempts:
             line.note_run(attempts[-1], now)
-        if line.waiting or line.peers:
+        if line.waiting or upkeep.has_spoken:
             self._deal_soon(line, has_news=True)
 
     def would_crowd_fallback(self, call: Call, place: Place) -> bool:
@@ -90,40 +96,48 @@ class Lines:
         return any(each.is_contended or each.all_out + ours > each.places for each in lines)
 
     def _line_of(self, link: Link) -> Line:
-        if not (line := self._lines.get(queue := link.queue)):
-            line = self._lines[queue] = Line(queue, self._process)
-            self._upkeep[line] = _Upkeep(link, time.time())
+        """Calls that are tied to a worker wait for its slots alone, so they have their own."""
+        line = self._named(f"{link.queue} {link.worker}" if link.worker else link.queue)
+        if not (upkeep := self._upkeep[line]).link:
+            upkeep.link, upkeep.used_at = link, time.time()
             self._measure(line, link)
         return line
 
+    def _named(self, name: str) -> Line:
+        if not (line := self._lines.get(name)):
+            line = self._lines[name] = Line(name, self._process)
+            self._upkeep[line] = _Upkeep()
+        return line
+
     def _measure(self, line: Line, link: Link) -> None:
-        catalog, slots = self._catalog, 0
+        catalog, presence, slots = self._catalog, self._catalog.presence, 0
         if tool := catalog.find(link):
-            link, slots = (
-                tool.link,
-                catalog.presence.slots_for(tool.link.group, tool.definition.key),
-            )
+            slots = presence.slots_for(tool.link.group, tool.definition.key, link.worker)
+            link = tool.link
         policy = catalog.controls.policy(link)
         most = min(policy.concurrency or self._max_queued, self._max_queued)
         line.places = min(most, slots or DEFAULT_SLOTS)
+        line.part = math.ceil(line.places / (1 + len(presence.bridges)))
         line.per_caller = policy.concurrency_per_caller or math.inf
 
     def _hear(self, peer: LineState) -> None:
-        if peer.bridge != self._process and (line := self._lines.get(peer.queue)):
-            self._deal_soon(line, has_news=not line.is_contended)
-            self._upkeep[line].heard_at[peer.bridge] = time.time()
-            line.hear(peer)
+        if peer.bridge != self._process:
+            upkeep = self._upkeep[line := self._named(peer.queue)]
+            upkeep.heard_until[peer.bridge] = time.time() + _SILENT_AFTER
+            self._deal_soon(line, has_news=line.hear(peer))
 
     async def _tick(self) -> None:
         now = time.time()
         for line, upkeep in list(self._upkeep.items()):
-            for bridge, heard in list(upkeep.heard_at.items()):
-                if now > heard + _SILENT_AFTER:
-                    del upkeep.heard_at[bridge]
+            for bridge, until in list(upkeep.heard_until.items()):
+                if now > until:
+                    del upkeep.heard_until[bridge]
                     line.peers.pop(bridge, None)
-            if line.all_out or line.waiting or now < upkeep.used_at + _IDLE_AFTER:
-                self._measure(line, upkeep.link)
-                self._deal_soon(line, has_news=True)
+            has_calls = bool(line.all_out or line.waiting)
+            if has_calls or line.peers or now < upkeep.used_at + _IDLE_AFTER:
+                if upkeep.link:
+                    self._measure(line, upkeep.link)
+                self._deal_soon(line, has_news=has_calls)
             else:
                 del self._lines[line.queue], self._upkeep[line]
 
@@ -138,11 +152,11 @@ class Lines:
     def _deal(self, line: Line, upkeep: _Upkeep) -> None:
         upkeep.is_dealing, began, now = False, time.thread_time(), time.time()
         turns = line.deal(now)
-        # The last word says that nothing waits here any more.
-        if (turns or upkeep.has_news) and (line.is_contended or upkeep.has_spoken):
-            upkeep.has_spoken = line.is_contended
-            if line.peers or self._catalog.presence.bridges:
-                self._background.spawn(self._signals.send(TURNS, line.state(now)))
+        # The last word says that this bridge is no longer busy.
+        speaks = (turns or upkeep.has_news) and (line.is_contended or upkeep.has_spoken)
+        if speaks and (line.peers or self._catalog.presence.bridges):
+            self._background.spawn(self._signals.send(TURNS, line.state(now)))
+        upkeep.has_spoken = line.is_contended and bool(speaks or upkeep.has_spoken)
         upkeep.has_news = False
         upkeep.rests_until = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
         for on_turn in turns:

@@ -29,7 +29,7 @@ broken = { idempotent = true, retries = 0, breaker_failures = 0, fallback = "bac
 backup = { idempotent = true, concurrency = 2 }
 hurried = { concurrency = 2 }
 """
-TOOLS = "narrow shared full paced broken backup hurried plain"
+TOOLS = "narrow shared full paced broken backup hurried plain spread"
 
 
 def as_(caller):
@@ -81,6 +81,19 @@ async def test_a_newcomer_passes_a_flood_on_any_bridge(module_rig, bridges, floo
         tags = [e["tag"] for e in module_rig.journal(tool=tool, event="start") if e["at"] > came]
         assert tags.index("quiet") <= 8
     await call_off(flood)
+
+
+async def test_a_flood_on_two_bridges_fills_the_places_once(module_rig, bridges):
+    """Each bridge has as many calls as there are places, so neither would wait if it were alone."""
+    calls = [
+        send(each, "flood", "spread", 1, "until spread")[0] for _ in range(4) for each in bridges
+    ]
+    await has_queued(bridges[0], "spread", 4)
+    calls += send(bridges[1], "quiet", "spread", step="ok")
+    await has_queued(bridges[0], "spread", 5)
+    module_rig.write("spread", "")
+    await asyncio.gather(*calls)
+    assert [e["tag"] for e in module_rig.journal(tool="spread", event="start")][-1] == "flood"
 
 
 async def test_callers_share_by_weight_however_many_bridges_they_use(module_rig, bridges):

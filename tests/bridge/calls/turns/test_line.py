@@ -3,6 +3,7 @@
 import copy
 import heapq
 import itertools
+import math
 import random
 from collections import Counter, deque
 
@@ -17,7 +18,8 @@ class Fleet:
 
     def __init__(self, places, bridges=1, seed=0, **settings):
         self.random, self.now, self.places = random.Random(seed), 0.0, places
-        self.lines = [Line("q", f"b{n}", places, **settings) for n in range(bridges)]
+        part = math.ceil(places / bridges)
+        self.lines = [Line("q", f"b{n}", places, part, **settings) for n in range(bridges)]
         self.queue, self.running, self.started = deque(), Counter(), []
         self.peaks, self.busy = Counter(), 0.0
         self._events, self._order, self._heard_at = [], itertools.count(), Counter()
@@ -40,6 +42,8 @@ class Fleet:
             if line.is_open_to(caller):
                 self._publish(job)
             else:
+                if not line.is_contended:
+                    line.presume(each.bridge for each in self.lines if each is not line)
                 place.on_turn = lambda job=job: self._publish(job)
             line.add(place)
         self._deal(line, has_news=True)
@@ -71,8 +75,9 @@ class Fleet:
             self.after(0.001, then)
 
     def _deal(self, line, has_news):
-        turns = line.deal(self.now)
-        for other in self.lines if (turns or has_news) and line.is_contended else ():
+        was_contended, turns = line.is_contended, line.deal(self.now)
+        speaks = (turns or has_news) and (line.is_contended or was_contended)
+        for other in self.lines if speaks else ():
             if other is not line:
                 at = max(self._heard_at[line, other], self.now + self.random.uniform(0.0005, 0.003))
                 self._heard_at[line, other] = at
@@ -83,9 +88,7 @@ class Fleet:
             on_turn()
 
     def _hear(self, line, state):
-        is_news = not line.is_contended
-        line.hear(state)
-        self._deal(line, is_news)
+        self._deal(line, has_news=line.hear(state))
 
 
 @pytest.mark.parametrize("places", [1, 4, 64])
@@ -100,6 +103,22 @@ def test_behind_a_flood_a_newcomer_starts_within_two_rounds(places, bridge):
         fleet.run(1)
         (started,) = (at for at, caller in fleet.started if caller == "quiet")
         assert started - came < 2 * 0.24
+
+
+def test_a_flood_on_all_bridges_at_once_puts_no_more_out_than_there_are_places():
+    fleet = Fleet(30, bridges=3)
+    for bridge in range(3):
+        fleet.call("flood", 25, bridge=bridge, takes=10)
+    fleet.run(1)
+    assert (fleet.running.total(), len(fleet.queue)) == (30, 0)
+
+
+def test_one_bridge_gets_the_parts_that_the_others_do_not_use():
+    fleet = Fleet(30, bridges=3)
+    fleet.call("ann", 4, bridge=1, takes=10)
+    fleet.call("bob", 100, takes=10)
+    fleet.run(0.02)
+    assert (fleet.running, len(fleet.queue)) == ({"ann": 4, "bob": 26}, 0)
 
 
 @pytest.mark.parametrize("places", [1, 2, 4, 16])
