@@ -56,11 +56,21 @@ class TransientError(Exception):
 class RateLimitError(Exception):
     """A service refused for now, before anything changed. Every worker on that limit slows down.
 
-    `retry_after` is in seconds, or is a Retry-After header as it came.
+    `retry_after` is in seconds, or is a Retry-After header as it came. With `only_this_call`,
+    the tool's other calls go on, as they should if they name other sites or accounts.
     """
 
-    def __init__(self, message: str = "", retry_after: float | str | None = None) -> None:
+    only_this_call = False
+
+    def __init__(
+        self,
+        message: str = "",
+        retry_after: float | str | None = None,
+        *,
+        only_this_call: bool = False,
+    ) -> None:
         super().__init__(message)
+        self.only_this_call = only_this_call
         seconds = _seconds_in(retry_after) if isinstance(retry_after, str) else retry_after
         self.retry_after = None if seconds is None else max(0.0, float(seconds))
 

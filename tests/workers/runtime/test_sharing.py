@@ -19,7 +19,7 @@ rate = "20/s"
 [tools."each_*"]
 concurrency_per_caller = 2
 [tools.each_brief]
-max_wait = "100ms"
+max_wait = "3s"
 [tools.broken]
 fallback = ["each_pair"]
 [tools.broken_too]

@@ -12,7 +12,7 @@ import msgspec
 
 from toolbus.model.catalog import Provider
 from toolbus.model.envelopes import Call
-from toolbus.model.errors import RateLimitError, TransientError
+from toolbus.model.errors import TransientError
 from toolbus.model.policy import HINT, Layer
 from toolbus.text.sensitive import marked_in
 from toolbus_workers.model.attempt import RunningAttempt
@@ -57,10 +57,6 @@ class UnusableResultError(Exception):
 
 class UnclearError(TransientError):
     """It is handled as a passing fault, but this call's values may be all that is wrong."""
-
-
-class OneSiteRateLimitError(RateLimitError):
-    """The limit is that of the site which this call named, so the tool's other calls go on."""
 
 
 class Tool(ABC):

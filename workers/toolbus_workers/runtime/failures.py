@@ -23,8 +23,8 @@ class Unclear(Failure):
     """How an `UnclearError` ends its attempt."""
 
 
-class OneSiteLimited(Failure):
-    """How a `OneSiteRateLimitError` ends its attempt."""
+class LimitedAlone(Failure):
+    """How a `RateLimitError` with `only_this_call` ends its attempt."""
 
 
 _OF_VALUES = (ValueError, TypeError, ArithmeticError, IndexError, AssertionError, re.error)

@@ -17,7 +17,7 @@ from toolbus.stores.payloads import Payloads
 from toolbus.telemetry import tracing
 from toolbus_workers.model.questions import Requests, Responses, UnansweredError
 from toolbus_workers.model.tool import printable
-from toolbus_workers.runtime.failures import OneSiteLimited
+from toolbus_workers.runtime.failures import LimitedAlone
 from toolbus_workers.runtime.job import Job
 
 _MAX_MESSAGE = 4000
@@ -102,7 +102,7 @@ class JobAttempt:
         self._job.attempts.instance = InstanceMark(self._record.worker, number, is_common)
 
     async def slow_down(self, seconds: float | None) -> None:
-        if isinstance(self._job.attempts.last_failure, OneSiteLimited):
+        if isinstance(self._job.attempts.last_failure, LimitedAlone):
             return
         pause = self.policy.backoff if seconds is None else seconds
         await self._limiter.slow_down(self._job.link, pause)

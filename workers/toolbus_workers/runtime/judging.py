@@ -16,7 +16,6 @@ from toolbus.model.schemas import Schema
 from toolbus.telemetry.masking import hidden
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.tool import (
-    OneSiteRateLimitError,
     ToolAnswer,
     UnavailableError,
     UnclearError,
@@ -25,7 +24,7 @@ from toolbus_workers.model.tool import (
     text_answer,
 )
 from toolbus_workers.runtime.failures import (
-    OneSiteLimited,
+    LimitedAlone,
     Unclear,
     classify,
     described,
@@ -53,8 +52,7 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             return job.failure(Kind.NOT_FOUND, f"did not find what was asked for{said}")
         case errors.RateLimitError(retry_after=seconds):
             fault = job.failure(Kind.RATE_LIMIT, f"was rate limited{said}", seconds)
-            is_for_one = isinstance(error, OneSiteRateLimitError)
-            return OneSiteLimited(*astuple(fault)) if is_for_one else fault
+            return LimitedAlone(*astuple(fault)) if error.only_this_call else fault
         case errors.TransientError():
             ended = job.failure if error.changed_nothing else job.interrupted
             fault = ended(Kind.TRANSIENT, f"hit a temporary fault{said}")

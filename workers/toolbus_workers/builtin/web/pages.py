@@ -8,8 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolbus import ToolError, TransientError
-from toolbus_workers.model.tool import OneSiteRateLimitError
+from toolbus import RateLimitError, ToolError, TransientError
 
 # A call keeps its place under the tool's concurrency while it waits, so no site may ask for long.
 LONGEST_PAUSE = 20.0
@@ -59,12 +58,12 @@ async def excerpt(page: Page, offset: int, max_chars: int) -> str:
     return "\n\n".join(parts)
 
 
-def _rate_limit(retry_after: str | None) -> OneSiteRateLimitError:
-    error = OneSiteRateLimitError("the site answered HTTP 429", retry_after)
+def _rate_limit(retry_after: str | None) -> RateLimitError:
+    error = RateLimitError("the site answered HTTP 429", retry_after, only_this_call=True)
     if (asked := error.retry_after) is None:
         return error
     said = f"{error}, and asks for a pause of {asked:.0f} s"
-    return OneSiteRateLimitError(said, retry_after=min(asked, LONGEST_PAUSE))
+    return RateLimitError(said, min(asked, LONGEST_PAUSE), only_this_call=True)
 
 
 async def _convert(page: Page) -> tuple[str, str]:
