@@ -52,6 +52,7 @@ REPORTS = {
     "large-calls": large_calls.report,
     "neighbours": neighbours.report,
     "fairness": fairness.report,
+    "fairness-cost": fairness.report_cost,
     "shares": fairness.report_shares,
     "overload": overload.report,
     "repeats": repeats.report,

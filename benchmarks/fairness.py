@@ -1,15 +1,18 @@
-"""What one caller's backlog costs another, and how callers who both wait split a limit."""
+"""What one caller's backlog costs another, how callers split a limit, and what that costs."""
 
 import asyncio
 import contextlib
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.setups import running
-from benchmarks.table import print_head, print_row
+from benchmarks.rounds import compare
+from benchmarks.setups import PROGRAMS, running
+from benchmarks.speed import NOT_IDEMPOTENT, READ_ONLY
+from benchmarks.table import FIGURES, cells, print_head, print_row
 from benchmarks.timed_calls import Caller, Run, new_tag, start_worker
 
 PER_SECOND = 20
@@ -104,17 +107,17 @@ async def _behind(bridges: list[dict[str, Caller]], limit: Limit, calls: int) ->
         probes = await asyncio.gather(_wait_of(here["near"], limit), _wait_of(there["far"], limit))
         await asyncio.sleep(began + LEAST_WINDOW - time.time())
         runs = await _runs(there["far"], began, ended := time.time())
-    cells, starts = [], {run.tag: run.started for run in runs}
+    waits, starts = [], {run.tag: run.started for run in runs}
     for tag, sent in probes:
         if tag in starts:
             ahead = sum(sent <= run.started < starts[tag] for run in runs)
-            cells += [f"{starts[tag] - sent:.2f}", str(ahead)]
+            waits += [f"{starts[tag] - sent:.2f}", str(ahead)]
         else:
-            cells += [f"over {PATIENCE:g}, or refused", ""]
+            waits += [f"over {PATIENCE:g}, or refused", ""]
     # A short backlog can run out, and the limit is not to blame for that.
     seconds = min(ended - began, LEAST_WINDOW)
     used = sum(run.started < began + seconds for run in runs) / (PER_SECOND * seconds)
-    return [*cells, f"{used:.0%}"]
+    return [*waits, f"{used:.0%}"]
 
 
 async def _split(bridges: list[dict[str, Caller]], limit: Limit) -> list[str]:
@@ -147,3 +150,16 @@ def report_shares(_rounds: int, _seconds: float) -> None:
         for name, (more, less) in SPLITS.items():
             with _bus(limit, {"more": more, "less": less}) as bridges:
                 print_row(limit.name, name, *uvloop.run(_split(bridges, limit)))
+
+
+def report_cost(rounds: int, seconds: float) -> None:
+    """With no backlog, beside a bridge that keeps no lines."""
+    print_head(["Calls", "Fair turns"], ["Calls/s", "To off", *FIGURES])
+    with running("nothing") as off, running("bus") as on:
+        off.start_broker()
+        off.start_script("bridge", sys.executable, "bridge_without_lines.py", off.nats)
+        off.start_worker(PROGRAMS / "echo_tools.py")
+        for scenario in (READ_ONLY, NOT_IDEMPOTENT):
+            results = compare({"off": (off, scenario), "on": (on, scenario)}, rounds, seconds)
+            for name, figures in results.items():
+                print_row(scenario.name, name, *cells(figures, results["off"]))

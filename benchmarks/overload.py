@@ -21,6 +21,8 @@ SECONDS = 45.0
 SETTLING = 25.0
 """Capacity is measured after this, since a slight overload takes long to build its queue."""
 TRIES = 3
+SIDE_BY_SIDE = 5
+"""More cases at once would overload a small machine, and not only their tools."""
 DURATIONS: dict[str, Callable[[random.Random], float]] = {
     "1 s": lambda _: 1.0,
     "uniform, 0.2 to 1.8 s": lambda dice: dice.uniform(0.2, 1.8),
@@ -121,4 +123,5 @@ def report(_rounds: int, _seconds: float) -> None:
         [f"Callers' {ALLOWED:g} s", "Tool", "Limit", "Load"],
         ["Capacity that succeeds", "Wasted", "Unknown outcomes", "Timed out", "s to a refusal"],
     )
-    measure(CASES)
+    for first in range(0, len(CASES), SIDE_BY_SIDE):
+        measure(CASES[first : first + SIDE_BY_SIDE])
