@@ -165,7 +165,7 @@ class Bridge:
         """Ready for calls inside this block. The bus must be open."""
         bus, path, background = self.bus, self.path, Background()
         try:
-            await bus.notices.listen(bus.process, path.hear)
+            await bus.notices.listen(bus.process, path.followers.hear)
             await bus.signals.join(BRIDGES)
             await bus.repeats.answer_with(path.waiters.standing, background)
             if self._preloading:

@@ -7,14 +7,13 @@ any other that follows the call hears of it. The account sees to it that each ca
 import asyncio
 from collections.abc import Callable
 
-from toolbus.broker.notices import Notice
 from toolbus.model.envelopes import READ_BY_CALLER, Outcome
 from toolbus.model.errors import Kind
 from toolbus.model.recent import Recent
 from toolbus.model.spending import Balance, Charge, CostBudget
 from toolbus.stores.accounts import Accounts
 from toolbus_bridge.access.rules import Rules
-from toolbus_bridge.model.events import Ended, Events, Started
+from toolbus_bridge.model.events import Ended, Events, Overheard, Started
 
 _REMEMBERED = 50_000
 _MAY_STILL_RUN = (Kind.CANCELLED, Kind.TIMEOUT, Kind.OUTCOME_UNKNOWN)
@@ -29,11 +28,7 @@ class Budgets:
         """By id, the caller and the budget of each call that this bridge has sent."""
         events.on(Started, self._on_started)
         events.on(Ended, self._on_ended)
-
-    def hear(self, call_id: str, notice: Notice) -> None:
-        """A worker's outcome has the cost even if the bridge is ending the call without it."""
-        if call_id in self.begun and isinstance(notice, Outcome):
-            self.charge(call_id, notice, *self.begun[call_id])
+        events.on(Overheard, self._on_overheard)
 
     def charge(
         self, call_id: str, outcome: Outcome, caller: str, budget: CostBudget
@@ -56,3 +51,7 @@ class Budgets:
             self.charge(call.id, ended.outcome, *self.begun[call.id])
         elif ended.adopted and (budget := self._rules().caller(call.caller, call.roles).budget):
             self.charge(call.id, ended.outcome, call.caller, budget)
+
+    def _on_overheard(self, heard: Overheard) -> None:
+        if heard.call_id in self.begun:
+            self.charge(heard.call_id, heard.outcome, *self.begun[heard.call_id])

@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
-from toolbus.broker.notices import Notice
 from toolbus.bus import Bus
 from toolbus.concurrency.room import MIB, Room, Rooms
 from toolbus.concurrency.steps import chain
@@ -123,7 +122,6 @@ class CallPath:
         self.orphans = Orphans(process, bus.parking, catalog, followers)
         self.waiters = Waiters(process, bus.repeats, delivered, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
-        self._budgets = Budgets(bus.accounts, events, lambda: gate.rules)
         dispatcher = Dispatcher(
             followers, self.finisher, self.questions, bus.keys, events, task_after
         )
@@ -131,7 +129,7 @@ class CallPath:
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
             "audit": audit,
-            "budgets": self._budgets,
+            "budgets": Budgets(bus.accounts, events, lambda: gate.rules),
             "catalog": catalog,
             "delivered": delivered,
             "events": events,
@@ -149,11 +147,6 @@ class CallPath:
             "waiters": self.waiters,
         }
         self._run = chain(STEPS, dispatcher.begin, parts)
-
-    def hear(self, call_id: str, notice: Notice) -> None:
-        """Take a worker's word on a call."""
-        self.followers.hear(call_id, notice)
-        self._budgets.hear(call_id, notice)
 
     def call(
         self, request: Request, tool: CatalogEntry, key: str | None = None

@@ -111,6 +111,10 @@ class Follower:
         question, heard = self._question
         return question if time.time() < heard + timing.QUIET else None
 
+    @property
+    def unread_outcomes(self) -> list[Outcome]:
+        return [each for each in self._notices if isinstance(each, Outcome)]
+
     def note_answers(self, question_id: str, keys: Iterable[str]) -> None:
         """Hide these requests at once. If the reply is lost, the worker asks for them again."""
         question, _ = self._question
@@ -154,9 +158,8 @@ class Follower:
                     if question or time.time() >= pause_at or self._is_spare:
                         return question
         except TimeoutError:
-            for notice in self._notices:
-                if isinstance(notice, Outcome):
-                    self._decide(notice)
+            for each in self.unread_outcomes:
+                self._decide(each)
             self._decide(Heard.OVERDUE)
             outcome = self.state.outcome
         assert outcome

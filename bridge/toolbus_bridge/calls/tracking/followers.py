@@ -130,5 +130,8 @@ class Followers:
         self._drop(follower)
         is_second_hand = self._has_first_follower(call.id)
         self._events.tell_soon(Ended(call, follower.params, outcome, adopted, is_second_hand))
+        # A worker's outcome can come while the bridge is ending the call without it.
+        for each in () if outcome.answer or is_second_hand else follower.unread_outcomes:
+            self._events.tell(Overheard(call.id, each))
         if call.params.key or not outcome.answer:
             self._finisher.tidy(follower, outcome)
