@@ -4,7 +4,7 @@
 which runs the tool. Each step wraps the ones below it and returns a verdict. `serve` alone acts on
 that: it records the ending, tells the bridge or hands over to the next link, and acks.
 
-A step is `async def step(below, job)`. Before `below`, it may name parts that `_chain` has.
+A step is `async def step(below, job)`. Before `below`, it may name parts that `JobServer` has.
 """
 
 import asyncio
@@ -13,14 +13,13 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.transport.pacing import BULK
 from toolbus.bus import Bus
-from toolbus.concurrency.room import Rooms
 from toolbus.concurrency.steps import chain
 from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
 from toolbus.model.errors import BrokerError, FullError, Kind
@@ -84,47 +83,33 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
 )
 
 
-def _chain(
-    steps: Sequence[Callable[..., Awaitable[Verdict]]],
-    bus: Bus,
-    peers: Peers,
-    relays: Relays,
-    rollout: Rollout,
-    isolation: Isolation,
-    rooms: Rooms,
-    sizes: ResultSizes,
-) -> Next:
-    parts = {
-        "alarms": bus.alarms,
-        "background": bus.background,
-        "breakers": bus.breakers,
-        "connection": bus.connection,
-        "controls": bus.controls,
-        "isolation": isolation,
-        "limiter": bus.limiter,
-        "payloads": bus.payloads,
-        "peers": peers,
-        "relays": relays,
-        "rollout": rollout,
-        "rooms": rooms,
-        "running_calls": bus.running_calls,
-        "shedders": defaultdict(Shedder),
-        "sizes": sizes,
-        "suspects": bus.suspects,
-    }
-    last = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
-    return chain(steps, last, parts)
-
-
 class JobServer:
     def __init__(
         self, bus: Bus, peers: Peers, relays: Relays, rollout: Rollout, isolation: Isolation
     ) -> None:
         rooms = new_rooms()
         self._sizes = ResultSizes(rooms.results)
-        parts = (bus, peers, relays, rollout, isolation, rooms, self._sizes)
-        self._run_steps = _chain(STEPS, *parts)
-        self.run_once = _chain([arguments], *parts)
+        parts = {
+            "alarms": bus.alarms,
+            "background": bus.background,
+            "breakers": bus.breakers,
+            "connection": bus.connection,
+            "controls": bus.controls,
+            "isolation": isolation,
+            "limiter": bus.limiter,
+            "payloads": bus.payloads,
+            "peers": peers,
+            "relays": relays,
+            "rollout": rollout,
+            "rooms": rooms,
+            "running_calls": bus.running_calls,
+            "shedders": defaultdict(Shedder),
+            "sizes": self._sizes,
+            "suspects": bus.suspects,
+        }
+        last: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
+        self._run_steps = chain(STEPS, last, parts)
+        self.run_once = chain([arguments], last, parts)
         """For an isolated attempt, whose worker has taken the other steps."""
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
         self._dead_letters = bus.dead_letters
