@@ -4,8 +4,9 @@ import asyncio
 import signal
 
 import pytest
+from mcp.types import INTERNAL_ERROR
 
-from tests.rig import error_kind, expect_traceback, info, text
+from tests.rig import error_kind, expect_traceback, info, rpc, text
 from tests.rig.setups.neighbours import served_by, start, trouble_of
 
 SDK_FILE = """
@@ -16,6 +17,12 @@ server = MCPServer("deadly")
 @server.tool(annotations={"readOnlyHint": True})
 def crash() -> str:
     os._exit(7)
+
+@server.tool(annotations={"readOnlyHint": True})
+def leave(how: str) -> str:
+    if how:
+        raise {"KeyboardInterrupt": KeyboardInterrupt, "SystemExit": SystemExit}[how]
+    return "stayed"
 """
 
 
@@ -42,7 +49,9 @@ async def test_it_costs_two_workers_with_its_fallback_and_its_repeats(rig):
 
     # A worker that starts later knows of it too.
     assert await survivor.stop() == 0
+    await served_by(bridge, "plain", 0)
     heir = rig.worker("bad_neighbours.py")
+    await served_by(bridge, "plain", 1)
     assert text(await bridge.call("read", {"tag": "harmless"})) == "harmless open"
     assert error_kind(await bridge.call("read", {"tag": "deadly", "how": "segfault"})) == "failed"
     assert heir.is_running and rig.journal(tag="harmless", pid=heir.pid)
@@ -100,6 +109,16 @@ async def test_a_tool_of_an_sdk_file_runs_apart_too(rig):
     await served_by(bridge, "crash", 3)
     assert "exit status 7" in text(await bridge.call("crash"))
     assert len(alive(workers)) == 1
+
+
+async def test_an_sdk_file_goes_on_after_its_tool_exits(rig):
+    expect_traceback("RuntimeError: the tool raised ...")
+    rig.worker(rig.write("server.py", SDK_FILE))
+    bridge = await rig.bridge().offers("leave")
+    for how in ("KeyboardInterrupt", "SystemExit"):
+        params = {"name": "leave", "arguments": {"how": how}}
+        assert (await rpc(bridge.url, "tools/call", params))["error"]["code"] == INTERNAL_ERROR
+        assert text(await bridge.call("leave", {"how": ""})) == "stayed"
 
 
 async def test_no_exception_ends_a_worker_but_ctrl_c_does(rig):

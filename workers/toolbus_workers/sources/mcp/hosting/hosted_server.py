@@ -35,6 +35,7 @@ class HostedServer:
                 "its `auth` and have the bridge check callers (docs/guides/identity.md), or run it "
                 "by itself and mount it by its URL, with `headers` or `oauth`."
             )
+        servers.survive_exits(server)
         self._begun = Future[tuple[asyncio.AbstractEventLoop, Outlet]]()
         self._socket = Future[str]()
         self._stopped = Future[None]()

@@ -5,7 +5,7 @@ Neither library is imported here, so that a worker with only Toolsets does witho
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from toolbus.model.bounds import MAX_PAYLOAD
@@ -68,6 +68,19 @@ def given_name(server: Server) -> str:
 
 def wants_tokens(server: Server) -> bool:
     return bool(getattr(getattr(server, "settings", server), "auth", None))
+
+
+def survive_exits(server: Server) -> None:
+    """Have a handler that exits fail its request. It would end the file's event loop for good."""
+
+    async def as_error(context: object, below: Callable[[object], Awaitable[object]]) -> object:
+        try:
+            return await below(context)
+        except (KeyboardInterrupt, SystemExit) as error:
+            raise RuntimeError(f"the tool raised {type(error).__name__}") from error
+
+    # FastMCP's own `middleware` is of another kind than that of the SDK's server within it.
+    getattr(server, "_mcp_server", server).middleware.append(as_error)
 
 
 def http_app(server: Server) -> Any:
