@@ -5,9 +5,9 @@ import json
 from tests.rig.processes import wait_for
 
 
-async def start(rig, workers, **options):
+async def start(rig, workers, *options):
     """Returns a bridge and the workers, once each of those serves the tools."""
-    started = [rig.worker("bad_neighbours.py", **options) for _ in range(workers)]
+    started = [rig.worker("bad_neighbours.py", *options) for _ in range(workers)]
     bridge = await rig.bridge().offers("read", "plain")
     await served_by(bridge, "plain", workers)
     return bridge, started

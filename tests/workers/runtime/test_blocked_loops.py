@@ -8,6 +8,7 @@ import pytest
 from tests.rig import FIXTURES, error_kind, info, text, wait_for
 from tests.rig.setups.confinement import as_, confined_rig
 from tests.rig.setups.neighbours import start, trouble_of
+from tests.rig.setups.partitions import cluster_rig
 from toolbus.model.catalog import DEAD_AFTER
 from toolbus.stores.ledger import OWNER_GRACE
 from toolbus.stores.queues.queue import ACK_WAIT
@@ -80,6 +81,24 @@ async def test_calls_that_are_dealt_to_it_are_handed_back_and_never_run_there(ri
     assert len(rig.journal(tag="later")) == 6
 
 
+async def test_calls_that_wait_in_a_bridge_fill_the_other_workers_slots(rig):
+    bridge, _ = await start(rig, 2, "--slots-per-tool", 2)
+    first = [bridge.begin("other_write", {"tag": f"{n}", "how": "wait"}) for n in range(4)]
+    await rig.noted(4)
+    blocking = bridge.begin("read", {"tag": "blocking", "how": "sleep"})
+    (blocked,) = await rig.noted(tag="blocking")
+    go, finished = rig.write("go", ""), asyncio.as_completed(first)
+    await next(finished), await next(finished)
+    go.unlink()
+
+    later = [bridge.begin("other_write", {"tag": f"later {n}", "how": "wait"}) for n in range(8)]
+    assert blocked["pid"] not in [each["pid"] for each in (await rig.noted(7))[5:]]
+    go.touch()
+    assert not any(map(error_kind, await asyncio.gather(*later)))
+    rig.write("unblock", "")
+    assert not any(map(error_kind, await asyncio.gather(blocking, *finished)))
+
+
 async def test_a_tool_that_blocks_for_ever_is_stopped_at_its_timeout(rig):
     rig.config("[tools.read]\ntimeout = '2s'")
     bridge, _ = await start(rig, 1)
@@ -113,6 +132,29 @@ async def test_sigterm_ends_the_worker(rig, how, status):
     await blocked.logged(BLOCKS)
     assert await blocked.stop() == status
     blocking.cancel()
+
+
+@pytest.mark.interop
+async def test_it_keeps_its_claims_after_leaving_the_node_that_its_url_names(tmp_path):
+    async with cluster_rig(tmp_path) as rig:
+        blocked = rig.worker("bad_neighbours.py")
+        rig.nats = rig.cluster.nodes[1].url
+        bridge = rig.bridge()
+        await wait_for(bridge.is_ready, 60)
+        await bridge.offers("write")
+        for wire in rig.cluster.wires_of(0):
+            wire.cut()
+        await blocked.logged("Reconnected")
+
+        async def serves():
+            return not error_kind(await bridge.call("write", {"tag": "after"}))
+
+        await wait_for(serves, 60)
+        blocking = bridge.begin("write", {"tag": "blocking", "how": "sleep"})
+        await blocked.logged(BLOCKS)
+        await asyncio.sleep(OWNER_GRACE + ACK_WAIT + 1)
+        rig.write("unblock", "")
+        assert text(await blocking) == "blocking open"
 
 
 @pytest.mark.interop

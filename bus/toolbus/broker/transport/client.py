@@ -47,6 +47,15 @@ class MendedClient(Client):
     def _bytes_through(self) -> int:
         return int(self.stats["in_bytes"] + len(self._ps.buf) + self.confirmed_bytes)
 
+    def start_where(self, other: "MendedClient") -> None:
+        """Try its server first, since it may have left those that the URL names."""
+        self._goal, self._is_pool_sorted = copy.copy(other._current_server), False
+
+    def _setup_server_pool(self, connect_url: Any) -> None:
+        super()._setup_server_pool(connect_url)
+        if self._goal:
+            self._server_pool.append(self._goal)
+
     async def move_to(self, server: Srv) -> None:
         """Reconnect there. From now on, the server that we leave is the last to be tried."""
         self._goal, self._shunned = server, self._current_server

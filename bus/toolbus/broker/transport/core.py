@@ -57,6 +57,8 @@ class CoreConnection:
         self.is_linked = True
         """False while a leaf node cannot reach its hub. The broker then counts as away."""
         self.client = MendedClient()
+        self.beside: CoreConnection | None = None
+        """Another connection of this process, whose server is the first to try."""
         self.alarms = Alarms()
         self.background = Background()
         self.problems = Problems()
@@ -106,6 +108,8 @@ class CoreConnection:
 
     async def _connect(self) -> None:
         self.client = MendedClient()
+        if self.beside:
+            self.client.start_where(self.beside.client)
         await self.client.connect(
             self._servers,
             error_cb=self._on_error,

@@ -38,7 +38,7 @@ async def stand_in(
     blockage: Blockage,
 ) -> None:
     bus = new_bus()
-    bus.connection.pads = blocked.pads
+    bus.connection.beside, bus.connection.pads = blocked, blocked.pads
     try:
         await bus.connect(None)
         while True:
