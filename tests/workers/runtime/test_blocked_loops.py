@@ -3,6 +3,7 @@
 import asyncio
 import signal
 
+import psutil
 import pytest
 
 from tests.rig import FIXTURES, error_kind, info, text, wait_for
@@ -24,6 +25,32 @@ tools = Toolset()
 def spare(tag: str, how: str) -> str:
     'Stand in.'
     return tag
+"""
+BRIEF = """
+import dataclasses, logging, threading, time
+from toolbus_workers import Toolset
+tools = Toolset()
+noticed = threading.Semaphore(0)
+watchdog = logging.getLogger("toolbus_workers.runtime.containment.watchdog")
+watchdog.addFilter(lambda said: said.levelname != "WARNING" or not noticed.release())
+
+@tools.tool(read_only=True)
+async def brief(seconds: float) -> str:
+    'Block until it is noticed, and for this much longer.'
+    noticed.acquire()
+    time.sleep(seconds)
+    return "done"
+
+@dataclasses.dataclass
+class Slow:
+    text: str
+    def __post_init__(self):
+        noticed.acquire()
+
+@tools.tool(read_only=True)
+async def innocent(argument: Slow) -> str:
+    'Take an argument that is slow to read.'
+    return argument.text
 """
 
 
@@ -97,6 +124,24 @@ async def test_calls_that_wait_in_a_bridge_fill_the_other_workers_slots(rig):
     assert not any(map(error_kind, await asyncio.gather(*later)))
     rig.write("unblock", "")
     assert not any(map(error_kind, await asyncio.gather(blocking, *finished)))
+
+
+@pytest.mark.interop
+async def test_a_blockage_that_ends_while_the_second_connection_opens_leaves_nothing(rig):
+    worker = rig.worker(rig.write("brief.py", BRIEF))
+    bridge = await rig.bridge().offers("brief")
+    for count in range(1, 21):
+        assert text(await bridge.call("brief", {"seconds": count / 4000})) == "done"
+        await worker.logged("runs again", count)
+    await wait_for(lambda: len(psutil.Process(worker.pid).net_connections()) == 1)
+
+
+async def test_a_tool_is_not_blamed_for_the_reading_of_its_arguments(rig):
+    worker = rig.worker(rig.write("brief.py", BRIEF))
+    bridge = await rig.bridge().offers("innocent")
+    assert text(await bridge.call("innocent", {"argument": {"text": "read"}})) == "read"
+    await worker.logged(f"Handling a call of innocent {BLOCKS}")
+    assert "Await slow work" not in worker.log
 
 
 async def test_a_tool_that_blocks_for_ever_is_stopped_at_its_timeout(rig):

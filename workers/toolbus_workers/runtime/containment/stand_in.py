@@ -13,7 +13,6 @@ from functools import partial
 from toolbus.broker.connection import Connection, Message
 from toolbus.broker.notices import Held
 from toolbus.bus import Bus
-from toolbus.model.catalog import Topic
 from toolbus.model.errors import BrokerError, SetupError
 from toolbus.stores.catalog import HeartbeatSender
 from toolbus.stores.ledger import Claim
@@ -41,19 +40,17 @@ async def stand_in(
     bus.connection.beside, bus.connection.pads = blocked, blocked.pads
     try:
         await bus.connect(None)
-        while True:
-            culprit = blockage.call.link.tool if blockage.call else ""
+        while not blockage.is_over:
             next_round = asyncio.ensure_future(asyncio.sleep(_SPEAK_EVERY))
             for puller in pullers():
-                hand_back = partial(_hand_back, bus.connection, puller)
+                hand_back = partial(_hand_back, bus.connection, blockage, puller)
                 await bus.connection.subscribe(puller.subject, hand_back)
                 if time.monotonic() > blockage.since + ACK_WAIT:
                     puller.abandon()
             held = [job for job in list(jobs.values()) if _is_held(job)]
-            topic = Topic(culprit, misbehaves=True)
             await asyncio.gather(
-                *(_keep(bus, job, culprit) for job in held),
-                heartbeats.repeat(bus.catalog, blockage.problem, topic),
+                *(_keep(bus, job, blockage.topic.tool) for job in held),
+                heartbeats.repeat(bus.catalog, blockage.problem, blockage.topic),
                 next_round,
                 return_exceptions=True,
             )
@@ -63,9 +60,11 @@ async def stand_in(
         await bus.close()
 
 
-async def _hand_back(connection: Connection, puller: Puller, message: Message) -> None:
+async def _hand_back(
+    connection: Connection, blockage: Blockage, puller: Puller, message: Message
+) -> None:
     """Only its own connection can take a pull back, but another can hear what that is dealt."""
-    if message.reply:
+    if message.reply and not blockage.is_over:
         delivery = Delivery(connection, message.subject, message.reply)
         if delivery.number <= _MOST_HAND_BACKS:
             puller.abandon()

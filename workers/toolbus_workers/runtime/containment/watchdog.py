@@ -15,10 +15,11 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolbus.concurrency.stacks import line_of
+from toolbus.model.catalog import Topic
 from toolbus.model.envelopes import Call
 from toolbus.telemetry.logs import current_call
 from toolbus_workers.runtime.job import Decided, Job
@@ -41,10 +42,12 @@ class Blockage:
     call: Call | None = None
     """Whose code blocks, if it is a call's."""
     problem: str = ""
+    topic: Topic = field(default_factory=Topic)
+    is_over: bool = False
 
 
 class Watchdog:
-    """Make this on the main thread's loop. `stand_in` runs on the watchdog's, until cancelled."""
+    """Make this on the main thread's loop. `stand_in` runs on the watchdog's."""
 
     def __init__(
         self,
@@ -109,25 +112,30 @@ class Watchdog:
             lost, looked = time.monotonic() - looked, time.monotonic()
             self._keep_time(blockage, lost)
             await asyncio.wait([answer], timeout=_LOOK_EVERY)
-        self._to_interrupt = None
-        standing_in.cancel()
-        await asyncio.wait([standing_in])
+        self._to_interrupt, blockage.is_over = None, True
+        # nats-py can swallow a cancellation, so that is only for a broker that does not answer.
+        asyncio.get_running_loop().call_later(_TIME_TO_UNWIND, standing_in.cancel)
         log.info("The event loop runs again, after %.1f s.", looked - blockage.since)
 
     def _name_culprit(self, blockage: Blockage) -> None:
         # A task that a tool has spawned has its call's context too. Python 3.11 has no getter.
-        parts = gc.get_referents(asyncio.current_task(self._loop))
+        parts = gc.get_referents(task := asyncio.current_task(self._loop))
         call = next((e.get(current_call) for e in parts if type(e) is contextvars.Context), None)
-        if blockage.problem and (call is None or call is blockage.call):
+        # Outside its attempts, a call's work is ours, such as parsing large arguments.
+        job = self._jobs.get(call.key) if call else None
+        is_ours = bool(job and job.task is task and not job.attempts.running)
+        topic = Topic(call.link.tool if call else "", misbehaves=not is_ours)
+        if blockage.problem and (not call or (call is blockage.call and topic == blockage.topic)):
             return
-        who = call.link.tool if call else "Code outside any call"
-        blockage.call = call
+        who = f"Handling a call of {topic.tool}" if is_ours else topic.tool
+        advice = "" if is_ours else " Await slow work, or put it in a plain function."
+        blockage.call, blockage.topic = call, topic
         blockage.problem = (
-            f"{who} blocks the event loop of {self._process} at {line_of(self._thread)}. "
-            "That worker takes no calls meanwhile."
+            f"{who or 'Code outside any call'} blocks the event loop of {self._process} at "
+            f"{line_of(self._thread)}. That worker takes no calls meanwhile."
         )
         current_call.set(call)
-        log.warning("%s Await slow work, or put it in a plain function.", blockage.problem)
+        log.warning("%s%s", blockage.problem, advice)
 
     def _keep_time(self, blockage: Blockage, lost: float) -> None:
         """Do what the loop's timers and signal handlers cannot."""
