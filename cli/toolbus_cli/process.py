@@ -83,13 +83,13 @@ def run(role: str, main: Callable[[Stop], Awaitable[None]]) -> None:
         tracing.exporting(f"toolbus-{role}"),
         asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
     ):
-        _run_to_its_end(runner.get_loop().create_task(with_signals()))
+        run_to_its_end(runner.get_loop().create_task(with_signals()))
     # Python would wait for ever for the thread of a tool that hangs, or one that reads stdin.
     exit_soon()
 
 
-def _run_to_its_end(main: asyncio.Task[None]) -> None:
-    """These two leave the loop from any task that raises them, such as one that a tool spawned."""
+def run_to_its_end(main: asyncio.Task[None]) -> None:
+    """An exit in any task, such as one that a tool spawned, would otherwise end the loop."""
     while not main.done():
         try:
             main.get_loop().run_until_complete(main)

@@ -177,6 +177,8 @@ async def _bus(nats: str, toolsets: tuple[Toolset, ...], path: Path) -> AsyncIte
 @contextlib.contextmanager
 def _in_thread(block: contextlib.AbstractAsyncContextManager[T]) -> Iterator[T]:
     """Hold `block` open on a loop of its own, which runs whatever the test's thread does."""
+    from toolbus_cli.process import run_to_its_end
+
     entered: Future[T] = Future()
     leave = asyncio.Event()
 
@@ -192,7 +194,7 @@ def _in_thread(block: contextlib.AbstractAsyncContextManager[T]) -> Iterator[T]:
     def run() -> None:
         try:
             with runner:
-                loop.run_until_complete(holding)
+                run_to_its_end(holding)
         except BaseException as error:
             if not entered.done():
                 entered.set_exception(error)

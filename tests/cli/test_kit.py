@@ -144,3 +144,18 @@ def test_a_config_whose_callers_have_no_static_token(toolbus):
 
     config = 'tls.cert = "absent.pem"\ncallers.ci.certificates = ["ci"]'
     assert toolbus(tools, config=config).call("hello").text == "hello"
+
+
+def test_an_exit_in_a_task_that_a_tool_spawned_fails_only_its_call(toolbus):
+    exiting = Toolset()
+
+    @exiting.tool(read_only=True)
+    async def leave() -> None:
+        async def task():
+            sys.exit()
+
+        await asyncio.gather(task())
+
+    bus = toolbus(tools, exiting)
+    assert bus.call("leave").error_kind == "failed"
+    assert bus.call("cached").error_kind is None
