@@ -80,7 +80,8 @@ def survive_exits(server: Server) -> None:
             raise RuntimeError(f"the tool raised {type(error).__name__}") from error
 
     # FastMCP's own `middleware` is of another kind than that of the SDK's server within it.
-    getattr(server, "_mcp_server", server).middleware.append(as_error)
+    innermost: Server = getattr(server, "_mcp_server", server)
+    innermost.middleware.append(as_error)
 
 
 def http_app(server: Server) -> Any:
