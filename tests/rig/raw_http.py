@@ -21,8 +21,8 @@ def head(*headers):
 
 class Peer:
     def __init__(self, bridge, reader, writer):
-        self._bridge, self.reader, self.writer = bridge, reader, writer
-        self._port = writer.get_extra_info("sockname")[1]
+        self.bridge, self.reader, self.writer = bridge, reader, writer
+        self.port = writer.get_extra_info("sockname")[1]
 
     async def trickle(self, data, size, pause):
         for start in range(0, len(data), size):
@@ -37,11 +37,15 @@ class Peer:
         length = int(head.partition(b"content-length: ")[2].partition(b"\r")[0])
         return head, await self.reader.readexactly(length)
 
-    @property
-    def is_open(self):
-        """Whether the bridge still has its end, which a client that never reads cannot tell."""
-        held = psutil.Process(self._bridge.pid).net_connections()
-        return any(each.raddr and each.raddr.port == self._port for each in held)
+
+async def still_open(peers):
+    """Those whose bridge still has its end, which a client that never reads cannot tell."""
+    held = set()
+    for pid in {each.bridge.pid for each in peers}:
+        # On a busy machine this takes seconds, in which other peers must go on.
+        found = await asyncio.to_thread(psutil.Process(pid).net_connections, "tcp4")
+        held |= {(pid, each.raddr.port) for each in found if each.raddr}
+    return [each for each in peers if (each.bridge.pid, each.port) in held]
 
 
 @contextlib.contextmanager

@@ -111,7 +111,7 @@ class CallPath:
         self.links = ResourceLinks(bus.clients, catalog)
         self.questions = Questions(process, bus.keys, payloads, signals)
         self.rooms = rooms = Rooms(
-            Room(256 * MIB, most_waiting=2000), Room(128 * MIB), Room(192 * MIB)
+            Room(256 * MIB, most_waiting=256 * MIB), Room(128 * MIB), Room(192 * MIB)
         )
         self.delivered = delivered = DeliveredResults(bus.ledger, bus.keys, payloads)
         self.finisher = Finisher(payloads, delivered, bus.dead_letters, affinity, self.links, rooms)

@@ -9,10 +9,11 @@ from toolbus.broker.signals import BRIDGES, CancelRequest, Signals
 from toolbus.concurrency.background import Background
 from toolbus.model.envelopes import CALL_ID
 from toolbus.model.recent import Recent
+from toolbus_bridge.mcp.bodies import MAX_WAIT
 from toolbus_bridge.model.client import Client
 
-_EARLY_BY = 30.0
-"""How long a cancellation waits for its request, which may be uploading or in a stalled bridge."""
+_EARLY_BY = MAX_WAIT + 30.0
+"""How long a cancellation waits for a request that has no room yet, or is in a stalled bridge."""
 _MAX_EARLY = 10_000
 _NEVER = contextlib.nullcontext()
 

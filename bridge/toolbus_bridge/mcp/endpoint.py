@@ -122,7 +122,7 @@ class Endpoint:
             return await self._announce(client, Exchange(receive, send, can_stream=True))
         if scope["method"] != "POST":
             return await self._leave_to_sdk(scope, client, receive, send)
-        if (body := await read_body(receive, send, headers, who.name, self._front.rooms)) is None:
+        if (body := await read_body(receive, send, client, self._front.rooms)) is None:
             return None
         body = body[len(BOM_UTF8) :] if body.startswith(BOM_UTF8) else body
         answering = self._post(scope, client, body, receive, send)

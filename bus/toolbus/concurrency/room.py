@@ -16,6 +16,8 @@ from typing import NamedTuple
 MIB = 1024 * 1024
 SMALL = 32 * 1024
 """Up to this many bytes need no room."""
+_READ_AHEAD = 512 * 1024
+"""A request that waits has up to this much of itself in memory, from two reads of its socket."""
 _LARGEST_PART = 0.6
 """What is larger counts as this part of a room, so that it runs alone and still leaves some."""
 
@@ -50,11 +52,14 @@ class Room:
     """Its methods act for the current task, together with the tasks that it goes on to start."""
 
     def __init__(self, capacity: int, most_waiting: float = math.inf) -> None:
+        """`most_waiting` bounds the bytes that have been read ahead for those who wait."""
         self.free = capacity
         self._largest = int(capacity * _LARGEST_PART)
         self._most_waiting = most_waiting
         self._taken = Counter[Share | str]()
         """By each share, and by each caller."""
+        self._waiting = Counter[str]()
+        """The bytes read ahead, by caller."""
         self._lines: dict[Share | _Hold, deque[_Waiter]] = {}
         self._current = ContextVar[_Hold | None]("hold", default=None)
 
@@ -67,6 +72,7 @@ class Room:
         # One that has some room already must not stand behind one that waits for that room.
         place = hold if hold.size else share
         (line := self._lines.setdefault(place, deque())).append(waiter)
+        self._count(waiter, 1)
         try:
             self._admit()
             self._limit_waiting()
@@ -75,6 +81,7 @@ class Room:
         finally:
             if not waiter.is_granted.done():
                 line.remove(waiter)
+                self._decide(waiter, is_granted=False)
                 self._admit()
         if not (waiter.is_granted.done() and waiter.is_granted.result()):
             raise NoRoomError
@@ -129,9 +136,9 @@ class Room:
         lines = [line for line in self._lines.values() if line]
         for line in sorted(lines, key=lambda it: (self._taken[it[0].share.caller], it[0].since)):
             while line and self._fits(line[0]):
-                _, hold, share, size, is_granted = line.popleft()
-                self._set(hold, share, size)
-                is_granted.set_result(True)
+                waiter = line.popleft()
+                self._set(waiter.hold, waiter.share, waiter.size)
+                self._decide(waiter, is_granted=True)
         self._lines = {place: line for place, line in self._lines.items() if line}
 
     def _fits(self, waiter: _Waiter) -> bool:
@@ -142,14 +149,18 @@ class Room:
 
     def _limit_waiting(self) -> None:
         """Turn away the latest of the caller who has most waiting."""
-        if sum(map(len, self._lines.values())) > self._most_waiting:
-            waiting = Counter[str]()
-            for line in self._lines.values():
-                waiting[line[0].share.caller] += len(line)
-            ((caller, _),) = waiting.most_common(1)
+        while self._waiting.total() > self._most_waiting:
+            ((caller, _),) = self._waiting.most_common(1)
             theirs = (line for line in self._lines.values() if line[0].share.caller == caller)
-            max(theirs, key=lambda line: line[-1].since).pop().is_granted.set_result(False)
+            self._decide(max(theirs, key=lambda line: line[-1].since).pop(), is_granted=False)
             self._admit()
+
+    def _decide(self, waiter: _Waiter, is_granted: bool) -> None:
+        self._count(waiter, -1)
+        waiter.is_granted.set_result(is_granted)
+
+    def _count(self, waiter: _Waiter, sign: int) -> None:
+        self._waiting += Counter({waiter.share.caller: sign * min(waiter.size, _READ_AHEAD)})
 
 
 class Rooms(NamedTuple):

@@ -8,7 +8,7 @@ import pytest
 from tests.rig import TOOLBUS, error_kind, rpc, text, wait_for
 from tests.rig.clients import ACCEPT, TASKS, bearer, http_client, modern
 from tests.rig.processes import clean_environment
-from tests.rig.raw_http import head, peers, post
+from tests.rig.raw_http import head, peers, post, still_open
 
 LARGE = "x" * 20_000_000
 SHARE = 7
@@ -20,6 +20,7 @@ roles.agent.tools = ["*"]
 callers.ann = { tokens = ["ann"], roles = ["agent", "operator"] }
 callers.bob = { tokens = ["bob"], roles = ["agent"] }
 tools.other.max_wait = "2s"
+tools.single.concurrency = 1
 """
 
 
@@ -27,7 +28,7 @@ tools.other.max_wait = "2s"
 async def bridge(rig):
     rig.config(CONFIG)
     rig.worker("large_tools.py")
-    return await rig.bridge(token="ann").offers("read", "write", "other")
+    return await rig.bridge(token="ann").offers("read", "write", "other", "single")
 
 
 async def answer(peer):
@@ -35,17 +36,20 @@ async def answer(peer):
 
 
 async def test_large_calls_wait_unread_and_others_pass_them(rig, bridge):
-    request = post("write", {"text": LARGE, "gate": "open", "tag": "held"}, ANN)
+    request = post("read", {"text": LARGE, "gate": "open", "tag": "held"}, ANN)
     with peers() as connect:
-        flood = []
-        for count in range(1, SHARE + 3):
-            flood.append(await connect(bridge, *request))
-            await rig.noted(min(count, SHARE), tag="held")
+        flood = [await connect(bridge, *request) for _ in range(SHARE)]
+        await rig.noted(SHARE, tag="held")
+        # The system's buffers take all of this one, so it can be read after its client has left.
+        left = await connect(bridge, *post("read", {"text": "x" * 1_100_000, "tag": "left"}, ANN))
+        left.writer.close()
+        await asyncio.sleep(0.5)
+        flood += [await connect(bridge, *request) for _ in range(2)]
         for tool, size, who in (
-            ("write", 1, "ann"),
-            ("write", 400_000, "ann"),
-            ("read", len(LARGE), "ann"),
-            ("write", len(LARGE), "bob"),
+            ("read", 1, "ann"),
+            ("read", 400_000, "ann"),
+            ("write", len(LARGE), "ann"),
+            ("read", len(LARGE), "bob"),
         ):
             assert text(await bridge.call(tool, {"text": "x" * size}, {}, bearer(who))) == str(size)
         assert sum(bool(each.writer.transport.get_write_buffer_size()) for each in flood) == 2
@@ -53,6 +57,26 @@ async def test_large_calls_wait_unread_and_others_pass_them(rig, bridge):
         rig.write("open", "")
         for each in flood:
             assert (await each.reader.readuntil(b'"isError":false')).count(b'"20000000"') == 1
+        assert not rig.journal(tag="left")
+
+
+@pytest.mark.interop
+async def test_calls_that_wait_for_their_turn_keep_their_room_and_leave_some(rig, bridge):
+    request = post("single", {"text": LARGE, "gate": "open", "tag": "ann"}, ANN)
+
+    async def in_hand(count):
+        return len((await bridge.get("/admin/calls?tool=single")).json()["live"]) == count
+
+    with peers() as connect:
+        flood = [await connect(bridge, *request) for _ in range(SHARE + 2)]
+        await wait_for(lambda: in_hand(SHARE))
+        bobs = bridge.begin("single", {"text": LARGE, "tag": "bob"}, {}, bearer("bob"))
+        await wait_for(lambda: in_hand(SHARE + 1))
+        assert sum(bool(each.writer.transport.get_write_buffer_size()) for each in flood) == 2
+        rig.write("open", "")
+        assert text(await bobs) == "20000000"
+        await rig.noted(SHARE + 3)
+        assert "bob" in [each["tag"] for each in rig.journal()[:4]]
 
 
 @pytest.mark.interop
@@ -75,7 +99,7 @@ async def test_stalled_uploads_keep_no_room_for_what_they_only_declare(bridge):
         stalled = [await connect(bridge, start, body[:100_000]) for _ in range(SHARE + 1)]
         stalled += [await connect(bridge, *chunked, body[:100_000]) for _ in range(SHARE + 1)]
         assert await answer(await connect(bridge, start, body)) == "20000000"
-        assert all(each.is_open for each in stalled)
+        assert await still_open(stalled) == stalled
         stalled[-1].writer.write(body[100_000:] + b"\r\n0\r\n\r\n")
         assert await answer(stalled[-1]) == "20000000"
 
@@ -137,7 +161,7 @@ async def test_too_many_waiting_are_told_that_they_did_not_run(rig, bridge):
         for _ in range(SHARE):
             await connect(bridge, start, body)
         await rig.noted(SHARE)
-        waiting = [await connect(bridge, start, body[:40_000]) for _ in range(2001)]
+        waiting = [await connect(bridge, start, body[:40_000]) for _ in range(513)]
         answers = [asyncio.create_task(each.response()) for each in waiting]
         status, error = await next(asyncio.as_completed(answers))
         assert b" 503 " in status and b"retry-after" in status and b"did not run" in error

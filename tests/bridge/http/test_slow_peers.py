@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import socket
 import ssl
+import time
 
-from tests.rig import TOOLBUS, text, wait_for
-from tests.rig.raw_http import head, peers, post
+from tests.rig import TOOLBUS, text
+from tests.rig.raw_http import head, peers, post, still_open
 from tests.rig.rig import Bridge
 from tests.rig.services.authority import LOOPBACK, Authority
 
@@ -49,8 +51,17 @@ async def stalled_peers(connect, plain, secure, tls):
         stalled["a head by bytes"].trickle(PROBE[:-2] + b"A: " + b"a" * 1000, 1, 0.2),
         stalled["a body by bytes"].trickle(upload[1], 1, 0.2),
     )
-    await wait_for(lambda: all(peer.is_open for peer in stalled.values()))
+    # A bridge accepts connections in order, so an answer shows that it has all of these.
+    for bridge, options in ((plain, {}), (secure, tls)):
+        await (await connect(bridge, PROBE, **options)).response()
     return stalled, trickling
+
+
+async def all_closed(stalled):
+    give_up_at = time.monotonic() + 80
+    while left := await still_open(stalled.values()):
+        assert time.monotonic() < give_up_at, [name for name in stalled if stalled[name] in left]
+        await asyncio.sleep(1)
 
 
 async def test_those_who_stall_are_closed_and_the_honest_are_not(rig):
@@ -60,20 +71,24 @@ async def test_those_who_stall_are_closed_and_the_honest_are_not(rig):
         await idle.response()
         long_call = plain.begin("write", {"gate": "open", "text": "long"})
         start, body = post("read", {"text": "x" * 400_000})
-        uploader = await connect(plain, start)
         downloader = await connect(plain, *post("read", {"size": LARGE}))
-        downloaded = await downloader.reader.readuntil(b"\r\n\r\n")
+        # A buffer of megabytes would hide from the bridge that this client is reading.
+        own_end = downloader.writer.get_extra_info("socket")
+        own_end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * 1024)
+        await downloader.reader.readuntil(b"\r\n\r\n")
         stalled, trickling = await stalled_peers(connect, plain, secure, tls)
-        sent = 0
-        while still_open := [name for name, peer in stalled.items() if peer.is_open]:
-            assert sent < 300_000, still_open
-            uploader.writer.write(body[sent : (sent := sent + 2000)])
-            downloaded += await downloader.reader.readexactly(20_000)
+        uploader = await connect(plain, start)
+        closing, rounds = asyncio.create_task(all_closed(stalled)), 0
+        while not closing.done():
+            uploader.writer.write(body[rounds * 2000 : (rounds + 1) * 2000])
+            await downloader.reader.readexactly(30_000)
+            rounds += 1
             await asyncio.sleep(0.5)
+        await closing
         trickling.cancel()
-        uploader.writer.write(body[sent:])
+        uploader.writer.write(body[rounds * 2000 :])
         assert text(json.loads((await uploader.response())[1])["result"]) == "400000"
-        await downloader.reader.readexactly(LARGE - len(downloaded))
+        await downloader.reader.readexactly(LARGE - rounds * 30_000)
         idle.writer.write(PROBE)
         assert b" 200 " in (await idle.response())[0]
         rig.write("open", "")
@@ -88,7 +103,7 @@ async def test_a_stop_finishes_calls_and_waits_for_no_stalled_peer(rig):
         await rig.noted(3)
         plain.popen.terminate()
         assert await secure.stop() == 0
-        await wait_for(lambda: not stalled["a body by bytes"].is_open)
+        await all_closed({name: peer for name, peer in stalled.items() if peer.bridge is plain})
         rig.write("open", "")
         assert text(await call) == "4" and await plain.ended() == 0
         trickling.cancel()

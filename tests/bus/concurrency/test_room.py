@@ -70,7 +70,7 @@ async def test_smaller_calls_do_not_overtake_but_one_that_has_room_does():
 
 
 async def test_waiting_ends_and_whoever_has_most_waiting_is_turned_away():
-    room = Room(100 * MIB, most_waiting=3)
+    room = Room(100 * MIB, most_waiting=3 * MIB // 2)
     ann = [Holder(room, "ann", "a", 60) for _ in range(4)]
     bob = Holder(room, "bob", "a", 60, seconds=0.05)
     for refused in (ann[3], bob):
@@ -80,3 +80,12 @@ async def test_waiting_ends_and_whoever_has_most_waiting_is_turned_away():
     assert await settled(*ann[1:3]) == [True, False]
     await end(*ann)
     assert room.free == 100 * MIB
+
+
+async def test_more_can_wait_the_less_of_each_is_in_memory():
+    room = Room(MIB, most_waiting=MIB)
+    flood = [Holder(room, "ann", "a", 1 / 16) for _ in range(25)]
+    assert sum(await settled(*flood)) == 8
+    assert [each.task.done() for each in flood] == [False] * 24 + [True]
+    assert isinstance(flood[-1].task.exception(), NoRoomError)
+    await end(*flood)
