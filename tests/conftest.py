@@ -24,6 +24,8 @@ SLOW_FILES = [
     "bus/stores/queues/test_lanes.py",
     "system/test_worker_faults.py",
     "bridge/calls/repeats/test_delivery.py",
+    "bridge/http/test_slow_peers.py",
+    "bridge/http/test_large_calls.py",
     "system/test_lifecycle.py",
     "system/test_rolling_deploys.py",
     "workers/test_reloading.py",

@@ -82,9 +82,15 @@ async def test_calls_that_wait_for_their_turn_keep_their_room_and_leave_some(rig
 @pytest.mark.interop
 async def test_a_call_keeps_its_room_when_its_request_has_become_a_task(rig, bridge):
     arguments = {"text": LARGE, "gate": "open"}
-    for _ in range(SHARE):
-        assert (await bridge.call("read", arguments, TASKS))["resultType"] == "task"
+    headers, call = modern("tools/call", {"name": "read", "arguments": arguments, "_meta": TASKS})
+    body = json.dumps(call).encode()
+    fields = (f"{name}: {value}" for name, value in headers.items() if name not in ACCEPT)
+    start = head(f"Content-Length: {len(body)}", ANN, *fields)
     with peers() as connect:
+        peer = await connect(bridge)  # Each request has room of its own, even on one connection.
+        for _ in range(SHARE):
+            peer.writer.write(start + body)
+            assert json.loads((await peer.response())[1])["result"]["resultType"] == "task"
         waiting = await connect(bridge, *post("read", arguments, ANN))
         await bridge.call("write", {"text": LARGE})
         assert waiting.writer.transport.get_write_buffer_size()
