@@ -45,7 +45,7 @@ async def read_body(receive: Receive, send: Send, client: Client, rooms: Rooms) 
     while len(start) <= SMALL:
         if (message := await receive())["type"] != "http.request":
             return None
-        start += message["body"]
+        start += bytes(message["body"])
         if not message["more_body"]:
             if len(start) <= SMALL:
                 return start
