@@ -33,7 +33,7 @@ from toolbus.stores.dead_letters import DeadLetters
 from toolbus.stores.disk import Disk
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
-from toolbus.stores.letter_room import LetterRoom
+from toolbus.stores.letter_trimmer import LetterTrimmer
 from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
 from toolbus.stores.queues.lanes import MAX_AGE
@@ -133,10 +133,12 @@ class Bus:
         keep = settings.keep_dead_letters
         dead, unknown = (bucket(name, keep) for name in ("dead", "unknown"))
         self.dead_letters = DeadLetters(dead, unknown, limits, self.payloads, keep)
-        self.letter_room = LetterRoom(self.dead_letters)
         self.retention = Retention(self.process, self.ledger, self.keys, self.payloads, self.queue)
         capacity = Capacity(connection, self.history.stream, subjects.audit(), settings.replicas)
-        self.disk = Disk(connection, capacity, self._all_stores, self.history, self._is_bridge)
+        trimmer = LetterTrimmer(self.dead_letters)
+        self.disk = Disk(
+            connection, capacity, self._all_stores, self.history, trimmer, self._is_bridge
+        )
 
     async def _all_stores(self) -> list[tuple[str, Stream]]:
         return [*self._stores, *(("calls", each) for each in await self.queue.streams())]

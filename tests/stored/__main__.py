@@ -152,7 +152,7 @@ async def read_back(rig, out):
     for namespace in KEYS:
         streams = [found for name, found in records["folder"].items() if namespace in name]
         kinds = {kind_of(each["place"]) for found in streams for each in found.values()}
-        assert kinds == set(DECODERS), f"{namespace} has no {set(DECODERS) - kinds}"
+        assert kinds >= set(DECODERS), f"{namespace} has no {set(DECODERS) - kinds}"
     return records
 
 

@@ -12,7 +12,19 @@ from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.config.config_file import Config
 from toolbus.model import catalog
 from toolbus.model.envelopes import call_codec
-from toolbus.stores import audit, breaker, controls, dead_letters, disk, keys, ledger, limiter
+from toolbus.stores import (
+    accounts,
+    audit,
+    breaker,
+    controls,
+    dead_letters,
+    disk,
+    keys,
+    ledger,
+    limiter,
+    running_calls,
+    suspects,
+)
 from toolbus_bridge.access import approvals
 from toolbus_bridge.calls import affinity
 from toolbus_bridge.catalog import pin_store, reports
@@ -60,7 +72,6 @@ DECODERS = {
     "history.hour.*": _slot_of(history._Period),
     "history.day.*": _slot_of(history._Period),
     "history.attendance.*": _slot_of(uptime.Uptime),
-    "history.disk": disk._records.decode,
     "limits.*.turns": limiter._schedules.decode,
     "limits.*.breaker": breaker._states.decode,
     "payloads.*": _digest,
@@ -68,11 +79,19 @@ DECODERS = {
     "unknown.*": dead_letters.letter_codec.decode,
 }
 """By a message's subject, after its namespace."""
+ADDED = {
+    "history.disk": disk._records.decode,
+    "limits.letters.pushed-out": dead_letters._counts.decode,
+    "limits.caller.*.account": accounts._accounts.decode,
+    "limits.tool.*.running.*": running_calls._counts.decode,
+    "limits.tool.*.suspects": suspects._records.decode,
+}
+"""Kinds that are newer than the last archive. They move to DECODERS when the next is made."""
 _NEVER_SEALED = ("catalog.", "limits.", "consents.", "stragglers.", "history.")
 
 
 def kind_of(place):
-    kinds = [pattern for pattern in DECODERS if fnmatchcase(place, pattern)]
+    kinds = [pattern for pattern in DECODERS | ADDED if fnmatchcase(place, pattern)]
     assert len(kinds) == 1, f"{place} has {len(kinds)} decoders"
     return kinds[0]
 
@@ -100,7 +119,7 @@ def _read(message):
         message.data or b"", message.subject
     )
     is_forgotten = data == catalog.FORGOTTEN and place.startswith(("catalog.tool.", "reports."))
-    record = None if is_forgotten else DECODERS[kind_of(place)](data)
+    record = None if is_forgotten else (DECODERS | ADDED)[kind_of(place)](data)
     return {"place": place, "record": _spelled_out(record)}
 
 

@@ -142,12 +142,32 @@ async def test_letters_that_may_have_taken_effect_stay_until_they_are_dropped(tm
         await wait_for(has_recovered)
 
 
+async def test_safe_letters_give_way_and_stop_nobody(tmp_path, nats_server):
+    async with small_bus(tmp_path, nats_server) as (rig, bridge):
+        quiet = info(await bridge.call("other", {"tag": "t", "end": "safe"}))["id"]
+        results = await flood(bridge, 60, at_once=2, take="x" * 4 * LARGE, end="safe")
+        assert {each["tag"] for each in rig.journal(tool="flood")} == results.keys()  # 24 MB.
+        await others_are_served(bridge)
+
+        async def are_left():
+            assert not await disk_alerts(bridge)
+            listing = (await bridge.get("/admin/dead")).json()
+            return listing.get("pushed_out") == {"flood": 58} and listing["dead_letters"]
+
+        *newest, oldest = (each["id"] for each in await wait_for(are_left))
+        assert oldest == quiet and len(newest) == 2
+        shown = (await bridge.get(f"/admin/dead/{newest[0]}")).text
+        assert "x" * 4 * LARGE in shown
+        assert "make room: 58 of flood" in (await rig.run("dead", "list", "--url", bridge.base))[2]
+        assert "dead_letters_pushed_out_total 58" in (await bridge.get("/metrics")).text
+
+
 async def test_large_arguments_wait_for_room_and_leave_the_queues_to_others(tmp_path):
     async with small_bus(tmp_path) as (rig, bridge):
         calls = flood(bridge, 60, at_once=60, tool="look", take="x" * 4 * LARGE, end="go")
         flooding = asyncio.ensure_future(calls)
         (alert,) = await wait_for(lambda: disk_alerts(bridge))
-        assert "calls" in alert["summary"]
+        assert "store payloads" in alert["summary"]
         assert text(await bridge.call("other", {"tag": "t"})) == "t"
         rig.write("go", "")
         assert kinds(await flooding) == {"ok": 60}

@@ -21,8 +21,8 @@ from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.names import caller_token, token
 from toolbus.stores.disk import Disk
+from toolbus.stores.disk_usage import Party
 from toolbus.stores.payloads import Payloads
-from toolbus.stores.room import Party
 from toolbus.telemetry.masking import masked
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.refusal import RefusedError
@@ -113,7 +113,7 @@ class Approvals:
             if len(await self._bucket.keys(f"{caller_token(call.caller)}.>")) >= MAX_PENDING:
                 reason = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
                 raise RefusedError(Kind.PERMISSION, reason)
-            await self._take_room((link.tool, call.caller), len(json))
+            await self._take_space((link.tool, call.caller), len(json))
             now = time.time()
             new = Approval(
                 id=key.split(".")[1] + secrets.token_hex(4),
@@ -130,12 +130,12 @@ class Approvals:
             if stored := await self._write(new):
                 return stored
 
-    async def _take_room(self, party: Party, size: int) -> None:
+    async def _take_space(self, party: Party, size: int) -> None:
         store = "payloads" if size > self._payloads.inline_limit else "approvals"
-        if not self._disk.rooms[store].takes(party, size):
+        if not self._disk.usage[store].takes(party, size):
             await self._disk.read()
-        if not self._disk.rooms[store].takes(party, size):
-            raise RefusedError.no_room(store)
+        if not self._disk.usage[store].takes(party, size):
+            raise RefusedError.over_budget(store)
         self._disk.add(store, size, party)
 
     async def arguments(self, approval: Approval) -> bytes:

@@ -9,13 +9,15 @@ import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from toolbus.broker.transport.pacing import BULK
 from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL
 from toolbus.model.errors import Kind
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.model.recent import Recent
+from toolbus.stores.dead_letters import leaves_letter
 from toolbus.stores.disk import Disk
+from toolbus.stores.disk_usage import Party, claim
 from toolbus.stores.payloads import Payloads
-from toolbus.stores.room import Party, claim
 from toolbus_bridge.calls.repeats.recognition import window_for
 from toolbus_bridge.calls.submission import Submission
 from toolbus_bridge.model.events import Ended, Events, LetGo
@@ -35,10 +37,17 @@ class _Sort(NamedTuple):
 
     party: Party
     waits_in: str
+    letter_in: str
+    """Where the arguments stay if the call may have taken effect."""
     in_ledger: bool
     has_effects: bool
     is_audited: bool
     """Its records may not be summed up."""
+
+
+def _waits_in(size: int) -> str:
+    """Where arguments are while there is a backlog, which is when it matters."""
+    return "payloads" if size > BULK else "calls"
 
 
 class Admission:
@@ -59,11 +68,11 @@ class Admission:
         events.on(Ended, self._on_ended)
         events.on(LetGo, lambda let_go: self.leave(let_go.call.id))
 
-    def enter_if_roomy(self, submission: Submission) -> bool:
+    def enter_if_ample(self, submission: Submission) -> bool:
         promise = len(submission.params) + self._results.get(submission.call.tool, _FIRST_GUESS)
-        if is_roomy := self._promised + promise + _SMALL < self._disk.slack:
+        if is_ample := self._promised + promise + _SMALL < self._disk.slack:
             self._enter(submission, promise)
-        return is_roomy
+        return is_ample
 
     async def try_to_enter(self, submission: Submission) -> bool:
         """False while calls under way have the room. Raises RefusedError if it is gone for good."""
@@ -118,27 +127,28 @@ class Admission:
         self._promised += promise
         self._unsorted[call_id] = submission
         if size > _SMALL:
-            self._disk.add(self._store_for(size, "calls"), size)
+            self._disk.add(_waits_in(size), size)
 
     def _refuse_if_full(self, sort: _Sort, size: int) -> None:
         if store := self._lacks_for_good(sort, size):
-            raise RefusedError.no_room(store)
+            raise RefusedError.over_budget(store)
 
     def _lacks_for_good(self, sort: _Sort, size: int) -> str | None:
         """A store that would have no room for the call even if no other were under way."""
         sent = self._under_way()[1]
         for store, need in self._needs(sort, 1, size, result=0).items():
-            room = self._disk.rooms[store]
-            if not room.takes(sort.party, need, promised=-min(room.used, sent[store])):
+            usage = self._disk.usage[store]
+            leaving = min(usage.used, sent[store] + usage.passing)
+            if not usage.takes(sort.party, need, promised=-leaving):
                 return store
         return None
 
     def _lacks_now(self, sort: _Sort, size: int) -> str | None:
         promised, sent = self._under_way()
         for store, need in self._needs(sort, 1, size, result=0).items():
-            room, others = self._disk.rooms[store], promised[store]
-            unstored = others.total() - min(room.used, sent[store])
-            if not room.takes(sort.party, need, claim(others, sort.party), unstored):
+            usage, others = self._disk.usage[store], promised[store]
+            unstored = others.total() - min(usage.used, sent[store])
+            if not usage.takes(sort.party, need, claim(others, sort.party), unstored):
                 return store
         return None
 
@@ -170,7 +180,7 @@ class Admission:
         if sort.in_ledger:
             needs.update(ledger=records, keys=records)
         if sort.has_effects:
-            needs["unknown"] += records + size * (sort.waits_in == "calls")
+            needs["unknown"] += records + size * (sort.letter_in == "unknown")
         if sort.is_audited:
             needs["audit"] += records + min(2 * size, count * _SMALL)
         return needs
@@ -178,8 +188,8 @@ class Admission:
     def _expected(self, tool: str) -> int:
         return self._results.get(tool) or int(min(_FIRST_GUESS, self._disk.limit / 200))
 
-    def _store_for(self, size: int, if_inline: str) -> str:
-        return "payloads" if size > self._payloads.inline_limit else if_inline
+    def _letter_in(self, size: int) -> str:
+        return "payloads" if size > self._payloads.inline_limit else "unknown"
 
     def _sort_of(self, submission: Submission) -> _Sort:
         call, request, policy = submission.call, submission.request, submission.tool.link.policy
@@ -189,7 +199,8 @@ class Admission:
         )
         return _Sort(
             (call.tool, call.caller),
-            self._store_for(len(submission.params), "calls"),
+            _waits_in(len(submission.params)),
+            self._letter_in(len(submission.params)),
             bool(has_effects or call.kept or call.decision or window_for(request, policy, False)),
             has_effects,
             call.method in READ_BY_CALLER and risk >= (CONFIRMED_ONCE if is_read else AUDITED),
@@ -207,13 +218,13 @@ class Admission:
             add("ledger", _RECORD, party)
             add("keys", _RECORD, party)
         if answer:
-            size = answer.chunks * self._payloads.inline_limit if answer.key else len(answer.json)
+            size = self._payloads.size_of(answer)
             self._results.put(call.tool, max(size, int(_FADING * self._results.get(call.tool, 0))))
             if call.generation or answer.key:
                 has_key = call.kept and not call.repeat_window and not call.patient
                 stays = call.generation and (is_unanswered or has_key)
                 add("payloads" if answer.key else "ledger", size, party if stays else None)
-        elif not ended.outcome.never_ran or call.params.key:
+        elif leaves_letter(call, ended.outcome):
             size, is_safe = len(ended.params or b""), ended.outcome.failure.safe
-            store = self._store_for(size, "dead" if is_safe else "unknown")
+            store = "dead" if is_safe else self._letter_in(size)
             add(store, size + 2 * _RECORD, party)

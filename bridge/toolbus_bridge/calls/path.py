@@ -36,6 +36,7 @@ from toolbus_bridge.calls.steps.caller_rate import Pacing, caller_rate
 from toolbus_bridge.calls.steps.client_timeout import client_timeout
 from toolbus_bridge.calls.steps.conversion import conversion
 from toolbus_bridge.calls.steps.delivery import delivery
+from toolbus_bridge.calls.steps.disk_space import disk_space
 from toolbus_bridge.calls.steps.earlier_call import earlier_call
 from toolbus_bridge.calls.steps.envelope import envelope
 from toolbus_bridge.calls.steps.fallbacks import fallbacks
@@ -45,7 +46,6 @@ from toolbus_bridge.calls.steps.refusals import refusals
 from toolbus_bridge.calls.steps.repeats import repeats
 from toolbus_bridge.calls.steps.resume import resume
 from toolbus_bridge.calls.steps.roles import roles
-from toolbus_bridge.calls.steps.room import room
 from toolbus_bridge.calls.steps.trace import trace
 from toolbus_bridge.calls.steps.unparsed import unparsed
 from toolbus_bridge.calls.steps.version import version
@@ -78,7 +78,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     budget,  # The caller's budget is not spent, even counting its calls under way.
     approval,  # A person allows the call, if its risk asks for that.
     fallbacks,  # The call gets its chain: the tools that may stand in.
-    room,  # The broker has room for what the call may leave there.
+    disk_space,  # The broker has space for what the call may leave there.
     own_instance,  # The call goes to the worker that has the caller's state.
     at_most_once,  # The ledger will decide who runs a write.
     audit_first,  # An approval is on record before the tool can run.

@@ -32,7 +32,7 @@ class RefusedError(Exception):
         return cls(Kind.UNAVAILABLE, "found the broker's disk full", 5.0)
 
     @classmethod
-    def no_room(cls, store: str) -> "RefusedError":
+    def over_budget(cls, store: str) -> "RefusedError":
         reason = f"has no room left on the broker's disk for {SHARES[store].holds}"
         return cls(Kind.UNAVAILABLE, reason, 5.0 if store == "calls" else 60.0)
 

@@ -15,8 +15,8 @@ from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Link
 from toolbus.stores.breaker import Breakers, breaker_key
 from toolbus.stores.disk import Disk, Shortage
+from toolbus.stores.disk_usage import Usage
 from toolbus.stores.queues.reader import QueueReader, QueueState
-from toolbus.stores.room import Room
 
 FRESH_FOR = 1.0
 
@@ -54,7 +54,7 @@ class BrokerState:
     breakers: dict[str, BreakerState] = field(default_factory=dict)
     """By key, those that count failures."""
     last_failures: dict[str, str] = field(default_factory=dict)
-    rooms: list[Room] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
     shortages: list[Shortage] = field(default_factory=list)
 
     def of(self, tool: str, links: Iterable[Link] = ()) -> ToolCondition:
@@ -93,7 +93,7 @@ class BrokerStateReader:
             self._queues.occupied(), self._breakers.keys(), self._disk.read()
         )
         snapshot.shortages.extend(self._disk.shortages())
-        snapshot.rooms.extend(self._disk.rooms.values())
+        snapshot.usage.extend(self._disk.usage.values())
         for state in await in_batches(self._queues.measure, occupied):
             if state.queued or state.in_progress:
                 snapshot.queues.setdefault(state.tool, []).append(state)

@@ -6,21 +6,22 @@ refused either way: for want of room, or after that check for taking another str
 """
 
 import math
+from typing import Any
 
 import msgspec
 
-from toolbus.broker.connection import Connection
+from toolbus.broker.connection import NO_STREAM, Connection
 from toolbus.broker.limits import CANNOT_RESERVE, STREAM_TOO_LARGE
 from toolbus.broker.quota import SMALLEST
 from toolbus.broker.stream import Stream
+from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.errors import BrokerError, DeniedError
 
 _SUBJECT_TAKEN = 10065
 _STEP = 2 ** (1 / 128)
 """The limit is found to within this factor."""
 _STEPS = 128 * 34
-_LIST_PATIENCE = 6.0
-"""A cluster waits 4 s for a server that is away."""
+_MOST_STREAMS = 256
 
 
 class Capacity:
@@ -76,9 +77,10 @@ class Capacity:
         while high - low > 1:
             middle = (low + high) // 2
             low, high = (middle, high) if await fits(middle) else (low, middle)
-        # What the account has reserved is its own to use. Past the first page we go without.
-        page = await self._connection.api("STREAM.LIST", timeout=_LIST_PATIENCE)
-        configs = (each["config"] for each in page["streams"] or ())
+        # What the account has reserved is its own to use. Bridges have no right to STREAM.LIST.
+        names = (await self._connection.stream_names())[:_MOST_STREAMS]
+        infos = await in_batches(self._info, names)
+        configs = (each["config"] for each in infos if each)
         reserved = sum(
             max(0, each["max_bytes"])
             for each in configs
@@ -87,3 +89,6 @@ class Capacity:
         # If other accounts have reserved it all, nothing says how much of it is in use.
         self._server_limit = (SMALLEST * _STEP**low * (low >= 0) + reserved) or math.inf
         self._step = low
+
+    async def _info(self, name: str) -> dict[str, Any]:
+        return await self._connection.api(f"STREAM.INFO.{name}", ignore=(NO_STREAM,))

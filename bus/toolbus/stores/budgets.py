@@ -23,7 +23,7 @@ class Share(NamedTuple):
 _SOONER = "lower keep_keys in [bus]"
 _DROP = "replay or drop what `toolbus dead list` shows"
 SHARES = {
-    "payloads": Share(21, 12, "large arguments and results", _SOONER),
+    "payloads": Share(21, 12, "large arguments and results", f"{_SOONER}, or {_DROP}"),
     "ledger": Share(18, 6, "outcomes", _SOONER),
     "audit": Share(18, 2, "audit records", "export the log and lower keep in [audit]"),
     "calls": Share(10, 4, "queued calls", "add workers or cancel calls"),

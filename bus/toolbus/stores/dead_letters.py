@@ -22,7 +22,7 @@ from toolbus.stores.payloads import PayloadGoneError, Payloads
 log = logging.getLogger(__name__)
 
 _INLINE = 32 * 1024
-"""Larger arguments are stored apart, because every bridge reads every letter."""
+"""A safe letter's larger arguments are stored apart, because every bridge reads every such one."""
 _PUSHED_OUT = "letters.pushed-out"
 _KEPT = RETRIED | {Kind.UNAVAILABLE, Kind.FAILED, Kind.OUTCOME_UNKNOWN}
 
@@ -66,11 +66,22 @@ def _key(call: Call) -> str:
     return f"{group_token(group)}.{call.id}" if (group := call.link.group) else call.key
 
 
+def leaves_letter(call: Call, outcome: Outcome) -> bool:
+    """Whether an accepted call with this outcome is kept."""
+    if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
+        return False
+    if outcome.was_shed:
+        return False  # There would be thousands, and they would hide the letters that matter.
+    # The letter that was replayed stays, with its warning and its attempts.
+    return not (call.doubted and outcome.never_ran)
+
+
 class DeadLetters:
     def __init__(
         self, safe: Bucket, unsafe: Bucket, counts: Bucket, payloads: Payloads, keep: float
     ) -> None:
         """Calls that may have taken effect are kept apart, since they never give way."""
+        self.safe = safe
         self._buckets = {True: safe, False: unsafe}
         self._counts = counts
         self._payloads = payloads
@@ -78,12 +89,8 @@ class DeadLetters:
 
     async def consider(self, call: Call, outcome: Outcome, patience: float) -> None:
         """Keep the call if its outcome calls for it. The first letter for a call stands."""
-        if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
+        if not leaves_letter(call, outcome):
             return
-        if outcome.was_shed:
-            return  # There would be thousands, and they would hide the letters that matter.
-        if call.doubted and outcome.never_ran:
-            return  # The letter that was replayed stays, with its warning and its attempts.
         call, by = call.at(replace(call.hop, link=outcome.link)), time.time() + patience
         try:
             await self._write(await self._with_own_arguments(call, outcome, by), by)
@@ -92,12 +99,14 @@ class DeadLetters:
 
     async def _with_own_arguments(self, call: Call, outcome: Outcome, by: float) -> DeadLetter:
         """The call's stored arguments go when it ends, so the letter needs a copy."""
+        letter = DeadLetter(call, outcome, 0)
+        inline = _INLINE if letter.is_safe else self._payloads.inline_limit
         # Without room for a copy, the letter still says what became of the call.
         with contextlib.suppress(PayloadGoneError, FullError):
             json, until = await self._payloads.unpack(call.params, by), time.time() + self._keep
-            call.params = await self._payloads.pack(json, call.link.tool, until, by, inline=_INLINE)
-            return DeadLetter(call, outcome, len(json) if call.params.key else 0)
-        return DeadLetter(call, outcome, 0)
+            call.params = await self._payloads.pack(json, call.link.tool, until, by, inline=inline)
+            letter.apart = len(json) if call.params.key else 0
+        return letter
 
     async def _write(self, letter: DeadLetter, by: float) -> None:
         bucket, key, data = self._buckets[letter.is_safe], _key(letter.call), codec.encode(letter)
@@ -116,19 +125,14 @@ class DeadLetters:
             if letter.apart:
                 await self._payloads.remove(letter.call.params)
 
-    @property
-    def buckets(self) -> tuple[Bucket, Bucket]:
-        """The safe letters' comes first."""
-        return self._buckets[True], self._buckets[False]
-
-    async def push_out(self, key: str, sequence: int) -> str | None:
-        """Delete a safe letter. Gives its tool, unless another process was first."""
-        bucket = self._buckets[True]
-        if not (stored := await bucket.stream.get(seq=sequence)) or bucket.key_of(stored) != key:
-            return None
+    async def push_out(self, key: str, sequence: int) -> bool:
+        """Delete a safe letter. False if another process was first."""
+        stream = self.safe.stream
+        if not (stored := await stream.get(seq=sequence)) or self.safe.key_of(stored) != key:
+            return False
         # The arguments go first, since nothing would lead to them if we died in between.
-        await self._payloads.remove((call := letter_codec.decode(stored.data).call).params)
-        return call.tool if await bucket.stream.discard(sequence) else None
+        await self._payloads.remove(letter_codec.decode(stored.data).call.params)
+        return await stream.discard(sequence)
 
     async def count_pushed_out(self, more: Counter[str]) -> None:
         await self._counts.update(

@@ -2,6 +2,8 @@
 
 The broker counts bytes only by stream. So each bridge counts what its calls leave behind, and adds
 that to a record that all share. The record is scaled down as a store empties.
+
+Every store but one is kept to its budget by refusing calls. Safe dead letters give way instead.
 """
 
 import asyncio
@@ -9,7 +11,7 @@ import contextlib
 import logging
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator, Set
 from typing import Any, NamedTuple
 
@@ -21,7 +23,8 @@ from toolbus.broker.stream import Stream
 from toolbus.model.codec import Codec, FormatError
 from toolbus.model.errors import BrokerError
 from toolbus.stores.budgets import CALLS_STOP_AT, QUEUES_STOP_AT, SHARES
-from toolbus.stores.room import Party, Room
+from toolbus.stores.disk_usage import WARNS_AT, Party, Usage
+from toolbus.stores.letter_trimmer import LetterTrimmer
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,10 @@ _MOST_PARTIES = 200
 _LEAST_PAUSE = 0.05
 _WAIT_SHOWN_FOR = 5.0
 _WHOLE_WARNS_AT = 0.85
+_TRIMMED_TO = 0.75
+"""Of the safe letters' budget. The rest is for those that come between two readings."""
+_TRIM_AWAITED = 0.5
+_SETTLES_IN = 3.0
 BUDGETED = tuple(name for name, share in SHARES.items() if share.budget)
 _OF_CALLS = set(BUDGETED) - {"dead", "approvals"}
 
@@ -55,6 +62,7 @@ class Disk:
         capacity: Capacity,
         streams: Callable[[], Awaitable[list[tuple[str, Stream]]]],
         shared: Bucket,
+        trimmer: LetterTrimmer,
         may_change: bool,
     ) -> None:
         """`streams` gives all of the bus's, each with the name of its store."""
@@ -62,8 +70,10 @@ class Disk:
         self._capacity = capacity
         self._streams = streams
         self._shared = shared
+        self._trimmer = trimmer
+        self._trimming: asyncio.Task[None] | None = None
         self._may_change = may_change
-        self.rooms = {name: Room(name) for name in BUDGETED}
+        self.usage = {name: Usage(name) for name in BUDGETED}
         self.limit, self.stored = math.inf, 0.0
         """The account's, with what others keep in it."""
         self.slack = math.inf
@@ -72,6 +82,8 @@ class Disk:
         """A burst fills a small disk in a second, so readings follow bytes as well as time."""
         self._unshared: Holdings = defaultdict(Counter)
         self._added: Counter[str] = Counter()
+        self._unowned: deque[tuple[float, dict[str, float]]] = deque()
+        """At each recent reading, the bytes of each store that belonged to no party."""
         self._next: asyncio.Task[None] | None = None
         self._reading = asyncio.Lock()
         self._rested_at = 0.0
@@ -80,13 +92,13 @@ class Disk:
 
     def add(self, store: str, count: int, party: Party | None = None) -> None:
         """Count bytes that are stored, or about to be. Those of no party will soon be gone."""
-        room = self.rooms[store]
-        room.used += count
-        room.free -= count
+        usage = self.usage[store]
+        usage.used += count
+        usage.free -= count
         self.slack -= count
         self._added[store] += count
         if party:
-            room.held[party] += count
+            usage.held[party] += count
             self._unshared[store][party] += count
         self._until_read -= count
         if self._until_read < 0:
@@ -122,30 +134,43 @@ class Disk:
         elif set(self._connection.problems.current.values()).intersection(OF_STORAGE):
             said = "The broker has refused a write for want of room."
             yield Shortage("broker", "", said, f"{more}, or remove what others keep there.")
-        for room in self.rooms.values():
-            advice = f"{more}, or {SHARES[room.name].remedy}."
-            tool, until = self._waits.get(room.name, ("", 0.0))
-            if room.name != "dead" and (room.is_filling or room.refused_tools):
-                yield Shortage(room.name, room.filler, room.summary, advice, room.refused_tools)
+        for usage in self.usage.values():
+            advice = f"{more}, or {SHARES[usage.name].remedy}."
+            tool, until = self._waits.get(usage.name, ("", 0.0))
+            if usage.name == "dead":
+                if self._trimmer.lasting > WARNS_AT * usage.budget:
+                    yield Shortage(usage.name, "", usage.summary, advice)
+            elif usage.is_filling or usage.refused_tools:
+                yield Shortage(usage.name, usage.filler, usage.summary, advice, usage.refused_tools)
             elif until > time.monotonic():
-                said = f"Calls of {tool} wait for room in the store {room.name}"
+                said = f"Calls of {tool} wait for room in the store {usage.name}"
                 advice = f"{more}, or {SHARES['calls'].remedy}."
-                yield Shortage(room.name, tool, f"{said}, which calls under way may need.", advice)
+                yield Shortage(usage.name, tool, f"{said}, which calls under way may need.", advice)
 
     async def _read_in_turn(self) -> None:
         async with self._reading:
             await asyncio.sleep(self._rested_at - time.monotonic())
             self._next, began = None, time.monotonic()
+            if not self._trimming or self._trimming.done():
+                self._trimming = self._connection.background.spawn(self._trim())
+                # A bridge that has just started may have many letters to read.
+                await asyncio.wait([self._trimming], timeout=_TRIM_AWAITED)
             try:
                 await self._read()
             except BrokerError as error:
                 log.debug("Could not measure the stores: %s.", error)
-            self.slack = min(self.rooms[name].slack for name in _OF_CALLS)
-            self._until_read = min(room.budget for room in self.rooms.values()) / 3
+            self.slack = min(self.usage[name].slack for name in _OF_CALLS)
+            self._until_read = min(usage.budget for usage in self.usage.values()) / 3
             # However many calls ask for a reading, they leave the bridge its time.
             now = time.monotonic()
             self._rested_at = now + min(1.0, max(_LEAST_PAUSE, 4 * (now - began)))
         self._warn()
+
+    async def _trim(self) -> None:
+        with contextlib.suppress(BrokerError):
+            await self._trimmer.catch_up()
+            if self._may_change:
+                await self._trimmer.trim(_TRIMMED_TO * self.usage["dead"].budget)
 
     async def _read(self) -> None:
         streams = await self._streams()
@@ -155,6 +180,8 @@ class Disk:
             self._capacity.read(), *(look(stream) for _, stream in streams)
         )
         used, left = _sizes([name for name, _ in streams], infos)
+        of_letters = min(self._trimmer.in_payloads, used["payloads"])
+        used.update(dead=of_letters, payloads=-of_letters)
         ours = used.total()
         stored = max(stored, ours)
         quota = max(0.0, limit - (stored - ours))
@@ -162,13 +189,23 @@ class Disk:
         for name in BUDGETED:
             budget = min(SHARES[name].budget / 100 * quota, used[name] + left.get(name, math.inf))
             stop = (QUEUES_STOP_AT if name == "calls" else CALLS_STOP_AT) * quota
-            room = min(stop - ours, left.get(name, math.inf)) - added[name]
-            self.rooms[name] = Room.measured(
-                name, budget, used[name] + added[name], held[name], room
+            free = min(stop - ours, left.get(name, math.inf)) - added[name]
+            self.usage[name] = Usage.measured(
+                name, budget, used[name] + added[name], held[name], free
             )
         if "audit" not in used:
-            self.rooms["audit"] = Room("audit")
+            self.usage["audit"] = Usage("audit")
         self.limit, self.stored = limit, stored
+        self._settle()
+
+    def _settle(self) -> None:
+        """Only a store's low mark tells old data from what is just passing through it."""
+        now, readings = time.monotonic(), self._unowned
+        readings.append((now, {name: each.passing for name, each in self.usage.items()}))
+        while len(readings) > 1 and readings[1][0] < now - _SETTLES_IN:
+            readings.popleft()
+        for name, usage in self.usage.items():
+            usage.settled = min(unowned[name] for _, unowned in readings)
 
     async def _holdings(self, used: Counter[str]) -> Holdings:
         """Every bridge's, after adding ours to the record."""

@@ -100,8 +100,8 @@ class Auditor:
 
     def _keep(self, entry: AuditRecord) -> None:
         """While the log is short of room, what has changed nothing is only counted."""
-        room = self._disk.rooms["audit"]
-        if room.takes_reads((entry.tool, entry.caller)) or not self._changed_nothing(entry):
+        usage = self._disk.usage["audit"]
+        if usage.takes_reads((entry.tool, entry.caller)) or not self._changed_nothing(entry):
             self._backlog.add(entry)
         elif entry.kind == "turned_away":
             self._sums.add(entry)

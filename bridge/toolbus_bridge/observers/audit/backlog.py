@@ -13,7 +13,7 @@ from toolbus.broker.connection import RETRY_PAUSE
 from toolbus.model.audit import AuditRecord
 from toolbus.model.errors import BrokerError
 from toolbus.stores.audit import AuditLog
-from toolbus.stores.room import Party
+from toolbus.stores.disk_usage import Party
 
 log = logging.getLogger(__name__)
 

@@ -109,9 +109,9 @@ def _of_the_broker(gauges: Gauges) -> Iterator[Family]:
     for metric, text, read in _OF_TOOLS:
         values = {name: read(tool) for name, tool in gauges.tools.items()}
         yield _by("tool", metric, "gauge", text, values)
-    used = {room.name: room.used for room in gauges.rooms}
+    used = {usage.name: usage.used for usage in gauges.usage}
     yield _by("store", "store_bytes", "gauge", "What a store holds", used)
-    budgets = {room.name: room.budget for room in gauges.rooms if room.budget < math.inf}
+    budgets = {usage.name: usage.budget for usage in gauges.usage if usage.budget < math.inf}
     yield _by("store", "store_budget_bytes", "gauge", "What calls may fill of it", budgets)
     short = {(name, ""): 0 for name in used}
     short |= {(each.store, each.tool): 1 for each in gauges.shortages}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from toolbus.stores.dead_letters import DeadLetters, Extent
 from toolbus.stores.disk import Shortage
-from toolbus.stores.room import Room
+from toolbus.stores.disk_usage import Usage
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.history import MINUTE, History
 from toolbus_bridge.operations.broker_state import BrokerStateReader, ToolCondition
@@ -24,7 +24,7 @@ class ToolGauges(NamedTuple):
 class Gauges(NamedTuple):
     tools: dict[str, ToolGauges]
     dead_letters: Extent
-    rooms: Sequence[Room] = ()
+    usage: Sequence[Usage] = ()
     shortages: Sequence[Shortage] = ()
 
 
@@ -48,4 +48,4 @@ class GaugeReader:
             is_shut = condition.is_open or bool(listed and catalog.is_paused(listed.link))
             in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
             tools[name] = ToolGauges(condition, len(workers), bool(runs and not is_shut), in_a_row)
-        return Gauges(tools, await self._dead_letters.extent(), snapshot.rooms, snapshot.shortages)
+        return Gauges(tools, await self._dead_letters.extent(), snapshot.usage, snapshot.shortages)

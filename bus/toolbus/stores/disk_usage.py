@@ -26,7 +26,7 @@ def claim(held: Counter[Party], party: Party) -> float:
 
 
 @dataclass
-class Room:
+class Usage:
     """One store's. All sizes are in bytes, for one replica."""
 
     name: str
@@ -35,19 +35,26 @@ class Room:
     free: float = math.inf
     held: Counter[Party] = field(default_factory=Counter)
     """What stays after its calls have ended, by estimate."""
+    settled: float = 0
+    """What is nobody's, and yet has been there for some seconds."""
 
     @classmethod
     def measured(
         cls, name: str, budget: float, used: float, held: Counter[Party], left: float
-    ) -> "Room":
+    ) -> "Usage":
         """`left` is what the broker would still take."""
-        room = cls(name, budget, used, 0, held)
+        usage = cls(name, budget, used, 0, held)
         # What one tool has beyond its most, or what is from before there were budgets, does not
         # shut out the others.
-        parts = (*room.by_tool().values(), used - held.total())
+        parts = (*usage.by_tool().values(), used - held.total())
         excess = sum(max(0.0, each - _MOST_FOR_A_TOOL * budget) for each in parts)
-        room.free = min(left, budget - used + excess)
-        return room
+        usage.free = min(left, budget - used + excess)
+        return usage
+
+    @property
+    def passing(self) -> float:
+        """What will soon be gone, such as results on their way to their callers."""
+        return max(0.0, self.used - self.held.total() - self.settled)
 
     def by_tool(self) -> Counter[str]:
         tools: Counter[str] = Counter()

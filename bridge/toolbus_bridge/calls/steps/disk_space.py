@@ -12,7 +12,7 @@ from toolbus_bridge.model.replies import Reply
 
 # An operator's replay is let in, since it is a way to make room.
 @only_if(lambda submission: not submission.request.client.is_stand_in)
-async def room(
+async def disk_space(
     admission: Admission,
     keys: IdempotencyKeys,
     recognition: Recognition,
@@ -20,7 +20,7 @@ async def room(
     below: Next,
     submission: Submission,
 ) -> Reply:
-    if not (admission.enter_if_roomy(submission) or await admission.try_to_enter(submission)):
+    if not (admission.enter_if_ample(submission) or await admission.try_to_enter(submission)):
         # A repeat adds nothing, so it does not wait.
         if earlier := await find_earlier(keys, recognition, submission):
             return await dispatcher.join(submission, earlier)
