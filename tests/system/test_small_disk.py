@@ -1,73 +1,25 @@
 """On a small disk a flood is refused, and everything else goes on."""
 
 import asyncio
-import contextlib
-from collections import Counter
 
 import pytest
 
 from tests.rig import error_kind, info, text, wait_for
-from tests.rig.clients import bearer, http_client
+from tests.rig.clients import bearer
 from tests.rig.setups.doctor import doctor
 from tests.rig.setups.limited import account, limited_rig
-
-KEY = "toolbus/idempotency-key"
-LARGE = 100_000
-
-
-@contextlib.asynccontextmanager
-async def small_bus(folder, program="nats-server", config="", disk="20MB", toml=""):
-    async with limited_rig(folder, program, config, f"max_file_store: {disk}") as rig:
-        rig.config(toml)
-        rig.worker("bulky_tools.py")
-        yield rig, await rig.bridge().offers("flood", "other", "look")
-
-
-async def flood(bridge, count, at_once=8, tool="flood", keyed=False, **arguments):
-    """Each call's result, by its tag."""
-    slots = asyncio.Semaphore(at_once)
-
-    async def call(tag):
-        async with slots:
-            meta = {KEY: tag} if keyed else {}
-            return tag, await bridge.call(tool, {"tag": tag, **arguments}, meta)
-
-    return dict(await asyncio.gather(*(call(f"{tool}{number}") for number in range(count))))
-
-
-def kinds(results):
-    return Counter(error_kind(each) if each["isError"] else "ok" for each in results.values())
-
-
-def refused(rig, results, cause):
-    """The tags of the calls that found no room, none of which has run."""
-    tags = {tag for tag, each in results.items() if "no room left" in text(each)}
-    for tag in tags:
-        assert cause in text(results[tag]) and "did not run" in text(results[tag])
-        assert info(results[tag])["error"]["retry_after"] > 0
-    assert tags and not tags & {each["tag"] for each in rig.journal()}
-    return tags
-
-
-async def others_are_served(bridge):
-    for tool in ("other", "look"):
-        assert text(await bridge.call(tool, {"tag": "t"})) == "t"
-
-
-async def act(bridge, method, path):
-    async with http_client() as http:
-        response = await http.request(method, f"{bridge.base}/admin/{path}")
-    assert response.is_success, response.text
-
-
-async def audit(bridge, **query):
-    query = "&".join(f"{name}={value}" for name, value in query.items())
-    return (await bridge.get(f"/admin/audit?limit=1000&{query}")).json()["records"]
-
-
-async def disk_alerts(bridge):
-    alerts = (await bridge.get("/admin/overview")).json()["alerts"]
-    return [each for each in alerts if each["name"] == "disk-filling"]
+from tests.rig.setups.small_disk import (
+    KEY,
+    LARGE,
+    act,
+    audit,
+    disk_alerts,
+    flood,
+    kinds,
+    others_are_served,
+    refused,
+    small_bus,
+)
 
 
 async def test_a_burst_of_kept_results_stops_only_its_own_tool(tmp_path, nats_server):
@@ -167,7 +119,7 @@ async def test_large_arguments_wait_for_room_and_leave_the_queues_to_others(tmp_
         calls = flood(bridge, 60, at_once=60, tool="look", take="x" * 4 * LARGE, end="go")
         flooding = asyncio.ensure_future(calls)
         (alert,) = await wait_for(lambda: disk_alerts(bridge))
-        assert "store payloads" in alert["summary"]
+        assert "store calls" in alert["summary"]
         assert text(await bridge.call("other", {"tag": "t"})) == "t"
         rig.write("go", "")
         assert kinds(await flooding) == {"ok": 60}
@@ -205,6 +157,8 @@ async def test_a_broker_that_others_have_filled_says_so_and_recovers(tmp_path, n
         rig.broker.jetstream() as js,
     ):
         letter = info(await bridge.call("flood", {"tag": "t", "end": "unknown"}))["id"]
+        running = bridge.begin("flood", {"tag": "running", "give": LARGE, "end": "go"})
+        await rig.noted(tag="running")
         await js.add_stream(name="theirs")
         for size in (100_000, 1000, 10):
             with pytest.raises(Exception, match="resource"):
@@ -212,6 +166,8 @@ async def test_a_broker_that_others_have_filled_says_so_and_recovers(tmp_path, n
                     await js.publish("theirs", bytes(size))
         assert "The broker holds" in str(await wait_for(lambda: disk_alerts(bridge)))
         assert error_kind(await bridge.call("other", {"tag": "t"})) == "unavailable"
+        rig.write("go", "")
+        assert text(await running) == "running" + " " * LARGE
         await act(bridge, "DELETE", f"dead/{letter}")
         await js.delete_stream("theirs")
         await others_are_served(bridge)

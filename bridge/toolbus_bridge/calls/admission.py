@@ -36,18 +36,11 @@ class _Sort(NamedTuple):
     """Calls that need the same stores."""
 
     party: Party
-    waits_in: str
-    letter_in: str
-    """Where the arguments stay if the call may have taken effect."""
+    waits_in: tuple[str, ...]
     in_ledger: bool
     has_effects: bool
     is_audited: bool
     """Its records may not be summed up."""
-
-
-def _waits_in(size: int) -> str:
-    """Where arguments are while there is a backlog, which is when it matters."""
-    return "payloads" if size > BULK else "calls"
 
 
 class Admission:
@@ -127,7 +120,7 @@ class Admission:
         self._promised += promise
         self._unsorted[call_id] = submission
         if size > _SMALL:
-            self._disk.add(_waits_in(size), size)
+            self._disk.add(self._waits_in(size)[0], size)
 
     def _refuse_if_full(self, sort: _Sort, size: int) -> None:
         if store := self._lacks_for_good(sort, size):
@@ -163,7 +156,7 @@ class Admission:
         sent: Counter[str] = Counter()
         for sort, count in self._counts.items():
             size, result = self._sizes[sort], self._expected(sort.party[0])
-            sent[sort.waits_in] += size
+            sent.update(dict.fromkeys(sort.waits_in, size))
             for store, need in self._needs(sort, count, size, count * result).items():
                 promised[store][sort.party] += need
         return promised, sent
@@ -172,7 +165,7 @@ class Admission:
         """The stores that `count` calls may add to, with all their arguments and results."""
         records = count * _RECORD
         needs = Counter(calls=records)
-        needs[sort.waits_in] += size
+        needs.update(dict.fromkeys(sort.waits_in, size))
         if self._expected(sort.party[0]) > self._payloads.inline_limit:
             needs["payloads"] += result
         elif sort.in_ledger:
@@ -180,7 +173,7 @@ class Admission:
         if sort.in_ledger:
             needs.update(ledger=records, keys=records)
         if sort.has_effects:
-            needs["unknown"] += records + size * (sort.letter_in == "unknown")
+            needs["unknown"] += records + size * ("calls" in sort.waits_in)
         if sort.is_audited:
             needs["audit"] += records + min(2 * size, count * _SMALL)
         return needs
@@ -188,8 +181,11 @@ class Admission:
     def _expected(self, tool: str) -> int:
         return self._results.get(tool) or int(min(_FIRST_GUESS, self._disk.limit / 200))
 
-    def _letter_in(self, size: int) -> str:
-        return "payloads" if size > self._payloads.inline_limit else "unknown"
+    def _waits_in(self, size: int) -> tuple[str, ...]:
+        """Arguments of middling size leave the queue for the payloads once there is a backlog."""
+        if size > self._payloads.inline_limit:
+            return ("payloads",)
+        return ("calls", "payloads") if size > BULK else ("calls",)
 
     def _sort_of(self, submission: Submission) -> _Sort:
         call, request, policy = submission.call, submission.request, submission.tool.link.policy
@@ -199,8 +195,7 @@ class Admission:
         )
         return _Sort(
             (call.tool, call.caller),
-            _waits_in(len(submission.params)),
-            self._letter_in(len(submission.params)),
+            self._waits_in(len(submission.params)),
             bool(has_effects or call.kept or call.decision or window_for(request, policy, False)),
             has_effects,
             call.method in READ_BY_CALLER and risk >= (CONFIRMED_ONCE if is_read else AUDITED),
@@ -226,5 +221,5 @@ class Admission:
                 add("payloads" if answer.key else "ledger", size, party if stays else None)
         elif leaves_letter(call, ended.outcome):
             size, is_safe = len(ended.params or b""), ended.outcome.failure.safe
-            store = "dead" if is_safe else self._letter_in(size)
-            add(store, size + 2 * _RECORD, party)
+            store = "payloads" if size > self._payloads.inline_limit else "unknown"
+            add("dead" if is_safe else store, size + 2 * _RECORD, party)

@@ -8,6 +8,7 @@ Every store but one is kept to its budget by refusing calls. Safe dead letters g
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import math
 import time
@@ -114,7 +115,9 @@ class Disk:
         return asyncio.shield(self.read_soon())
 
     def read_soon(self) -> "asyncio.Task[None]":
-        self._next = self._next or self._connection.background.spawn(self._read_in_turn())
+        # It is for all calls, so its warnings must not carry the id of the one that asked.
+        spawn = self._connection.background.spawn
+        self._next = self._next or contextvars.Context().run(spawn, self._read_in_turn())
         return self._next
 
     async def review(self) -> None:
