@@ -157,6 +157,7 @@ async def test_a_broker_that_others_have_filled_says_so_and_recovers(tmp_path, n
         rig.broker.jetstream() as js,
     ):
         letter = info(await bridge.call("flood", {"tag": "t", "end": "unknown"}))["id"]
+        safe = info(await bridge.call("other", {"tag": "t", "end": "safe"}))["id"]
         running = bridge.begin("flood", {"tag": "running", "give": LARGE, "end": "go"})
         await rig.noted(tag="running")
         await js.add_stream(name="theirs")
@@ -166,9 +167,12 @@ async def test_a_broker_that_others_have_filled_says_so_and_recovers(tmp_path, n
                     await js.publish("theirs", bytes(size))
         assert "The broker holds" in str(await wait_for(lambda: disk_alerts(bridge)))
         assert error_kind(await bridge.call("other", {"tag": "t"})) == "unavailable"
+        (alert,) = await disk_alerts(bridge)  # No store of ours is to blame.
+        assert "what others keep" in alert["advice"]
         rig.write("go", "")
         assert text(await running) == "running" + " " * LARGE
         await act(bridge, "DELETE", f"dead/{letter}")
         await js.delete_stream("theirs")
         await others_are_served(bridge)
         assert [each["call_id"] for each in await audit(bridge, kind="action")] == [letter]
+        assert (await bridge.get(f"/admin/dead/{safe}")).is_success

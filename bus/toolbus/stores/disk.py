@@ -34,6 +34,8 @@ _MOST_PARTIES = 200
 _LEAST_PAUSE = 0.05
 _WAIT_SHOWN_FOR = 5.0
 _WHOLE_WARNS_AT = 0.85
+_TRIFLE = 0.005
+"""Of the limit. When others fill the broker, a store this small is not blamed, nor trimmed."""
 _TRIMMED_TO = 0.75
 """Of the safe letters' budget. The rest is for those that come between two readings."""
 _TRIM_AWAITED = 0.5
@@ -131,13 +133,16 @@ class Disk:
             "max_file" if self._connection.account.limits.max_storage > 0 else "max_file_store"
         )
         more = f"Raise the broker's {setting}"
+        advice, stores = f"{more}, or remove what others keep there.", list(self.usage.values())
         if self.stored > _WHOLE_WARNS_AT * self.limit:
             said = f"The broker holds {size(self.stored)}, and has room for {size(self.limit)}."
-            yield Shortage("broker", "", said, f"{more}, or remove what others keep there.")
+            refused = {tool for each in stores for tool in each.refused_tools}
+            stores = [each for each in stores if each.used > _TRIFLE * self.limit]
+            refused = refused.difference(*(each.refused_tools for each in stores))
+            yield Shortage("broker", "", said, advice, refused)
         elif set(self._connection.problems.current.values()).intersection(OF_STORAGE):
-            said = "The broker has refused a write for want of room."
-            yield Shortage("broker", "", said, f"{more}, or remove what others keep there.")
-        for usage in self.usage.values():
+            yield Shortage("broker", "", "The broker has refused a write for want of room.", advice)
+        for usage in stores:
             advice = f"{more}, or {SHARES[usage.name].remedy}."
             tool, until = self._waits.get(usage.name, ("", 0.0))
             if usage.name == "dead":
@@ -173,7 +178,9 @@ class Disk:
         with contextlib.suppress(BrokerError):
             await self._trimmer.catch_up()
             if self._may_change:
-                await self._trimmer.trim(_TRIMMED_TO * self.usage["dead"].budget)
+                budget = _TRIMMED_TO * self.usage["dead"].budget
+                is_squeezed = self.stored > _WHOLE_WARNS_AT * self.limit
+                await self._trimmer.trim(max(budget, _TRIFLE * self.limit if is_squeezed else 0))
 
     async def _read(self) -> None:
         streams = await self._streams()

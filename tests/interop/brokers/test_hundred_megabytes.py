@@ -24,7 +24,7 @@ async def test_delivered_results_pass_and_kept_ones_stop_only_their_tool(tmp_pat
         assert kinds(await flood(bridge, 600, give=BULKY)) == {"ok": 600}
         await others_are_served(bridge)
         results = await flood(bridge, 300, tool="look", keyed=True, give=BULKY)
-        print("kept", len(results) - len(refused(rig, results, "")))
+        assert 30 <= len(results) - len(refused(rig, results, "")) <= 40
         for tool in ("flood", "other"):
             assert kinds(await flood(bridge, 5, tool=tool)) == {"ok": 5}
         assert (await rig.run("status", "--url", bridge.base))[0] == 3
@@ -36,11 +36,13 @@ async def test_dead_letters_of_both_kinds(tmp_path, nats_server):
         assert {each["tag"] for each in rig.journal()} == results.keys()
         results = await flood(bridge, 300, take="x" * BULKY, end="unknown")
         unknown = results.keys() - refused(rig, results, "dead letters")
-        print("unknown", len(unknown), (await rig.run("dead", "list", "--url", bridge.base))[1:])
+        assert 10 <= len(unknown) <= 14
+        listing = (await bridge.get("/admin/dead")).json()
+        assert len(listing["dead_letters"]) == len(unknown) + 11
+        assert listing["pushed_out"] == {"look": 300 - 11}
         await others_are_served(bridge)
         status, said, _ = await rig.run("status", "--url", bridge.base)
         assert status == 3 and "disk full" in said
-        print(said)
         for tag in sorted(unknown)[:4]:
             dropped = await rig.run("dead", "drop", info(results[tag])["id"], "--url", bridge.base)
             assert dropped[0] == 0
@@ -57,7 +59,6 @@ async def test_an_upgrade_on_a_broker_that_the_release_has_filled(tmp_path, nats
         flooding.cancel()  # The release leaves that call hanging.
         listing = (await bridge.get("/admin/dead?limit=1000")).json()
         letters = [each["id"] for each in listing["dead_letters"]]
-        print("letters", len(letters))
         assert len(letters) > 240
         for process in (worker, bridge):
             process.kill()
@@ -65,7 +66,6 @@ async def test_an_upgrade_on_a_broker_that_the_release_has_filled(tmp_path, nats
         rig.worker("bulky_tools.py")
         bridge = await rig.bridge().offers("flood")
         alerts = await wait_for(lambda: disk_alerts(bridge))
-        print(alerts)
         assert "dead letters" in str(alerts) and "The broker holds" in str(alerts)
         listing = (await bridge.get("/admin/dead?limit=1000")).json()
         assert [each["id"] for each in listing["dead_letters"]] == letters
