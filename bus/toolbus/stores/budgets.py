@@ -23,11 +23,11 @@ class Share(NamedTuple):
 _SOONER = "lower keep_keys in [bus]"
 _DROP = "replay or drop what `toolbus dead list` shows"
 SHARES = {
-    "payloads": Share(21, 12, "large arguments and results", f"{_SOONER}, or {_DROP}"),
-    "ledger": Share(18, 6, "outcomes", _SOONER),
+    "payloads": Share(19, 12, "large arguments and results", f"{_SOONER}, or {_DROP}"),
+    "ledger": Share(16, 6, "outcomes", _SOONER),
     "audit": Share(18, 2, "audit records", "export the log and lower keep in [audit]"),
     "calls": Share(10, 4, "queued calls", "add workers or cancel calls"),
-    "keys": Share(6, 2, "keys", _SOONER),
+    "keys": Share(10, 2, "keys", _SOONER),
     "dead": Share(6, 2, "dead letters that did not take effect", _DROP),
     "unknown": Share(6, 2, "dead letters that must be kept", _DROP),
     "approvals": Share(3, 1, "requests for approval", "decide what `toolbus approvals` shows"),

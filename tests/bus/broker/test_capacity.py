@@ -15,7 +15,7 @@ async def test_the_servers_limit_is_found_and_nothing_is_changed(tmp_path, nats_
     ):
         before = (await bus.history.stream.info())["config"]
         assert bus.disk.limit == pytest.approx(100 * MIB, rel=0.01)
-        assert bus.disk.usage["ledger"].budget == pytest.approx(18 * MIB, rel=0.01)
+        assert bus.disk.usage["ledger"].budget == pytest.approx(16 * MIB, rel=0.01)
 
         # What others in the account reserve is not in use yet, but what they store is.
         await js.add_stream(name="theirs", max_bytes=90 * MIB)
@@ -23,7 +23,7 @@ async def test_the_servers_limit_is_found_and_nothing_is_changed(tmp_path, nats_
             await js.publish("theirs", bytes(MIB - 1000))
         await bus.disk.review()
         assert bus.disk.limit == pytest.approx(100 * MIB, rel=0.01)
-        assert bus.disk.usage["ledger"].budget == pytest.approx(9 * MIB, rel=0.02)
+        assert bus.disk.usage["ledger"].budget == pytest.approx(8 * MIB, rel=0.02)
         assert (await bus.history.stream.info())["config"] == before
         assert before["max_bytes"] == -1
 

@@ -24,7 +24,7 @@ async def test_delivered_results_pass_and_kept_ones_stop_only_their_tool(tmp_pat
         assert kinds(await flood(bridge, 600, give=BULKY)) == {"ok": 600}
         await others_are_served(bridge)
         results = await flood(bridge, 300, tool="look", keyed=True, give=BULKY)
-        assert 30 <= len(results) - len(refused(rig, results, "")) <= 40
+        assert 26 <= len(results) - len(refused(rig, results, "")) <= 36
         for tool in ("flood", "other"):
             assert kinds(await flood(bridge, 5, tool=tool)) == {"ok": 5}
         assert (await rig.run("status", "--url", bridge.base))[0] == 3
