@@ -1,17 +1,27 @@
 """A process whose way to the broker is slow, or is a black hole."""
 
 import asyncio
+import math
 
 import pytest
+from msgspec.structs import replace
 
-from tests.rig import text, wait_for
+from tests.rig import Broker, Rig, text, wait_for
 from tests.rig.proxy import Wire
+from tests.rig.setups.confinement import PASSWORDS, as_, written_users
 from toolbus.broker.transport.pacing import PIECE
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError
+from toolbus.stores.payloads import PayloadGoneError
 
 SIZE = 400_000
+CONFINED = f"""
+nats = {{ user = "${{USER_NAME}}", password = "${{PASSWORD}}", group = "${{GROUP:-}}" }}
+workers.shop.tools = ["read", "write"]
+encryption.keys = ["{bytes(range(32)).hex()}"]
+tools.write.concurrency = 2
+"""
 slower = pytest.mark.interop
 
 
@@ -59,6 +69,52 @@ async def test_large_calls_cross_once_and_small_ones_overtake_them(
     assert sorted(each["size"] for each in rig.journal(tag="large")) == results
     assert max(wire.carried.values()) < 1.4 * calls * size
     assert "Lost NATS" not in bridge.log + worker.log
+
+
+@pytest.mark.parametrize("slow", ["bridge", pytest.param("worker", marks=slower)])
+async def test_parked_calls_cross_once_too_with_encryption_and_a_confined_worker(tmp_path, slow):
+    (tmp_path / "users").mkdir()
+    users = written_users(tmp_path / "users", CONFINED)
+    broker = Broker(tmp_path / "broker", "nats-server", users, env=PASSWORDS)
+    with Rig(tmp_path, broker) as rig:
+        rig.adopt(broker)
+        rig.namespace = "bus"
+        rig.config(CONFINED)
+        async with Wire(broker.port) as wire:
+            rig.nats = wire.url if slow == "bridge" else broker.url
+            bridge = rig.bridge(env=as_("bridge"))
+            await wait_for(bridge.is_ready)
+            rig.nats = wire.url if slow == "worker" else broker.url
+            worker = rig.worker("bulky.py", env=as_("shop"))
+            await bridge.offers("write")
+            wire.rate = 1e6
+
+            large = {"tag": "large", "text": "x" * SIZE, "size": SIZE, "wait": 0.2}
+            results = await asyncio.gather(*(bridge.begin("write", large) for _ in range(8)))
+            assert [len(text(each)) for each in results] == [SIZE] * 8
+            assert [each["size"] for each in rig.journal()] == [SIZE] * 8
+            assert max(wire.carried.values()) < 1.4 * 8 * SIZE
+            assert "WARNING" not in bridge.log + worker.log
+
+
+async def test_a_payload_is_no_larger_than_its_sender_says(bus):
+    payload = await bus.payloads.pack(bytes(2 * SIZE), "tool", 2e9, 0)
+    assert bus.payloads.size_of(payload) == 2 * SIZE
+    with pytest.raises(PayloadGoneError):
+        await bus.payloads.unpack(replace(payload, size=SIZE), 0)
+
+
+async def test_a_patient_reader_keeps_no_other_waiting_through_an_outage(wired_bus, wire):
+    payloads = wired_bus.payloads
+    payload = await payloads.pack(bytes(2 * SIZE), "tool", 2e9, 0)
+    wire.cut()
+    await wait_for(lambda: wired_bus.connection.epoch)
+    patient = [asyncio.create_task(payloads.unpack(payload, math.inf)) for _ in range(20)]
+    await asyncio.sleep(0)
+    with pytest.raises(BrokerError):
+        await asyncio.wait_for(payloads.unpack(payload, 0), 30)
+    await wire.mend()
+    assert set(await asyncio.gather(*patient)) == {bytes(2 * SIZE)}
 
 
 async def test_a_receiver_gets_chunks_only_while_it_is_behind(bus):

@@ -7,6 +7,7 @@ was interrupted. NATS's object store has no such time, and each read from it cre
 import asyncio
 import contextlib
 import io
+import math
 import re
 import secrets
 import time
@@ -53,18 +54,20 @@ class Payloads:
         by: float,
         toward: tuple[Hashable, str] | None = None,
         inline: int = _CHUNK,
+        is_parked: bool = False,
     ) -> Payload:
         """Make `json` fit into a message, and into `inline` bytes, trying until the time `by`.
 
         `toward` names who will get the message, and its call. A receiver that is behind with large
-        messages gets small chunks instead, which it fetches at its own pace.
+        messages gets small chunks instead, which it fetches at its own pace. So does that of a
+        parked call, whose message is sent a second time when its turn comes.
         """
         if len(json) > min(self.inline_limit, inline):
             return await self._store(json, self.inline_limit, tool, keep_until, by)
-        pacing = self._connection.pacing
-        if toward and len(json) > BULK and not await pacing.may_push(*toward, len(json)):
+        may_push = self._connection.pacing.may_push
+        if toward and len(json) > BULK and (is_parked or not await may_push(*toward, len(json))):
             with contextlib.suppress(FullError):
-                return await self._store(json, min(PIECE, len(json)), tool, keep_until, by)
+                return await self._store(json, PIECE, tool, keep_until, by)
         return Payload(msgspec.Raw(json))
 
     async def _store(
@@ -73,17 +76,12 @@ class Payloads:
         # What belongs to no tool is out of every confined worker's reach.
         scope = "bridges" if tool is None else tool_scope(tool)
         key = f"{scope}.{int(keep_until) + 1}.{secrets.token_hex(8)}"
-        window, epoch = self._connection.pacing.chunks_out, self._connection.epoch
-        start, places = 0, list[int]()
+        epoch, rest, places = self._connection.epoch, memoryview(json), list[int]()
         try:
-            while start < len(json):
-                async with window.carrying(min(largest, window.size, len(json) - start)) as moved:
-                    # The window may have narrowed while we waited.
-                    moved.size = min(moved.size, window.size)
-                    chunk = json[start : start + moved.size]
-                    put = partial(self._bucket.put, f"{key}.{len(places)}", chunk)
-                    places.append(await persist(put, by))
-                start += len(chunk)
+            while rest:
+                place, size = await self._put(f"{key}.{len(places)}", rest[:largest], by)
+                places.append(place)
+                rest = rest[size:]
         except FullError:
             # Half a payload would take up the last of the room for as long as a whole one.
             if places and not self._connection.group:
@@ -92,6 +90,20 @@ class Payloads:
             raise
         self._places.put((epoch, key), places)
         return Payload(key=key, chunks=len(places), size=len(json))
+
+    async def _put(self, key: str, data: memoryview, by: float) -> tuple[int, int]:
+        """Store as much of `data` as suits the network. Gives the sequence number and the size."""
+        window, chunk = self._connection.pacing.chunks_out, b""
+
+        async def put() -> int:
+            nonlocal chunk
+            async with window.carrying(len(chunk) or min(len(data), window.size)) as moved:
+                # Every try sends the same bytes, since an earlier one may yet arrive after it.
+                chunk = chunk or bytes(data[: min(moved.size, window.size)])
+                moved.size = len(chunk)
+                return await self._bucket.put(key, chunk)
+
+        return await persist(put, by), len(chunk)
 
     def size_of(self, payload: Payload) -> int:
         """At most how many bytes `unpack` gives."""
@@ -102,14 +114,16 @@ class Payloads:
             return bytes(payload.json)
         if not _KEY.fullmatch(payload.key):
             raise PayloadGoneError
-        window, epoch, places = self._connection.pacing.chunks_in, self._connection.epoch, []
+        epoch, places, most = self._connection.epoch, [], payload.size or math.inf
         whole = io.BytesIO()  # Unlike a join, it never holds the bytes twice.
         try:
             for number in range(payload.chunks):
-                async with window.carrying(payload.size // payload.chunks or _CHUNK) as moved:
-                    chunk = await self._chunk(f"{payload.key}.{number}", by)
-                    moved.size = whole.write(chunk.data)
+                expected = payload.size // payload.chunks or _CHUNK
+                chunk = await self._chunk(f"{payload.key}.{number}", expected, by)
+                whole.write(chunk.data)
                 places.append(chunk.sequence)
+                if whole.tell() > most:  # Its sender's word decided how much memory it gets.
+                    raise PayloadGoneError
         except DeniedError:
             raise PayloadGoneError from None
         self._places.put((epoch, payload.key), places)
@@ -122,13 +136,20 @@ class Payloads:
                 return await self.pack(await self.unpack(payload, by=0), tool, keep_until, by=0)
         return payload
 
-    async def _chunk(self, key: str, by: float) -> Stored:
+    async def _chunk(self, key: str, expected: int, by: float) -> Stored:
         # The replica that answers may be a moment behind.
         for _ in range(5):
-            if stored := await persist(partial(self._bucket.get, key), by):
+            if stored := await persist(partial(self._get, key, expected), by):
                 return stored
             await asyncio.sleep(RETRY_PAUSE)
         raise PayloadGoneError
+
+    async def _get(self, key: str, expected: int) -> Stored | None:
+        """Only a try holds the window, or a patient reader would keep others past their time."""
+        async with self._connection.pacing.chunks_in.carrying(expected) as moved:
+            stored = await self._bucket.get(key)
+            moved.size = len(stored.data) if stored else 0
+            return stored
 
     async def remove(self, payload: Payload) -> None:
         if places := self._places.pop((self._connection.epoch, payload.key), None):

@@ -163,13 +163,14 @@ class Follower:
         self._on_outcome(self, outcome)
         return outcome
 
-    async def packed(self) -> Call:
+    async def packed(self, is_parked: bool = False) -> Call:
         """The call with its params, which are stored anew if the broker may have lost them."""
         call, payloads, epoch = self.call, self._parts.payloads, self._parts.connection.epoch
         if self.params is not None and self._packed_in != epoch:
             is_bulk, until = len(self.params) > BULK, call.deadline + 60
             toward = (self._parts.catalog.workers_behind(call.link), call.id) if is_bulk else None
-            self.call.params = await payloads.pack(self.params, call.tool, until, 0, toward)
+            packing = payloads.pack(self.params, call.tool, until, 0, toward, is_parked=is_parked)
+            self.call.params = await packing
             self._packed_in = epoch
         if call.link.group:
             copy = payloads.copy_for(call.link.tool, self.call.params, call.deadline + 60)
@@ -246,7 +247,7 @@ class Follower:
         parts, call, ticket = self._parts, self.state.call, self.state.ticket
         match action:
             case Do.PARK:
-                return await self._store(parts.queue.park)
+                return await self._store(is_parked=True)
             case Do.REDIRECT:
                 await parts.affinity.redirect(call)
             case Send(tool, signal):
@@ -287,13 +288,12 @@ class Follower:
             return Heard.NO_TURN
         if len(call.links) > 1:
             call.bridge_hands_over = lines.would_crowd_fallback(call, place)
-        return await self._store(self._parts.queue.publish, Heard.QUEUE_FULL)
+        return await self._store(is_parked=False)
 
-    async def _store(
-        self, store: Callable[[Call], Awaitable[Ticket]], if_full: Heard | None = None
-    ) -> TrackingEvent:
+    async def _store(self, is_parked: bool) -> TrackingEvent:
+        store = self._parts.queue.park if is_parked else self._parts.queue.publish
         try:
-            call, adopted = await self.packed(), self.state.adopted
+            call, adopted = await self.packed(is_parked), self.state.adopted
             try:
                 copy = call if call.is_copy == adopted else replace(call, is_copy=adopted)
                 return await store(copy)
@@ -304,7 +304,7 @@ class Follower:
         except FullError:
             reason = "has no room in its queue, or on the broker's disk"
             full = Failure(self.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
-            return if_full or TurnedAway(full)
+            return TurnedAway(full) if is_parked else Heard.QUEUE_FULL
 
     async def _read_ledger(self, call: Call) -> TrackingEvent:
         ledger = self._parts.ledger

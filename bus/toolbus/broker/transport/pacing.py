@@ -36,8 +36,10 @@ class Transfer:
 class Window:
     """The bytes under way to one receiver."""
 
-    def __init__(self, latency: float = 0.0) -> None:
+    def __init__(self, latency: float = 0.0, starts_slowly: bool = False) -> None:
+        """With `starts_slowly`, transfers go one at a time until the network has been measured."""
         self._moment = _MOMENT + latency
+        self._starts_slowly = starts_slowly
         self._measure = (_UNMEASURED, -math.inf)
         self._transfers: list[Transfer] = []
         self._line = asyncio.Lock()
@@ -45,9 +47,13 @@ class Window:
 
     @property
     def size(self) -> int:
+        return self._measured or _UNMEASURED
+
+    @property
+    def _measured(self) -> int:
         size, at = self._measure
         is_trusted = time.monotonic() < at + (_FAST_FOR if size > _UNMEASURED else _SLOW_FOR)
-        return size if is_trusted else _UNMEASURED
+        return size if is_trusted else 0
 
     @contextlib.asynccontextmanager
     async def carrying(self, size: int) -> AsyncIterator[Transfer]:
@@ -85,7 +91,9 @@ class Window:
 
     async def _begin(self, size: int) -> Transfer:
         async with self._line:
-            while (ahead := sum(e.size for e in self._transfers)) and ahead + size > self.size:
+            while ahead := sum(each.size for each in self._transfers):
+                if ahead + size <= (self._measured if self._starts_slowly else self.size):
+                    break
                 self._has_room.clear()
                 await self._has_room.wait()
             self._transfers.append(transfer := Transfer(size, ahead, time.monotonic()))
@@ -98,9 +106,9 @@ class Pacing:
     def __init__(self, latency: float = 0.0) -> None:
         self._latency = latency
         self.stores = Window(latency)
-        self.chunks_out = Window(latency)
+        self.chunks_out = Window(latency, starts_slowly=True)
         """Chunks wait here first, so that few of them are in the line for `stores`."""
-        self.chunks_in = Window(latency)
+        self.chunks_in = Window(latency, starts_slowly=True)
         self._receivers = Recent[Hashable, Window](1000)
         self._unconfirmed: dict[str, tuple[Window, Transfer, asyncio.TimerHandle]] = {}
 
