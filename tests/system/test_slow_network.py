@@ -6,7 +6,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from tests.rig import Broker, Rig, text, wait_for
+from tests.rig import Broker, Rig, error_kind, text, wait_for
 from tests.rig.proxy import Wire
 from tests.rig.setups.confinement import PASSWORDS, as_, written_users
 from toolbus.broker.transport.pacing import PIECE
@@ -20,7 +20,7 @@ CONFINED = f"""
 nats = {{ user = "${{USER_NAME}}", password = "${{PASSWORD}}", group = "${{GROUP:-}}" }}
 workers.shop.tools = ["read", "write"]
 encryption.keys = ["{bytes(range(32)).hex()}"]
-tools.write.concurrency = 2
+tools.write.concurrency = 1
 """
 slower = pytest.mark.interop
 
@@ -71,6 +71,33 @@ async def test_large_calls_cross_once_and_small_ones_overtake_them(
     assert "Lost NATS" not in bridge.log + worker.log
 
 
+@pytest.mark.parametrize("slow", ["bridge", "worker"])
+async def test_arguments_that_cannot_cross_in_time_leave_no_doubt(rig, wire, slow):
+    rig.nats = wire.url if slow == "worker" else rig.broker.url
+    rig.worker("bulky.py")
+    rig.nats = wire.url if slow == "bridge" else rig.broker.url
+    bridge = await rig.bridge().offers("write")
+    wire.rate = 1e6
+    arguments, meta = {"tag": "large", "text": "x" * 25 * SIZE}, {"toolbus/deadline-seconds": 8}
+    result = await bridge.call("write", arguments, meta)
+    assert error_kind(result) == "unavailable" and "did not run" in text(result)
+    assert not rig.journal()
+
+
+async def test_payloads_cross_one_by_one_and_a_short_one_overtakes_a_long_one(bus, wired_bus, wire):
+    sizes = {"long": 5 * SIZE, "first": 2 * SIZE, "second": 2 * SIZE, "third": 2 * SIZE}
+    packed = {n: await bus.payloads.pack(bytes(s), "tool", 2e9, 0) for n, s in sizes.items()}
+    wire.rate, carried = 1e6, {}
+
+    async def fetch(name):
+        await wired_bus.payloads.unpack(packed[name], 0)
+        carried[name] = wire.carried["down"]
+
+    await asyncio.gather(*map(fetch, sizes))
+    assert list(carried) == ["first", "second", "third", "long"]
+    assert carried["first"] < 2 * sizes["first"] + SIZE
+
+
 @pytest.mark.parametrize("slow", ["bridge", pytest.param("worker", marks=slower)])
 async def test_parked_calls_cross_once_too_with_encryption_and_a_confined_worker(tmp_path, slow):
     (tmp_path / "users").mkdir()
@@ -89,11 +116,13 @@ async def test_parked_calls_cross_once_too_with_encryption_and_a_confined_worker
             await bridge.offers("write")
             wire.rate = 1e6
 
-            large = {"tag": "large", "text": "x" * SIZE, "size": SIZE, "wait": 0.2}
-            results = await asyncio.gather(*(bridge.begin("write", large) for _ in range(8)))
-            assert [len(text(each)) for each in results] == [SIZE] * 8
-            assert [each["size"] for each in rig.journal()] == [SIZE] * 8
-            assert max(wire.carried.values()) < 1.4 * 8 * SIZE
+            holding = bridge.begin("write", {"tag": "holds the only place", "wait": 2})
+            await rig.noted(event="start")
+            large = {"tag": "large", "text": "x" * SIZE, "size": SIZE}
+            results = await asyncio.gather(*(bridge.begin("write", large) for _ in range(2)))
+            assert [len(text(each)) for each in (await holding, *results)] == [0, SIZE, SIZE]
+            assert [each["size"] for each in rig.journal(tag="large")] == [SIZE, SIZE]
+            assert wire.carried["up" if slow == "bridge" else "down"] < 1.4 * 2 * SIZE
             assert "WARNING" not in bridge.log + worker.log
 
 

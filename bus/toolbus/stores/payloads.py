@@ -19,9 +19,9 @@ import msgspec
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import RETRY_PAUSE, Connection, persist
 from toolbus.broker.stream import Stored
-from toolbus.broker.transport.pacing import BULK, PIECE
-from toolbus.model.envelopes import Payload
-from toolbus.model.errors import BrokerError, DeniedError, FullError
+from toolbus.broker.transport.pacing import BULK, PIECE, rank_of
+from toolbus.model.envelopes import Failure, Payload
+from toolbus.model.errors import BrokerError, DeniedError, FullError, Kind
 from toolbus.model.names import tool_scope
 from toolbus.model.recent import Recent
 
@@ -32,6 +32,12 @@ _KEY = re.compile(r"(?:[\w=/~-]+\.)+(?P<expiry>\d{1,12})\.[0-9a-f]+", re.ASCII)
 
 class PayloadGoneError(Exception):
     """The chunks have expired, or the broker has lost them."""
+
+
+def too_slow(tool: str) -> Failure:
+    # It counts as shed, since a dead letter would carry the arguments over the same network.
+    reason = "could not be sent its arguments in the time that the call had"
+    return Failure(tool, Kind.UNAVAILABLE, reason, retry_after=5.0, shed=True)
 
 
 class Payloads:
@@ -77,9 +83,10 @@ class Payloads:
         scope = "bridges" if tool is None else tool_scope(tool)
         key = f"{scope}.{int(keep_until) + 1}.{secrets.token_hex(8)}"
         epoch, rest, places = self._connection.epoch, memoryview(json), list[int]()
+        rank = rank_of(len(json))
         try:
             while rest:
-                place, size = await self._put(f"{key}.{len(places)}", rest[:largest], by)
+                place, size = await self._put(f"{key}.{len(places)}", rest[:largest], rank, by)
                 places.append(place)
                 rest = rest[size:]
         except FullError:
@@ -91,13 +98,13 @@ class Payloads:
         self._places.put((epoch, key), places)
         return Payload(key=key, chunks=len(places), size=len(json))
 
-    async def _put(self, key: str, data: memoryview, by: float) -> tuple[int, int]:
+    async def _put(self, key: str, data: memoryview, rank: float, by: float) -> tuple[int, int]:
         """Store as much of `data` as suits the network. Gives the sequence number and the size."""
         window, chunk = self._connection.pacing.chunks_out, b""
 
         async def put() -> int:
             nonlocal chunk
-            async with window.carrying(len(chunk) or min(len(data), window.size)) as moved:
+            async with window.carrying(len(chunk) or min(len(data), window.size), rank) as moved:
                 # Every try sends the same bytes, since an earlier one may yet arrive after it.
                 chunk = chunk or bytes(data[: min(moved.size, window.size)])
                 moved.size = len(chunk)
@@ -115,11 +122,12 @@ class Payloads:
         if not _KEY.fullmatch(payload.key):
             raise PayloadGoneError
         epoch, places, most = self._connection.epoch, [], payload.size or math.inf
+        rank = rank_of(self.size_of(payload))
         whole = io.BytesIO()  # Unlike a join, it never holds the bytes twice.
         try:
             for number in range(payload.chunks):
                 expected = payload.size // payload.chunks or _CHUNK
-                chunk = await self._chunk(f"{payload.key}.{number}", expected, by)
+                chunk = await self._chunk(f"{payload.key}.{number}", expected, rank, by)
                 whole.write(chunk.data)
                 places.append(chunk.sequence)
                 if whole.tell() > most:  # Its sender's word decided how much memory it gets.
@@ -136,17 +144,17 @@ class Payloads:
                 return await self.pack(await self.unpack(payload, by=0), tool, keep_until, by=0)
         return payload
 
-    async def _chunk(self, key: str, expected: int, by: float) -> Stored:
+    async def _chunk(self, key: str, expected: int, rank: float, by: float) -> Stored:
         # The replica that answers may be a moment behind.
         for _ in range(5):
-            if stored := await persist(partial(self._get, key, expected), by):
+            if stored := await persist(partial(self._get, key, expected, rank), by):
                 return stored
             await asyncio.sleep(RETRY_PAUSE)
         raise PayloadGoneError
 
-    async def _get(self, key: str, expected: int) -> Stored | None:
+    async def _get(self, key: str, expected: int, rank: float) -> Stored | None:
         """Only a try holds the window, or a patient reader would keep others past their time."""
-        async with self._connection.pacing.chunks_in.carrying(expected) as moved:
+        async with self._connection.pacing.chunks_in.carrying(expected, rank) as moved:
             stored = await self._bucket.get(key)
             moved.size = len(stored.data) if stored else 0
             return stored

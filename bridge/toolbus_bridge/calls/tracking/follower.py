@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from toolbus.broker.connection import Connection
 from toolbus.broker.notices import Log, Notice, Progress, Question
 from toolbus.broker.signals import Signals
-from toolbus.broker.transport.pacing import BULK
+from toolbus.broker.transport.pacing import BULK, time_to_cross
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarm, Timeout
 from toolbus.model.envelopes import Attempt, Call, Failure, Hop, Link, Outcome
@@ -21,7 +21,7 @@ from toolbus.model.errors import BrokerError, FullError, Kind, NotStoredError
 from toolbus.model.names import tool_scope
 from toolbus.stores.controls import Controls
 from toolbus.stores.ledger import Ledger, Silence
-from toolbus.stores.payloads import Payloads
+from toolbus.stores.payloads import Payloads, too_slow
 from toolbus.stores.queues.queue import Queue, Ticket
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.tracking import machine, timing
@@ -293,6 +293,8 @@ class Follower:
     async def _store(self, is_parked: bool) -> TrackingEvent:
         store = self._parts.queue.park if is_parked else self._parts.queue.publish
         try:
+            if self.params and len(self.params) > BULK and not await self._packs_in_time(is_parked):
+                return TurnedAway(too_slow(self.call.link.tool))
             call, adopted = await self.packed(is_parked), self.state.adopted
             try:
                 copy = call if call.is_copy == adopted else replace(call, is_copy=adopted)
@@ -305,6 +307,12 @@ class Follower:
             reason = "has no room in its queue, or on the broker's disk"
             full = Failure(self.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
             return TurnedAway(full) if is_parked else Heard.QUEUE_FULL
+
+    async def _packs_in_time(self, is_parked: bool) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(time_to_cross(self.call.deadline)):
+                return bool(await self.packed(is_parked))
+        return False
 
     async def _read_ledger(self, call: Call) -> TrackingEvent:
         ledger = self._parts.ledger

@@ -5,6 +5,7 @@ in a moment, and the rest wait in the process, where pings, claims and small cal
 """
 
 import asyncio
+import bisect
 import contextlib
 import math
 import time
@@ -23,6 +24,21 @@ _MOMENT = 0.25
 _FAST_FOR = 1.0
 _SLOW_FOR = 10.0
 """How long a measure is trusted. A network can turn slow at any time."""
+_SLOW_RATE = 1e6
+
+
+def rank_of(size: int) -> float:
+    """A payload's place in line, which is when it would be through if it had a slow network alone.
+
+    If payloads took turns by the chunk, all would arrive at the end, and none by its deadline.
+    """
+    return time.monotonic() + size / _SLOW_RATE
+
+
+def time_to_cross(until: float) -> float:
+    """The seconds that arguments get. The rest is for saying, in time, that nothing has run."""
+    left = until - time.time()
+    return left - min(2.0, left / 4)
 
 
 @dataclass(eq=False)
@@ -42,8 +58,7 @@ class Window:
         self._starts_slowly = starts_slowly
         self._measure = (_UNMEASURED, -math.inf)
         self._transfers: list[Transfer] = []
-        self._line = asyncio.Lock()
-        self._has_room = asyncio.Event()
+        self._line: list[tuple[float, asyncio.Event]] = []
 
     @property
     def size(self) -> int:
@@ -56,9 +71,9 @@ class Window:
         return size if is_trusted else 0
 
     @contextlib.asynccontextmanager
-    async def carrying(self, size: int) -> AsyncIterator[Transfer]:
+    async def carrying(self, size: int, rank: float | None = None) -> AsyncIterator[Transfer]:
         """The block ends once the bytes have arrived. It may correct the transfer's size."""
-        transfer = await self._begin(size)
+        transfer = await self._begin(size, rank)
         try:
             yield transfer
         except BaseException:
@@ -81,7 +96,7 @@ class Window:
 
     def end(self, transfer: Transfer) -> None:
         self._transfers.remove(transfer)
-        self._has_room.set()
+        self._wake_first()
         now = time.monotonic()
         moments = max(now - transfer.began, 1e-6) / self._moment
         fitting = int((transfer.ahead + transfer.size) / moments)
@@ -89,15 +104,30 @@ class Window:
         size = fitting if moments > 1 else max(fitting, self.size)
         self._measure = (min(max(size, PIECE), _WIDEST), now)
 
-    async def _begin(self, size: int) -> Transfer:
-        async with self._line:
-            while ahead := sum(each.size for each in self._transfers):
-                if ahead + size <= (self._measured if self._starts_slowly else self.size):
-                    break
-                self._has_room.clear()
-                await self._has_room.wait()
-            self._transfers.append(transfer := Transfer(size, ahead, time.monotonic()))
-            return transfer
+    async def _begin(self, size: int, rank: float | None = None) -> Transfer:
+        place = (rank or time.monotonic(), woken := asyncio.Event())
+        bisect.insort(self._line, place, key=lambda each: each[0])
+        try:
+            while self._line[0] is not place or not self._has_room_for(size):
+                woken.clear()
+                await woken.wait()
+        finally:
+            self._line.remove(place)
+            self._wake_first()
+        self._transfers.append(transfer := Transfer(size, self._under_way, time.monotonic()))
+        return transfer
+
+    @property
+    def _under_way(self) -> int:
+        return sum(each.size for each in self._transfers)
+
+    def _has_room_for(self, size: int) -> bool:
+        room = self._measured if self._starts_slowly else self.size
+        return not self._transfers or self._under_way + size <= room
+
+    def _wake_first(self) -> None:
+        if self._line:
+            self._line[0][1].set()
 
 
 class Pacing:

@@ -1,14 +1,16 @@
 """Give the tool its arguments, afresh for each attempt, since it may have changed the last ones."""
 
+import asyncio
 from functools import partial
 
 import msgspec
 
+from toolbus.broker.transport.pacing import time_to_cross
 from toolbus.concurrency.room import SMALL, NoRoomError, Rooms
 from toolbus.model.bounds import estimate_parsed
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
-from toolbus.stores.payloads import PayloadGoneError, Payloads
+from toolbus.stores.payloads import PayloadGoneError, Payloads, too_slow
 from toolbus.telemetry.masking import Secrets, current_secrets
 from toolbus_workers.model.tool import InvalidArgumentsError, Tool
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
@@ -19,11 +21,18 @@ async def arguments(payloads: Payloads, rooms: Rooms, below: Next, job: Job) -> 
     try:
         if job.call.params.key:
             await take_room(rooms.arguments, job, payloads.size_of(job.call.params))
-        json = await payloads.unpack(job.call.params, by=float("inf"))
+            async with asyncio.timeout(time_to_cross(job.stop_at)):
+                json = await payloads.unpack(job.call.params, by=float("inf"))
+        else:
+            json = bytes(job.call.params.json)
         if len(json) > SMALL:
             await take_room(rooms.parsed, job, estimate_parsed(json).size)
     except NoRoomError:
         return no_room(job)
+    except TimeoutError:
+        if job.call.is_copy and not job.attempts:
+            return Pass.NOT_NEEDED  # The original may be running, on another worker.
+        return job.attempts.last_failure or too_slow(job.link.tool)
     except PayloadGoneError:
         if not job.call.generation:
             return Pass.NOT_NEEDED
