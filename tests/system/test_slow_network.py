@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.rig import Broker, Rig, error_kind, text, wait_for
 from tests.rig.proxy import Wire
 from tests.rig.setups.confinement import PASSWORDS, as_, written_users
-from toolbus.broker.transport.pacing import PIECE
+from toolbus.broker.transport.pacing import PIECE, Window
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.errors import BrokerError
@@ -124,6 +124,20 @@ async def test_parked_calls_cross_once_too_with_encryption_and_a_confined_worker
             assert [each["size"] for each in rig.journal(tag="large")] == [SIZE, SIZE]
             assert wire.carried["up" if slow == "bridge" else "down"] < 1.4 * 2 * SIZE
             assert "WARNING" not in bridge.log + worker.log
+
+
+async def test_transfers_that_give_up_one_after_another_do_not_each_begin():
+    window, begun = Window(latency=60), []
+
+    async def carry(number):
+        async with window.carrying(SIZE):
+            begun.append(number)
+            await asyncio.Event().wait()
+
+    for each in [asyncio.create_task(carry(number)) for number in range(5)]:
+        await asyncio.sleep(0.01)
+        each.cancel()
+    assert begun == [0]
 
 
 async def test_a_payload_is_no_larger_than_its_sender_says(bus):

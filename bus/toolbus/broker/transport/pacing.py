@@ -76,11 +76,15 @@ class Window:
         transfer = await self._begin(size, rank)
         try:
             yield transfer
+        except asyncio.CancelledError:
+            # Its bytes are still on their way. Else each of many that give up would add its own.
+            asyncio.get_running_loop().call_later(self._moment, self._release, transfer)
+            raise
         except BaseException:
             transfer.size = transfer.ahead = 0  # Nothing is known to have arrived.
-            raise
-        finally:
             self.end(transfer)
+            raise
+        self.end(transfer)
 
     async def begin_soon(self, size: int) -> Transfer | None:
         """None if the receiver is too slow for so many bytes, or too far behind."""
@@ -95,8 +99,7 @@ class Window:
         return None
 
     def end(self, transfer: Transfer) -> None:
-        self._transfers.remove(transfer)
-        self._wake_first()
+        self._release(transfer)
         now = time.monotonic()
         moments = max(now - transfer.began, 1e-6) / self._moment
         fitting = int((transfer.ahead + transfer.size) / moments)
@@ -124,6 +127,10 @@ class Window:
     def _has_room_for(self, size: int) -> bool:
         room = self._measured if self._starts_slowly else self.size
         return not self._transfers or self._under_way + size <= room
+
+    def _release(self, transfer: Transfer) -> None:
+        self._transfers.remove(transfer)
+        self._wake_first()
 
     def _wake_first(self) -> None:
         if self._line:
