@@ -9,8 +9,8 @@ from benchmarks.table import print_head, print_row
 from tests.rig.proxy import Wire
 
 RATE = 1e6
-LARGE = Scenario("large", tool="echo_once", connections=40, calls=40, text_bytes=200_000)
-"""A result holds the text twice, and so has 400 kB."""
+LARGE = Scenario("large", tool="echo_once", connections=40, calls=40, text_bytes=400_000)
+"""Writes, whose text goes both ways. Any answer but the echo stops the benchmark."""
 
 
 async def print_for(slow: str) -> None:
@@ -25,12 +25,13 @@ async def print_for(slow: str) -> None:
             await asyncio.to_thread(wait_for_answer, setup, Scenario("small", tool=LARGE.tool))
             wire.rate = RATE
             figures = await asyncio.to_thread(measure, setup, LARGE, 0)
-            used = figures.calls_per_second * 2 * LARGE.text_bytes / RATE
+            used = figures.calls_per_second * LARGE.text_bytes / RATE
             reconnects = (setup.folder / "log").read_text().count("Lost NATS")
-            print_row(slow, f"{used:.2f}", str(reconnects))
+            print_row(slow, f"{figures.p50_ms / 1000:.1f}", f"{used:.2f}", str(reconnects))
 
 
 def report(rounds: int, seconds: float) -> None:
-    print_head(["At 1 MB/s, forty 400 kB results"], ["To the network's speed", "Reconnects"])
+    columns = ["Median, s", "Ratio to the network's speed", "Reconnects"]
+    print_head(["Forty 400 kB calls, with 1 MB/s for the"], columns)
     for slow in ("bridge", "worker"):
         asyncio.run(print_for(slow))

@@ -71,7 +71,7 @@ async def test_large_calls_cross_once_and_small_ones_overtake_them(
     assert "Lost NATS" not in bridge.log + worker.log
 
 
-@pytest.mark.parametrize("slow", ["bridge", "worker"])
+@pytest.mark.parametrize("slow", ["bridge", pytest.param("worker", marks=slower)])
 async def test_arguments_that_cannot_cross_in_time_leave_no_doubt(rig, wire, slow):
     rig.nats = wire.url if slow == "worker" else rig.broker.url
     rig.worker("bulky.py")
@@ -82,6 +82,17 @@ async def test_arguments_that_cannot_cross_in_time_leave_no_doubt(rig, wire, slo
     result = await bridge.call("write", arguments, meta)
     assert error_kind(result) == "unavailable" and "did not run" in text(result)
     assert not rig.journal()
+
+
+@slower
+async def test_a_result_that_cannot_cross_in_time_does_not_hold_up_the_answer(rig, wire):
+    rig.worker("bulky.py")
+    rig.nats = wire.url
+    bridge = await rig.bridge().offers("write")
+    wire.rate = 1e6
+    arguments, meta = {"tag": "large", "size": 40 * SIZE}, {"toolbus/deadline-seconds": 6}
+    result = await bridge.call("write", arguments, meta)
+    assert error_kind(result) == "outcome_unknown" and "could not be fetched" in text(result)
 
 
 async def test_payloads_cross_one_by_one_and_a_short_one_overtakes_a_long_one(bus, wired_bus, wire):

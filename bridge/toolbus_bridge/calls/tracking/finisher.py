@@ -66,12 +66,17 @@ class Finisher:
                 await asyncio.wait([tidying], timeout=seconds)
             return Answer(call, outcome)
         try:
-            by = max(call.deadline, time.time() + 5) if outcome.answer.key else 0
             if outcome.answer.key:
+                by = max(call.deadline, time.time() + 5)
                 size = self._payloads.size_of(outcome.answer)
                 await self.rooms.results.take(call.caller, call.tool, size, by - time.time())
-            json = await self._payloads.unpack(outcome.answer, by)
-        except (PayloadGoneError, BrokerError, NoRoomError):
+                # A slow network must not hold up an answer that is due. A later request may wait.
+                now = time.time()
+                async with asyncio.timeout(by - now if now < call.deadline else None):
+                    json = await self._payloads.unpack(outcome.answer, by)
+            else:
+                json = bytes(outcome.answer.json)
+        except (PayloadGoneError, BrokerError, NoRoomError, TimeoutError):
             safe = call.is_safe_to_repeat
             kind = Kind.TRANSIENT if safe else Kind.OUTCOME_UNKNOWN
             lost = Failure(outcome.tool, kind, "ran, but its result could not be fetched", safe)
