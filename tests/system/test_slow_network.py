@@ -44,8 +44,9 @@ async def wired_bus(rig, wire):
     ("tool", "calls", "size", "rate"),
     [
         ("write", 14, SIZE, 1e6),
-        pytest.param("read", 6, SIZE, 250e3, marks=slower),
-        pytest.param("write", 8, 1_000_000, 1e6, marks=slower),
+        # At this speed an ack can come too late, so only a write is sure to run once.
+        pytest.param("write", 6, SIZE, 250e3, marks=slower),
+        pytest.param("read", 8, 1_000_000, 1e6, marks=slower),
     ],
 )
 async def test_large_calls_cross_once_and_small_ones_overtake_them(

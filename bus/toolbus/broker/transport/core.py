@@ -124,6 +124,10 @@ class CoreConnection:
         async def note(error: Exception) -> None:
             log.debug("NATS, on a visit: %s", error)
 
+        async def leave() -> None:
+            with contextlib.suppress(nats.errors.Error, OSError):
+                await visitor.close()
+
         visitor = Visitor(server)
         try:
             await visitor.connect(
@@ -131,7 +135,8 @@ class CoreConnection:
             )
             yield visitor
         finally:
-            await visitor.close()
+            # Cancelled halfway, nats-py would leave its socket open and its tasks behind.
+            await asyncio.shield(self.background.spawn(leave()))
 
     async def close(self) -> None:
         self._closing = True
