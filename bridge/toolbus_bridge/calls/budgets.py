@@ -49,7 +49,9 @@ class Budgets:
         call = ended.call
         if call.id in self.begun:
             self.charge(call.id, ended.outcome, *self.begun[call.id])
-        elif ended.adopted and (budget := self._rules().caller(call.caller, call.roles).budget):
+        elif (ended.adopted or ended.is_inherited) and (
+            budget := self._rules().caller(call.caller, call.roles).budget
+        ):
             self.charge(call.id, ended.outcome, call.caller, budget)
 
     def _on_overheard(self, heard: Overheard) -> None:

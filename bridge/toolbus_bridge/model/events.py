@@ -39,6 +39,8 @@ class Ended(Event, frozen=True):
     """The call began in another request."""
     is_second_hand: bool = False
     """That request follows it on this bridge too, and knows more."""
+    is_inherited: bool = False
+    """It began on a bridge that has gone silent."""
 
 
 class Replied(Event, frozen=True):

@@ -94,5 +94,7 @@ class Finisher:
             with contextlib.suppress(BrokerError):
                 await follower.packed()
             await self._letters.consider(follower.call, outcome, patience=60)
+        if state.is_inherited:
+            return  # Its first bridge may only be frozen, and would send the call again.
         with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
             await self._payloads.remove(follower.call.params)

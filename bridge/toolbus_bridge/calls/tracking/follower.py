@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from toolbus.broker.connection import Connection
-from toolbus.broker.notices import Log, Notice, Progress, Question
+from toolbus.broker.notices import HandedOver, Log, Notice, Progress, Question
 from toolbus.broker.signals import Signals
 from toolbus.broker.transport.pacing import BULK, time_to_cross
 from toolbus.concurrency.background import Background
@@ -96,6 +96,7 @@ class Follower:
         self._on_outcome = on_outcome
         self._answer_by = timing.answer_by(state.call, state.was_accepted, state.entered)
         self._place: Place | None = None
+        self._was_taken_back = False
         self._notices: deque[Notice] = deque(maxlen=_MAX_NOTICES)
         self._sleeping: tuple[asyncio.Future[None], Alarm] | None = None
         self._packed_in: int | None = None
@@ -124,6 +125,8 @@ class Follower:
     def hear(self, notice: Notice) -> None:
         for link in self.state.call.links:
             if link.tool == notice.tool:
+                if not self._sleeping:
+                    self._free_place_after(notice)
                 self._notices.append(notice)
                 return self._wake_up()
         return None
@@ -182,9 +185,18 @@ class Follower:
 
     @property
     def _is_spare(self) -> bool:
-        """It served a repeat, and a later one has a follower of its own."""
+        """Another follows the call: a later repeat, or the bridge that we inherited it from."""
         state = self.state
-        return not self.listener and state.adopted and state.interest is Interest.SUPERSEDED
+        is_superseded = state.adopted and state.interest is Interest.SUPERSEDED
+        return self._was_taken_back or (is_superseded and not self.listener)
+
+    def _free_place_after(self, notice: Notice) -> None:
+        """A client that reads slowly holds up its own notices, but must hold up no other call."""
+        hop = self.call.hop
+        if isinstance(notice, Outcome) and notice.link >= hop.link:
+            self.leave_line(notice.attempts[len(hop.attempts) :])
+        elif isinstance(notice, HandedOver) and notice.hop.link > hop.link:
+            self.leave_line(notice.hop.attempts[len(hop.attempts) :])
 
     def _decide(self, event: TrackingEvent) -> tuple[Action, ...]:
         before = self.state
@@ -281,14 +293,18 @@ class Follower:
                 return then
         return None
 
-    async def _publish(self) -> TrackingEvent:
-        lines, call = self._parts.lines, self.state.call
+    async def _publish(self) -> TrackingEvent | None:
+        lines, call, ticket = self._parts.lines, self.state.call, self.state.ticket
         place = self._place or lines.enter(call, self._take_turn, self.state.may_be_refused)
         if isinstance(place, Failure):
             return TurnedAway(place)
         self._place = place
         if place.on_turn:
             return Heard.NO_TURN
+        if self.state.is_inherited and ticket and ticket.is_parked:
+            self._was_taken_back = not await self._parts.queue.is_stored(call, ticket)
+            if self._was_taken_back:
+                return None
         if len(call.links) > 1:
             call.bridge_hands_over = lines.would_crowd_fallback(call, place)
         return await self._store(is_parked=False)

@@ -126,10 +126,11 @@ class Followers:
             del self._by_call[follower.call.id]
 
     def _ended(self, follower: Follower, outcome: Outcome) -> None:
-        call, adopted = follower.call, follower.state.adopted
+        call, state = follower.call, follower.state
         self._drop(follower)
         is_second_hand = self._has_first_follower(call.id)
-        self._events.tell_soon(Ended(call, follower.params, outcome, adopted, is_second_hand))
+        origin = (state.adopted, is_second_hand, state.is_inherited)
+        self._events.tell_soon(Ended(call, follower.params, outcome, *origin))
         # A worker's outcome can come while the bridge is ending the call without it.
         for each in () if outcome.answer or is_second_hand else follower.unread_outcomes:
             self._events.tell(Overheard(call.id, each))

@@ -47,7 +47,7 @@ def begin(call: Call, adopted: bool, now: float) -> TrackedCall:
 def inherit(call: Call, parked: Ticket, now: float) -> TrackedCall:
     """For a call that another bridge has parked, before it died."""
     state = replace(begin(call, False, now), stage=LinkStage.PARKED, ticket=parked)
-    return replace(state, is_in_line=True, was_accepted=True)
+    return replace(state, is_in_line=True, is_inherited=True, was_accepted=True)
 
 
 def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now: float) -> Decision:

@@ -21,6 +21,8 @@ class Orphans:
     _followers: Followers
     _bridges: set[str] = field(default_factory=set)
     _looked_at: float = 0.0
+    _found: dict[str, int] = field(default_factory=dict)
+    """How many calls each orphaned subject held at the last look."""
     _inherited: set[str] = field(default_factory=set)
     """The subjects whose calls we follow already."""
 
@@ -28,16 +30,21 @@ class Orphans:
         await every(_CHECK_EVERY, self._check, BrokerError)
 
     async def _check(self) -> None:
+        if not self._catalog.is_complete:
+            return
         bridges = {self._process, *self._catalog.presence.bridges}
-        is_due = bridges != self._bridges or time.time() > self._looked_at + _LOOK_ANYWAY_EVERY
-        if is_due and self._catalog.is_complete:
-            # If two bridges both think that they are first, the second copies break no promise.
-            if self._process == min(bridges):
-                await self._inherit(bridges)
-            self._bridges, self._looked_at = bridges, time.time()
+        is_first = self._process == min(bridges)
+        if has_changed := bridges != self._bridges:
+            self._inherited.clear()  # A bridge that has come back may park more.
+        if (is_first and has_changed) or time.time() > self._looked_at + _LOOK_ANYWAY_EVERY:
+            await self._inherit(bridges, is_first)
+        self._bridges = bridges
 
-    async def _inherit(self, bridges: set[str]) -> None:
-        subjects = await self._parking.subjects_of_others(bridges)
-        async for call, ticket in self._parking.calls_on(subjects - self._inherited):
+    async def _inherit(self, bridges: set[str], is_first: bool) -> None:
+        """The first bridge takes all, and the others what it leaves lying. Copies are harmless."""
+        found = await self._parking.subjects_of_others(bridges)
+        ours = {each for each, count in found.items() if is_first or self._found.get(each) == count}
+        async for call, ticket in self._parking.calls_on(ours - self._inherited):
             self._followers.inherit(call, ticket)
-        self._inherited = subjects
+        self._inherited = (self._inherited | ours) & found.keys()
+        self._found, self._looked_at = found, time.time()

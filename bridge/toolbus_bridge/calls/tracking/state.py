@@ -52,6 +52,8 @@ class TrackedCall(Struct, frozen=True):
     """Set while it is STORED or PARKED."""
     is_in_line: bool = False
     """It waits for its turn to go into the queue, or has just been given it."""
+    is_inherited: bool = False
+    """Another bridge has parked it, and has gone silent."""
     held_at: float = 0.0
     """When a worker last said that it has the link."""
     look_at: float = 0.0

@@ -21,12 +21,12 @@ class Parking:
     _subjects: Subjects
     _queue: Queue
 
-    async def subjects_of_others(self, bridges: Container[str]) -> set[str]:
-        """Those that hold calls which none of these bridges has parked."""
+    async def subjects_of_others(self, bridges: Container[str]) -> dict[str, int]:
+        """Those that hold calls which none of these bridges has parked, and how many."""
         return {
-            subject
+            subject: count
             for stream in await self._queue.streams()
-            for subject in await stream.counts(">")
+            for subject, count in (await stream.counts(">")).items()
             if (bridge := self._subjects.parked_by(subject)) and bridge not in bridges
         }
 

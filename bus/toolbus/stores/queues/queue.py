@@ -164,7 +164,7 @@ class Queue:
         epoch = self._connection.epoch
         if ticket.sequence <= (await self._look_at(call.link)).acked:
             return False
-        if found := await self._is_stored(call, ticket):
+        if found := await self.is_stored(call, ticket):
             ticket.epoch = epoch
         return found
 
@@ -181,7 +181,7 @@ class Queue:
         # stream that a lane has moved to.
         stream = await self._lanes.find(lane := call.link.lane)
         is_certain = ticket.epoch == self._connection.epoch and self._lanes.has_own_stream(lane)
-        if is_certain or await self._is_stored(call, ticket):
+        if is_certain or await self.is_stored(call, ticket):
             await self._delete(stream, ticket.sequence)
 
     async def sweep(self) -> None:
@@ -211,7 +211,7 @@ class Queue:
         is_passed_by = stored.sequence <= consumer.delivered and consumer.is_pulled
         return is_passed_by and _is_long_overdue(stored)
 
-    async def _is_stored(self, call: Call, ticket: Ticket) -> bool:
+    async def is_stored(self, call: Call, ticket: Ticket) -> bool:
         stream = await self._lanes.find(call.link.lane)
         stored = await stream.get(seq=ticket.sequence)
         return stored is not None and call.id.encode() in stored.data

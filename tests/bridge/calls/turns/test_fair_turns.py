@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.rig import error_kind, info, text, wait_for
+from tests.rig import error_kind, info, raw_http, text, wait_for
 from tests.rig.clients import TASKS, bearer, rpc
 
 CONFIG = """
@@ -16,6 +16,7 @@ task_after = "0.2s"
 [callers]
 flood = { tokens = "flood-token-0123456789", roles = "all" }
 quiet = { tokens = "quiet-token-0123456789", roles = ["all", "operator"] }
+frugal = { tokens = "frugal-token-0123456789", roles = "all", budget = "100/day" }
 large = { tokens = "large-token-0123456789", roles = "all", share = 3 }
 [roles.all]
 tools = "*"
@@ -28,8 +29,9 @@ paced = { rate = "10/s" }
 broken = { idempotent = true, retries = 0, breaker_failures = 0, fallback = "backup" }
 backup = { idempotent = true, concurrency = 2 }
 hurried = { concurrency = 2 }
+look = { idempotent = true, concurrency = 1 }
 """
-TOOLS = "narrow shared full paced broken backup hurried plain spread"
+TOOLS = "narrow shared full paced broken backup hurried plain spread look"
 
 
 def as_(caller):
@@ -194,3 +196,50 @@ async def test_a_frozen_bridge_does_not_keep_its_callers_places(rig):
     bridges[0].thaw()
     assert not any(each["isError"] for each in await asyncio.gather(*calls))
     assert len(rig.journal(event="start")) == 40
+
+
+@pytest.mark.parametrize("first_to_send", ["heir", "frozen"])
+async def test_large_calls_succeed_and_free_their_places_after_a_freeze(rig, first_to_send):
+    frozen, heir = await start(rig)
+    arguments = {"tag": "x" * 600_000, "script": {"look": ["until go"]}}
+    calls = [frozen.begin("look", arguments, None, as_("flood")) for _ in range(3)]
+    await has_queued(heir, "look", 2)
+    frozen.freeze()
+    await asyncio.sleep(5)  # After 3 s of silence, its parked calls are inherited.
+    if first_to_send == "heir":
+        rig.write("go", "")
+        await rig.noted(3, event="end")
+    else:
+        heir.freeze()
+    frozen.thaw()
+    rig.write("go", "")
+    assert not any(each["isError"] for each in await asyncio.gather(*calls))
+    heir.thaw()
+    assert not (await send(heir, "quiet", "look", step="ok")[0])["isError"]
+
+
+async def test_an_heir_charges_the_calls_that_it_inherits(rig):
+    first, heir = await start(rig)
+    await send(first, "frugal", "narrow", step="cost 1 ok")[0]
+    gate = send(heir, "quiet", "narrow", 2, "until go")
+    await rig.noted(2, tag="quiet")
+    tasks = await asyncio.gather(*send(first, "frugal", "narrow", 3, "cost 2 ok", TASKS))
+    assert all("taskId" in each for each in tasks)
+    first.kill()
+    rig.write("go", "")
+    await asyncio.gather(*gate)
+
+    async def left():
+        return (await heir.get("/admin/overview")).json()["budgets"][0]["left"]
+
+    await wait_for(lambda: is_now(left, 93))
+
+
+async def test_a_client_that_stops_reading_keeps_no_place(module_rig, bridges):
+    arguments = {"tag": "unread", "script": {"look": ["chatter 120"]}}
+    headers = ("Accept: text/event-stream", "Authorization: Bearer flood-token-0123456789")
+    with raw_http.peers() as connect:
+        peer = await connect(bridges[0], *raw_http.post("look", arguments, *headers))
+        await module_rig.noted(tag="unread", event="end")
+        assert not (await send(bridges[0], "quiet", "look", step="ok")[0])["isError"]
+        assert await raw_http.still_open([peer])
