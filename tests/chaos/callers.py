@@ -135,8 +135,9 @@ class Callers:
 
 async def _hang_up(writer, response):
     """Close our side, and see whether the bridge had sent an answer before it could know."""
-    with contextlib.suppress(OSError):
-        writer.write_eof()
+    if not writer.is_closing():
+        with contextlib.suppress(OSError):
+            writer.write_eof()
     with contextlib.suppress(OSError, asyncio.IncompleteReadError):
         if _understand(*await asyncio.wait_for(response, 0.5))[0] == "answered":
             return "crossed"

@@ -253,11 +253,13 @@ async def test_old_and_new_bridges_share_a_backlog(rig, old):
 
     # The old bridge knows nothing of those subjects, and must neither trip nor delete them.
     url = ("--url", bridges["old"].base)
-    for command in (["status"], ["status", "narrow"], ["calls", "list"]):
+    for command in (["status", "narrow"], ["calls", "list"]):
         status, said, errors = await rig.run(*command, *url, env=old)
         assert status in (0, 3), errors
         assert "narrow" in said
-    assert (await bridges["old"].get("/metrics")).status_code == 200
+    for page in ("/metrics", "/admin/tools"):
+        answer = await bridges["old"].get(page)
+        assert (answer.status_code, "narrow" in answer.text) == (200, True)
     # While it is frozen, the new bridge cannot be the one that sweeps, or store a call again.
     bridges["new"].freeze()
     await has_swept(rig)
