@@ -35,8 +35,8 @@ async def run(setup, folder, options):
     """Returns whether every promise held."""
     print(f"{setup}: {options.calls} calls, {options.faults} faults, seed {options.seed}")
     began, history = time.monotonic(), History([], [], [])
-    # The disk has room for what the ordinary calls keep, but not for a hoard as well.
-    with Fleet(disk=100_000_000 + 5_000 * options.calls) as fleet:
+    # The smallest budget, that of the keys, has room for what the ordinary calls keep in it.
+    with Fleet(disk=100_000_000 + 16_000 * options.calls) as fleet:
         await fleet.start(folder, setup, options.without_claim, options.without_recognition)
         idle = await footprint.measure(fleet)
         try:
@@ -68,7 +68,7 @@ async def make_history(history, fleet, options):
     """Fills in `history` as it goes, so that a run which is cut short leaves one too."""
     ports = {name: bridge.port for name, bridge in fleet.named("bridge").items()}
     callers = Callers(ports, options.seed)
-    faults = Faults(fleet, callers, history, flood=min(2000, max(500, options.calls // 2)))
+    faults = Faults(fleet, callers, history, flood=min(1000, max(500, options.calls // 2)))
     async with asyncio.TaskGroup() as group:
         # The first fault leaves nothing to chance: it kills a worker in the middle of a write.
         history.calls.append(first := Call("call-first", "write", seconds=3, keyed=True))

@@ -189,8 +189,19 @@ def _got_its_own_answer(call, runs, faults):
             yield "wrong answer", f"got what no run of it returned: {answer.text[:60]}"
 
 
+def _met_an_outage(request, faults):
+    """Whether its bridge said that it could not look for an earlier call, and had cause to."""
+    return request.answer.says_could_not_look and any(
+        fault.began <= request.ended and request.sent <= fault.ended + ELECTION
+        for fault in faults
+        if fault.target.startswith("broker")
+        or (fault.target == request.bridge and fault.action in ("black-hole", "freeze"))
+    )
+
+
 def _repeats_agree(call, runs, faults):
-    answers = [request.answer for request in call.answered if not request.answer.says_did_not_run]
+    answers = [r.answer for r in call.answered if not _met_an_outage(r, faults)]
+    answers = [answer for answer in answers if not answer.says_did_not_run]
     if len({(each.call_id, each.error or each.digest) for each in answers}) > 1:
         yield "repeats disagree", "got " + " and ".join(repr(each.text[:120]) for each in answers)
 
@@ -198,7 +209,7 @@ def _repeats_agree(call, runs, faults):
 def _unknown_is_explained(call, runs, faults):
     for request in call.answered:
         answer = request.answer
-        if answer.error != "outcome_unknown":
+        if answer.error != "outcome_unknown" or _met_an_outage(request, faults):
             continue
         sent = call.sent
         meanwhile = [fault for fault in faults if sent <= fault.began <= request.ended]

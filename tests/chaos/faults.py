@@ -101,11 +101,11 @@ class Faults:
 
     @contextlib.asynccontextmanager
     async def _hoard(self, fault):
-        """Have one tool keep bytes, until the bus refuses it or it was offered half of the disk."""
-        tool, offers = next(self._hoarded), iter(range(self._fleet.disk // 2 // BULKY))
-        details = {"swell": BULKY, "keyed": True}
+        """Have one tool keep bytes, until the bus refuses it or it was offered over its budget."""
+        tool, part, details = next(self._hoarded), 0.5, {"swell": BULKY, "keyed": True}
         if tool == "hoard_letters":
-            details = {"padding": BULKY, "refusals": 1}
+            part, details = 0.08, {"padding": BULKY, "refusals": 1}
+        offers = iter(range(int(part * self._fleet.disk / BULKY)))
 
         async def offer():
             for _ in offers:
@@ -127,7 +127,7 @@ class Faults:
             ]
             fault.bit = False
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(30):
+                async with asyncio.timeout(60):
                     fault.bit = all([await is_full.wait() for is_full in streams])
             yield
         fault.ended = time.time()

@@ -54,6 +54,12 @@ class Answer:
     def says_did_not_run(self):
         return bool(self.error) and "did not run" in self.text
 
+    @property
+    def says_could_not_look(self):
+        """It is no call's outcome: the bridge could not get at the call that this may repeat."""
+        reasons = ("could not look up its idempotency key", "could not hand that call over")
+        return bool(self.error) and any(reason in self.text for reason in reasons)
+
 
 @dataclass
 class Request:

@@ -1,7 +1,7 @@
 """Relays between the processes of a run, which can cut or slow the links of any one of them.
 
-Every byte of the bus passes here, so the relays have a process of their own, where the callers
-cannot hold them up. A healthy link costs one read and one write, and no task.
+Every byte of the bus passes here. So unlike the rig's `Wire`, the relays have a process of their
+own, where the callers cannot hold them up, and a healthy link costs one read and one write.
 """
 
 import asyncio

@@ -38,8 +38,9 @@ _EACH = [
     Card("bus", "hoard"),
     Card("brokers", "full-disk", 2, 5),
 ]
-_DECK = [
-    *_EACH,
+_OF_THE_DISK = [card for card in _EACH if card.action in ("hoard", "full-disk")]
+_OTHERS = [
+    *[card for card in _EACH if card not in _OF_THE_DISK],
     *[card for card in _EACH if card.action in ("kill", "freeze", "black-hole")],
     *[Card("worker", "kill", 0, 2)] * 3,
     *[Card("worker", "black-hole", 1, 5)] * 3,
@@ -47,6 +48,8 @@ _DECK = [
     Card("worker", "freeze", 0.2, 7),
     Card("broker", "partition", 2, 8),
 ]
+# In a long run, each fault of the disk writes gigabytes.
+_DECK = _OF_THE_DISK + _OTHERS * 3
 KINDS = list(dict.fromkeys(card.action for card in _EACH))
 
 

@@ -139,6 +139,21 @@ def test_a_repeat_gets_the_same_outcome():
     assert found(requests, [RAN], [worker("kill", 2)], keyed=True) == {"repeats disagree"}
 
 
+def test_only_an_outage_of_its_own_bridge_may_keep_a_repeat_from_its_call():
+    def findings(fault, answer):
+        return found([answered(), answered(answer, 21, sent=20)], [RAN], [fault], keyed=True)
+
+    blind = replace(UNKNOWN, text=f"could not look up its idempotency key; {UNKNOWN.text}")
+    hole, both = (
+        Fault("black-hole", "bridge 0", 9, 5, 25),
+        {"repeats disagree", "unexplained unknown"},
+    )
+    assert findings(hole, blind) == findings(FULL_DISK, blind) == set()
+    assert findings(hole, UNKNOWN) == both
+    for other in (replace(hole, target="bridge 1"), replace(hole, ended=6), HOARD):
+        assert findings(other, blind) == both
+
+
 @pytest.mark.parametrize(
     ("runs", "faults"),
     [

@@ -25,7 +25,8 @@ def chaos(folder, *args):
 
 @pytest.mark.parametrize("setup", ["single", "cluster"])
 def test_the_promises_hold_under_faults(tmp_path, setup):
-    status, output = chaos(tmp_path, "--setup", setup, "--calls", "800", "--faults", "12")
+    """Sixteen faults are one of each kind."""
+    status, output = chaos(tmp_path, "--setup", setup, "--calls", "800", "--faults", "16")
     assert status == 0, output
     assert f"{setup}: passed" in output
 
