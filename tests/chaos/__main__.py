@@ -68,7 +68,7 @@ async def make_history(history, fleet, options):
     """Fills in `history` as it goes, so that a run which is cut short leaves one too."""
     ports = {name: bridge.port for name, bridge in fleet.named("bridge").items()}
     callers = Callers(ports, options.seed)
-    faults = Faults(fleet, callers, history, flood=min(1000, max(500, options.calls // 2)))
+    faults = Faults(fleet, callers, history)
     async with asyncio.TaskGroup() as group:
         # The first fault leaves nothing to chance: it kills a worker in the middle of a write.
         history.calls.append(first := Call("call-first", "write", seconds=3, keyed=True))

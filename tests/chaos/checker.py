@@ -199,10 +199,22 @@ def _met_an_outage(request, faults):
     )
 
 
+def _was_not_kept(call, runs, faults):
+    """Whether it was asked for again, and had ended on a broker that others had filled."""
+    return len(call.requests) > 1 and any(
+        fault.action == "full-disk" and fault.began <= run.ended <= fault.ended
+        for run in runs
+        if run.ended
+        for fault in faults
+    )
+
+
 def _repeats_agree(call, runs, faults):
     answers = [r.answer for r in call.answered if not _met_an_outage(r, faults)]
     answers = [answer for answer in answers if not answer.says_did_not_run]
-    if len({(each.call_id, each.error or each.digest) for each in answers}) > 1:
+    if len({(each.call_id, each.error or each.digest) for each in answers}) > 1 and not (
+        _was_not_kept(call, runs, faults)
+    ):
         yield "repeats disagree", "got " + " and ".join(repr(each.text[:120]) for each in answers)
 
 
@@ -211,6 +223,8 @@ def _unknown_is_explained(call, runs, faults):
         answer = request.answer
         if answer.error != "outcome_unknown" or _met_an_outage(request, faults):
             continue
+        if _was_not_kept(call, runs, faults):
+            return
         sent = call.sent
         meanwhile = [fault for fault in faults if sent <= fault.began <= request.ended]
         losses = [fault for fault in meanwhile if _loses_a_worker(fault, faults)]

@@ -11,15 +11,15 @@ from tests.chaos.links import SLOW
 from tests.chaos.schedule import CALM
 
 BULKY = 400_000
-_FLOODS_WITHIN = 3.0
+_FLOOD, _FLOODS_WITHIN = 600, 3.0
+"""Far more calls than the workers can hold, but not faster than two cores can take them in."""
 _QUIET_EVERY = 0.5
 _HOARDERS = 4
 
 
 class Faults:
-    def __init__(self, fleet, callers, history, flood):
-        """`flood` is the number of calls in each one."""
-        self._fleet, self._callers, self._flood_size = fleet, callers, flood
+    def __init__(self, fleet, callers, history):
+        self._fleet, self._callers = fleet, callers
         self._numbers = itertools.count()
         self._crowded = itertools.cycle(CROWDED_TOOLS)
         self._hoarded = itertools.cycle(["hoard_results", "hoard_letters"])
@@ -96,7 +96,7 @@ class Faults:
 
         # The quiet caller goes on after the calm, when other faults meet the flood's backlog.
         quiet = calls("quiet", int(1.5 * CALM / _QUIET_EVERY), 1.5 * CALM)
-        await self._callers.send_all(calls("flood", self._flood_size, _FLOODS_WITHIN) + quiet)
+        await self._callers.send_all(calls("flood", _FLOOD, _FLOODS_WITHIN) + quiet)
         yield
 
     @contextlib.asynccontextmanager

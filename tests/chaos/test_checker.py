@@ -139,6 +139,14 @@ def test_a_repeat_gets_the_same_outcome():
     assert found(requests, [RAN], [worker("kill", 2)], keyed=True) == {"repeats disagree"}
 
 
+def test_an_outcome_is_kept_unless_it_came_while_others_had_filled_the_broker():
+    def findings(fault):
+        return found([answered(), answered(UNKNOWN)], [RAN], [fault], keyed=True)
+
+    assert not findings(FULL_DISK)
+    assert findings(HOARD) == findings(replace(FULL_DISK, began=3)) != set()
+
+
 def test_only_an_outage_of_its_own_bridge_may_keep_a_repeat_from_its_call():
     def findings(fault, answer):
         return found([answered(), answered(answer, 21, sent=20)], [RAN], [fault], keyed=True)
@@ -148,7 +156,7 @@ def test_only_an_outage_of_its_own_bridge_may_keep_a_repeat_from_its_call():
         Fault("black-hole", "bridge 0", 9, 5, 25),
         {"repeats disagree", "unexplained unknown"},
     )
-    assert findings(hole, blind) == findings(FULL_DISK, blind) == set()
+    assert findings(hole, blind) == findings(replace(FULL_DISK, began=5), blind) == set()
     assert findings(hole, UNKNOWN) == both
     for other in (replace(hole, target="bridge 1"), replace(hole, ended=6), HOARD):
         assert findings(other, blind) == both
