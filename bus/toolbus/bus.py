@@ -128,7 +128,7 @@ class Bus:
         self.running_calls = RunningCalls(limits, self.process)
         self.accounts = Accounts(limits)
         self.breakers = Breakers(limits, self.signals, cipher)
-        self.suspects = Suspects(limits, self.signals, cipher)
+        self.suspects = Suspects(limits, self.signals, cipher, self.background)
         self.payloads = Payloads(connection, bucket("payloads"))
         keep = settings.keep_dead_letters
         dead, unknown = (bucket(name, keep) for name in ("dead", "unknown"))

@@ -163,7 +163,9 @@ def _did_not_run_is_true(call, runs, faults):
         ran = [r for r in runs if r.call_id == answer.call_id or not call.keyed]
         if call.was_repeated_without_key:
             # So may a repeat without a key, if the first call has changed nothing.
-            ran = [r for r in ran if r.call_id == answer.call_id or _took_effect(r)]
+            # And as promise 6 says, one that cannot reach the broker speaks only for itself.
+            knows = not _met_an_outage(request, faults)
+            ran = [r for r in ran if r.call_id == answer.call_id or (knows and _took_effect(r))]
         writes = [run for run in ran if run.tool in NOT_IDEMPOTENT]
         is_called_harmless = answer.error and "may have taken effect" not in answer.text
         if (answer.says_did_not_run and ran) or (answer.error == "unavailable" and writes):
@@ -191,7 +193,7 @@ def _got_its_own_answer(call, runs, faults):
 
 def _met_an_outage(request, faults):
     """Whether its bridge said that it could not look for an earlier call, and had cause to."""
-    return request.answer.says_could_not_look and any(
+    return (request.answer.says_could_not_look or request.answer.says_broker_is_away) and any(
         fault.began <= request.ended and request.sent <= fault.ended + ELECTION
         for fault in faults
         if fault.target.startswith("broker")

@@ -60,6 +60,10 @@ class Answer:
         reasons = ("could not look up its idempotency key", "could not hand that call over")
         return bool(self.error) and any(reason in self.text for reason in reasons)
 
+    @property
+    def says_broker_is_away(self):
+        return self.says_did_not_run and "because the broker is away" in self.text
+
 
 @dataclass
 class Request:

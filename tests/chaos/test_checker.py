@@ -147,6 +147,15 @@ def test_an_outcome_is_kept_unless_it_came_while_others_had_filled_the_broker():
     assert findings(HOARD) == findings(replace(FULL_DISK, began=3)) != set()
 
 
+def test_a_repeat_that_cannot_reach_the_broker_speaks_only_for_itself():
+    away = replace(DID_NOT_RUN, call_id="repeat", text="because the broker is away; it did not run")
+    requests, hole = [DROPPED, answered(away, sent=3)], Fault("black-hole", "bridge 0", 9, 3, 40)
+    assert not found(requests, [RAN], [BRIDGE_KILL, hole])
+    assert found(requests, [RAN], [BRIDGE_KILL]) == {"ran after all"}
+    own = replace(RAN, call_id="repeat")
+    assert found(requests, [own], [BRIDGE_KILL, hole]) == {"ran after all"}
+
+
 def test_only_an_outage_of_its_own_bridge_may_keep_a_repeat_from_its_call():
     def findings(fault, answer):
         return found([answered(), answered(answer, 21, sent=20)], [RAN], [fault], keyed=True)

@@ -13,6 +13,7 @@ import msgspec
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.signals import Signals, Suspect, SuspectCalls
+from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.catalog import Topic
 from toolbus.model.codec import Codec
@@ -28,8 +29,11 @@ _records: Codec[SuspectCalls] = Codec(SuspectCalls)
 
 
 class Suspects:
-    def __init__(self, bucket: Bucket, signals: Signals, cipher: Cipher) -> None:
+    def __init__(
+        self, bucket: Bucket, signals: Signals, cipher: Cipher, background: Background
+    ) -> None:
         self._bucket, self._signals, self._cipher = bucket, signals, cipher
+        self._background = background
         self.by_tool: dict[str, dict[str, Suspect]] = {}
         """Has only the tools that have suspects."""
         self._unwritten: dict[str, dict[str, Suspect | None]] = {}
@@ -55,10 +59,13 @@ class Suspects:
         if has_crashed or not self.like(call):
             await self._write(call, Suspect(call.id, time.time(), has_crashed))
 
-    async def clear(self, call: Call) -> None:
-        """The call, or an equal one, has run to its end."""
+    def clear(self, call: Call) -> None:
+        """The call, or an equal one, has run to its end. Its answer must not wait for the write."""
         if self.like(call):
-            await self._write(call, None)
+            others = dict(self.by_tool[call.link.tool])
+            del others[self._digest(call)]
+            self._remember(SuspectCalls(call.link.tool, others))
+            self._background.spawn(self._write(call, None))
 
     async def read(self, tool: str) -> tuple[SuspectCalls, int]:
         record, revision = await self._bucket.read(_key(tool), _records)

@@ -34,7 +34,7 @@ async def quarantine(suspects: Suspects, isolation: Isolation, below: Next, job:
             if job.attempts[-1].crashed:
                 await suspects.add(job.call, has_crashed=True)
             elif not job.attempts[-1].timed_out:
-                await suspects.clear(job.call)
+                suspects.clear(job.call)
         return verdict
 
 

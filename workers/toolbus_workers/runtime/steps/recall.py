@@ -20,7 +20,7 @@ async def recall(suspects: Suspects, below: Next, job: Job) -> Verdict:
         await suspects.add(job.call)
     if ending := await job.lease.await_owner():
         if isinstance(ending, Outcome) and ending.answer:
-            await suspects.clear(job.call)
+            suspects.clear(job.call)
         return ending
     if job.policy.idempotent and not job.call.generation and is_suspect:
         job.lease.note_unrecorded_owner()
