@@ -35,7 +35,7 @@ async def run(setup, folder, options):
     """Returns whether every promise held."""
     print(f"{setup}: {options.calls} calls, {options.faults} faults, seed {options.seed}")
     began, history = time.monotonic(), History([], [], [])
-    # The smallest budget, that of the keys, has room for what the ordinary calls keep in it.
+    # What a hoard leaves of the ledger's budget has room for the outcomes of the ordinary calls.
     with Fleet(disk=100_000_000 + 16_000 * options.calls) as fleet:
         await fleet.start(folder, setup, options.without_claim, options.without_recognition)
         idle = await footprint.measure(fleet)
