@@ -64,6 +64,28 @@ async def test_results_that_their_caller_left_are_counted_and_still_fetched(tmp_
         assert not repeat["isError"] and len(rig.journal(event="start", tag="0")) == 1
 
 
+async def test_a_repeat_that_needs_no_room_waits_for_a_broker_that_is_away(tmp_path):
+    async with small_bus(tmp_path) as (rig, bridge):
+        arguments = {"tag": "left", "end": "go"}
+        first = bridge.begin("flood", arguments)
+        await rig.noted(event="start", tag="left")
+        first.cancel()
+        await rig.noted(event="left", tag="left")
+        rig.write("go", "")
+        results = await flood(bridge, 40, at_once=1, keyed=True, give=LARGE)
+        refused(rig, results, "outcomes")
+
+        rig.broker.kill()
+        await bridge.logged("Lost NATS")
+        keyless = bridge.begin("flood", arguments)
+        keyed = bridge.begin("flood", {"tag": "flood0", "give": LARGE}, {KEY: "flood0"})
+        answered, _ = await asyncio.wait([keyless, keyed], timeout=3)
+        assert not answered
+        rig.broker.start()
+        assert not (await keyless)["isError"] and len(rig.journal(event="start", tag="left")) == 1
+        assert info(await keyed)["id"] == info(results["flood0"])["id"]
+
+
 async def test_one_callers_flood_leaves_room_for_another_and_more_quota_ends_it(tmp_path):
     async with limited_rig(tmp_path, "nats-server", account("max_file: 20MB")) as rig:
         rig.config('[callers]\nada = { tokens = ["ada"] }\nbob = { tokens = ["bob"] }')

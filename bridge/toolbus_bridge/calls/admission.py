@@ -67,20 +67,20 @@ class Admission:
             self._enter(submission, promise)
         return is_ample
 
-    async def try_to_enter(self, submission: Submission) -> bool:
-        """False while calls under way have the room. Raises RefusedError if it is gone for good."""
+    def try_to_enter(self, submission: Submission) -> bool:
         sort, size = self._sort_of(submission), len(submission.params)
-        if self._lacks_for_good(sort, size):
-            await self._disk.read()  # Room may have returned.
-            self._refuse_if_full(sort, size)
-        if sort.party in self._lines or self._lacks_now(sort, size):
+        is_behind = sort.party in self._lines
+        if is_behind or self._lacks_for_good(sort, size) or self._lacks_now(sort, size):
             return False
         self._enter(submission, size + self._expected(sort.party[0]))
         return True
 
     async def wait_to_enter(self, submission: Submission) -> None:
-        """Raises RefusedError if no room comes within the tool's `max_wait`."""
+        """Raises RefusedError if the room is gone for good, or none comes within `max_wait`."""
         sort, size = self._sort_of(submission), len(submission.params)
+        if self._lacks_for_good(sort, size):
+            await self._disk.read()  # Room may have returned.
+            self._refuse_if_full(sort, size)
         line, began = self._lines.setdefault(sort.party, asyncio.Lock()), time.time()
         self._waiting[sort.party] += 1
         try:

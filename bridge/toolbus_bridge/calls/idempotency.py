@@ -32,13 +32,16 @@ class IdempotencyKeys:
         except BrokerError:
             raise _not_looked_up(call) from None
 
-    async def earlier_call(self, call: Call, key: str, arguments: dict[str, Any]) -> Call | None:
+    async def earlier_call(
+        self, call: Call, key: str, arguments: dict[str, Any], by: float
+    ) -> Call | None:
         """The call that began with this key and these arguments, unless it surely did not run."""
+        name = key_name(call.caller, call.tool, key)
         try:
-            keyed = (await self.keys.find(key_name(call.caller, call.tool, key))).keyed
+            keyed = (await persist(lambda: self.keys.find(name), by)).keyed
             if keyed is None or too_deep(arguments) or keyed.fingerprint != fingerprint(arguments):
                 return None
-            outcome = await self.followers.recorded(keyed.call)
+            outcome = await persist(lambda: self.followers.recorded(keyed.call), by)
         except BrokerError:
             raise _not_looked_up(call) from None
         return None if outcome and outcome.never_ran else keyed.call

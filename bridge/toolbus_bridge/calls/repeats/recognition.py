@@ -102,12 +102,12 @@ class Recognition:
             raise RefusedError(Kind.CANCELLED, "was cancelled")
         return call
 
-    async def find(self, request: Request, call: Call) -> Call | None:
+    async def find(self, request: Request, call: Call, by: float) -> Call | None:
         """The earlier call that this one repeats, if any."""
         # Arguments that have no fingerprint have begun no call.
         with contextlib.suppress(UnicodeError):
             if not too_deep(request.arguments):
-                return await self._arrive(request, call, _Aim.FIND)
+                return await self._arrive(request, call, _Aim.FIND, by)
         return None
 
     async def resume(self, request: Request, call: Call) -> None:

@@ -20,9 +20,10 @@ async def disk_space(
     below: Next,
     submission: Submission,
 ) -> Reply:
-    if not (admission.enter_if_ample(submission) or await admission.try_to_enter(submission)):
-        # A repeat adds nothing, so it does not wait.
-        if earlier := await find_earlier(keys, recognition, submission):
+    if not (admission.enter_if_ample(submission) or admission.try_to_enter(submission)):
+        # A repeat adds nothing, and must not be told that it did not run. A full cluster elects
+        # new leaders, so finding out may take some patience.
+        if earlier := await find_earlier(keys, recognition, submission, submission.queue_by):
             return await dispatcher.join(submission, earlier)
         await admission.wait_to_enter(submission)
     call_id = submission.call.id

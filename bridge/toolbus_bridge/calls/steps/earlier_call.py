@@ -4,8 +4,6 @@ The last two steps find most repeats, at no extra cost. This step looks only whe
 would make the request wait, or has refused it.
 """
 
-import contextlib
-
 import msgspec
 
 from toolbus.model.envelopes import Call
@@ -48,13 +46,17 @@ async def earlier_call(
 
 
 async def find_earlier(
-    keys: IdempotencyKeys, recognition: Recognition, submission: Submission
+    keys: IdempotencyKeys, recognition: Recognition, submission: Submission, by: float = 0
 ) -> Call | None:
+    """With `by`, it waits until then for a broker that is away."""
     request, call = submission.request, submission.call
     if submission.key:
-        return await keys.earlier_call(call, submission.key, request.arguments)
+        return await keys.earlier_call(call, submission.key, request.arguments, by)
     policy = call.links[0].policy
     if window_for(request, policy, call.has_effects or bool(policy.fallback)):
-        with contextlib.suppress(BrokerError):  # Then a new call cannot begin either.
-            return await recognition.find(request, call)
+        try:
+            return await recognition.find(request, call, by)
+        except BrokerError:
+            if by:  # Otherwise the steps below find that a new call cannot begin either.
+                raise
     return None
