@@ -5,7 +5,7 @@ import math
 import statistics
 from typing import NamedTuple
 
-from tests.chaos.history import CROWDED_TOOLS, ELECTION, RECOVERY, Finding
+from tests.chaos.history import CROWDED_TOOLS, SETTLING, Finding
 
 BACKLOG = 50
 """With fewer of its calls waiting, a flood could not crowd out anybody."""
@@ -49,11 +49,7 @@ def _flood(fault, faults, calls, started):
     arrivals = sorted(call.sent for call in loud)
     departures = sorted(min(started.get(call.token, math.inf), call.ended) for call in loud)
     starts = sorted(started[call.token] for call in loud if call.token in started)
-    spans = [
-        (each.began, each.ended + (ELECTION if each.target.startswith("broker") else RECOVERY))
-        for each in faults
-        if each.action != "flood"
-    ]
+    spans = [(each.began, each.ended + SETTLING) for each in faults if each.action != "flood"]
     waits, times = [], []
     for call in sorted((c for c in own if c.caller == "quiet"), key=lambda call: call.sent):
         calm_until = min((low for low, high in spans if high > call.sent), default=math.inf)

@@ -17,6 +17,8 @@ RECOVERY = 4.0
 """About how long a process needs after a fault, before it serves again."""
 ELECTION = 8.0
 """How long the brokers may stay unable to store, after a fault of theirs has ended."""
+SETTLING = 8.0
+"""How long after any fault turns may be unfair: a dead worker's places are counted for 7 s."""
 
 
 def secret_of(caller):
@@ -163,7 +165,7 @@ def runs_in(journal):
     runs = {}
     for line in journal:
         if line["event"] == "start":
-            started = (line[key] for key in ("token", "tool", "call_id", "pid", "at"))
+            started = (line[key] for key in ("token", "tool", "call_id", "worker", "at"))
             runs[line["run"]] = Run(*started)
         else:
             run = runs[line["run"]]

@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-from tests.chaos.history import ELECTION, RECOVERY
+from tests.chaos.history import RECOVERY, SETTLING
 
 EVERY = 1.5
 CALM = 7.0
@@ -73,7 +73,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS):
     first, deck = ([card for card in cards if card.action in kinds] for cards in (_EACH, _DECK))
     # A flood waits until all is well, which takes least time at the start.
     cards = first[:1] + chance.sample(first[1:], len(first[1:]))
-    well_at, calm_at = dict.fromkeys(names, 0.0), RECOVERY
+    well_at, calm_at = dict.fromkeys(names, 0.0), SETTLING
 
     def targets(role, action):
         # A fault that needs a working bus to bite does not begin while a broker is ill.
@@ -106,7 +106,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS):
             ended = now + seconds + _FILLING * (card.action in ("hoard", "full-disk"))
             for name in brokers if card.role == "brokers" else [fault.target]:
                 well_at[name] = ended + RECOVERY
-            calm_at = max(calm_at, ended + (ELECTION if "broker" in card.role else RECOVERY))
+            calm_at = max(calm_at, ended + SETTLING)
             if card.action == "flood":
                 now, calm_at = now + CALM, now + _FLOOD_LASTS
             break

@@ -15,6 +15,9 @@ if os.environ.get("CHAOS_WITHOUT_CLAIM"):
     # A worker that believes its claim to be fresh never writes one.
     Lease.is_fresh = True
 
+# A suspect call runs in a child of its worker, and shares that worker's fate.
+WORKER = int(os.environ.setdefault("CHAOS_WORKER", str(os.getpid())))
+
 tools = Toolset()
 
 
@@ -30,7 +33,7 @@ def add(name, refusal=None, **policy):
     ) -> str:
         """Work for a while, then return a text that no other run returns."""
         run = secrets.token_hex(8)
-        note("start", run=run, token=token, tool=name, call_id=ctx.call_id)
+        note("start", run=run, token=token, tool=name, call_id=ctx.call_id, worker=WORKER)
         if refusal and ctx.attempt <= refusals:
             note("changed nothing", run=run)
             raise refusal()
