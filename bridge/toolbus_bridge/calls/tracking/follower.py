@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from toolbus.broker.connection import Connection
 from toolbus.broker.notices import Log, Notice, Progress, Question
 from toolbus.broker.signals import Signals
-from toolbus.broker.transport.pacing import BULK
+from toolbus.broker.transport.pacing import BULK, time_to_cross
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarm, Timeout
 from toolbus.model.envelopes import Attempt, Call, Failure, Hop, Link, Outcome
@@ -21,7 +21,7 @@ from toolbus.model.errors import BrokerError, FullError, Kind, NotStoredError
 from toolbus.model.names import tool_scope
 from toolbus.stores.controls import Controls
 from toolbus.stores.ledger import Ledger, Silence
-from toolbus.stores.payloads import Payloads
+from toolbus.stores.payloads import Payloads, too_slow
 from toolbus.stores.queues.queue import Queue, Ticket
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.tracking import machine, timing
@@ -166,13 +166,14 @@ class Follower:
         self._on_outcome(self, outcome)
         return outcome
 
-    async def packed(self) -> Call:
+    async def packed(self, is_parked: bool = False) -> Call:
         """The call with its params, which are stored anew if the broker may have lost them."""
         call, payloads, epoch = self.call, self._parts.payloads, self._parts.connection.epoch
         if self.params is not None and self._packed_in != epoch:
             is_bulk, until = len(self.params) > BULK, call.deadline + 60
             toward = (self._parts.catalog.workers_behind(call.link), call.id) if is_bulk else None
-            self.call.params = await payloads.pack(self.params, call.tool, until, 0, toward)
+            packing = payloads.pack(self.params, call.tool, until, 0, toward, is_parked=is_parked)
+            self.call.params = await packing
             self._packed_in = epoch
         if call.link.group:
             copy = payloads.copy_for(call.link.tool, self.call.params, call.deadline + 60)
@@ -249,7 +250,7 @@ class Follower:
         parts, call, ticket = self._parts, self.state.call, self.state.ticket
         match action:
             case Do.PARK:
-                return await self._store(parts.queue.park)
+                return await self._store(is_parked=True)
             case Do.REDIRECT:
                 await parts.affinity.redirect(call)
             case Send(tool, signal):
@@ -290,13 +291,14 @@ class Follower:
             return Heard.NO_TURN
         if len(call.links) > 1:
             call.bridge_hands_over = lines.would_crowd_fallback(call, place)
-        return await self._store(self._parts.queue.publish, Heard.QUEUE_FULL)
+        return await self._store(is_parked=False)
 
-    async def _store(
-        self, store: Callable[[Call], Awaitable[Ticket]], if_full: Heard | None = None
-    ) -> TrackingEvent:
+    async def _store(self, is_parked: bool) -> TrackingEvent:
+        store = self._parts.queue.park if is_parked else self._parts.queue.publish
         try:
-            call, adopted = await self.packed(), self.state.adopted
+            if self.params and len(self.params) > BULK and not await self._packs_in_time(is_parked):
+                return TurnedAway(too_slow(self.call.link.tool))
+            call, adopted = await self.packed(is_parked), self.state.adopted
             try:
                 copy = call if call.is_copy == adopted else replace(call, is_copy=adopted)
                 return await store(copy)
@@ -307,7 +309,13 @@ class Follower:
         except FullError:
             reason = "has no room in its queue, or on the broker's disk"
             full = Failure(self.call.link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
-            return if_full or TurnedAway(full)
+            return TurnedAway(full) if is_parked else Heard.QUEUE_FULL
+
+    async def _packs_in_time(self, is_parked: bool) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(time_to_cross(self.call.deadline)):
+                return bool(await self.packed(is_parked))
+        return False
 
     async def _read_ledger(self, call: Call) -> TrackingEvent:
         ledger = self._parts.ledger
