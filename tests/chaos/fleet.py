@@ -48,6 +48,7 @@ class Fleet:
         rig.config(f"[bus]\nreplicas = {len(brokers)}\n{_CONFIG}{window}")
         paths = [os.environ.get("PYTHONPATH"), str(_HERE.parent.parent)]
         env = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        env["CHAOS_RUN"] = str(os.getpid())
         env["CHAOS_WITHOUT_CLAIM"] = "1" if without_claim else ""
         for role, count in (("bridge", BRIDGES), ("worker", WORKERS)):
             for name in (f"{role} {number}" for number in range(count)):

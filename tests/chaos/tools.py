@@ -16,7 +16,7 @@ if os.environ.get("CHAOS_WITHOUT_CLAIM"):
     Lease.is_fresh = True
 
 # A suspect call runs in a child of its worker, and shares that worker's fate.
-WORKER = int(os.environ.setdefault("CHAOS_WORKER", str(os.getpid())))
+WORKER = os.getpid() if os.getppid() == int(os.environ["CHAOS_RUN"]) else os.getppid()
 
 tools = Toolset()
 

@@ -12,6 +12,7 @@ import re
 import secrets
 import time
 from collections.abc import Hashable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -145,17 +146,21 @@ class Payloads:
         return payload
 
     async def _chunk(self, key: str, expected: int, rank: float, by: float) -> Stored:
-        # The replica that answers may be a moment behind.
-        for _ in range(5):
-            if stored := await persist(partial(self._get, key, expected, rank), by):
+        # The replica that answers may be a moment behind, or after a partition far behind. So the
+        # last try asks the leader, which a confined worker may not.
+        last = self._bucket.get if self._connection.group else self._bucket.get_latest
+        for get in (*[self._bucket.get] * 4, last):
+            if stored := await persist(partial(self._get, partial(get, key), expected, rank), by):
                 return stored
             await asyncio.sleep(RETRY_PAUSE)
         raise PayloadGoneError
 
-    async def _get(self, key: str, expected: int, rank: float) -> Stored | None:
+    async def _get(
+        self, get: Callable[[], Awaitable[Stored | None]], expected: int, rank: float
+    ) -> Stored | None:
         """Only a try holds the window, or a patient reader would keep others past their time."""
         async with self._connection.pacing.chunks_in.carrying(expected, rank) as moved:
-            stored = await self._bucket.get(key)
+            stored = await get()
             moved.size = len(stored.data) if stored else 0
             return stored
 

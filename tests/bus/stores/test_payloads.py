@@ -71,3 +71,13 @@ async def test_orphans_are_swept_and_a_keyed_result_is_kept(bridge, module_rig):
 
     await wait_for(is_swept)
     assert len(text(await bridge.call(*call))) == 2 * MIB
+
+
+async def test_a_replica_that_is_far_behind_loses_no_payload(bus, monkeypatch):
+    async def knows_nothing(key):
+        return None
+
+    json = b"x" * 1_200_000
+    payload = await bus.payloads.pack(json, "tool", time.time() + 60, time.time() + 30)
+    monkeypatch.setattr(bus.payloads._bucket, "get", knows_nothing)
+    assert await bus.payloads.unpack(payload, time.time() + 30) == json

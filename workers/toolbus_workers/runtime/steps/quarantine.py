@@ -49,6 +49,8 @@ async def _is_like_a_suspect(suspects: Suspects, job: Job) -> bool:
     while (suspect := suspects.like(job.call)) and not suspect.has_crashed:
         if job.is_repeat:
             return False  # It has lost the same worker, and must not wait for its twins.
+        if suspect.call == job.call.id and not job.policy.idempotent:
+            return False  # It is a second copy of a write, which starts only once anyway.
         if not 0 < time.time() - suspect.since < _USUALLY_CLEARED_IN:
             break
         await asyncio.sleep(0.05)
