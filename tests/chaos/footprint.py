@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import nats
 import psutil
 
-from tests.chaos.history import Finding
+from tests.chaos.history import DEADLINE, Finding
 
 SWEPT_WITHIN = 45.0
 """Two rounds of the bridges' sweeps."""
@@ -70,7 +70,8 @@ async def _stuck(jetstream, stream):
 
 async def settle(fleet, idle, history):
     """The footprint once nothing is left over, or else when the sweeps have had their time."""
-    give_up = time.time() + SWEPT_WITHIN
+    # A parked copy that a fault kept its bridge from deleting is swept only after its deadline.
+    give_up = time.time() + DEADLINE + SWEPT_WITHIN
     while time.time() < give_up:
         with contextlib.suppress(nats.errors.Error):
             if not leftovers(idle, after := await measure(fleet), history):

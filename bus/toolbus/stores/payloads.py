@@ -11,8 +11,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Hashable
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 
 import msgspec
