@@ -163,7 +163,9 @@ def _did_not_run_is_true(call, runs, faults):
         ran = [r for r in runs if r.call_id == answer.call_id or not call.keyed]
         if call.was_repeated_without_key:
             # So may a repeat without a key, if the first call has changed nothing.
-            ran = [r for r in ran if r.call_id == answer.call_id or _took_effect(r)]
+            # And as promise 6 says, one that cannot reach the broker speaks only for itself.
+            knows = not _met_an_outage(request, faults)
+            ran = [r for r in ran if r.call_id == answer.call_id or (knows and _took_effect(r))]
         writes = [run for run in ran if run.tool in NOT_IDEMPOTENT]
         is_called_harmless = answer.error and "may have taken effect" not in answer.text
         if (answer.says_did_not_run and ran) or (answer.error == "unavailable" and writes):
@@ -189,17 +191,42 @@ def _got_its_own_answer(call, runs, faults):
             yield "wrong answer", f"got what no run of it returned: {answer.text[:60]}"
 
 
+def _met_an_outage(request, faults):
+    """Whether its bridge said that it could not look for an earlier call, and had cause to."""
+    return (request.answer.says_could_not_look or request.answer.says_broker_is_away) and any(
+        fault.began <= request.ended and request.sent <= fault.ended + ELECTION
+        for fault in faults
+        if fault.target.startswith("broker")
+        or (fault.target == request.bridge and fault.action in ("black-hole", "freeze"))
+    )
+
+
+def _was_not_kept(call, runs, faults):
+    """Whether it was asked for again, and had ended on a broker that others had filled."""
+    return len(call.requests) > 1 and any(
+        fault.action == "full-disk" and fault.began <= run.ended <= fault.ended
+        for run in runs
+        if run.ended
+        for fault in faults
+    )
+
+
 def _repeats_agree(call, runs, faults):
-    answers = [request.answer for request in call.answered if not request.answer.says_did_not_run]
-    if len({(each.call_id, each.error or each.digest) for each in answers}) > 1:
+    answers = [r.answer for r in call.answered if not _met_an_outage(r, faults)]
+    answers = [answer for answer in answers if not answer.says_did_not_run]
+    if len({(each.call_id, each.error or each.digest) for each in answers}) > 1 and not (
+        _was_not_kept(call, runs, faults)
+    ):
         yield "repeats disagree", "got " + " and ".join(repr(each.text[:120]) for each in answers)
 
 
 def _unknown_is_explained(call, runs, faults):
     for request in call.answered:
         answer = request.answer
-        if answer.error != "outcome_unknown":
+        if answer.error != "outcome_unknown" or _met_an_outage(request, faults):
             continue
+        if _was_not_kept(call, runs, faults):
+            return
         sent = call.sent
         meanwhile = [fault for fault in faults if sent <= fault.began <= request.ended]
         losses = [fault for fault in meanwhile if _loses_a_worker(fault, faults)]

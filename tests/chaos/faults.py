@@ -11,15 +11,15 @@ from tests.chaos.links import SLOW
 from tests.chaos.schedule import CALM
 
 BULKY = 400_000
-_FLOODS_WITHIN = 3.0
+_FLOOD, _FLOODS_WITHIN = 600, 3.0
+"""Far more calls than the workers can hold, but not faster than two cores can take them in."""
 _QUIET_EVERY = 0.5
 _HOARDERS = 4
 
 
 class Faults:
-    def __init__(self, fleet, callers, history, flood):
-        """`flood` is the number of calls in each one."""
-        self._fleet, self._callers, self._flood_size = fleet, callers, flood
+    def __init__(self, fleet, callers, history):
+        self._fleet, self._callers = fleet, callers
         self._numbers = itertools.count()
         self._crowded = itertools.cycle(CROWDED_TOOLS)
         self._hoarded = itertools.cycle(["hoard_results", "hoard_letters"])
@@ -96,16 +96,16 @@ class Faults:
 
         # The quiet caller goes on after the calm, when other faults meet the flood's backlog.
         quiet = calls("quiet", int(1.5 * CALM / _QUIET_EVERY), 1.5 * CALM)
-        await self._callers.send_all(calls("flood", self._flood_size, _FLOODS_WITHIN) + quiet)
+        await self._callers.send_all(calls("flood", _FLOOD, _FLOODS_WITHIN) + quiet)
         yield
 
     @contextlib.asynccontextmanager
     async def _hoard(self, fault):
-        """Have one tool keep bytes, until the bus refuses it or it was offered half of the disk."""
-        tool, offers = next(self._hoarded), iter(range(self._fleet.disk // 2 // BULKY))
-        details = {"swell": BULKY, "keyed": True}
+        """Have one tool keep bytes, until the bus refuses it or it was offered over its budget."""
+        tool, part, details = next(self._hoarded), 0.5, {"swell": BULKY, "keyed": True}
         if tool == "hoard_letters":
-            details = {"padding": BULKY, "refusals": 1}
+            part, details = 0.08, {"padding": BULKY, "refusals": 1}
+        offers = iter(range(int(part * self._fleet.disk / BULKY)))
 
         async def offer():
             for _ in offers:
@@ -127,7 +127,7 @@ class Faults:
             ]
             fault.bit = False
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(30):
+                async with asyncio.timeout(60):
                     fault.bit = all([await is_full.wait() for is_full in streams])
             yield
         fault.ended = time.time()

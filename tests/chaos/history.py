@@ -17,6 +17,8 @@ RECOVERY = 4.0
 """About how long a process needs after a fault, before it serves again."""
 ELECTION = 8.0
 """How long the brokers may stay unable to store, after a fault of theirs has ended."""
+SETTLING = 8.0
+"""How long after any fault turns may be unfair: a dead worker's places are counted for 7 s."""
 
 
 def secret_of(caller):
@@ -53,6 +55,16 @@ class Answer:
     @property
     def says_did_not_run(self):
         return bool(self.error) and "did not run" in self.text
+
+    @property
+    def says_could_not_look(self):
+        """It is no call's outcome: the bridge could not get at the call that this may repeat."""
+        reasons = ("could not look up its idempotency key", "could not hand that call over")
+        return bool(self.error) and any(reason in self.text for reason in reasons)
+
+    @property
+    def says_broker_is_away(self):
+        return self.says_did_not_run and "because the broker is away" in self.text
 
 
 @dataclass
@@ -153,7 +165,7 @@ def runs_in(journal):
     runs = {}
     for line in journal:
         if line["event"] == "start":
-            started = (line[key] for key in ("token", "tool", "call_id", "pid", "at"))
+            started = (line[key] for key in ("token", "tool", "call_id", "worker", "at"))
             runs[line["run"]] = Run(*started)
         else:
             run = runs[line["run"]]

@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-from tests.chaos.history import ELECTION, RECOVERY
+from tests.chaos.history import RECOVERY, SETTLING
 
 EVERY = 1.5
 CALM = 7.0
@@ -38,8 +38,9 @@ _EACH = [
     Card("bus", "hoard"),
     Card("brokers", "full-disk", 2, 5),
 ]
-_DECK = [
-    *_EACH,
+_OF_THE_DISK = [card for card in _EACH if card.action in ("hoard", "full-disk")]
+_OTHERS = [
+    *[card for card in _EACH if card not in _OF_THE_DISK],
     *[card for card in _EACH if card.action in ("kill", "freeze", "black-hole")],
     *[Card("worker", "kill", 0, 2)] * 3,
     *[Card("worker", "black-hole", 1, 5)] * 3,
@@ -47,6 +48,8 @@ _DECK = [
     Card("worker", "freeze", 0.2, 7),
     Card("broker", "partition", 2, 8),
 ]
+# In a long run, each fault of the disk writes gigabytes.
+_DECK = _OF_THE_DISK + _OTHERS * 3
 KINDS = list(dict.fromkeys(card.action for card in _EACH))
 
 
@@ -70,7 +73,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS):
     first, deck = ([card for card in cards if card.action in kinds] for cards in (_EACH, _DECK))
     # A flood waits until all is well, which takes least time at the start.
     cards = first[:1] + chance.sample(first[1:], len(first[1:]))
-    well_at, calm_at = dict.fromkeys(names, 0.0), RECOVERY
+    well_at, calm_at = dict.fromkeys(names, 0.0), SETTLING
 
     def targets(role, action):
         # A fault that needs a working bus to bite does not begin while a broker is ill.
@@ -103,7 +106,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS):
             ended = now + seconds + _FILLING * (card.action in ("hoard", "full-disk"))
             for name in brokers if card.role == "brokers" else [fault.target]:
                 well_at[name] = ended + RECOVERY
-            calm_at = max(calm_at, ended + (ELECTION if "broker" in card.role else RECOVERY))
+            calm_at = max(calm_at, ended + SETTLING)
             if card.action == "flood":
                 now, calm_at = now + CALM, now + _FLOOD_LASTS
             break
