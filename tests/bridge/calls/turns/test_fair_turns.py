@@ -237,7 +237,10 @@ async def test_an_heir_charges_the_calls_that_it_inherits(rig):
 
 async def test_a_client_that_stops_reading_keeps_no_place(module_rig, bridges):
     arguments = {"tag": "unread", "script": {"look": ["chatter 120"]}}
-    headers = ("Accept: text/event-stream", "Authorization: Bearer flood-token-0123456789")
+    headers = (
+        "Accept: application/json, text/event-stream",
+        "Authorization: Bearer flood-token-0123456789",
+    )
     with raw_http.peers() as connect:
         peer = await connect(bridges[0], *raw_http.post("look", arguments, *headers))
         await module_rig.noted(tag="unread", event="end")
