@@ -41,9 +41,15 @@ def _priority(value: object) -> float:
 
 def _budget(value: object) -> CostBudget:
     budget = CostBudget(*values.amount_per(value))
+    if budget.amount == 0:
+        raise ValueError("an amount above 0 (to allow no calls, take the caller's roles away)")
+    if not budget.amount < math.inf:
+        raise ValueError('an amount for a period, such as "20/day" or "500/30d"')
+    if math.isnan(budget.period):
+        raise ValueError('for a period in s, min, h, days or weeks (for a month, write "500/30d")')
     # The broker forgets an account that has not changed for 31 days.
-    if not (0 < budget.amount < math.inf and 1 <= budget.period <= 30 * 86400):
-        raise ValueError('an amount for a period of 1s to 30d, such as "20/day" or "500/30d"')
+    if not 1 <= budget.period <= 30 * 86400:
+        raise ValueError("for a period of 1s to 30d")
     return budget
 
 

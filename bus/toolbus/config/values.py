@@ -26,6 +26,7 @@ _UNITS = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
     **dict.fromkeys(("d", "day", "days"), 86400.0),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400.0),
 }
 _NUMBER = r"\d+(?:\.\d+)?"
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}:]+|input:[^}]+)(?::-(?P<default>[^}]*))?\}")

@@ -100,8 +100,8 @@ def _print_budgets(budgets: list[dict[str, Any]], everything: bool) -> None:
     output.heading("Budgets")
     output.Table("CALLER", "LEFT", "OF", "RENEWS", indent=2).print_all(
         [
-            [each["caller"], f"{each['left']:,.10g}", f"{each['amount']:,.10g}", each["renews"]]
-            for each in (budgets if everything else budgets[:_MOST_SHOWN])
+            [e["caller"], f"{e['left']:,.10g}", f"{e['amount']:,.10g}", e["renews"] or "-"]
+            for e in (budgets if everything else budgets[:_MOST_SHOWN])
         ]
     )
     _say_left_out(0 if everything else len(budgets))

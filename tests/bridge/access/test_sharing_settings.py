@@ -61,6 +61,7 @@ def test_a_priority_has_one_of_three_names():
         ('roles = ["plain"]', None),
         ('roles = ["plain", "daily", "hourly"]', (1.5, 3600)),
         ('roles = ["hourly"]\nbudget = "2 per 7 days"', (2, 7 * 86400)),
+        ('roles = ["hourly"]\nbudget = "20/week"', (20, 7 * 86400)),
     ],
 )
 def test_a_callers_own_budget_wins_and_else_the_most_generous_of_its_roles(settings, budget):
@@ -68,8 +69,15 @@ def test_a_callers_own_budget_wins_and_else_the_most_generous_of_its_roles(setti
 
 
 @pytest.mark.parametrize(
-    "value", ["20", '"0/day"', '"$20/day"', '"20/month"', '"9/31d"', '"1,5/h"']
+    ("value", "said"),
+    [
+        *((each, 'an amount for a period.*"500/30d"') for each in ("20", '"$20/day"', '"1,5/h"')),
+        ('"0/day"', "an amount above 0"),
+        ('"20/month"', 'for a period in .*for a month, write "500/30d"'),
+        ('"9/31d"', "for a period of 1s to 30d"),
+        ('"9/5weeks"', "for a period of 1s to 30d"),
+    ],
 )
-def test_a_budget_is_an_amount_for_a_period(value):
-    with pytest.raises(SetupError, match=r'budget must be an amount for a period.*"500/30d"'):
+def test_a_budget_is_an_amount_for_a_period(value, said):
+    with pytest.raises(SetupError, match=f"budget must be {said}"):
         rules_with(f"budget = {value}")

@@ -1,13 +1,14 @@
 """A caller's budget holds across bridges, and every cost counts once."""
 
 import asyncio
+import re
 
 import pytest
 
 from tests.rig import error_kind, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, bearer
 
-CALLERS = ("spender", "burst", "retrier", "leaver", "tasker", "brief", "raised")
+CALLERS = ("spender", "burst", "retrier", "leaver", "tasker", "brief", "raised", "idle")
 CONFIG = """
 [bridge]
 task_after = "100ms"
@@ -107,6 +108,11 @@ async def test_a_task_counts_once_also_if_its_bridge_has_died(bridges, module_ri
             await wait_for(is_done)
     await has_left(bridges[1], "tasker", 4)
     assert info(await spend(bridges[0], "tasker", "cost 1"))["budget"]["left"] == 3
+
+
+async def test_status_gives_no_renewal_for_a_budget_that_is_unused(bridges, module_rig):
+    _, out, _ = await module_rig.run("status", "--url", bridges[0].base, "--token", "ops")
+    assert re.search(r"\n +idle +10 +10 +-\n", out)
 
 
 async def test_a_caller_that_comes_back_when_it_was_told_to_is_served(bridges):
