@@ -121,7 +121,8 @@ class Bridge:
             bus.background,
             self._settings.trace_url,
         )
-        tools = ToolInspector(catalog, broker, finder, reports, RecentEndings(bus.audit))
+        recent = RecentEndings(bus.audit)
+        tools = ToolInspector(catalog, broker, finder, reports, recent, recorder.history)
         gauges = GaugeReader(catalog, broker, recorder.history, bus.dead_letters)
         self.metrics = Metrics(bus.process, recorder, gauges, catalog, gate, bus.connection)
         self_tests = SelfTests(catalog, path, reports)

@@ -175,9 +175,7 @@ class LocalCatalog:
         lately = [
             tool
             for tool in self.known_as(name)
-            if self.presence.unserved_for(tool.definition.group, tool.definition.key) <= LATELY
-            and tool.stage.runs
-            and not self.pins.objection(tool)
+            if self._is_expected_back(tool) and tool.stage.runs and not self.pins.objection(tool)
         ]
         versions = version_choice.preferred_first(self.index.strongest(lately), self.is_live)
         tool = version_choice.choose(versions, ranges, self.is_live)
@@ -186,6 +184,13 @@ class LocalCatalog:
         if tool.link.policy.fallback:
             return tool
         return Absent(tool.definition, self._guards, has_pin=self.pins.get(name) is not None)
+
+    def _is_expected_back(self, tool: CatalogEntry) -> bool:
+        group = tool.definition.group
+        topics = (topic for each in self.workers if each.group == group for topic in each.topics)
+        return self.presence.unserved_for(group, tool.definition.key) <= LATELY or any(
+            topic.hangs and topic.covers(tool.link) for topic in topics
+        )
 
     def successor(self, call: Call) -> Link | None:
         """Where a call whose version has no worker would go now, if it can go there as it is."""

@@ -122,6 +122,9 @@ class Topic(Record):
     """The broker's limit that is the cause, if one is."""
     misbehaves: bool = False
     """The tool is served, but blocks or crashes the process that runs it."""
+    hangs: bool = False
+    """The worker has the tool, and serves it again once its threads return."""
+    advice: str = ""
 
     def covers(self, link: Link) -> bool:
         if self.server:

@@ -40,7 +40,12 @@ class Suspects:
     def problems(self) -> dict[str, Topic]:
         return {
             f"Call {each.call} of {tool} crashed the process that ran it. "
-            "Equal calls run apart from the workers.": Topic(tool, misbehaves=True)
+            "Equal calls run apart from the workers.": Topic(
+                tool,
+                misbehaves=True,
+                advice=f"`toolbus dead show {each.call}` has its arguments. "
+                "Mend the tool, and deploy it again.",
+            )
             for tool, calls in self.by_tool.items()
             for each in calls.values()
             if each.has_crashed and each.since > time.time() - _SHOWN_FOR

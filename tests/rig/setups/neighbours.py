@@ -21,7 +21,7 @@ async def served_by(bridge, tool, workers):
 
 
 async def trouble_of(rig, bridge, tool):
-    """What `toolbus status` says of a tool, once it takes the tool for unhealthy."""
+    """What `toolbus status` says and advises, once it takes a tool for unhealthy."""
 
     async def is_unhealthy():
         return (await bridge.get(f"/admin/tools/{tool}")).json()["level"] == "error"
@@ -29,4 +29,5 @@ async def trouble_of(rig, bridge, tool):
     await wait_for(is_unhealthy)
     status, out, _ = await rig.run("status", "--json", "--url", bridge.base)
     assert status == 3
-    return next(each["cause"] for each in json.loads(out)["tools"] if each["name"] == tool)
+    found = next(each for each in json.loads(out)["tools"] if each["name"] == tool)
+    return f"{found['cause']} {found['advice']}"

@@ -65,7 +65,7 @@ async def test_the_worker_keeps_its_calls_and_the_others_go_on(rig):
     await blocked.logged(BLOCKS)
     outlasted = asyncio.ensure_future(asyncio.sleep(OWNER_GRACE + ACK_WAIT))
     cause = await trouble_of(rig, bridge, "read")
-    assert LINE in cause and BLOCKS in cause
+    assert LINE in cause and BLOCKS in cause and "Await slow work" in cause
 
     await asyncio.sleep(DEAD_AFTER)
     assert (await bridge.health())["workers"] == 1 and "write" in await bridge.tools()

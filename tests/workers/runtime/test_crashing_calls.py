@@ -43,7 +43,8 @@ async def test_it_costs_two_workers_with_its_fallback_and_its_repeats(rig):
     assert [text(await call) for call in innocent] == ["0 open", "1 open", "2 open"]
     (survivor,) = alive(workers)
     call_id = info(await deadly)["id"]
-    assert call_id in await trouble_of(rig, bridge, "read")
+    assert f"`toolbus dead show {call_id}`" in await trouble_of(rig, bridge, "read")
+    assert "deadly" in (await rig.run("dead", "show", call_id, "--url", bridge.base))[1]
     letters = (await bridge.get("/admin/dead")).json()["dead_letters"]
     assert [each["id"] for each in letters] == [call_id]
 

@@ -13,8 +13,9 @@ write = { concurrency = 1 }
 paced = { rate = "1/10s" }
 read = { concurrency = 2, idempotent = true }
 unknown = { concurrency = 2 }
+flooded = { concurrency = 1, risk = 0 }
 """
-TOOLS = "write paced read unknown"
+TOOLS = "write paced read unknown flooded"
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +89,22 @@ async def test_a_tool_that_has_never_answered_risks_one_late_write_at_a_time(bri
     await asyncio.gather(*ahead)
     assert "unknown is overloaded" in text(refused)
     await assert_was_shed(module_rig, bridge, "unknown", refused)
+
+
+async def test_status_counts_the_refusals_after_a_flood_is_over(bridge, module_rig):
+    for _ in range(3):
+        await begin(bridge, "flooded", "usual", "sleep 0.5")
+    calls = [begin(bridge, "flooded", f"flood {n}", "sleep 0.5", allowed=3) for n in range(30)]
+    refused = [error_kind(each) for each in await asyncio.gather(*calls)].count("unavailable")
+    assert refused > 20
+
+    async def has_counted():
+        cause = (await bridge.get("/admin/tools/flooded")).json()["cause"]
+        return cause.startswith(f"Overload made it refuse {refused} calls in the last ")
+
+    await wait_for(has_counted)
+    status, out, _ = await module_rig.run("status", "flooded", "--url", bridge.base)
+    assert status == 0 and "busy" in out and "Add workers, raise `concurrency`" in out
 
 
 async def test_callers_who_only_time_out_are_served_or_refused_in_time(bridge):

@@ -20,6 +20,11 @@ from toolbus_workers.model.tool import Tool
 
 log = logging.getLogger(__name__)
 
+_IF_HUNG = (
+    "Give the call on that line a timeout, and restart the worker. "
+    "Meanwhile, a `fallback` can take the tool's calls."
+)
+
 
 class Offer(NamedTuple):
     tool: Tool
@@ -121,6 +126,7 @@ class Offers:
         self.inherited: set[str] = set()
         """The keys of the definitions that this worker's predecessors served."""
         self.by_queue: dict[str, Offer] = {}
+        """What is to be registered. That includes an ailing tool, whose policy still counts."""
         self.problems: Problems = {}
         self.changed = asyncio.Event()
         signals.on(Warm, self._warm)
@@ -167,15 +173,15 @@ class Offers:
         self.by_queue = {}
         for offer in offers:
             if offer.tool.ailment:
-                problems[offer.tool.ailment] = Topic(offer.tool.name)
-            elif uses[offer.definition.key] == 1:
+                problems[offer.tool.ailment] = Topic(offer.tool.name, hangs=True, advice=_IF_HUNG)
+            if uses[offer.definition.key] == 1:
                 self.by_queue[offer.definition.link_on().queue] = offer
             else:
                 name, origin = offer.tool.name, offer.tool.origin
                 problems[f"{origin}: {name} is offered twice. It is withheld."] = Topic(name)
-        for problem in problems:
+        for problem, topic in problems.items():
             if problem not in self.problems:
-                log.warning("%s", problem)
+                log.warning("%s", f"{problem} {topic.advice}" if topic.advice else problem)
         self.problems = problems
         self.changed.set()
         if not self.is_incomplete:

@@ -233,14 +233,14 @@ class Registration:
         self._tries[False] += 1
 
     def _serve(self) -> None:
-        """Have the worker pull for what is both on offer and registered."""
+        """Have the worker pull for what is on offer, registered, and not ailing."""
         offers, before = self.offers.by_queue, self._served
         self._withheld = {queue: each for queue, each in self._withheld.items() if queue in offers}
         self._entered &= offers.keys()
         served = {
             queue: offer if self._written[queue] == offer.definition else before[queue]
             for queue, offer in offers.items()
-            if queue not in self._withheld
+            if not (queue in self._withheld or offer.tool.ailment)
             and (queue in before or self._is_entered(queue, offer.definition))
         }
         self._is_starting = self.offers.is_incomplete or (self._is_starting and bool(self._due()))

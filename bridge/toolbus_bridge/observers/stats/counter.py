@@ -16,6 +16,7 @@ from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import FullError
 from toolbus.model.recent import Recent
 from toolbus.stores.keys import Keys
+from toolbus.stores.payloads import too_slow
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.events import (
     Ended,
@@ -142,6 +143,10 @@ class Counter:
             if link.ranges and (newest := self._catalog.index.tool(call.tool)):
                 caller.outdated += link.version != newest.link.version
         tried = {link.tool: False for link in call.links}
+        for failure in outcome.failures:
+            # A slow network sheds calls too, but more workers would not help with that.
+            if failure.shed and failure.tool in tried and failure != too_slow(failure.tool):
+                summary.tool(failure.tool).shed += 1
         for attempt in outcome.attempts:
             if attempt.tool not in tried:
                 continue  # A worker has no say about other tools.

@@ -65,6 +65,8 @@ class ToolTally(Record):
     retries: int = 0
     timeouts: int = 0
     fallbacks: int = 0
+    shed: int = 0
+    """Calls that it refused for overload, even if a fallback then served them."""
     deprecated: int = 0
     cost: float = 0.0
     in_time_at: float = 0.0
@@ -78,6 +80,7 @@ class ToolTally(Record):
         self.retries += other.retries
         self.timeouts += other.timeouts
         self.fallbacks += other.fallbacks
+        self.shed += other.shed
         self.deprecated += other.deprecated
         self.cost += other.cost
         self.in_time_at = max(self.in_time_at, other.in_time_at)

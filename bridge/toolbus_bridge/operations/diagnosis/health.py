@@ -72,6 +72,9 @@ class Examination:
     callers: list[CallerLoad]
     refused: CallerLoad | None
     """A caller that has as many calls as `max_queued` allows."""
+    shed: int
+    """The calls that it refused for overload in the last `shed_within` seconds."""
+    shed_within: float
 
     def diagnosis(self) -> Diagnosis:
         return next(self._diagnoses(), Diagnosis(Health.HEALTHY))
@@ -100,18 +103,20 @@ class Examination:
             yield Diagnosis(Health.QUEUE_FULL, f"{full}, and refuses more. {behind.cause}", advice)
         if behind.why is Why.NO_WORKER and self.backlogged:
             yield Diagnosis(Health.NO_WORKER, f"{behind.cause} {self._backlog}", behind.advice)
+        problems = waiting.problems_of(catalog, link)
         if not catalog.workers_of(self.tool):
             absent = waiting.no_worker(catalog, link)
-            problem = waiting.problem_of(catalog, link)
-            health = Health.NO_WORKER if is_listed or problem else Health.OFFLINE
-            forget = "" if problem else f" If it is gone for good, `toolbus forget {link.tool}`."
+            health = Health.NO_WORKER if is_listed or problems else Health.OFFLINE
+            forget = "" if problems else f" If it is gone for good, `toolbus forget {link.tool}`."
             yield Diagnosis(health, absent.cause, absent.advice + forget)
-        for worker in catalog.workers:
-            for problem, topic in zip(worker.problems, worker.topics, strict=False):
-                if topic.misbehaves and topic.covers(link):
-                    yield Diagnosis(Health.FAILING, problem, "Mend the tool, and deploy it again.")
+        for problem, topic in problems:
+            if topic.misbehaves:
+                yield Diagnosis(Health.FAILING, problem, topic.advice)
         yield from self._failures()
-        yield from self._throttling()
+        for each in self._throttling():
+            yield each._replace(cause=f"{each.cause} {self._shedding}".rstrip())
+        if self.shed:
+            yield self._overload(behind)
         if condition.oldest_queued > LONG_WAIT:
             yield Diagnosis(Health.BUSY, f"{self._backlog} {behind.cause}", behind.advice)
         if behind.why is Why.LOST_WORKER:
@@ -132,6 +137,21 @@ class Examination:
         loads = [f"{e.caller} ({e.queued + e.in_progress:,})" for e in self.callers[:3]]
         more = f", and {len(self.callers) - 3:,} more" if len(self.callers) > 3 else ""
         return f" Callers: {', '.join(loads)}{more}." if loads else ""
+
+    @property
+    def _shedding(self) -> str:
+        calls, within = count(self.shed, "call"), duration(self.shed_within)
+        return f"Overload made it refuse {calls} in the last {within}." if self.shed else ""
+
+    def _overload(self, behind: waiting.Reason) -> Diagnosis:
+        backlog = f" {self._backlog} {behind.cause}" if self.condition.queued else ""
+        advice = (
+            "Add workers, raise `concurrency` or `rate` if its service allows more, or give it a "
+            "`fallback`. To choose who is refused, set callers' `priority`."
+        )
+        if behind.why is Why.LOST_WORKER:
+            return Diagnosis(Health.BUSY, f"{self._shedding} {behind.cause}", behind.advice)
+        return Diagnosis(Health.BUSY, self._shedding + backlog, advice)
 
     def _withheld(self) -> Diagnosis:
         name, index = self.tool.link.tool, self.catalog.index

@@ -10,14 +10,21 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from toolbus.broker.signals import AskBridges
+from toolbus.concurrency.bulk_reads import SharedRead
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.reports import CheckReport, CheckReports, CheckStatus
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.model.retirement import Stage
+from toolbus_bridge.observers.stats.history import MINUTE, History, Window
 from toolbus_bridge.operations import provenance
-from toolbus_bridge.operations.broker_state import BrokerState, BrokerStateReader, ToolCondition
+from toolbus_bridge.operations.broker_state import (
+    FRESH_FOR,
+    BrokerState,
+    BrokerStateReader,
+    ToolCondition,
+)
 from toolbus_bridge.operations.checks.checker import is_read_only
 from toolbus_bridge.operations.diagnosis.health import Examination, Health
 from toolbus_bridge.operations.diagnosis.live_calls import (
@@ -114,6 +121,10 @@ class ToolInspector:
     _finder: LiveCallFinder
     _reports: CheckReports
     _recent: RecentEndings
+    _history: History
+
+    def __post_init__(self) -> None:
+        self._lately = SharedRead(lambda: self._history.read(MINUTE), FRESH_FOR)
 
     async def all(self) -> ToolList:
         examined = await self._examine(self._catalog.known)
@@ -151,6 +162,7 @@ class ToolInspector:
             tools[tool.link.tool].append(tool)
         snapshot = await self._broker.snapshot()
         await self._recent.catch_up()
+        lately = await self._lately()
         busy = (each.link for name in snapshot.queues for each in tools.get(name, ()))
         calls = FoundCalls(snapshot)
         if snapshot.queues:
@@ -159,7 +171,9 @@ class ToolInspector:
             calls.holdings = holdings
         loads = calls.by_caller()
         return [
-            self._examination(name, tools[name], snapshot, calls.holdings, loads.get(name, []))
+            self._examination(
+                name, tools[name], snapshot, calls.holdings, loads.get(name, []), lately
+            )
             for name in sorted(tools)
         ]
 
@@ -170,6 +184,7 @@ class ToolInspector:
         snapshot: BrokerState,
         holdings: Holdings,
         callers: list[CallerLoad],
+        lately: Window,
     ) -> Examination:
         catalog = self._catalog
         tool = catalog.index.tool(name) or next(iter(catalog.offered_as(name)), versions[0])
@@ -180,8 +195,10 @@ class ToolInspector:
         condition, recent = snapshot.of(name, serving), self._recent.of(name)
         most = snapshot.max_queued
         refused = next((e for e in callers if e.queued + e.in_progress >= most), None)
+        tally = lately.summary.tools.get(name)
+        shed = (tally.shed if tally else 0, lately.until - lately.since)
         return Examination(
-            catalog, tool, versions, condition, holdings, recent, fullest, callers, refused
+            catalog, tool, versions, condition, holdings, recent, fullest, callers, refused, *shed
         )
 
     def _summary(self, examined: Examination) -> ToolSummary:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from toolbus.broker.inquiries import Holding, Live, Phase
+from toolbus.model.catalog import Topic
 from toolbus.model.envelopes import Link
 from toolbus.model.policy import rate_text
 from toolbus.stores.controls import Order
@@ -120,28 +121,29 @@ def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order
     aside = f", {retrying} of them waiting to retry" if retrying else ""
     if is_capped:
         cause = f"{tool} is at its concurrency limit, with {count(len(held), 'call')} in progress"
-        advice = f"Cancel calls that are stuck, or run `toolbus limit {tool} --concurrency N`."
+        advice = f"If the service allows more: `toolbus limit {tool} --concurrency N`."
         return Reason(Why.CONCURRENCY, f"{cause}{aside}.", advice)
     cause = f"All slots of the workers of {tool} are busy, with {count(len(held), 'call')}{aside}."
     return Reason(Why.SLOTS, cause, "Start more workers, or raise --slots-per-tool.")
 
 
 def no_worker(catalog: LocalCatalog, link: Link) -> Reason:
-    if problem := problem_of(catalog, link):
-        cause = f"No worker serves {link.tool}. {problem}"
-        return Reason(Why.NO_WORKER, cause, "Put that right; the worker's log says more.")
+    for problem, topic in problems_of(catalog, link):
+        advice = topic.advice or "Put that right; the worker's log says more."
+        return Reason(Why.NO_WORKER, f"No worker serves {link.tool}. {problem}", advice)
     where = f" in the group {link.group}" if link.group else ""
     advice = f"Start one{where} with `toolbus worker TARGET`."
     return Reason(Why.NO_WORKER, f"No worker serves {link.tool}.", advice)
 
 
-def problem_of(catalog: LocalCatalog, link: Link) -> str:
-    """What a worker reports of the tool, or of the mounted server behind it."""
-    for worker in catalog.workers:
-        for problem, topic in zip(worker.problems, worker.topics, strict=False):
-            if topic.covers(link):
-                return problem
-    return ""
+def problems_of(catalog: LocalCatalog, link: Link) -> list[tuple[str, Topic]]:
+    """What workers report of the tool, or of the mounted server behind it."""
+    return [
+        (problem, topic)
+        for worker in catalog.workers
+        for problem, topic in zip(worker.problems, worker.topics, strict=False)
+        if topic.covers(link)
+    ]
 
 
 def _of_holding(link: Link, worker: str, held: Holding) -> Reason:

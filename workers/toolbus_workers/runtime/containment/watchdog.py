@@ -124,18 +124,18 @@ class Watchdog:
         # Outside its attempts, a call's work is ours, such as parsing large arguments.
         job = self._jobs.get(call.key) if call else None
         is_ours = bool(job and job.task is task and not job.attempts.running)
-        topic = Topic(call.link.tool if call else "", misbehaves=not is_ours)
+        advice = "" if is_ours else "Await slow work, or put it in a plain function."
+        topic = Topic(call.link.tool if call else "", misbehaves=not is_ours, advice=advice)
         if blockage.problem and (not call or (call is blockage.call and topic == blockage.topic)):
             return
         who = f"Handling a call of {topic.tool}" if is_ours else topic.tool
-        advice = "" if is_ours else " Await slow work, or put it in a plain function."
         blockage.call, blockage.topic = call, topic
         blockage.problem = (
             f"{who or 'Code outside any call'} blocks the event loop of {self._process} at "
             f"{line_of(self._thread)}. That worker takes no calls meanwhile."
         )
         current_call.set(call)
-        log.warning("%s%s", blockage.problem, advice)
+        log.warning("%s", f"{blockage.problem} {advice}".rstrip())
 
     def _keep_time(self, blockage: Blockage, lost: float) -> None:
         """Do what the loop's timers and signal handlers cannot."""

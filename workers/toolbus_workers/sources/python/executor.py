@@ -47,7 +47,7 @@ class Executor:
         if signature.is_async:
             value = signature.function(**arguments)
         elif self._is_clogged and attempt.number > 1:
-            raise UnavailableError("has too many threads that hang for another try")
+            raise UnavailableError("was not started, because too many earlier attempts still hang")
         else:
             attempt.leaves_our_hands()
             value = await self._in_thread(attempt.call.id, signature.function, arguments)
