@@ -10,7 +10,7 @@ from toolbus.config.config_file import Config
 from toolbus.model import catalog, codec
 from toolbus.model.catalog import Definition, Heartbeat, Provider, Topic
 from toolbus.model.policy import Policy
-from toolbus_bridge.operations.diagnosis.waiting import problem_of
+from toolbus_bridge.operations.diagnosis.waiting import problems_of
 from toolbus_workers.runtime.worker import Worker
 from toolbus_workers.targets import load
 
@@ -29,7 +29,7 @@ def find({parameter}: str) -> str: ...
 
 def problem(beat, tool, provider=""):
     link = Definition(tool, "0.0.0", {}, Policy(), Provider(provider)).link_on()
-    return problem_of(SimpleNamespace(workers=[beat]), link)
+    return "".join(said for said, _ in problems_of(SimpleNamespace(workers=[beat]), link))
 
 
 def test_the_topic_decides_and_the_wording_does_not():
