@@ -36,6 +36,8 @@ class Waiter:
     expires: float = math.inf
     """Known once it has a call."""
     call_id: str = ""
+    is_shared: bool = False
+    """A request on another bridge may need the same result, so that is left to the sweep."""
 
     @property
     def is_gone(self) -> bool:

@@ -36,6 +36,8 @@ class Awaited(Record, gc=False):
     expires: float
     call: msgspec.Raw
     """Without its params, which a repeat brings along."""
+    is_shared: bool = False
+    """It was taken from a bridge that did not answer, whose caller may be waiting still."""
 
     def decoded(self) -> Call:
         return _decode_call(self.call)
@@ -63,6 +65,8 @@ class WaiterStatus(Record):
 
     gone: list[int] = []
     waiting: list[int] = []
+    is_silent: bool = False
+    """The bridge did not answer, so this is from its note."""
 
 
 _decode_call = msgspec.json.Decoder(Call).decode
@@ -103,9 +107,8 @@ class RepeatRecords:
         stored, _ = await self._bucket.read_latest(f"unanswered.{bridge}", _notes)
         note = stored or Unanswered()
         unanswered = set(note.waiters)
-        return WaiterStatus(
-            [each for each in query.waiters if each > note.latest or each in unanswered]
-        )
+        gone = [each for each in query.waiters if each > note.latest or each in unanswered]
+        return WaiterStatus(gone, is_silent=True)
 
     async def answer_with(
         self, standing: Callable[[WaiterQuery], Awaitable[WaiterStatus]], background: Background

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 import msgspec
+from msgspec.structs import replace
 
 from toolbus.broker.connection import persist
 from toolbus.concurrency.timers import Alarms, Timeout
@@ -133,7 +134,7 @@ class Recognition:
         if not (placed := arrival.placed):
             self._waiters.move(waiter, WaiterState.CLOSED)
             return None
-        request.waiter = waiter
+        request.waiter, waiter.is_shared = waiter, placed.is_shared
         if not ((earlier := arrival.earlier) and earlier.call == placed.call):
             return None
         await self._waiters.take_over(earlier.bridge, earlier.waiter)
@@ -214,8 +215,8 @@ class Recognition:
             if (me, waiter.number) in calls or not waiter.is_waiting:
                 pass  # An earlier try was stored after all, or nobody is left to place.
             elif earlier := _to_take(arrival, calls, orphans):
-                arrival.earlier, taken = calls.pop((earlier.bridge, earlier.waiter)), earlier.call
-                calls[me, waiter.number] = Awaited(me, waiter.number, earlier.expires, taken)
+                arrival.earlier = calls.pop((earlier.bridge, earlier.waiter))
+                calls[me, waiter.number] = replace(earlier, bridge=me, waiter=waiter.number)
                 waiter.call_id, waiter.expires = earlier.decoded().id, earlier.expires
             elif arrival.aim is not _Aim.FIND and room > 0:
                 json = msgspec.Raw(msgspec.json.encode(call))
@@ -248,7 +249,7 @@ class Recognition:
             gone, waiting = set(standing.gone), set(standing.waiting)
             for each in theirs:
                 if each.waiter in gone and await self._is_worth_joining(each.decoded()):
-                    orphans.append(each)
+                    orphans.append(replace(each, is_shared=True) if standing.is_silent else each)
                 elif each.waiter not in waiting:
                     over.append(each)
 

@@ -127,7 +127,7 @@ class Waiters:
             waiter.answered = time.time()
             self._in_order_of_answer.append(waiter)
             self.move(waiter, WaiterState.ANSWERED)
-            if answer:
+            if answer and not waiter.is_shared:
                 self._delivered.drop(answer, waiter.number)
 
     def _supersede(self, signal: Superseded) -> None:

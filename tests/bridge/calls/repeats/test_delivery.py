@@ -136,6 +136,22 @@ async def test_a_request_that_lay_in_a_frozen_bridge_does_not_run_late(
     assert events() == ["charge", "receipt"]
 
 
+async def test_a_result_taken_over_from_a_frozen_bridge_still_reaches_its_first_caller(
+    bridges, module_rig, tag, gated, events
+):
+    slow, arguments = await module_rig.bridge().offers("pay"), gated | {"padding": 1_500_000}
+    first = slow.begin("pay", arguments)
+    await module_rig.noted(tag=tag)
+    slow.freeze()
+    module_rig.write(tag, "")
+    second = await bridges[0].call("pay", arguments)
+    await asyncio.sleep(0.5)  # A delivered result would have gone by now.
+    slow.thaw()
+    assert is_repeat(second) and text(await first) == text(second)
+    await slow.stop()
+    assert events() == ["charge", "receipt"]
+
+
 async def test_a_repeat_that_left_while_it_waited_for_a_frozen_bridge_takes_nothing(
     bridges, module_rig, tag, gated, events
 ):
