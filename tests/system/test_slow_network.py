@@ -93,7 +93,10 @@ async def test_a_result_that_cannot_cross_in_time_does_not_hold_up_the_answer(ri
     wire.rate = 1e6
     arguments, meta = {"tag": "large", "size": 40 * SIZE}, {"toolbus/deadline-seconds": 6}
     result = await bridge.call("write", arguments, meta)
-    assert error_kind(result) == "outcome_unknown" and "could not be fetched" in text(result)
+    assert error_kind(result) == "still_running" and "could not be fetched" in text(result)
+    wire.rate = math.inf
+    assert len(text(await bridge.call("write", arguments))) >= 40 * SIZE
+    assert len(rig.journal(tag="large")) == 1
 
 
 async def test_payloads_cross_one_by_one_and_a_short_one_overtakes_a_long_one(bus, wired_bus, wire):

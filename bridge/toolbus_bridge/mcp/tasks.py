@@ -71,6 +71,8 @@ class Tasks:
             # It may have ended while nobody followed it, since its own bridge may be gone.
             self.events.tell(Ended(call, None, outcome, adopted=True))
         answer = await self.finisher.answer(call, outcome, keep=True)
+        if answer.is_still_running:
+            return self._describe(call, "working")
         if not outcome.answer and outcome.failure.kind is Kind.CANCELLED:
             return self._describe(call, "cancelled", outcome.ended)
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 
 from msgspec.structs import replace
@@ -20,6 +21,9 @@ from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.model.replies import Answer
 
 log = logging.getLogger(__name__)
+
+_TIME_TO_REPEAT = 15.0
+"""A caller is told to ask again only if it has this long to, since a late repeat would run."""
 
 
 class Finisher:
@@ -45,10 +49,11 @@ class Finisher:
         self, call: Call, outcome: Outcome, keep: bool, is_for_caller: bool = True
     ) -> Answer:
         """Without `keep`, nobody will ask again."""
-        answer = await self._fetch(call, outcome)
+        kept_until = math.inf if call.has_key else outcome.ended + call.repeat_window
+        answer = await self._fetch(call, outcome, kept_until if keep and is_for_caller else 0)
         if not (keep or call.has_key):
             self._delivered.drop(answer)
-        if outcome.instance:
+        if outcome.instance and not answer.is_still_running:
             answer.state_lost = await self._affinity.conclude(call, outcome, is_for_caller)
         return answer
 
@@ -58,7 +63,8 @@ class Finisher:
         task = self._tidying[call_id] = self.background.spawn(self._tidy(follower, outcome))
         task.add_done_callback(lambda _: self._tidying.pop(call_id, None))
 
-    async def _fetch(self, call: Call, outcome: Outcome) -> Answer:
+    async def _fetch(self, call: Call, outcome: Outcome, kept_until: float) -> Answer:
+        """Until `kept_until`, the same request sent again would get this outcome."""
         if not outcome.answer:
             # Whoever hears of a failure and then looks for its dead letter should find it.
             if tidying := self._tidying.get(call.id):
@@ -69,17 +75,23 @@ class Finisher:
             if outcome.answer.key:
                 by = max(call.deadline, time.time() + 5)
                 size = self._payloads.size_of(outcome.answer)
-                await self.rooms.results.take(call.caller, call.tool, size, by - time.time())
+                seconds, spare = by - time.time(), kept_until - 2 * _TIME_TO_REPEAT - time.time()
+                seconds = min(seconds, spare) if spare > 0 else seconds
+                await self.rooms.results.take(call.caller, call.tool, size, seconds)
                 # A slow network must not hold up an answer that is due. A later request may wait.
                 now = time.time()
                 async with asyncio.timeout(by - now if now < call.deadline else None):
                     json = await self._payloads.unpack(outcome.answer, by)
             else:
                 json = bytes(outcome.answer.json)
-        except (PayloadGoneError, BrokerError, NoRoomError, TimeoutError):
+        except (PayloadGoneError, BrokerError, NoRoomError, TimeoutError) as error:
             safe = call.is_safe_to_repeat
             kind = Kind.TRANSIENT if safe else Kind.OUTCOME_UNKNOWN
-            lost = Failure(outcome.tool, kind, "ran, but its result could not be fetched", safe)
+            reason = "ran, but its result could not be fetched"
+            is_only_late = isinstance(error, NoRoomError | TimeoutError)
+            if is_only_late and time.time() < kept_until - _TIME_TO_REPEAT:
+                kind, reason, safe = Kind.STILL_RUNNING, f"{reason} yet", True
+            lost = Failure(outcome.tool, kind, reason, safe)
             return Answer(call, replace(outcome, answer=None, failures=(*outcome.failures, lost)))
         if b'"uri"' in json:
             await self._links.note(call, outcome, json)
