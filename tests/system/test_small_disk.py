@@ -1,11 +1,12 @@
 """On a small disk a flood is refused, and everything else goes on."""
 
 import asyncio
+import contextlib
 
 import pytest
 
 from tests.rig import error_kind, info, text, wait_for
-from tests.rig.clients import bearer
+from tests.rig.clients import TASKS, bearer, http_client, modern
 from tests.rig.setups.doctor import doctor
 from tests.rig.setups.limited import account, limited_rig
 from tests.rig.setups.small_disk import (
@@ -41,10 +42,97 @@ async def test_a_burst_of_kept_results_stops_only_its_own_tool(tmp_path, nats_se
 
         status, said, _ = await rig.run("status", "--url", second.base)
         assert status == 3 and "disk full" in said and "flood has put the most" in said
+        assert "Calls of flood by anonymous have used their part" in " ".join(said.split())
         assert "Raise the broker's max_file_store" in said and "store ledger" in bridge.log
         metrics = (await second.get("/metrics")).text
         assert 'toolbus_store_filling{store="ledger",tool="flood"} 1' in metrics
         assert (await doctor(rig)).says("broker", "problem", "flood has put the most")
+
+
+async def test_keyed_results_of_a_client_that_takes_tasks_stop_only_their_tool(tmp_path):
+    async with small_bus(tmp_path) as (rig, bridge):
+        results = {}
+        for tag in map(str, range(40)):
+            results[tag] = await bridge.call(
+                "flood", {"tag": tag, "give": LARGE}, {KEY: tag} | TASKS
+            )
+        assert 20 <= len(results) - len(refused(rig, results, "outcomes")) <= 28
+        await others_are_served(bridge)
+
+
+@pytest.mark.parametrize(
+    ("large", "store", "most"),
+    [({"take": "x" * LARGE}, "keys", 17), ({"give": LARGE}, "outcomes", 28)],
+    ids=["arguments", "results"],
+)
+async def test_what_tasks_leave_stops_only_their_tool(tmp_path, large, store, most):
+    async with small_bus(tmp_path, toml='bridge.task_after = "10ms"') as (rig, bridge):
+        for number in range(40):
+            tag = f"go{number}"
+            reply = await bridge.call("look", {"tag": tag, "end": tag, **large}, TASKS)
+            if "taskId" not in reply:
+                break
+            rig.write(tag, "")
+        refused(rig, {tag: reply}, store)
+        assert most / 2 < number <= most
+        assert text(await bridge.call("other", {"tag": "t"})) == "t"
+        assert "look" in [each["tool"] for each in await disk_alerts(bridge)]
+
+
+async def test_data_that_is_nobodys_stops_its_store_and_not_the_broker(tmp_path):
+    async with small_bus(tmp_path) as (rig, bridge), rig.broker.jetstream() as js:
+        await others_are_served(bridge)
+        assert not await disk_alerts(bridge)
+        keys = await js.key_value(f"{rig.namespace}_keys")
+        for number in range(25):
+            await keys.put(f"stray.{number}", bytes(LARGE))
+        await wait_for(lambda: disk_alerts(bridge))
+        meta = {"toolbus/deadline-seconds": 8}
+        assert error_kind(await bridge.call("other", {"tag": "new"}, meta)) == "unavailable"
+        assert text(await bridge.call("look", {"tag": "t"})) == "t"
+
+
+async def test_a_call_that_can_never_fit_is_told_what_it_needs(tmp_path):
+    async with small_bus(tmp_path) as (_, bridge):
+        result = await bridge.call("flood", {"tag": "t", "take": "x" * 4 * 2**20})
+        assert info(result)["error"].get("retry_after") is None
+        assert text(result) == (
+            "flood needs 4.0 MiB of the broker's disk, which has 3.8 MiB for all large arguments "
+            "and results; it did not run; send less, or have the broker's max_file_store raised "
+            "above 21.1 MiB."
+        )
+
+
+async def test_a_quota_below_what_is_stored_is_not_blamed_on_a_small_store(tmp_path):
+    async with limited_rig(tmp_path, "nats-server", account("max_file: 100MB")) as rig:
+        rig.worker("bulky_tools.py")
+        bridge = await rig.bridge().offers("flood", "other")
+        await flood(bridge, 30, keyed=True, give=4 * LARGE)
+        await flood(bridge, 40, tool="other", take="x" * 3000)
+        await rig.broker.reload(account("max_file: 12MB"))
+
+        async def is_full():
+            alerts = await disk_alerts(bridge)
+            return "too full for calls" in str(alerts) and alerts
+
+        assert "store audit" not in str(await wait_for(is_full))
+        assert "disk, which is full" in text(await bridge.call("other", {"tag": "new"}))
+        assert (await doctor(rig)).says("broker", "problem", "The broker holds")
+
+
+async def test_a_result_that_finds_no_room_in_memory_is_left_for_a_repeat(tmp_path):
+    async with small_bus(tmp_path, disk="2GB") as (rig, bridge), http_client() as http:
+        arguments = {"tag": "late", "give": 30 * 2**20}
+        async with contextlib.AsyncExitStack() as unread:
+            for tag in "abc":
+                params = {"name": "flood", "arguments": arguments | {"tag": tag}}
+                headers, body = modern("tools/call", params)
+                request = http.stream("POST", bridge.url, headers=headers, json=body)
+                await unread.enter_async_context(request)
+            result = await bridge.call("flood", arguments, {"toolbus/deadline-seconds": 8})
+        assert error_kind(result) == "still_running" and "could not be fetched" in text(result)
+        assert len(text(await bridge.call("flood", arguments))) > arguments["give"]
+        assert len(rig.journal(tag="late")) == 1
 
 
 async def test_results_that_their_caller_left_are_counted_and_still_fetched(tmp_path):

@@ -135,7 +135,7 @@ class Approvals:
         if not self._disk.usage[store].takes(party, size):
             await self._disk.read()
         if not self._disk.usage[store].takes(party, size):
-            raise RefusedError.over_budget(store)
+            raise RefusedError.over_budget(self._disk, store, size)
         self._disk.add(store, size, party)
 
     async def arguments(self, approval: Approval) -> bytes:

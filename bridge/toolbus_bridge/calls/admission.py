@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from toolbus.broker.transport.pacing import BULK
-from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL
+from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL, Call
 from toolbus.model.errors import Kind
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.model.recent import Recent
@@ -38,6 +38,7 @@ class _Sort(NamedTuple):
     party: Party
     waits_in: tuple[str, ...]
     in_ledger: bool
+    may_be_task: bool
     has_effects: bool
     is_audited: bool
     """Its records may not be summed up."""
@@ -114,6 +115,10 @@ class Admission:
         """The call goes on without its request, so its outcome will be kept."""
         self._unanswered.add(call_id)
 
+    def count_task(self, call: Call) -> None:
+        """A task's record holds its call, with the arguments if they fit into a message."""
+        self._disk.add("keys", _RECORD + len(call.params.json), (call.tool, call.caller))
+
     def _enter(self, submission: Submission, promise: int) -> None:
         call_id, size = submission.call.id, len(submission.params)
         self._promises[call_id] = promise = promise + 2 * _RECORD
@@ -124,7 +129,7 @@ class Admission:
 
     def _refuse_if_full(self, sort: _Sort, size: int) -> None:
         if store := self._lacks_for_good(sort, size):
-            raise RefusedError.over_budget(store)
+            raise RefusedError.over_budget(self._disk, store, self._needs(sort, 1, size, 0)[store])
 
     def _lacks_for_good(self, sort: _Sort, size: int) -> str | None:
         """A store that would have no room for the call even if no other were under way."""
@@ -172,6 +177,8 @@ class Admission:
             needs["ledger"] += result
         if sort.in_ledger:
             needs.update(ledger=records, keys=records)
+        if sort.may_be_task:
+            needs["keys"] += size * ("calls" in sort.waits_in)
         if sort.has_effects:
             needs["unknown"] += records + size * ("calls" in sort.waits_in)
         if sort.is_audited:
@@ -197,6 +204,7 @@ class Admission:
             (call.tool, call.caller),
             self._waits_in(len(submission.params)),
             bool(has_effects or call.kept or call.decision or window_for(request, policy, False)),
+            call.patient,
             has_effects,
             call.method in READ_BY_CALLER and risk >= (CONFIRMED_ONCE if is_read else AUDITED),
         )
@@ -216,8 +224,7 @@ class Admission:
             size = self._payloads.size_of(answer)
             self._results.put(call.tool, max(size, int(_FADING * self._results.get(call.tool, 0))))
             if call.generation or answer.key:
-                has_key = call.kept and not call.repeat_window and not call.patient
-                stays = call.generation and (is_unanswered or has_key)
+                stays = call.generation and (is_unanswered or call.has_key)
                 add("payloads" if answer.key else "ledger", size, party if stays else None)
         elif leaves_letter(call, ended.outcome):
             size, is_safe = len(ended.params or b""), ended.outcome.failure.safe

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from mcp import MCPError
 from mcp_types import INTERNAL_ERROR
 
+from toolbus.broker.limits import size
 from toolbus.model.envelopes import Call, Failure, Outcome
 from toolbus.model.errors import Kind
 from toolbus.stores.budgets import SHARES
+from toolbus.stores.disk import Disk
 
 BROKER_AWAY = "could not be queued, because the broker is away"
 NO_WORKER = "has no running worker"
@@ -32,8 +34,15 @@ class RefusedError(Exception):
         return cls(Kind.UNAVAILABLE, "found the broker's disk full", 5.0)
 
     @classmethod
-    def over_budget(cls, store: str) -> "RefusedError":
-        reason = f"has no room left on the broker's disk for {SHARES[store].holds}"
+    def over_budget(cls, disk: Disk, store: str, need: int) -> "RefusedError":
+        share = SHARES[store]
+        if need > (most := share.budget / 100 * disk.limit):
+            reason = f"needs {size(need)} of the broker's disk, which has {size(most)} for all"
+            least = size(need * 100 / share.budget)
+            advice = f"send less, or have the broker's {disk.setting} raised above {least}"
+            return cls(Kind.UNAVAILABLE, f"{reason} {share.holds}", advice=advice)
+        cause = ", which is full" if disk.usage[store].is_squeezed else f" for {share.holds}"
+        reason = f"has no room left on the broker's disk{cause}"
         return cls(Kind.UNAVAILABLE, reason, 5.0 if store == "calls" else 60.0)
 
     def outcome(self, call: Call) -> Outcome:

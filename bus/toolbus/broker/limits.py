@@ -14,7 +14,7 @@ CANNOT_RESERVE = 10047
 _STORE_FAILED = 10077
 _NO_TIER = 10120
 STREAM_TOO_LARGE = 10122
-_KEEP_LESS = "or keep less: keep in [audit], keep_keys in [bus]"
+_KEEP_LESS = "or keep less: keep in [audit], or keep_keys in [bus] down to 13 hours"
 OF_STORAGE = ("max_file", "max_file_store", "max_bytes", "disk_max_stream_bytes")
 
 

@@ -20,10 +20,10 @@ class Share(NamedTuple):
     remedy: str = ""
 
 
-_SOONER = "lower keep_keys in [bus]"
+_SOONER = "wait for keys and tasks to expire (a lower keep_keys frees none under 13 hours old)"
 _DROP = "replay or drop what `toolbus dead list` shows"
 SHARES = {
-    "payloads": Share(19, 12, "large arguments and results", f"{_SOONER}, or {_DROP}"),
+    "payloads": Share(19, 12, "large arguments and results", f"{_DROP}, or {_SOONER}"),
     "ledger": Share(16, 6, "outcomes", _SOONER),
     "audit": Share(18, 2, "audit records", "export the log and lower keep in [audit]"),
     "calls": Share(10, 4, "queued calls", "add workers or cancel calls"),

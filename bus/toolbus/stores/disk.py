@@ -21,7 +21,7 @@ from toolbus.broker.capacity import Capacity
 from toolbus.broker.connection import Connection
 from toolbus.broker.limits import OF_STORAGE, size
 from toolbus.broker.stream import Stream
-from toolbus.model.codec import Codec, FormatError
+from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.errors import BrokerError
 from toolbus.stores.budgets import CALLS_STOP_AT, QUEUES_STOP_AT, SHARES
 from toolbus.stores.disk_usage import WARNS_AT, Party, Usage
@@ -44,7 +44,14 @@ BUDGETED = tuple(name for name, share in SHARES.items() if share.budget)
 _OF_CALLS = set(BUDGETED) - {"dead", "approvals"}
 
 Holdings = dict[str, Counter[Party]]
-_Record = dict[str, list[tuple[str, str, int]]]
+
+
+class _Record(Record):
+    held: dict[str, list[tuple[str, str, int]]] = {}
+    old: dict[str, int] = {}
+    """The least that each store has held since budgets began. No more can be from before."""
+
+
 _records: Codec[_Record] = Codec(_Record)
 
 
@@ -127,18 +134,25 @@ class Disk:
         self._capacity.doubt()
         await self.read()
 
+    @property
+    def setting(self) -> str:
+        """The one that gives `limit`."""
+        return "max_file" if self._connection.account.limits.max_storage > 0 else "max_file_store"
+
     def shortages(self) -> Iterator[Shortage]:
         """What an operator should see to before calls are refused, or because they are."""
-        setting = (
-            "max_file" if self._connection.account.limits.max_storage > 0 else "max_file_store"
-        )
-        more = f"Raise the broker's {setting}"
+        more = f"Raise the broker's {self.setting}"
         advice, stores = f"{more}, or remove what others keep there.", list(self.usage.values())
         if self.stored > _WHOLE_WARNS_AT * self.limit:
             said = f"The broker holds {size(self.stored)}, and has room for {size(self.limit)}."
-            refused = {tool for each in stores for tool in each.refused_tools}
+            squeezed = [each for each in stores if each.is_squeezed]
+            refused = {tool for each in squeezed for tool in each.refused_tools}
+            if any(each.free <= 0 for each in squeezed):
+                said += " It is too full for calls that add to a store, and they are refused."
+            elif refused:
+                said += f" So calls of {', '.join(sorted(refused))} are refused."
             stores = [each for each in stores if each.used > _TRIFLE * self.limit]
-            refused = refused.difference(*(each.refused_tools for each in stores))
+            stores = [each for each in stores if each.is_filling or not each.is_squeezed]
             yield Shortage("broker", "", said, advice, refused)
         elif set(self._connection.problems.current.values()).intersection(OF_STORAGE):
             yield Shortage("broker", "", "The broker has refused a write for want of room.", advice)
@@ -195,14 +209,15 @@ class Disk:
         ours = used.total()
         stored = max(stored, ours)
         quota = max(0.0, limit - (stored - ours))
-        held = await self._holdings(used)
+        held, old = await self._holdings(used)
         for name in BUDGETED:
             budget = min(SHARES[name].budget / 100 * quota, used[name] + left.get(name, math.inf))
             stop = (QUEUES_STOP_AT if name == "calls" else CALLS_STOP_AT) * quota
             free = min(stop - ours, left.get(name, math.inf)) - added[name]
-            self.usage[name] = Usage.measured(
-                name, budget, used[name] + added[name], held[name], free
+            usage = self.usage[name] = Usage.measured(
+                name, budget, used[name] + added[name], held[name], free, old[name]
             )
+            usage.is_squeezed = stop - ours - added[name] <= usage.free
         if "audit" not in used:
             self.usage["audit"] = Usage("audit")
         self.limit, self.stored = limit, stored
@@ -217,23 +232,26 @@ class Disk:
         for name, usage in self.usage.items():
             usage.settled = min(unowned[name] for _, unowned in readings)
 
-    async def _holdings(self, used: Counter[str]) -> Holdings:
-        """Every bridge's, after adding ours to the record."""
+    async def _holdings(self, used: Counter[str]) -> tuple[Holdings, dict[str, int]]:
+        """Every bridge's, after adding ours to the record, and what may predate the budgets."""
         ours, self._unshared = self._unshared, defaultdict(Counter)
         held: Holdings = {}
+        old: dict[str, int] = {}
 
         def merge(stored: bytes | None) -> _Record | None:
-            record: _Record = {}
+            record = _Record()
             with contextlib.suppress(FormatError):
-                record = _records.decode(stored) if stored else {}
+                record = _records.decode(stored) if stored else record
             for name in BUDGETED:
-                earlier = record.get(name, [])
+                old[name] = min(used[name], record.old.get(name, used[name]))
+                earlier = record.held.get(name, [])
                 part = min(1.0, used[name] / max(1, sum(count for *_, count in earlier)))
                 held[name] = ours[name] + Counter({(t, c): int(n * part) for t, c, n in earlier})
-            merged = {
+            largest = {
                 name: [(*party, count) for party, count in each.most_common(_MOST_PARTIES)]
                 for name, each in held.items()
             }
+            merged = _Record(largest, old)
             return merged if self._may_change and merged != record else None
 
         try:
@@ -243,8 +261,8 @@ class Disk:
                 self._unshared[name].update(dict(each.most_common(_MOST_PARTIES)))
             if not held:
                 raise
-            return held  # A full broker can still be read.
-        return {name: each + self._unshared[name] for name, each in held.items()}
+            return held, old  # A full broker can still be read.
+        return {name: each + self._unshared[name] for name, each in held.items()}, old
 
     def _warn(self) -> None:
         shortages = {each.store: each for each in self.shortages()} if self._may_change else {}

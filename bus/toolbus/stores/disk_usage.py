@@ -37,16 +37,18 @@ class Usage:
     """What stays after its calls have ended, by estimate."""
     settled: float = 0
     """What is nobody's, and yet has been there for some seconds."""
+    is_squeezed: bool = False
+    """The broker as a whole has less room left than this store's budget has."""
 
     @classmethod
     def measured(
-        cls, name: str, budget: float, used: float, held: Counter[Party], left: float
+        cls, name: str, budget: float, used: float, held: Counter[Party], left: float, old: float
     ) -> "Usage":
-        """`left` is what the broker would still take."""
+        """`left` is what the broker would still take. Up to `old` bytes predate the budgets."""
         usage = cls(name, budget, used, 0, held)
         # What one tool has beyond its most, or what is from before there were budgets, does not
-        # shut out the others.
-        parts = (*usage.by_tool().values(), used - held.total())
+        # shut out the others. Whatever else is nobody's counts in full, or it would have no bound.
+        parts = (*usage.by_tool().values(), min(old, used - held.total()))
         excess = sum(max(0.0, each - _MOST_FOR_A_TOOL * budget) for each in parts)
         usage.free = min(left, budget - used + excess)
         return usage
@@ -80,12 +82,16 @@ class Usage:
         return not is_short and claim(self.held, party) <= _PER_FREE_FOR_READS * self.free
 
     @property
-    def refused_tools(self) -> set[str]:
-        """Those with a caller who is refused for what the tool holds."""
+    def refused(self) -> list[Party]:
+        """Those who are refused for what they hold, the largest first."""
         if self.slack >= 0:
-            return set()
-        large = (each for each, count in self.held.items() if count > self.budget / 100)
-        return {party[0] for party in large if not self.takes(party, 0)}
+            return []
+        large = (each for each, count in self.held.most_common() if count > self.budget / 100)
+        return [party for party in large if not self.takes(party, 0)]
+
+    @property
+    def refused_tools(self) -> set[str]:
+        return {tool for tool, _ in self.refused}
 
     @property
     def is_filling(self) -> bool:
@@ -101,4 +107,15 @@ class Usage:
     def summary(self) -> str:
         said = f"The store {self.name} holds {size(self.used)} of {SHARES[self.name].holds}"
         whose = f" {self.filler} has put the most there." if self.filler else ""
-        return f"{said}, and its budget is {size(self.budget)}.{whose}"
+        return f"{said}, and its budget is {size(self.budget)}.{whose}{self._refusals}"
+
+    @property
+    def _refusals(self) -> str:
+        if self.is_squeezed or self.name == "dead":
+            return ""
+        if self.free <= 0:
+            return " All calls that would add to it are refused."
+        if not (refused := [f"{tool} by {caller}" for tool, caller in self.refused]):
+            return ""
+        named = ", ".join(refused[:3]) + (" and more" if refused[3:] else "")
+        return f" Calls of {named} have used their part and are refused; the rest is for others."

@@ -59,7 +59,7 @@ def check(area: Area, monitors: Sequence[str], patience: float) -> None:
 
 def judge_room(area: Area, who: str, used: int, limit: int, setting: str) -> None:
     said = f"{who} uses {size(used)} of {size(limit)}."
-    fix = f"Raise {setting}, or keep less: keep in [audit], keep_keys in [bus]."
+    fix = f"Raise {setting}, or keep less: keep in [audit], or keep_keys in [bus] down to 13 hours."
     if used >= _FULL * limit:
         area.add("disk", "problem", f"{said} When it is full, new calls are refused.", fix)
     elif used >= _NEARLY_FULL * limit:

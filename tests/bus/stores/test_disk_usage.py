@@ -8,8 +8,8 @@ from toolbus.stores.disk_usage import Usage
 ADA, BOB, OTHER = ("pay", "ada"), ("pay", "bob"), ("other", "ada")
 
 
-def usage_with(held, used=None, left=math.inf):
-    return Usage.measured("ledger", 1000, used or sum(held.values()), Counter(held), left)
+def usage_with(held, used=None, left=math.inf, old=0):
+    return Usage.measured("ledger", 1000, used or sum(held.values()), Counter(held), left, old)
 
 
 def flood(held, party):
@@ -49,5 +49,11 @@ def test_only_what_is_nobodys_and_new_is_passing():
 
 
 def test_data_from_before_the_budgets_stops_nobody_while_the_broker_has_room():
-    assert usage_with({}, used=3000).takes(ADA, 100)
-    assert not usage_with({}, used=3000, left=50).takes(ADA, 100)
+    assert usage_with({}, used=3000, old=3000).takes(ADA, 100)
+    assert not usage_with({}, used=3000, left=50, old=3000).takes(ADA, 100)
+
+
+def test_newer_data_that_is_nobodys_stops_the_store_at_its_budget():
+    assert usage_with({}, used=900).free == 100
+    usage = usage_with({}, used=3150, old=3000)
+    assert not usage.takes(ADA, 1) and "All calls that would add to it are refused" in usage.summary

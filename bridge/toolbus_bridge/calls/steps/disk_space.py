@@ -7,7 +7,7 @@ from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.steps.earlier_call import find_earlier
 from toolbus_bridge.calls.submission import Next, Submission
-from toolbus_bridge.model.replies import Reply
+from toolbus_bridge.model.replies import Reply, Task
 
 
 # An operator's replay is let in, since it is a way to make room.
@@ -27,7 +27,10 @@ async def disk_space(
         await admission.wait_to_enter(submission)
     call_id = submission.call.id
     try:
-        return await below(submission)
+        reply = await below(submission)
+        if isinstance(reply, Task) and reply.call.id == call_id:
+            admission.count_task(reply.call)
+        return reply
     finally:
         if dispatcher.followers.of(call_id):
             admission.stay(call_id)

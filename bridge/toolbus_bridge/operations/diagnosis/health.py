@@ -91,8 +91,7 @@ class Examination:
             backlog = f" {self._backlog}" if condition.queued else ""
             yield Diagnosis(Health.PAUSED, behind.cause + backlog, behind.advice)
         if short := condition.shortage:
-            cause = f"Calls that would add to a store are refused. {short.summary}"
-            yield Diagnosis(Health.DISK_FULL, cause, short.advice)
+            yield Diagnosis(Health.DISK_FULL, short.summary, short.advice)
         if refused := self.refused:
             calls = count(refused.queued + refused.in_progress, "call")
             full = f"Its queue is full for {refused.caller}, with {calls}"
