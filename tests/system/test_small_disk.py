@@ -135,6 +135,17 @@ async def test_a_result_that_finds_no_room_in_memory_is_left_for_a_repeat(tmp_pa
         assert len(rig.journal(tag="late")) == 1
 
 
+async def test_rare_large_results_get_no_small_call_refused_until_they_add_up(tmp_path):
+    async with small_bus(tmp_path, disk="40MB") as (_, bridge):
+        kept = 0
+        while not (small := await bridge.call("flood", {"tag": "small"}))["isError"] and kept < 20:
+            large = {"tag": "large", "give": 6 * LARGE}
+            kept += not (await bridge.call("flood", large, {KEY: str(kept)}))["isError"]
+        # The tool's part of the payloads is 86% of 7.6 MiB, which the twelfth result passes.
+        assert "no room left" in text(small) and 11 <= kept <= 13
+        await others_are_served(bridge)
+
+
 async def test_results_that_their_caller_left_are_counted_and_still_fetched(tmp_path):
     async with small_bus(tmp_path) as (rig, bridge):
         for number in range(20):

@@ -171,7 +171,7 @@ class Admission:
         records = count * _RECORD
         needs = Counter(calls=records)
         needs.update(dict.fromkeys(sort.waits_in, size))
-        if self._expected(sort.party[0]) > self._payloads.inline_limit:
+        if self._gives_large_results(sort.party[0]):
             needs["payloads"] += result
         elif sort.in_ledger:
             needs["ledger"] += result
@@ -184,6 +184,17 @@ class Admission:
         if sort.is_audited:
             needs["audit"] += records + min(2 * size, count * _SMALL)
         return needs
+
+    def _gives_large_results(self, tool: str) -> bool:
+        """Rare ones get no small call refused, until they add up to the tool's whole part."""
+        is_usual = self._expected(tool) > self._payloads.inline_limit
+        return is_usual or self._disk.usage["payloads"].is_used_up_by(tool)
+
+    def _note_result(self, tool: str, size: int) -> None:
+        """It takes two large results in a row to expect another."""
+        before, large = self._results.get(tool, 0), self._payloads.inline_limit
+        size = min(size, large) if 0 < before < large else size
+        self._results.put(tool, max(size, int(_FADING * before)))
 
     def _expected(self, tool: str) -> int:
         return self._results.get(tool) or int(min(_FIRST_GUESS, self._disk.limit / 200))
@@ -222,7 +233,7 @@ class Admission:
             add("keys", _RECORD, party)
         if answer:
             size = self._payloads.size_of(answer)
-            self._results.put(call.tool, max(size, int(_FADING * self._results.get(call.tool, 0))))
+            self._note_result(call.tool, size)
             if call.generation or answer.key:
                 stays = call.generation and (is_unanswered or call.has_key)
                 add("payloads" if answer.key else "ledger", size, party if stays else None)

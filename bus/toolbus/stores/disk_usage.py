@@ -64,6 +64,9 @@ class Usage:
             tools[tool] += count
         return tools
 
+    def is_used_up_by(self, tool: str) -> bool:
+        return self.by_tool()[tool] > _MOST_FOR_A_TOOL * self.budget
+
     @property
     def slack(self) -> float:
         """How much may be added before anybody must be looked at."""
