@@ -8,6 +8,7 @@ import logging
 import os
 import resource
 import signal
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,11 +102,14 @@ def run_to_its_end(main: asyncio.Task[None]) -> None:
 
 def _collect_garbage() -> None:
     """Python collects by the number of objects, but a few cycles can hold whole payloads."""
+    began = time.thread_time()
     gc.collect()
     # glibc keeps freed memory for itself, if anything above it in the heap is still in use.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-    asyncio.get_running_loop().call_later(5, _collect_garbage)
+    # With thousands of calls in hand it takes long, and must not add to the overload.
+    rest = max(5, 100 * (time.thread_time() - began))
+    asyncio.get_running_loop().call_later(rest, _collect_garbage)
 
 
 def _allow_many_connections() -> None:

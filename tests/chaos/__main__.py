@@ -25,10 +25,11 @@ from tests.chaos.checker import check
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import BROKERS, Fleet
 from tests.chaos.history import MIXED, Call, Finding, History, runs_in
-from tests.chaos.schedule import KINDS, plan_faults
+from tests.chaos.schedule import EVERY, KINDS, plan_faults
 from tests.rig.tracebacks import watch
 
 PROGRESS_EVERY = 30
+_FILLS_A_SECOND = 60e6
 
 
 async def run(setup, folder, options):
@@ -80,7 +81,8 @@ async def make_history(history, fleet, options):
             await faults.inflict("kill", victim, 0)
         survivors = {"bridge 0", "worker 1" if victim == "worker 0" else "worker 0"}
         count, names = options.faults - len(history.faults), list(fleet.processes)
-        planned = plan_faults(options.seed, count, names, survivors, options.kinds)
+        pace = (options.every, max(3.0, fleet.disk / _FILLS_A_SECOND))
+        planned = plan_faults(options.seed, count, names, survivors, options.kinds, *pace)
         seconds = 3 + max((fault.at for fault in planned), default=0)
         calls = plan_calls(options.seed, max(1, options.calls - 1), seconds)
         # Nor does this call, whose client times out in the middle of a write.
@@ -121,7 +123,8 @@ def parse():
         help="the oldest nats-server as one server, or a current one as a cluster of three",
     )
     add("--calls", type=positive, default=10_000, help="the calls of a fault come on top")
-    add("--faults", type=positive, default=100, help="about one every two seconds")
+    add("--faults", type=positive, default=100)
+    add("--every", type=float, default=EVERY, help="seconds between faults; the calls keep step")
     add("--kinds", nargs="+", choices=KINDS, default=KINDS, help="of fault; by default, all")
     add("--seed", type=int, default=1)
     add("--keep", type=Path, metavar="DIR", help="keep logs and data; start at findings.txt")

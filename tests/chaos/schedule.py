@@ -9,8 +9,6 @@ EVERY = 1.5
 CALM = 7.0
 """For how long a flood is the only fault, so that its unfairness has no excuse."""
 _FLOOD_LASTS = 35.0
-_FILLING = 3.0
-"""About how long it takes to fill the disk."""
 
 
 class Card(NamedTuple):
@@ -66,8 +64,11 @@ def possible(kinds, names):
     return [kind for kind in kinds if is_cluster or kind != "partition"]
 
 
-def plan_faults(seed, count, names, survivors, kinds=KINDS):
-    """`survivors` are never killed, so that a leak has time to show."""
+def plan_faults(seed, count, names, survivors, kinds=KINDS, every=EVERY, filling=3.0):
+    """`survivors` are never killed, so that a leak has time to show.
+
+    Faults come about `every` so many seconds, and it takes about `filling` to fill the disk.
+    """
     chance, planned, now = random.Random(f"faults {seed}"), [], 0.0
     kinds, brokers = possible(kinds, names), [name for name in names if name.startswith("broker")]
     first, deck = ([card for card in cards if card.action in kinds] for cards in (_EACH, _DECK))
@@ -92,7 +93,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS):
         return [name for name in well if action != "kill" or name not in survivors]
 
     while len(planned) < count:
-        now += chance.uniform(0.1, 1.9) * EVERY
+        now += chance.uniform(0.1, 1.9) * every
         if not cards or (len(cards) < 5 and len(planned) >= len(first)):
             cards += chance.sample(deck, len(deck))
         for card in cards:
@@ -103,7 +104,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS):
             seconds = chance.uniform(card.least, card.most)
             planned.append(fault := Planned(now, card.action, chance.choice(found), seconds))
             cards.remove(card)
-            ended = now + seconds + _FILLING * (card.action in ("hoard", "full-disk"))
+            ended = now + seconds + filling * (card.action in ("hoard", "full-disk"))
             for name in brokers if card.role == "brokers" else [fault.target]:
                 well_at[name] = ended + RECOVERY
             calm_at = max(calm_at, ended + SETTLING)

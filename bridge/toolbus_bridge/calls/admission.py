@@ -133,7 +133,7 @@ class Admission:
 
     def _lacks_for_good(self, sort: _Sort, size: int) -> str | None:
         """A store that would have no room for the call even if no other were under way."""
-        sent = self._under_way()[1]
+        sent = self._sent()
         for store, need in self._needs(sort, 1, size, result=0).items():
             usage = self._disk.usage[store]
             leaving = min(usage.used, sent[store] + usage.passing)
@@ -142,7 +142,7 @@ class Admission:
         return None
 
     def _lacks_now(self, sort: _Sort, size: int) -> str | None:
-        promised, sent = self._under_way()
+        sent, promised = self._sent(), self._promised_by_store()
         for store, need in self._needs(sort, 1, size, result=0).items():
             usage, others = self._disk.usage[store], promised[store]
             unstored = others.total() - min(usage.used, sent[store])
@@ -150,33 +150,44 @@ class Admission:
                 return store
         return None
 
-    def _under_way(self) -> tuple[dict[str, Counter[Party]], Counter[str]]:
-        """By store: what is promised to whom, and how much of that is arguments that wait there."""
+    def _sort_all(self) -> None:
         while self._unsorted:
             call_id, submission = self._unsorted.popitem()
             sort, size = self._sorted[call_id] = self._sort_of(submission), len(submission.params)
             self._counts[sort] += 1
             self._sizes[sort] += size
+
+    def _sent(self) -> dict[str, int]:
+        """By store, how much of what is promised is arguments that wait there."""
+        self._sort_all()
+        sent: dict[str, int] = defaultdict(int)
+        for sort, size in self._sizes.items():
+            for store in sort.waits_in:
+                sent[store] += size
+        return sent
+
+    def _promised_by_store(self) -> dict[str, Counter[Party]]:
+        self._sort_all()
         promised: dict[str, Counter[Party]] = defaultdict(Counter)
-        sent: Counter[str] = Counter()
         for sort, count in self._counts.items():
             size, result = self._sizes[sort], self._expected(sort.party[0])
-            sent.update(dict.fromkeys(sort.waits_in, size))
             for store, need in self._needs(sort, count, size, count * result).items():
                 promised[store][sort.party] += need
-        return promised, sent
+        return promised
 
-    def _needs(self, sort: _Sort, count: int, size: int, result: int) -> Counter[str]:
+    def _needs(self, sort: _Sort, count: int, size: int, result: int) -> dict[str, int]:
         """The stores that `count` calls may add to, with all their arguments and results."""
         records = count * _RECORD
-        needs = Counter(calls=records)
-        needs.update(dict.fromkeys(sort.waits_in, size))
+        needs = defaultdict(int, calls=records)
+        for store in sort.waits_in:
+            needs[store] += size
         if self._gives_large_results(sort.party[0]):
             needs["payloads"] += result
         elif sort.in_ledger:
             needs["ledger"] += result
         if sort.in_ledger:
-            needs.update(ledger=records, keys=records)
+            needs["ledger"] += records
+            needs["keys"] += records
         if sort.may_be_task:
             needs["keys"] += size * ("calls" in sort.waits_in)
         if sort.has_effects:

@@ -65,7 +65,8 @@ class Usage:
         return tools
 
     def is_used_up_by(self, tool: str) -> bool:
-        return self.by_tool()[tool] > _MOST_FOR_A_TOOL * self.budget
+        most = _MOST_FOR_A_TOOL * self.budget
+        return self.used > most and self.by_tool()[tool] > most
 
     @property
     def slack(self) -> float:
