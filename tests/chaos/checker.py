@@ -167,8 +167,11 @@ def _did_not_run_is_true(call, runs, faults):
             knows = not _met_an_outage(request, faults)
             ran = [r for r in ran if r.call_id == answer.call_id or (knows and _took_effect(r))]
         writes = [run for run in ran if run.tool in NOT_IDEMPOTENT]
-        is_called_harmless = answer.error and "may have taken effect" not in answer.text
-        if (answer.says_did_not_run and ran) or (answer.error == "unavailable" and writes):
+        is_final = answer.error and answer.error != "still_running"
+        is_called_harmless = is_final and "may have taken effect" not in answer.text
+        # A chain's kind is that of its last link.
+        last = [r for r in writes if r.tool != call.tool or "its fallback" not in answer.text]
+        if (answer.says_did_not_run and ran) or (answer.error == "unavailable" and last):
             yield "ran after all", f"was told: {answer.text}"
         elif (
             call.keyed

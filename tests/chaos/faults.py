@@ -22,12 +22,13 @@ class Faults:
         self._fleet, self._callers = fleet, callers
         self._numbers = itertools.count()
         self._crowded = itertools.cycle(CROWDED_TOOLS)
-        self._hoarded = itertools.cycle(["hoard_results", "hoard_letters"])
+        self._hoards_left = 0
         self._history = history
         self._filling = asyncio.Lock()
 
     async def inflict_all(self, planned):
         began = time.monotonic()
+        self._hoards_left = sum(each.action == "hoard" for each in planned)
         async with asyncio.TaskGroup() as self._group:
             for at, *fault in planned:
                 await asyncio.sleep(began + at - time.monotonic())
@@ -102,9 +103,11 @@ class Faults:
     @contextlib.asynccontextmanager
     async def _hoard(self, fault):
         """Have one tool keep bytes, until the bus refuses it or it was offered over its budget."""
-        tool, part, details = next(self._hoarded), 0.5, {"swell": BULKY, "keyed": True}
-        if tool == "hoard_letters":
-            part, details = 0.08, {"padding": BULKY, "refusals": 1}
+        tool, part, details = "hoard_results", 0.5, {"swell": BULKY, "keyed": True}
+        self._hoards_left -= 1
+        # Results stay for a day, in the store that the ordinary calls fill too. So they come last.
+        if self._hoards_left > 0:
+            tool, part, details = "hoard_letters", 0.08, {"padding": BULKY, "refusals": 1}
         offers = iter(range(int(part * self._fleet.disk / BULKY)))
 
         async def offer():
