@@ -114,6 +114,12 @@ async def test_closing_its_terminal_stops_it(rig):
     rig.config("[bridge]")
     log = rig.folder / "terminal.log"
     ports = ["--port", str(free_port()), "--nats-port", str(free_port())]
+
+    def as_from_a_shell():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be running under nohup.
+        # The first terminal that a session's leader opens becomes its own.
+        os.open(os.ttyname(its_end), os.O_RDWR)
+
     with log.open("w") as output:
         process = subprocess.Popen(
             [*TOOLBUS, "dev", "--no-data", *ports],
@@ -122,8 +128,7 @@ async def test_closing_its_terminal_stops_it(rig):
             env=clean_environment(),
             cwd=rig.folder,
             start_new_session=True,
-            # The first terminal that a session's leader opens becomes its own.
-            preexec_fn=lambda: os.open(os.ttyname(its_end), os.O_RDWR),
+            preexec_fn=as_from_a_shell,
         )
     try:
         await wait_for(lambda: "is ready" in log.read_text())
