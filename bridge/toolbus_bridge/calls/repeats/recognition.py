@@ -57,7 +57,7 @@ class _Arrival:
     aim: _Aim
     placed: Awaited | None = None
     earlier: Awaited | None = None
-    """What it has tried to take over. A write that was not confirmed may have been stored."""
+    """What it has tried to take over. A write that was not confirmed may yet be stored."""
 
 
 @dataclass(slots=True)
@@ -124,7 +124,7 @@ class Recognition:
         try:
             await self._await_place(equals, arrival, by)
         except BaseException as error:
-            self._waiters.move(waiter, WaiterState.GONE if arrival.earlier else WaiterState.CLOSED)
+            self._give_up(arrival)
             if arrival.earlier and aim is not _Aim.RESUME and isinstance(error, BrokerError):
                 reason = "was sent before, and the broker could not hand that call over"
                 raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False) from None
@@ -132,7 +132,7 @@ class Recognition:
         finally:
             self._leave(equals, arrival)
         if not (placed := arrival.placed):
-            self._waiters.move(waiter, WaiterState.CLOSED)
+            self._give_up(arrival)
             return None
         request.waiter, waiter.is_shared = waiter, placed.is_shared
         if not ((earlier := arrival.earlier) and earlier.call == placed.call):
@@ -140,6 +140,11 @@ class Recognition:
         await self._waiters.take_over(earlier.bridge, earlier.waiter)
         await self._followers.welcome_back(joined := placed.decoded())
         return joined
+
+    def _give_up(self, arrival: _Arrival) -> None:
+        """If its taking over is stored after all, the next repeat must find the outcome owed."""
+        state = WaiterState.GONE if arrival.earlier else WaiterState.CLOSED
+        self._waiters.move(arrival.waiter, state)
 
     def _leave(self, equals: _Equals, arrival: _Arrival) -> None:
         equals.arrivals.pop(arrival, None)
@@ -180,22 +185,30 @@ class Recognition:
         while True:
             batch = [each for each in batch if each in equals.arrivals]
             calls = self._with(batch, equals.calls, orphans, over)
-            if is_fresh and not any(each.placed for each in batch):
+            must_write = not is_fresh or any(each.placed for each in batch)
+            if await self._write(equals, calls, is_fresh) if must_write else not over:
                 break
-            try:
-                if revision := await records.write(equals.name, calls, equals.revision):
-                    equals.calls, equals.revision = calls, revision
-                    break
-            except FullError:
-                if is_fresh:  # Otherwise we read first, so that no repeat hears "it did not run".
-                    raise
             equals.calls, equals.revision = await records.read(equals.name)
             # What comes into the record after this read is younger than the batch, unless it has
-            # taken an orphan's place.
-            if orphans or not is_fresh:
+            # taken another's place.
+            if orphans or not is_fresh or _was_taken_over(over, equals.calls):
                 is_fresh, (orphans, over) = True, await self._sort_out(equals.calls, batch)
+            elif not must_write:
+                break
         for each in batch:
             equals.arrivals.pop(each, None)
+
+    async def _write(self, equals: _Equals, calls: list[Awaited], is_fresh: bool) -> bool:
+        """False if the record has to be read first."""
+        try:
+            revision = await self._records.write(equals.name, calls, equals.revision)
+        except FullError:
+            if is_fresh:  # Otherwise we read first, so that no repeat hears "it did not run".
+                raise
+            return False
+        if revision:
+            equals.calls, equals.revision = calls, revision
+        return bool(revision)
 
     def _with(
         self,
@@ -266,6 +279,14 @@ class Recognition:
             return True
         is_void = outcome.never_ran or outcome.caller_left
         return not is_void and time.time() < outcome.ended + call.repeat_window
+
+
+def _was_taken_over(over: list[Awaited], calls: list[Awaited]) -> bool:
+    """A call also seems to be over if it went to another request before its bridge was asked."""
+    holders = {bytes(each.call): (each.bridge, each.waiter) for each in over}
+    return any(
+        holders.get(bytes(each.call)) not in (None, (each.bridge, each.waiter)) for each in calls
+    )
 
 
 def _to_take(
