@@ -129,20 +129,20 @@ def _started_once(call, runs, faults):
         where = f"started in process {first.pid}, then in {again.pid}"
         if first.call_id == again.call_id or not call.was_repeated_without_key:
             yield "second start", where
-        elif not any(_went_unread(call, each, first, again, faults) for each in call.requests):
+        elif not _went_unread(call, first, again.started, faults):
             yield "repeat ran again", where
 
 
-def _went_unread(call, request, first, again, faults):
-    """Whether the first run's answer left its bridge in the window that promise 6 leaves open.
+def _went_unread(call, run, by, faults):
+    """Whether the run's answer had left its bridge in the window that promise 6 leaves open.
 
     An older client's cancellation takes the answer back, unless a fault keeps it from the bridge.
     """
-    if request.ending != "crossed" or not first.started <= request.ended <= again.started:
-        return False
+    crossed = [r for r in call.requests if r.ending == "crossed" and run.started <= r.ended <= by]
     in_the_way = (f for f in faults if f.target.startswith(("bridge", "broker")))
-    return not call.legacy or any(
-        f.began <= again.started and request.sent <= f.ended + ELECTION for f in in_the_way
+    return bool(crossed) and (
+        not call.legacy
+        or any(f.began <= by and crossed[0].sent <= f.ended + ELECTION for f in in_the_way)
     )
 
 
@@ -162,10 +162,7 @@ def _did_not_run_is_true(call, runs, faults):
         # A key whose call did not run is free again, so a repeat may start another call.
         ran = [r for r in runs if r.call_id == answer.call_id or not call.keyed]
         if call.was_repeated_without_key:
-            # So may a repeat without a key, if the first call has changed nothing.
-            # And as promise 6 says, one that cannot reach the broker speaks only for itself.
-            knows = not _met_an_outage(request, faults)
-            ran = [r for r in ran if r.call_id == answer.call_id or (knows and _took_effect(r))]
+            ran = [run for run in ran if _speaks_for(call, request, run, faults)]
         writes = [run for run in ran if run.tool in NOT_IDEMPOTENT]
         is_final = answer.error and answer.error != "still_running"
         is_called_harmless = is_final and "may have taken effect" not in answer.text
@@ -181,6 +178,18 @@ def _did_not_run_is_true(call, runs, faults):
             yield "ran after all", f"ran under its key, and was then told: {answer.text}"
         elif is_called_harmless and not all(run.changed_nothing for run in writes):
             yield "ran after all", f"took effect, and was told: {answer.text}"
+
+
+def _speaks_for(call, request, run, faults):
+    """Whether the answer to a repeat without a key is also about this run.
+
+    It is not if that changed nothing, or in the cases where promise 6 makes a repeat a new call.
+    """
+    return run.call_id == request.answer.call_id or (
+        _took_effect(run)
+        and not _met_an_outage(request, faults)
+        and not _went_unread(call, run, request.sent, faults)
+    )
 
 
 def _took_effect(run):

@@ -96,6 +96,29 @@ def test_a_repeat_without_a_key_runs_again_only_if_the_answer_had_left_the_bridg
     assert after("crossed", keyed=True) == {"second start"}
 
 
+def test_a_repeat_may_hear_that_it_did_not_run_only_if_the_answer_had_left_the_bridge():
+    def after(ending, ran_as="first", **call):
+        requests = [Request("bridge 0", 0, 2, ending), answered(DID_NOT_RUN, sent=2)]
+        return found(requests, [replace(RAN, call_id=ran_as)], **call)
+
+    assert after("timed out") == after("crossed", legacy=True) == {"ran after all"}
+    assert after("crossed", ran_as="id") == {"ran after all"}
+    assert not after("crossed")
+
+
+def test_an_error_that_is_not_final_calls_no_write_harmless():
+    waiting = Answer("id", "write", "send the same call again", "", "still_running")
+    assert not found([answered(waiting)], [RAN])
+    assert found([answered(replace(waiting, error="failed"))], [RAN]) == {"ran after all"}
+
+
+def test_a_fallback_may_be_unavailable_after_a_write_that_changed_nothing():
+    told = [answered(Answer("id", "read", "its fallback read is overloaded", "", "unavailable"))]
+    assert not found(told, [REFUSED])
+    assert found(told, [RAN]) == {"ran after all"}
+    assert found(told, [REFUSED, replace(REFUSED, tool="careful_write")]) == {"ran after all"}
+
+
 def test_a_started_write_finishes_unless_its_worker_is_lost():
     requests = [Request("bridge 0", 0, 2, "timed out"), answered(UNKNOWN, sent=2)]
     assert "write cut short" in found(requests, [CUT_SHORT])
