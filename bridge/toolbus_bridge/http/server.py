@@ -8,13 +8,14 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import Any, cast
 
 import httptools
 import uvicorn
 from uvicorn.server import ServerState
 
-from toolbus.concurrency.background import every
+from toolbus.concurrency.background import Background, every
 from toolbus.model.errors import SetupError
 from toolbus_bridge.http.routes import App
 from toolbus_bridge.http.slow_peers import STOPPING, USUAL, WatchedProtocol, most_connections
@@ -23,6 +24,7 @@ from toolbus_bridge.mcp.exchange import IS_CLOSED
 
 _RECENT = 5.0
 _GOODBYE = 2.0
+_ACCEPTED_AT_ONCE = 64
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -44,16 +46,28 @@ class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn has no setting for how long a TLS handshake may take."""
         await super().startup([])
-        config, most = self.config, most_connections()
-        for each in sockets or ():
-            server = await asyncio.get_running_loop().create_server(
-                lambda: _Protocol(config, self.server_state, most),
-                sock=each,
-                backlog=config.backlog,
-                ssl=config.ssl,
-                ssl_handshake_timeout=USUAL.patience if config.ssl else None,
-            )
-            self.servers.append(server)
+        self.servers += [await self._serve_on(each) for each in sockets or ()]
+
+    async def _serve_on(self, listener: socket.socket) -> asyncio.Server:
+        config, loop, accepting = self.config, asyncio.get_running_loop(), Background()
+        protocol = partial(_Protocol, config, self.server_state, most_connections())
+        tls: dict[str, Any] = {"ssl": config.ssl, "ssl_handshake_timeout": USUAL.patience}
+        options = tls if config.ssl else {}
+
+        async def adopt(connection: socket.socket) -> None:
+            with contextlib.suppress(OSError):
+                await loop.connect_accepted_socket(protocol, connection, **options)
+
+        def on_accept() -> _Protocol:
+            # libuv accepts one connection in each round of the loop, so a busy bridge would leave
+            # newcomers waiting for many seconds, and its health checks too.
+            with contextlib.suppress(OSError):
+                for _ in range(_ACCEPTED_AT_ONCE):
+                    accepting.spawn(adopt(listener.accept()[0]))
+            return protocol()
+
+        listener.setblocking(False)
+        return await loop.create_server(on_accept, sock=listener, backlog=config.backlog, **options)
 
     async def close_slow_peers(self) -> None:
         for each in list(self.server_state.connections):
