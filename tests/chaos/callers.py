@@ -26,6 +26,8 @@ MIX = {
 }
 LARGE = 1_200_000
 PATIENCE = 2 * DEADLINE
+_ASKS_FOR = 5 * DEADLINE
+"""Its own timeouts and the kills of bridges can cut one request after another short."""
 _FILLS_THE_LIMIT = 48
 """At more calls a second, the mix's share of paced tools would overload their limit for good."""
 
@@ -85,7 +87,7 @@ class Callers:
     async def _pursue(self, call, names, delay):
         """Ask one bridge after another, for as long as there is no answer."""
         await asyncio.sleep(delay)
-        message, is_task, give_up = _tools_call(call), False, time.time() + PATIENCE
+        message, is_task, give_up = _tools_call(call), False, time.time() + _ASKS_FOR
         timeout, cancellation = call.timeout, None
         login = bearer(secret_of(call.caller))
         for name in itertools.cycle(names):

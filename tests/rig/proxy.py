@@ -40,6 +40,8 @@ class Wire:
         self.url = f"nats://127.0.0.1:{self.port}"
         self.rate = math.inf
         """Bytes a second in each direction, for all connections together."""
+        self.delay = 0.0
+        """The seconds that bytes take from one end to the other."""
         self.carried = Counter()
         """Bytes, by whether they went "up" to the port or came "down" from it."""
         self._writers, self._flows, self._server = set(), asyncio.Event(), None
@@ -76,6 +78,7 @@ class Wire:
             )
 
     async def _pipe(self, reader, writer, way):
+        loop, arrives = asyncio.get_running_loop(), 0.0
         with contextlib.closing(writer):
             while (data := await reader.read(16384)) and await self._flows.wait():
                 # A sleep that ran over is made up for, so that the rate holds on a busy machine.
@@ -84,5 +87,13 @@ class Wire:
                 self._busy_until[way] += len(data) / self.rate
                 await asyncio.sleep(self._busy_until[way] - now)
                 self.carried[way] += len(data)
-                if not writer.is_closing():
-                    writer.write(data)
+                if self.delay:
+                    arrives = max(arrives + 0.002, time.monotonic() + self.delay)
+                    loop.call_later(arrives - time.monotonic(), _pass_on, writer, data)
+                else:
+                    _pass_on(writer, data)
+
+
+def _pass_on(writer, data):
+    if not writer.is_closing():
+        writer.write(data)

@@ -24,6 +24,8 @@ from toolbus.stores.schedule import Deal, Lines, Prospect, Schedule, Turn, TurnR
 MAX_PAUSE = 900.0
 REACH = 0.1
 """How far ahead turns are booked, if the broker answers at once."""
+LATE_AFTER = 0.1
+"""A turn that is used later than this would crowd the next ones, so it is given up instead."""
 OVERRULED = Turn(0.0, booked=False)
 """The answer to a request that an operator's change has overtaken."""
 _schedules: Codec[Schedule] = Codec(Schedule)
@@ -64,9 +66,9 @@ class _Booker:
         self._lines: Lines = {}
         self._revision = 0
         self._reload_at = math.inf
-        self._write_takes = 0.0
         self._longest_reach, self._longest_until = 0.0, 0.0
         self.requests: list[_TurnRequest] = []
+        self.write_takes = 0.0
         self.has_news = asyncio.Event()
         self.is_serving = False
 
@@ -107,13 +109,16 @@ class _Booker:
         schedule, now = dict(self._schedule), time.time()
         requests = [each for each in self.requests if not each.turn.done()]
         # What is booked must last through a lost write, a read and another write.
-        own = min(1.0, REACH + 3 * self._write_takes)
+        own = min(1.0, REACH + 3 * self.write_takes)
         reach = max(own, self._longest_reach) if now < self._longest_until else own
-        deal = Deal(schedule, self._lines, requests, self._name, now, reach)
+        # A turn must outlast the write that books it, and the claim of its call.
+        lead = min(max(0.0, 2 * self.write_takes - LATE_AFTER / 2), own - REACH)
+        deal = Deal(schedule, self._lines, requests, self._name, now, reach, lead)
         if deal.must_write:
             data = msgspec.json.encode(_Stored(FORMAT, schedule, self._lines, now + own))
             revision = await self._bucket.swap(self._key, data, self._revision)
-            self._write_takes += (min(time.time() - now, 0.5) - self._write_takes) / 5
+            took = min(time.time() - now, 0.5)
+            self.write_takes += (took - self.write_takes) / 5 if self.write_takes else took
             if revision is None:
                 self._reload_at = 0.0
                 return now
@@ -190,8 +195,11 @@ class Limiter:
             if scope in scopes and not request.turn.done():
                 request.turn.set_result(OVERRULED)
 
-    async def wait(self, link: Link, call: Call, by: float, lead: float) -> Turn:
-        """Wait for a turn at least `lead` seconds away, until it is clear that none comes `by`."""
+    async def wait(self, link: Link, call: Call, by: float) -> Turn:
+        """Wait until just before a turn, or until it is clear that none comes `by`.
+
+        The time that is left is enough for a write to the broker.
+        """
         while pause := self.pause_left(link):
             if time.time() + pause > by:
                 return Turn(time.time() + pause, booked=False)
@@ -199,19 +207,20 @@ class Limiter:
         if not (rates := self._controls.policy(link).rates):
             return Turn(time.time(), booked=True)
         caller = caller_token(call.caller)[:12]
-        request = _TurnRequest(rates, call.hop.entered, by, lead, caller, call.weight)
+        request = _TurnRequest(rates, call.hop.entered, by, caller, call.weight)
         request.tool_scope = tool_scope(link.tool)
-        return await self._take(request)
+        return await self._take(request, writes_early=3)
 
     async def take_turn(self, rates: tuple[Rate, ...], since: float, by: float) -> Turn:
         """Wait for a turn under rates that callers do not compete for."""
         return await self._take(_TurnRequest(rates, since, by))
 
-    async def _take(self, request: _TurnRequest) -> Turn:
+    async def _take(self, request: _TurnRequest, writes_early: int = 0) -> Turn:
         self._waiting[request.since] = request
         try:
             if (turn := await self._ask(request)).booked:
-                await asyncio.sleep(turn.at - time.time())
+                early = writes_early * self._bookers[request.rates[0].scope].write_takes
+                await asyncio.sleep(turn.at - early - time.time())
         finally:
             self._waiting.pop(request.since, None)
         return turn

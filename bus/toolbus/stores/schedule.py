@@ -48,7 +48,6 @@ class TurnRequest:
     rates: tuple[Rate, ...]
     since: float
     by: float
-    lead: float = 0.0
     caller: str = ""
     weight: float = 1.0
     prospect: tuple[float, str] | None = None
@@ -86,7 +85,7 @@ def book(schedule: Schedule, rates: tuple[Rate, ...], now: float, horizon: float
 class Deal:
     """One round for the requests of `process`, which changes `schedule` and `lines` in place.
 
-    `reach` is how far ahead it books.
+    It books turns that are between `lead` and `reach` seconds ahead.
     """
 
     def __init__(
@@ -97,8 +96,10 @@ class Deal:
         process: str,
         now: float,
         reach: float,
+        lead: float = 0.0,
     ) -> None:
-        self._schedule, self._lines, self._now, self._reach = schedule, lines, now, reach
+        self._schedule, self._lines, self._now = schedule, lines, now
+        self._lead, self._reach = lead, reach - lead
         self._waiting: dict[str, set[str]] = defaultdict(set)
         self.answers: dict[TurnRequest, Turn] = {}
         self.must_write = False
@@ -144,7 +145,7 @@ class Deal:
 
     def _try(self, request: TurnRequest) -> Turn | None:
         """Book or refuse a turn, or else note what the request waits for."""
-        rates, soonest = request.rates, self._now + request.lead
+        rates, soonest = request.rates, self._now + self._lead
         free = _free_at(self._schedule, rates, soonest)
         if (at := max(free)) > max(request.by, soonest):
             return Turn(at, booked=False)
@@ -170,7 +171,7 @@ class Deal:
             return turn
         else:
             again = turn.at
-        self.again = min(self.again, again - request.lead)
+        self.again = min(self.again, again - self._lead)
         # One that waits for its tool's own rate holds up nobody else on the named limit.
         is_held_by_own = any(behind[1:]) or at > max(free[0], soonest + _LOOK_AHEAD)
         for rate in rates[is_held_by_own:]:
@@ -206,7 +207,7 @@ class Deal:
         for _, _, request, first, free_at in sorted(order, key=lambda each: each[:2]):
             rate = request.rates[-1]
             request.prospect = max(first, (free_at + ahead[rate.scope] * rate.interval, rate.scope))
-            if request.prospect[0] > max(request.by, self._now + request.lead):
+            if request.prospect[0] > max(request.by, self._now + self._lead):
                 self.answers[request] = Turn(request.prospect[0], booked=False)
             else:
                 ahead[rate.scope] += 1

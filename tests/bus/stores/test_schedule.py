@@ -32,7 +32,7 @@ class Workers:
 
     def ask(self, worker, caller, rates, weight=1.0, max_wait=1000.0):
         self.now += 1e-6
-        request = TurnRequest(rates, self.now, self.now + max_wait, 0.0, caller, weight)
+        request = TurnRequest(rates, self.now, self.now + max_wait, caller, weight)
         self.requests[worker].append(request)
         self.wakes[worker] = min(self.wakes[worker], self.now + self.random.uniform(0, 0.01))
         return request

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.rig import error_kind, info, text, wait_for
+from tests.rig.proxy import Wire
 from toolbus.model.policy import Rate
+from toolbus.stores.limiter import LATE_AFTER
 from toolbus.stores.schedule import book
-from toolbus_workers.runtime.steps.turn import LATE_AFTER
 
 CONFIG = """
 [tools."*"]
@@ -74,6 +75,21 @@ async def test_a_burst_is_paced_across_workers_and_uses_the_limit(bridges, modul
     used = 99 / (starts[-1] - starts[0]) / 20
     print(f"used {used:.1%} of the limit")
     assert used >= 0.9
+
+
+async def test_writes_use_the_limit_though_a_claim_takes_longer_than_a_turn_lasts(rig):
+    rig.config('[tools.paced]\nrate = "10/s"')
+    bridge = rig.bridge()
+    async with Wire(rig.broker.port) as wire:
+        rig.nats = wire.url
+        rig.worker("scripted.py", env={"TOOLS": "paced"})
+        await bridge.offers("paced")
+        wire.delay = 0.75 * LATE_AFTER
+        results = await burst([bridge, bridge], "paced", 60)
+    assert [result["isError"] for result in results] == [False] * 60
+    starts = times(rig, "paced")
+    assert_paced(starts, 1 / 10)
+    assert 59 / (starts[-1] - starts[0]) / 10 >= 0.8
 
 
 async def test_a_named_limit_and_a_tools_own_rate_both_hold(bridges, module_rig):

@@ -68,6 +68,7 @@ class Waiting:
     seconds_for_turn = 0.0
     turn_by = math.inf
     """A later turn would leave the attempt too little time."""
+    turn_at = 0.0
     turn_expires = math.inf
     retries_at = 0.0
 

@@ -40,7 +40,7 @@ from toolbus_workers.runtime.steps.attempt import attempt
 from toolbus_workers.runtime.steps.breaker import breaker
 from toolbus_workers.runtime.steps.caller_concurrency import caller_concurrency
 from toolbus_workers.runtime.steps.checksum import checksum
-from toolbus_workers.runtime.steps.claim import claim
+from toolbus_workers.runtime.steps.claim import claim, early_claim
 from toolbus_workers.runtime.steps.deadline import deadline
 from toolbus_workers.runtime.steps.in_time import in_time
 from toolbus_workers.runtime.steps.overrun import overrun
@@ -79,6 +79,7 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     quarantine,  # A call that may be crashing workers runs in a process of its own.
     checksum,  # A pinned tool is checked again, after all that waiting.
     in_time,  # No attempt starts that has waited too long to finish in its time.
+    early_claim,  # A call under a rate is claimed just before its turn.
     claim,  # The ledger lets only one worker go on.
 )
 

@@ -1,7 +1,22 @@
 """Win the link in the ledger before the tool starts, or confirm that it is still ours."""
 
+import asyncio
+import time
+
+from toolbus.concurrency.steps import only_if
 from toolbus.model.errors import FullError
 from toolbus_workers.runtime.job import Job, Next, Verdict
+
+
+@only_if(lambda job: job.waiting.turn_at)
+async def early_claim(below: Next, job: Job) -> Verdict:
+    """A claim that was begun only when the turn had come could take longer than the turn lasts."""
+
+    async def at_its_turn(job: Job) -> Verdict:
+        await asyncio.sleep(job.waiting.turn_at - time.time())
+        return await below(job)
+
+    return await claim(at_its_turn, job)
 
 
 async def claim(below: Next, job: Job) -> Verdict:

@@ -6,29 +6,26 @@ import time
 from toolbus.broker.connection import Connection
 from toolbus.model.errors import Kind
 from toolbus.stores.controls import Controls
-from toolbus.stores.limiter import OVERRULED, Limiter
+from toolbus.stores.limiter import LATE_AFTER, OVERRULED, Limiter
 from toolbus.telemetry import tracing
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
-
-LATE_AFTER = 0.1
-"""A turn that is used later than this would crowd the next ones, so it is given up instead."""
 
 
 async def turn(
     limiter: Limiter, controls: Controls, connection: Connection, below: Next, job: Job
 ) -> Verdict:
-    waiting, lead = job.waiting, 0.0
+    waiting = job.waiting
     # What a retry or a fault has cost the call does not count against its max_wait.
     disturbed = job.attempts or job.is_repeat
     since = time.time() if disturbed else job.call.hop.entered
     while True:
-        job.policy, waiting.turn_expires = controls.policy(job.link), math.inf
+        job.policy, waiting.turn_at, waiting.turn_expires = controls.policy(job.link), 0.0, math.inf
         rates = job.policy.rates
         if rates or limiter.pause_left(job.link):
             by = min(job.call.start_by(max(since, connection.connected_at)), waiting.turn_by)
             waiting.is_for_turn, began = True, time.monotonic()
             with tracing.span("wait for a turn", {"gen_ai.tool.name": job.link.tool}):
-                given = await limiter.wait(job.link, job.call, by, lead)
+                given = await limiter.wait(job.link, job.call, by)
             waiting.is_for_turn = False
             waiting.seconds_for_turn += time.monotonic() - began
             await controls.catch_up(job.link.tool)
@@ -41,10 +38,8 @@ async def turn(
                 return job.failure(Kind.RATE_LIMIT, reason, max(0.0, given.at - time.time()))
             if rates:
                 grace = max(LATE_AFTER, min(rate.interval for rate in rates) / 10)
-                waiting.turn_expires = given.at + grace
+                waiting.turn_at, waiting.turn_expires = given.at, given.at + grace
         verdict = await below(job)
         if verdict is not Pass.MISSED_TURN:
             return verdict
-        # If booking itself is slow, only a turn further ahead can be reached in time.
         since = time.time()
-        lead = min(1.0, lead + max(0.0, since - waiting.turn_expires))
