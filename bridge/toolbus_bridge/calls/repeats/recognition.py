@@ -28,7 +28,7 @@ from toolbus_bridge.calls.repeats.waiters import Waiters
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.request import Request
-from toolbus_bridge.model.waiter import Waiter, WaiterState
+from toolbus_bridge.model.waiter import SOONEST_TIMEOUT, Waiter, WaiterState
 
 MAX_RECORD = 128 * 1024
 """In bytes, which is some hundreds of calls. Further equal calls run, but are not recognised."""
@@ -56,8 +56,8 @@ class _Arrival:
     call: Call
     aim: _Aim
     placed: Awaited | None = None
-    earlier: Awaited | None = None
-    """What it has tried to take over. A write that was not confirmed may yet be stored."""
+    tried: dict[bytes, Awaited] = field(default_factory=dict)
+    """What it has tried to take over, by call. An unconfirmed write may yet be stored."""
 
 
 @dataclass(slots=True)
@@ -125,7 +125,7 @@ class Recognition:
             await self._await_place(equals, arrival, by)
         except BaseException as error:
             self._give_up(arrival)
-            if arrival.earlier and aim is not _Aim.RESUME and isinstance(error, BrokerError):
+            if arrival.tried and aim is not _Aim.RESUME and isinstance(error, BrokerError):
                 reason = "was sent before, and the broker could not hand that call over"
                 raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False) from None
             raise
@@ -135,15 +135,18 @@ class Recognition:
             self._give_up(arrival)
             return None
         request.waiter, waiter.is_shared = waiter, placed.is_shared
-        if not ((earlier := arrival.earlier) and earlier.call == placed.call):
+        earlier = arrival.tried.get(bytes(placed.call))
+        own = placed.decoded() if earlier else call
+        waiter.call_id, waiter.expires = own.id, placed.expires
+        if not earlier:
             return None
         await self._waiters.take_over(earlier.bridge, earlier.waiter)
-        await self._followers.welcome_back(joined := placed.decoded())
-        return joined
+        await self._followers.welcome_back(own)
+        return own
 
     def _give_up(self, arrival: _Arrival) -> None:
         """If its taking over is stored after all, the next repeat must find the outcome owed."""
-        state = WaiterState.GONE if arrival.earlier else WaiterState.CLOSED
+        state = WaiterState.GONE if arrival.tried else WaiterState.CLOSED
         self._waiters.move(arrival.waiter, state)
 
     def _leave(self, equals: _Equals, arrival: _Arrival) -> None:
@@ -176,7 +179,10 @@ class Recognition:
                 waiting.set()
 
     async def _place(self, equals: _Equals) -> None:
-        batch, records = list(equals.arrivals), self._records
+        # A request that came much later than another may be its repeat, so it has to come after it.
+        until = min(each.waiter.came for each in equals.arrivals) + SOONEST_TIMEOUT
+        batch = [each for each in equals.arrivals if each.waiter.came < until]
+        records = self._records
         # What we remember of the record is tried first, since the write fails if it has changed.
         is_fresh = any(each.aim is not _Aim.BEGIN for each in batch)
         if is_fresh:
@@ -186,7 +192,9 @@ class Recognition:
             batch = [each for each in batch if each in equals.arrivals]
             calls = self._with(batch, equals.calls, orphans, over)
             must_write = not is_fresh or any(each.placed for each in batch)
-            if await self._write(equals, calls, is_fresh) if must_write else not over:
+            if not (must_write or over):
+                break
+            if must_write and await self._write(equals, calls, is_fresh):
                 break
             equals.calls, equals.revision = await records.read(equals.name)
             # What comes into the record after this read is younger than the batch, unless it has
@@ -228,15 +236,16 @@ class Recognition:
             if (me, waiter.number) in calls or not waiter.is_waiting:
                 pass  # An earlier try was stored after all, or nobody is left to place.
             elif earlier := _to_take(arrival, calls, orphans):
-                arrival.earlier = calls.pop((earlier.bridge, earlier.waiter))
+                arrival.tried[bytes(earlier.call)] = calls.pop((earlier.bridge, earlier.waiter))
                 calls[me, waiter.number] = replace(earlier, bridge=me, waiter=waiter.number)
-                waiter.call_id, waiter.expires = earlier.decoded().id, earlier.expires
+                waiter.expires = earlier.expires
             elif arrival.aim is not _Aim.FIND and room > 0:
                 json = msgspec.Raw(msgspec.json.encode(call))
-                waiter.call_id, waiter.expires = call.id, call.deadline + call.repeat_window
+                waiter.expires = call.deadline + call.repeat_window
                 calls[me, waiter.number] = Awaited(me, waiter.number, waiter.expires, json)
                 room -= len(json)
-            arrival.placed = calls.get((me, waiter.number))
+        for arrival in batch:
+            arrival.placed = calls.get((me, arrival.waiter.number))
         return list(calls.values())
 
     async def _sort_out(
@@ -246,7 +255,7 @@ class Recognition:
         me, now = self._process, time.time()
         if not (came := [each.waiter.came for each in batch if each.aim is not _Aim.RESUME]):
             return [], []
-        own = {each.waiter.number for each in batch}
+        own = {each.waiter.number for each in batch if each.waiter.is_waiting}
         over = [each for each in calls if each.expires < now]
         by_bridge: dict[str, list[Awaited]] = defaultdict(list)
         for each in calls:
