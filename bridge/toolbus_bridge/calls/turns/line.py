@@ -80,6 +80,10 @@ class Line:
     def count(self, caller: str) -> int:
         return self._out.get(caller, 0) + len(self.waiting.get(caller, ()))
 
+    def has_work_for(self, seconds: float, now: float) -> bool:
+        """Whether our calls that are out would last that long, at the pace at which they end."""
+        return self.all_out > seconds * self._pace_at(now)
+
     def is_open_to(self, caller: str) -> bool:
         """Whether a call may go out without being dealt a turn."""
         if self.waiting or self.peers or self._out.get(caller, 0) >= self.per_caller:

@@ -20,6 +20,8 @@ _TICK = 0.25
 _SILENT_AFTER = 1.0
 """No place is left for a bridge that has not spoken for this long."""
 _ANSWERS_WITHIN = 0.1
+_MAY_LAG = 4.0
+"""A burst makes bridges slow to speak. They get this much longer while no worker would go idle."""
 _IDLE_AFTER = 2.0
 """Then a line is dropped, and with it run times that may no longer hold."""
 _REST_FACTOR = 10
@@ -130,7 +132,7 @@ class Lines:
         now = time.time()
         for line, upkeep in list(self._upkeep.items()):
             for bridge, until in list(upkeep.heard_until.items()):
-                if now > until:
+                if now > until + _MAY_LAG * line.has_work_for(_SILENT_AFTER, now):
                     del upkeep.heard_until[bridge]
                     line.peers.pop(bridge, None)
             has_calls = bool(line.all_out or line.waiting)

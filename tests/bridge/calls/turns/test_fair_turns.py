@@ -98,6 +98,26 @@ async def test_a_flood_on_two_bridges_fills_the_places_once(module_rig, bridges)
     assert [e["tag"] for e in module_rig.journal(tool="spread", event="start")][-1] == "flood"
 
 
+async def test_a_bridge_that_lags_keeps_its_places(rig):
+    """Otherwise the other would fill them a second time, and a newcomer wait behind those calls."""
+    rig.config(CONFIG)
+    rig.worker("scripted.py", env={"TOOLS": "paced"})
+    lagging, other = [rig.bridge(token="quiet-token-0123456789") for _ in range(2)]
+    await lagging.offers("paced")
+    await other.offers("paced")
+    flood = send(lagging, "flood", "paced", 70, "ok")
+    await rig.noted(5, event="start")
+    flood += send(other, "flood", "paced", 100, "ok")
+    await rig.noted(20, event="start")
+    lagging.freeze()
+    await asyncio.sleep(1.5)
+    lagging.thaw()
+    (quiet,) = send(other, "quiet", "paced", step="ok")
+    came = int(info(await quiet)["id"][:12], 16) / 1000
+    assert [e["tag"] for e in rig.journal(event="start") if e["at"] > came].index("quiet") <= 8
+    await call_off(flood)
+
+
 async def test_callers_share_by_weight_however_many_bridges_they_use(module_rig, bridges):
     gate = send(bridges[0], "quiet", "shared", 2, "until open")
     await module_rig.noted(2, tool="shared")
