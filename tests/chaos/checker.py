@@ -208,9 +208,24 @@ def _met_an_outage(request, faults):
     return (request.answer.says_could_not_look or request.answer.says_broker_is_away) and any(
         fault.began <= request.ended and request.sent <= fault.ended + ELECTION
         for fault in faults
-        if fault.target.startswith("broker")
-        or (fault.target == request.bridge and fault.action in ("black-hole", "freeze"))
+        if _cuts_off(request.bridge, fault)
     )
+
+
+def _cuts_off(bridge, fault):
+    is_own = fault.target == bridge and fault.action in ("black-hole", "freeze")
+    return is_own or fault.target.startswith("broker")
+
+
+def _could_not_hear(request, runs, faults):
+    """Whether an outage lasted from the end of the call's work until its deadline (promise 3)."""
+    if not request.answer.says_nothing_was_heard:
+        return False
+    own = (run for run in runs if run.call_id == request.answer.call_id)
+    ends = (run.ended for run in own if run.ended and run.ended < request.ended)
+    since = min(max(ends, default=math.inf), request.ended - 2 * RECORDING)
+    outages = [(f.began, f.ended + ELECTION) for f in faults if _cuts_off(request.bridge, f)]
+    return request.ended - since - _covered(since, request.ended, outages) <= RECORDING
 
 
 def _was_not_kept(call, runs, faults):
@@ -224,7 +239,8 @@ def _was_not_kept(call, runs, faults):
 
 
 def _repeats_agree(call, runs, faults):
-    answers = [r.answer for r in call.answered if not _met_an_outage(r, faults)]
+    informed = (r for r in call.answered if not _could_not_hear(r, runs, faults))
+    answers = [r.answer for r in informed if not _met_an_outage(r, faults)]
     answers = [answer for answer in answers if not answer.says_did_not_run]
     if len({(each.call_id, each.error or each.digest) for each in answers}) > 1 and not (
         _was_not_kept(call, runs, faults)
@@ -236,6 +252,8 @@ def _unknown_is_explained(call, runs, faults):
     for request in call.answered:
         answer = request.answer
         if answer.error != "outcome_unknown" or _met_an_outage(request, faults):
+            continue
+        if _could_not_hear(request, runs, faults):
             continue
         if _was_not_kept(call, runs, faults):
             return

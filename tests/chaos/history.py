@@ -63,6 +63,10 @@ class Answer:
         return bool(self.error) and any(reason in self.text for reason in reasons)
 
     @property
+    def says_nothing_was_heard(self):
+        return bool(self.error) and "gave no answer by the deadline" in self.text
+
+    @property
     def says_broker_is_away(self):
         return self.says_did_not_run and "because the broker is away" in self.text
 

@@ -179,6 +179,18 @@ def test_a_repeat_that_cannot_reach_the_broker_speaks_only_for_itself():
     assert found(requests, [own], [BRIDGE_KILL, hole]) == {"ran after all"}
 
 
+def test_an_outcome_goes_unheard_only_if_an_outage_lasts_from_its_end_to_the_deadline():
+    unheard = replace(UNKNOWN, text=f"gave no answer by the deadline; {UNKNOWN.text}")
+
+    def findings(began, ended, answer=unheard):
+        outage = replace(PARTITION, began=began, ended=ended)
+        return found([answered(), answered(answer, DEADLINE)], [RAN], [outage], keyed=True)
+
+    both = {"repeats disagree", "unexplained unknown"}
+    assert not findings(1, DEADLINE)
+    assert findings(1, 40) == findings(10, DEADLINE) == findings(1, DEADLINE, UNKNOWN) == both
+
+
 def test_only_an_outage_of_its_own_bridge_may_keep_a_repeat_from_its_call():
     def findings(fault, answer):
         return found([answered(), answered(answer, 21, sent=20)], [RAN], [fault], keyed=True)
