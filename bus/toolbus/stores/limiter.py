@@ -66,6 +66,7 @@ class _Booker:
         self._lines: Lines = {}
         self._revision = 0
         self._reload_at = math.inf
+        self._last_writes = (0.0, 0.0)
         self._longest_reach, self._longest_until = 0.0, 0.0
         self.requests: list[_TurnRequest] = []
         self.write_takes = 0.0
@@ -86,6 +87,11 @@ class _Booker:
                 self.requests = [each for each in self.requests if not each.turn.done()]
         finally:
             self.is_serving = False
+
+    def _note_write(self, took: float) -> None:
+        """One slow write may be chance, but two in a row count in full."""
+        self._last_writes = (self._last_writes[1], took)
+        self.write_takes = max(min(self._last_writes), 0.8 * self.write_takes + 0.2 * took)
 
     def _has_marks(self) -> bool:
         """Those of cancelled calls would hold up other workers until they lapsed."""
@@ -108,17 +114,16 @@ class _Booker:
             await self._reload()
         schedule, now = dict(self._schedule), time.time()
         requests = [each for each in self.requests if not each.turn.done()]
-        # What is booked must last through a lost write, a read and another write.
-        own = min(1.0, REACH + 3 * self.write_takes)
-        reach = max(own, self._longest_reach) if now < self._longest_until else own
         # A turn must outlast the write that books it, and the claim of its call.
-        lead = min(max(0.0, 2 * self.write_takes - LATE_AFTER / 2), own - REACH)
+        lead = max(0.0, 2 * min(self._last_writes) - LATE_AFTER / 2)
+        # What is booked must last through a lost write, a read and another write.
+        own = lead + min(1.0, REACH + 3 * self.write_takes)
+        reach = max(own, self._longest_reach) if now < self._longest_until else own
         deal = Deal(schedule, self._lines, requests, self._name, now, reach, lead)
         if deal.must_write:
             data = msgspec.json.encode(_Stored(FORMAT, schedule, self._lines, now + own))
             revision = await self._bucket.swap(self._key, data, self._revision)
-            took = min(time.time() - now, 0.5)
-            self.write_takes += (took - self.write_takes) / 5 if self.write_takes else took
+            self._note_write(min(time.time() - now, 0.5))
             if revision is None:
                 self._reload_at = 0.0
                 return now
@@ -195,10 +200,10 @@ class Limiter:
             if scope in scopes and not request.turn.done():
                 request.turn.set_result(OVERRULED)
 
-    async def wait(self, link: Link, call: Call, by: float) -> Turn:
-        """Wait until just before a turn, or until it is clear that none comes `by`.
+    async def wait(self, link: Link, call: Call, by: float, must_claim: bool) -> Turn:
+        """Wait for a turn, or until it is clear that none comes `by`.
 
-        The time that is left is enough for a write to the broker.
+        With `must_claim`, it returns early enough for a write to the broker before the turn.
         """
         while pause := self.pause_left(link):
             if time.time() + pause > by:
@@ -209,7 +214,7 @@ class Limiter:
         caller = caller_token(call.caller)[:12]
         request = _TurnRequest(rates, call.hop.entered, by, caller, call.weight)
         request.tool_scope = tool_scope(link.tool)
-        return await self._take(request, writes_early=3)
+        return await self._take(request, writes_early=3 if must_claim else 0)
 
     async def take_turn(self, rates: tuple[Rate, ...], since: float, by: float) -> Turn:
         """Wait for a turn under rates that callers do not compete for."""

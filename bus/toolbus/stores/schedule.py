@@ -85,7 +85,7 @@ def book(schedule: Schedule, rates: tuple[Rate, ...], now: float, horizon: float
 class Deal:
     """One round for the requests of `process`, which changes `schedule` and `lines` in place.
 
-    It books turns that are between `lead` and `reach` seconds ahead.
+    It books no turn sooner than `lead` seconds ahead, and as a rule none beyond `reach`.
     """
 
     def __init__(
@@ -99,7 +99,7 @@ class Deal:
         lead: float = 0.0,
     ) -> None:
         self._schedule, self._lines, self._now = schedule, lines, now
-        self._lead, self._reach = lead, reach - lead
+        self._lead, self._window = lead, reach - lead
         self._waiting: dict[str, set[str]] = defaultdict(set)
         self.answers: dict[TurnRequest, Turn] = {}
         self.must_write = False
@@ -155,13 +155,13 @@ class Deal:
         behind = []
         for rate, line, place in places:
             if rate is rates[0]:
-                is_spare = at <= soonest + self._reach / 4
+                is_spare = at <= soonest + self._window / 4
             else:
                 is_spare = at > line.busy_until + rate.interval
             behind.append(not is_spare and line.is_behind(place, _BATCH / rate.interval))
         if any(behind):
             self.awaits_others = True
-            again = max(at - self._reach, soonest + _POLL)
+            again = max(at - self._window, soonest + _POLL)
         elif (turn := book(self._schedule, rates, soonest, self._horizon(request))).booked:
             frees = _free_at(self._schedule, rates, soonest)
             for (rate, line, place), next_free in zip(places, frees, strict=True):
@@ -184,10 +184,10 @@ class Deal:
         place = self._place(rate, request)
         owed = (self._line(rate).clock - place.tag) * place.weight * rate.interval
         if owed < 0 and request.since > place.youngest:
-            return self._reach
+            return self._window
         # Otherwise a process whose clock is a little ahead would take every turn.
         passed_over = max(0.0, owed, place.last - request.since)
-        return self._reach + _HEAD_START + min(2.0, passed_over / 10)
+        return self._window + _HEAD_START + min(2.0, passed_over / 10)
 
     def _foresee(self, queues: list[deque[TurnRequest]]) -> None:
         """Give each request that waits its prospect, and refuse those for which that is too late.

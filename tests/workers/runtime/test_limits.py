@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -77,19 +78,37 @@ async def test_a_burst_is_paced_across_workers_and_uses_the_limit(bridges, modul
     assert used >= 0.9
 
 
-async def test_writes_use_the_limit_though_a_claim_takes_longer_than_a_turn_lasts(rig):
+@pytest.fixture(params=[0.075, 0.2])
+async def far_from_its_worker(rig, request):
+    """A bridge with a write of 10/s, whose claims take longer than a turn lasts."""
     rig.config('[tools.paced]\nrate = "10/s"')
     bridge = rig.bridge()
     async with Wire(rig.broker.port) as wire:
         rig.nats = wire.url
         rig.worker("scripted.py", env={"TOOLS": "paced"})
         await bridge.offers("paced")
-        wire.delay = 0.75 * LATE_AFTER
-        results = await burst([bridge, bridge], "paced", 60)
-    assert [result["isError"] for result in results] == [False] * 60
+        wire.delay = request.param
+        yield bridge
+
+
+async def test_writes_use_the_limit_on_a_slow_broker(far_from_its_worker, rig):
+    results = await burst([far_from_its_worker] * 2, "paced", 80)
+    assert [result["isError"] for result in results] == [False] * 80
     starts = times(rig, "paced")
     assert_paced(starts, 1 / 10)
-    assert 59 / (starts[-1] - starts[0]) / 10 >= 0.8
+    # The first turns are missed, while the worker learns how long a write takes.
+    assert 59 / (starts[-1] - starts[20]) / 10 >= 0.8
+
+
+async def test_a_write_that_is_claimed_for_its_turn_still_obeys_a_pause(far_from_its_worker, rig):
+    calls = asyncio.ensure_future(burst([far_from_its_worker] * 2, "paced", 40))
+    await rig.noted(15, event="start")
+    status, _, _ = await rig.run("pause", "paced", "--url", far_from_its_worker.base)
+    paused_at = time.time()
+    await asyncio.sleep(2)
+    assert status == 0 and times(rig, "paced")[-1] < paused_at
+    await rig.run("resume", "paced", "--url", far_from_its_worker.base)
+    assert not any(result["isError"] for result in await calls)
 
 
 async def test_a_named_limit_and_a_tools_own_rate_both_hold(bridges, module_rig):

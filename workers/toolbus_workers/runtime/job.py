@@ -120,6 +120,11 @@ class Job:
         """This link's attempts, with those of workers that were lost."""
         return [*self.lease.lost, *self.attempts] if self.lease else self.attempts
 
+    @property
+    def may_be_spare(self) -> bool:
+        """Whether it is a copy that has begun nothing, whose original another worker may have."""
+        return self.call.is_copy and not self.attempts and not (self.lease and self.lease.since)
+
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
         """It is safe to repeat, unless a write has answered or may have taken effect."""
         safe = self.policy.idempotent or not self.attempts.may_have_changed

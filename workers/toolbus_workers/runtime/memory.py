@@ -17,6 +17,6 @@ async def take_room(room: Room, job: Job, size: int) -> None:
 
 
 def no_room(job: Job) -> Verdict:
-    if job.call.is_copy and not job.attempts:
+    if job.may_be_spare:
         return Pass.NOT_NEEDED  # The original may be running, on another worker.
     return job.cannot_start("found its worker busy with other large calls", retry_after=5.0)

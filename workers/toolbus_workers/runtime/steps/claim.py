@@ -5,16 +5,18 @@ import time
 
 from toolbus.concurrency.steps import only_if
 from toolbus.model.errors import FullError
-from toolbus_workers.runtime.job import Job, Next, Verdict
+from toolbus.stores.controls import Controls
+from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 
 
 @only_if(lambda job: job.waiting.turn_at)
-async def early_claim(below: Next, job: Job) -> Verdict:
+async def early_claim(controls: Controls, below: Next, job: Job) -> Verdict:
     """A claim that was begun only when the turn had come could take longer than the turn lasts."""
 
     async def at_its_turn(job: Job) -> Verdict:
-        await asyncio.sleep(job.waiting.turn_at - time.time())
-        return await below(job)
+        await asyncio.sleep(seconds := max(0.0, job.waiting.turn_at - time.time()))
+        job.waiting.seconds_for_turn += seconds
+        return await below(job) if controls.may_start(job.link.tool) else Pass.OVERRULED
 
     return await claim(at_its_turn, job)
 

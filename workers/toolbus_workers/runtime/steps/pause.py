@@ -12,7 +12,7 @@ async def pause(controls: Controls, below: Next, job: Job) -> Verdict:
     while True:
         if not controls.may_start(job.link.tool) and not await _sit_out(controls, job):
             # The original of a copy may be running, on another worker.
-            return Pass.NOT_NEEDED if job.call.is_copy and not job.attempts else paused(job.link)
+            return Pass.NOT_NEEDED if job.may_be_spare else paused(job.link)
         if (verdict := await below(job)) is not Pass.OVERRULED:
             return verdict
 
