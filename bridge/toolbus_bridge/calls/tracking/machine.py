@@ -37,6 +37,8 @@ Decision = tuple[TrackedCall, tuple[Action, ...]]
 _RETRY_AFTER = 0.25
 _PARK_AFTER = 0.1
 """Most waits for a turn are shorter, and so cost no write."""
+_PARK_UNKEPT_AFTER = 1.0
+"""Nobody can come back for such a call, so a burst of them need not outlive its bridge."""
 
 
 def begin(call: Call, adopted: bool, now: float) -> TrackedCall:
@@ -121,8 +123,9 @@ def _wait_for_turn(state: TrackedCall, facts: LocalFacts, now: float) -> Decisio
         return _wait(state, facts, now)  # The record in which it was found keeps it.
     if state.stage is LinkStage.PARKED:
         return _wait_in_backlog(state, facts, now)
-    if state.may_be_refused and now < state.entered + _PARK_AFTER:
-        return replace(state, look_at=state.entered + _PARK_AFTER), ()
+    park_at = state.entered + (_PARK_AFTER if state.call.kept else _PARK_UNKEPT_AFTER)
+    if state.may_be_refused and now < park_at:
+        return replace(state, look_at=park_at), ()
     return state, (Do.PARK,)
 
 
