@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.rig import ROOT, Broker, Rig
@@ -116,6 +118,8 @@ def pytest_runtest_teardown():
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "interop: belongs to `make test-interop`, not `make test`")
 
 
