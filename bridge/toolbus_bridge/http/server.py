@@ -50,7 +50,8 @@ class _Server(uvicorn.Server):
 
     async def _serve_on(self, listener: socket.socket) -> asyncio.Server:
         config, loop, accepting = self.config, asyncio.get_running_loop(), Background()
-        protocol = partial(_Protocol, config, self.server_state, most_connections())
+        most, connections = most_connections(), self.server_state.connections
+        protocol = partial(_Protocol, config, self.server_state, most)
         tls: dict[str, Any] = {"ssl": config.ssl, "ssl_handshake_timeout": USUAL.patience}
         options = tls if config.ssl else {}
 
@@ -61,8 +62,10 @@ class _Server(uvicorn.Server):
         def on_accept() -> _Protocol:
             # libuv accepts one connection in each round of the loop, so a busy bridge would leave
             # newcomers waiting for many seconds, and its health checks too.
+            # Where files may run short, each has to make way before the next is accepted.
+            more = min(_ACCEPTED_AT_ONCE, most // 8) if len(connections) < most // 2 else 0
             with contextlib.suppress(OSError):
-                for _ in range(_ACCEPTED_AT_ONCE):
+                for _ in range(more):
                     accepting.spawn(adopt(listener.accept()[0]))
             return protocol()
 
