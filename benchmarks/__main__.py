@@ -17,7 +17,6 @@ import click
 
 from benchmarks import (
     catalog,
-    chart,
     compression,
     fairness,
     footprint,
@@ -34,8 +33,9 @@ from benchmarks import (
     syncing,
     workers,
 )
-from benchmarks.client import Scenario
-from benchmarks.targets import print_targets
+from benchmarks.harness import chart
+from benchmarks.harness.client import Scenario
+from benchmarks.harness.targets import print_targets
 
 OPEN_FILES = 10_240
 TARGETS = {

@@ -29,11 +29,11 @@ import nats
 import psutil
 from nats.aio.msg import Msg
 
-from benchmarks.client import MODERN, MODERN_META, Scenario, WrongReplyError
 from benchmarks.compression import real_listings
-from benchmarks.rounds import compare
-from benchmarks.setups import PROGRAMS, Setup, running
-from benchmarks.table import FIGURES, cells, print_head, print_row
+from benchmarks.harness.client import MODERN, MODERN_META, Scenario, WrongReplyError
+from benchmarks.harness.rounds import compare
+from benchmarks.harness.setups import PROGRAMS, Setup, running
+from benchmarks.harness.table import FIGURES, cells, print_head, print_row
 
 SIZES = (10, 100, 1000)
 NEW_TOOLS = 10

@@ -14,7 +14,7 @@ from typing import Any
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from benchmarks.table import print_head, print_row
+from benchmarks.harness.table import print_head, print_row
 from toolbus.model import codec, compression
 from toolbus.model.catalog import Definition, Provider
 from toolbus.model.checksums import checksum

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.rounds import compare
-from benchmarks.setups import PROGRAMS, running
+from benchmarks.harness.rounds import compare
+from benchmarks.harness.setups import PROGRAMS, running
+from benchmarks.harness.table import FIGURES, cells, print_head, print_row
+from benchmarks.harness.timed_calls import Caller, Run, new_tag, start_worker
 from benchmarks.speed import NOT_IDEMPOTENT, READ_ONLY
-from benchmarks.table import FIGURES, cells, print_head, print_row
-from benchmarks.timed_calls import Caller, Run, new_tag, start_worker
 
 PER_SECOND = 20
 """What each limit allows, so that a turn is the same 50 ms in every row."""

@@ -8,10 +8,10 @@ from statistics import median
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from benchmarks.client import Scenario
-from benchmarks.rounds import measure, wait_for_answer
-from benchmarks.setups import PROGRAMS, Setup, running
-from benchmarks.targets import Row
+from benchmarks.harness.client import Scenario
+from benchmarks.harness.rounds import measure, wait_for_answer
+from benchmarks.harness.setups import PROGRAMS, Setup, running
+from benchmarks.harness.targets import Row
 
 ECHO = Scenario("Echo")
 OURS = ("bridge", "worker")

@@ -8,10 +8,10 @@ from statistics import median, quantiles
 import msgspec
 import uvloop
 
-from benchmarks.client import Client, Scenario
-from benchmarks.rounds import wait_for_answer
-from benchmarks.setups import PROGRAMS, Setup, running
-from benchmarks.table import print_head, print_row
+from benchmarks.harness.client import Client, Scenario
+from benchmarks.harness.rounds import wait_for_answer
+from benchmarks.harness.setups import PROGRAMS, Setup, running
+from benchmarks.harness.table import print_head, print_row
 
 SIZE = 20_000_000
 SMALL = Scenario("Small", connections=1)

@@ -5,10 +5,10 @@ from statistics import median
 
 import uvloop
 
-from benchmarks.client import LEGACY, Client, Scenario
-from benchmarks.load import apply_load
-from benchmarks.rounds import warm_up
-from benchmarks.setups import Setup, running
+from benchmarks.harness.client import LEGACY, Client, Scenario
+from benchmarks.harness.load import apply_load
+from benchmarks.harness.rounds import warm_up
+from benchmarks.harness.setups import Setup, running
 
 FLOOD = Scenario("Flood", tool="echo_paced", connections=100)
 VANISHING = 50

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.setups import running
-from benchmarks.table import print_head, print_row
-from benchmarks.timed_calls import Answer, Caller, new_tag, start_worker
+from benchmarks.harness.setups import running
+from benchmarks.harness.table import print_head, print_row
+from benchmarks.harness.timed_calls import Answer, Caller, new_tag, start_worker
 
 CAPACITY = 8
 """In calls a second, and so in calls at once, since a call takes a second on average."""

@@ -25,8 +25,8 @@ from typing import Any
 import psutil
 from mcp import Client
 
-from benchmarks.setups import START_SECONDS, Setup, running
-from benchmarks.table import print_head, print_row
+from benchmarks.harness.setups import START_SECONDS, Setup, running
+from benchmarks.harness.table import print_head, print_row
 
 THINK = 1.0
 IDLE = 1.5

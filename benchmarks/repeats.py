@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from benchmarks.rounds import compare
-from benchmarks.setups import running
+from benchmarks.harness.rounds import compare
+from benchmarks.harness.setups import running
+from benchmarks.harness.table import FIGURES, cells, print_head, print_row
 from benchmarks.speed import NOT_IDEMPOTENT
-from benchmarks.table import FIGURES, cells, print_head, print_row
 
 OFF = "[tools.echo_once]\nrepeat_window = 0\n"
 

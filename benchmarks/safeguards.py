@@ -11,10 +11,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from benchmarks.client import Scenario
-from benchmarks.rounds import compare
-from benchmarks.setups import running
-from benchmarks.table import FIGURES, cells, print_head, print_row
+from benchmarks.harness.client import Scenario
+from benchmarks.harness.rounds import compare
+from benchmarks.harness.setups import running
+from benchmarks.harness.table import FIGURES, cells, print_head, print_row
 
 UNAUDITED = "[tools.echo]\nrisk = 0\n"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from benchmarks.client import Scenario
-from benchmarks.rounds import compare
-from benchmarks.setups import Setup, running
-from benchmarks.targets import Row
+from benchmarks.harness.client import Scenario
+from benchmarks.harness.rounds import compare
+from benchmarks.harness.setups import Setup, running
+from benchmarks.harness.targets import Row
 
 FLAT = 1.2
 """The largest ratio of costs that counts as flat."""

@@ -16,8 +16,8 @@ from typing import Any
 import click
 from mcp import Client, StdioServerParameters
 
-from benchmarks.setups import TOOLBUS, Setup, running
-from benchmarks.table import print_head, print_row
+from benchmarks.harness.setups import TOOLBUS, Setup, running
+from benchmarks.harness.table import print_head, print_row
 
 SERVERS = {
     "baidu": ["mcp-server-baidu-maps"],

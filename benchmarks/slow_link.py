@@ -2,10 +2,10 @@
 
 import asyncio
 
-from benchmarks.client import Scenario
-from benchmarks.rounds import measure, wait_for_answer
-from benchmarks.setups import PROGRAMS, running
-from benchmarks.table import print_head, print_row
+from benchmarks.harness.client import Scenario
+from benchmarks.harness.rounds import measure, wait_for_answer
+from benchmarks.harness.setups import PROGRAMS, running
+from benchmarks.harness.table import print_head, print_row
 from tests.rig.proxy import Wire
 
 RATE = 1e6

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import httpx2
 
-from benchmarks.client import LEGACY, MODERN, Scenario
-from benchmarks.rounds import Figures, compare
-from benchmarks.setups import fastmcp_python, running
-from benchmarks.targets import Row
+from benchmarks.harness.client import LEGACY, MODERN, Scenario
+from benchmarks.harness.rounds import Figures, compare
+from benchmarks.harness.setups import fastmcp_python, running
+from benchmarks.harness.targets import Row
 
 READ_ONLY = Scenario(f"Read-only, {MODERN} client")
 OLDER_CLIENT = Scenario(f"Read-only, {LEGACY} client", protocol=LEGACY)

@@ -6,10 +6,10 @@ import time
 from contextlib import ExitStack
 from statistics import median
 
-from benchmarks.client import Scenario
-from benchmarks.rounds import compare
-from benchmarks.setups import PROGRAMS, Setup, running
-from benchmarks.table import FIGURES, cells, print_head, print_row
+from benchmarks.harness.client import Scenario
+from benchmarks.harness.rounds import compare
+from benchmarks.harness.setups import PROGRAMS, Setup, running
+from benchmarks.harness.table import FIGURES, cells, print_head, print_row
 
 INTERVALS = ("2m", "always")
 """NATS's default, and ours."""

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import httpx2
 
-from benchmarks.client import Scenario
-from benchmarks.rounds import compare
-from benchmarks.setups import PROGRAMS, START_SECONDS, Setup, running
-from benchmarks.targets import Row
+from benchmarks.harness.client import Scenario
+from benchmarks.harness.rounds import compare
+from benchmarks.harness.setups import PROGRAMS, START_SECONDS, Setup, running
+from benchmarks.harness.targets import Row
 
 # One bus holds all sizes, so that they can take turns: each tool is on that many of its workers.
 TOOLS = {f"slow_on_{count}": count for count in (8, 4, 2, 1)}

@@ -366,7 +366,7 @@ def words():
 
 
 async def current(rig):
-    rig.worker("surface_tools.py")
+    rig.worker("observed/surface_tools.py")
     bridge = await rig.bridge().offers("plain", "old", "busy", "slow")
     lines = {*python(), *commands(), *servers(rig), *words()}
     for part in (

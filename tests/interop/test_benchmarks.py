@@ -11,11 +11,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace import StatusCode
 
 from benchmarks import chart
-from benchmarks.client import LEGACY, MODERN, Scenario, WrongReplyError, check_echo
 from benchmarks.footprint import installed_with
-from benchmarks.rounds import Figures, measure, wait_for_answer
-from benchmarks.setups import running
-from benchmarks.targets import Row
+from benchmarks.harness.client import LEGACY, MODERN, Scenario, WrongReplyError, check_echo
+from benchmarks.harness.rounds import Figures, measure, wait_for_answer
+from benchmarks.harness.setups import running
+from benchmarks.harness.targets import Row
 
 
 def reply(request_id=7, text="hello", **more):

@@ -37,7 +37,7 @@ def bridge(module_rig, collector):
         "OTEL_EXPORTER_OTLP_COMPRESSION": "none",
     }
     mount = rig.write("mcp.json", {"mcpServers": {"upstream": rig.server("traced_server.py")}})
-    rig.worker(mount, f"{FIXTURES}/careless_tools.py:tools", env=env)
+    rig.worker(mount, f"{FIXTURES}/observed/careless_tools.py:tools", env=env)
     return asyncio.run(rig.bridge(env=env, token=TOKEN).offers("upstream_meta", "login"))
 
 

@@ -20,9 +20,9 @@ async def lists(bridge, tool, parameter, is_listed=True):
 
 
 async def side_by_side(rig):
-    old = rig.worker("evolving.py", env=OLD)
+    old = rig.worker("releases/evolving.py", env=OLD)
     bridge = await rig.bridge().offers("read", "write", "stock")
-    new = rig.worker("evolving.py", env=NEW)
+    new = rig.worker("releases/evolving.py", env=NEW)
     await new.logged("Serving")
     await lists(bridge, "write", "mark")
     await lists(bridge, "read", "mark")
@@ -108,7 +108,7 @@ async def test_a_mounted_server_never_gets_a_nested_parameter_that_it_would_igno
 async def test_confined_workers_pass_a_call_on(tmp_path, nats_server):
     with confined_rig(tmp_path, nats_server) as rig:
         bridge = await rig.bridge(env=as_("bridge")).offers()
-        code = (FIXTURES / "evolving.py").read_text().partition("@tools.tool")[0]
+        code = (FIXTURES / "releases/evolving.py").read_text().partition("@tools.tool")[0]
         path = rig.write("shop.py", f"{code}tools.tool(name='shop_greet')(greet)")
         for release in (OLD, NEW):
             env = as_("shop", PYTHONPATH=str(FIXTURES), **release)
@@ -127,7 +127,9 @@ async def test_a_deploy_under_load_fails_no_call(rig):
         return rig.write("mcp.json", {"mcpServers": entries})
 
     def start(release):
-        return rig.worker("evolving.py", servers("notes") if release is OLD else file, env=release)
+        return rig.worker(
+            "releases/evolving.py", servers("notes") if release is OLD else file, env=release
+        )
 
     file = rig.folder / "mcp.json"
     workers = [start(OLD), start(OLD)]

@@ -110,8 +110,8 @@ async def plant(rig, collector):
     rig.env |= collector.env | {"BUS_KEY": KEY, "TOOLBUS_LOG_LEVEL": "debug"}
     server = rig.server("careless_server.py", env={"SERVICE_TOKEN": planted["mount's own"]})
     mounts = rig.write("mcp.json", {"mcpServers": {"far": server}})
-    worker = rig.worker(mounts, f"{FIXTURES}/careless_tools.py:tools")
-    doomed = rig.worker("careless_tools.py:doomed")
+    worker = rig.worker(mounts, f"{FIXTURES}/observed/careless_tools.py:tools")
+    doomed = rig.worker("observed/careless_tools.py:doomed")
     bridge = await rig.bridge().offers("login", "far_login", "gone")
     await doomed.stop()
     await bridge.sees_workers(1)

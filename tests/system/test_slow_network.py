@@ -53,7 +53,7 @@ async def test_large_calls_cross_once_and_small_ones_overtake_them(
     rig, wire, slow, tool, calls, size, rate
 ):
     rig.nats = wire.url if slow == "worker" else rig.broker.url
-    worker = rig.worker("bulky.py")
+    worker = rig.worker("sizes/bulky.py")
     rig.nats = wire.url if slow == "bridge" else rig.broker.url
     bridge = await rig.bridge().offers("read", "write")
     wire.rate = rate
@@ -75,7 +75,7 @@ async def test_large_calls_cross_once_and_small_ones_overtake_them(
 @pytest.mark.parametrize("slow", ["bridge", pytest.param("worker", marks=slower)])
 async def test_arguments_that_cannot_cross_in_time_leave_no_doubt(rig, wire, slow):
     rig.nats = wire.url if slow == "worker" else rig.broker.url
-    rig.worker("bulky.py")
+    rig.worker("sizes/bulky.py")
     rig.nats = wire.url if slow == "bridge" else rig.broker.url
     bridge = await rig.bridge().offers("write")
     wire.rate = 1e6
@@ -87,7 +87,7 @@ async def test_arguments_that_cannot_cross_in_time_leave_no_doubt(rig, wire, slo
 
 @slower
 async def test_a_result_that_cannot_cross_in_time_does_not_hold_up_the_answer(rig, wire):
-    rig.worker("bulky.py")
+    rig.worker("sizes/bulky.py")
     rig.nats = wire.url
     bridge = await rig.bridge().offers("write")
     wire.rate = 1e6
@@ -127,7 +127,7 @@ async def test_parked_calls_cross_once_too_with_encryption_and_a_confined_worker
             bridge = rig.bridge(env=as_("bridge"))
             await wait_for(bridge.is_ready)
             rig.nats = wire.url if slow == "worker" else broker.url
-            worker = rig.worker("bulky.py", env=as_("shop"))
+            worker = rig.worker("sizes/bulky.py", env=as_("shop"))
             await bridge.offers("write")
             wire.rate = 1e6
 

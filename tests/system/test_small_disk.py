@@ -105,7 +105,7 @@ async def test_a_call_that_can_never_fit_is_told_what_it_needs(tmp_path):
 
 async def test_a_quota_below_what_is_stored_is_not_blamed_on_a_small_store(tmp_path):
     async with limited_rig(tmp_path, "nats-server", account("max_file: 100MB")) as rig:
-        rig.worker("bulky_tools.py")
+        rig.worker("sizes/bulky_tools.py")
         bridge = await rig.bridge().offers("flood", "other")
         await flood(bridge, 30, keyed=True, give=4 * LARGE)
         await flood(bridge, 40, tool="other", take="x" * 3000)
@@ -188,7 +188,7 @@ async def test_a_repeat_that_needs_no_room_waits_for_a_broker_that_is_away(tmp_p
 async def test_one_callers_flood_leaves_room_for_another_and_more_quota_ends_it(tmp_path):
     async with limited_rig(tmp_path, "nats-server", account("max_file: 20MB")) as rig:
         rig.config('[callers]\nada = { tokens = ["ada"] }\nbob = { tokens = ["bob"] }')
-        rig.worker("bulky_tools.py")
+        rig.worker("sizes/bulky_tools.py")
         bridge = await rig.bridge(token="ada").offers("flood")
         refused(rig, await flood(bridge, 40, at_once=1, keyed=True, give=LARGE), "outcomes")
         assert text(await bridge.call("flood", {"tag": "bob"}, headers=bearer("bob"))) == "bob"

@@ -55,13 +55,13 @@ def collector():
 
 @pytest.fixture(scope="module")
 def primary(collector, module_rig):
-    return module_rig.worker("traced_tools.py:primary", env=collector.env)
+    return module_rig.worker("observed/traced_tools.py:primary", env=collector.env)
 
 
 @pytest.fixture(scope="module")
 def bridge(collector, module_rig, primary):
     env = collector.env | {"OTEL_SERVICE_NAME": "standby"}
-    module_rig.worker(mount(module_rig), f"{FIXTURES}/traced_tools.py:standby", env=env)
+    module_rig.worker(mount(module_rig), f"{FIXTURES}/observed/traced_tools.py:standby", env=env)
     bridge = module_rig.bridge(env=collector.env)
     return asyncio.run(bridge.offers("search", "search_cache", "upstream_meta"))
 
@@ -196,7 +196,7 @@ async def test_our_log_lines_carry_the_ids(bridge, primary):
 
 
 async def test_untraced_processes_pass_the_context_through(rig):
-    worker = rig.worker("traced_tools.py:primary", mount(rig))
+    worker = rig.worker("observed/traced_tools.py:primary", mount(rig))
     bridge = await rig.bridge().offers("chatty", "upstream_meta")
     trace_id, context = new_trace()
 
@@ -229,7 +229,7 @@ async def test_a_collector_that_never_answers_holds_up_neither_calls_nor_the_exi
     with SilentCollector() as collector:
         # Small, so that the calls below overflow the queue of spans.
         sizes = {"OTEL_BSP_MAX_QUEUE_SIZE": "8", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "8"}
-        worker = rig.worker("traced_tools.py:primary", env=collector.env | sizes)
+        worker = rig.worker("observed/traced_tools.py:primary", env=collector.env | sizes)
         bridge = await rig.bridge(env=collector.env | sizes).offers("chatty")
         await bridge.call("chatty", {"words": "first"})
         await wait_for(lambda: collector.waiting() == 2)

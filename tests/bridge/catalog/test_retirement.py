@@ -28,7 +28,7 @@ async def bridge(module_rig):
     module_rig.config(CONFIG)
     module_rig.worker("scripted.py", env={"TOOLS": "aging ended erased fresh soon"})
     for version in ("1.4.0", "2.0.0"):
-        module_rig.worker("versioned.py", env={"VERSION": version})
+        module_rig.worker("releases/versioned.py", env={"VERSION": version})
     await (bridge := module_rig.bridge()).sees_workers(3)
     return await bridge.offers("fresh", "look")
 

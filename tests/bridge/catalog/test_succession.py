@@ -17,7 +17,9 @@ def rig(tmp_path_factory):
 
 
 async def worker(rig, user, prefix, version, **env):
-    started = rig.worker("versioned.py", env=as_(user, PREFIX=prefix, VERSION=version, **env))
+    started = rig.worker(
+        "releases/versioned.py", env=as_(user, PREFIX=prefix, VERSION=version, **env)
+    )
     await started.logged("Serving")
     await rig.front.offers(f"{prefix}look", f"{prefix}change")
     return started

@@ -25,7 +25,7 @@ lost = { tokens = ["lost"], roles = ["operator"], versions = { look = "^7" } }
 
 
 def worker(rig, version, *args, **env):
-    return rig.worker("versioned.py", *args, env={"VERSION": version, **env})
+    return rig.worker("releases/versioned.py", *args, env={"VERSION": version, **env})
 
 
 async def serves(bridge, *versions):

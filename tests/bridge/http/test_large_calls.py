@@ -27,7 +27,7 @@ tools.single.concurrency = 1
 @pytest.fixture
 async def bridge(rig):
     rig.config(CONFIG)
-    rig.worker("large_tools.py")
+    rig.worker("sizes/large_tools.py")
     return await rig.bridge(token="ann").offers("read", "write", "other", "single")
 
 

@@ -18,7 +18,7 @@ LARGE = 12_000_000
 
 async def bridges(rig):
     """A plain bridge, one with TLS, and how to connect to that."""
-    rig.worker("large_tools.py")
+    rig.worker("sizes/large_tools.py")
     authority = Authority(rig.folder)
     config = rig.write("tls.toml", f'tls.cert = "{authority.issue("bridge", LOOPBACK)}"')
     plain, secure = rig.bridge(), rig.bridge("--config", config)
@@ -127,7 +127,7 @@ async def test_headers_and_pipelines_have_an_end(rig):
 
 
 async def test_silent_connections_give_way_when_files_run_short(rig):
-    rig.worker("large_tools.py")
+    rig.worker("sizes/large_tools.py")
     command = ["sh", "-c", 'ulimit -n 128 && exec "$@"', "sh", *TOOLBUS, "bridge", *rig.options]
     bridge = await rig.adopt(Bridge(command, rig.folder / "bridge.log")).offers("read")
     call = bridge.begin("write", {"gate": "open", "text": "long"})

@@ -39,7 +39,7 @@ async def bridge(module_rig):
     module_rig.worker("searched_tools.py")
     module_rig.worker("scripted.py", env={"TOOLS": "write publish"})
     for version in ("1.4.0", "2.0.0"):
-        module_rig.worker("versioned.py", env={"VERSION": version})
+        module_rig.worker("releases/versioned.py", env={"VERSION": version})
     bridge = module_rig.bridge(token="root")
     await bridge.sees_workers(4)
     await bridge.offers("forecast", "write", "look")

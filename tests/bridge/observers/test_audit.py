@@ -55,7 +55,9 @@ async def offering(bridge, *names):
 async def bridge(module_rig):
     module_rig.config(CONFIG)
     module_rig.worker("scripted.py", env={"TOOLS": "add read write search publish"})
-    module_rig.worker("audited_tools.py", "--sandbox", "none", env={"NATS": module_rig.nats})
+    module_rig.worker(
+        "observed/audited_tools.py", "--sandbox", "none", env={"NATS": module_rig.nats}
+    )
     return await offering(module_rig.bridge(), "publish", "pay", "run_code")
 
 

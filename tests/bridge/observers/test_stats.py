@@ -201,7 +201,9 @@ async def test_a_paused_tool_is_not_callable(bridges):
 
 
 async def test_versions_changes_and_calls_queued_with_no_worker(bridges, module_rig):
-    workers = [module_rig.worker("versioned.py", env={"VERSION": v}) for v in ("1.4.0", "1.5.0")]
+    workers = [
+        module_rig.worker("releases/versioned.py", env={"VERSION": v}) for v in ("1.4.0", "1.5.0")
+    ]
     await eventually(lambda: metric(bridges, "tool_workers", tool="look"), [2, 2])
     assert await metric(bridges, "definition_changes_total", tool="look") == [2, 2]
     await bridges[0].call("look", {"text": ""}, {"toolbus/version": "^1.4.0"})
@@ -215,7 +217,7 @@ async def test_versions_changes_and_calls_queued_with_no_worker(bridges, module_
     assert ("queued-with-no-worker", "look") in await alerts(bridges[1])
     waiting.cancel()
     await eventually(lambda: calls(bridges, tool="look", outcome="cancelled"), 1)
-    module_rig.worker("versioned.py", env={"VERSION": "1.6.0", "SHAPE": "2.0"})
+    module_rig.worker("releases/versioned.py", env={"VERSION": "1.6.0", "SHAPE": "2.0"})
     await eventually(lambda: metric(bridges, "registrations_total", result="failure"), [2, 2])
     history = (await bridges[1].get("/admin/heartbeats")).json()["workers"]
     assert sorted(each["state"] for each in history) == ["left", "left", "present", "present"]
@@ -259,7 +261,7 @@ async def test_cost_by_caller_and_a_role_that_only_scrapes(rig):
             prometheus = { tokens = ["prometheus"], roles = ["scraper"] }
             """
         )
-        rig.worker("costly_tools.py")
+        rig.worker("observed/costly_tools.py")
         bridge = await rig.bridge(token="ci").offers("spend")
         await bridge.call("spend", {"amount": 2})
         stranger = bearer(issuer.token(sub="someone", roles=["agent"]))

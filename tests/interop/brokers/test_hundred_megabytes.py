@@ -51,7 +51,7 @@ async def test_dead_letters_of_both_kinds(tmp_path, nats_server):
 
 async def test_an_upgrade_on_a_broker_that_the_release_has_filled(tmp_path, nats_server, old):  # noqa: F811
     async with limited_rig(tmp_path, nats_server, "", "max_file_store: 100MB") as rig:
-        worker = rig.worker("bulky_tools.py", env=old)
+        worker = rig.worker("sizes/bulky_tools.py", env=old)
         bridge = await rig.bridge(env=old).offers("flood")
         calls = flood(bridge, 270, at_once=1, take="x" * BULKY, end="safe")
         flooding = asyncio.ensure_future(calls)
@@ -63,7 +63,7 @@ async def test_an_upgrade_on_a_broker_that_the_release_has_filled(tmp_path, nats
         for process in (worker, bridge):
             process.kill()
 
-        rig.worker("bulky_tools.py")
+        rig.worker("sizes/bulky_tools.py")
         bridge = await rig.bridge().offers("flood")
         alerts = await wait_for(lambda: disk_alerts(bridge))
         assert "dead letters" in str(alerts) and "The broker holds" in str(alerts)

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.fixtures.console_tools import MARKUP
+from tests.fixtures.observed.console_tools import MARKUP
 from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, text, wait_for
 from tests.rig.browser import chromium, console_of
 from tests.rig.clients import TASKS, bearer, modern
@@ -49,7 +49,7 @@ async def browser():
 async def bridge(module_rig):
     module_rig.config(CONFIG)
     module_rig.worker("scripted.py", env={"TOOLS": " ".join(SCRIPTED)})
-    module_rig.worker("console_tools.py")
+    module_rig.worker("observed/console_tools.py")
     return await module_rig.bridge(token="root").offers(*SCRIPTED, "order", "marked_up")
 
 

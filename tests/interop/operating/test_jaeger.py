@@ -56,7 +56,9 @@ async def start_bus(rig, jaeger, collector):
         "OTEL_EXPORTER_ZIPKIN_ENDPOINT": jaeger.zipkin,
     }
     for name in ("primary", "standby"):
-        rig.worker(f"traced_tools.py:{name}", env=env | {"OTEL_SERVICE_NAME": f"worker-{name}"})
+        rig.worker(
+            f"observed/traced_tools.py:{name}", env=env | {"OTEL_SERVICE_NAME": f"worker-{name}"}
+        )
     return await rig.bridge(env=env).offers("search", "search_cache")
 
 

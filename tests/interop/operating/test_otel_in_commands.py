@@ -31,7 +31,7 @@ def bridge(module_rig):
     rig = module_rig
     rig.config(f'callers.ada = {{ tokens = ["{TOKEN}"], roles = ["operator"] }}')
     mount = rig.write("mcp.json", {"mcpServers": {"upstream": rig.server("traced_server.py")}})
-    rig.worker(mount, f"{FIXTURES}/careless_tools.py:tools")
+    rig.worker(mount, f"{FIXTURES}/observed/careless_tools.py:tools")
     return asyncio.run(rig.bridge(token=TOKEN).offers("upstream_meta", "login"))
 
 
@@ -51,7 +51,7 @@ async def test_logs_stay_masked_under_auto_instrumentation(rig):
         "trace.set_tracer_provider(TracerProvider())",
     )
     env = CONSOLE | {"PYTHONPATH": str(rig.folder)}
-    worker = rig.worker("careless_tools.py:tools", "--log-level", "debug", env=env)
+    worker = rig.worker("observed/careless_tools.py:tools", "--log-level", "debug", env=env)
     await (await rig.bridge().offers("login")).call("login", {"how": "", "word": "hunter2-hunter2"})
     await worker.logged("Signing in with '***")
     assert "hunter2" not in worker.log and "not in those of tools" in worker.log

@@ -16,7 +16,7 @@ LARGE = 100_000
 async def small_bus(folder, program="nats-server", config="", disk="20MB", toml=""):
     async with limited_rig(folder, program, config, f"max_file_store: {disk}") as rig:
         rig.config(toml)
-        rig.worker("bulky_tools.py")
+        rig.worker("sizes/bulky_tools.py")
         yield rig, await rig.bridge().offers("flood", "other", "look")
 
 

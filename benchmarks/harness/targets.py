@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from benchmarks.rounds import Figures
-from benchmarks.table import print_head, print_row
+from benchmarks.harness.rounds import Figures
+from benchmarks.harness.table import print_head, print_row
 
 ROLES = ("bridge", "worker", "broker", "proxy", "server")
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import httptools
 import msgspec
 
-from benchmarks.client import MODERN, MODERN_META, WrongReplyError
-from benchmarks.setups import PROGRAMS, START_SECONDS, Setup
+from benchmarks.harness.client import MODERN, MODERN_META, WrongReplyError
+from benchmarks.harness.setups import PROGRAMS, START_SECONDS, Setup
 
 
 class Answer(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from benchmarks.client import Client, Scenario
+from benchmarks.harness.client import Client, Scenario
 
 PATIENCE_SECONDS = 30
 

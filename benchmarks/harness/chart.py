@@ -2,7 +2,7 @@
 
 from html import escape
 
-from benchmarks.targets import Row
+from benchmarks.harness.targets import Row
 
 WIDTH, LEFT, LONGEST_BAR = 720, 240, 330
 TOP, ROW_HEIGHT, BAR_HEIGHT = 32, 48, 17

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-PROGRAMS = Path(__file__).resolve().parent / "programs"
+PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 TOOLBUS = Path(sys.executable).with_name("toolbus")
 START_SECONDS = 60
 STDIO_SERVER = [sys.executable, str(PROGRAMS / "direct_server.py"), "stdio"]

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import uvloop
 
-from benchmarks.client import Scenario, WrongReplyError
-from benchmarks.load import apply_load
-from benchmarks.setups import START_SECONDS, Setup
+from benchmarks.harness.client import Scenario, WrongReplyError
+from benchmarks.harness.load import apply_load
+from benchmarks.harness.setups import START_SECONDS, Setup
 
 WARM_UP_SECONDS = 0.5
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from benchmarks.rounds import Figures
+from benchmarks.harness.rounds import Figures
 
 FIGURES = ("p50 ms", "p99 ms", "CPU µs/call")
 
