@@ -162,8 +162,8 @@ class Bus:
         """Connect and create what is missing. `apply_settings` also updates what exists."""
         connection = self.connection
         await self.connect(patience)
-        if connection.client.cluster:
-            probe = self.catalog.bucket.subject(Roster("probe", group=self.group).key)
+        probe = self.catalog.bucket.subject(Roster("probe", group=self.group).key)
+        if is_cluster := bool(connection.client.cluster):
             self.background.spawn(failover.watch(connection, probe))
         try:
             if self.group:
@@ -180,6 +180,8 @@ class Bus:
             ) from None
         except BrokerError as error:
             raise SetupError(f"Cannot set up NATS at {connection.address}: {error}.") from None
+        if is_cluster:
+            connection.quorum.follow(self.catalog.bucket.subject(""), probe)
         if self._is_bridge:
             self._sized_for = connection.account.limits
             await self.disk.read()

@@ -11,6 +11,7 @@ import msgspec
 from toolbus.broker import padding
 from toolbus.broker.limits import Account, LimitError
 from toolbus.broker.login import Login
+from toolbus.broker.quorum import Quorum
 from toolbus.broker.server import Hub, Server
 from toolbus.broker.transport.core import CoreConnection
 from toolbus.broker.transport.messages import Message as Message
@@ -66,6 +67,7 @@ class Connection(CoreConnection):
         self.pads = False
         """Whether stored messages need padding, lest they evict others."""
         self.stored_at = time.monotonic()
+        self.quorum = Quorum()
         self._replicas = replicas
 
     @property
@@ -100,20 +102,29 @@ class Connection(CoreConnection):
         timeout: float = REQUEST_TIMEOUT,
     ) -> int:
         """Publish to a stream, and return the sequence number under which it was stored."""
-        subject, headers = self.addressed(subject, data, headers)
+        address, headers = self.addressed(subject, data, headers)
         if len(data) <= BULK:
-            answer = await self.request(subject, data, headers, timeout)
+            answer = await self.request(address, data, headers, timeout)
         else:
             async with self.pacing.stores.carrying(len(data)):
-                answer = await self.request(subject, data, headers, timeout)
+                answer = await self.request(address, data, headers, timeout)
             self.client.confirmed_bytes += len(data)
         try:
             sequence = int(self.unwrap(answer)["seq"])
-        except LimitError as error:
-            self.problems.report_limit(error)
+        except FullError as error:
+            self.quorum.note_write(subject, self.epoch)
+            if isinstance(error, LimitError):
+                self.problems.report_limit(error)
             raise
         self.stored_at = time.monotonic()
+        self.quorum.note_write(subject, self.epoch)
         return sequence
+
+    async def confirm_quorum(self) -> None:
+        """Fail if this node may be cut off. Its leaders would go on answering, from old data."""
+        if self.quorum.is_in_doubt(self.epoch):
+            with contextlib.suppress(FullError, DeniedError):
+                await self.store(self.quorum.probe, b"")
 
     def addressed(
         self, subject: str, data: bytes, headers: dict[str, str] | None

@@ -155,6 +155,7 @@ class Stream:
 
     async def get_sealed(self, **query: object) -> Stored | None:
         """The same as it is stored, which takes no key."""
+        await self._connection.confirm_quorum()
         if not (found := (await self._api("MSG.GET", query, ignore=_NO_MESSAGE)).get("message")):
             return None
         data, headers = (base64.b64decode(found.get(part, "")) for part in ("data", "hdrs"))

@@ -196,7 +196,8 @@ class Silence:
         """Call this after each successful read.
 
         An outage, or a freeze of this process, stops the count. After one, the owner also gets
-        time to come back, however long it has been silent before.
+        time to come back, however long it has been silent before. The owner of a write gets that
+        time also after the catalog's election, without which it cannot leave a cut-off node.
         """
         now, epoch = time.monotonic(), self._connection.epoch
         gap = now - self._last_look
@@ -205,6 +206,8 @@ class Silence:
         elif epoch == self._epoch and gap < self._LONGEST_GAP:
             self._total, self._unbroken = self._total + gap, self._unbroken + gap
         else:
+            self._unbroken = 0.0
+        if seconds >= OWNER_GRACE and self._connection.quorum.holds_heartbeats_back:
             self._unbroken = 0.0
         self._revision, self._epoch, self._last_look = revision, epoch, now
         return self._total >= seconds and self._unbroken >= min(seconds, RECONNECT_GRACE)
