@@ -70,7 +70,9 @@ class _Child:
                 self.report = msgspec.json.decode(line, type=Report)
                 if not self.has_loaded.done():
                     self.has_loaded.set_result(True)
-                    writer.write(msgspec.json.encode(await self.turn) + b"\n")
+                    turn = await self.turn
+                    if not writer.is_closing():
+                        writer.write(msgspec.json.encode(turn) + b"\n")
 
 
 class DevWorker:

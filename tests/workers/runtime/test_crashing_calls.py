@@ -2,12 +2,15 @@
 
 import asyncio
 import signal
+import socket
 
 import pytest
+import uvloop
 from mcp.types import INTERNAL_ERROR
 
 from tests.rig import error_kind, expect_traceback, info, rpc, text
 from tests.rig.setups.neighbours import served_by, start, trouble_of
+from toolbus_workers.runtime.containment.isolation import _Channel
 
 SDK_FILE = """
 import os
@@ -148,3 +151,18 @@ async def test_no_exception_ends_a_worker_but_ctrl_c_does(rig):
     await worker.logged("Ctrl-C again")
     rig.write("go", "")
     assert text(await beside) == "beside open" and await worker.ended() == 0
+
+
+def test_speaking_to_a_process_that_has_gone_fails_only_when_its_answer_is_due():
+    async def speak():
+        ours, theirs = socket.socketpair()
+        channel = _Channel(*await asyncio.open_unix_connection(sock=ours))
+        theirs.close()
+        for _ in range(3):  # The first write closes the transport.
+            await channel.send(None)
+            await asyncio.sleep(0.01)
+        with pytest.raises((EOFError, OSError)):
+            await channel.receive()
+
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(speak())

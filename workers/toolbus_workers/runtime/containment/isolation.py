@@ -59,8 +59,10 @@ class _Channel(NamedTuple):
     writer: asyncio.StreamWriter
 
     async def send(self, message: object) -> None:
-        data = pickle.dumps(message)
-        self.writer.writelines([len(data).to_bytes(4), data])
+        """Does nothing once the other end has gone, which the next `receive` shows."""
+        if not self.writer.is_closing():
+            data = pickle.dumps(message)
+            self.writer.writelines([len(data).to_bytes(4), data])
 
     async def receive(self) -> Any:
         """Raises EOFError or OSError once the other end has gone."""
