@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace import StatusCode
 
-from benchmarks import chart
 from benchmarks.footprint import installed_with
+from benchmarks.harness import chart
 from benchmarks.harness.client import LEGACY, MODERN, Scenario, WrongReplyError, check_echo
 from benchmarks.harness.rounds import Figures, measure, wait_for_answer
 from benchmarks.harness.setups import running
