@@ -3,7 +3,7 @@
 
 VENV := .venv/bin
 TOOLS := .tools/bin
-PROJECT := --editable '.[browser,nkeys,postgres,zipkin]' --group dev
+PROJECT := --editable '.[browser,grpc,mongodb,nkeys,postgres,zipkin]' --group dev
 MCP_SERVERS := mcp-server-time mcp-server-git
 NODE_PROGRAMS := conformance mcp-server-everything mcp-server-filesystem
 AGENT_FRAMEWORK := openai-agents

@@ -21,7 +21,8 @@ from toolbus_bridge.mcp.lines import Lines
 from toolbus_cli.output import echo
 from toolbus_cli.remote import Remote
 from toolbus_workers.config.entry import RemoteServer
-from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
+from toolbus_workers.outbound.faults import UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer, RpcError
 from toolbus_workers.sources.mcp.client.remote.http import HttpClient
 from toolbus_workers.sources.mcp.client.remote.streamable import StreamableHttp
 

@@ -124,6 +124,19 @@ def duration(least: str, most: str) -> Reader:
     return read
 
 
+def size(least: str, most: str) -> Reader:
+    def in_bytes(value: object) -> float:
+        given = re.fullmatch(rf"({_NUMBER}) ?(?:([kmg])i?)?b?", str(value).strip().lower())
+        return float(given[1]) * 1024 ** " kmg".index(given[2] or " ") if given else math.nan
+
+    def read(value: object) -> int:
+        if not in_bytes(least) <= in_bytes(value) <= in_bytes(most):
+            raise ValueError(f'a size such as "500KB" or "2MB", from {least} to {most}')
+        return int(in_bytes(value))
+
+    return read
+
+
 def amount_per(value: object) -> tuple[float, float]:
     """Read "20/day" or "5 per 10s", as the amount and the seconds. Anything else is NaN."""
     text = str(value).lower().replace(" ", "")

@@ -14,7 +14,7 @@ from toolbus.text.sensitive import is_well_known
 from toolbus_workers.config.entry import ServerEntry
 from toolbus_workers.config.servers_file import read_entries
 
-_SECRET_KEYS = ("tokens", "keys", "headers", "channels")
+_SECRET_KEYS = ("tokens", "keys", "headers", "credentials", "channels")
 _FOLDERS = ("PWD", "OLDPWD")
 """Named like passwords."""
 _SHORTEST = 4

@@ -70,7 +70,7 @@ def _group(document: Document, key: str) -> dict[str, Any] | None:
 
 
 def _is_entry(value: object) -> bool:
-    keys = ("command", "url", "type", "enabled")
+    keys = ("command", "url", "type", "enabled", "openapi", "grpc")
     return isinstance(value, dict) and any(not isinstance(value.get(k, {}), dict) for k in keys)
 
 

@@ -20,7 +20,9 @@ class LocalServer:
 class OAuth(msgspec.Struct, rename="camel", frozen=True):
     client_id: _Filled
     client_secret: _Filled
-    issuer: _Filled
+    issuer: str = ""
+    token_url: str = ""
+    """For a service, in place of an issuer."""
     scopes: list[str] | str = []
     resource: str | None = None
     allow_insecure_http: bool = False
@@ -38,6 +40,57 @@ class RemoteServer:
 
 
 @dataclass(frozen=True)
+class Tls:
+    """Files in PEM."""
+
+    ca: Path | None = None
+    """Whom to trust, in place of the system's authorities."""
+    cert: Path | None = None
+    key: Path | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Service:
+    """A program that does not speak MCP. Its operations become tools."""
+
+    url: str
+    headers: dict[str, str]
+    oauth: OAuth | None
+    tls: Tls
+    max_response: int
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Which operations of a REST API are served. None stands for all."""
+
+    tags: tuple[str, ...] | None = None
+    methods: tuple[str, ...] | None = None
+    tags_off: tuple[str, ...] = ()
+    methods_off: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class OpenApiService(Service):
+    """Without a `url`, it is where its document says."""
+
+    document: Path | str | dict[str, Any]
+    """A file, a URL, or the document itself."""
+    credentials: dict[str, str] = field(default_factory=dict)
+    """By the name of a security scheme of the document."""
+    choices: Choices = Choices()
+
+
+@dataclass(frozen=True, repr=False)
+class GrpcService(Service):
+    descriptors: Path | None
+    """A descriptor set. Without one, the server is asked by reflection."""
+
+
+Server = LocalServer | RemoteServer | Service
+
+
+@dataclass(frozen=True)
 class ToolRules:
     """A host's globs, each with whether it switches a tool on. The last that matches counts."""
 
@@ -50,7 +103,7 @@ class ToolRules:
 class ServerEntry:
     name: str
     origin: str
-    server: LocalServer | RemoteServer
+    server: Server
     prefix: str | None
     """With None, names that the bus allows are not even made fit for strict clients."""
     include: tuple[str, ...] = ("*",)

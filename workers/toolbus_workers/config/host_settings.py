@@ -11,7 +11,7 @@ import msgspec
 
 from toolbus_workers.config import dialects, documents, tool_rules
 from toolbus_workers.config.documents import Document, typed
-from toolbus_workers.config.entry import LocalServer, RemoteServer, ToolRules
+from toolbus_workers.config.entry import LocalServer, Server, ToolRules
 from toolbus_workers.config.hosts import ENABLEMENT, REQUIREMENTS, Place
 from toolbus_workers.config.tool_filter import host_spelling, names
 
@@ -28,7 +28,7 @@ class _Match(msgspec.Struct, rename="camel"):
     server_command: list[str] | None = None
     server_url: str | None = None
 
-    def fits(self, name: str, server: LocalServer | RemoteServer) -> bool:
+    def fits(self, name: str, server: Server) -> bool:
         if isinstance(server, LocalServer):
             return self.server_name == name or self.server_command == server.command
         return self.server_name == name or fnmatchcase(server.url, self.server_url or "")
@@ -38,7 +38,7 @@ class _AmpMatch(msgspec.Struct):
     matches: dict[str, str]
     action: str
 
-    def fits(self, server: LocalServer | RemoteServer) -> bool:
+    def fits(self, server: Server) -> bool:
         if isinstance(server, LocalServer):
             program, *args = server.command
             texts = {"command": [program, " ".join(server.command)], "args": [" ".join(args)]}
@@ -55,7 +55,7 @@ class _Requirement(msgspec.Struct):
 
     identity: dict[str, Any]
 
-    def fits(self, server: LocalServer | RemoteServer) -> bool:
+    def fits(self, server: Server) -> bool:
         if isinstance(server, LocalServer):
             return self.identity.get("command") == server.command[0]
         return self.identity.get("url") == server.url
@@ -109,7 +109,7 @@ class _Settings:
         for rule in read("rule", typed(list[_Rule])) or ():
             self._tools_off += rule.denies
 
-    def forbids(self, name: str, server: LocalServer | RemoteServer | None) -> bool:
+    def forbids(self, name: str, server: Server | None) -> bool:
         if server is None:
             is_left_out = bool(self.only) and name.lower() not in self.only
             return self.is_all_off or name.lower() in self.off or is_left_out
@@ -167,9 +167,7 @@ class HostSettings:
         """The entries in other files that the host merges with this server's."""
         return {path: each[name].table for path, each in self._merged.items() if name in each}
 
-    def allows(
-        self, origin: str, name: str, server: LocalServer | RemoteServer | None = None
-    ) -> bool:
+    def allows(self, origin: str, name: str, server: Server | None = None) -> bool:
         """Ask by name first, since an entry that is off need not be sound. Then with `server`."""
         if against := next((each for each in self._all if each.forbids(name, server)), None):
             log.warning("%s is switched off in %s, so it is skipped.", origin, against.path)

@@ -17,9 +17,12 @@ DENY_LISTS = {"exclude", *(f"{word}tools" for word in _DENYING)}
 ALLOW_LISTS = {"include", *(f"{word}tools" for word in _ALLOWING)}
 SWITCHES = {"disabled": False, "disable": False, "enabled": True, "enable": True, "isactive": True}
 """The value of each with which a server is on."""
+OPERATION_LISTS = ("includetags", "excludetags", "includemethods", "excludemethods")
+"""These choose among the operations of a REST API."""
 _KNOWN = {*DENY_LISTS, *ALLOW_LISTS, *SWITCHES}
 _SOUNDS_RESTRICTIVE = re.compile(
     r"(allow|deny|block|white|black)list|sandboxenabled|^(deny|filter|permissions)$"
+    r"|clude(tags|methods)$"
     r"|(disabl|exclu|block|den[iy]|forbid|hid[de]|filter|only|restrict).*tool"
     r"|tool.*(abled|clude|block|den[iy]|allow|filter|permission)"
 )
@@ -31,11 +34,12 @@ def plain(key: str) -> str:
 
 def refuse_unknown_restrictions(written: Mapping[str, Any], origin: str) -> None:
     """Other keys are the host's own business, but ignoring one of these could serve too much."""
+    known = _KNOWN.union(OPERATION_LISTS) if "openapi" in written else _KNOWN
     for key, value in written.items():
-        if (word := plain(key)) in _KNOWN:
+        if (word := plain(key)) in known:
             continue
-        if close := difflib.get_close_matches(word, _KNOWN - {"tools"}, 1, 0.85):
-            meant = re.sub("tools$", "Tools", close[0])
+        if close := difflib.get_close_matches(word, known - {"tools"}, 1, 0.85):
+            meant = re.sub("(tools|tags|methods)$", lambda end: end[0].title(), close[0])
             raise SetupError(f"{origin}: unknown key {key!r}. Did you mean {meant!r}?")
         if value and _SOUNDS_RESTRICTIVE.search(word):
             raise SetupError(

@@ -30,7 +30,7 @@ _REFERENCE = re.compile(
 # `Bearer %TOKEN%` is therefore taken for a variable.
 _CAPITALS = "[A-Z_][A-Z0-9_]+"
 _CREDENTIAL = re.compile(rf"(\w+ |)(?:\$({_CAPITALS})|%({_CAPITALS})%|(\$\(.+\)))")
-_CREDENTIAL_KEYS = ("env", "headers")
+_CREDENTIAL_KEYS = ("env", "headers", "credentials")
 
 
 class Variables:

@@ -4,8 +4,8 @@ import httpx2
 import pytest
 
 from toolbus_workers.config.entry import RemoteServer
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client import framing
-from toolbus_workers.sources.mcp.client.peer import UpstreamLostError
 from toolbus_workers.sources.mcp.client.remote.http import HttpClient
 
 

@@ -8,18 +8,15 @@ import msgspec
 from opentelemetry.trace import SpanKind
 
 from toolbus.model.bounds import MAX_DEPTH, too_deep
-from toolbus.model.errors import RateLimitError, TransientError
 from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import INTERNAL_ERROR
-from toolbus_workers.model.tool import ToolAnswer, UnclearError, UnusableResultError
-from toolbus_workers.sources.mcp.client.peer import (
-    BusyError,
-    RequestFailedError,
-    RpcError,
-    UnreadableError,
+from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
+from toolbus_workers.outbound.faults import (
     UpstreamLostError,
+    lost,
 )
+from toolbus_workers.sources.mcp.client.peer import RpcError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 
@@ -48,24 +45,6 @@ async def forward(
         if answer.is_error:
             tracing.mark_failed(span, "tool_error")
         return answer
-
-
-async def lost(error: UpstreamLostError, attempt: RunningAttempt) -> Exception:
-    """What the attempt raises."""
-    if isinstance(error, BusyError):
-        said = f"its server is busy: {error}"
-        if attempt.policy.idempotent or not error.was_sent:
-            return RateLimitError(said, error.retry_after)
-        # A proxy also answers 503 for a server that broke down in mid-call, so this call must not
-        # be repeated. The next ones can still wait.
-        await attempt.slow_down(error.retry_after)
-        return TransientError(said)
-    if isinstance(error, UnreadableError):
-        return UnusableResultError(str(error))
-    if isinstance(error, RequestFailedError):
-        return UnclearError(f"its server failed it: {error}", changed_nothing=not error.was_sent)
-    what = "was lost" if error.was_sent else "could not be reached"
-    return TransientError(f"its server {what}", changed_nothing=not error.was_sent)
 
 
 def refused(error: RpcError) -> ToolAnswer:

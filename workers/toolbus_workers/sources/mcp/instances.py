@@ -16,7 +16,8 @@ from toolbus.telemetry.logs import current_call
 from toolbus.telemetry.masking import current_secrets
 from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.tool import UnavailableError
-from toolbus_workers.sources.mcp.client.peer import RpcError, UpstreamLostError
+from toolbus_workers.outbound.faults import UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import RpcError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.list_reader import FIRST_RESOURCES, TOOLS
 

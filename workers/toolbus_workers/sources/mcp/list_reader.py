@@ -5,13 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from toolbus_workers.outbound.faults import RequestFailedError, UnreachableError, UpstreamLostError
 from toolbus_workers.sources.mcp import listings
-from toolbus_workers.sources.mcp.client.peer import (
-    RequestFailedError,
-    RpcError,
-    UnreachableError,
-    UpstreamLostError,
-)
+from toolbus_workers.sources.mcp.client.peer import RpcError
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Upstream
 
 Items = list[dict[str, Any]]

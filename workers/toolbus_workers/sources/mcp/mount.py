@@ -15,7 +15,7 @@ from toolbus_workers.config.entry import LocalServer, ServerEntry
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.source import News, Outlet
 from toolbus_workers.model.tool import UnavailableError
-from toolbus_workers.sources.mcp.client.peer import UpstreamLostError
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client.upstream import HANDSHAKE_TIMEOUT, Connector, Upstream
 from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 from toolbus_workers.sources.mcp.instances import SHARING_ADVICE, Instance, Instances

@@ -12,10 +12,11 @@ from toolbus_workers.config.names import listed_names
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import INTERNAL_ERROR, Library, rpc_error
 from toolbus_workers.model.tool import ToolAnswer
+from toolbus_workers.outbound.faults import RequestFailedError, UpstreamLostError, lost
 from toolbus_workers.sources.mcp import listings
-from toolbus_workers.sources.mcp.client.peer import RequestFailedError, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import RpcError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
-from toolbus_workers.sources.mcp.forwarding import Use, forward, lost, refused
+from toolbus_workers.sources.mcp.forwarding import Use, forward, refused
 from toolbus_workers.sources.mcp.instance_picker import InstancePicker
 from toolbus_workers.sources.mcp.list_reader import RESOURCES
 

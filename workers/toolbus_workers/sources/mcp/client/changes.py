@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from toolbus.concurrency.background import Background
-from toolbus_workers.sources.mcp.client.peer import RequestFailedError, RpcError, UpstreamLostError
+from toolbus_workers.outbound.faults import RequestFailedError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import RpcError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession, as_object
 
 LEASE = 35.0

@@ -22,10 +22,11 @@ from toolbus.model.errors import ToolError
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import can_ask
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client import call_marks
 from toolbus_workers.sources.mcp.client.asking import LIST_ROOTS, ask_one
 from toolbus_workers.sources.mcp.client.elicitations import Announce, Elicitations
-from toolbus_workers.sources.mcp.client.peer import Message, Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Message, Peer
 from toolbus_workers.sources.mcp.client.roots import Roots
 from toolbus_workers.sources.mcp.client.server_task import ServerTask, without_related_task
 

@@ -14,52 +14,16 @@ from typing import Any
 
 import msgspec
 
-from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.envelopes import NO_JSON
+from toolbus_workers.outbound.faults import (
+    TooLargeError,
+    UnreadableError,
+    UpstreamLostError,
+)
 from toolbus_workers.sources.mcp.client import framing
 from toolbus_workers.sources.mcp.client.known_secrets import KnownSecrets
 
 log = logging.getLogger(__name__)
-
-
-class UpstreamLostError(Exception):
-    """The server is gone. The message says how."""
-
-    def __init__(
-        self, reason: str, was_sent: bool = True, retry_after: float | None = None
-    ) -> None:
-        """`was_sent` is False if the request certainly did not run."""
-        super().__init__(reason)
-        self.was_sent = was_sent
-        self.retry_after = retry_after
-        """The seconds for which it has asked to be left alone."""
-
-
-class UnreachableError(UpstreamLostError):
-    """No request can be made now, and this one was not."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason, was_sent=False)
-
-
-class BusyError(UpstreamLostError):
-    """The server is there, but has turned a request away for now."""
-
-
-class RequestFailedError(UpstreamLostError):
-    """The server is there, and this request's own values may be why it failed."""
-
-
-class UnreadableError(RequestFailedError):
-    """The server has answered this request, but its answer is of no use."""
-
-    def __init__(self, flaw: str = "is not valid JSON") -> None:
-        super().__init__(f"its answer {flaw}")
-
-
-class TooLargeError(UnreadableError):
-    def __init__(self) -> None:
-        super().__init__(f"is over the limit of {MAX_PAYLOAD >> 20} MiB")
 
 
 class RpcError(Exception):

@@ -11,8 +11,9 @@ from typing import Any
 from toolbus.model.envelopes import READ_BY_CALLER, Call
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client.asking import LIST_ROOTS, ask_one
-from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer, RpcError
 
 _MAX_WAITING = 10
 _PING_PATIENCE = 2.0

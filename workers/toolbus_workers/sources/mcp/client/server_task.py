@@ -16,8 +16,9 @@ from toolbus.concurrency.background import Background
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import INTERNAL_ERROR
 from toolbus_workers.model.questions import results_of
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client.asking import ask
-from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer, RpcError
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 RELATED_TASK = "io.modelcontextprotocol/related-task"

@@ -16,10 +16,11 @@ from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import METHOD_NOT_FOUND
 from toolbus_workers.model.questions import results_of
 from toolbus_workers.model.tool import UnavailableError, UnusableResultError
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client import call_marks
 from toolbus_workers.sources.mcp.client.asking import ask
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
-from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer, RpcError
 from toolbus_workers.sources.mcp.client.server_task import EXTENSION, ServerTask
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,9 @@ import msgspec
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus_workers.config.entry import LocalServer
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client.framing import MAX_FRAME, split, with_long_lines_cut
-from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer
 
 log = logging.getLogger(__name__)
 

@@ -16,6 +16,7 @@ _LONGEST_PAUSE = 15.0
 def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Peer]:
     if isinstance(entry.server, LocalServer):
         return stdio.connect(entry.name, entry.server)
+    assert isinstance(entry.server, RemoteServer)
     return _connect_remote(entry.name, entry.server)
 
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from toolbus.concurrency.background import Background, every
 from toolbus_workers.config.entry import LocalServer, ServerEntry
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client import transports
 from toolbus_workers.sources.mcp.client.asking import folders_of
 from toolbus_workers.sources.mcp.client.changes import SYNC_EVERY, Changes
 from toolbus_workers.sources.mcp.client.elicitations import Announce
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
-from toolbus_workers.sources.mcp.client.peer import Peer, RpcError, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer, RpcError
 from toolbus_workers.sources.mcp.client.session import Relist, UpstreamSession
 from toolbus_workers.sources.mcp.client.twin_session import TwinSession
 

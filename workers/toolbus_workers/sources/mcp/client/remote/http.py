@@ -10,27 +10,28 @@ import httpx2
 import msgspec
 from mcp.client.oauth import ClientCredentialsAuth, OAuthError
 
-from toolbus import __version__
 from toolbus.concurrency.background import Background
-from toolbus.model.errors import Kind
 from toolbus_workers.config.entry import OAuth, RemoteServer
-from toolbus_workers.model import statuses
-from toolbus_workers.sources.mcp.client.framing import MAX_FRAME, with_long_lines_cut
-from toolbus_workers.sources.mcp.client.peer import (
-    BusyError,
-    Peer,
-    RequestFailedError,
+from toolbus_workers.outbound.faults import (
     TooLargeError,
     UnreachableError,
     UpstreamLostError,
 )
+from toolbus_workers.outbound.http import (
+    MAX_REDIRECTS,
+    faults_of,
+    is_same_origin,
+    new_client,
+    read_past,
+)
+from toolbus_workers.sources.mcp.client.framing import MAX_FRAME, with_long_lines_cut
+from toolbus_workers.sources.mcp.client.peer import Peer
 
 Outgoing = dict[str, Any]
 EVENTS = {"accept": "text/event-stream"}
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 # An event stream is UTF-8 whatever its header says, and may start with a byte order mark.
 _AS_EVENTS = {"content-type": "text/event-stream; charset=utf-8-sig"}
-_MAX_REDIRECTS = 5
 
 
 class HttpClient:
@@ -43,19 +44,12 @@ class HttpClient:
             raise UnreachableError("its url is not valid") from None
         self.tasks = Background()
         self._extensions = {"mcp.server_url": remote.url}  # The SDK's OAuth checks this.
-        self._client = client or httpx2.AsyncClient(
-            headers={"user-agent": f"toolbus/{__version__}"},
-            auth=_authenticator(remote.url, remote.oauth) if remote.oauth else None,
-            # Only the tool's policy limits a call.
-            timeout=httpx2.Timeout(None, connect=10),
-            # A request on a connection that the server is just closing has an unknown outcome, so
-            # idle ones are dropped sooner than any common server drops them.
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
-        )
+        auth = _authenticator(remote.url, remote.oauth) if remote.oauth else None
+        self._client = client or new_client(auth)
         self._client.headers.update(remote.headers)
 
     def is_same_origin(self, url: httpx2.URL) -> bool:
-        return (url.scheme, url.host, url.port) == (self.url.scheme, self.url.host, self.url.port)
+        return is_same_origin(url, self.url)
 
     @contextlib.asynccontextmanager
     async def request(
@@ -73,21 +67,18 @@ class HttpClient:
             extensions=self._extensions,
         )
         try:
-            async with contextlib.aclosing(await self._follow(build, url or self.url)) as response:
-                yield response
+            with faults_of(self.url):
+                response = await self._follow(build, url or self.url)
+                async with contextlib.aclosing(response):
+                    yield response
         except OAuthError as error:
             raise UnreachableError(_explain(error)) from None
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            place, cause = self.url.netloc.decode(), str(error) or "timed out"
-            raise UnreachableError(f"cannot connect to {place} ({cause})") from None
-        except (httpx2.HTTPError, OSError) as error:
-            raise UpstreamLostError(f"the connection broke ({type(error).__name__})") from None
 
     async def _follow(
         self, build: Callable[[httpx2.URL], httpx2.Request], url: httpx2.URL
     ) -> httpx2.Response:
         request = build(url)
-        for _ in range(_MAX_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             response = await self._client.send(request, stream=True)
             if not (onward := response.next_request):
                 return response
@@ -178,27 +169,9 @@ def _keep_alive(response: httpx2.Response) -> None:
 
 
 async def read_body(response: httpx2.Response) -> bytes:
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > MAX_FRAME:
-            raise TooLargeError
-    return bytes(body)
-
-
-def refusal(response: httpx2.Response) -> UpstreamLostError:
-    status = response.status_code
-    meaning = statuses.of_http(status, response.headers.get("retry-after"))
-    reason, was_sent = f"it answered HTTP {status}", not meaning.did_not_run
-    if meaning.kind is Kind.RATE_LIMIT:
-        if meaning.retry_after is not None:
-            reason += f", and asks for a pause of {meaning.retry_after:.0f} s"
-        return BusyError(reason, was_sent, meaning.retry_after)
-    hint = "; check its headers or oauth" if status in (401, 403) else ""
-    # The transports find out by themselves when a 401 is for every request.
-    is_down = meaning.blame is statuses.Blame.SERVICE and status != 401
-    error = UpstreamLostError if is_down else RequestFailedError
-    return error(reason + hint, was_sent)
+    if len(body := await read_past(response, MAX_FRAME)) > MAX_FRAME:
+        raise TooLargeError
+    return body
 
 
 def answer_with_error(peer: Peer, request_id: int, error: dict[str, Any]) -> None:

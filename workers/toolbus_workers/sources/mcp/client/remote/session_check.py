@@ -16,8 +16,10 @@ from typing import Any
 
 import httpx2
 
-from toolbus_workers.sources.mcp.client.peer import Message, UpstreamLostError, parse
-from toolbus_workers.sources.mcp.client.remote.http import Outgoing, refusal
+from toolbus_workers.outbound.faults import UpstreamLostError
+from toolbus_workers.outbound.http import refusal
+from toolbus_workers.sources.mcp.client.peer import Message, parse
+from toolbus_workers.sources.mcp.client.remote.http import Outgoing
 
 _PATIENCE = 5.0
 _INVALID_REQUEST = -32600

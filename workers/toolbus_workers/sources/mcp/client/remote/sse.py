@@ -7,8 +7,10 @@ import httpx2
 
 from toolbus.concurrency.background import Background
 from toolbus_workers.model.library import METHOD_NOT_FOUND
+from toolbus_workers.outbound.faults import UpstreamLostError
+from toolbus_workers.outbound.http import refusal
 from toolbus_workers.sources.mcp.client.framing import split
-from toolbus_workers.sources.mcp.client.peer import Peer, UpstreamLostError
+from toolbus_workers.sources.mcp.client.peer import Peer
 from toolbus_workers.sources.mcp.client.remote import http
 from toolbus_workers.sources.mcp.client.remote.session_check import Finding, Reply, SessionCheck
 
@@ -38,7 +40,7 @@ class HttpWithSse:
         try:
             async with self._client.request("GET", http.EVENTS) as response:
                 if not response.is_success:
-                    raise http.refusal(response)
+                    raise refusal(response)
                 if not http.has_events(response):
                     raise UpstreamLostError("it answered with no event stream; check its url")
                 async for event in http.read_events(response, is_shared=True):
@@ -86,7 +88,7 @@ class HttpWithSse:
         return None if response.is_success else Reply(response, split(body)[0])
 
     async def _refused(self, message: http.Outgoing, reply: Reply) -> None:
-        refused = http.refusal(reply.response)
+        refused = refusal(reply.response)
         if await self._check.explain(message.get("method", ""), reply) is not Finding.OWN_FAULT:
             # This request learns its own outcome before the others are given up.
             asyncio.get_running_loop().call_soon(self._peer.close, reply.reason)

@@ -15,18 +15,16 @@ import httpx2
 from mcp.shared import inbound
 
 from toolbus_workers.model.library import INTERNAL_ERROR, METHOD_NOT_FOUND
-from toolbus_workers.sources.mcp.client.framing import id_of_reply, split
-from toolbus_workers.sources.mcp.client.peer import (
-    NOT_MCP,
+from toolbus_workers.outbound.faults import (
     BusyError,
-    Message,
-    Peer,
     TooLargeError,
     UnreachableError,
     UnreadableError,
     UpstreamLostError,
-    parse,
 )
+from toolbus_workers.outbound.http import refusal
+from toolbus_workers.sources.mcp.client.framing import id_of_reply, split
+from toolbus_workers.sources.mcp.client.peer import NOT_MCP, Message, Peer, parse
 from toolbus_workers.sources.mcp.client.remote.http import (
     EVENTS,
     HttpClient,
@@ -35,7 +33,6 @@ from toolbus_workers.sources.mcp.client.remote.http import (
     has_events,
     read_body,
     read_events,
-    refusal,
 )
 from toolbus_workers.sources.mcp.client.remote.modern_headers import modern_headers, modern_version
 from toolbus_workers.sources.mcp.client.remote.session_check import Finding, Reply, SessionCheck

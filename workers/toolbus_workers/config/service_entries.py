@@ -1,0 +1,65 @@
+"""The entries of services that do not speak MCP: those with the key `openapi` or `grpc`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from toolbus.config import values
+from toolbus.model.errors import SetupError
+from toolbus_workers.config import tool_filter
+from toolbus_workers.config.entry import Choices, GrpcService, OAuth, OpenApiService, Service, Tls
+from toolbus_workers.config.entry_table import Table
+from toolbus_workers.config.remote_entries import URL_KEYS, check_url, headers_of, oauth_of
+
+DEFAULT_MAX_RESPONSE = 10 * 2**20
+"""A result has an answer both as text and as data, and must still fit into one message."""
+_OPERATION_LISTS = {
+    **dict.fromkeys(("includetags", "tags"), "tags"),
+    **dict.fromkeys(("includemethods", "methods"), "methods"),
+    "excludetags": "tags_off",
+    "excludemethods": "methods_off",
+}
+_TLS_KEYS = ("ca", "cert", "key")
+
+
+def _openapi(table: Table, passed: dict[str, str]) -> OpenApiService:
+    if url := table.get(str, "", *URL_KEYS).strip():
+        check_url(url, "url", table)
+    # A document has its own uses for `$`, so no variable is filled into one.
+    document: Any = table.written["openapi"]
+    if not isinstance(document, dict):
+        document = table.get(str, "", "openapi").strip()
+        if "://" in document:
+            check_url(document, "openapi", table)
+        elif not (document := table.path("openapi")):
+            raise SetupError(f"{table.origin}: openapi must be a file, a URL or a document.")
+    credentials = {name: secret.strip() for name, secret in table.strings("credentials").items()}
+    lists = table.any_spelling(_OPERATION_LISTS, tool_filter.names)
+    choices = {_OPERATION_LISTS[tool_filter.plain(key)]: each for key, each in lists.items()}
+    return OpenApiService(url, *_common(table, passed), document, credentials, Choices(**choices))
+
+
+def _grpc(table: Table, passed: dict[str, str]) -> GrpcService:
+    url = table.get(str, "", "grpc").strip()
+    check_url(url, "grpc", table, ("http", "https", "grpc"))
+    return GrpcService(url, *_common(table, passed), table.path("descriptors"))
+
+
+def _common(table: Table, passed: dict[str, str]) -> tuple[dict[str, str], OAuth | None, Tls, int]:
+    settings = table.settings({"maxResponse": values.size("1KB", "32MB")})
+    max_response = settings.get("maxResponse", DEFAULT_MAX_RESPONSE)
+    return headers_of(table, passed), oauth_of(table), _tls(table), max_response
+
+
+def _tls(table: Table) -> Tls:
+    readers = dict.fromkeys(_TLS_KEYS, values.text)
+    files = values.read_table(table.get(Any, {}, "tls"), readers, f"{table.origin}, key 'tls'")
+    if "key" in files and "cert" not in files:
+        raise SetupError(f"{table.origin}, key 'tls': a key needs its cert.")
+    return Tls(**{key: table.found(name) for key, name in files.items()})
+
+
+KINDS_OF_SERVICE: dict[str, Callable[[Table, dict[str, str]], Service]] = {
+    "openapi": _openapi,
+    "grpc": _grpc,
+}
+"""By the key that marks an entry, what reads it."""

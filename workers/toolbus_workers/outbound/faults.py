@@ -1,0 +1,64 @@
+"""How a request to a mounted server or a service can fail, and what that means for its attempt."""
+
+from toolbus.model.bounds import MAX_PAYLOAD
+from toolbus.model.errors import RateLimitError, TransientError
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.tool import UnclearError, UnusableResultError
+
+
+class UpstreamLostError(Exception):
+    """The server is gone. The message says how."""
+
+    def __init__(
+        self, reason: str, was_sent: bool = True, retry_after: float | None = None
+    ) -> None:
+        """`was_sent` is False if the request certainly did not run."""
+        super().__init__(reason)
+        self.was_sent = was_sent
+        self.retry_after = retry_after
+        """The seconds for which it has asked to be left alone."""
+
+
+class UnreachableError(UpstreamLostError):
+    """No request can be made now, and this one was not."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, was_sent=False)
+
+
+class BusyError(UpstreamLostError):
+    """The server is there, but has turned a request away for now."""
+
+
+class RequestFailedError(UpstreamLostError):
+    """The server is there, and this request's own values may be why it failed."""
+
+
+class UnreadableError(RequestFailedError):
+    """The server has answered this request, but its answer is of no use."""
+
+    def __init__(self, flaw: str = "is not valid JSON") -> None:
+        super().__init__(f"its answer {flaw}")
+
+
+class TooLargeError(UnreadableError):
+    def __init__(self, limit: int = MAX_PAYLOAD) -> None:
+        super().__init__(f"is over the limit of {limit / 2**20:.3g} MiB")
+
+
+async def lost(error: UpstreamLostError, attempt: RunningAttempt) -> Exception:
+    """What the attempt raises."""
+    if isinstance(error, BusyError):
+        said = f"its server is busy: {error}"
+        if attempt.policy.idempotent or not error.was_sent:
+            return RateLimitError(said, error.retry_after)
+        # A proxy also answers 503 for a server that broke down in mid-call, so this call must not
+        # be repeated. The next ones can still wait.
+        await attempt.slow_down(error.retry_after)
+        return TransientError(said)
+    if isinstance(error, UnreadableError):
+        return UnusableResultError(str(error))
+    if isinstance(error, RequestFailedError):
+        return UnclearError(f"its server failed it: {error}", changed_nothing=not error.was_sent)
+    what = "was lost" if error.was_sent else "could not be reached"
+    return TransientError(f"its server {what}", changed_nothing=not error.was_sent)
