@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolbus.model.errors import SetupError
-from toolbus_workers.config.entry import BrokenEntry, LocalServer, RemoteServer, ServerEntry
+from toolbus_workers.config.entry import (
+    BrokenEntry,
+    LocalServer,
+    OpenApiService,
+    RemoteServer,
+    ServerEntry,
+)
 from toolbus_workers.config.hosts import place_of
 from toolbus_workers.config.servers_file import read_entries
 from toolbus_workers.model.source import Outlet, Source
@@ -15,8 +21,24 @@ from toolbus_workers.sources.mcp.mount import Mount
 
 log = logging.getLogger(__name__)
 
-ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {LocalServer: Mount, RemoteServer: Mount}
+
+def _rest_api(entry: ServerEntry) -> Source:
+    # A worker without one does without the imports of an HTTP client and of YAML.
+    from toolbus_workers.sources.openapi.source import OpenApiSource
+
+    return OpenApiSource(entry)
+
+
+ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {
+    LocalServer: Mount,
+    RemoteServer: Mount,
+    OpenApiService: _rest_api,
+}
 """What serves an entry, by the class of its `server`."""
+
+
+def source_of(entry: ServerEntry) -> Source:
+    return ENTRY_KINDS[type(entry.server)](entry)
 
 
 @dataclass
@@ -73,7 +95,7 @@ class EntrySources:
         for entry in (each for each in entries if isinstance(each, ServerEntry)):
             old = before.get(entry.name)
             is_same = old is not None and old[0] == entry
-            source = old[1] if old and is_same else ENTRY_KINDS[type(entry.server)](entry)
+            source = old[1] if old and is_same else source_of(entry)
             self._served[entry.name] = (entry, source)
         for broken in (each for each in entries if isinstance(each, BrokenEntry)):
             if is_kept := broken.is_withheld and broken.name in before:

@@ -1,4 +1,4 @@
-"""What `toolbus worker` is given: Python files, modules, `mcpServers` files and `builtin`."""
+"""What `toolbus worker` is given: Python code, `mcpServers` files, OpenAPI documents, `builtin`."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from toolbus.config.config_file import SERVERS_FILE, Config
 from toolbus.config.policies import Policies
 from toolbus_workers import builtin, python_targets
-from toolbus_workers.entry_sources import EntrySources
+from toolbus_workers.config.service_entries import entry_for_document
+from toolbus_workers.entry_sources import EntrySources, source_of
 from toolbus_workers.model.source import Source
 from toolbus_workers.python_targets import existing
 from toolbus_workers.sources.python.function_source import Functions
@@ -14,6 +15,7 @@ from toolbus_workers.sources.python.toolset import Toolset
 
 KINDS: dict[str, Callable[[str, Config], Iterable[Source | Toolset | EntrySources]]] = {
     builtin.TARGET: lambda _, config: builtin.toolsets(config),
+    r"https?://.+": lambda target, _: [source_of(entry_for_document(target))],
     SERVERS_FILE.pattern: lambda target, _: [EntrySources(existing(target))],
     r".*": lambda target, _: python_targets.load(target),
 }

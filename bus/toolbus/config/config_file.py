@@ -16,8 +16,8 @@ from toolbus.model.names import TOOL_NAME, limit_scope
 from toolbus.model.policy import Layer, Rate
 
 ANONYMOUS = "anonymous"
-SERVERS_FILE = re.compile(r"(?i).*\.(jsonc?|toml)")
-"""Matches a target that lists servers."""
+SERVERS_FILE = re.compile(r"(?i).*\.(jsonc?|toml|ya?ml)")
+"""Matches a target that lists servers, or describes a REST API."""
 SECTIONS = (
     *("tools", "limits", "bus", "nats", "encryption", "workers", "builtin"),
     *("bridge", "tls", "jwt", "callers", "roles", "approval", "audit"),

@@ -76,6 +76,8 @@ class OpenApiService(Service):
 
     document: Path | str | dict[str, Any]
     """A file, a URL, or the document itself."""
+    folder: Path
+    """Where the entry's paths start."""
     credentials: dict[str, str] = field(default_factory=dict)
     """By the name of a security scheme of the document."""
     choices: Choices = Choices()

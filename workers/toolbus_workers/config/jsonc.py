@@ -30,7 +30,7 @@ class Float(float):
         self.text = text
 
 
-def parse(text: str, path: Path) -> object:
+def parse(text: str, path: Path | str) -> object:
     # Both are blanked out. Lines stay where they are, for the parser's errors.
     text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
     try:

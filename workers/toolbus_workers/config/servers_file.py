@@ -28,7 +28,7 @@ from toolbus_workers.config.entry_table import Table
 from toolbus_workers.config.host_settings import HostSettings
 from toolbus_workers.config.hosts import place_of
 from toolbus_workers.config.remote_entries import URL_KEYS, remote_server
-from toolbus_workers.config.service_entries import KINDS_OF_SERVICE
+from toolbus_workers.config.service_entries import KINDS_OF_SERVICE, entry_for_document
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,11 @@ log = logging.getLogger(__name__)
 def read_entries(path: Path) -> list[ServerEntry | BrokenEntry]:
     """Each enabled server of the file. Raises SetupError if the file as a whole is unusable."""
     entries: list[ServerEntry | BrokenEntry] = []
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return [entry_for_document(path)]
     document, place = documents.load(path), place_of(path)
+    if any(isinstance(document.find(key), str | int | float) for key in ("openapi", "swagger")):
+        return [entry_for_document(path)]
     servers, host = dialects.mounted_servers(document, place), HostSettings(document, place)
     for name, written in servers.items():
         origin = f"{path.name}, server {name!r}"

@@ -1,12 +1,22 @@
 """The entries of services that do not speak MCP: those with the key `openapi` or `grpc`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from toolbus.config import values
 from toolbus.model.errors import SetupError
 from toolbus_workers.config import tool_filter
-from toolbus_workers.config.entry import Choices, GrpcService, OAuth, OpenApiService, Service, Tls
+from toolbus_workers.config.entry import (
+    Choices,
+    GrpcService,
+    OAuth,
+    OpenApiService,
+    ServerEntry,
+    Service,
+    Tls,
+)
 from toolbus_workers.config.entry_table import Table
 from toolbus_workers.config.remote_entries import URL_KEYS, check_url, headers_of, oauth_of
 
@@ -35,7 +45,16 @@ def _openapi(table: Table, passed: dict[str, str]) -> OpenApiService:
     credentials = {name: secret.strip() for name, secret in table.strings("credentials").items()}
     lists = table.any_spelling(_OPERATION_LISTS, tool_filter.names)
     choices = {_OPERATION_LISTS[tool_filter.plain(key)]: each for key, each in lists.items()}
-    return OpenApiService(url, *_common(table, passed), document, credentials, Choices(**choices))
+    own = document, table.place.workspace, credentials, Choices(**choices)
+    return OpenApiService(url, *_common(table, passed), *own)
+
+
+def entry_for_document(document: Path | str) -> ServerEntry:
+    """For a document that is itself a worker's target. Its file's name is the prefix."""
+    path = document if isinstance(document, Path) else Path(urlsplit(document).path)
+    service = OpenApiService("", {}, None, Tls(), DEFAULT_MAX_RESPONSE, document, Path.cwd())
+    name = path.stem or "api"
+    return ServerEntry(name, f"The API {name!r}", service, name)
 
 
 def _grpc(table: Table, passed: dict[str, str]) -> GrpcService:

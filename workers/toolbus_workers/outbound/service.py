@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +20,11 @@ from toolbus_workers.model.source import Outlet
 from toolbus_workers.model.tool import Tool
 from toolbus_workers.outbound.faults import UpstreamLostError
 
+log = logging.getLogger(__name__)
+
 ASK_EVERY = 30.0
 """The seconds between two looks at a description that the service itself gives."""
-_FIRST_BACKOFF, _MAX_BACKOFF = 0.25, 4.0
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.125, 4.0
 
 
 class UnservableError(Exception):
@@ -51,30 +54,31 @@ async def keep_offered(
     which the tools stay as they were.
     """
     offered: tuple[list[Tool], list[str]] | None = None
-    backoff, watch, is_well = _FIRST_BACKOFF, FileWatch(), False
+    said: tuple[object, str] = (None, "")
+    backoff, watch, mistake = _FIRST_BACKOFF, FileWatch(), ""
     while True:
-        began, wait = time.time(), ASK_EVERY
+        began, outage = time.time(), ""
         try:
             if description := await describe():
-                offered = await asyncio.to_thread(_tools, entry, description)
-            if offered and (description or not is_well):
-                outlet.offer(*offered)
-            backoff, is_well = _FIRST_BACKOFF, True
-        except (SetupError, UpstreamLostError) as error:
-            is_well, is_down = False, isinstance(error, UpstreamLostError)
-            if outlet.is_dry_run and not is_down:
+                offered, mistake = await asyncio.to_thread(_tools, entry, description), ""
+        except UpstreamLostError as error:
+            outage = f"{entry.origin} is down: {error}."
+        except SetupError as error:
+            if outlet.is_dry_run:
                 raise
-            problem = f"{entry.origin} is down: {error}." if is_down else f"{entry.origin}: {error}"
-            if offered:
-                outlet.offer(offered[0], [f"{problem} Its tools stay as they were."])
-            else:
-                outlet.pause(problem, server=_server(entry))
-                wait, backoff = backoff, min(2 * backoff, _MAX_BACKOFF)
+            mistake = f"{entry.origin}: {error}"
+        problem = outage or mistake
+        if not offered:
+            outlet.pause(problem, server=_server(entry))
+        elif said != (offered, problem):
+            kept = [f"{problem} Its tools stay as they were."] * bool(problem)
+            outlet.offer(offered[0], [*offered[1], *kept])
+        said, backoff = (offered, problem), min(2 * backoff, _MAX_BACKOFF)
         if files():
             watch.add(files(), began)
             await watch.changes()
         else:
-            await asyncio.sleep(wait)
+            await asyncio.sleep(ASK_EVERY if offered else backoff)
 
 
 def _server(entry: ServerEntry) -> str:
@@ -92,6 +96,12 @@ def _tools(entry: ServerEntry, description: Description) -> tuple[list[Tool], li
             tool = description.operations[own](names[own])
         except UnservableError as error:
             problems.append(f"{names[own]} is withheld: {visible(str(error)):.400}.")
+            continue
+        except Exception as error:  # No description is too odd to cost the other tools.
+            log.exception("%s: cannot make a tool of %s.", entry.origin, names[own])
+            problems.append(
+                f"{names[own]} is withheld after a {type(error).__name__}; see the log."
+            )
             continue
         tool.provider = provider
         if entry.timeout:

@@ -1,13 +1,12 @@
 """One tool of a mounted server."""
 
-import asyncio
-from collections.abc import Awaitable
 from typing import Any
 
 from toolbus.model.schema_repair import repaired
 from toolbus.text.printable import visible
 from toolbus_workers.model.attempt import RunningAttempt
-from toolbus_workers.model.tool import LeftRunning, Run, Tool, ToolAnswer
+from toolbus_workers.model.tool import Run, ToolAnswer
+from toolbus_workers.outbound.remote_tool import RemoteTool
 from toolbus_workers.sources.mcp.forwarding import Use, forward
 
 
@@ -17,12 +16,11 @@ def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
     return schema | {"type": "object"} if isinstance(types, list) and "object" in types else schema
 
 
-class MountedTool(Tool):
+class MountedTool(RemoteTool):
     def __init__(
         self, use: Use, listing: dict[str, Any], name: str, version: str, origin: str
     ) -> None:
         self._use = use
-        self._left_running = LeftRunning[ToolAnswer]()
         self._own_name = listing["name"]
         given = ("inputSchema", "outputSchema")
         repairs = {key: repaired(listing[key]) for key in given if key in listing}
@@ -43,35 +41,8 @@ class MountedTool(Tool):
             self.mark_sensitive(listing.get("inputSchema"))
 
     def bind(self, params: dict[str, Any]) -> Run:
-        def run(attempt: RunningAttempt) -> Awaitable[ToolAnswer]:
-            call = self._write if attempt.definitions.is_write else self._call
-            return call(params | {"name": self._own_name}, attempt)
-
-        return run
-
-    async def stopped(self, call_id: str) -> ToolAnswer | None:
-        if not (request := self._left_running.get(call_id)):
-            return None
-        try:
-            await asyncio.wait([request])
-        finally:
-            request.cancel()
-        return None if request.cancelled() or request.exception() else request.result()
-
-    async def _write(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
-        """A timeout leaves the request open.
-
-        A server may go on with a cancelled request, but never answers it, so we could not tell
-        when it has ended.
-        """
-        request = asyncio.create_task(self._call(params, attempt))
-        try:
-            return await asyncio.shield(request)
-        except asyncio.CancelledError:
-            self._left_running.add(attempt.call.id, request)
-            if not attempt.has_timed_out:
-                request.cancel()
-            raise
+        own = params | {"name": self._own_name}
+        return lambda attempt: self.answer_to(self._call(own, attempt), attempt)
 
     async def _call(self, params: dict[str, Any], attempt: RunningAttempt) -> ToolAnswer:
         async with self._use(attempt) as upstream:

@@ -1,0 +1,1 @@
+"""A REST API as tools, from its OpenAPI or Swagger document."""

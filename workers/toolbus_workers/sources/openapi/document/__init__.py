@@ -1,0 +1,1 @@
+"""What a document says: from its text to its operations."""

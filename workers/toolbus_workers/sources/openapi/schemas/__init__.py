@@ -1,0 +1,1 @@
+"""From OpenAPI's schemas to a tool's JSON Schema."""

@@ -1,0 +1,98 @@
+"""One operation of a REST API as a tool."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.trace import SpanKind
+
+from toolbus.model.catalog import DEFAULT_VERSION
+from toolbus.model.versions import is_version
+from toolbus.telemetry import tracing
+from toolbus.text.printable import visible
+from toolbus_workers.config.entry import OpenApiService
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.tool import Run, ToolAnswer
+from toolbus_workers.outbound.faults import UnreachableError, UpstreamLostError, lost
+from toolbus_workers.outbound.remote_tool import RemoteTool
+from toolbus_workers.outbound.service import UnservableError
+from toolbus_workers.sources.openapi.document.document import table
+from toolbus_workers.sources.openapi.document.operations import Operation
+from toolbus_workers.sources.openapi.document.servers import base_url
+from toolbus_workers.sources.openapi.listing import listing_of, policy_of
+from toolbus_workers.sources.openapi.schemas.self_contained import SelfContained
+from toolbus_workers.sources.openapi.schemas.shapes import Shapes
+from toolbus_workers.sources.openapi.wire import media
+from toolbus_workers.sources.openapi.wire.client import ServiceClient
+from toolbus_workers.sources.openapi.wire.request import Request, RequestTemplate
+from toolbus_workers.sources.openapi.wire.responses import answer_to
+from toolbus_workers.sources.openapi.wire.security import Security
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Api:
+    """What all tools of one document share."""
+
+    origin: str
+    service: OpenApiService
+    client: ServiceClient
+    shapes: Shapes
+    security: Security
+
+
+class OperationTool(RemoteTool):
+    def __init__(self, api: Api, operation: Operation, name: str) -> None:
+        """Raises UnservableError."""
+        if operation.method == "TRACE":
+            raise UnservableError("TRACE would show the credentials to the caller")
+        self._api, base = api, base_url(operation, api.service.url)
+        self._template = RequestTemplate(operation, base, api.shapes, api.security.slots)
+        self._credentials = api.security.of(operation, base)
+        responses = list(operation.success_responses())
+        self._accept = _accept([kind for e in responses for kind in table(e.get("content"))])
+        self._headers = [key.lower() for each in responses for key in table(each.get("headers"))]
+        arguments = SelfContained(self._template.arguments)
+        listing = listing_of(operation, name, arguments.schema, api.shapes)
+        version = table(operation.document.root.get("info")).get("version")
+        version = str(version) if is_version(version) else DEFAULT_VERSION
+        super().__init__(version, listing, policy_of(operation.method), api.origin)
+        if arguments.flaws:
+            self.warnings = [
+                f"{api.origin}: the service alone checks some arguments of {name} "
+                f"({operation.place}): {visible('; '.join(arguments.flaws)):.600}."
+            ]
+
+    def bind(self, params: dict[str, Any]) -> Run:
+        request = self._template.filled(params["arguments"])
+        return lambda attempt: self.answer_to(self._call(request, attempt), attempt)
+
+    async def _call(self, request: Request, attempt: RunningAttempt) -> ToolAnswer:
+        method, path, url = request.method, self._template.path, request.url
+        attributes = {"http.request.method": method, "url.template": path}
+        address = {"server.address": url.host, "server.port": url.port or _PORTS[url.scheme]}
+        with tracing.span(f"{method} {path}", attributes | address, SpanKind.CLIENT) as span:
+            request.headers |= {"accept": self._accept, **self._template.idempotency_key(attempt)}
+            request.headers |= tracing.without_baggage(attempt.call.trace)
+            try:
+                async with self._api.client.send(request, self._credentials) as (response, secrets):
+                    span.set_attribute("http.response.status_code", response.status_code)
+                    if response.is_error:
+                        tracing.mark_failed(span, str(response.status_code))
+                    limit = self._api.service.max_response
+                    return await answer_to(response, limit, self._headers, secrets.hidden_in)
+            except UpstreamLostError as error:
+                if isinstance(error, UnreachableError):
+                    log.warning("%s is down: %s.", self.origin, error)
+                raise await lost(error, attempt) from None
+
+
+_PORTS = {"http": 80, "https": 443}
+
+
+def _accept(offered: list[str]) -> str:
+    """JSON where there is a choice."""
+    legal = [each for each in dict.fromkeys(offered) if each.isascii() and each.isprintable()]
+    json = [each for each in legal if media.form_of(each) is media.Form.JSON]
+    return ", ".join(json or legal).strip() or "*/*"

@@ -1,0 +1,109 @@
+"""Sends a request with its credentials, which never leave the origin that they are meant for."""
+
+import contextlib
+import re
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+
+import httpx2
+
+from toolbus.telemetry.masking import MASK
+from toolbus_workers.config.entry import OpenApiService
+from toolbus_workers.outbound import http
+from toolbus_workers.outbound.tokens import Tokens
+from toolbus_workers.sources.openapi.wire.request import Request, cookie_header
+from toolbus_workers.sources.openapi.wire.security import Credentials
+from toolbus_workers.sources.openapi.wire.styles import escaped
+
+_SHORTEST_SECRET = 6
+
+
+class ServiceClient:
+    def __init__(self, service: OpenApiService) -> None:
+        """Raises SetupError."""
+        self._service = service
+        self.http = http.new_client(verify=http.tls_context(service.tls))
+        # A cookie from the answer to one caller must not go with the request of the next.
+        self.http.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        self._headers = {name.lower(): value for name, value in service.headers.items()}
+        self._tokens: dict[str, Tokens] = {}
+
+    @contextlib.asynccontextmanager
+    async def send(
+        self, request: Request, credentials: Credentials
+    ) -> AsyncIterator[tuple[httpx2.Response, "Secrets"]]:
+        """Gives the last response, with its body unread. Raises UpstreamLostError."""
+        tokens, may_renew = self._tokens_for(credentials), True
+        with http.faults_of(request.url):
+            for hops in range(http.MAX_REDIRECTS + 1):
+                token = await tokens.get(str(request.url)) if tokens else ""
+                response = await self.http.send(
+                    self._signed(request, credentials, token), stream=True
+                )
+                async with contextlib.aclosing(response):
+                    is_last = hops == http.MAX_REDIRECTS
+                    if tokens and response.status_code == 401 and may_renew and not is_last:
+                        tokens.forget(token)
+                        may_renew = False
+                    elif (onward := _onward(request, response)) and not is_last:
+                        request = replace(request, url=onward)
+                    else:
+                        yield response, self._secrets(credentials, token)
+                        return
+
+    def _tokens_for(self, credentials: Credentials) -> Tokens | None:
+        if (url := credentials.token_url) is None or not (oauth := self._service.oauth):
+            return None
+        return self._tokens.setdefault(url, Tokens(oauth, self.http, url))
+
+    def _signed(self, request: Request, credentials: Credentials, token: str) -> httpx2.Request:
+        url, cookies = request.url, [self._headers.get("cookie"), cookie_header(request.cookies)]
+        headers = request.headers | self._headers
+        for (where, name), secret in credentials.values.items():
+            if where == "query":
+                query = [
+                    e
+                    for e in url.query.split(b"&")
+                    if e.split(b"=")[0] not in (b"", escaped(name).encode())
+                ]
+                url = url.copy_with(
+                    query=b"&".join((*query, f"{escaped(name)}={escaped(secret)}".encode()))
+                )
+            elif where == "cookie":
+                cookies.append(f"{name}={secret}")
+            else:
+                headers[name] = secret
+        headers |= {"authorization": f"Bearer {token}"} if token else {}
+        headers |= {"cookie": "; ".join(filter(None, cookies))} if any(cookies) else {}
+        if "multipart/" in (own := request.headers.get("content-type", "")):
+            headers["content-type"] = own  # It has the boundary.
+        encoded = {name.encode(): value.encode() for name, value in headers.items()}
+        return self.http.build_request(
+            request.method, url, headers=encoded, content=request.content
+        )
+
+    def _secrets(self, credentials: Credentials, token: str) -> "Secrets":
+        given = self._service.credentials.values()
+        passwords = (each.partition(":")[2] for each in given)
+        headers = (value for name, value in self._headers.items() if name not in _PUBLIC_HEADERS)
+        return Secrets((*headers, *given, *passwords, *credentials.values.values(), token))
+
+
+_PUBLIC_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
+
+
+class Secrets(tuple[str, ...]):
+    def hidden_in(self, said: str) -> str:
+        """A service may quote a credential that it refuses, or repeat one in a link."""
+        words = {word for each in self for word in (each, each.rpartition(" ")[2], escaped(each))}
+        found = sorted((each for each in words if len(each) >= _SHORTEST_SECRET), key=len)
+        return re.sub("|".join(map(re.escape, reversed(found))), MASK, said) if found else said
+
+
+def _onward(request: Request, response: httpx2.Response) -> httpx2.URL | None:
+    """Where the same request is to be sent again, if that is within its origin."""
+    is_read = request.method in ("GET", "HEAD")
+    if not (onward := response.next_request) or not (is_read or response.status_code in (307, 308)):
+        return None
+    return onward.url if http.is_same_origin(onward.url, request.url) else None
