@@ -19,15 +19,10 @@ from toolbus_workers.config.entry import (
 )
 from toolbus_workers.config.entry_table import Table
 from toolbus_workers.config.remote_entries import URL_KEYS, check_url, headers_of, oauth_of
+from toolbus_workers.config.tool_filter import OPERATION_LISTS
 
 DEFAULT_MAX_RESPONSE = 10 * 2**20
 """A result has an answer both as text and as data, and must still fit into one message."""
-_OPERATION_LISTS = {
-    **dict.fromkeys(("includetags", "tags"), "tags"),
-    **dict.fromkeys(("includemethods", "methods"), "methods"),
-    "excludetags": "tags_off",
-    "excludemethods": "methods_off",
-}
 _TLS_KEYS = ("ca", "cert", "key")
 
 
@@ -43,8 +38,8 @@ def _openapi(table: Table, passed: dict[str, str]) -> OpenApiService:
         elif not (document := table.path("openapi")):
             raise SetupError(f"{table.origin}: openapi must be a file, a URL or a document.")
     credentials = {name: secret.strip() for name, secret in table.strings("credentials").items()}
-    lists = table.any_spelling(_OPERATION_LISTS, tool_filter.names)
-    choices = {_OPERATION_LISTS[tool_filter.plain(key)]: each for key, each in lists.items()}
+    lists = table.any_spelling(OPERATION_LISTS, tool_filter.names)
+    choices = {OPERATION_LISTS[tool_filter.plain(key)]: each for key, each in lists.items()}
     own = document, table.place.workspace, credentials, Choices(**choices)
     return OpenApiService(url, *_common(table, passed), *own)
 

@@ -17,8 +17,13 @@ DENY_LISTS = {"exclude", *(f"{word}tools" for word in _DENYING)}
 ALLOW_LISTS = {"include", *(f"{word}tools" for word in _ALLOWING)}
 SWITCHES = {"disabled": False, "disable": False, "enabled": True, "enable": True, "isactive": True}
 """The value of each with which a server is on."""
-OPERATION_LISTS = ("includetags", "excludetags", "includemethods", "excludemethods")
-"""These choose among the operations of a REST API."""
+OPERATION_LISTS = {
+    **dict.fromkeys(("includetags", "tags"), "tags"),
+    **dict.fromkeys(("includemethods", "methods"), "methods"),
+    "excludetags": "tags_off",
+    "excludemethods": "methods_off",
+}
+"""These choose among the operations of a REST API. Each fills a field of `Choices`."""
 _KNOWN = {*DENY_LISTS, *ALLOW_LISTS, *SWITCHES}
 _SOUNDS_RESTRICTIVE = re.compile(
     r"(allow|deny|block|white|black)list|sandboxenabled|^(deny|filter|permissions)$"

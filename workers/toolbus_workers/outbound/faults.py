@@ -30,6 +30,10 @@ class BusyError(UpstreamLostError):
     """The server is there, but has turned a request away for now."""
 
 
+class DownError(UpstreamLostError):
+    """The server, or a proxy before it, has answered that it serves nobody now."""
+
+
 class RequestFailedError(UpstreamLostError):
     """The server is there, and this request's own values may be why it failed."""
 
@@ -60,5 +64,7 @@ async def lost(error: UpstreamLostError, attempt: RunningAttempt) -> Exception:
         return UnusableResultError(str(error))
     if isinstance(error, RequestFailedError):
         return UnclearError(f"its server failed it: {error}", changed_nothing=not error.was_sent)
+    if isinstance(error, DownError):
+        return TransientError(f"its server is down: {error}", changed_nothing=not error.was_sent)
     what = "was lost" if error.was_sent else "could not be reached"
     return TransientError(f"its server {what}", changed_nothing=not error.was_sent)

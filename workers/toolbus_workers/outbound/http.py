@@ -12,6 +12,7 @@ from toolbus_workers.config.entry import Tls
 from toolbus_workers.model import statuses
 from toolbus_workers.outbound.faults import (
     BusyError,
+    DownError,
     RequestFailedError,
     UnreachableError,
     UpstreamLostError,
@@ -89,5 +90,5 @@ def refusal(response: httpx2.Response) -> UpstreamLostError:
     hint = "; check its headers or oauth" if status in (401, 403) else ""
     # The transports find out by themselves when a 401 is for every request.
     is_down = meaning.blame is statuses.Blame.SERVICE and status != 401
-    error = UpstreamLostError if is_down else RequestFailedError
+    error = DownError if is_down else RequestFailedError
     return error(reason + hint, was_sent)

@@ -60,6 +60,8 @@ def _from_yaml(text: str) -> Any:
     anchors: dict[str | None, tuple[Any, int]] = {}
     for event in yaml.parse(text, yaml.CSafeLoader):
         top, before, anchor = stack[-1], size, None
+        if len(stack) == 1 and top.items and isinstance(event, yaml.CollectionStartEvent):
+            raise _refusal(event, "a second document starts here")
         if isinstance(event, yaml.ScalarEvent):
             is_key = top.is_mapping and len(top.items) % 2 == 0
             is_text = is_key or not event.implicit[0]
@@ -84,10 +86,8 @@ def _from_yaml(text: str) -> Any:
             continue
         if anchor:
             anchors[anchor] = value, size - before
-        if len(stack) > 1 or value is not None:
+        if len(stack) > 1 or value is not None:  # A `---` too many makes an empty document.
             stack[-1].items.append(value)
-        if len(stack[0].items) > 1:
-            raise _refusal(event, "a second document ends here")
     return next(iter(stack[0].items), None)
 
 

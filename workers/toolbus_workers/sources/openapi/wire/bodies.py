@@ -77,6 +77,8 @@ class Body:
         if self._form is Form.URLENCODED:
             pairs = [pair for name, e in fields for pair in self._style(name, e).pairs(name, e)]
             return self._type, query_of(pairs).encode()
+        # Services that stream a file want to know the other fields first.
+        fields.sort(key=lambda field: field[0] in self._files)
         return self._multipart([part for name, each in fields for part in self._parts(name, each)])
 
     def _style(self, name: str, value: object) -> Style:
