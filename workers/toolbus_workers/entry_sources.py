@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolbus.model.errors import SetupError
-from toolbus_workers.config.entry import BrokenEntry, LocalServer, RemoteServer, ServerEntry
+from toolbus_workers.config.entry import (
+    BrokenEntry,
+    GrpcService,
+    LocalServer,
+    RemoteServer,
+    ServerEntry,
+)
 from toolbus_workers.config.hosts import place_of
 from toolbus_workers.config.servers_file import read_entries
 from toolbus_workers.model.source import Outlet, Source
 from toolbus_workers.sources.mcp.mount import Mount
 
 log = logging.getLogger(__name__)
-
-ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {LocalServer: Mount, RemoteServer: Mount}
-"""What serves an entry, by the class of its `server`."""
 
 
 @dataclass
@@ -28,6 +31,24 @@ class Problem:
 
     async def run(self, outlet: Outlet) -> None:
         outlet.pause(self.sentence)
+
+
+def _grpc_source(entry: ServerEntry) -> Source:
+    try:
+        from toolbus_workers.sources.grpc.source import GrpcSource
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("grpc", "google"):
+            raise
+        return Problem(f"{entry.origin}: gRPC needs an extra: pip install 'toolbus[grpc]'.")
+    return GrpcSource(entry)
+
+
+ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {
+    LocalServer: Mount,
+    RemoteServer: Mount,
+    GrpcService: _grpc_source,
+}
+"""What serves an entry, by the class of its `server`."""
 
 
 class EntrySources:

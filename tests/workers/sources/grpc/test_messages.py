@@ -1,0 +1,159 @@
+"""Arguments and results, as protobuf JSON."""
+
+import base64
+import math
+
+import pytest
+from google.protobuf import descriptor_pb2
+
+from tests.rig.services.grpc_shop import new
+from toolbus import ToolError
+from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultError
+
+URL = "type.googleapis.com/"
+
+
+async def test_special_forms_agree_with_their_schemas(served, shop):
+    order = {
+        "price": {"cents": "9007199254740993"},
+        "photo": "AP8=",
+        "wait": "1.500s",
+        "due": "2030-01-31T09:00:00Z",
+        "notes": {"any": [None, "thing", {"at": True}]},
+        "shelves": {"3": "top"},
+        "weight": "NaN",
+        "state": "SHIPPED",
+    }
+    assert order.items() <= (await served.data("Orders_Get", order)).items()
+    got = shop.received[0].request
+    assert (got.price.cents, got.photo, got.wait.nanos) == (2**53 + 1, b"\0\xff", 500_000_000)
+    assert math.isnan(got.weight) and got.shelves[3] == "top"
+
+
+async def test_defaults_are_shown_and_unset_fields_are_not(served):
+    reply = await served.data("Orders_Get")
+    assert (reply["allowed"], reply["state"]) == (False, "NEW")
+    assert not {"count", "tableId", "filter"} & set(reply)
+
+
+async def test_an_enum_value_without_a_name_fits_the_output_schema(served, shop):
+    shop.acts["Get"] = lambda *_: new("shop.v1.Order", state=7)
+    assert (await served.data("Orders_Get"))["state"] == 7
+
+
+async def test_a_recursive_message_arrives_whole(served):
+    nested = {"word": "innermost", "allOf": []}
+    for _ in range(50):
+        nested = {"word": "", "allOf": [nested]}
+    assert (await served.data("Orders_Get", {"filter": nested}))["filter"] == nested
+
+
+async def test_a_oneof_is_explained_and_takes_either_member(served):
+    schema = served.tools["shop_Orders_Get"].listing["inputSchema"]
+    assert not {"oneOf", "anyOf", "allOf"} & set(schema)
+    assert "At most one of tableId, metricId" in schema["properties"]["tableId"]["description"]
+    assert (await served.data("Orders_Get", {"tableId": "t"}))["tableId"] == "t"
+    assert (await served.data("Orders_Get", {"metric_id": "m"}))["metricId"] == "m"
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "said"),
+    [
+        ("Orders_Get", {"tableId": "t", "metric_id": "m"}, "only one of tableId and metric_id"),
+        ("Orders_Get", {"orderId": "1", "order_id": "2"}, "only one of orderId and order_id"),
+        ("Orders_Get", {"filter": {"all_of": [{"wrod": 1}]}}, "all_of.0.wrod is no field: choose"),
+        ("Orders_Get", {"filter": {"all_of": [""]}}, "filter.all_of.0 must be an object"),
+        ("Orders_Get", {"photo": "plain text!"}, "photo must be base64"),
+        ("Orders_Get", {"count": 2**31}, "count"),
+        ("Orders_Get", {"due": "tomorrow"}, "due"),
+        ("Orders_Get", {"extras": [{"@type": 7}]}, "extras"),
+        ("Orders_Get", {"extras": [{"@type": f"{URL}money.Price", "cent": 1}]}, "cent"),
+        ("Plain_Ping", {"loud": True}, "loud is no field: Empty has none"),
+        ("Plain_Count", {"count": 1}, "count is no field: there is only value"),
+    ],
+)
+async def test_wrong_arguments_are_refused(served, shop, method, arguments, said):
+    with pytest.raises(InvalidArgumentsError, match=said):
+        await served.call(method, arguments)
+    assert not shop.received
+
+
+async def test_a_required_field_is_said_to_be(serve, new_shop):
+    served = await serve(new_shop(services=["old.Orders"]).url)
+    schema = served.tools["shop_Orders_Place"].listing["inputSchema"]
+    assert schema["properties"]["ticketId"]["description"] == "Required."
+    with pytest.raises(InvalidArgumentsError, match="ticket_id"):
+        await served.call("Orders_Place")
+
+
+@pytest.mark.parametrize(
+    ("method", "json"),
+    [("Ping", {}), ("Count", {"value": "9007199254740993"}), ("Note", {"a": {"b": "c"}})],
+)
+async def test_a_well_known_type_can_be_the_request(served, method, json):
+    assert await served.data(f"Plain_{method}", json) == json
+
+
+async def test_an_any_is_looked_up_or_else_kept_as_bytes(served, shop):
+    order, coupon = new("shop.v1.Order"), new("coupon.Coupon", code="HALF")
+    coupon.more.type_url, coupon.more.value = f"{URL}no.Such", b"\xff\x01"
+    order.extras.add().Pack(coupon)
+    shop.acts["Get"] = lambda *_: order
+    unknown = {"@type": f"{URL}no.Such", "value": base64.b64encode(b"\xff\x01").decode()}
+    expected = [{"@type": f"{URL}coupon.Coupon", "code": "HALF", "more": unknown}]
+    assert (await served.data("Orders_Get"))["extras"] == expected
+
+
+async def test_reflection_that_hangs_does_not_cost_the_reply(served, shop):
+    def hang(version, request, context):
+        while context.is_active():
+            shop.received[0].ended.wait(0.01)
+
+    order = new("shop.v1.Order")
+    order.extras.add().Pack(new("coupon.Coupon", code="HALF"))
+    shop.acts["Get"], shop.on_reflection = lambda *_: order, hang
+    [extra] = (await served.data("Orders_Get", seconds=3))["extras"]
+    assert base64.b64decode(extra["value"]) == order.extras[0].value
+
+
+async def test_an_any_in_the_arguments_is_looked_up(served, shop):
+    extras = [{"@type": f"{URL}coupon.Coupon", "code": "HALF"}]
+    assert (await served.data("Orders_Get", {"extras": extras}))["extras"] == extras
+    with pytest.raises(ToolError, match=r"the type no\.Such is unknown"):
+        await served.call("Orders_Get", {"extras": [{"@type": f"{URL}no.Such"}]})
+    assert len(shop.received) == 1
+
+
+async def test_a_reply_of_another_type_is_reported(served, shop):
+    shop.acts["Get"] = lambda *_: b"\xff\xff\xff"
+    with pytest.raises(UnusableResultError, match=r"is no valid shop\.v1\.Order"):
+        await served.call("Orders_Get")
+
+
+async def test_a_method_says_what_is_safe_and_what_is_secret(served):
+    get, put, place = (
+        served.definitions[f"shop_Orders_{each}"] for each in ("Get", "Put", "Place")
+    )
+    facts = [(e.is_read_only, e.policy.idempotent, e.policy.finishes_on_cancel) for e in (get, put)]
+    assert facts == [(True, True, False), (False, True, True)]
+    assert not (place.is_read_only or place.policy.idempotent)
+    assert place.policy.sensitive == ("longDigits", "long_digits")
+
+
+async def test_a_vast_message_is_described_in_part_and_sent_in_full(serve, shop):
+    def grow(request, files):
+        money = next(each for each in files if each.name == "money.proto")
+        kind = descriptor_pb2.FieldDescriptorProto.TYPE_MESSAGE
+        for number in range(300):
+            link = {"type": kind, "type_name": f".money.M{number}"}
+            for field in range(2, 32):
+                money.message_type[-1].field.add(name=f"f{field}", number=field, **link)
+            money.message_type.add(name=f"M{number}")
+        return files
+
+    shop.edit_files = grow
+    served, price = await serve(shop.url), {}
+    for _ in range(40):
+        price = {"f2": price}
+    assert "money.M39" not in served.tools["shop_Orders_Get"].listing["inputSchema"]["$defs"]
+    assert (await served.data("Orders_Get", {"price": price}))["price"] == price | {"cents": "0"}

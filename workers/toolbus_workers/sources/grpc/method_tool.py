@@ -1,0 +1,133 @@
+"""One method of a gRPC service, as a tool."""
+
+import asyncio
+import time
+from functools import partial
+from typing import Any
+
+import msgspec
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor_pb2 import MethodOptions
+
+from toolbus.model.catalog import DEFAULT_VERSION
+from toolbus.model.errors import ToolError, TransientError
+from toolbus.model.policy import FINISH
+from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.source import MAX_DEFINITION
+from toolbus_workers.model.tool import InvalidArgumentsError, LeftRunning, Run, Tool, ToolAnswer
+from toolbus_workers.outbound.faults import UnreachableError
+from toolbus_workers.outbound.service import UnservableError
+from toolbus_workers.sources.grpc import requests
+from toolbus_workers.sources.grpc.connection import Connection
+from toolbus_workers.sources.grpc.descriptors import Descriptors
+from toolbus_workers.sources.grpc.exchange import MAX_MESSAGES, Exchange
+from toolbus_workers.sources.grpc.metadata import Metadata
+from toolbus_workers.sources.grpc.replies import Replies
+from toolbus_workers.sources.grpc.schemas import Schemas
+
+_MAX_DESCRIPTION = 2000
+_HINTS_AND_POLICY: dict[int, tuple[dict[str, bool], dict[str, Any]]] = {
+    MethodOptions.NO_SIDE_EFFECTS: ({"readOnlyHint": True}, {"idempotent": True}),
+    MethodOptions.IDEMPOTENT: (
+        {"readOnlyHint": False, "idempotentHint": True},
+        {"idempotent": True, "on_cancel": FINISH},
+    ),
+    MethodOptions.IDEMPOTENCY_UNKNOWN: ({"readOnlyHint": False}, {}),
+}
+
+
+class MethodTool(Tool):
+    def __init__(
+        self,
+        connection: Connection,
+        replies: Replies,
+        method: MethodDescriptor,
+        origin: str,
+        name: str,
+    ) -> None:
+        """Raises UnservableError."""
+        if method.client_streaming:
+            raise UnservableError("it takes a stream of requests, and a call has only one")
+        self._connection, self._replies, self._method = connection, replies, method
+        self._left_running = LeftRunning[ToolAnswer]()
+        hints, declared = _HINTS_AND_POLICY[method.GetOptions().idempotency_level]
+        if redacted := replies.descriptors.redacted(method.input_type, method.output_type):
+            declared = declared | {"sensitive": redacted}
+        listing = {"name": name, **_listing(method, replies.descriptors), "annotations": hints}
+        super().__init__(DEFAULT_VERSION, listing, declared, origin)
+
+    def bind(self, params: dict[str, Any]) -> Run:
+        arguments = params.get("arguments") or {}
+        try:
+            return partial(self._send, self._encode(arguments))
+        except requests.UnknownTypeError:
+            return partial(self._look_up_and_send, arguments)
+
+    async def stopped(self, call_id: str) -> ToolAnswer | None:
+        if not (request := self._left_running.get(call_id)):
+            return None
+        try:
+            await asyncio.wait([request])
+        finally:
+            request.cancel()
+        return None if request.cancelled() or request.exception() else request.result()
+
+    def _encode(self, arguments: dict[str, Any]) -> bytes:
+        return requests.encode(arguments, self._method.input_type, self._replies.descriptors)
+
+    async def _look_up_and_send(
+        self, arguments: dict[str, Any], attempt: RunningAttempt
+    ) -> ToolAnswer:
+        request = None
+        with attempt.not_started():
+            while request is None:
+                try:
+                    request = self._encode(arguments)
+                except InvalidArgumentsError as error:
+                    names = {error.name} if isinstance(error, requests.UnknownTypeError) else set()
+                    if not await self._replies.look_up(names):
+                        raise ToolError(f"The arguments are not valid: {error}.") from None
+        return await self._send(request, attempt)
+
+    async def _send(self, request: bytes, attempt: RunningAttempt) -> ToolAnswer:
+        sent = await self._ready(attempt)
+        exchange = Exchange(self._connection, self._replies, self._method, attempt)
+        is_repeatable_write = attempt.policy.idempotent and attempt.definitions.is_write
+        if self._method.server_streaming or not is_repeatable_write:
+            return await exchange.run(request, sent, attempt.seconds_left)
+        # A server may go on with a cancelled request, which could then land after its own retry.
+        # So a timeout leaves this one open, and the worker waits for it in `stopped`.
+        task = asyncio.create_task(exchange.run(request, sent, attempt.call.deadline - time.time()))
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self._left_running.add(attempt.call.id, task)
+            if not attempt.has_timed_out:
+                task.cancel()
+            raise
+
+    async def _ready(self, attempt: RunningAttempt) -> Metadata:
+        with attempt.not_started():
+            try:
+                return await self._connection.ready()
+            except UnreachableError as error:
+                said = f"its server could not be reached: {error}"
+        # From inside the block, the worker would not take our word that nothing has changed.
+        raise TransientError(said, changed_nothing=True)
+
+
+def _listing(method: MethodDescriptor, descriptors: Descriptors) -> dict[str, Any]:
+    comment = descriptors.comment
+    notes = [comment(method.full_name)[:_MAX_DESCRIPTION] or f"Calls {method.full_name}."]
+    if method.GetOptions().deprecated:
+        notes.append("Deprecated.")
+    if method.server_streaming:
+        notes.append(f"Gives the messages of a stream, at most {MAX_MESSAGES}.")
+    listing = {
+        "description": " ".join(notes),
+        "inputSchema": Schemas(comment, is_reply=False).of_one(method.input_type),
+    }
+    schemas = Schemas(comment, is_reply=True)
+    of_reply = schemas.of_stream if method.server_streaming else schemas.of_one
+    whole = listing | {"outputSchema": of_reply(method.output_type)}
+    return whole if len(msgspec.json.encode(whole)) < MAX_DEFINITION // 2 else listing
