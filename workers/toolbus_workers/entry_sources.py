@@ -9,6 +9,7 @@ from pathlib import Path
 from toolbus.model.errors import SetupError
 from toolbus_workers.config.entry import (
     BrokenEntry,
+    GrpcService,
     LocalServer,
     OpenApiService,
     RemoteServer,
@@ -22,25 +23,6 @@ from toolbus_workers.sources.mcp.mount import Mount
 log = logging.getLogger(__name__)
 
 
-def _rest_api(entry: ServerEntry) -> Source:
-    # A worker without one does without the imports of an HTTP client and of YAML.
-    from toolbus_workers.sources.openapi.source import OpenApiSource
-
-    return OpenApiSource(entry)
-
-
-ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {
-    LocalServer: Mount,
-    RemoteServer: Mount,
-    OpenApiService: _rest_api,
-}
-"""What serves an entry, by the class of its `server`."""
-
-
-def source_of(entry: ServerEntry) -> Source:
-    return ENTRY_KINDS[type(entry.server)](entry)
-
-
 @dataclass
 class Problem:
     """A source that offers nothing, and tells operators why."""
@@ -50,6 +32,36 @@ class Problem:
 
     async def run(self, outlet: Outlet) -> None:
         outlet.pause(self.sentence)
+
+
+def _rest_api(entry: ServerEntry) -> Source:
+    # A worker without one does without the imports of an HTTP client and of YAML.
+    from toolbus_workers.sources.openapi.source import OpenApiSource
+
+    return OpenApiSource(entry)
+
+
+def _grpc_source(entry: ServerEntry) -> Source:
+    try:
+        from toolbus_workers.sources.grpc.source import GrpcSource
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("grpc", "google"):
+            raise
+        return Problem(f"{entry.origin}: gRPC needs an extra: pip install 'toolbus[grpc]'.")
+    return GrpcSource(entry)
+
+
+ENTRY_KINDS: dict[type, Callable[[ServerEntry], Source]] = {
+    LocalServer: Mount,
+    RemoteServer: Mount,
+    OpenApiService: _rest_api,
+    GrpcService: _grpc_source,
+}
+"""What serves an entry, by the class of its `server`."""
+
+
+def source_of(entry: ServerEntry) -> Source:
+    return ENTRY_KINDS[type(entry.server)](entry)
 
 
 class EntrySources:
