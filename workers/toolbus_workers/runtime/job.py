@@ -49,6 +49,8 @@ class Attempts(list[Attempt]):
     """This worker's attempts at the link, and what they came to."""
 
     running: Attempt | None = None
+    unstarted: Attempt | None = None
+    """The one that waits for its server, or that ended while it did."""
     last_failure: Failure | None = None
     instance: InstanceMark | None = None
     answered_for_another_schema = False
@@ -56,7 +58,7 @@ class Attempts(list[Attempt]):
     @property
     def may_have_changed(self) -> bool:
         """Whether the last one has ended, and not with a failure that changed nothing."""
-        if self.running or not self:
+        if self.running or not self or self.unstarted is self[-1]:
             return False
         return self[-1].kind is None or not (self.last_failure and self.last_failure.safe)
 

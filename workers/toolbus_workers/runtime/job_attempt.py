@@ -86,10 +86,11 @@ class JobAttempt:
     def not_started(self) -> Iterator[None]:
         self._pauses += 1
         self.restart_timeout()
-        self._job.attempts.running = None
+        attempts = self._job.attempts
+        attempts.running, attempts.unstarted = None, self._record
         yield
         # Skipped after an exception, which ends the attempt before it has started.
-        self._job.attempts.running = self._record
+        attempts.running, attempts.unstarted = self._record, None
         self._pauses -= 1
         self.restart_timeout()
 

@@ -334,7 +334,8 @@ def test_no_wrong_value_in_a_document_is_a_bug_of_ours(is_swagger):
         with contextlib.suppress(SetupError, UnservableError, InvalidArgumentsError):
             found = describe(entry, Document("api.json", "http://127.0.0.1:9"), broken, client)
             for make in found.operations.values():
-                assert flaw((tool := make("it")).listing["inputSchema"]) is None
+                tool = make("it")
+                assert flaw(tool.listing["inputSchema"]) is None
                 made += 1
                 tool.bind({"arguments": {"id": "1", "body": {"kind": "a", "photo": "AA"}}})
     assert made > 1000

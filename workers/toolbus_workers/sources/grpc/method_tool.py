@@ -1,6 +1,5 @@
 """One method of a gRPC service, as a tool."""
 
-import asyncio
 import time
 from functools import partial
 from typing import Any
@@ -14,8 +13,9 @@ from toolbus.model.errors import ToolError, TransientError
 from toolbus.model.policy import FINISH
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.source import MAX_DEFINITION
-from toolbus_workers.model.tool import InvalidArgumentsError, LeftRunning, Run, Tool, ToolAnswer
+from toolbus_workers.model.tool import InvalidArgumentsError, Run, ToolAnswer
 from toolbus_workers.outbound.faults import UnreachableError
+from toolbus_workers.outbound.remote_tool import RemoteTool
 from toolbus_workers.outbound.service import UnservableError
 from toolbus_workers.sources.grpc import requests
 from toolbus_workers.sources.grpc.connection import Connection
@@ -36,7 +36,7 @@ _HINTS_AND_POLICY: dict[int, tuple[dict[str, bool], dict[str, Any]]] = {
 }
 
 
-class MethodTool(Tool):
+class MethodTool(RemoteTool):
     def __init__(
         self,
         connection: Connection,
@@ -49,7 +49,6 @@ class MethodTool(Tool):
         if method.client_streaming:
             raise UnservableError("it takes a stream of requests, and a call has only one")
         self._connection, self._replies, self._method = connection, replies, method
-        self._left_running = LeftRunning[ToolAnswer]()
         hints, declared = _HINTS_AND_POLICY[method.GetOptions().idempotency_level]
         if redacted := replies.descriptors.redacted(method.input_type, method.output_type):
             declared = declared | {"sensitive": redacted}
@@ -62,15 +61,6 @@ class MethodTool(Tool):
             return partial(self._send, self._encode(arguments))
         except requests.UnknownTypeError:
             return partial(self._look_up_and_send, arguments)
-
-    async def stopped(self, call_id: str) -> ToolAnswer | None:
-        if not (request := self._left_running.get(call_id)):
-            return None
-        try:
-            await asyncio.wait([request])
-        finally:
-            request.cancel()
-        return None if request.cancelled() or request.exception() else request.result()
 
     def _encode(self, arguments: dict[str, Any]) -> bytes:
         return requests.encode(arguments, self._method.input_type, self._replies.descriptors)
@@ -95,16 +85,9 @@ class MethodTool(Tool):
         is_repeatable_write = attempt.policy.idempotent and attempt.definitions.is_write
         if self._method.server_streaming or not is_repeatable_write:
             return await exchange.run(request, sent, attempt.seconds_left)
-        # A server may go on with a cancelled request, which could then land after its own retry.
-        # So a timeout leaves this one open, and the worker waits for it in `stopped`.
-        task = asyncio.create_task(exchange.run(request, sent, attempt.call.deadline - time.time()))
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            self._left_running.add(attempt.call.id, task)
-            if not attempt.has_timed_out:
-                task.cancel()
-            raise
+        # It stays open after its timeout, so that it cannot land after its own retry.
+        seconds = attempt.call.deadline - time.time()
+        return await self.answer_to(exchange.run(request, sent, seconds), attempt)
 
     async def _ready(self, attempt: RunningAttempt) -> Metadata:
         with attempt.not_started():
@@ -112,8 +95,7 @@ class MethodTool(Tool):
                 return await self._connection.ready()
             except UnreachableError as error:
                 said = f"its server could not be reached: {error}"
-        # From inside the block, the worker would not take our word that nothing has changed.
-        raise TransientError(said, changed_nothing=True)
+                raise TransientError(said, changed_nothing=True) from None
 
 
 def _listing(method: MethodDescriptor, descriptors: Descriptors) -> dict[str, Any]:
