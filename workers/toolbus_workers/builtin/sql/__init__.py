@@ -9,6 +9,13 @@ import msgspec
 
 from toolbus import ToolError
 from toolbus_workers import Section, Toolset, readers
+from toolbus_workers.builtin.query_limits import (
+    DEFAULT_LIMITS,
+    LIMIT_KEYS,
+    Note,
+    Offset,
+    policy_for,
+)
 from toolbus_workers.builtin.sql.database import Database, Params, Statement
 from toolbus_workers.builtin.sql.page import Column, Page
 from toolbus_workers.builtin.sql.sqlite import SQLite
@@ -18,14 +25,11 @@ F = TypeVar("F", bound=Callable[..., object])
 KEYS: dict[str, readers.Reader] = {
     "url": str,  # A reader that refused it would have the password quoted in the message.
     "writable": readers.flag,
-    "time_limit": readers.duration("100ms", "1h"),
-    "max_rows": readers.count(1, 100_000),
-    "max_bytes": readers.count(1000, 8_000_000),
+    **LIMIT_KEYS,
 }
-DEFAULTS = {"writable": False, "time_limit": 10.0, "max_rows": 1000, "max_bytes": 200_000}
+DEFAULTS = {"writable": False, **DEFAULT_LIMITS}
 
 Sql = Annotated[str, msgspec.Meta(min_length=1, max_length=1_000_000)]
-Offset = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
 
 @dataclass
@@ -33,7 +37,7 @@ class Rows:
     columns: list[Column]
     rows: list[list[object]]
     truncated: bool
-    note: Annotated[str | None, msgspec.Meta(description="What was cut, and how to get it.")]
+    note: Note
 
 
 @dataclass
@@ -59,8 +63,7 @@ def toolset(section: Section) -> Toolset:
     settings: dict[str, Any] = DEFAULTS | section.settings
     database = _database(section, settings["time_limit"])
     tools = Toolset()
-    # The database's own limit comes first: its error tells the model what to change.
-    policy = {"concurrency": 8, "timeout": settings["time_limit"] + 30}
+    policy = policy_for(settings["time_limit"])
 
     def new_page(offset: int = 0) -> Page:
         return Page(settings["max_rows"], settings["max_bytes"], offset)
