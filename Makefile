@@ -24,7 +24,7 @@ PINNED_BROKERS := $(TOOLS)/nats-server-oldest $(TOOLS)/nats-server-current
 REAL_SERVERS := $(TOOLS)/node .tools/mcp-servers/.installed .tools/node/.installed
 INTEROP_PROGRAMS := $(TOOLS)/jaeger-all-in-one $(TOOLS)/docker-compose $(REAL_SERVERS) \
 	$(TOOLS)/pg_ctl $(TOOLS)/bwrap $(TOOLS)/prometheus $(TOOLS)/promtool $(TOOLS)/kustomize \
-	.tools/agent-framework/.installed .tools/fastmcp/.installed
+	$(TOOLS)/mongod .tools/agent-framework/.installed .tools/fastmcp/.installed
 
 .PHONY: help demo test test-interop lint docs bench chaos pins stored-data clean broker
 
@@ -97,6 +97,9 @@ $(TOOLS)/kustomize:
 
 $(TOOLS)/pg_ctl:
 	@scripts/fetch-from-conda-forge.sh postgresql=18 initdb postgres pg_ctl
+
+$(TOOLS)/mongod:
+	@scripts/fetch-from-conda-forge.sh mongodb=8 mongod
 
 $(TOOLS)/bwrap:
 	@scripts/fetch-from-conda-forge.sh bubblewrap=0.11 bwrap
