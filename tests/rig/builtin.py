@@ -1,4 +1,4 @@
-"""A config with every family of built-in tools. Loading it connects to nothing."""
+"""A config with every built-in family that needs no extra. Loading it connects to nothing."""
 
 ALL_FAMILIES = """
 [builtin]

@@ -10,9 +10,9 @@ TOKEN = "a-token-for-the-sql-tests"
 APPROVED = f'[callers.test]\ntokens = ["{TOKEN}"]\ngrants = ["sql_execute"]\n'
 
 
-def load(folder, **settings):
+def load(folder, family="sql", **settings):
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
-    (path := folder / "toolbus.toml").write_text("\n".join(["[builtin.sql]", *lines]))
+    (path := folder / "toolbus.toml").write_text("\n".join([f"[builtin.{family}]", *lines]))
     (toolset,) = builtin.toolsets(Config.load(path))
     return toolset
 
@@ -20,6 +20,8 @@ def load(folder, **settings):
 class Tools:
     """The functions themselves, without a bus: `query`, `schema` and `execute`."""
 
+    family = "sql"
+
     def __init__(self, folder, **settings):
-        for tool in tools_of(load(folder, **settings)):
-            setattr(self, tool.name.removeprefix("sql_"), tool._signature.function)
+        for tool in tools_of(load(folder, self.family, **settings)):
+            setattr(self, tool.name.removeprefix(f"{self.family}_"), tool._signature.function)

@@ -23,16 +23,19 @@ SOURCE = Path(builtin.__file__).parent
 PROMISED = {
     "calculate": (0, True),
     **dict.fromkeys(("sql_query", "sql_schema", "web_search", "kb_search"), (1, True)),
+    **dict.fromkeys(("nosql_query", "nosql_schema"), (1, True)),
     **dict.fromkeys(("read_file", "list_files", "http_get", "browser_navigate"), (2, True)),
     "write_file": (3, True),
     **dict.fromkeys(("sql_execute", "send_email", "send_message"), (3, False)),
     "run_python": (4, True),
 }
 NEED_A_PROGRAM = {"browser_navigate", "run_python"}  # tests/interop/ lints these in any case.
+NEEDS_AN_EXTRA = '[builtin.nosql]\nurl = "mongodb://db.invalid/shop"'
 
 
 def test_all_families_together_pass_lint_and_declare_their_risks(tmp_path, capsys):
     config = write_all_families(tmp_path)
+    config.write_text(config.read_text() + NEEDS_AN_EXTRA)
     toolsets = builtin.toolsets(Config.load(config))
     assert len(toolsets) == len(builtin.FAMILIES)
     declared = {
@@ -46,7 +49,11 @@ def test_all_families_together_pass_lint_and_declare_their_risks(tmp_path, capsy
     report = json.loads(capsys.readouterr().out)
     assert (report["tools"], report["errors"]) == (len(declared), 0)
     advice = {(finding["tool"], finding["rule"]) for finding in report["findings"]}
-    assert advice == {("sql_schema", "name-verb"), ("calculate", "name-noun")}
+    assert advice == {
+        ("sql_schema", "name-verb"),
+        ("nosql_schema", "name-verb"),
+        ("calculate", "name-noun"),
+    }
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from toolbus_workers.sources.python.section import Section
 from toolbus_workers.sources.python.toolset import Toolset
 
 TARGET = "builtin"
-FAMILIES = ("files", "sql", "search", "code", "web", "notify")
+FAMILIES = ("files", "sql", "nosql", "search", "code", "web", "notify")
 
 
 def toolsets(config: Config) -> list[Toolset]:

@@ -1,0 +1,61 @@
+"""A query, read from the forms in which models send its parts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from toolbus import ToolError
+from toolbus_workers.builtin.nosql import guard, order
+
+Document = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Query:
+    """It has passed the guard. Its values are still Extended JSON."""
+
+    collection: str
+    filter: Document
+    projection: Document
+    sort: Document
+    pipeline: list[Document]
+    """Empty for a find."""
+    collections: set[str]
+    """All that it reads."""
+
+    @classmethod
+    def of(
+        cls, collection: str, filter: object, projection: object, sort: object, pipeline: object
+    ) -> "Query":
+        try:
+            filter = _parsed("filter", filter, dict) or {}
+            projection = _parsed("projection", projection, dict) or {}
+            sort = order.sort_keys(_parsed("sort", sort, dict | list) or {})
+            pipeline = _parsed("pipeline", pipeline, list) or []
+            guard.check_operators([filter, projection, sort, pipeline])
+            collections = {guard.collection_name(collection), *guard.collections_in(pipeline)}
+        except RecursionError:
+            raise ToolError("The query is nested too deeply.") from None
+        if pipeline and (filter or projection or sort):
+            raise ToolError(
+                "A pipeline takes no filter, projection or sort beside it. "
+                "Put them in it, as $match, $project and $sort stages."
+            )
+        return cls(collection, filter, projection, sort, pipeline, collections)
+
+
+def _parsed(name: str, given: object, kind: Any) -> Any:
+    """Models often send an object or a list as text."""
+    if isinstance(given, str):
+        try:
+            given = msgspec.json.decode(given.strip() or "null")
+        except ValueError as error:
+            raise ToolError(
+                f"`{name}` is not JSON ({error}). Put names and text in double quotes, and write "
+                '{"$oid": "..."} for ObjectId(), {"$date": "..."} for ISODate(), and '
+                '{"$regex": "..."} for /.../.'
+            ) from None
+    if given is not None and not isinstance(given, kind):
+        raise ToolError(f"`{name}` must be a JSON {'object' if kind is dict else 'list'}.")
+    return given
