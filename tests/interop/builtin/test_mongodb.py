@@ -1,6 +1,7 @@
 """The NoSQL tools on a MongoDB that these tests start."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import uuid
@@ -214,6 +215,32 @@ async def test_a_query_is_also_stopped_after_its_first_batch(server, tmp_path):
     await wait_for(lambda: "getmore" in operations(server))
     call.cancel()
     await wait_for(lambda: call.cancelled() and not operations(server))
+
+
+async def test_a_query_is_stopped_behind_a_proxy_that_keeps_connections_open(server, tmp_path):
+    port, writers = free_port(), []
+
+    async def copy(reader, writer):
+        writers.append(writer)
+        with contextlib.suppress(ConnectionError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def serve(from_client, to_client):
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", server.port)
+        await asyncio.gather(copy(from_client, to_server), copy(from_server, to_client))
+
+    url = server.url("agent").replace(f":{server.port}/", f":{port}/")
+    patient = NoSQLTools(tmp_path, url=url, time_limit="1h")
+    async with await asyncio.start_server(serve, "127.0.0.1", port):
+        try:
+            call = asyncio.ensure_future(patient.query("sales", {"$expr": SLOW}))
+            await wait_for(lambda: operations(server))
+            call.cancel()
+            await wait_for(lambda: call.cancelled() and not operations(server))
+        finally:
+            for writer in writers:
+                writer.close()
 
 
 async def test_nothing_is_written_though_the_user_may_write(tools, server):

@@ -168,7 +168,7 @@ async def _within(seconds: float, work: Coroutine[Any, Any, T]) -> T:
 
 
 async def _stop(connection: Connection) -> None:
-    """A closed connection ends a query only until its first batch. Any user may do this."""
+    """Closing the connection would do, but a proxy may not pass that on. Any user may do this."""
     database = connection.database
     kill = database.client.admin.command(
         "killSessions", [connection.session.session_id], read_preference=database.read_preference
