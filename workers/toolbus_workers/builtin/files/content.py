@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Literal
 
-from w3lib.encoding import read_bom
+from frostwork.encoding import bom_encoding
 
 from toolbus import ToolError
 from toolbus_workers import Image
@@ -64,17 +64,17 @@ def encode_like(old: bytes, content: str) -> bytes:
             "Nothing was written: the file that is there is not utf-8 text. Give the `encoding` "
             'that you read it with to keep that, or "utf-8" to convert it.'
         )
-    marked_as, mark = read_bom(old)
-    if not (marked_as and mark):
+    marked_as, length = bom_encoding(old) or ("utf-8", 0)
+    if not length:
         return content.encode()
-    return mark + content.removeprefix("\ufeff").encode(marked_as)
+    return old[:length] + content.removeprefix("\ufeff").encode(marked_as)
 
 
 def _as_text(data: bytes, encoding: Encoding) -> str | None:
     """A wrong guess would garble the text unnoticed, so only a byte order mark overrules UTF-8."""
-    marked_as = read_bom(data)[0] if encoding == "utf-8" else None
+    mark = bom_encoding(data) if encoding == "utf-8" else None
     with suppress(UnicodeError):
-        if "\0" not in (text := data.decode(marked_as or encoding)):
+        if "\0" not in (text := data.decode(mark[0] if mark else encoding)):
             return text.removeprefix("\ufeff")
     return None
 

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from w3lib.encoding import read_bom
+from frostwork.encoding import bom_encoding
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,8 @@ def text_of(root: Path, path: PurePath) -> str:
 
 def _decoded(data: bytes) -> str:
     """As UTF-8, or as its byte order mark says."""
-    return data.decode(read_bom(data)[0] or "utf-8", errors="replace").removeprefix("\ufeff")
+    mark = bom_encoding(data)
+    return data.decode(mark[0] if mark else "utf-8", errors="replace").removeprefix("\ufeff")
 
 
 @contextlib.contextmanager

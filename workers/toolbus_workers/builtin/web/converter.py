@@ -11,9 +11,9 @@ import sys
 from urllib.parse import urljoin
 
 import turbohtml
+from frostwork.encoding import decode, detect_encoding
 from turbohtml import Element, Markdown
 from turbohtml.clean import strip_comments_node
-from w3lib.encoding import html_to_unicode
 
 _LIMITS = {resource.RLIMIT_AS: 2**30, resource.RLIMIT_CPU: 60}
 _MAX_CHARS = 50_000_000
@@ -48,7 +48,7 @@ def convert(body: bytes, url: str, media_type: str, charset: str | None) -> tupl
         is_xml = body.startswith(b"<?xml")
     if not (is_html or is_xml):
         charset = charset or "utf-8"  # Other text can only quote a declaration.
-    _, text = html_to_unicode(charset and f"charset={charset}", body)
+    text = decode(body, detect_encoding(body, charset)).removeprefix("\ufeff")
     if is_html and is_xml:
         # In HTML, <script/> stays open. The XML parser is no way out, since it refuses &nbsp;.
         text = _SELF_CLOSED.sub(r"\g<0></\1>", text)
