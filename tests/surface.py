@@ -52,7 +52,13 @@ SERVER_KEYS = """
     type
 """
 REMOTE_KEYS = "bearer_token_env_var env_http_headers headers httpUrl serverUrl url"
-OAUTH_KEYS = "allowInsecureHttp clientId clientSecret issuer resource scopes"
+SERVICE_KEYS = {
+    "openapi": """
+        credentials excludeMethods excludeTags includeMethods includeTags maxResponse openapi tls
+    """,
+    "grpc": "descriptors grpc",
+}
+OAUTH_KEYS = "allowInsecureHttp clientId clientSecret issuer resource scopes tokenUrl"
 """An `mcpServers` entry may have a host's own keys too, so nothing can tell which are ours."""
 LENIENT_KEYS = {"environment": {"A": "b"}, "timeout": 90, "tool_timeout_sec": 90}
 LENIENT_REMOTE_KEYS = {"http_headers": {"A": "b"}}
@@ -257,6 +263,10 @@ def servers(rig):
     oauth = {"clientId": "a", "clientSecret": "b", "issuer": url}
     entries = {key: local | {key: wrong} for key in SERVER_KEYS.split()}
     entries |= {key: {"type": "http", "serverUrl": url, key: wrong} for key in REMOTE_KEYS.split()}
+    for kind, keys in SERVICE_KEYS.items():
+        entries |= {key: {kind: url, key: wrong} for key in keys.split()}
+    for key in ("ca", "cert", "key"):
+        entries[f"tls.{key}"] = {"openapi": url, "tls": {key: wrong}}
     for key in OAUTH_KEYS.split():
         entries[f"oauth.{key}"] = {"url": url, "oauth": oauth | {key: wrong}}
     usual = read(local)

@@ -65,7 +65,7 @@ async def test_the_demo_shows_every_scene_whatever_the_users_settings(start, tmp
     assert not any(map(is_alive, processes))
     assert not list((tmp_path / "tmp").iterdir())
 
-    _, burst, retry, fallback, trace, kill = re.split(r"(?m)^\d\. ", demo.log)
+    _, burst, retry, fallback, trace, kill, api = re.split(r"(?m)^\d\. ", demo.log)
     assert sum(map(int, re.findall(r"(\d+) starts", burst))) == 40
     assert float(re.search(r"40 calls succeeded, .* ([\d.]+) a second", burst)[1]) <= 10.5
     assert re.findall(r"attempt (\d)  (\w+)", retry) == [("1", "503"), ("2", "503"), ("3", "Sunny")]
@@ -78,6 +78,9 @@ async def test_the_demo_shows_every_scene_whatever_the_users_settings(start, tmp
     pid, victim = re.search(r"kill -9 (\d+) \((worker-\d)\)", kill).groups()
     assert re.search(rf"{victim} +pid {pid} ", demo.log)
     assert {victim, re.search(r"written by (\S+)", kill)[1]} == {"worker-1", "worker-2"}
+    arrivals = list(map(float, re.findall(r"([\d.]+) s  GET /parcels/\d  in trace \w{32}", api)))
+    assert len(arrivals) == 6 and arrivals[-1] >= 0.8
+    assert re.search(r"└ GET /parcels/\{id\} +worker-3", api) and "6 of 6 requests carried" in api
     assert demo.log.split()[-3:] == ["toolbus", "dev", "tools.py"]
 
 

@@ -12,8 +12,9 @@ from toolbus_cli.remote import Remote
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PORT = click.IntRange(1, 65535)
 TARGETS = """A TARGET is a Python file or module with a Toolset, or with a server of the MCP SDK or
-FastMCP (tools.py, server.py:mcp, package.module), a host's file of servers (mcp.json), or the
-word builtin, for the config's [builtin.*] tools."""
+FastMCP (tools.py, server.py:mcp, package.module), a host's file of servers (mcp.json), the file
+or URL of an OpenAPI document (pets.yaml), or the word builtin, for the config's [builtin.*]
+tools."""
 
 
 def option(name: str, text: str, **settings: Any) -> Decorator:

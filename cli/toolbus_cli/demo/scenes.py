@@ -10,12 +10,13 @@ import click
 from mcp_types import CallToolResult, TextContent
 
 from toolbus.model.errors import SetupError
-from toolbus_cli.demo import tools, waterfall
+from toolbus_cli.demo import parcels, tools, waterfall
 from toolbus_cli.demo.receiver import Span
-from toolbus_cli.demo.stage import WORKERS, Stage
+from toolbus_cli.demo.stage import API_WORKER, WORKERS, Stage
 from toolbus_workers.sources.python.toolset import tools_of
 
 _BURST = 40
+_PARCELS = 6
 _TICKS_A_SECOND = 12
 _LONGEST_EXPORT = 20.0
 _INDENT = "  "
@@ -25,6 +26,7 @@ def introduce(stage: Stage) -> None:
     roles = {"broker": "nats-server with JetStream", "bridge": f"MCP at {stage.url}"}
     for name, toolset in WORKERS.items():
         roles[name] = ", ".join(tool.name for tool in tools_of(getattr(tools, toolset)))
+    roles[API_WORKER] += ", parcels.yaml"
     click.echo()
     for name, role in roles.items():
         _say(f"{name:9} {click.style(f'pid {stage.processes[name].pid:<7}', dim=True)} {role}")
@@ -83,6 +85,11 @@ async def fall_back(stage: Stage) -> CallToolResult:
 async def draw_trace(stage: Stage, result: CallToolResult) -> None:
     info = _info(result)
     _heading("4. That call is one trace", f"OpenTelemetry trace {info['trace_id']}, sent by OTLP.")
+    spans = await _draw(stage, info)
+    _conclude(f"{len(spans)} spans from {len({span.service for span in spans})} processes.")
+
+
+async def _draw(stage: Stage, info: Any) -> list[Span]:
     give_up = time.monotonic() + _LONGEST_EXPORT
     while True:
         spans = [span for span in stage.spans if span.trace_id == info["trace_id"]]
@@ -93,7 +100,7 @@ async def draw_trace(stage: Stage, result: CallToolResult) -> None:
         await asyncio.sleep(0.05)
     for line in waterfall.draw(spans, _columns() - len(_INDENT)):
         _say(line)
-    _conclude(f"{len(spans)} spans from {len({span.service for span in spans})} processes.")
+    return spans
 
 
 def _is_complete(spans: list[Span], attempts: int) -> bool:
@@ -125,6 +132,24 @@ async def kill_a_worker(stage: Stage) -> None:
     if not killed:
         raise SetupError("the report was done before its worker could be killed.")
     _conclude(f"The call outlived {killed[0]}, and the agent saw no error.")
+
+
+async def call_a_rest_api(stage: Stage) -> None:
+    _heading(
+        "6. A REST API becomes a paced, traced tool",
+        f"{API_WORKER} was given only the OpenAPI document parcels.yaml.",
+        f'parcels_track has rate="{parcels.RATE}/s". Of {_PARCELS} calls at once, the API sees:',
+    )
+    calls = (_call(stage, "parcels_track", {"id": n + 1}) for n in range(_PARCELS))
+    results = sorted(await asyncio.gather(*calls), key=lambda each: each.structured_content["at"])
+    seen = [each.structured_content for each in results]
+    for each in seen:
+        at = click.style(f"{each['at'] - seen[0]['at']:4.1f} s", dim=True)
+        _say(f"{at}  {each['line']}  in trace {each['trace_id']}")
+    click.echo()
+    await _draw(stage, _info(results[-1]))
+    joined = sum(e.structured_content["trace_id"] == _info(e)["trace_id"] for e in results)
+    _conclude(f"{joined} of {_PARCELS} requests carried the trace of their call.")
 
 
 async def _call(

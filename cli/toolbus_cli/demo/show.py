@@ -26,6 +26,7 @@ def run_demo() -> None:
             await scenes.retry(stage)
             await scenes.draw_trace(stage, await scenes.fall_back(stage))
             await scenes.kill_a_worker(stage)
+            await scenes.call_a_rest_api(stage)
         is_over = True
 
     run("demo", main)
@@ -33,5 +34,5 @@ def run_demo() -> None:
         click.echo("\nInterrupted. Every process has been stopped.")
         raise SystemExit(130)
     click.echo(f"\nThat took {time.monotonic() - began:.0f} s, and every process has been stopped.")
-    click.echo("Next, serve your own Python tools, or the MCP servers of an mcp.json:\n")
+    click.echo("Next, serve your own Python tools, an mcp.json or an OpenAPI document:\n")
     click.secho("    toolbus dev tools.py", bold=True)

@@ -17,13 +17,15 @@ from mcp import Client
 from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.errors import SetupError
 from toolbus_cli.broker import free_port, local_broker
-from toolbus_cli.demo import tools
+from toolbus_cli.demo import parcels, tools
 from toolbus_cli.demo.receiver import Span, receiving
 from toolbus_cli.mcp_client import client_of, first_error
 from toolbus_workers.sources.python.toolset import tools_of
 
 WORKERS = {"worker-1": "primary", "worker-2": "primary", "worker-3": "standby"}
 """Each worker's Toolset in tools.py."""
+API_WORKER = "worker-3"
+"""It also serves the REST API's one tool."""
 _LONGEST_START = 60.0
 
 
@@ -40,14 +42,17 @@ async def set_stage() -> AsyncIterator[Stage]:
     spans: list[Span] = []
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        # The children's working folder, which has no toolbus.toml.
+        # The children's working folder, so that they read no toolbus.toml of the user's.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="toolbus-demo-")))
         collector = await enter(receiving(spans))
+        (folder / "parcels.yaml").write_text(await enter(parcels.serving()))
+        (folder / "toolbus.toml").write_text(parcels.CONFIG)
         nats_port = free_port()
         processes = {"broker": await enter(local_broker(nats_port, None))}
         port = free_port()
         commands = {"bridge": ["bridge", "--port", str(port)]}
         commands |= {name: ["worker", f"{tools.__name__}:{of}"] for name, of in WORKERS.items()}
+        commands[API_WORKER].append("parcels.yaml")
         for name, arguments in commands.items():
             env = os.environ | {
                 "TOOLBUS_NATS": f"nats://127.0.0.1:{nats_port}",
@@ -79,7 +84,7 @@ async def _wait_until_ready(
     http: httpx2.AsyncClient, processes: dict[str, Process], folder: Path
 ) -> None:
     give_up = time.monotonic() + _LONGEST_START
-    tool_count = len(tools_of(tools.primary)) + len(tools_of(tools.standby))
+    tool_count = len(tools_of(tools.primary)) + len(tools_of(tools.standby)) + 1
     while time.monotonic() < give_up:
         for name, process in processes.items():
             if process.returncode is not None:

@@ -8,6 +8,7 @@ from openapi_core.exceptions import OpenAPIError
 
 from tests.rig import error_kind, free_port, text
 from tests.rig.clients import http_client
+from tests.rig.docs import blocks
 from tests.rig.services.collector import Collector
 from tests.rig.services.shop import KEY, Shop
 
@@ -114,3 +115,20 @@ async def test_dev_serves_a_document_and_a_client_of_either_era_gets_a_list(rig,
         result = await client.call_tool("pets_list", {})
     pets = [{"name": "Rex"}]
     assert result.structured_content == (pets if mode == "auto" else {"result": pets})
+
+
+async def test_the_guides_examples(rig, rest):
+    page = "docs/guides/rest-apis.md"
+
+    def examples(language):
+        return [each.replace("http://127.0.0.1:9000", rest.url) for each in blocks(page, language)]
+
+    rig.write("pets.yaml", examples("yaml")[0])
+    rig.config(examples("toml")[0])
+    for number, servers in enumerate(examples("json")):
+        rig.worker(rig.write(f"{number}.json", servers), env={"PETS_KEY": "key"})
+    bridge = await rig.bridge().offers("pets_getPet", "rates_get")
+    await bridge.call("pets_getPet", {"id": 7})
+    await bridge.call("rates_get", {"currency": "EUR"})
+    sent = [(each.target, each.headers["x-api-key"]) for each in rest.seen]
+    assert sent == [("/pets/7", "key"), ("/rates/EUR", None)]
