@@ -1,0 +1,55 @@
+"""Serves OpenAPI documents, with a stand-in for their servers, and lists them in TypeScript.
+
+    python -m benchmarks.descriptions DOCUMENT...
+
+It needs the programs that `make test-interop` fetches.
+"""
+
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+from tests.rig import ROOT, Rig, free_port, program
+from tests.rig.services.rest import Rest
+
+METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+
+
+def count_operations(document: Path) -> int:
+    """Without toolbus's own reader."""
+    text, is_json = document.read_text(), document.suffix == ".json"
+    paths = (json.loads(text) if is_json else yaml.load(text, yaml.CBaseLoader))["paths"]
+    return sum(method in item for item in paths.values() for method in METHODS)
+
+
+def listed_in_typescript(url: str, major: str) -> int:
+    script = ROOT / "tests/interop/fixtures/typescript_calls.mjs"
+    command = [program("node"), script, ROOT / ".tools/node", major, "auto", url]
+    done = subprocess.run(command, input=b"[]", stdout=subprocess.PIPE, check=True)
+    return len(json.loads(done.stdout)["listed"])
+
+
+async def row(document: Path) -> str:
+    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig, Rest() as stand_in:
+        entry = {"openapi": str(document.resolve()), "url": stand_in.url}
+        rig.write("mcp.json", {"mcpServers": {"api": entry}})
+        began, port = time.perf_counter(), free_port()
+        dev = rig.start("dev", "mcp.json", "--port", port, "--nats-port", free_port())
+        await dev.logged("is ready")
+        seconds, url = time.perf_counter() - began, f"http://127.0.0.1:{port}/mcp"
+        listed = ", ".join(str(listed_in_typescript(url, major)) for major in "12")
+    size = document.stat().st_size / 1e6
+    return f"| {document.name} | {size:.1f} | {count_operations(document)} | {listed} | {seconds:.1f} |"
+
+
+if __name__ == "__main__":
+    rows = [asyncio.run(row(Path(each))) for each in sys.argv[1:]]
+    print(
+        "| Document | MB | Operations | Listed by SDK 1, 2 | Seconds until ready |", *rows, sep="\n"
+    )
