@@ -44,8 +44,8 @@ async def row(document: Path) -> str:
         await dev.logged("is ready")
         seconds, url = time.perf_counter() - began, f"http://127.0.0.1:{port}/mcp"
         listed = ", ".join(str(listed_in_typescript(url, major)) for major in "12")
-    size = document.stat().st_size / 1e6
-    return f"| {document.name} | {size:.1f} | {count_operations(document)} | {listed} | {seconds:.1f} |"
+    size, operations = document.stat().st_size / 1e6, count_operations(document)
+    return f"| {document.name} | {size:.1f} | {operations} | {listed} | {seconds:.1f} |"
 
 
 if __name__ == "__main__":
