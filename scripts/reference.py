@@ -16,7 +16,7 @@ import click
 import msgspec
 
 from toolbus.config.config_file import Config
-from toolbus.config.policies import POLICY_KEYS
+from toolbus.config.policies import TOOL_KEYS
 from toolbus.model import policy
 from toolbus.model.errors import Kind, SetupError
 from toolbus.model.policy import rate_text
@@ -88,7 +88,7 @@ def as_toml(value: object, takes: str) -> str:
 
 def tool_settings() -> Rows:
     defaults = msgspec.structs.asdict(policy.Policy())
-    return {key: setting("tools", key, defaults.get(key)) for key in POLICY_KEYS}
+    return {key: setting("tools", key, defaults.get(key)) for key in TOOL_KEYS}
 
 
 def section_settings(section: str) -> Rows:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
+from toolbus_workers.model.adapting.adapted_tool import adapt
+from toolbus_workers.model.adapting.idle_rules import idle_rules
 from toolbus_workers.model.source import News, Source, define, run_source
 from toolbus_workers.model.tool import Tool
 
@@ -39,8 +41,9 @@ class _FirstOffer:
         self.problems = list(problems)
         for tool in tools:
             try:
-                if not define(tool, self._policies).is_library:
-                    self.tools.append(tool)
+                adapted = adapt(tool, self._policies)
+                if not define(adapted, self._policies).is_library:
+                    self.tools.append(adapted)
             except SetupError as error:
                 self.problems.append(str(error))
 
@@ -61,10 +64,9 @@ class _FirstOffer:
 async def dry_run(sources: Sequence[Source], policies: Policies, seconds: float) -> DryRun:
     """The tools of all sources that list them within `seconds`. No tool is called."""
     heard = await asyncio.gather(*(_hear(source, policies, seconds) for source in sources))
-    return DryRun(
-        [tool for each in heard for tool in each.tools],
-        [problem for each in heard for problem in each.problems],
-    )
+    tools = [tool for each in heard for tool in each.tools]
+    typos = [said for said, is_typo in idle_rules(tools, policies).items() if is_typo]
+    return DryRun(tools, [*(problem for each in heard for problem in each.problems), *typos])
 
 
 async def _hear(source: Source, policies: Policies, seconds: float) -> _FirstOffer:

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from toolbus.model.bounds import MAX_LINKS
 from toolbus.model.envelopes import Failure, Link
 from toolbus.model.errors import Kind
+from toolbus.model.policy import DEFAULTS, Adapted
+from toolbus.model.restrictions import way_round
 from toolbus.stores.controls import paused
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -31,7 +33,7 @@ async def resolve(
     """The links that can take these arguments, and the failures of those skipped at the start."""
     tried = {called.link.tool}
 
-    def fallbacks_of(link: Link) -> Iterator[tuple[CatalogEntry, Link]]:
+    def fallbacks_of(link: Link, restricted: list[Adapted]) -> Iterator[tuple[CatalogEntry, Link]]:
         for fallback in link.policy.fallback:
             ranges = who.ranges_for(fallback.tool)
             listed = catalog.index.tool(fallback.tool, ranges)
@@ -43,11 +45,12 @@ async def resolve(
             names = {name: fallback.rename.get(own, own) for name, own in names.items()}
             rename = {old: new for old, new in names.items() if old != new}
             onward = replace(tool.link, rename=rename, ranges=ranges)
+            carried = [_renamed(each, fallback.rename) for each in restricted]
             if not listed:
                 pass  # It only leads to its own fallbacks.
             elif not tool.stage.runs:
                 log.warning("%s is retired, so it cannot stand in for %s.", onward.tool, link.tool)
-            elif problems := tool.arguments.problems(onward.renamed(arguments)):
+            elif problems := _problems(tool, onward.renamed(arguments), carried):
                 log.warning("%s cannot stand in for %s: %s.", onward.tool, link.tool, problems)
             elif called.has_output_schema and not (
                 tool.has_output_schema or tool.link.policy.idempotent
@@ -57,9 +60,11 @@ async def resolve(
                 )
             else:
                 yield tool, onward
-            yield from fallbacks_of(onward)
+            yield from fallbacks_of(onward, carried)
 
-    allowed = [each for each in list(fallbacks_of(called.link)) if await is_allowed(each[0])]
+    restricted = [each for each in called.link.policy.adapted if each.how != DEFAULTS]
+    able = list(fallbacks_of(called.link, restricted))
+    allowed = [each for each in able if await is_allowed(each[0])]
     chain = [(called, first), *allowed][:MAX_LINKS]
     skipped = []
     # The last link is never skipped: it waits out a restart.
@@ -68,6 +73,17 @@ async def resolve(
         skipped.append(failure)
         chain[:2] = [(tool, _with_marks_of(gone, link))]
     return chain, tuple(skipped)
+
+
+def _renamed(rule: Adapted, rename: dict[str, str]) -> Adapted:
+    return replace(rule, path=(rename.get(rule.path[0], rule.path[0]), *rule.path[1:]))
+
+
+def _problems(tool: CatalogEntry, arguments: dict[str, Any], carried: list[Adapted]) -> str | None:
+    """`carried` is what the called tool hides or fixes, under this tool's names."""
+    return tool.arguments.problems(arguments) or way_round(
+        carried, tool.input_schema, tool.link.policy, arguments
+    )
 
 
 def _reason_to_skip(catalog: LocalCatalog, chain: Chain) -> Failure | None:

@@ -1,12 +1,16 @@
 """What a bridge's own `[tools.*]` adds to the catalog's policy. It cannot loosen a worker's."""
 
+import contextlib
+
 from msgspec.structs import replace
 
 from toolbus.config import values
+from toolbus.config.adaptations import ADAPTING_KEYS, read_values
 from toolbus.config.config_file import Config
-from toolbus.config.policies import GUARD_KEYS, POLICY_KEYS, Policies
+from toolbus.config.policies import GUARD_KEYS, TOOL_KEYS, Policies
+from toolbus.model.argument_shapes import ArgumentShape
 from toolbus.model.catalog import Definition, destructive
-from toolbus.model.policy import Layer, Policy
+from toolbus.model.policy import FIXED, HIDE, Adapted, Layer, Policy
 
 
 class Guards:
@@ -15,9 +19,12 @@ class Guards:
         layers: dict[str, Layer] = {}
         for name, table in config.sections.get("tools", {}).items():
             where = f"{config.path}, [tools.{name}]"
+            restrictions: Layer = {}
             if isinstance(table, dict):
+                restrictions = _restrictions(table, where)
                 table = {key: value for key, value in table.items() if _is_meant_to_guard(key)}
             layers[name] = values.read_table(values.expand(table, where), GUARD_KEYS, where)
+            layers[name] = {**layers[name], **restrictions}
         self._policies = Policies(config.path, layers)
         self.tables = [name for name, layer in layers.items() if layer]
 
@@ -25,6 +32,22 @@ class Guards:
         """The header of the strongest table that gives this setting."""
         layers = self._policies.headed_layers(definition.name, definition.version)
         return next((header for header, layer in reversed(layers) if key in layer), None)
+
+    def unmet(self, definition: Definition) -> str | None:
+        """Why a tool is withheld that lets callers set what this file hides or fixes."""
+        arguments = ArgumentShape(definition.listing.get("inputSchema", {}))
+        for rule in self._policies.rules(definition.name, definition.version):
+            try:
+                asked = [Adapted(rule.how, path) for path in rule.paths_in(arguments)]
+            except (TypeError, AttributeError):
+                asked = [Adapted(rule.how, rule.written)]  # A damaged schema proves nothing.
+            if definition.policy.lacks(asked):
+                return (
+                    f"{definition.name} {definition.version} is withheld: {self._policies.path}, "
+                    f"{rule.header} has {rule.name!r} under {rule.how}, which only a worker can "
+                    "apply. Put that in its workers' file too."
+                )
+        return None
 
     def tightened(self, definition: Definition) -> Policy:
         policies = self._policies.without_globs() if definition.is_library else self._policies
@@ -44,11 +67,19 @@ class Guards:
         )
 
 
+def _restrictions(table: Layer, where: str) -> Layer:
+    """Only the names count here, so the variables in fixed values need not be set."""
+    given = {key: table[key] for key in table.keys() & {HIDE, FIXED}}
+    if HIDE in given:
+        with contextlib.suppress(values.MissingVariableError):
+            given[HIDE] = values.expand(given[HIDE], where)
+    layer = values.read_table(given, ADAPTING_KEYS, where)
+    return layer | read_values(layer, where)
+
+
 def _is_meant_to_guard(key: str) -> bool:
     """A misspelt one is read too, to be refused. Skipping it would drop a restriction."""
-    return key in GUARD_KEYS or (
-        key not in POLICY_KEYS and bool(values.suggestion(key, GUARD_KEYS))
-    )
+    return key in GUARD_KEYS or (key not in TOOL_KEYS and bool(values.suggestion(key, GUARD_KEYS)))
 
 
 def _earlier(*moments: float | None) -> float | None:

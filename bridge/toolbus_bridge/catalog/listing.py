@@ -14,6 +14,7 @@ from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.policy import Policy
+from toolbus.model.restrictions import RestrictedSchema
 from toolbus.model.schema_repair import allowing_nulls
 from toolbus.model.schemas import Schema
 from toolbus.model.versions import Version
@@ -37,6 +38,7 @@ class CatalogEntry:
         self.damage = checksums.damage(definition, checksum)
         policy = effective_policy(definition, guards, has_pin)
         self.link = replace(definition.link_on(), policy=policy, checksum=checksum)
+        self.unmet = guards.unmet(definition)
         self.provider = definition.provider
         self.version = Version(definition.version)
         self.input_schema: dict[str, Any] = definition.listing.get("inputSchema", {})
@@ -58,7 +60,9 @@ class CatalogEntry:
     @cached_property
     def _arguments(self) -> Schema:
         schema = allowing_nulls(self.input_schema)
-        return Schema(schema if self.provider.id else with_decimal_numbers(schema))
+        schema = schema if self.provider.id else with_decimal_numbers(schema)
+        adapted = self.link.policy.adapted
+        return RestrictedSchema(schema, adapted) if adapted else Schema(schema)
 
     @cached_property
     def _portable(self) -> dict[str, Any]:

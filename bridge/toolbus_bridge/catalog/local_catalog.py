@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from toolbus.broker.bucket import Change
 from toolbus.broker.connection import Connection
+from toolbus.config.adaptations import ADAPTING_KEYS
 from toolbus.config.policies import Policies
 from toolbus.model import catalog
 from toolbus.model.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
@@ -245,7 +246,8 @@ class LocalCatalog:
         for key in keys:
             known = self._definitions[key]
             has_pin = self.pins.get(known.definition.name) is not None
-            if effective_policy(known.definition, self._guards, has_pin) != known.link.policy:
+            policy = effective_policy(known.definition, self._guards, has_pin)
+            if (policy, self._guards.unmet(known.definition)) != (known.link.policy, known.unmet):
                 self._definitions[key] = CatalogEntry(known.definition, self._guards, has_pin)
 
     async def _complete(self) -> None:
@@ -333,6 +335,10 @@ class LocalCatalog:
         if is_current and (differences := policies.disagreement(name, version, definition.policy)):
             said = "%s gives %s another policy than its workers did (%s). Theirs holds."
             log.warning(said, policies.path, name, differences)
+        asked = {key for layer in policies.layers(name, version) for key in layer}
+        if is_current and (ignored := (asked & ADAPTING_KEYS.keys()) - definition.sources.keys()):
+            said = "%s gives %s %s, which only a worker can apply. Put that in its workers' file."
+            log.warning(said, policies.path, name, " and ".join(sorted(ignored)))
 
     def _refresh(self) -> None:
         if self._refreshing:

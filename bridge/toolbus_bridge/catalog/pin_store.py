@@ -121,8 +121,8 @@ class PinStore:
                 f"The definition of {name} {version} is withheld: {tool.damage}. "
                 "Restart one of its workers to register it again."
             )
-        if not tool.link.policy.pinned:
-            return None
+        if tool.unmet or not tool.link.policy.pinned:
+            return tool.unmet
         if (pin := self.get(name)) is None:
             return f"{name} is withheld until its first pin is stored."
         if pin.accepts(tool):

@@ -85,6 +85,9 @@ def _origin(guards: Guards, tool: CatalogEntry, key: str) -> _Origin:
             return PolicySource.BRIDGE_FILE, f"risk in {table} in the bridge's file"
         table = definition.sources["risk"]
         return PolicySource.WORKER_FILE, f"risk in {table} in the worker's file"
+    if key == "adapted" and value:
+        tables = dict.fromkeys(definition.sources.get(each.how, "a table") for each in value)
+        return PolicySource.WORKER_FILE, f"{', '.join(tables)} in the worker's file"
     if value != getattr(definition.policy, key, None):
         if table := guards.table_for(definition, key):
             return PolicySource.BRIDGE_FILE, f"{table} in the bridge's file"
@@ -112,6 +115,8 @@ def _shown(policy: Policy, key: str) -> object:
     value = getattr(policy, key)
     if key == "on_cancel":
         return FINISH if policy.finishes_on_cancel else STOP
+    if key == "adapted":
+        return [str(each) for each in policy.adapted]
     if key in ("sunset", "removed") and value is not None:
         return timestamp(value) if value else True
     return msgspec.to_builtins(value)

@@ -13,7 +13,8 @@ from toolbus.config.policies import RATE_KEYS, Policies, read_layer
 from toolbus.config.values import DEFAULT_FILE
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME, limit_scope
-from toolbus.model.policy import Layer, Rate
+from toolbus.model.policy import DEFAULTS, FIXED, Layer, Rate
+from toolbus.text.json_pointer import objects_in
 
 ANONYMOUS = "anonymous"
 SERVERS_FILE = re.compile(r"(?i).*\.(jsonc?|toml)")
@@ -128,6 +129,8 @@ class Config:
 def _expand(table: Any, where: str) -> Any:
     """Refuses "$NAME": as a token, that text itself would let in anyone who guessed it."""
     for key, value in table.items() if isinstance(table, dict) else ():
-        if any(map(_BARE_VARIABLE.fullmatch, values.each(str)(value))):
+        inner = objects_in(value) if key in (FIXED, DEFAULTS) else ()
+        given = [value, *(each for fields in inner for each in fields.values())]
+        if any(_BARE_VARIABLE.fullmatch(text) for each in given for text in values.each(str)(each)):
             raise SetupError(f'{where}: {key} has a variable without braces. Write "${{NAME}}".')
     return values.expand(table, where)

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbus.config import values
+from toolbus.config.adaptations import ADAPTING_KEYS, Rule, read_values, rules_in
 from toolbus.config.examples import read_examples
 from toolbus.config.values import DEFAULT_FILE
 from toolbus.model import policy
@@ -88,17 +89,24 @@ POLICY_KEYS: dict[str, values.Reader] = {
     "examples": lambda given: given,  # `read_layer` reads them, since it must not quote them.
     **GUARD_KEYS,
 }
+TOOL_KEYS = POLICY_KEYS | ADAPTING_KEYS
+"""All that a file can say of a tool. A decorator has the function itself to adapt."""
 
 
 def read_layer(
-    table: object, where: str, readers: Mapping[str, values.Reader] = POLICY_KEYS
+    table: object, where: str, readers: Mapping[str, values.Reader] = TOOL_KEYS
 ) -> dict[str, Any]:
     layer = values.read_table(table, readers, where)
+    layer |= read_values(layer, where)
     if "examples" in layer:
         layer["examples"] = read_examples(layer["examples"], where)
     if layer.get("timeout", 0) > layer.get("deadline", float("inf")):
         raise SetupError(f"{where}: deadline (the whole call) is below timeout (one attempt).")
     return layer
+
+
+def _header(table: str) -> str:
+    return f"[tools.{table if _BARE_KEY.fullmatch(table) else json.dumps(table)}]"
 
 
 @dataclass(frozen=True)
@@ -124,9 +132,14 @@ class Policies:
 
     def headed_layers(self, tool: str, version: str) -> list[tuple[str, Layer]]:
         """The same, each with its table's header."""
+        return [(_header(name), self.tools[name]) for name in self._matching(tool, version)]
+
+    def rules(self, tool: str, version: str) -> list[Rule]:
+        """What the file says of the arguments of `tool`, weakest first."""
         return [
-            (f"[tools.{name if _BARE_KEY.fullmatch(name) else json.dumps(name)}]", self.tools[name])
+            rule
             for name in self._matching(tool, version)
+            for rule in rules_in(self.tools[name], _header(name), name.partition("@")[0] != tool)
         ]
 
     def sources(self, tool: str, version: str, declared: Layer, by: str) -> dict[str, str]:
@@ -205,7 +218,8 @@ class Policies:
     def resolve(self, tool: str, declared: Layer, version: str | None = None) -> Policy:
         """The policy of `tool`, given what its decorator or its MCP hints declare."""
         settings = policy.merge([declared, *self.layers(tool, version)])
-        settings.pop("examples", None)  # A policy travels with every call.
+        for key in ("examples", *ADAPTING_KEYS):
+            settings.pop(key, None)  # A policy travels with every call.
         where, rates = f"{self.path}, tool {tool!r}", []
         if name := settings.pop("limit", None):
             rates.append(self.limit(name, where))

@@ -16,6 +16,8 @@ AUDITED, CONFIRMED_ONCE, CONFIRMED, SANDBOXED = 1, 2, 3, 4
 
 FINISH, STOP = "finish", "stop"
 """What `on_cancel` can do with an attempt that is running."""
+HIDE, FIXED, DEFAULTS = "hide", "fixed", "defaults"
+"""The ways to adapt an argument, as the keys of `[tools.*]` name them."""
 FALLBACK_AFTER = 25.0
 """Two links can hang this long, and a third still answer a client that waits for a minute."""
 
@@ -35,6 +37,18 @@ class Rate(msgspec.Struct, frozen=True):
 class Fallback(msgspec.Struct, frozen=True, omit_defaults=True):
     tool: str
     rename: dict[str, str] = {}
+
+
+class Adapted(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An argument that a worker hides, or has a value for. The value never leaves the worker."""
+
+    how: str
+    path: tuple[str, ...]
+    aliases: tuple[str, ...] = ()
+    """Other names that the tool is known to take for those in the path."""
+
+    def __str__(self) -> str:
+        return f"{self.how} {'.'.join(self.path)}"
 
 
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -65,6 +79,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     """Set by bridges for a tool that says it destroys: True, or False if a file gives it a risk."""
     sensitive: tuple[str, ...] = ()
     """Fields whose values are masked, beside those with well-known names."""
+    adapted: tuple[Adapted, ...] = ()
     pinned: bool = False
     deprecated: bool = False
     sunset: float | None = None
@@ -80,6 +95,11 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def finishes_on_cancel(self) -> bool:
         return self.on_cancel == FINISH if self.on_cancel else not self.idempotent
+
+    def lacks(self, adapted: Iterable[Adapted]) -> list[Adapted]:
+        """Those of `adapted` that it does not keep. A fixed argument is hidden and has a value."""
+        own = {(each.how, each.path) for each in self.adapted}
+        return [e for e in adapted if own.isdisjoint({(e.how, e.path), (FIXED, e.path)})]
 
     def changes_to(self, other: "Policy") -> str:
         pairs = ((key, getattr(self, key), getattr(other, key)) for key in self.__struct_fields__)

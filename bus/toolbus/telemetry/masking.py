@@ -64,6 +64,13 @@ class Secrets:
         """`arguments` may still be the bytes of their JSON."""
         self._arguments = arguments
         self._sensitive = sensitive
+        self._others: Collection[str] = ()
+
+    def with_others(self, others: Collection[str]) -> "Secrets":
+        """The same, and values that are not among the call's arguments."""
+        wider = Secrets(self._arguments, self._sensitive)
+        wider._others = (*self._others, *others)
+        return wider
 
     @property
     def size(self) -> int:
@@ -75,7 +82,7 @@ class Secrets:
         """None if the arguments are too many to go through."""
         json, masker = self._arguments, _Masker(self._sensitive(), 10 * MAX_VALUES)
         masker.copy(msgspec.json.decode(json) if isinstance(json, bytes) else json, 0)
-        found, pending = set(), masker.hidden
+        found, pending = set(self._others), masker.hidden
         while pending and masker.room >= 0:
             masker.room -= 1
             if isinstance(value := pending.pop(), dict | list):
@@ -93,6 +100,11 @@ class Secrets:
 
 
 current_secrets: ContextVar[Secrets | None] = ContextVar("current_secrets", default=None)
+
+
+def hide_too(values: Collection[str]) -> None:
+    """Add to the secrets of the call that this task serves."""
+    current_secrets.set((current_secrets.get() or Secrets(None, tuple)).with_others(values))
 
 
 def hidden(text: str) -> str:

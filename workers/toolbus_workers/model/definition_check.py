@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from toolbus.model.catalog import Definition, destructive
 from toolbus.model.envelopes import Link
+from toolbus.model.policy import Adapted
 
 
 @dataclass(slots=True)
@@ -31,6 +32,11 @@ class DefinitionCheck:
     def breaks_pin(self) -> bool:
         """Whether the tool is pinned, and is not now what its caller was shown."""
         return self.is_pinned and not ((now := self.now()) and now.checksum == self._link.checksum)
+
+    @property
+    def lacking_adaptations(self) -> list[Adapted]:
+        """Those with which the call was checked, and which this worker would not apply."""
+        return self.own.policy.lacks(self._link.policy.adapted)
 
     @property
     def has_turned_destructive(self) -> bool:

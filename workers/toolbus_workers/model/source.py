@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from toolbus.broker.signals import ElicitationCompleted, ResourceUpdated
 from toolbus.config.policies import Policies
 from toolbus.model import codec, schemas
@@ -11,6 +13,7 @@ from toolbus.model.catalog import Definition
 from toolbus.model.checksums import checksum
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME
+from toolbus_workers.model.adapting.adapted_tool import AdaptedTool
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.tool import Tool
 
@@ -74,7 +77,7 @@ async def run_source(source: Source, outlet: Outlet) -> None:
 
 
 def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
-    """The tool's entry in the catalog. Raises SetupError if it cannot be served."""
+    """The catalog's entry for a tool that `adapt` gave. Raises SetupError if it cannot serve."""
     if not TOOL_NAME.fullmatch(tool.name):
         allowed = "1 to 128 letters, digits, '_', '.' or '-'"
         raise SetupError(f"{tool.origin}: the name {tool.name[:200]!r} must be {allowed}.")
@@ -96,6 +99,9 @@ def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
         definition.sources = policies.sources(
             tool.name, tool.version, tool.declared, tool.declared_by
         )
+    if isinstance(tool, AdaptedTool):
+        definition.policy = replace(policy, adapted=tool.adapted)
+        definition.examples = tool.examples(definition.examples)
     try:
         definition.checksum = checksum(tool.listing)
     except ValueError as error:

@@ -90,6 +90,10 @@ class Tool(ABC):
             known = self.declared.get("sensitive", ())
             self.declared = {**self.declared, "sensitive": tuple(dict.fromkeys((*known, *marked)))}
 
+    def aliases(self) -> list[set[str]]:
+        """Each set has names that the tool takes for one field, though its schema lists one."""
+        return []
+
     @abstractmethod
     def bind(self, params: dict[str, Any]) -> Run:
         """Prepare one attempt from the request's params, without starting anything.

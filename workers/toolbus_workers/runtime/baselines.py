@@ -94,7 +94,9 @@ class Baselines:
         said = f"{name} {ours.version} breaks calls written for {before.version} ({diff})."
         is_rollback = (before.version, before.replaced) == (ours.version, ours.checksum)
         # A mounted tool only inherits the version of its server.
-        if ours.version != DEFAULT_VERSION and not (ours.provider.id or is_rollback):
+        # Nor does a version promise anything about what an operator hides.
+        is_excused = ours.provider.id or is_rollback or before.policy.adapted != ours.policy.adapted
+        if ours.version != DEFAULT_VERSION and not is_excused:
             after = next_line(Version(ours.version))
             raise BreakingChangeError(
                 f"{said} It is withheld. Make it {after}; or if {before.version} was a mistake, "

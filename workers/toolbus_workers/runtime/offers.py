@@ -15,6 +15,8 @@ from toolbus.model import codec
 from toolbus.model.catalog import Definition, Topic
 from toolbus.model.errors import SetupError
 from toolbus.model.policy import SANDBOXED
+from toolbus_workers.model.adapting.adapted_tool import adapt, original_of
+from toolbus_workers.model.adapting.idle_rules import idle_rules
 from toolbus_workers.model.source import News, define
 from toolbus_workers.model.tool import Tool
 
@@ -39,6 +41,8 @@ Problems = dict[str, Topic]
 
 def _is_alike(one: Tool, other: Tool) -> bool:
     """Whether both have one definition. A server lists all of its tools again when one changes."""
+
+    one, other = original_of(one), original_of(other)
 
     def facts(tool: Tool) -> tuple[object, ...]:
         # Encoded, since to Python 1 and true are equal.
@@ -99,9 +103,9 @@ class SourceOutlet:
         self.has_spoken, self._said = True, (tools, problems)
         self.offers, self.problems = [], dict(problems)
         self._definitions.clear()
-        self.ever_offered.update(tools)
-        for tool in tools:
+        for given in tools:
             try:
+                self.ever_offered.add(tool := adapt(given, self._all.policies))
                 if (known := before.get(tool.name)) and _is_alike(known.tool, tool):
                     definition = known.definition
                 else:
@@ -110,7 +114,7 @@ class SourceOutlet:
                 self._definitions[definition.link_on().queue] = definition
                 self.offers.append(Offer(tool, definition, self._definitions))
             except SetupError as error:
-                self.problems[f"{error} It is withheld."] = Topic(tool.name)
+                self.problems[f"{error} It is withheld."] = Topic(given.name)
 
 
 class Offers:
@@ -145,7 +149,7 @@ class Offers:
     def change_policies(self, policies: Policies) -> None:
         tools = [offer.tool for offer in self.by_queue.values()]
         for tool in tools:
-            define(tool, policies)
+            define(adapt(tool, policies), policies)
         policies.check({tool.name: tool.declared for tool in tools})
         self.policies = policies
         for outlet in self._outlets:
@@ -179,6 +183,8 @@ class Offers:
             else:
                 name, origin = offer.tool.name, offer.tool.origin
                 problems[f"{origin}: {name} is offered twice. It is withheld."] = Topic(name)
+        if not self.is_incomplete:
+            problems |= dict.fromkeys(self._doubt_rules([each.tool for each in offers]), Topic())
         for problem, topic in problems.items():
             if problem not in self.problems:
                 log.warning("%s", f"{problem} {topic.advice}" if topic.advice else problem)
@@ -191,6 +197,15 @@ class Offers:
         for outlet in self._outlets:
             if any(offer.definition.key == signal.key for offer in outlet.offers):
                 outlet.wake()
+
+    def _doubt_rules(self, tools: list[Tool]) -> list[str]:
+        """Returns what looks like a typo. The rest is only logged, and once."""
+        idle = idle_rules(tools, self.policies)
+        for said in idle.keys() - self._doubted:
+            if not idle[said]:
+                self._doubted.add(said)
+                log.warning("%s", said)
+        return [said for said, is_typo in idle.items() if is_typo]
 
     def _doubt_settings(self, names: set[str]) -> None:
         """A table for a tool that we lack is another worker's, or a near miss of one of ours."""

@@ -129,10 +129,17 @@ class Rollout:
 
 
 def _is_earlier(ours: Definition, theirs: Definition, before: Definition | None) -> bool:
-    """Whether only our policy has changed, or an old worker starts that would lose callers."""
+    """Whether only our policy has changed, or an old worker starts that would lose callers.
+
+    A worker whose file has never had an adaptation counts as old too, or it would lift that.
+    """
+    if ours.policy.lacks(theirs.policy.adapted):
+        return not before or bool(before.policy.lacks(theirs.policy.adapted))
     if ours.checksum == theirs.checksum:
         return False
     if before:
         return before.checksum == ours.checksum
+    if theirs.policy.lacks(ours.policy.adapted):
+        return False
     new, old = (each.listing.get("inputSchema", {}) for each in (theirs, ours))
     return theirs.replaced == ours.checksum and bool(breaking_changes(new, old))

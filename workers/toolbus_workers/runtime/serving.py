@@ -35,6 +35,7 @@ from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.rollout import Rollout
 from toolbus_workers.runtime.shedding import Shedder
 from toolbus_workers.runtime.steps.absence import absence
+from toolbus_workers.runtime.steps.adaptation import adaptation
 from toolbus_workers.runtime.steps.arguments import arguments
 from toolbus_workers.runtime.steps.attempt import attempt
 from toolbus_workers.runtime.steps.breaker import breaker
@@ -64,6 +65,7 @@ STEPS: tuple[Callable[..., Awaitable[Verdict]], ...] = (
     risk,  # The call was checked for the risk that the tool has here, and has its sandbox.
     checksum,  # A pinned tool is the one that the caller was shown.
     parameters,  # The tool has each listed parameter that the call uses.
+    adaptation,  # What was hidden, fixed or a default when the call was checked is so here.
     breaker,  # A tool that keeps failing is left alone for a while.
     absence,  # No fallback starts for a caller who has gone.
     deadline,  # Everything below stops at the deadline, or when the call is cancelled.

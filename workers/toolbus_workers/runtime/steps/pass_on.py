@@ -20,6 +20,7 @@ async def pass_on(
     link = job.link
     listed = await rollout.listed(link.queue, link.checksum)
     is_unfit = job.definitions.breaks_pin or (listed and not listed.takes_our_results)
+    is_unfit = is_unfit or bool(job.definitions.lacking_adaptations)
     is_unfit = is_unfit or await misfit_of(job, payloads, rollout) is not None
     if is_unfit and (worker := await peers.find(link)) and not job.cancelled:
         while job.deliveries:

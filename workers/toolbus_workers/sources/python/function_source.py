@@ -13,6 +13,7 @@ from toolbus.config.policies import Policies
 from toolbus.model.catalog import PYTHON, Provider
 from toolbus.model.errors import SetupError
 from toolbus.model.fingerprints import fingerprint
+from toolbus_workers.model.adapting.adapted_tool import adapt
 from toolbus_workers.model.library import slug
 from toolbus_workers.model.source import Outlet, OversizeError, define
 from toolbus_workers.sources.python.function_library import FunctionLibrary
@@ -58,7 +59,7 @@ class Functions:
             for tool in offered:
                 tool.executor.lifespan = lifespan
                 with contextlib.suppress(OversizeError):  # The worker withholds it, and says so.
-                    define(tool, policies)
+                    define(adapt(tool, policies), policies)
         tools = [tool for each in own.values() for tool in each]
         entries = [entry for library in self._libraries.values() for entry in library.entries]
         _refuse_twins([*tools, *entries])

@@ -44,6 +44,9 @@ class FunctionTool(Tool):
         self.sandbox = sandbox
         self.executor = Executor(name)
 
+    def aliases(self) -> list[set[str]]:
+        return self._signature.aliases()
+
     def bind(self, params: dict[str, Any]) -> Run:
         arguments = self._signature.convert(params["arguments"])
 

@@ -18,6 +18,7 @@ from toolbus_workers.model.tool import InvalidArgumentsError
 from toolbus_workers.sources.python import callables
 from toolbus_workers.sources.python.context import Context
 from toolbus_workers.sources.python.hints.members import (
+    aliases_in,
     is_field,
     is_kind_of,
     is_sdks,
@@ -59,6 +60,7 @@ class Signature:
             "_Arguments", map(_field, parameters), kw_only=True, forbid_unknown_fields=True
         )
         self._arguments = Shape(arguments)
+        self.aliases = partial(aliases_in, arguments)
         secrets = {each.name for each in parts_of(arguments) if _is_secret(each.hint)}
         self.secrets = sorted(secrets.difference(marked_in(self._arguments.schema)))
         """The names for pydantic's secrets that the schema does not mark, such as other aliases."""

@@ -78,7 +78,7 @@ class Toolset:
             read_only: It changes nothing, so it is safe to repeat.
             sandbox: What confines the code that it runs. Risk 4 needs this, or the worker's.
             examples: A list of `Example`, for self-tests and training samples.
-            settings: Any key of `[tools.*]` in toolbus.toml, such as `rate` or `fallback`.
+            settings: Any policy of `[tools.*]` in toolbus.toml, such as `rate` or `fallback`.
         """
         if function is None:
             return partial(self.tool, **settings)

@@ -118,6 +118,12 @@ def parts_of(hint: Any) -> list[Member]:
     return parts
 
 
+def aliases_in(hint: Any) -> list[set[str]]:
+    """For each field that has aliases, at any depth, those and its own name."""
+    annotated = (each for each in parts_of(hint) if get_origin(each.hint) is Annotated)
+    return [names for each in annotated if len(names := {each.name, *_aliases(each.hint)}) > 1]
+
+
 def _aliases(hint: Any) -> Iterator[str]:
     """Every key in the aliases of its `Field`s, which may be `AliasChoices` or an `AliasPath`."""
     for alias in (each.validation_alias for each in hint.__metadata__ if is_field(each)):

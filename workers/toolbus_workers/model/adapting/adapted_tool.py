@@ -1,0 +1,118 @@
+"""A tool of any source, as `description`, `hide`, `fixed` and `defaults` make it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolbus.config.adaptations import ADAPTING_KEYS, DESCRIPTION
+from toolbus.config.policies import Policies
+from toolbus.model import policy, schemas
+from toolbus.model.argument_shapes import Path
+from toolbus.model.errors import SetupError
+from toolbus.model.examples import Example
+from toolbus.model.policy import DEFAULTS, FIXED, HIDE, Adapted
+from toolbus.model.restrictions import Restrictions
+from toolbus.telemetry.masking import hide_too, masked
+from toolbus_workers.model.adapting.listed_schema import less, listed_schema
+from toolbus_workers.model.adapting.plan import Plan
+from toolbus_workers.model.adapting.references import detached
+from toolbus_workers.model.library import Library
+from toolbus_workers.model.tool import InvalidArgumentsError, Run, Tool, ToolAnswer
+
+_ABSENT = object()
+
+
+def adapt(tool: Tool, policies: Policies) -> Tool:
+    """The tool itself, unless the file changes it. Raises SetupError if that cannot be done."""
+    tool = original_of(tool)
+    policies = policies.without_globs() if isinstance(tool, Library) else policies
+    said = policy.merge([tool.declared, *policies.layers(tool.name, tool.version)])
+    if said.keys().isdisjoint(ADAPTING_KEYS):
+        return tool
+    if isinstance(tool, Library):
+        where = f'{policies.path}, [tools."{tool.name}"]'
+        raise SetupError(f"{where}: resources and prompts cannot be adapted.")
+    if flaw := schemas.flaw(schema := tool.listing.get("inputSchema", {})):
+        raise SetupError(f"{tool.origin}: the inputSchema of {tool.name} is not valid ({flaw}).")
+    rules = policies.rules(tool.name, tool.version)
+    plan = Plan(detached(schema), rules, str(policies.path), tool.name)
+    if not (plan.hidden or plan.fixed or plan.defaults or DESCRIPTION in said):
+        return tool
+    return AdaptedTool(tool, plan, said.get(DESCRIPTION), said.get("sensitive", ()))
+
+
+def original_of(tool: Tool) -> Tool:
+    return tool.original if isinstance(tool, AdaptedTool) else tool
+
+
+class AdaptedTool(Tool):
+    """Its values stay in this object. All that leaves the worker is the names of the arguments."""
+
+    def __init__(
+        self, tool: Tool, plan: Plan, description: str | None, sensitive: tuple[str, ...]
+    ) -> None:
+        self.original, self._plan = tool, plan
+        kinds = {HIDE: sorted(plan.hidden), FIXED: plan.fixed, DEFAULTS: plan.defaults}
+        aliases = tool.aliases()
+        self.adapted = tuple(
+            Adapted(how, path, _other_names(path, aliases))
+            for how, paths in kinds.items()
+            for path in paths
+        )
+        listing = dict(tool.listing)
+        if description:
+            listing["description"] = description
+        if self.adapted:
+            listing["inputSchema"] = listed_schema(plan, sensitive)
+        super().__init__(tool.version, listing, tool.declared, tool.origin)
+        self.declared_by, self.warnings = tool.declared_by, tool.warnings
+        self.provider, self.sandbox, self.awake = tool.provider, tool.sandbox, tool.awake
+        # A source offers a tool again whenever its ailment changes, so a copy stays true.
+        self.ailment = tool.ailment
+        self._restrictions = Restrictions(listing.get("inputSchema", {}), self.adapted)
+        named = ({path[-1]: value} for path, value in plan.defaults.items())
+        unlisted = [each for each in named if masked(each, sensitive) != each]
+        self._secrets = list(_telling([*plan.fixed.values(), *unlisted]))
+
+    def bind(self, params: dict[str, Any]) -> Run:
+        hide_too(self._secrets)
+        # The bridge has checked this too, but perhaps by another definition.
+        if breach := self._restrictions.breach(arguments := params.get("arguments") or {}):
+            raise InvalidArgumentsError(breach)
+        return self.original.bind(params | {"arguments": self._plan.filled(arguments)})
+
+    async def stopped(self, call_id: str) -> ToolAnswer | None:
+        return await self.original.stopped(call_id)
+
+    def examples(self, written: Iterable[Example]) -> tuple[Example, ...]:
+        """Those that are still the same call once they leave out what a caller cannot set."""
+        kept = []
+        for example in written:
+            arguments = example.arguments
+            for path, value in self._plan.fixed.items():
+                if _value_at(arguments, path) == value:
+                    arguments = less(arguments, path)
+            if not self._restrictions.breach(arguments):
+                kept.append(replace(example, arguments=arguments))
+        return tuple(kept)
+
+
+def _other_names(path: Path, aliases: Iterable[set[str]]) -> tuple[str, ...]:
+    names = {name for each in aliases if not each.isdisjoint(path) for name in each}
+    return tuple(sorted(names.difference(path)))
+
+
+def _value_at(value: Any, path: Path) -> Any:
+    for name in path:
+        value = value.get(name, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value
+
+
+def _telling(value: Any) -> Iterator[str]:
+    """What to mask in logs. Masking every 1 or 404 would only make them useless."""
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _telling(each)
+    elif isinstance(value, str) or (type(value) in (int, float) and len(str(value)) > 3):
+        yield str(value)

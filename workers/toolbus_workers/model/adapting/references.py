@@ -1,0 +1,64 @@
+"""Keeps a schema's references right while parts of it are changed or taken out."""
+
+from typing import Any
+
+import msgspec
+
+from toolbus.model.argument_shapes import Json
+from toolbus.text.json_pointer import objects_in, resolve
+
+_TABLES = ("$defs", "definitions")
+_INTO_TABLES = tuple(f"#/{each}/" for each in _TABLES)
+
+
+def detached(schema: Json) -> Json:
+    """A copy in which references lead only to definitions, which are never changed.
+
+    Otherwise a change to `billing` would reach a `shipping` that refers to `#/properties/billing`.
+    """
+    root: Json = _copy(schema)
+    moved: dict[str, str] = {}
+    for part in objects_in(root):
+        target = part.get("$ref")
+        if not isinstance(target, str) or target.startswith(_INTO_TABLES):
+            continue
+        if target == "#" or resolve(target, root) is not None:
+            name = moved.setdefault(target, f"_shared{len(moved) + 1}")
+            part["$ref"] = f"#/$defs/{name}"
+    whole = {key: root[key] for key in root if key not in (*_TABLES, "$schema", "$id")}
+    copies = {name: _copy(whole if at == "#" else resolve(at, root)) for at, name in moved.items()}
+    return root | {"$defs": root.get("$defs", {}) | copies} if copies else root
+
+
+def with_definitions_of(root: Json, part: object) -> Json:
+    """One part of a detached schema, as a schema of its own."""
+    return {key: root[key] for key in ("$schema", *_TABLES) if key in root} | {"allOf": [part]}
+
+
+def without_leftovers(before: Json, after: Json) -> Json:
+    """Definitions that only the removed arguments used would still tell of them."""
+    unused, pruned = _used(before) - _used(after), dict(after)
+    for table in after.keys() & _TABLES:
+        pruned[table] = {name: e for name, e in after[table].items() if (table, name) not in unused}
+        if not pruned[table]:
+            del pruned[table]
+    return pruned
+
+
+def _used(root: Json) -> set[tuple[str, str]]:
+    tables = {(table, name): e for table in _TABLES for name, e in root.get(table, {}).items()}
+    by_id = {id(each): key for key, each in tables.items()}
+    used: set[tuple[str, str]] = set()
+    pending: list[Any] = [{key: root[key] for key in root if key not in _TABLES}]
+    for schema in pending:
+        for part in objects_in(schema):
+            definition = resolve("/".join(str(part.get("$ref")).split("/")[:3]), root)
+            if (key := by_id.get(id(definition))) and key not in used:
+                used.add(key)
+                pending.append(definition)
+    return used
+
+
+def _copy(json: object) -> Any:
+    """Unlike `deepcopy`, this gives each use of a shared part its own copy."""
+    return msgspec.json.decode(msgspec.json.encode(json))
