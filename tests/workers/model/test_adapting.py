@@ -171,6 +171,11 @@ def test_a_union_still_takes_calls_once_its_tag_is_fixed():
     assert served.gets(pet={"name": "Rex"}) == {"pet": {"name": "Rex", "kind": "dog"}}
 
 
+def test_a_condition_on_a_fixed_field_is_left_to_the_tool():
+    condition = {"if": {"properties": {"region": {"const": "us"}}}, "then": {"required": ["city"]}}
+    assert Served('fixed.region = "eu"', PLACE | condition).gets() == {"region": "eu"}
+
+
 def test_an_object_that_needs_more_is_demanded_for_a_fixed_field_but_not_for_a_default():
     schema = fields(body=PLACE)
     assert Served('fixed.body.city = "Bonn"', schema).schema["required"] == ["body"]

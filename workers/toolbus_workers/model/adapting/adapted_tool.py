@@ -36,10 +36,15 @@ def adapt(tool: Tool, policies: Policies) -> Tool:
     if flaw := schemas.flaw(schema := tool.listing.get("inputSchema", {})):
         raise SetupError(f"{tool.origin}: the inputSchema of {tool.name} is not valid ({flaw}).")
     rules = policies.rules(tool.name, tool.version)
-    plan = Plan(detached(schema), rules, str(policies.path), tool.name)
-    if not (plan.hidden or plan.fixed or plan.defaults or DESCRIPTION in said):
-        return tool
-    return AdaptedTool(tool, plan, said.get(DESCRIPTION), said.get("sensitive", ()))
+    try:
+        plan = Plan(detached(schema), rules, str(policies.path), tool.name)
+        if not (plan.hidden or plan.fixed or plan.defaults or DESCRIPTION in said):
+            return tool
+        return AdaptedTool(tool, plan, said.get(DESCRIPTION), said.get("sensitive", ()))
+    except (TypeError, AttributeError, ValueError, RecursionError) as error:
+        # A valid schema can still refer to something that is no schema. That costs only this tool.
+        cause = f"its inputSchema cannot be followed ({type(error).__name__})"
+        raise SetupError(f"{policies.path}: {tool.name} cannot be adapted: {cause}.") from None
 
 
 def original_of(tool: Tool) -> Tool:

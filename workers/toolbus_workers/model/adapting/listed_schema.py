@@ -107,6 +107,10 @@ def _with_default(shown: Json, schema: Json, name: str) -> Json:
 
 def _without(schema: Json, name: str) -> Json:
     new = _optional(schema, name)
+    test = new.get("if")
+    if isinstance(test, dict) and name in (*test.get("properties", ()), *test.get("required", ())):
+        # Without the field the test would go wrong, so the tool alone makes it.
+        new = {key: each for key, each in new.items() if key not in ("if", "then", "else")}
     for key in new.keys() & {"properties", *_DEPENDENCIES}:
         new[key] = {field: each for field, each in new[key].items() if field != name}
     return new
