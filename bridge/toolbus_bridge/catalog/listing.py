@@ -15,7 +15,7 @@ from toolbus.model.errors import Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.policy import Policy
 from toolbus.model.restrictions import RestrictedSchema
-from toolbus.model.schema_repair import allowing_nulls
+from toolbus.model.schema_repair import allowing_nulls, with_nullable_options
 from toolbus.model.schemas import Schema
 from toolbus.model.versions import Version
 from toolbus_bridge.catalog.decimals import with_decimal_numbers
@@ -59,7 +59,10 @@ class CatalogEntry:
 
     @cached_property
     def _arguments(self) -> Schema:
-        schema = allowing_nulls(self.input_schema)
+        schema = self.input_schema
+        if self.definition.takes_null_for_nothing:
+            schema = with_nullable_options(schema)
+        schema = allowing_nulls(schema)
         schema = schema if self.provider.id else with_decimal_numbers(schema)
         adapted = self.link.policy.adapted
         return RestrictedSchema(schema, adapted) if adapted else Schema(schema)

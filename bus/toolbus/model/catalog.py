@@ -60,6 +60,8 @@ class Definition(Record):
     """For each setting that is not a default: DECORATOR, HINT, or a table of the worker's file."""
     replaced: str = ""
     """The checksum of the listing that the catalog had before this one."""
+    takes_null_for_nothing: bool = False
+    """Null fits each of its optional arguments, though the listing does not say so."""
 
     @property
     def key(self) -> str:

@@ -51,6 +51,17 @@ def rewritten(schema: Json, is_unwanted: IsUnwanted) -> Repaired:
     return Repaired(rewrite.root, list(dict.fromkeys(rewrite.changes)))
 
 
+def with_nullable_options(schema: Json) -> Json:
+    """The schema with each of its optional properties marked for `allowing_nulls`."""
+    fields, required = _table(schema.get("properties")), schema.get("required", ())
+    marked = {
+        name: each | {"nullable": True}
+        for name, each in fields.items()
+        if isinstance(each, dict) and name not in required
+    }
+    return schema | {"properties": fields | marked}
+
+
 def allowing_nulls(schema: Json) -> Json:
     """The schema with OpenAPI's `nullable: true` spelled out. JSON Schema itself ignores it."""
     if b'"nullable"' not in msgspec.json.encode(schema):

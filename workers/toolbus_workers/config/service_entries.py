@@ -23,10 +23,33 @@ from toolbus_workers.config.tool_filter import OPERATION_LISTS
 
 DEFAULT_MAX_RESPONSE = 10 * 2**20
 """A result has an answer both as text and as data, and must still fit into one message."""
+_SHARED_KEYS = """
+    headers http_headers env_http_headers bearer_token_env_var bearer_token oauth tls maxResponse
+    prefix rename priority timeout tool_timeout_sec type transport
+    description comment name title alwaysAllow autoApprove
+"""
+_OWN_KEYS = {"openapi": ("credentials", *URL_KEYS), "grpc": ("descriptors",)}
 _TLS_KEYS = ("ca", "cert", "key")
 
 
+def _refuse_unknown_keys(table: Table, kind: str) -> None:
+    """No host writes such an entry, so a key such as `baseUrl` or `readOnly` is meant for us."""
+    exact = (kind, *_OWN_KEYS[kind], *_SHARED_KEYS.split())
+    lists = OPERATION_LISTS if kind == "openapi" else ()
+    for key in table.written:
+        is_comment = key.startswith(("_", "$", "//", "x-"))
+        if not (
+            is_comment or key in exact or tool_filter.plain(key) in (*tool_filter.KNOWN, *lists)
+        ):
+            shown = (
+                ("includeTags", "excludeTags", "includeMethods", "excludeMethods") if lists else ()
+            )
+            hint = values.suggestion(key, (*exact, *shown, "include", "exclude"))
+            raise SetupError(f"{table.origin}: unknown key {key!r}. {hint}".strip())
+
+
 def _openapi(table: Table, passed: dict[str, str]) -> OpenApiService:
+    _refuse_unknown_keys(table, "openapi")
     if url := table.get(str, "", *URL_KEYS).strip():
         check_url(url, "url", table)
     # A document has its own uses for `$`, so no variable is filled into one.
@@ -40,6 +63,8 @@ def _openapi(table: Table, passed: dict[str, str]) -> OpenApiService:
     credentials = {name: secret.strip() for name, secret in table.strings("credentials").items()}
     lists = table.any_spelling(OPERATION_LISTS, tool_filter.names)
     choices = {OPERATION_LISTS[tool_filter.plain(key)]: each for key, each in lists.items()}
+    if len(choices) < len(lists):
+        raise SetupError(f"{table.origin}: two of {', '.join(lists)} mean the same. Keep one.")
     own = document, table.place.workspace, credentials, Choices(**choices)
     return OpenApiService(url, *_common(table, passed), *own)
 
@@ -53,7 +78,9 @@ def entry_for_document(document: Path | str) -> ServerEntry:
 
 
 def _grpc(table: Table, passed: dict[str, str]) -> GrpcService:
-    url = table.get(str, "", "grpc").strip()
+    _refuse_unknown_keys(table, "grpc")
+    if "://" not in (url := table.get(str, "", "grpc").strip()):
+        raise SetupError(f"{table.origin}: grpc must be http://HOST:PORT, or https:// for TLS.")
     check_url(url, "grpc", table, ("http", "https", "grpc"))
     return GrpcService(url, *_common(table, passed), table.path("descriptors"))
 

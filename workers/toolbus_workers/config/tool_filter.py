@@ -24,7 +24,7 @@ OPERATION_LISTS = {
     "excludemethods": "methods_off",
 }
 """These choose among the operations of a REST API. Each fills a field of `Choices`."""
-_KNOWN = {*DENY_LISTS, *ALLOW_LISTS, *SWITCHES}
+KNOWN = {*DENY_LISTS, *ALLOW_LISTS, *SWITCHES}
 _SOUNDS_RESTRICTIVE = re.compile(
     r"(allow|deny|block|white|black)list|sandboxenabled|^(deny|filter|permissions)$"
     r"|clude(tags|methods)$"
@@ -39,7 +39,7 @@ def plain(key: str) -> str:
 
 def refuse_unknown_restrictions(written: Mapping[str, Any], origin: str) -> None:
     """Other keys are the host's own business, but ignoring one of these could serve too much."""
-    known = _KNOWN.union(OPERATION_LISTS) if "openapi" in written else _KNOWN
+    known = KNOWN.union(OPERATION_LISTS) if "openapi" in written else KNOWN
     for key, value in written.items():
         if (word := plain(key)) in known:
             continue

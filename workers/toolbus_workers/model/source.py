@@ -93,6 +93,7 @@ def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
     definition = Definition(
         tool.name, tool.version, tool.listing, policy, tool.provider, is_library
     )
+    definition.takes_null_for_nothing = tool.takes_null_for_nothing
     definition.sandbox = tool.sandbox or sandbox
     definition.examples = policies.examples(tool.name, tool.declared, tool.version)
     if not is_library:

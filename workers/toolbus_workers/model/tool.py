@@ -64,6 +64,8 @@ class Tool(ABC):
 
     declared_by = HINT
     """Where operators are told that `declared` comes from."""
+    takes_null_for_nothing = False
+    """Whether null, which models send for what they leave out, fits every optional argument."""
     ailment = ""
     """Why this worker should leave the tool to others for now. Offer it again after a change."""
 

@@ -71,7 +71,7 @@ async def keep_offered(
         if not offered:
             outlet.pause(problem, server=_server(entry))
         elif said != (offered, problem):
-            kept = [f"{problem} Its tools stay as they were."] * bool(problem)
+            kept = [f"{problem} Its tools stay as they were."] if problem else []
             outlet.offer(offered[0], [*offered[1], *kept])
         said, backoff = (offered, problem), min(2 * backoff, _MAX_BACKOFF)
         if files():

@@ -79,6 +79,10 @@ async def test_a_credential_that_the_service_repeats_is_hidden(serve, rest):
     api = await serve(secured("query"), credentials={"query": SECRET})
     rest.reply("/it", link="</it?page=2&key=s3cr3t%2Fvalue>; rel=next")
     assert "page=2&key=***>" in text(await api.call())
+    rest.reply("/it", body={"next": "/it?key=s3cr3t%2Fvalue&page=2"})
+    assert (await api.call())["structuredContent"] == {"next": "/it?key=***&page=2"}
+    rest.reply("/it", 400, r'"s3cr3t\/value"')
+    assert text(await api.call()) == 'HTTP 400 Bad Request: "***"'
     rest.reply("/it", 401, f"{SECRET} is not valid")
     with pytest.raises(PermissionDeniedError, match=r"HTTP 401 Unauthorized: \*\*\* is not valid"):
         await api.call()
@@ -122,13 +126,45 @@ async def test_oauth_finds_the_token_url_of_an_issuer(serve, rest):
     assert b"client_secret=hush-hush" in issuer.last.body
 
 
-async def test_a_call_without_a_token_is_not_sent(serve, rest, caplog):
+async def test_secrets_in_the_url_are_hidden_and_a_tenant_is_not(serve, rest):
+    base = "/bot123456:ABCDEFGHIJKLMNOPQRST"
+    api = await serve(
+        getting(), url=f"{rest.url}{base}?key=hush-hush", headers={"X-Org": "acme-corp"}
+    )
+    rest.reply(f"{base}/it", body=b"\xff", link=f"{base}/acme-corp?key=hush-hush")
+    blob, note = (await api.call())["content"]
+    assert blob["resource"]["uri"] == "file:///it" and note["text"].endswith(
+        "/***/acme-corp?key=***"
+    )
+
+
+async def test_a_document_elsewhere_cannot_ask_for_the_client_secret(serve, rest):
+    with Rest() as other:
+        written = json.dumps(secured("oauth")).replace("/token", f"{other.url}/token")
+        other.reply("/api.json", body=written)
+        api = await serve(openapi=f"{other.url}/api.json", oauth=CLIENT)
+        with pytest.raises(TransientError, match="needs a tokenUrl or an issuer"):
+            await api.call()
+    assert not other.asked("/token")
+
+
+async def test_no_token_is_fetched_for_an_operation_that_takes_a_key(serve, rest):
+    await (await serve(secured("header"), oauth=CLIENT, credentials={"header": SECRET})).call()
+    assert [each.target for each in rest.seen] == ["/it"]
+
+
+async def test_credentials_are_sent_if_the_document_does_not_say_where(serve, rest):
+    await (await serve(secured(), credentials={"header": SECRET})).call()
+    assert rest.last.headers["x-key"] == SECRET
+
+
+async def test_a_call_without_a_token_is_not_sent(serve, rest):
     for _ in range(2):
         rest.reply("/token", 400, {"error": "invalid_client", "error_description": "hush-hush"})
     with pytest.raises(TransientError) as raised:
         await (await serve(secured("oauth"), oauth=CLIENT)).call()
     assert raised.value.changed_nothing and not rest.asked("/it")
-    assert "HTTP 400, invalid_client" in caplog.text and "hush-hush" not in caplog.text
+    assert "HTTP 400, invalid_client" in str(raised.value) and "hush" not in str(raised.value)
 
 
 async def test_a_document_elsewhere_is_fetched_without_the_credentials(serve, rest):

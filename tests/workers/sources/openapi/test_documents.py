@@ -51,12 +51,11 @@ async def test_the_method_says_what_is_safe(serve):
         return {key for key, is_so in hints.items() if is_so}, tool.declared
 
     read = ({"readOnlyHint", "idempotentHint"}, {"idempotent": True})
+    once = (set(), {"on_cancel": "finish"})
     finishes = {"idempotent": True, "on_cancel": "finish"}
     assert {name: safety(tool) for name, tool in (await serve(PETS)).tools.items()} == {
-        "list": read,
-        "count": read,
-        "add": (set(), {}),
-        "patch": (set(), {}),
+        **dict.fromkeys(("list", "count"), read),
+        **dict.fromkeys(("add", "patch"), once),
         "put": ({"idempotentHint"}, finishes),
         "delete": ({"idempotentHint", "destructiveHint"}, finishes),
     }
@@ -86,6 +85,10 @@ async def test_operations_are_chosen_by_name_tag_or_method(serve, choice, served
         ({"excludeMethods": ["DELET"]}, "'DELET' is no HTTP method"),
         ({"excludeTag": ["Admin"]}, "Did you mean 'excludeTags'?"),
         ({"tag": ["Pets"]}, "Did you mean"),
+        ({"allowedMethods": ["GET"]}, "unknown key 'allowedMethods'"),
+        ({"readOnly": True}, "unknown key 'readOnly'"),
+        ({"baseUrl": "http://127.0.0.1:9"}, "unknown key 'baseUrl'. Did you mean"),
+        ({"excludeTags": ["Admin"], "exclude_tags": []}, "mean the same"),
         ({"method": "GET"}, "Did you mean"),
         (
             {"openapi": None, "excludeTags": ["Admin"]},
@@ -277,6 +280,7 @@ async def test_a_broken_document_gets_its_file_and_place(serve, name, text, said
         ({"get": operation("bad", parameter("a", "querystring"))}, "is in 'querystring'"),
         ({"get": operation("bad", parameter("a b", "header"))}, "cannot be the name of a header"),
         ({"get": operation("bad", requestBody="json")}, "requestBody must be an object"),
+        ({"get": operation("bad", body={})}, "which OpenAPI calls 'requestBody'"),
         ({"trace": operation("bad")}, "TRACE would show the credentials"),
         ({"get": "text"}, "an operation must be an object"),
         ({"$ref": "#/paths/~1bad"}, "leads back to itself"),
@@ -287,6 +291,11 @@ async def test_one_bad_operation_is_withheld_and_the_rest_serve(serve, item, sai
     (problem,) = api.problems
     assert list(api.tools) == ["it"]
     assert all(each in problem for each in (said, "withheld", "api.json", "/bad"))
+
+
+async def test_a_variable_in_another_syntax_is_not_sent_as_it_is(serve):
+    api = await serve(getting(parameter("sku", "Path"), path="/stock/:sku"))
+    assert not api.tools and "must have {sku} in braces" in api.problems[0]
 
 
 async def test_a_path_that_is_there_twice_is_reported(serve):

@@ -9,16 +9,8 @@ from tests.rig import error_kind, free_port, info, wait_for
 from tests.rig.services.rest import CUT, Rest
 from tests.rig.setups.apis import document, operation, parameter
 
-METHODS = {
-    "cut_post": "post",
-    "cut_get": "get",
-    "failing_post": "post",
-    "limited": "post",
-    "put": "put",
-    "delete": "delete",
-    "slow_put": "put",
-    "keyed": "post",
-}
+METHODS = dict.fromkeys(("cut_post", "failing_post", "limited", "keyed", "replayed"), "post")
+METHODS |= {"cut_get": "get", "put": "put", "slow_put": "put", "delete": "delete"}
 CONFIG = """
 [tools."*"]
 backoff = "10ms"
@@ -70,8 +62,9 @@ async def test_a_post_that_found_no_server_is_tried_again(bridge):
 async def test_a_get_is_retried(bridge, rest):
     for status in (CUT, 503):
         rest.reply("/cut_get", status)
-    result = await bridge.call("cut_get")
-    assert not result["isError"] and info(result)["attempts"] == len(rest.asked("/cut_get")) == 3
+    result = await bridge.call("cut_get", {"n": "retried"})
+    sent = [each for each in rest.seen if each.target == "/cut_get?n=retried"]
+    assert not result["isError"] and info(result)["attempts"] == len(sent) == 3
 
 
 async def test_a_429_pauses_every_worker(bridge, rest, module_rig):
@@ -119,3 +112,19 @@ async def test_each_attempt_has_the_same_idempotency_key(bridge, rest):
     assert [each.headers["idempotency-key"] for each in rest.asked("/keyed")] == [
         info(result)["id"]
     ] * 2
+
+
+@pytest.mark.parametrize("meta", [{}, {"toolbus/idempotency-key": "order 7"}])
+async def test_a_replay_has_the_idempotency_key_of_its_first_call(bridge, rest, module_rig, meta):
+    rest.reply("/replayed", CUT)
+    call_id = info(await bridge.call("replayed", meta=meta))["id"]
+    status, *said = await module_rig.run("dead", "replay", call_id, "--force", "--url", bridge.base)
+    assert status == 0, said
+    first, again = (each.headers["idempotency-key"] for each in rest.asked("/replayed")[-2:])
+    assert first == again
+
+
+async def test_null_is_taken_for_an_argument_that_is_left_out(bridge, rest):
+    assert not (await bridge.call("cut_get", {"n": None}))["isError"]
+    assert rest.last.target == "/cut_get"
+    assert error_kind(await bridge.call("cut_get", {"n": {}})) == "validation"

@@ -165,10 +165,51 @@ async def test_headers_that_steer_a_request_are_no_arguments(serve):
     assert list(api.schema()["properties"]) == ["X-Own"]
 
 
-async def test_a_free_object_cannot_set_another_parameter(serve):
-    api = await serve(getting(parameter("filter", schema={"type": "object"}), parameter("tenant")))
-    with pytest.raises(InvalidArgumentsError, match="tenant belongs to another parameter"):
-        await api.call({"filter": {"tenant": "other"}})
+FREE = {"type": "object"}
+TAKEN = ["tenant", "Tenant", "tenant[]", "scope[org]", "limit", "other", "_method"]
+
+
+@pytest.mark.parametrize("name", TAKEN)
+async def test_a_spread_object_cannot_stand_in_for_another_parameter(serve, rest, name):
+    page, scope = (
+        parameter("page", schema=having(limit=INTEGER)),
+        parameter("scope", schema=FREE, style="deepObject"),
+    )
+    api = await serve(
+        getting(
+            parameter("filter", schema=FREE),
+            parameter("tenant"),
+            page,
+            scope,
+            parameter("page[size]"),
+        )
+    )
+    with pytest.raises(InvalidArgumentsError, match="is taken"):
+        await api.call({"filter": {name: "evil"}, "page": {"other": 1}})
+    await api.call({"filter": {"a": 1}, "page": {"limit": 2}, "scope": {"b": 3}, "page[size]": "4"})
+    assert unquote(rest.last.target) == "/it?a=1&limit=2&scope[b]=3&page[size]=4"
+
+
+@pytest.mark.parametrize("media_type", ["application/x-www-form-urlencoded", "multipart/form-data"])
+@pytest.mark.parametrize(
+    "fields",
+    [{"meta": {"tenant": "evil"}}, {"scope[org]": "evil"}, {"scope": {"a][b": 1}}, "tenant=evil"],
+)
+async def test_no_field_of_a_form_can_stand_in_for_another(serve, media_type, fields):
+    schema = {"properties": {"tenant": STRING, "meta": FREE, "scope": FREE}}
+    encoding = {"meta": {"explode": True}, "scope": {"style": "deepObject"}}
+    api = await serve(posting(schema, media_type=media_type, encoding=encoding))
+    with pytest.raises(InvalidArgumentsError):
+        await api.call({"body": fields})
+    assert not (await api.call({"body": {"free[a]": 1, "free[b]": 2, "meta": {"c": 3}}}))["isError"]
+
+
+@pytest.mark.parametrize("value", [{"k" * 2000: [1]}, {"k": [1] * 20_000}])
+async def test_a_small_argument_cannot_make_a_huge_request(serve, value):
+    form, encoding = "application/x-www-form-urlencoded", {"v": {"style": "deepObject"}}
+    api = await serve(posting(FREE, media_type=form, encoding=encoding))
+    with pytest.raises(InvalidArgumentsError, match="over 10,000 fields, or a name of over 1,000"):
+        await api.call({"body": {"v": value}})
 
 
 @pytest.mark.parametrize("arguments", [{}, {"all": None}])
@@ -274,10 +315,57 @@ async def test_a_body_has_its_declared_type(serve, rest, declared, schema, value
     assert (rest.last.headers["content-type"], rest.last.body) == (media_type, sent)
 
 
-async def test_a_file_that_is_not_base64_is_refused(serve):
+@pytest.mark.parametrize(
+    "words", ["Dear Sir, no.", "hello world", "helloworld", "/tmp/user17/data", "a.png"]
+)
+async def test_words_are_not_taken_for_base64(serve, words):
     api = await serve(posting(FILE, media_type="application/pdf"))
     with pytest.raises(InvalidArgumentsError, match="body: a file must be base64"):
-        await api.call({"body": "Dear Sir, no."})
+        await api.call({"body": words})
+
+
+@pytest.mark.parametrize(
+    ("given", "media_type", "sent"),
+    [
+        ("data:text/plain,hello world%21", "text/plain", b"hello world!"),
+        ("/9j/4AAQ\nSkY=", "application/octet-stream", b"\xff\xd8\xff\xe0\x00\x10JF"),
+        ("_-8", "application/octet-stream", b"\xff\xef"),
+        ("data:;name=a.PDF;base64,AA==", "application/pdf", b"\0"),
+        ("data:;name=data:a/b%0AX%2C;base64,AA==", "application/octet-stream", b"\0"),
+    ],
+)
+async def test_each_way_to_give_a_file(serve, rest, given, media_type, sent):
+    await (await serve(posting(FILE, media_type="*/*"))).call({"body": given})
+    assert (rest.last.headers["content-type"], rest.last.body) == (media_type, sent)
+
+
+async def test_a_field_without_a_type_is_a_file_if_its_encoding_or_value_says_so(serve, rest):
+    schema = having(photo={}, more={"type": "array", "items": {}}, note={})
+    encoding = {"photo": {"contentType": "image/png"}}
+    api = await serve(
+        posting(schema, version="3.1.0", media_type="multipart/form-data", encoding=encoding)
+    )
+    await api.call({"body": {"photo": PNG64, "more": ["data:,Hi"], "note": PNG64}})
+    assert [each[3] for each in parts(rest.last)] == [PNG64.encode(), PNG, b"Hi"]
+
+
+async def test_only_bytes_are_asked_for_in_base64(serve, rest):
+    markdown = STRING | {"contentMediaType": "text/markdown", "maxLength": 50}
+    assert (await serve(posting(having(a=markdown)))).schema()["properties"]["body"] == having(
+        a=markdown
+    )
+    api = await serve(posting(STRING | {"format": "base64"}, media_type="image/png"))
+    await api.call({"body": PNG64})
+    assert rest.last.body == PNG64.encode()
+
+
+async def test_the_entrys_content_type_does_not_mislabel_a_form(serve, rest):
+    form = "application/x-www-form-urlencoded"
+    api = await serve(
+        posting(having(), media_type=form), headers={"Content-Type": "application/json"}
+    )
+    await api.call({"body": {"a": 1}})
+    assert rest.last.headers["content-type"] == form
 
 
 async def test_swagger_keeps_its_base_path_and_its_own_defaults(serve, rest):
@@ -309,7 +397,7 @@ async def test_an_idempotency_key_is_each_callers_own(serve, rest):
     first = await sent("order 1")
     assert first == await sent("order 1") and "order" not in first
     assert len({first, await sent("order 2"), await sent("order 1", caller="other")}) == 3
-    assert await sent(id="a" * 44) == await sent(doubted="a" * 44) == "a" * 44
+    assert await sent(id="a" * 44) == "a" * 44
 
 
 async def test_an_idempotency_key_fits_its_schema(serve, rest):

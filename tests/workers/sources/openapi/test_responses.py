@@ -46,8 +46,18 @@ async def test_an_empty_answer_is_a_success(api, rest):
 
 
 async def test_the_headers_that_lead_on_are_shown(api, rest):
-    rest.reply("/it", 201, {"a": 1}, location="/it/7", set_cookie="session=1", x_served_by="a")
-    assert (await api.call())["content"][1]["text"] == "HTTP 201 Created\nlocation: /it/7"
+    rest.reply(
+        "/it",
+        201,
+        {"a": 1},
+        location="/it/7",
+        set_cookie="session=1",
+        x_served_by="a",
+        x_next_cursor="c",
+    )
+    assert (await api.call())["content"][1][
+        "text"
+    ] == "HTTP 201 Created\nlocation: /it/7\nx-next-cursor: c"
 
 
 @pytest.mark.parametrize(
@@ -145,6 +155,7 @@ async def test_a_write_never_turns_into_a_read(serve, rest, status, is_error):
     rest.reply("/it", status, location="/it/7")
     result = await api.call({"body": {}})
     assert (result["isError"], len(rest.seen)) == (is_error, 1) and "/it/7" in text(result)
+    assert ("may have taken effect" in text(result)) == (status == 302)
 
 
 async def test_a_loop_of_redirects_ends(api, rest):

@@ -14,9 +14,10 @@ _MAX_DESCRIPTION, _MAX_TITLE, _MAX_FIELDS = 3000, 200, 400
 
 
 def policy_of(method: str) -> Layer:
-    if method in _IDEMPOTENT_WRITES:
-        return {"idempotent": True, "on_cancel": FINISH}
-    return {"idempotent": True} if method in _READS else {}
+    if method in _READS:
+        return {"idempotent": True}
+    # A POST finishes too if an operator makes it idempotent, for its Idempotency-Key.
+    return {"on_cancel": FINISH} | ({"idempotent": True} if method in _IDEMPOTENT_WRITES else {})
 
 
 def listing_of(operation: Operation, name: str, schema: Json, shapes: Shapes) -> Json:
@@ -26,7 +27,7 @@ def listing_of(operation: Operation, name: str, schema: Json, shapes: Shapes) ->
     method, fields = operation.method, operation.fields
     summary, said = (text(fields.get(key)).strip() for key in ("summary", "description"))
     paragraphs = (
-        "Deprecated." * (fields.get("deprecated") is True),
+        "Deprecated." if fields.get("deprecated") is True else "",
         "" if said.startswith(summary.rstrip(".")) else summary,
         shortened(said, _MAX_DESCRIPTION),
         f"{method} {operation.path.partition('#')[0]}{_answer_of(operation, shapes)}",

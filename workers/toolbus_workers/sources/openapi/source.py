@@ -19,7 +19,8 @@ class OpenApiSource:
     def __init__(self, entry: ServerEntry) -> None:
         assert isinstance(entry.server, OpenApiService)
         self._entry, self._service, self.origin = entry, entry.server, entry.origin
-        self._document = Document("its document")
+        self._last: Document | None = None
+        """The last one that was read from disk or from the entry."""
 
     async def run(self, outlet: Outlet) -> None:
         client, given = ServiceClient(self._service), self._service.document
@@ -32,23 +33,22 @@ class OpenApiSource:
 
     def _files(self) -> list[Path]:
         given = self._service.document
-        return [*([given] if isinstance(given, Path) else ()), *self._document.files]
+        own = [given] if isinstance(given, Path) else []
+        return [*own, *(self._last.files if self._last else ())]
 
     def _read(self, client: ServiceClient) -> Description | None:
+        if self._last and not self._files():
+            return None  # It is all in the entry, so it cannot change.
         given, workspace = self._service.document, self._service.folder.resolve()
-        if isinstance(given, Path):
-            self._document = Document(str(given), folders=(given.resolve().parent, workspace))
-            return describe(
-                self._entry, self._document, parse(values.read_file(given), str(given)), client
-            )
-        if self._document.root and not self._document.files:
-            return None
-        self._document = Document("its document", folders=(workspace,))
-        return describe(self._entry, self._document, given, client)
+        if not isinstance(given, Path):
+            self._last = Document("its document", folders=(workspace,))
+            return describe(self._entry, self._last, given, client)
+        self._last = Document(str(given), folders=(given.resolve().parent, workspace))
+        return describe(self._entry, self._last, parse(values.read_file(given), str(given)), client)
 
     async def _fetch(self, download: Download, client: ServiceClient) -> Description | None:
         if (fetched := await download.text()) is None:
             return None
-        document = Document(download.name, download.name)
+        document = Document(download.name, url=download.name)
         content = await asyncio.to_thread(parse, fetched, download.name)
         return await asyncio.to_thread(describe, self._entry, document, content, client)

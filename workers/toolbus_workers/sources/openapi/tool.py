@@ -1,12 +1,12 @@
 """One operation of a REST API as a tool."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry.trace import SpanKind
 
 from toolbus.model.catalog import DEFAULT_VERSION
+from toolbus.model.errors import TransientError
 from toolbus.model.versions import is_version
 from toolbus.telemetry import tracing
 from toolbus.text.printable import visible
@@ -28,7 +28,7 @@ from toolbus_workers.sources.openapi.wire.request import Request, RequestTemplat
 from toolbus_workers.sources.openapi.wire.responses import answer_to
 from toolbus_workers.sources.openapi.wire.security import Security
 
-log = logging.getLogger(__name__)
+_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Api:
 
 
 class OperationTool(RemoteTool):
+    takes_null_for_nothing = True
+
     def __init__(self, api: Api, operation: Operation, name: str) -> None:
         """Raises UnservableError."""
         if operation.method == "TRACE":
@@ -81,14 +83,12 @@ class OperationTool(RemoteTool):
                     if response.is_error:
                         tracing.mark_failed(span, str(response.status_code))
                     limit = self._api.service.max_response
-                    return await answer_to(response, limit, self._headers, secrets.hidden_in)
+                    return await answer_to(response, limit, self._headers, secrets)
+            except UnreachableError as error:
+                said = f"its server could not be reached: {error}"
+                raise TransientError(said, changed_nothing=True) from None
             except UpstreamLostError as error:
-                if isinstance(error, UnreachableError):
-                    log.warning("%s is down: %s.", self.origin, error)
                 raise await lost(error, attempt) from None
-
-
-_PORTS = {"http": 80, "https": 443}
 
 
 def _accept(offered: list[str]) -> str:

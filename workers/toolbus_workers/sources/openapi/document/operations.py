@@ -13,6 +13,8 @@ from toolbus_workers.sources.openapi.document import swagger
 from toolbus_workers.sources.openapi.document.document import Document, Json, items, table, text
 
 METHODS = ("GET", "HEAD", "OPTIONS", "QUERY", "PUT", "DELETE", "POST", "PATCH", "TRACE")
+_MISSPELT = dict.fromkeys(("params", "parameter"), "parameters")
+_MISSPELT |= dict.fromkeys(("body", "requestbody", "request_body"), "requestBody")
 
 
 @dataclass
@@ -45,10 +47,13 @@ class Operation:
     def fields(self) -> Json:
         """With what it inherits from its path and its document. Raises UnservableError."""
         root, own = self.document.root, self._written
+        for key in own.keys() & _MISSPELT.keys():
+            if _MISSPELT[key] not in own:
+                raise UnservableError(f"it has {key!r}, which OpenAPI calls {_MISSPELT[key]!r}")
         inherited = {key: self._path_item.get(key) for key in ("summary", "description")}
         inherited = {} if own.keys() & inherited.keys() else inherited
         servers = own.get("servers") or self._path_item.get("servers") or root.get("servers")
-        fields = {"security": root.get("security"), **inherited, **own}
+        fields = {"security": root.get("security") or None, **inherited, **own}
         fields |= {"servers": servers, "parameters": list(self._parameters().values())}
         return swagger.in_current_terms(fields, root) if self.document.is_swagger else fields
 
@@ -70,7 +75,7 @@ class Operation:
         for holder in (self._path_item, self._written):
             for number, each in enumerate(items(holder.get("parameters"))):
                 parameter = self.document.followed(each, f"parameters/{number}")
-                name, where = text(parameter.get("name")), text(parameter.get("in"))
+                name, where = text(parameter.get("name")), text(parameter.get("in")).lower()
                 if not (where and (name or where == "body")):
                     raise UnservableError(f'parameters/{number} needs a "name" and an "in"')
                 key = where, name.lower() if where == "header" else name

@@ -28,6 +28,9 @@ def parse(text: str, name: str) -> Any:
     """Raises SetupError, which names the line."""
     if len(text) > MAX_DOCUMENT:
         raise SetupError(f"{name} is over the limit of {MAX_DOCUMENT >> 20} MiB.")
+    if text.lstrip().startswith("<"):
+        advice = "An API's documentation often has it beside the page, at /openapi.json."
+        raise SetupError(f"{name} is no OpenAPI document, but a web page. {advice}")
     if text.lstrip().startswith("{") and not name.lower().endswith((".yaml", ".yml")):
         return jsonc.parse(text, name)
     try:

@@ -9,13 +9,13 @@ _NOT_OF_THE_SCHEMA = ("name", "in", "required", "description")
 
 def in_current_terms(operation: Json, root: Json) -> Json:
     given = operation["parameters"]
-    parameters = [_parameter(each) for each in given if each["in"] not in ("body", "formData")]
+    parameters = [_parameter(each) for each in given if each["in"] not in ("body", "formdata")]
     operation = operation | {"parameters": parameters, "servers": [_server(operation, root)]}
     consumes = _media_types("consumes", operation, root)
     if body := next((each for each in reversed(given) if each["in"] == "body"), None):
         content = _content(consumes or ["application/json"], body)
         return operation | {"requestBody": body | {"content": content}}
-    if fields := [each for each in given if each["in"] == "formData"]:
+    if fields := [each for each in given if each["in"] == "formdata"]:
         return operation | {"requestBody": _form(fields, consumes)}
     return operation
 

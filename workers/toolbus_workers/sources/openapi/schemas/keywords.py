@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from typing import Any
 
 from toolbus_workers.sources.openapi.document.document import Json, items, table, text
@@ -23,6 +24,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     "array": list,
     "object": dict,
 }
+_TEXT = re.compile(r"^text/|xml|yaml|jwt")
 _MAX_DESCRIPTION, _MAX_EXAMPLE = 1000, 300
 
 
@@ -41,7 +43,8 @@ def rules_of(parts: list[Json]) -> Json:
             if isinstance(own.get(flag), bool) and own.pop(flag) and bound in own:
                 own[flag] = own.pop(bound)
         rules |= own | ({"not": {"enum": part[OTHER_TAGS]}} if OTHER_TAGS in part else {})
-    if any(map(is_file, parts)):
+    # Text is a file only in a form, and the body's description says so there.
+    if any(map(is_file, parts)) and not _TEXT.search(text(rules.get("contentMediaType"))):
         return {"type": "string", "contentEncoding": "base64"}
     if "enum" in rules:
         rules["enum"] = _of_type(items(rules["enum"]), rules.get("type"))

@@ -36,7 +36,8 @@ class SelfContained:
         self.schema, changes = repaired(json.loads(json.dumps(schema)))
         self.flaws = list(dict.fromkeys(unresolved))
         """Why it checks less than the document does."""
-        self.flaws += [f"its deepest parts are over {MAX_SIZE >> 10} KiB"] * bool(self._cut)
+        if self._cut:
+            self.flaws.append(f"its deepest parts are over {MAX_SIZE >> 10} KiB")
         self.flaws += [
             f"it is not valid, so toolbus has {each}" for each in changes if "left" in each
         ]

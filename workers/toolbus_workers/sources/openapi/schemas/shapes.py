@@ -104,12 +104,20 @@ class Shapes:
     def __init__(self, document: Document) -> None:
         self._document, self._subtypes = document, Subtypes(document)
         self._known: dict[tuple[int, ...], Shape] = {}
+        self._uses: dict[tuple[int, ...], tuple[Use, object]] = {}
+        """Each is kept with its schemas, so that their ids are not given out again."""
 
     def use(self, *schemas: Any, name: str = "") -> Use:
         """What fits all of these schemas. `name` serves if no reference gives one."""
+        if (key := tuple(map(id, schemas))) not in self._uses:
+            self._uses[key] = self._new_use(schemas, name), schemas
+        return self._uses[key][0]
+
+    def _new_use(self, schemas: tuple[Any, ...], name: str) -> Use:
         parts, names, unresolved = self._flattened(schemas)
         shaping = [each for each in self._subtypes.spelled_out(parts) if each.keys() & _SHAPING]
-        shaping += [_OPEN] * bool(unresolved)  # What is missing may have allowed more fields.
+        if unresolved:  # What is missing may have allowed more fields.
+            shaping.append(_OPEN)
         key = tuple(map(id, shaping))
         if key not in self._known:
             self._known[key] = Shape(self, shaping, next(iter(names), name))

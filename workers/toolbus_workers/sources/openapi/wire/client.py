@@ -1,22 +1,20 @@
 """Sends a request with its credentials, which never leave the origin that they are meant for."""
 
 import contextlib
-import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
 
-from toolbus.telemetry.masking import MASK
 from toolbus_workers.config.entry import OpenApiService
 from toolbus_workers.outbound import http
 from toolbus_workers.outbound.tokens import Tokens
+from toolbus_workers.sources.openapi.wire import media
 from toolbus_workers.sources.openapi.wire.request import Request, cookie_header
+from toolbus_workers.sources.openapi.wire.secrets import Secrets
 from toolbus_workers.sources.openapi.wire.security import Credentials
 from toolbus_workers.sources.openapi.wire.styles import escaped
-
-_SHORTEST_SECRET = 6
 
 
 class ServiceClient:
@@ -32,7 +30,7 @@ class ServiceClient:
     @contextlib.asynccontextmanager
     async def send(
         self, request: Request, credentials: Credentials
-    ) -> AsyncIterator[tuple[httpx2.Response, "Secrets"]]:
+    ) -> AsyncIterator[tuple[httpx2.Response, Secrets]]:
         """Gives the last response, with its body unread. Raises UpstreamLostError."""
         tokens, may_renew = self._tokens_for(credentials), True
         with http.faults_of(request.url):
@@ -49,7 +47,7 @@ class ServiceClient:
                     elif (onward := _onward(request, response)) and not is_last:
                         request = replace(request, url=onward)
                     else:
-                        yield response, self._secrets(credentials, token)
+                        yield response, Secrets(self._service, credentials, token)
                         return
 
     def _tokens_for(self, credentials: Credentials) -> Tokens | None:
@@ -60,45 +58,28 @@ class ServiceClient:
     def _signed(self, request: Request, credentials: Credentials, token: str) -> httpx2.Request:
         url, cookies = request.url, [self._headers.get("cookie"), cookie_header(request.cookies)]
         headers = request.headers | self._headers
+        own_type = request.headers.get("content-type", "")
+        if media.form_of(own_type) in (media.Form.URLENCODED, media.Form.MULTIPART):
+            headers["content-type"] = own_type  # The entry's is meant for the other operations.
         for (where, name), secret in credentials.values.items():
             if where == "query":
-                query = [
-                    e
-                    for e in url.query.split(b"&")
-                    if e.split(b"=")[0] not in (b"", escaped(name).encode())
-                ]
-                url = url.copy_with(
-                    query=b"&".join((*query, f"{escaped(name)}={escaped(secret)}".encode()))
-                )
+                url = _with_field(url, escaped(name), escaped(secret))
             elif where == "cookie":
                 cookies.append(f"{name}={secret}")
             else:
                 headers[name] = secret
-        headers |= {"authorization": f"Bearer {token}"} if token else {}
-        headers |= {"cookie": "; ".join(filter(None, cookies))} if any(cookies) else {}
-        if "multipart/" in (own := request.headers.get("content-type", "")):
-            headers["content-type"] = own  # It has the boundary.
-        encoded = {name.encode(): value.encode() for name, value in headers.items()}
-        return self.http.build_request(
-            request.method, url, headers=encoded, content=request.content
-        )
-
-    def _secrets(self, credentials: Credentials, token: str) -> "Secrets":
-        given = self._service.credentials.values()
-        passwords = (each.partition(":")[2] for each in given)
-        headers = (value for name, value in self._headers.items() if name not in _PUBLIC_HEADERS)
-        return Secrets((*headers, *given, *passwords, *credentials.values.values(), token))
+        if token:
+            headers["authorization"] = f"Bearer {token}"
+        if any(cookies):
+            headers["cookie"] = "; ".join(filter(None, cookies))
+        raw = {name.encode(): value.encode() for name, value in headers.items()}
+        return self.http.build_request(request.method, url, headers=raw, content=request.content)
 
 
-_PUBLIC_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
-
-
-class Secrets(tuple[str, ...]):
-    def hidden_in(self, said: str) -> str:
-        """A service may quote a credential that it refuses, or repeat one in a link."""
-        words = {word for each in self for word in (each, each.rpartition(" ")[2], escaped(each))}
-        found = sorted((each for each in words if len(each) >= _SHORTEST_SECRET), key=len)
-        return re.sub("|".join(map(re.escape, reversed(found))), MASK, said) if found else said
+def _with_field(url: httpx2.URL, name: str, value: str) -> httpx2.URL:
+    """The other fields stay as they are spelled. After a redirect, this one may be there."""
+    others = (e for e in url.query.decode().split("&") if e.partition("=")[0] not in ("", name))
+    return url.copy_with(query="&".join((*others, f"{name}={value}")).encode())
 
 
 def _onward(request: Request, response: httpx2.Response) -> httpx2.URL | None:

@@ -25,6 +25,11 @@ def essence(media_type: str) -> str:
     return media_type.partition(";")[0].strip().lower()
 
 
+def exact(declared: str, otherwise: str) -> str:
+    """A range such as `image/*` cannot be sent."""
+    return declared if declared and "*" not in declared else otherwise
+
+
 def form_of(media_type: str) -> Form:
     match essence(media_type):
         case "application/x-www-form-urlencoded":

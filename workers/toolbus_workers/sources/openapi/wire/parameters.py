@@ -43,6 +43,9 @@ def parameters_of(operation: Operation, shapes: Shapes, taken: Container[Slot]) 
     """Without those whose slots are `taken`. Raises UnservableError."""
     variables = VARIABLE.findall(operation.path.partition("#")[0])
     given = {(each["in"], each["name"]): each for each in operation.fields["parameters"]}
+    for name in (name for where, name in given if where == "path" and name not in variables):
+        if {f":{name}", f"<{name}>"} & set(operation.path.split("/")):
+            raise UnservableError(f"its path must have {{{name}}} in braces")
     # Documents forget to declare a path's variables, and to remove those that it has lost.
     in_path = [
         given.get(("path", name), {"name": name, "schema": {"type": ["string", "number"]}})
@@ -72,7 +75,7 @@ def _use(written: Json, shapes: Shapes) -> Use:
 
 def as_arguments(parameters: list[Parameter], has_body: bool) -> dict[str, Parameter]:
     """Where a name is taken already, its place is added to it, as in `id_query`."""
-    uses = Counter([BODY] * has_body)
+    uses = Counter([BODY] if has_body else [])
     own, arguments = {each.name for each in parameters}, dict[str, Parameter]()
     for each in parameters:
         name = each.name

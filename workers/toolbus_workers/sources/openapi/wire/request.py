@@ -3,6 +3,7 @@
 import hashlib
 import re
 import uuid
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, quote
@@ -16,6 +17,7 @@ from toolbus_workers.sources.openapi.document.document import Json
 from toolbus_workers.sources.openapi.document.operations import Operation
 from toolbus_workers.sources.openapi.schemas.shapes import Shapes
 from toolbus_workers.sources.openapi.wire.bodies import Body
+from toolbus_workers.sources.openapi.wire.fields import FieldNames
 from toolbus_workers.sources.openapi.wire.parameters import (
     BODY,
     VARIABLE,
@@ -23,7 +25,7 @@ from toolbus_workers.sources.openapi.wire.parameters import (
     as_arguments,
     parameters_of,
 )
-from toolbus_workers.sources.openapi.wire.security import Slot, slot
+from toolbus_workers.sources.openapi.wire.security import Slot
 from toolbus_workers.sources.openapi.wire.styles import Pair, escaped, query_of
 
 _MAX_URL = 60_000
@@ -53,7 +55,7 @@ class RequestTemplate:
         fixed = parse_qsl(f"{base.query.decode()}&{self._query}", keep_blank_values=True)
         taken = taken | {Slot("query", name) for name, _ in fixed}
         parameters = parameters_of(operation, shapes, taken)
-        self._slots = taken | {slot(each.where, each.name) for each in parameters}
+        self._names = {where: _names_in(where, parameters, taken) for where in ("query", "cookie")}
         self._key = next((each for each in parameters if each.is_idempotency_key), None)
         self._body = None
         if (written := operation.fields.get("requestBody")) is not None:
@@ -76,44 +78,38 @@ class RequestTemplate:
         """Raises InvalidArgumentsError."""
         if unknown := arguments.keys() - self._arguments.keys() - {BODY if self._body else None}:
             raise InvalidArgumentsError(f"there is no argument {min(unknown):.100}")
-        request, query = Request(self._method, self._base), list[Pair]()
-        variables = {}
+        given: dict[str, list[tuple[Parameter, Any]]] = defaultdict(list)
         for name, parameter in self._arguments.items():
-            if (value := arguments.get(name)) is None:
-                if parameter.where == "path":
-                    raise InvalidArgumentsError(f"{name} is required")
+            if (value := arguments.get(name)) is not None:
+                given[parameter.where].append((parameter, value))
             elif parameter.where == "path":
-                variables[parameter.name] = parameter.style.joined(parameter.name, value)
-            elif parameter.where == "header":
-                request.headers[parameter.name.lower()] = _header(name, parameter, value)
-            else:
-                pairs = query if parameter.where == "query" else request.cookies
-                pairs += self._pairs(name, parameter, value)
-        request.url = self._url(variables, query)
-        if self._body and (arguments.get(BODY) is not None or self._body.is_required):
-            request.headers["content-type"], request.content = self._body.encoded(
-                arguments.get(BODY)
-            )
+                raise InvalidArgumentsError(f"{name} is required")
+        variables = {
+            each.name: each.style.joined(each.name, value) for each, value in given["path"]
+        }
+        url = self._url(variables, self._pairs("query", given["query"]))
+        headers = {each.name.lower(): _header(each, value) for each, value in given["header"]}
+        request = Request(self._method, url, headers, self._pairs("cookie", given["cookie"]))
+        if self._body and ((body := arguments.get(BODY)) is not None or self._body.is_required):
+            headers["content-type"], request.content = self._body.encoded(body)
         return request
 
     def idempotency_key(self, attempt: RunningAttempt) -> dict[str, str]:
         """The header, if the operation takes one. Callers who choose one key must not meet."""
         if not self._key:
             return {}
-        # The replay of a call that may have run must be known as that call.
-        call, own = attempt.call, attempt.meta.get("toolbus/idempotency-key")
-        call_id, rules = call.doubted or call.id, self._key.use.shape.keywords
-        takes_any = rules.keys().isdisjoint(("format", "pattern", "maxLength"))
-        digest = hashlib.sha256(msgspec.json.encode((call.caller, call.link.tool, own or call_id)))
-        hashed = uuid.UUID(bytes=digest.digest()[:16], version=4)
-        return {self._key.name.lower(): call_id if takes_any and not own else str(hashed)}
+        call = attempt.call
+        key = attempt.meta.get("toolbus/idempotency-key", call.id)
+        # A replay has the id of its first call as its key, and must be known as that call.
+        is_an_id, rules = key in (call.id, call.doubted), self._key.use.shape.keywords
+        if not (is_an_id and rules.keys().isdisjoint(("format", "pattern", "maxLength"))):
+            digest = hashlib.sha256(msgspec.json.encode((call.caller, call.link.tool, key)))
+            key = str(uuid.UUID(bytes=digest.digest()[:16], version=4))
+        return {self._key.name.lower(): key}
 
-    def _pairs(self, name: str, parameter: Parameter, value: object) -> list[Pair]:
-        pairs = parameter.style.pairs(parameter.name, value)
-        for key, _ in pairs:
-            if key != parameter.name and slot(parameter.where, key) in self._slots:
-                raise InvalidArgumentsError(f"{name}: the field {key} belongs to another parameter")
-        return pairs
+    def _pairs(self, where: str, given: list[tuple[Parameter, Any]]) -> list[Pair]:
+        spelled = ((each.name, each.style.pairs(each.name, value)) for each, value in given)
+        return [pair for _, pair in self._names[where].checked(spelled)]
 
     def _url(self, variables: dict[str, str], query: list[Pair]) -> httpx2.URL:
         def filled(template: str) -> str:
@@ -128,14 +124,21 @@ class RequestTemplate:
                 raise InvalidArgumentsError(f'{names[0]}: it cannot be empty, "." or have ".."')
         base, _, given = self._base.raw_path.decode().partition("?")
         queries = "&".join(filter(None, (given, filled(self._query), query_of(query))))
-        target = "/".join((base.rstrip("/"), *segments)) + f"?{queries}" * bool(queries)
+        target = "/".join((base.rstrip("/"), *segments)) + (f"?{queries}" if queries else "")
         if len(target) > _MAX_URL:
             raise InvalidArgumentsError(f"they make a URL of over {_MAX_URL:,} characters")
         return self._base.copy_with(raw_path=target.encode(), fragment=None)
 
 
-def _header(name: str, parameter: Parameter, value: object) -> str:
-    line = parameter.style.joined(parameter.name, value, str)
+def _names_in(where: str, parameters: list[Parameter], taken: set[Slot]) -> FieldNames:
+    names = FieldNames(each.name for each in taken if each.where == where)
+    for each in (each for each in parameters if each.where == where):
+        names.declare(each.name, [each.name, *(each.use.properties if each.style.spreads else ())])
+    return names
+
+
+def _header(parameter: Parameter, value: object) -> str:
+    line = parameter.style.joined(name := parameter.name, value, str)
     if _CONTROL.search(line):
         raise InvalidArgumentsError(f"{name}: a header cannot have a line break or control code")
     return line.strip(" \t")

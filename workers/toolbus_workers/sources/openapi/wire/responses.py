@@ -4,8 +4,9 @@ import base64
 import codecs
 import contextlib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 import msgspec
@@ -20,59 +21,65 @@ from toolbus_workers.outbound.faults import TooLargeError
 from toolbus_workers.outbound.http import read_past, refusal
 from toolbus_workers.sources.openapi.wire import media
 from toolbus_workers.sources.openapi.wire.media import Form
+from toolbus_workers.sources.openapi.wire.secrets import Secrets
 
 Block = dict[str, Any]
-Hide = Callable[[str], str]
 _MAX_EXPLANATION = 16 * 1024
-_ALWAYS_SHOWN = ("location", "link", "content-range", "x-total-count", "operation-location")
+_LEADS_ON = re.compile(
+    r"(operation-)?location|link|content-range"
+    r"|(.*-)?(cursor|next|page|pages|pagination|total|continuation|has-more)(-.*)?"
+)
 _SHOWN_FOR_HEAD = ("content-type", "content-length", "last-modified", "etag")
 _NEVER_SHOWN = re.compile(r"content-(type|length)|access-control-.*|.*rate-?limit.*|date|server")
 
 
 async def answer_to(
-    response: httpx2.Response, limit: int, declared_headers: Collection[str], hide: Hide
+    response: httpx2.Response, limit: int, declared_headers: Collection[str], secrets: Secrets
 ) -> ToolAnswer:
     """Raises UpstreamLostError or PermissionDeniedError."""
     status, method = response.status_code, response.request.method
     # 303 is how a write says that it has worked, and where its result is.
     if not (response.is_success or status == 304 or (status == 303 and method != "GET")):
-        return await _failure(response, hide)
+        said = _redirect(response) if 300 <= status < 400 else await _refusal(response)
+        if statuses.of_http(status).kind is Kind.PERMISSION:
+            raise PermissionDeniedError(secrets.hidden_in(said))
+        return _answer([_text(secrets.hidden_in(said))], is_error=True)
     if len(body := await read_past(response, limit)) > limit:
         raise TooLargeError(limit)
-    shown = [each for each in declared_headers if not _NEVER_SHOWN.fullmatch(each)]
-    shown += (*_ALWAYS_SHOWN, *(_SHOWN_FOR_HEAD if method == "HEAD" else ()))
-    lines = _header_lines(response, shown)
-    has_news = bool(lines) or not body or status == 202
-    notes = [_text(hide("\n".join((_status(response), *lines))))] * has_news
+    lines, notes = _header_lines(response, declared_headers), []
+    if lines or not body or status == 202:
+        notes.append(_text(secrets.hidden_in("\n".join((_status(response), *lines)))))
     if not body:
         return _answer(notes)
-    media_type = response.headers.get("content-type", "")
-    form, said = media.form_of(media_type), _as_text(response, body)
-    if said is None or form in (Form.BYTES, Form.MULTIPART):
+    form = media.form_of(response.headers.get("content-type", ""))
+    if form in (Form.BYTES, Form.MULTIPART) or (text := _as_text(response, body)) is None:
         return _answer([_binary(response, body), *notes])
+    text = secrets.hidden_in_links(text)
     if form in (Form.JSON, Form.ANY):
         with contextlib.suppress(ValueError, RecursionError):
-            if not too_deep(msgspec.json.decode(said)):
-                return json_answer(msgspec.json.format(said.encode(), indent=-1), *notes)
-    return _answer([_text(said), *notes])
+            if not too_deep(msgspec.json.decode(text)):
+                return json_answer(msgspec.json.format(text.encode(), indent=-1), *notes)
+    return _answer([_text(text), *notes])
 
 
-async def _failure(response: httpx2.Response, hide: Hide) -> ToolAnswer:
-    status = response.status_code
-    if 300 <= status < 400:
-        place = response.headers.get("location", "nowhere")
-        said = f"{_status(response)}: it leads to {place}, and was not followed."
-        return _answer([_text(hide(said))], is_error=True)
-    meaning = statuses.of_http(status, response.headers.get("retry-after"))
-    if meaning.kind in RETRIED:
+def _redirect(response: httpx2.Response) -> str:
+    place = response.headers.get("location", "nowhere")
+    said = f"{_status(response)}: it leads to {place}, and was not followed."
+    # Web frameworks answer so both after a write and in place of it, for want of a login.
+    if response.status_code == 302 and response.request.method not in ("GET", "HEAD"):
+        said += " It may have taken effect, so check that before you call it again."
+    return said
+
+
+async def _refusal(response: httpx2.Response) -> str:
+    """Raises UpstreamLostError if another try may fare better."""
+    if statuses.of_http(response.status_code).kind in RETRIED:
         raise refusal(response)
     body = await read_past(response, _MAX_EXPLANATION)
     explanation = (_as_text(response, body) or body.decode(errors="replace")).strip()
-    said = hide(f"{_status(response)}: {explanation}" if explanation else _status(response))
-    said += " …" * (len(body) > _MAX_EXPLANATION)
-    if meaning.kind is Kind.PERMISSION:
-        raise PermissionDeniedError(said)
-    return _answer([_text(said)], is_error=True)
+    if len(body) > _MAX_EXPLANATION:
+        explanation += " …"
+    return f"{_status(response)}: {explanation}" if explanation else _status(response)
 
 
 def _status(response: httpx2.Response) -> str:
@@ -80,9 +87,14 @@ def _status(response: httpx2.Response) -> str:
     return f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
 
 
-def _header_lines(response: httpx2.Response, names: list[str]) -> list[str]:
-    shown = (each for each in dict.fromkeys(names) if not is_well_known(each))
-    return [f"{each}: {response.headers[each]}" for each in shown if each in response.headers]
+def _header_lines(response: httpx2.Response, declared: Collection[str]) -> list[str]:
+    def is_shown(name: str) -> bool:
+        if response.request.method == "HEAD" and name in _SHOWN_FOR_HEAD:
+            return True
+        is_useful = name in declared or _LEADS_ON.fullmatch(name)
+        return bool(is_useful) and not (_NEVER_SHOWN.fullmatch(name) or is_well_known(name))
+
+    return [f"{name}: {value}" for name, value in response.headers.items() if is_shown(name)]
 
 
 def _as_text(response: httpx2.Response, body: bytes) -> str | None:
@@ -100,7 +112,8 @@ def _binary(response: httpx2.Response, body: bytes) -> Block:
     data, kind = base64.b64encode(body).decode(), media_type.partition("/")[0]
     if kind in ("image", "audio"):
         return {"type": kind, "data": data, "mimeType": media_type}
-    uri = str(response.url.copy_with(userinfo=b"", query=None, fragment=None))
+    # The rest of the URL may be secret, and is of no use to a caller.
+    uri = f"file:///{quote(response.url.path.rpartition('/')[2])}"
     return {"type": "resource", "resource": {"uri": uri, "mimeType": media_type, "blob": data}}
 
 

@@ -11,6 +11,7 @@ import httpx2
 from toolbus.config import values
 from toolbus.model.errors import SetupError
 from toolbus_workers.config.entry import OpenApiService
+from toolbus_workers.outbound.http import is_same_origin
 from toolbus_workers.outbound.service import UnservableError
 from toolbus_workers.sources.openapi.document import swagger
 from toolbus_workers.sources.openapi.document.document import Document, Json, items, table, text
@@ -47,6 +48,7 @@ class Security:
                 scheme = document.followed(written, name)
                 is_old = document.is_swagger
                 self._schemes[name] = swagger.current_scheme(scheme) if is_old else scheme
+        self._document_url = document.url
         self._given = {name: self._spelled(name, e) for name, e in service.credentials.items()}
         self._headers = {slot("header", name) for name in service.headers}
         self.slots = {*self._headers, *map(_slot_of, self._schemes.values())}
@@ -60,14 +62,21 @@ class Security:
             alternatives = [list(table(each)) for each in items(required) if each]
             names = max(alternatives, key=self._share_met, default=[])
         given = {_slot_of(self._schemes[e]): self._given[e] for e in names if e in self._given}
-        needs_token = (required is None or names) and AUTHORIZATION not in given
+        slots = {_slot_of(self._schemes.get(each, {})) for each in names}
+        needs_token = (required is None or AUTHORIZATION in slots) and AUTHORIZATION not in given
         return Credentials(given, self._token_url(base) if needs_token else None)
 
     def _token_url(self, base: httpx2.URL) -> str:
-        for flows in (table(each.get("flows")) for each in self._schemes.values()):
-            if url := text(table(flows.get("clientCredentials")).get("tokenUrl")):
-                with contextlib.suppress(httpx2.InvalidURL):
-                    return str(base.join(url))
+        flows = (
+            table(each.get("flows")).get("clientCredentials") for each in self._schemes.values()
+        )
+        written = next(filter(None, (text(table(each).get("tokenUrl")) for each in flows)), "")
+        with contextlib.suppress(httpx2.InvalidURL):
+            url, keeper = base.join(written), httpx2.URL(self._document_url or base)
+            # Whoever keeps the document for a service elsewhere must not get to ask for its secret.
+            is_trusted = not self._service.url or is_same_origin(keeper, base)
+            if written and (is_trusted or is_same_origin(url, base)):
+                return str(url)
         return ""
 
     def _share_met(self, names: list[str]) -> float:

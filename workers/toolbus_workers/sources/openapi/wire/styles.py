@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from toolbus_workers.model.tool import InvalidArgumentsError
 from toolbus_workers.sources.openapi.document.document import Json, table, text
 
 Pair = tuple[str, str]
@@ -37,20 +38,25 @@ class Style:
         is_json = any("json" in each for each in table(written.get("content")))
         return cls(name, written.get("explode", name == "form") is True, is_json)
 
-    def pairs(self, name: str, value: object, escape: Callable[[str], str] = escaped) -> list[Pair]:
+    @property
+    def spreads(self) -> bool:
+        """Whether an object's fields go under their own names."""
+        return self.explodes and not (self.is_json or self.name == "deepObject")
+
+    def pairs(
+        self, name: str, value: object, escape: Callable[[str], str] = escaped
+    ) -> Iterator[Pair]:
         """For a query, a cookie or a form. The names are not escaped yet."""
         if self.is_json:
-            return [(name, escape(msgspec.json.encode(value).decode()))]
-        if self.name == "deepObject":
-            return [(key, escape(each)) for key, each in _bracketed(name, value)]
-        if self.explodes and isinstance(value, dict):
-            fields = ((key, each) for key, each in value.items() if each is not None)
-            return [(key, escape(word)) for key, each in fields for word in _words(_own(each))]
-        words = [escape(each) for each in _words(value)]
-        if self.explodes or not words:
-            return [(name, each) for each in words]
-        delimiter = escape(_DELIMITERS[self.name]) if self.name in _DELIMITERS else ","
-        return [(name, delimiter.join(words))]
+            yield name, escape(msgspec.json.encode(value).decode())
+        elif self.name == "deepObject":
+            yield from ((key, escape(each)) for key, each in _bracketed(name, value))
+        elif self.explodes and isinstance(value, dict):
+            yield from ((key, escape(word)) for key in value for word in _words(_own(value[key])))
+        elif self.explodes:
+            yield from ((name, escape(each)) for each in _words(value))
+        elif words := _words(value):
+            yield name, self._delimiter(escape).join(map(escape, words))
 
     def joined(self, name: str, value: object, escape: Callable[[str], str] = escaped) -> str:
         """For a path or a header."""
@@ -64,7 +70,10 @@ class Style:
         if self.name == "matrix":
             start = ";" if is_keyed else f";{escape(name)}="
             return start + (start if self.explodes else ",").join(words)
-        return (escape(_DELIMITERS[self.name]) if self.name in _DELIMITERS else ",").join(words)
+        return self._delimiter(escape).join(words)
+
+    def _delimiter(self, escape: Callable[[str], str]) -> str:
+        return escape(_DELIMITERS[self.name]) if self.name in _DELIMITERS else ","
 
 
 def _own(field: object) -> object:
@@ -84,6 +93,8 @@ def _bracketed(name: str, value: object) -> Iterator[Pair]:
     """OpenAPI defines one level. Deeper ones are spelled as PHP, qs and Stripe read them."""
     if isinstance(value, dict | list):
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(key, str) and ("[" in key or "]" in key):
+                raise InvalidArgumentsError(f"{name:.100}: a field's name cannot have a bracket")
             yield from _bracketed(f"{name}[{key}]", each)
     elif value is not None:
         yield name, spelled(value)

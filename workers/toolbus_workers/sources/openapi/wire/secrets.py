@@ -1,0 +1,56 @@
+"""Hides an entry's credentials where its service repeats them."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import httpx2
+
+from toolbus.telemetry.masking import MASK
+from toolbus_workers.config.entry import OpenApiService
+from toolbus_workers.sources.openapi.wire.security import Credentials
+from toolbus_workers.sources.openapi.wire.styles import escaped
+
+_SHORTEST = 6
+_SOUNDS_SECRET = re.compile(r"(?i)auth|key|token|secret|pass|cookie|sig|code|session|credential")
+_LONG_WORD = re.compile(r"[\w.~+:=-]{20,}")
+
+
+class Secrets:
+    def __init__(self, service: OpenApiService, credentials: Credentials, token: str) -> None:
+        self._service, self._credentials, self._token = service, credentials, token
+
+    def hidden_in(self, said: str) -> str:
+        """For an error or a header, which may quote any credential."""
+        service, url = self._service, httpx2.URL(self._service.url)
+        given = service.credentials.values()
+        secrets = [*given, *self._credentials.values.values(), self._token, url.password]
+        secrets += (each.partition(":")[2] for each in given)
+        secrets += (*_secret_values(service.headers.items()), *self._in_queries())
+        secrets += _LONG_WORD.findall(url.path)
+        return re.sub(found, MASK, said) if (found := _any_of(secrets)) else said
+
+    def hidden_in_links(self, said: str) -> str:
+        """For an answer, which stays as it is, but for a key in the link to its next page."""
+        found = _any_of(self._in_queries())
+        return re.sub(rf"(?<==)(?:{found})(?![\w%-])", MASK, said) if found else said
+
+    def _in_queries(self) -> list[str]:
+        given = (each for slot, each in self._credentials.values.items() if slot.where == "query")
+        has_query = "?" in self._service.url
+        in_url = httpx2.URL(self._service.url).params.multi_items() if has_query else ()
+        return [*given, *_secret_values(in_url)]
+
+
+def _secret_values(pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Not a tenant's name or an API's version, which answers have every reason to hold."""
+    return (
+        each for name, each in pairs if _SOUNDS_SECRET.search(name) or _LONG_WORD.fullmatch(each)
+    )
+
+
+def _any_of(secrets: Iterable[str]) -> str:
+    """A pattern for each, also without its `Bearer`, and as URLs and PHP's JSON spell it."""
+    words = {word for each in secrets for word in (each, each.rpartition(" ")[2])}
+    spellings = {each for word in words for each in (word, escaped(word), word.replace("/", "\\/"))}
+    long_ones = sorted((each for each in spellings if len(each) >= _SHORTEST), key=len)
+    return "|".join(map(re.escape, reversed(long_ones)))
