@@ -127,19 +127,49 @@ async def test_a_stream_that_never_closes_gives_what_arrived(served, shop):
     shop.acts["Watch"] = shop.acts["Migrate"] = stall
     result = await served.data("Orders_Watch", {"text": "2"}, seconds=3)
     assert len(result["messages"]) == 2 and "still open after" in result["cut"]
+    result = await served.call("Orders_Migrate", {"text": "2"}, seconds=2)
+    assert result["isError"] and len(result["structuredContent"]["messages"]) == 2
     with pytest.raises(TimeoutError):
         await served.call("Orders_Migrate", {"text": "0"}, seconds=1)
 
 
-async def test_a_stream_that_fails_keeps_what_arrived(served, shop):
+@pytest.mark.parametrize(("count", "size", "kept"), [(3000, 1, 1000), (9, 300_000, 2)])
+async def test_a_write_is_read_to_its_end_and_keeps_its_last_message(
+    serve, shop, count, size, kept
+):
+    texts = [*["x" * size] * count, "done" + "!" * size]
+    shop.acts["Migrate"] = lambda *_: (new("shop.v1.Event", text=each) for each in texts)
+    result = await (await serve(shop.url, maxResponse=2**20)).call("Orders_Migrate")
+    data = result["structuredContent"]
+    assert data["complete"] and not result["isError"] and data["last"] == {"text": texts[-1]}
+    assert (len(data["messages"]), data["leftOut"]) == (kept, count - kept)
+
+
+async def test_a_write_goes_on_after_a_message_that_cannot_be_read(served, shop):
+    shop.acts["Migrate"] = lambda *_: iter([b"\xff\xff", *events(2)])
+    expected = {"complete": True, "messages": [], "leftOut": 2, "last": {"text": "1"}}
+    assert await served.data("Orders_Migrate") == expected
+
+
+@pytest.mark.parametrize("code", ["FAILED_PRECONDITION", "PERMISSION_DENIED"])
+async def test_a_stream_that_is_refused_midway_keeps_what_arrived(served, shop, code):
     def fail(request, context):
-        yield from events(int(request.text))
+        yield from events(2)
+        abort(context, code, "no")
+
+    shop.acts["Migrate"] = fail
+    result = await served.call("Orders_Migrate")
+    data = result["structuredContent"]
+    assert result["isError"] and (len(data["messages"]), data["error"]["code"]) == (2, code)
+    assert "outcome is unknown" in data["cut"]
+
+
+async def test_a_write_that_breaks_says_how_far_it_came(served, shop):
+    def fail(request, context):
+        yield from events(2)
         abort(context, "RESOURCE_EXHAUSTED", "quota", IN_7_SECONDS)
 
     shop.acts["Migrate"] = fail
-    result = await served.call("Orders_Migrate", {"text": "2"})
-    data = result["structuredContent"]
-    assert result["isError"] and (len(data["messages"]), data["error"]["message"]) == (2, "quota")
-    assert "has run, at least in part" in data["cut"] and served.attempt.pauses == [7]
-    with pytest.raises(TransientError):
-        await served.call("Orders_Migrate", {"text": "0"})
+    with pytest.raises(TransientError, match=r'after 2 of its messages.*"text":"1"') as caught:
+        await served.call("Orders_Migrate")
+    assert not caught.value.changed_nothing and served.attempt.pauses == [7]

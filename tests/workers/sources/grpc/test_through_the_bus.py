@@ -1,5 +1,6 @@
 """A gRPC server behind a real broker, bridge and workers."""
 
+import itertools
 import json
 import threading
 
@@ -19,6 +20,8 @@ breaker_failures = 0
 timeout = "500ms"
 [tools.shop_Plain_Count]
 timeout = "500ms"
+[tools.shop_Orders_Migrate]
+timeout = "2s"
 [tools.shop_Orders_Place]
 retries = 20
 """
@@ -86,6 +89,30 @@ async def test_after_a_fault_a_read_is_retried_and_a_write_is_not(bridge, shop, 
     shop.acts["Get"] = lambda order, call: order if len(shop.received) > 2 else abort(call, code)
     assert not (await bridge.call("shop_Orders_Get"))["isError"]
     assert [each.method for each in shop.received] == ["Place", "Get", "Get"]
+
+
+@pytest.mark.parametrize("code", ["UNAVAILABLE", "INTERNAL", "DEADLINE_EXCEEDED"])
+async def test_a_stream_that_breaks_midway_is_a_fault_too(bridge, shop, code):
+    def break_twice(request, context):
+        yield new("shop.v1.Event", text="one")
+        if len(shop.received) < 3:
+            abort(context, code)
+
+    shop.acts["Migrate"] = shop.acts["Watch"] = break_twice
+    assert error_kind(await bridge.call("shop_Orders_Migrate")) == "outcome_unknown"
+    result = await bridge.call("shop_Orders_Watch")
+    assert result["structuredContent"] == {"messages": [{"text": "one"}], "complete": True}
+    assert [each.method for each in shop.received] == ["Migrate", "Watch", "Watch"]
+
+
+async def test_a_write_that_flows_for_ever_is_cut_at_its_timeout(bridge, shop):
+    shop.acts["Migrate"] = lambda *_: itertools.repeat(new("shop.v1.Event", text="row"))
+    result = await bridge.call("shop_Orders_Migrate")
+    data = json.loads(text(result))
+    assert result["isError"] and not data["complete"] and data["messages"][0] == {"text": "row"}
+    assert "still open" in data["cut"] and "outcome is unknown" in data["cut"]
+    [received] = shop.received
+    await wait_for(received.ended.is_set)
 
 
 async def test_a_write_that_times_out_is_stopped_at_the_server(bridge, shop):

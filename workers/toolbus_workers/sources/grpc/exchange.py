@@ -8,13 +8,12 @@ import msgspec
 from google.protobuf.descriptor import MethodDescriptor
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
-from toolbus.model.errors import TransientError
+from toolbus.model.errors import PermissionDeniedError, TransientError
 from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import ToolAnswer, text_answer
 from toolbus_workers.outbound.answers import json_answer
 from toolbus_workers.outbound.faults import (
-    BusyError,
     TooLargeError,
     UnreadableError,
     UpstreamLostError,
@@ -24,11 +23,15 @@ from toolbus_workers.sources.grpc.connection import Connection
 from toolbus_workers.sources.grpc.metadata import Metadata
 from toolbus_workers.sources.grpc.replies import Replies
 from toolbus_workers.sources.grpc.statuses import Status, status_of
+from toolbus_workers.sources.grpc.transcript import Transcript
 from toolbus_workers.sources.grpc.well_known import needs_an_object
 
-MAX_MESSAGES = 1000
 _MARGIN = 0.25
 """The worker's own timer must fire before gRPC's, since it knows which limit was reached."""
+_OUTCOME_UNKNOWN = (
+    "The outcome is unknown: the method may have done all, some or none of its work, "
+    "so check before calling it again."
+)
 
 
 class Exchange:
@@ -43,6 +46,7 @@ class Exchange:
         self._method, self._attempt = method, attempt
         self._name = f"{method.containing_service.full_name}/{method.name}"
         self._span: Span = INVALID_SPAN
+        self._must_finish = attempt.policy.finishes_on_cancel or not attempt.policy.idempotent
 
     async def run(self, request: bytes, sent: Metadata, seconds: float) -> ToolAnswer:
         attributes = {
@@ -74,50 +78,63 @@ class Exchange:
         return json_answer(b'{"value":%b}' % json if is_bare else json)
 
     async def _stream(self, call: Any, sent: Metadata, seconds: float) -> ToolAnswer:
-        messages: list[msgspec.Raw] = []
-        status = None
-        # It stops early enough for what has arrived to be the answer.
+        transcript = Transcript(self._json, self._connection.max_response)
+        # It stops early enough for what has arrived to be the answer. Progress restarts the
+        # worker's timer but not this one, so a stream that flows for ever ends too.
         seconds -= min(1.0, seconds / 5)
         try:
             async with asyncio.timeout(seconds):
-                cut = await self._collect(call, messages)
+                cut = await self._collect(call, transcript)
         except TimeoutError:
-            if not messages and self._attempt.definitions.is_write:
+            if not (transcript.count or self._attempt.policy.idempotent):
                 raise
-            cut = f"it was still open after {seconds:.3g} s"
-        except UnreadableError as error:
-            if not messages:
-                raise
-            cut = f"the next message could not be taken: {error}"
+            call.cancel()
+            return await self._listed(transcript, f"it was still open after {seconds:.3g} s")
         except grpc.aio.AioRpcError as error:
-            if not messages:
+            if not transcript.count:
                 raise
-            status = await self._status(error, sent)
-            cut = f"it failed with {status.code}"
-            if isinstance(fault := status.fault(self._connection), BusyError):
-                await self._attempt.slow_down(fault.retry_after)
-        if not cut:
-            return json_answer(msgspec.json.encode({"messages": messages, "complete": True}))
-        said = f"The stream was cut after {len(messages)} of its messages, because {cut}."
-        if not self._attempt.policy.idempotent:
-            said += " The method has run, at least in part, so check before calling it again."
-        result = {"complete": False, "cut": said} | ({"error": status.shown()} if status else {})
-        json = msgspec.json.encode(result | {"messages": messages})
-        return json_answer(json, is_error=status is not None)
+            return await self._broken(transcript, await self._status(error, sent))
+        return await self._listed(transcript, cut)
 
-    async def _collect(self, call: Any, messages: list[msgspec.Raw]) -> str:
-        """Add the stream's messages to the list. Gives the reason if that was not all of them."""
-        room = limit = self._connection.max_response
+    async def _collect(self, call: Any, transcript: Transcript) -> str:
+        """Gives the reason if it has stopped before the stream's end."""
         async for data in call:
-            if len(messages) == MAX_MESSAGES:
-                return f"a result has at most {MAX_MESSAGES}"
-            json = await self._json(data)
-            if (room := room - len(json) - 1) < 0:
-                return f"more would be over the limit of {limit / 2**20:.3g} MiB"
-            messages.append(msgspec.Raw(json))
-            self._attempt.progress(len(messages), None, f"Received message {len(messages)}.")
+            try:
+                await transcript.add(data)
+            except UnreadableError:
+                if not (transcript.messages or self._must_finish):
+                    raise
+            if transcript.full_because and not self._must_finish:
+                return transcript.full_because
+            self._attempt.progress(transcript.count, None, f"Received message {transcript.count}.")
         self._span.set_attribute("rpc.status_code", "OK")
         return ""
+
+    async def _broken(self, transcript: Transcript, status: Status) -> ToolAnswer:
+        how_far = await transcript.summary(self._attempt.policy.sensitive)
+        fault = status.fault(self._connection, how_far)
+        # A repeat would mend none of these, and the kind `permission` says that nothing ran.
+        if fault is None or isinstance(fault, PermissionDeniedError | UnreadableError):
+            return await self._listed(transcript, f"it failed with {status.code}", status)
+        raise await lost(fault, self._attempt) if isinstance(fault, UpstreamLostError) else fault
+
+    async def _listed(
+        self, transcript: Transcript, cut: str, status: Status | None = None
+    ) -> ToolAnswer:
+        result: dict[str, Any] = {"complete": not cut}
+        if cut:
+            count = transcript.count if self._must_finish else len(transcript.messages)
+            result["cut"] = f"The stream was cut after {count} of its messages, because {cut}."
+            if self._must_finish:
+                result["cut"] += f" {_OUTCOME_UNKNOWN}"
+        if status:
+            result["error"] = status.shown()
+        if self._must_finish:
+            result |= await transcript.with_last()
+        else:
+            result["messages"] = transcript.messages
+        is_error = bool(status or (cut and self._must_finish))
+        return json_answer(msgspec.json.encode(result), is_error=is_error)
 
     async def _json(self, data: bytes | None) -> bytes:
         if data is None:

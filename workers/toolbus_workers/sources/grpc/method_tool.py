@@ -20,10 +20,11 @@ from toolbus_workers.outbound.service import UnservableError
 from toolbus_workers.sources.grpc import requests
 from toolbus_workers.sources.grpc.connection import Connection
 from toolbus_workers.sources.grpc.descriptors import Descriptors
-from toolbus_workers.sources.grpc.exchange import MAX_MESSAGES, Exchange
+from toolbus_workers.sources.grpc.exchange import Exchange
 from toolbus_workers.sources.grpc.metadata import Metadata
 from toolbus_workers.sources.grpc.replies import Replies
 from toolbus_workers.sources.grpc.schemas import Schemas
+from toolbus_workers.sources.grpc.transcript import MAX_MESSAGES
 
 _MAX_DESCRIPTION = 2000
 _HINTS_AND_POLICY: dict[int, tuple[dict[str, bool], dict[str, Any]]] = {

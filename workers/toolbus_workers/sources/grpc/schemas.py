@@ -38,6 +38,8 @@ class Schemas:
     def of_stream(self, message: Descriptor) -> Json:
         properties = {
             "messages": {"type": "array", "items": self._message(message)},
+            "last": self._message(message),
+            "leftOut": {"type": "integer", "description": "How many more came before `last`."},
             "complete": {"type": "boolean", "description": "Whether the stream came to its end."},
             "cut": {"type": "string", "description": "Why it did not."},
             "error": {"type": "object", "description": "The status with which it failed."},

@@ -37,9 +37,9 @@ class Status:
         details = {"details": self.details} if self.details else {}
         return {"code": self.code, "message": self.message} | details
 
-    def fault(self, connection: Connection) -> Exception | None:
+    def fault(self, connection: Connection, when: str = "") -> Exception | None:
         """None if the status is the method's own answer."""
-        said = f"{self.code}: {self.message:.500}".removesuffix(": ")
+        said = f"{self.code}: {self.message:.500}".removesuffix(": ") + (when and f", {when}")
         match of_grpc(self.code, self.message).kind:
             case Kind.RATE_LIMIT:
                 return BusyError(said, retry_after=self.retry_after)
