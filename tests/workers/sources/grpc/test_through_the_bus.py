@@ -22,6 +22,10 @@ timeout = "500ms"
 timeout = "500ms"
 [tools.shop_Orders_Migrate]
 timeout = "2s"
+[tools.shop_Plain_Ping]
+idempotent = true
+timeout = "500ms"
+deadline = "20s"
 [tools.shop_Orders_Place]
 retries = 20
 """
@@ -131,6 +135,18 @@ async def test_a_slow_idempotent_write_is_not_overtaken_by_its_retry(bridge, sho
     result = await call
     assert not result["isError"], text(result)
     assert len(shop.received) == 1
+
+
+async def test_a_method_that_is_said_to_be_idempotent_is_retried_at_its_timeout(bridge, shop):
+    def hang_once(request, context):
+        if len(shop.received) == 1:
+            context.ended.wait()
+        return request
+
+    shop.acts["Ping"] = hang_once
+    result = await bridge.call("shop_Plain_Ping")
+    assert not result["isError"], text(result)
+    assert len(shop.received) > 1
 
 
 async def test_a_write_that_was_never_sent_is_retried(bridge, shop):

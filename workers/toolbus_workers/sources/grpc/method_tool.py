@@ -83,7 +83,10 @@ class MethodTool(RemoteTool):
     async def _send(self, request: bytes, attempt: RunningAttempt) -> ToolAnswer:
         sent = await self._ready(attempt)
         exchange = Exchange(self._connection, self._replies, self._method, attempt)
-        is_repeatable_write = attempt.policy.idempotent and attempt.definitions.is_write
+        # An unmarked method that is only said to be idempotent is most often a read.
+        is_marked = self._method.GetOptions().idempotency_level == MethodOptions.IDEMPOTENT
+        is_write = attempt.definitions.is_write and (is_marked or attempt.policy.finishes_on_cancel)
+        is_repeatable_write = attempt.policy.idempotent and is_write
         if self._method.server_streaming or not is_repeatable_write:
             return await exchange.run(request, sent, attempt.seconds_left)
         # It stays open after its timeout, so that it cannot land after its own retry.
