@@ -2,9 +2,10 @@
 
 import base64
 import math
+import threading
 
 import pytest
-from google.protobuf import descriptor_pb2
+from google.protobuf import descriptor_pb2, json_format
 
 from tests.rig.services.grpc_shop import new
 from toolbus import ToolError
@@ -157,3 +158,23 @@ async def test_a_vast_message_is_described_in_part_and_sent_in_full(serve, shop)
         price = {"f2": price}
     assert "money.M39" not in served.tools["shop_Orders_Get"].listing["inputSchema"]["$defs"]
     assert (await served.data("Orders_Get", {"price": price}))["price"] == price | {"cents": "0"}
+
+
+def threads_that_call(name, monkeypatch):
+    threads, original = [], getattr(json_format, name)
+
+    def noted(*args, **kwargs):
+        threads.append(threading.current_thread())
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(json_format, name, noted)
+    return threads
+
+
+async def test_large_arguments_are_encoded_off_the_loop(served, shop, monkeypatch):
+    threads, note = threads_that_call("ParseDict", monkeypatch), {"a": [1] * 20_000}
+    assert await served.data("Plain_Note", note) == note
+    assert threads and threading.current_thread() not in threads
+    with pytest.raises(ToolError, match="wrod is no field"):
+        await served.call("Orders_Place", {"notes": note, "wrod": 1})
+    assert len(shop.received) == 1

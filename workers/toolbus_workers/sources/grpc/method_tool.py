@@ -1,5 +1,7 @@
 """One method of a gRPC service, as a tool."""
 
+import asyncio
+import contextlib
 import time
 from functools import partial
 from typing import Any
@@ -22,7 +24,7 @@ from toolbus_workers.sources.grpc.connection import Connection
 from toolbus_workers.sources.grpc.descriptors import Descriptors
 from toolbus_workers.sources.grpc.exchange import Exchange
 from toolbus_workers.sources.grpc.metadata import Metadata
-from toolbus_workers.sources.grpc.replies import Replies
+from toolbus_workers.sources.grpc.replies import SMALL, Replies
 from toolbus_workers.sources.grpc.schemas import Schemas
 from toolbus_workers.sources.grpc.transcript import MAX_MESSAGES
 
@@ -58,22 +60,23 @@ class MethodTool(RemoteTool):
 
     def bind(self, params: dict[str, Any]) -> Run:
         arguments = params.get("arguments") or {}
-        try:
-            return partial(self._send, self._encode(arguments))
-        except requests.UnknownTypeError:
-            return partial(self._look_up_and_send, arguments)
+        if len(msgspec.json.encode(arguments)) <= SMALL:
+            with contextlib.suppress(requests.UnknownTypeError):
+                return partial(self._send, self._encode(arguments))
+        return partial(self._encode_and_send, arguments)
 
     def _encode(self, arguments: dict[str, Any]) -> bytes:
         return requests.encode(arguments, self._method.input_type, self._replies.descriptors)
 
-    async def _look_up_and_send(
+    async def _encode_and_send(
         self, arguments: dict[str, Any], attempt: RunningAttempt
     ) -> ToolAnswer:
+        """For arguments that would hold up the loop, or whose types must be looked up."""
         request = None
         with attempt.not_started():
             while request is None:
                 try:
-                    request = self._encode(arguments)
+                    request = await asyncio.to_thread(self._encode, arguments)
                 except InvalidArgumentsError as error:
                     names = {error.name} if isinstance(error, requests.UnknownTypeError) else set()
                     if not await self._replies.look_up(names):

@@ -19,7 +19,7 @@ from toolbus_workers.sources.grpc.descriptors import Descriptors
 from toolbus_workers.sources.grpc.reflection import Reflection
 from toolbus_workers.sources.grpc.well_known import ANY, map_value
 
-_SMALL = 16 * 1024
+SMALL = 16 * 1024
 """A longer message is converted in a thread, since that takes long enough to hold up others."""
 _LOOKUP_WITHIN = 3.0
 _MAX_ROUNDS = 4
@@ -37,7 +37,7 @@ class Replies:
         end, rounds = asyncio.get_running_loop().time() + min(seconds / 2, _LOOKUP_WITHIN), 0
         while True:
             printer = _Printer(self.descriptors)
-            if len(data) > _SMALL:
+            if len(data) > SMALL:
                 json = await asyncio.to_thread(printer.json, data, kind)
             else:
                 json = printer.json(data, kind)
