@@ -178,3 +178,40 @@ async def test_large_arguments_are_encoded_off_the_loop(served, shop, monkeypatc
     with pytest.raises(ToolError, match="wrod is no field"):
         await served.call("Orders_Place", {"notes": note, "wrod": 1})
     assert len(shop.received) == 1
+
+
+def empty_filters(count):
+    return new("shop.v1.Order", filter={"all_of": [{}] * count})
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+async def test_a_reply_whose_json_is_too_long_is_not_printed(serve, shop, monkeypatch, is_packed):
+    served, order = await serve(shop.url, maxResponse=2**20), new("shop.v1.Order")
+    order.extras.add().Pack(empty_filters(100_000))
+    shop.acts["Get"] = lambda *_: order if is_packed else empty_filters(100_000)
+    threads = threads_that_call("MessageToDict", monkeypatch)
+    with pytest.raises(UnusableResultError, match="over the limit of 1 MiB"):
+        await served.call("Orders_Get")
+    assert not threads
+
+
+async def test_the_limit_holds_for_the_json_as_it_is_printed(serve, shop):
+    served = await serve(shop.url, maxResponse=2**20)
+    shop.acts["Get"] = lambda *_: empty_filters(45_000)
+    assert len((await served.data("Orders_Get"))["filter"]["allOf"]) == 45_000
+    shop.acts["Get"] = lambda *_: new("shop.v1.Order", order_id="\0" * 200_000)
+    with pytest.raises(UnusableResultError, match="over the limit of 1 MiB"):
+        await served.call("Orders_Get")
+
+
+async def test_a_short_reply_with_long_json_is_printed_off_the_loop(served, shop, monkeypatch):
+    shop.acts["Get"] = lambda *_: empty_filters(5000)
+    threads = threads_that_call("MessageToDict", monkeypatch)
+    await served.call("Orders_Get")
+    assert threads and threading.current_thread() not in threads
+
+
+async def test_fields_of_a_newer_server_are_passed_over(served, shop):
+    group, fixed = b"\xa3\x06\x3a\x01\xff\xa4\x06", b"\xad\x06\xff\xff\xff\xff"
+    shop.acts["Get"] = lambda *_: group + fixed + b"\x0a\x01x"
+    assert (await served.data("Orders_Get"))["orderId"] == "x"

@@ -13,12 +13,7 @@ from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import ToolAnswer, text_answer
 from toolbus_workers.outbound.answers import json_answer
-from toolbus_workers.outbound.faults import (
-    TooLargeError,
-    UnreadableError,
-    UpstreamLostError,
-    lost,
-)
+from toolbus_workers.outbound.faults import UnreadableError, UpstreamLostError, lost
 from toolbus_workers.sources.grpc.connection import Connection
 from toolbus_workers.sources.grpc.metadata import Metadata
 from toolbus_workers.sources.grpc.replies import Replies
@@ -139,8 +134,6 @@ class Exchange:
     async def _json(self, data: bytes | None) -> bytes:
         if data is None:
             raise UnreadableError("has no message")
-        if len(data) > self._connection.max_response:
-            raise TooLargeError(self._connection.max_response)
         return await self._replies.json(data, self._method.output_type, self._attempt.seconds_left)
 
     async def _status(self, error: grpc.aio.AioRpcError, sent: Metadata) -> Status:

@@ -14,8 +14,9 @@ from google.protobuf.message_factory import GetMessageClass
 
 from toolbus.model.bounds import MAX_DEPTH, too_deep
 from toolbus.model.errors import SetupError
-from toolbus_workers.outbound.faults import UnreadableError, UpstreamLostError
+from toolbus_workers.outbound.faults import TooLargeError, UnreadableError, UpstreamLostError
 from toolbus_workers.sources.grpc.descriptors import Descriptors
+from toolbus_workers.sources.grpc.json_size import SizeCheck
 from toolbus_workers.sources.grpc.reflection import Reflection
 from toolbus_workers.sources.grpc.well_known import ANY, map_value
 
@@ -27,8 +28,9 @@ _MAX_LACKING = 1000
 
 
 class Replies:
-    def __init__(self, descriptors: Descriptors, reflection: Reflection | None) -> None:
-        self.descriptors, self._reflection = descriptors, reflection
+    def __init__(self, descriptors: Descriptors, reflection: Reflection | None, limit: int) -> None:
+        """`limit` is the most for one message, as bytes and as JSON."""
+        self.descriptors, self._reflection, self._limit = descriptors, reflection, limit
         self.lacking: set[str] = set()
         """Types that the server did not describe, which are not asked for with every message."""
 
@@ -36,11 +38,12 @@ class Replies:
         """Looking up types takes at most half of `seconds`. Raises UnreadableError."""
         end, rounds = asyncio.get_running_loop().time() + min(seconds / 2, _LOOKUP_WITHIN), 0
         while True:
-            printer = _Printer(self.descriptors)
-            if len(data) > SMALL:
-                json = await asyncio.to_thread(printer.json, data, kind)
-            else:
+            try:
+                printer = _Printer(self.descriptors, min(SMALL, self._limit))
                 json = printer.json(data, kind)
+            except TooLargeError:
+                printer = _Printer(self.descriptors, self._limit)
+                json = await asyncio.to_thread(printer.json, data, kind)
             # A type that has been found can hold further unknown ones.
             rounds += 1
             if rounds > _MAX_ROUNDS or not await self.look_up(printer.unknown, end):
@@ -63,12 +66,16 @@ class Replies:
 class _Printer:
     """Prints one message. It stands in for a pool, of which protobuf asks only one method."""
 
-    def __init__(self, descriptors: Descriptors) -> None:
+    def __init__(self, descriptors: Descriptors, limit: int) -> None:
+        self._limit = limit
         self._find: Callable[[str], Descriptor | None] = descriptors.message
         self.unknown: set[str] = set()
 
     def json(self, data: bytes, kind: Descriptor) -> bytes:
+        if len(data) > self._limit:
+            raise TooLargeError(self._limit)
         try:
+            SizeCheck(data, self._find, self._limit).run(kind)
             message = GetMessageClass(kind).FromString(data)
             try:
                 json = self._print(message)
@@ -81,7 +88,9 @@ class _Printer:
             raise UnreadableError(f"has no JSON form ({error!s:.300})") from None
         if len(data) > MAX_DEPTH and too_deep(json):
             raise UnreadableError(f"nests more than {MAX_DEPTH} levels deep")
-        return msgspec.json.encode(json)
+        if len(encoded := msgspec.json.encode(json)) > self._limit:
+            raise TooLargeError(self._limit)
+        return encoded
 
     def FindMessageTypeByName(self, name: str) -> Descriptor:
         if name in self.unknown:

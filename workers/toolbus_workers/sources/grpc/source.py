@@ -60,7 +60,7 @@ class GrpcSource:
             return None
         descriptors = await asyncio.to_thread(Descriptors, files)
         self._described = (services, files)
-        self._replies = Replies(descriptors, None if path else reflection)
+        self._replies = Replies(descriptors, None if path else reflection, connection.max_response)
         methods: list[MethodDescriptor] = []
         problems = [] if services else ["it has no services."]
         for name in services:
