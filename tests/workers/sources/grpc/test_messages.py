@@ -14,6 +14,10 @@ from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultErro
 URL = "type.googleapis.com/"
 
 
+def packed(kind, **fields):
+    return {"extras": [{"@type": URL + kind, **fields}]}
+
+
 async def test_special_forms_agree_with_their_schemas(served, shop):
     order = {
         "price": {"cents": "9007199254740993"},
@@ -69,6 +73,16 @@ async def test_a_oneof_is_explained_and_takes_either_member(served):
         ("Orders_Get", {"due": "tomorrow"}, "due"),
         ("Orders_Get", {"extras": [{"@type": 7}]}, "extras"),
         ("Orders_Get", {"extras": [{"@type": f"{URL}money.Price", "cent": 1}]}, "cent"),
+        ("Orders_Get", packed("shop.v1.Order", photo="!!hi there"), "0.photo must be base64"),
+        ("Orders_Get", packed("shop.v1.Order", orderId="a", order_id="b"), "only one of"),
+        ("Orders_Get", packed("google.protobuf.BytesValue", value="!!hi there"), "base64"),
+        ("Orders_Get", packed("google.protobuf.Duration", value="1s", x=1), "just @type and"),
+        ("Orders_Get", packed("money.Price", cents="9007199254740993e0"), "digits alone"),
+        ("Orders_Get", {"price": {"cents": "9007199254740993.0"}}, "cents must be an integer"),
+        ("Orders_Get", {"price": {"cents": 9007199254740993.0}}, "cents must be an integer"),
+        ("Orders_Get", {"shelves": {"1e0": "top"}}, "each key of shelves"),
+        ("Orders_Get", {"notes": {"ids": [2**53 + 1]}}, "notes has an integer that would be"),
+        ("Plain_Count", {"value": "9007199254740993.0"}, "value must be an integer"),
         ("Plain_Ping", {"loud": True}, "loud is no field: Empty has none"),
         ("Plain_Count", {"count": 1}, "count is no field: there is only value"),
     ],
