@@ -13,10 +13,12 @@ ORDER = {
     "price": {"cents": "9007199254740993"},
     "filter": {"word": "a", "allOf": [{"word": "b", "allOf": []}]},
     "due": "2030-01-31T09:00:00Z",
+    "wait": "1.500s",
+    "photo": "AP8=",
     "weight": "NaN",
 }
 CALLS = [
-    ("shop_Orders_Get", ORDER),
+    ("shop_Orders_Get", ORDER | {"state": 1, "card": None}),
     ("shop_Orders_Watch", {}),
     ("shop_Plain_Count", {"value": 3}),
     ("shop_Orders_Migrate", {}),

@@ -10,6 +10,7 @@ from tests.rig import wait_for
 from tests.rig.calls import new_call
 from tests.rig.services.grpc_shop import Shop
 from toolbus.config.policies import Policies
+from toolbus.model.schema_repair import allowing_nulls
 from toolbus.model.schemas import Schema
 from toolbus_workers.entry_sources import EntrySources
 from toolbus_workers.model.source import define, run_source
@@ -55,7 +56,7 @@ class Served:
     async def call(self, name, arguments=None, seconds=30):
         tool, arguments = self.tools[f"shop_{name}"], arguments or {}
         run = tool.bind({"arguments": arguments})
-        assert not Schema(tool.listing["inputSchema"]).problems(arguments)
+        assert not Schema(allowing_nulls(tool.listing["inputSchema"])).problems(arguments)
         self.attempt = Attempt(self.definitions[tool.name], seconds)
         result = json.loads((await run(self.attempt)).json)
         if "structuredContent" in result:

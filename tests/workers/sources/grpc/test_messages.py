@@ -3,12 +3,16 @@
 import base64
 import math
 import threading
+import tomllib
 
 import pytest
 from google.protobuf import descriptor_pb2, json_format
 
 from tests.rig.services.grpc_shop import new
 from toolbus import ToolError
+from toolbus.config.config_file import Config
+from toolbus.model.errors import SetupError
+from toolbus_workers.model.adapting.adapted_tool import adapt
 from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultError
 
 URL = "type.googleapis.com/"
@@ -229,3 +233,25 @@ async def test_fields_of_a_newer_server_are_passed_over(served, shop):
     group, fixed = b"\xa3\x06\x3a\x01\xff\xa4\x06", b"\xad\x06\xff\xff\xff\xff"
     shop.acts["Get"] = lambda *_: group + fixed + b"\x0a\x01x"
     assert (await served.data("Orders_Get"))["orderId"] == "x"
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("due", "2027-03-01T10:00:00.5+01:00", "2027-03-01"),
+        ("due", "2027-03-01T10:00:00Z", "2027-03-01T10:00:00"),
+        ("due", '"2027-12-31T23:59:59Z"', '"2027-31-12T23:59:59Z"'),
+        ("wait", '"-1.5s"', '"5m"'),
+        ("price.cents", '"-9007199254740993"', '"abc"'),
+        ("photo", '"AP8="', '"plain text!"'),
+        ("count", "2147483647", "2147483648"),
+    ],
+)
+async def test_a_wrong_fixed_value_is_found_at_load(served, name, good, bad):
+    def fixing(value):
+        sections = tomllib.loads(f"[tools.shop_Orders_Get]\nfixed.{name} = {value}")
+        return adapt(served.tools["shop_Orders_Get"], Config(sections=sections).policies())
+
+    fixing(good).bind({})
+    with pytest.raises(SetupError, match="does not fit"):
+        fixing(bad)

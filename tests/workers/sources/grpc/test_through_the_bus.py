@@ -75,9 +75,23 @@ async def test_a_call_is_answered_and_traced(bridge, shop, collector):
 
 
 async def test_a_wrong_argument_is_refused_without_quoting_a_secret(bridge, shop):
-    result = await bridge.call("shop_Orders_Get", {"card": {"long_digits": "4111 2222 3333"}})
+    result = await bridge.call("shop_Orders_Get", {"card": {"long_digits": "4111" * 6}})
     assert error_kind(result) == "validation" and "4111" not in text(result)
     assert "***" in text(result) and not shop.received
+
+
+async def test_any_field_can_be_null_and_an_enum_a_number(bridge, shop):
+    nulls = dict.fromkeys(each.json_name for each in new("shop.v1.Order").DESCRIPTOR.fields)
+    for arguments in (nulls, nulls | {"state": 1, "filter": {"word": None}}):
+        result = await bridge.call("shop_Orders_Get", arguments)
+        assert not result["isError"], text(result)
+    assert [each.request for each in shop.received] == [
+        new("shop.v1.Order"),
+        new("shop.v1.Order", state="SHIPPED", filter={}),
+    ]
+    assert not (await bridge.call("shop_Plain_Count", {"value": None}))["isError"]
+    for wrong in ({"state": "LOST"}, {"filter": {"allOf": [None]}}):
+        assert error_kind(await bridge.call("shop_Orders_Get", wrong)) == "validation"
 
 
 async def test_a_stream_is_a_list(bridge, shop):

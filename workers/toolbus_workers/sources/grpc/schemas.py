@@ -32,7 +32,7 @@ class Schemas:
         if not (form := own_form(message)):
             return self._with_definitions(self._fields(message))
         if needs_an_object(message):
-            return {"type": "object", "properties": {"value": form}}
+            return {"type": "object", "properties": {"value": self._or_null(form)}}
         return dict(form)
 
     def of_stream(self, message: Descriptor) -> Json:
@@ -51,7 +51,7 @@ class Schemas:
 
     def _with_definitions(self, schema: Json) -> Json:
         # The list grows meanwhile, breadth first.
-        definitions = {each.full_name: self._fields(each) for each in self._referred}
+        definitions = {each.full_name: self._or_null(self._fields(each)) for each in self._referred}
         return schema | {"$defs": definitions} if definitions else schema
 
     def _fields(self, message: Descriptor) -> Json:
@@ -75,7 +75,11 @@ class Schemas:
             notes.append("Required.")
         if field.GetOptions().deprecated:
             notes.append("Deprecated.")
-        return _described(schema, *notes)
+        return _described(self._or_null(schema), *notes)
+
+    def _or_null(self, schema: Json) -> Json:
+        """A null leaves a field unset. A `$ref` has no type, so its definition says this for it."""
+        return schema | {"nullable": True} if "type" in schema and not self._is_reply else schema
 
     def _value(self, field: Field) -> Json:
         if field.message_type:
@@ -102,7 +106,9 @@ class Schemas:
             return {"type": ["string", "integer"], "description": f"Such as {', '.join(shown)}."}
         comments = {name: self._comment(f"{enum.full_name}.{name}") for name in shown}
         explained = (f"{name}: {text:.100}" for name, text in comments.items() if text)
-        return _described({"type": "string", "enum": names}, self._said(enum), *explained)
+        numbers = dict.fromkeys(value.number for value in enum.values)
+        schema = {"type": ["string", "integer"], "enum": [*names, *numbers]}
+        return _described(schema, self._said(enum), *explained)
 
     def _said(self, declaration: Any) -> str:
         return self._comment(declaration.full_name)[:_MAX_COMMENT]
