@@ -2,15 +2,24 @@
 
 import base64
 import math
+import threading
+import tomllib
 
 import pytest
-from google.protobuf import descriptor_pb2
+from google.protobuf import descriptor_pb2, json_format
 
 from tests.rig.services.grpc_shop import new
 from toolbus import ToolError
+from toolbus.config.config_file import Config
+from toolbus.model.errors import SetupError
+from toolbus_workers.model.adapting.adapted_tool import adapt
 from toolbus_workers.model.tool import InvalidArgumentsError, UnusableResultError
 
 URL = "type.googleapis.com/"
+
+
+def packed(kind, **fields):
+    return {"extras": [{"@type": URL + kind, **fields}]}
 
 
 async def test_special_forms_agree_with_their_schemas(served, shop):
@@ -68,6 +77,16 @@ async def test_a_oneof_is_explained_and_takes_either_member(served):
         ("Orders_Get", {"due": "tomorrow"}, "due"),
         ("Orders_Get", {"extras": [{"@type": 7}]}, "extras"),
         ("Orders_Get", {"extras": [{"@type": f"{URL}money.Price", "cent": 1}]}, "cent"),
+        ("Orders_Get", packed("shop.v1.Order", photo="!!hi there"), "0.photo must be base64"),
+        ("Orders_Get", packed("shop.v1.Order", orderId="a", order_id="b"), "only one of"),
+        ("Orders_Get", packed("google.protobuf.BytesValue", value="!!hi there"), "base64"),
+        ("Orders_Get", packed("google.protobuf.Duration", value="1s", x=1), "just @type and"),
+        ("Orders_Get", packed("money.Price", cents="9007199254740993e0"), "digits alone"),
+        ("Orders_Get", {"price": {"cents": "9007199254740993.0"}}, "cents must be an integer"),
+        ("Orders_Get", {"price": {"cents": 9007199254740993.0}}, "cents must be an integer"),
+        ("Orders_Get", {"shelves": {"1e0": "top"}}, "each key of shelves"),
+        ("Orders_Get", {"notes": {"ids": [2**53 + 1]}}, "notes has an integer that would be"),
+        ("Plain_Count", {"value": "9007199254740993.0"}, "value must be an integer"),
         ("Plain_Ping", {"loud": True}, "loud is no field: Empty has none"),
         ("Plain_Count", {"count": 1}, "count is no field: there is only value"),
     ],
@@ -157,3 +176,82 @@ async def test_a_vast_message_is_described_in_part_and_sent_in_full(serve, shop)
         price = {"f2": price}
     assert "money.M39" not in served.tools["shop_Orders_Get"].listing["inputSchema"]["$defs"]
     assert (await served.data("Orders_Get", {"price": price}))["price"] == price | {"cents": "0"}
+
+
+def threads_that_call(name, monkeypatch):
+    threads, original = [], getattr(json_format, name)
+
+    def noted(*args, **kwargs):
+        threads.append(threading.current_thread())
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(json_format, name, noted)
+    return threads
+
+
+async def test_large_arguments_are_encoded_off_the_loop(served, shop, monkeypatch):
+    threads, note = threads_that_call("ParseDict", monkeypatch), {"a": [1] * 20_000}
+    assert await served.data("Plain_Note", note) == note
+    assert threads and threading.current_thread() not in threads
+    with pytest.raises(ToolError, match="wrod is no field"):
+        await served.call("Orders_Place", {"notes": note, "wrod": 1})
+    assert len(shop.received) == 1
+
+
+def empty_filters(count):
+    return new("shop.v1.Order", filter={"all_of": [{}] * count})
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+async def test_a_reply_whose_json_is_too_long_is_not_printed(serve, shop, monkeypatch, is_packed):
+    served, order = await serve(shop.url, maxResponse=2**20), new("shop.v1.Order")
+    order.extras.add().Pack(empty_filters(100_000))
+    shop.acts["Get"] = lambda *_: order if is_packed else empty_filters(100_000)
+    threads = threads_that_call("MessageToDict", monkeypatch)
+    with pytest.raises(UnusableResultError, match="over the limit of 1 MiB"):
+        await served.call("Orders_Get")
+    assert not threads
+
+
+async def test_the_limit_holds_for_the_json_as_it_is_printed(serve, shop):
+    served = await serve(shop.url, maxResponse=2**20)
+    shop.acts["Get"] = lambda *_: empty_filters(45_000)
+    assert len((await served.data("Orders_Get"))["filter"]["allOf"]) == 45_000
+    shop.acts["Get"] = lambda *_: new("shop.v1.Order", order_id="\0" * 200_000)
+    with pytest.raises(UnusableResultError, match="over the limit of 1 MiB"):
+        await served.call("Orders_Get")
+
+
+async def test_a_short_reply_with_long_json_is_printed_off_the_loop(served, shop, monkeypatch):
+    shop.acts["Get"] = lambda *_: empty_filters(5000)
+    threads = threads_that_call("MessageToDict", monkeypatch)
+    await served.call("Orders_Get")
+    assert threads and threading.current_thread() not in threads
+
+
+async def test_fields_of_a_newer_server_are_passed_over(served, shop):
+    group, fixed = b"\xa3\x06\x3a\x01\xff\xa4\x06", b"\xad\x06\xff\xff\xff\xff"
+    shop.acts["Get"] = lambda *_: group + fixed + b"\x0a\x01x"
+    assert (await served.data("Orders_Get"))["orderId"] == "x"
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("due", "2027-03-01T10:00:00.5+01:00", "2027-03-01"),
+        ("due", "2027-03-01T10:00:00Z", "2027-03-01T10:00:00"),
+        ("due", '"2027-12-31T23:59:59Z"', '"2027-31-12T23:59:59Z"'),
+        ("wait", '"-1.5s"', '"5m"'),
+        ("price.cents", '"-9007199254740993"', '"abc"'),
+        ("photo", '"AP8="', '"plain text!"'),
+        ("count", "2147483647", "2147483648"),
+    ],
+)
+async def test_a_wrong_fixed_value_is_found_at_load(served, name, good, bad):
+    def fixing(value):
+        sections = tomllib.loads(f"[tools.shop_Orders_Get]\nfixed.{name} = {value}")
+        return adapt(served.tools["shop_Orders_Get"], Config(sections=sections).policies())
+
+    fixing(good).bind({})
+    with pytest.raises(SetupError, match="does not fit"):
+        fixing(bad)
