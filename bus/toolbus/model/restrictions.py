@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from toolbus.model.argument_shapes import ArgumentShape, Json
+from toolbus.model.argument_shapes import ArgumentShape, Json, Path
 from toolbus.model.policy import DEFAULTS, FIXED, HIDE, Adapted, Policy
 from toolbus.model.schemas import Schema
 from toolbus.text.printable import visible
@@ -66,23 +66,53 @@ def _levels(schema: Json, rule: Adapted) -> list[_Level]:
         known = None if shape.invites_others else frozenset(map(spelling, shape.names))
         levels.append(_Level(name, frozenset(shape.names), known))
         shape = shape.at([name])
-    return levels
+    # Should a schema still list the field somewhere, that must not free it.
+    return [*levels[:-1], levels[-1]._replace(listed=levels[-1].listed - {rule.path[-1]})]
 
 
 def _breach(rule: Adapted, levels: list[_Level], value: object) -> str | None:
     for depth, (name, listed, known) in enumerate(levels):
         if not isinstance(value, dict):
-            # Some servers read text as JSON, and a list could hold the field in its items.
-            may_hold_it = isinstance(value, list) or str(value).lstrip().startswith("{")
-            is_refused = may_hold_it or (rule.how == FIXED and value is not None)
-            return f"{'.'.join(rule.path[:depth])} must be an object" if is_refused else None
+            is_refused = _may_hold_fields(value) or (rule.how == FIXED and value is not None)
+            return _not_an_object(rule.path[:depth]) if is_refused else None
+        dotted = [spelling(each) for each in ".".join(rule.path[depth:]).split(".")]
         is_last = depth == len(levels) - 1
         for given in value:
             if given in listed or (given == name and not is_last):
                 continue
             is_it = given in rule.aliases or spelling(given) == spelling(name)
             if is_it or not (known is None or spelling(given) in known):
-                said = visible(".".join([*rule.path[:depth], given[:100]]))
-                return f"{said} cannot be set: leave it out"
+                return _cannot_be_set((*rule.path[:depth], given))
+            if breach := _by_dots((*rule.path[:depth], given), value[given], dotted):
+                return breach
         value = value.get(name)
     return None
+
+
+def _by_dots(at: Path, value: object, dotted: list[str]) -> str | None:
+    """A tool may read `{"a.b": 1}` and `{"a": {"b": 1}}` alike, so a rule covers both."""
+    given = at[-1].split(".", len(dotted))
+    if any(spelling(one) != other for one, other in zip(given, dotted, strict=False)):
+        return None
+    if not (rest := dotted[len(given) :]):
+        return _cannot_be_set(at)
+    if not isinstance(value, dict):
+        return _not_an_object(at) if _may_hold_fields(value) else None
+    return next(filter(None, (_by_dots((*at, key), value[key], rest) for key in value)), None)
+
+
+def _may_hold_fields(value: object) -> bool:
+    """A server may read text as JSON, a form or XML, and a list has fields in its items."""
+    return isinstance(value, str | list)
+
+
+def _cannot_be_set(path: Path) -> str:
+    return f"{_shown(path)} cannot be set: leave it out"
+
+
+def _not_an_object(path: Path) -> str:
+    return f"{_shown(path)} must be an object"
+
+
+def _shown(path: Path) -> str:
+    return visible(".".join(each[:100] for each in path))

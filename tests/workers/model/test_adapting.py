@@ -292,3 +292,28 @@ def test_a_bridge_holds_workers_to_its_file_without_their_variables():
     guards = Guards(config('[tools."crm_*"]\nfixed.tenantId = "${NOT_SET_HERE}"'))
     assert "has 'tenantId' under fixed" in guards.unmet(Served('hide = "debug"').definition)
     assert guards.unmet(Served('fixed.tenantId = "acme"').definition) is None
+
+
+@pytest.mark.parametrize("given", ["admin=1", "<admin/>", '\ufeff{"admin": 1}', [{"admin": 1}]])
+def test_text_is_no_way_to_set_a_hidden_field(given):
+    served = Served('hide = "body.admin"', fields(body={"properties": {"admin": TEXT, "n": TEXT}}))
+    assert served.refuses(body=given) == "body must be an object"
+    assert served.gets(body=None) == {"body": None}
+
+
+@pytest.mark.parametrize(
+    "toml",
+    ['hide = "notes.a.b.c"', "fixed.notes.a.b.c = 1", 'fixed.notes."a.b.c" = 1'],
+)
+def test_a_name_with_dots_is_restricted_in_every_reading(toml):
+    served = Served(toml, fields(notes={"type": "object"}))
+    for notes in (
+        {"a": {"b": {"c": 2}}},
+        {"a.b.c": 2},
+        {"A.b": {"C": 2}},
+        {"a": {"b.c": 2}},
+        {"a.b.c.d": 2},
+    ):
+        assert "cannot be set" in served.refuses(notes=notes)
+    assert served.refuses(notes={"a": {"b": "c=2"}}) == "notes.a.b must be an object"
+    assert served.gets(notes={"a": {"b": {"d": 2}}, "a.c": 3})["notes"]["a"]["b"]["d"] == 2
