@@ -38,7 +38,7 @@ class ArgumentShape:
     @property
     def required(self) -> set[str]:
         """The fields that an object here must have, whichever member of a union it is."""
-        return _required(self.schema, self.root, ()) or set()
+        return _required(self.schema, self.root, {}) or set()
 
     @property
     def invites_others(self) -> bool:
@@ -50,9 +50,10 @@ class ArgumentShape:
     @property
     def is_map(self) -> bool:
         """Whether it is an object whose keys are the caller's to choose."""
+        if self.names or self.schema is self.root:
+            return False
         is_closed = any(each.get("additionalProperties") is False for each in self.parts)
-        may_be_object = _required(self.schema, self.root, ()) is not None
-        return may_be_object and not (self.names or is_closed or self.schema is self.root)
+        return not is_closed and _required(self.schema, self.root, {}) is not None
 
     @property
     def default(self) -> Any:
@@ -66,8 +67,8 @@ class ArgumentShape:
     def at(self, path: Sequence[str]) -> "ArgumentShape":
         if not path:
             return self
-        field = _field(self.schema, path[0], self.root, (), self.is_map)
-        return ArgumentShape(self.root, field or {}).at(path[1:])
+        field = _field(self.schema, path[0], self.root, {}, self.is_map)
+        return ArgumentShape(self.root, {} if field is None else {"allOf": [field]}).at(path[1:])
 
     def find(self, written: Sequence[str], any_spelling: bool = False) -> list[Path]:
         """The paths that a name such as `body.region` means. A field's own name may hold a dot."""
@@ -99,32 +100,40 @@ def _all_of(schema: Json, root: Json) -> Iterator[Any]:
     return branches_of({key: schema[key] for key in ("allOf", "$ref") if key in schema}, root)
 
 
-def _required(schema: object, root: Json, above: tuple[int, ...]) -> set[str] | None:
-    """None if the schema takes no object."""
-    if not isinstance(schema, dict) or id(schema) in above:
+def _required(schema: object, root: Json, seen: dict[int, set[str] | None]) -> set[str] | None:
+    """None if the schema takes no object. With `seen`, a shared base is read only once."""
+    if not isinstance(schema, dict):
         return None if schema is False else set()
     if "object" not in schema.get("type", "object"):
         return None
-    above = (*above, id(schema))
-    needs = [_required(each, root, above) for each in _all_of(schema, root)]
-    for members in (schema[key] for key in UNIONS if key in schema):
-        objects = [e for e in (_required(each, root, above) for each in members) if e is not None]
-        needs.append(set.intersection(*objects) if objects else None)
-    return None if None in needs else set(schema.get("required", ())).union(*filter(None, needs))
+    if id(schema) not in seen:
+        seen[id(schema)] = set()
+        needs = [_required(each, root, seen) for each in _all_of(schema, root)]
+        for members in (schema[key] for key in UNIONS if key in schema):
+            objects = [e for each in members if (e := _required(each, root, seen)) is not None]
+            needs.append(set.intersection(*objects) if objects else None)
+        own = set(schema.get("required", ()))
+        seen[id(schema)] = None if None in needs else own.union(*filter(None, needs))
+    return seen[id(schema)]
 
 
-def _field(schema: object, name: str, root: Json, above: tuple[int, ...], in_map: bool) -> Any:
+def _field(schema: object, name: str, root: Json, seen: dict[int, Any], in_map: bool) -> Any:
     """One schema for all that `schema` says of a field, or None if it says nothing."""
-    if not isinstance(schema, dict) or id(schema) in above:
-        return None
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return seen.get(id(schema))
+    seen[id(schema)] = None
 
     def of(members: Any) -> list[Any]:
-        said = (_field(each, name, root, (*above, id(schema)), in_map) for each in members)
-        return [each for each in said if each is not None]
+        return [_field(each, name, root, seen, in_map) for each in members]
 
     own = schema.get("additionalProperties") if in_map else schema.get("properties", {}).get(name)
     unions = [*(schema.get(key, ()) for key in UNIONS), _conditional(schema)]
-    demands = [] if own is None else [own]
-    demands += of(_all_of(schema, root))
-    demands += ({"anyOf": choices} for choices in map(of, unions) if choices)
-    return {"allOf": demands} if demands else None
+    demands = [own, *of(_all_of(schema, root)), *(_joined("anyOf", of(each)) for each in unions)]
+    seen[id(schema)] = _joined("allOf", demands)
+    return seen[id(schema)]
+
+
+def _joined(keyword: str, schemas: list[Any]) -> Any:
+    """What several members inherit from one base is said once."""
+    distinct = list({id(each): each for each in schemas if each is not None}.values())
+    return {keyword: distinct} if distinct[1:] else next(iter(distinct), None)

@@ -317,3 +317,45 @@ def test_a_name_with_dots_is_restricted_in_every_reading(toml):
         assert "cannot be set" in served.refuses(notes=notes)
     assert served.refuses(notes={"a": {"b": "c=2"}}) == "notes.a.b must be an object"
     assert served.gets(notes={"a": {"b": {"d": 2}}, "a.c": 3})["notes"]["a"]["b"]["d"] == 2
+
+
+def unions_over_one_base(depth):
+    def to(name):
+        return {"$ref": f"#/$defs/{name}"}
+
+    levels = {f"L{depth}": fields("tenant", tenant=TEXT, debug=FLAG, n=NUMBER)}
+    for n in range(depth):
+        kinds = [{"allOf": [to(f"L{n + 1}"), fields(**{f"{kind}{n}": TEXT})]} for kind in "ab"]
+        levels[f"L{n}"] = {"oneOf": kinds}
+    return fields(body=to("L0")) | {"$defs": levels}
+
+
+def test_a_base_that_unions_share_is_changed_once():
+    toml = 'hide = "body.debug"\nfixed.body.tenant = "acme"\ndefaults.body.n = 1'
+    served = Served(toml, unions_over_one_base(3))
+    assert served.gets(body={"a2": "x"}) == {"body": {"a2": "x", "n": 1, "tenant": "acme"}}
+    assert not served.at_bridge.fits({"body": {"n": "x"}})
+    deep = unions_over_one_base(40)
+    listed = codec.encode(adapt(Echo(deep), config(toml).policies()).listing)
+    assert len(listed) < 2 * len(codec.encode(deep))
+    assert b"tenant" not in listed and b"debug" not in listed
+
+
+def test_a_field_is_hidden_in_a_base_that_lists_its_own_kinds():
+    pet, cat = ({"$ref": f"#/$defs/{name}"} for name in ("Pet", "Cat"))
+    kinds = {"Pet": fields(debug=FLAG) | {"anyOf": [cat]}, "Cat": {"allOf": [pet, fields(n=TEXT)]}}
+    served = Served('hide = "body.debug"', fields(body=pet) | {"$defs": kinds})
+    assert "debug" not in str(served.schema)
+    assert "cannot be set" in served.refuses(body={"debug": True})
+
+
+def test_a_schema_is_adapted_again_only_if_it_or_its_rules_change():
+    def listed(served):
+        return served.tool.listing["inputSchema"]
+
+    schema = fields(n={}, q=TEXT)
+    first = Served("defaults.n = 1", schema)
+    assert listed(Served("defaults.n = 1", copy.deepcopy(schema))) is listed(first)
+    assert Served("defaults.n = true", schema).gets()["n"] is True
+    schema["properties"]["more"] = TEXT
+    assert "more" in listed(Served("defaults.n = 1", schema))["properties"]

@@ -147,9 +147,10 @@ class Offers:
         self.combine()
 
     def change_policies(self, policies: Policies) -> None:
-        tools = [offer.tool for offer in self.by_queue.values()]
+        # While these are held, the outlets need not work out the same adaptations again.
+        tools = [adapt(offer.tool, policies) for offer in self.by_queue.values()]
         for tool in tools:
-            define(adapt(tool, policies), policies)
+            define(tool, policies)
         policies.check({tool.name: tool.declared for tool in tools})
         self.policies = policies
         for outlet in self._outlets:

@@ -1,26 +1,43 @@
 """A tool of any source, as `description`, `hide`, `fixed` and `defaults` make it."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
+import msgspec
 from msgspec.structs import replace
 
-from toolbus.config.adaptations import ADAPTING_KEYS, DESCRIPTION
+from toolbus.config.adaptations import ADAPTING_KEYS, DESCRIPTION, Rule
 from toolbus.config.policies import Policies
 from toolbus.model import policy, schemas
-from toolbus.model.argument_shapes import Path
+from toolbus.model.argument_shapes import ArgumentShape, Json, Path
 from toolbus.model.errors import SetupError
 from toolbus.model.examples import Example
 from toolbus.model.policy import DEFAULTS, FIXED, HIDE, Adapted
 from toolbus.model.restrictions import Restrictions
 from toolbus.telemetry.masking import hide_too, masked
 from toolbus_workers.model.adapting.listed_schema import less, listed_schema
-from toolbus_workers.model.adapting.plan import Plan
+from toolbus_workers.model.adapting.plan import Plan, concerns
 from toolbus_workers.model.adapting.references import detached
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.tool import InvalidArgumentsError, Run, Tool, ToolAnswer
 
 _ABSENT = object()
+
+
+@dataclass
+class _Adaptation:
+    """What some rules make of a schema. It is slow to work out, and never changes."""
+
+    plan: Plan
+    listed: Json
+    sensitive: tuple[str, ...]
+
+
+_in_use = WeakValueDictionary[bytes, _Adaptation]()
+"""A source offers all of its tools again when one changes, and so does a reload."""
 
 
 def adapt(tool: Tool, policies: Policies) -> Tool:
@@ -33,18 +50,31 @@ def adapt(tool: Tool, policies: Policies) -> Tool:
     if isinstance(tool, Library):
         where = f'{policies.path}, [tools."{tool.name}"]'
         raise SetupError(f"{where}: resources and prompts cannot be adapted.")
-    if flaw := schemas.flaw(schema := tool.listing.get("inputSchema", {})):
-        raise SetupError(f"{tool.origin}: the inputSchema of {tool.name} is not valid ({flaw}).")
-    rules = policies.rules(tool.name, tool.version)
     try:
-        plan = Plan(detached(schema), rules, str(policies.path), tool.name)
-        if not (plan.hidden or plan.fixed or plan.defaults or DESCRIPTION in said):
+        arguments = ArgumentShape(tool.listing.get("inputSchema", {}))
+        rules = [e for e in policies.rules(tool.name, tool.version) if concerns(e, arguments)]
+        if not (rules or DESCRIPTION in said):
             return tool
-        return AdaptedTool(tool, plan, said.get(DESCRIPTION), said.get("sensitive", ()))
+        adaptation = _adaptation(tool, rules, said.get("sensitive", ()), str(policies.path))
+        return AdaptedTool(tool, adaptation, said.get(DESCRIPTION))
     except (TypeError, AttributeError, ValueError, RecursionError) as error:
         # A valid schema can still refer to something that is no schema. That costs only this tool.
         cause = f"its inputSchema cannot be followed ({type(error).__name__})"
         raise SetupError(f"{policies.path}: {tool.name} cannot be adapted: {cause}.") from None
+
+
+def _adaptation(
+    tool: Tool, rules: list[Rule], sensitive: tuple[str, ...], file: str
+) -> _Adaptation:
+    schema = tool.listing.get("inputSchema", {})
+    key = hashlib.sha256(msgspec.json.encode([schema, repr(rules), sensitive])).digest()
+    if known := _in_use.get(key):
+        return known
+    if flaw := schemas.flaw(schema):
+        raise SetupError(f"{tool.origin}: the inputSchema of {tool.name} is not valid ({flaw}).")
+    plan = Plan(detached(schema), rules, file, tool.name)
+    made = _in_use[key] = _Adaptation(plan, listed_schema(plan, sensitive), sensitive)
+    return made
 
 
 def original_of(tool: Tool) -> Tool:
@@ -54,10 +84,10 @@ def original_of(tool: Tool) -> Tool:
 class AdaptedTool(Tool):
     """Its values stay in this object. All that leaves the worker is the names of the arguments."""
 
-    def __init__(
-        self, tool: Tool, plan: Plan, description: str | None, sensitive: tuple[str, ...]
-    ) -> None:
+    def __init__(self, tool: Tool, adaptation: _Adaptation, description: str | None) -> None:
+        plan, sensitive = adaptation.plan, adaptation.sensitive
         self.original, self._plan = tool, plan
+        self._adaptation = adaptation  # This keeps it in `_in_use`.
         kinds = {HIDE: sorted(plan.hidden), FIXED: plan.fixed, DEFAULTS: plan.defaults}
         aliases = tool.aliases()
         self.adapted = tuple(
@@ -69,7 +99,7 @@ class AdaptedTool(Tool):
         if description:
             listing["description"] = description
         if self.adapted:
-            listing["inputSchema"] = listed_schema(plan, sensitive)
+            listing["inputSchema"] = adaptation.listed
         super().__init__(tool.version, listing, tool.declared, tool.origin)
         self.declared_by, self.warnings = tool.declared_by, tool.warnings
         self.provider, self.sandbox, self.awake = tool.provider, tool.sandbox, tool.awake

@@ -1,6 +1,7 @@
 """The input schema that callers are shown of an adapted tool."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -8,12 +9,21 @@ from toolbus.model.argument_shapes import UNIONS, ArgumentShape, Json, Path
 from toolbus.telemetry.masking import masked
 from toolbus.text.json_pointer import resolve
 from toolbus_workers.model.adapting.plan import Plan
-from toolbus_workers.model.adapting.references import without_leftovers
+from toolbus_workers.model.adapting.references import unused_name, without_leftovers
 
 Change = Callable[[Json, str], Json]
 """Gives a copy of an object's schema, with one field changed."""
 _ANNOTATIONS = {"title", "description", "default", "examples", "example"}
 _DEPENDENCIES = ("dependentRequired", "dependencies")
+
+
+@dataclass
+class _Copy:
+    """A definition as it is changed for one path, with the schemas that refer to it there."""
+
+    name: str
+    schema: Any = None
+    referrers: list[Json] = field(default_factory=list)
 
 
 def listed_schema(plan: Plan, sensitive: Collection[str]) -> Json:
@@ -36,33 +46,63 @@ def listed_schema(plan: Plan, sensitive: Collection[str]) -> Json:
 
 def _changed(root: Json, path: Path, change: Change, is_removal: bool = False) -> Json:
     """Only the schemas on the path are copied, so what other arguments share stays as it is."""
+    copies: dict[tuple[int, Path], _Copy | None] = {}
+    names = set(root.get("$defs", ()))
+    finished: list[_Copy] = []
 
-    def visit(schema: Any, path: Path, above: tuple[int, ...]) -> Any:
-        if not isinstance(schema, dict) or id(schema) in above:
+    def copy_of(target: Json, path: Path) -> _Copy | None:
+        """None if nothing in it changes. Each is made once, however many ways lead to it."""
+        if (key := (id(target), path)) not in copies:
+            copy = copies[key] = _Copy(unused_name(names))
+            names.add(copy.name)
+            copy.schema = visit(target, path)
+            if copy.schema == target:
+                copies[key] = None
+            else:
+                finished.append(copy)
+        return copies[key]
+
+    def visit(schema: Any, path: Path) -> Any:
+        if not isinstance(schema, dict):
             return schema
-        name, new, above = path[0], dict(schema), (*above, id(schema))
-        for key in schema.keys() & {"allOf", *UNIONS}:
-            new[key] = [visit(each, path, above) for each in schema[key]]
-        for key in schema.keys() & {"then", "else"}:
-            new[key] = visit(schema[key], path, above)
+        name, new = path[0], dict(schema)
+        for key in filter(schema.__contains__, ("allOf", *UNIONS)):
+            new[key] = [visit(each, path) for each in schema[key]]
+        for key in filter(schema.__contains__, ("then", "else")):
+            new[key] = visit(schema[key], path)
         if is_removal and "oneOf" in new and new["oneOf"] != schema["oneOf"]:
             new = _as_any_of(new)
         if len(path) == 1:
             new = change(new, name)
         elif name in (fields := new.get("properties", {})):
-            new["properties"] = fields | {name: visit(fields[name], path[1:], ())}
+            new["properties"] = fields | {name: visit(fields[name], path[1:])}
         if is_removal:
             new = _without_samples_of(new, path)
         if new.get("properties") == {} == schema.get("properties") and schema is not root:
             del new["properties"]  # It is a map, which an empty list of fields would close.
         target = resolve(schema.get("$ref"), root)
-        if (own := visit(target, path, above)) != target:
-            new = _inlined(new, own)
+        if isinstance(target, dict) and (copy := copy_of(target, path)):
+            new["$ref"] = f"#/$defs/{copy.name}"
+            copy.referrers.append(new)
         return new
 
-    is_known = path[-1] in ArgumentShape(root).at(path[:-1]).names
-    is_in_map = ArgumentShape(root).at(path[:-1]).is_map
-    return visit(root, path, ()) if is_known or is_in_map else root
+    holder = ArgumentShape(root).at(path[:-1])
+    is_there = path[-1] in holder.names or holder.is_map
+    return _with_copies(visit(root, path), finished) if is_there else root
+
+
+def _with_copies(root: Json, copies: list[_Copy]) -> Json:
+    """A copy with one use is written in its place. Give the innermost first."""
+    shared = {}
+    for copy in copies:
+        referrer, *others = copy.referrers
+        if others:
+            shared[copy.name] = copy.schema
+        else:
+            whole = _inlined(referrer, copy.schema)
+            referrer.clear()
+            referrer.update(whole)
+    return root | {"$defs": root.get("$defs", {}) | shared} if shared else root
 
 
 def _as_any_of(schema: Json) -> Json:
@@ -85,8 +125,8 @@ def _optional(schema: Json, name: str) -> Json:
         new["required"] = [each for each in new["required"] if each != name]
     for key in new.keys() & _DEPENDENCIES:
         new[key] = {
-            field: [e for e in needs if e != name] if isinstance(needs, list) else needs
-            for field, needs in new[key].items()
+            given: [e for e in needs if e != name] if isinstance(needs, list) else needs
+            for given, needs in new[key].items()
         }
     return new
 
@@ -99,8 +139,8 @@ def _demanded(schema: Json, name: str) -> Json:
 
 def _with_default(shown: Json, schema: Json, name: str) -> Json:
     new = _optional(schema, name)
-    if isinstance(field := new.get("properties", {}).get(name), dict) or field is True:
-        kept = {} if field is True else {key: field[key] for key in field if key != "default"}
+    if isinstance(own := new.get("properties", {}).get(name), dict) or own is True:
+        kept = {} if own is True else {key: own[key] for key in own if key != "default"}
         new["properties"] = new["properties"] | {name: kept | shown}
     return new
 
@@ -112,7 +152,7 @@ def _without(schema: Json, name: str) -> Json:
         # Without the field the test would go wrong, so the tool alone makes it.
         new = {key: each for key, each in new.items() if key not in ("if", "then", "else")}
     for key in new.keys() & {"properties", *_DEPENDENCIES}:
-        new[key] = {field: each for field, each in new[key].items() if field != name}
+        new[key] = {other: each for other, each in new[key].items() if other != name}
     return new
 
 

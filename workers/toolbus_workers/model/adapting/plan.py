@@ -102,8 +102,8 @@ class Plan:
         return chosen
 
     def _check_lacking(self, rule: Rule) -> None:
-        shape, above, rest = furthest(self.arguments, rule.written)
-        if shape.items.names and shape.items.find(rest, any_spelling=True):
+        shape, above, _ = furthest(self.arguments, rule.written)
+        if _is_in_items(self.arguments, rule):
             said = f"but {'.'.join(above)} is a list, and fields of its items cannot be adapted."
             raise self._mistake(rule, said)
         if not rule.is_glob:
@@ -136,6 +136,16 @@ class Plan:
     def _mistake(self, rule: Rule, said: str) -> SetupError:
         where = f"{self._file}, {rule.header}"
         return SetupError(f"{where}: for {self._tool}, {rule.how} names {rule.name!r}, {said}")
+
+
+def concerns(rule: Rule, arguments: ArgumentShape) -> bool:
+    """Whether a plan would apply the rule or refuse it. Most globs pass most tools by."""
+    return not rule.is_glob or bool(rule.paths_in(arguments)) or _is_in_items(arguments, rule)
+
+
+def _is_in_items(arguments: ArgumentShape, rule: Rule) -> bool:
+    shape, _, rest = furthest(arguments, rule.written)
+    return bool(shape.items.names and shape.items.find(rest, any_spelling=True))
 
 
 def furthest(shape: ArgumentShape, written: Sequence[str]) -> tuple[ArgumentShape, Path, Path]:
