@@ -5,6 +5,9 @@ import shlex
 
 from tests.rig import FIXTURES, error_kind, free_port, info, text
 from tests.rig.docs import blocks
+from tests.rig.services.grpc_shop import Shop
+from tests.rig.services.rest import Rest
+from tests.rig.setups import apis
 from tests.rig.setups.neighbours import start
 
 PAGE = "docs/guides/adapting.md"
@@ -57,6 +60,57 @@ async def test_a_mounted_server(rig):
     assert asked["params"]["arguments"] == {"note": "hi", "body": {"region": "atlantis"}}
     shown = (await bridge.get("/admin/tools/shop_order")).text
     assert "fixed body.region" in shown and "atlantis" not in shown
+
+
+async def test_a_rest_api(rig):
+    form = {"properties": dict.fromkeys(("admin", "region", "size", "note"), apis.STRING)}
+    order = apis.operation(
+        "order",
+        apis.parameter("tenant", "path"),
+        requestBody=apis.body(form, "application/x-www-form-urlencoded"),
+    )
+    rig.write("api.json", apis.document({"/{tenant}/orders": {"post": order}}))
+    rig.config(
+        """
+        [tools.api_order]
+        hide = ["body.admin"]
+        fixed = { tenant = "acme", body.region = "eu" }
+        defaults.body.size = "small"
+        """
+    )
+    with Rest() as rest:
+        entry = {"openapi": "api.json", "url": rest.url}
+        rig.worker(rig.write("mcp.json", {"mcpServers": {"api": entry}}))
+        bridge = await rig.bridge().offers("api_order")
+        for arguments in ({"tenant": "globex"}, {"body": {"admin": "1"}}, {"body": "admin=1"}):
+            assert error_kind(await bridge.call("api_order", arguments)) == "validation"
+        await bridge.call("api_order", {"body": {"note": "hi"}})
+    (seen,) = rest.seen
+    assert seen.target == "/acme/orders"
+    assert set(seen.body.split(b"&")) == {b"note=hi", b"region=eu", b"size=small"}
+
+
+async def test_a_grpc_service(rig, request):
+    request.addfinalizer((shop := Shop()).stop)
+    rig.config(
+        """
+        [tools.shop_Orders_Get]
+        hide = ["allowed"]
+        fixed.orderId = "7"
+        defaults = { tableId = "t", count = 3 }
+        """
+    )
+    rig.worker(rig.write("mcp.json", {"mcpServers": {"shop": {"grpc": shop.url}}}))
+    bridge = await rig.bridge().offers("shop_Orders_Get")
+    for arguments in ({"order_id": "8"}, {"allowed": True}):
+        assert error_kind(await bridge.call("shop_Orders_Get", arguments)) == "validation"
+    for arguments in ({}, {"metricId": "m"}):
+        await bridge.call("shop_Orders_Get", arguments)
+    sent = [each.request for each in shop.received]
+    assert [(e.order_id, e.count, e.table_id, e.metric_id) for e in sent] == [
+        ("7", 3, "t", ""),
+        ("7", 3, "", "m"),
+    ]
 
 
 async def test_a_call_that_runs_in_a_process_of_its_own(rig):

@@ -359,3 +359,33 @@ def test_a_schema_is_adapted_again_only_if_it_or_its_rules_change():
     assert Served("defaults.n = true", schema).gets()["n"] is True
     schema["properties"]["more"] = TEXT
     assert "more" in listed(Served("defaults.n = 1", schema))["properties"]
+
+
+class Picky(Echo):
+    def bind(self, params):
+        arguments = params["arguments"]
+        if "n" not in arguments or {"a", "b"} <= arguments.keys():
+            raise InvalidArgumentsError("give n, and a or b")
+        if arguments.get("day") == "soon":
+            raise InvalidArgumentsError("day is no date")
+        return arguments
+
+
+def test_a_default_gives_way_only_to_what_the_caller_sent():
+    tool = Picky(fields("n", n=NUMBER, a=TEXT, b=TEXT, day=TEXT))
+    served = Served('defaults = { n = 1, a = "x", day = "2027-03-01" }', tool)
+    assert served.gets(b="y") == {"n": 1, "b": "y", "day": "2027-03-01"}
+    with pytest.raises(InvalidArgumentsError, match="a or b"):
+        served.gets(a="x", b="y")
+    with pytest.raises(InvalidArgumentsError, match="no date"):
+        Served('defaults = { n = 1, day = "soon" }', tool).gets(b="y")
+
+
+def test_a_default_reaches_an_object_that_comes_as_text():
+    served = Served(
+        'defaults.filter.tenant = "acme"', fields(filter={"type": ["object", "string"]})
+    )
+    assert served.gets(filter='{"n": 2}') == {"filter": {"n": 2, "tenant": "acme"}}
+    assert served.gets(filter='{"tenant": "b"}') == {"filter": {"tenant": "b"}}
+    assert served.gets(filter="") == {"filter": {"tenant": "acme"}}
+    assert served.gets(filter="n > 2") == {"filter": "n > 2"}

@@ -1,5 +1,6 @@
 """A tool of any source, as `description`, `hide`, `fixed` and `defaults` make it."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -115,7 +116,34 @@ class AdaptedTool(Tool):
         # The bridge has checked this too, but perhaps by another definition.
         if breach := self._restrictions.breach(arguments := params.get("arguments") or {}):
             raise InvalidArgumentsError(breach)
-        return self.original.bind(params | {"arguments": self._plan.filled(arguments)})
+        defaults = self._plan.defaults_for(arguments)
+        try:
+            return self._bound(params, arguments, defaults)
+        except InvalidArgumentsError as error:
+            # A default that is wrong whatever the caller sends must be heard of, not left out.
+            if not defaults or self._refusal_of_defaults(params) == str(error):
+                raise
+        return self._bound_with_what_fits(params, arguments, defaults)
+
+    def _bound(self, params: Json, arguments: Json, defaults: Iterable[Path]) -> Run:
+        return self.original.bind(params | {"arguments": self._plan.filled(arguments, defaults)})
+
+    def _refusal_of_defaults(self, params: Json) -> str | None:
+        try:
+            self._bound(params, {}, self._plan.defaults)
+        except InvalidArgumentsError as error:
+            return str(error)
+        return None
+
+    def _bound_with_what_fits(self, params: Json, arguments: Json, defaults: list[Path]) -> Run:
+        """A default gives way to what the caller sent, such as another member of its oneof."""
+        kept = set(filter(self._plan.is_required, defaults))
+        run = self._bound(params, arguments, sorted(kept))
+        for path in defaults:
+            with contextlib.suppress(InvalidArgumentsError):
+                run = self._bound(params, arguments, sorted({*kept, path}))
+                kept.add(path)
+        return run
 
     async def stopped(self, call_id: str) -> ToolAnswer | None:
         return await self.original.stopped(call_id)

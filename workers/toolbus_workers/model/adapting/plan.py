@@ -18,6 +18,8 @@ from toolbus.text.sensitive import spelling
 from toolbus_workers.model.adapting.references import with_definitions_of
 
 _MOST_CHOICES = 30
+_REPLACES = "x-replaces"
+"""In an argument's schema, the arguments that cannot be sent beside it."""
 
 
 class Plan:
@@ -45,19 +47,39 @@ class Plan:
             path: default if isinstance(default := self.arguments.at(path).default, dict) else {}
             for path in self._made
         }
+        self._replaces = {
+            name: each[_REPLACES]
+            for name in (self.arguments.names if self.defaults else ())
+            for each in self.arguments.at([name]).parts
+            if isinstance(each.get(_REPLACES), list)
+        }
         for path, rule in chosen[HIDE].items():
             self._check_hidden(path, rule)
 
-    def filled(self, arguments: Json) -> Json:
-        """The arguments with the defaults and fixed values in them. They are changed in place."""
-        for path, value in self.defaults.items():
+    def filled(self, given: Json, defaults: Iterable[Path]) -> Json:
+        """A copy of the arguments, with these defaults and all the fixed values in it."""
+        arguments = dict(given)
+        for path in defaults:
             holder = self._holder(arguments, path)
             if holder is not None and not self._is_given(holder, path):
-                holder[path[-1]] = copy.deepcopy(value)
+                holder[path[-1]] = copy.deepcopy(self.defaults[path])
         for path, value in self.fixed.items():
             if (holder := self._holder(arguments, path)) is not None:
                 holder[path[-1]] = copy.deepcopy(value)
         return arguments
+
+    def defaults_for(self, given: Json) -> list[Path]:
+        """All but those for arguments that a given one takes the place of."""
+        replaced = {
+            other
+            for name, others in self._replaces.items()
+            if _unquoted(given.get(name))
+            for other in others
+        }
+        return [path for path in self.defaults if path[0] not in replaced]
+
+    def is_required(self, path: Path) -> bool:
+        return path[-1] in self.arguments.at(path[:-1]).required
 
     def is_made(self, path: Path) -> bool:
         return path in self._made
@@ -74,14 +96,17 @@ class Plan:
             and (field not in inner or self.left_to_caller(field, supplied))
         }
 
-    def _holder(self, arguments: Any, path: Path) -> Json | None:
+    def _holder(self, arguments: Json, path: Path) -> Json | None:
+        """The objects on the way are copied, so that the caller's own stay as they are."""
         for above in _parents(path):
-            if arguments.get(above[-1]) is None and above in self._made:
-                arguments[above[-1]] = copy.deepcopy(self._starts[above])
-            if not isinstance(arguments := arguments.get(above[-1]), dict):
+            inner = _unquoted(arguments.get(above[-1]))
+            if inner is None and above in self._made:
+                inner = copy.deepcopy(self._starts[above])
+            if not isinstance(inner, dict):
                 return None
-        holder: Json = arguments
-        return holder
+            arguments[above[-1]] = dict(inner)
+            arguments = arguments[above[-1]]
+        return arguments
 
     def _is_given(self, holder: Json, path: Path) -> bool:
         """Also under another spelling, unless that is the name of another field."""
@@ -125,7 +150,7 @@ class Plan:
         if path in self._made:
             lacking = [".".join((*path, each)) for each in sorted(self.left_to_caller(path))]
         else:
-            lacking = [rule.name] if path[-1] in self.arguments.at(path[:-1]).required else []
+            lacking = [rule.name] if self.is_required(path) else []
         if lacking:
             said = f"but {lacking[0]} is required. Give it a value under fixed."
             raise self._mistake(rule, said)
@@ -179,6 +204,14 @@ def _parents(path: Path) -> list[Path]:
 
 def _is_within(path: Path, others: Iterable[Path]) -> bool:
     return any(path[: len(each)] == each for each in others)
+
+
+def _unquoted(value: Any) -> Any:
+    """Models often send an object or a list as JSON in a string, and some tools take that."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.json.decode(value.strip() or "null")
+    return value
 
 
 def _read_as_json(value: Any) -> Any:
