@@ -143,7 +143,8 @@ async def test_a_mistake_gets_advice_that_works(tools):
     for field, plain in [("_id", ID), ("_id", f"ObjectId('{ID}')"), ("at", "2024-02-29")]:
         result = await tools.query("items", {field: plain})
         assert not result.documents
-        advised = json.loads(result.note.partition("Try ")[2].rstrip("."))
+        advised = json.loads(result.note.partition("the form ")[2].rstrip("."))
+        advised = dict.fromkeys(advised, ID if field == "_id" else plain)
         assert (await tools.query("items", {field: advised})).documents[0]["name"] == "Tea"
     for query, advice in [
         ({"filter": {"price": {"$gtt": 1}}}, r"unknown operator: \$gtt"),
@@ -290,3 +291,95 @@ async def test_a_database_out_of_reach_is_transient_and_passwords_stay_hidden(
         with pytest.raises(TransientError, match=r"^cannot connect to the database$"):
             await NoSQLTools(tmp_path, url=url).query("items")
     assert "Authentication failed" in caplog.text and PASSWORD not in caplog.text
+
+
+@pytest.fixture
+def depot(server):
+    """A database for one test, and its URL."""
+    database = server.admin.depot
+    database.orders.insert_many(
+        {"_id": n, "total": n, "tenant": "ab"[n % 2], "tags": ["a", f"t{n}"]} for n in range(30)
+    )
+    database.users.insert_one({"_id": "kim"})
+    yield database, server.url("admin", "depot")
+    server.admin.drop_database("depot")
+
+
+async def test_only_the_chosen_collections_are_read(depot, tmp_path):
+    tools = NoSQLTools(tmp_path, url=depot[1], collections=["orders"])
+    assert [each.name for each in (await tools.schema()).collections] == ["orders"]
+    assert (await tools.query("orders", pipeline=[{"$unionWith": "orders"}])).documents
+    inner = {"from": "orders", "as": "a", "pipeline": [{"$unionWith": {"coll": "users"}}]}
+    for ask in (
+        lambda: tools.schema("users"),
+        lambda: tools.query("users"),
+        lambda: tools.query("orders", pipeline=[{"$unionWith": "users"}]),
+        lambda: tools.query("orders", pipeline=[{"$graphLookup": {"from": "users"}}]),
+        lambda: tools.query("orders", pipeline=[{"$facet": {"a": [{"$lookup": inner}]}}]),
+    ):
+        with pytest.raises(ToolError, match="no collection 'users'"):
+            await ask()
+    assert not (await NoSQLTools(tmp_path, url=depot[1], collections=[]).schema()).collections
+
+
+async def test_a_view_keeps_its_own_order(depot, tmp_path):
+    database, url = depot
+    database.command("create", "top", viewOn="orders", pipeline=[{"$sort": {"total": -1}}])
+    tools = NoSQLTools(tmp_path, url=url, max_rows=7)
+    for collection, query, expected in [
+        ("top", {}, range(29, -1, -1)),
+        ("top", {"filter": {"tenant": "b"}, "projection": {"total": 1}}, range(29, 0, -2)),
+        ("top", {"sort": {"total": 1}}, range(30)),
+        ("top", {"pipeline": [{"$limit": 3}]}, [29, 28, 27]),
+        ("users", {"pipeline": [{"$unionWith": "top"}, {"$limit": 3}]}, ["kim", 29, 28]),
+    ]:
+        assert [e["_id"] for e in await all_pages(tools, collection, **query)] == list(expected)
+
+
+async def test_groups_whose_id_is_a_list_are_sorted_and_paged(depot, tmp_path):
+    database, url = depot
+    group = {"$group": {"_id": "$tags", "xs": {"$push": "$total"}}}
+    database.command("create", "groups", viewOn="orders", pipeline=[group])
+    tools = NoSQLTools(tmp_path, url=url, max_rows=7)
+    expected = list(database.orders.aggregate(pipeline := [group, {"$sort": {"xs": 1}}]))
+    assert await all_pages(tools, "orders", pipeline=pipeline) == expected
+    assert await all_pages(tools, "groups", sort={"xs": 1}) == expected
+    unsorted = await all_pages(tools, "orders", pipeline=[group])
+    assert sorted(unsorted, key=lambda each: each["xs"]) == expected
+
+
+async def test_slow_views_cut_the_schemas_page(depot, tmp_path):
+    database, url = depot
+    for n in range(12):
+        database.command("create", f"slow{n}", viewOn="orders", pipeline=[{"$set": {"n": SLOW}}])
+    tools = NoSQLTools(tmp_path, url=url, time_limit="1s")
+    found = []
+    while (page := await tools.schema(offset=len(found))).truncated:
+        found += page.collections
+        assert "time ran short" in page.note and f"offset={len(found)}" in page.note
+    assert len({each.name for each in found + page.collections}) == 14
+
+
+async def test_an_adapted_query(rig, depot):
+    rig.config(
+        f"""
+        [builtin.nosql]
+        url = "{depot[1]}"
+        collections = ["orders"]
+        [tools.nosql_query]
+        fixed.collection = "orders"
+        defaults = {{ sort = [{{ total = -1 }}], filter.tenant = "a", limit = 2 }}
+        """
+    )
+    rig.start("worker", "builtin", *rig.options)
+    bridge = await rig.bridge().offers("nosql_query")
+
+    async def found(**arguments):
+        return (await bridge.call("nosql_query", arguments))["structuredContent"]["documents"]
+
+    assert [each["_id"] for each in await found(pipeline="[]")] == [28, 26]
+    assert [each["_id"] for each in await found(filter='{"total": {"$lt": 6}}')] == [4, 2]
+    assert await found(pipeline=[{"$count": "n"}]) == [{"n": 30}]
+    assert error_kind(await bridge.call("nosql_query", {"collection": "users"})) == "validation"
+    joined = await bridge.call("nosql_query", {"pipeline": [{"$unionWith": "users"}]})
+    assert joined["isError"] and "no collection 'users'" in text(joined)

@@ -124,18 +124,23 @@ def test_a_malformed_value_gets_an_example_that_is_valid(value):
 
 def test_an_order_is_added_only_where_there_is_none():
     match, limit, count = {"$match": {}}, {"$limit": 5}, {"$count": "n"}
-    assert order.of_pipeline([match, limit]) == [match, BY_ID, limit]
-    assert order.of_pipeline([match, count]) == [match, count]
+    assert order.of_pipeline([match, limit], "c", ()) == [match, BY_ID, limit]
+    assert order.of_pipeline([match, count], "c", ()) == [match, count]
     union = {"$unionWith": {"coll": "a", "pipeline": [BY_ID]}}
-    assert order.of_pipeline([{"$unionWith": "a"}]) == [BY_ID, union]
-    (stage,) = order.of_pipeline([{"$sort": [{"b": 1}, {"a": "DESC"}]}])
+    assert order.of_pipeline([{"$unionWith": "a"}], "c", ()) == [BY_ID, union]
+    (stage,) = order.of_pipeline([{"$sort": [{"b": 1}, {"a": "DESC"}]}], "c", ())
     assert list(stage["$sort"].items()) == [("b", 1), ("a", -1), ("_id", -1)]
     assert order.of_find({}, {"$natural": -1}) == {"$natural": -1}
 
 
+def test_a_note_quotes_no_value():
+    note = notes.about(query(filter={"tenant": "ab" * 12}), BoundedPage(1, 1000))
+    assert "$oid" in note and "abab" not in note
+
+
 def test_notes_warn_only_where_there_is_cause():
     typed = query(filter={"_id": {"$oid": "0" * 24}})
-    assert "Try" not in notes.about(typed, BoundedPage(1, 1000))
+    assert "Plain text" not in notes.about(typed, BoundedPage(1, 1000))
     cut = BoundedPage(1, 1000, rows=[{}], is_cut=True)
     assert "random" not in notes.about(typed, cut)
     assert "random" in notes.about(query(pipeline=[{"$sample": {"size": 5}}]), cut)

@@ -20,10 +20,15 @@ from toolbus_workers.builtin.query_limits import (
 
 KEYS: dict[str, readers.Reader] = {
     "url": str,  # A reader that refused it would have the password quoted in the message.
+    "collections": readers.each(readers.text),
     **LIMIT_KEYS,
 }
 
 Limit = Annotated[int, msgspec.Meta(ge=0)]
+# This keeps the defaults that an operator gives the parts of a find out of an aggregation.
+_IN_PLACE_OF_A_FIND = msgspec.Meta(
+    extra_json_schema={"x-replaces": ["filter", "projection", "sort"]}
+)
 
 
 def toolset(section: Section) -> Toolset:
@@ -33,7 +38,9 @@ def toolset(section: Section) -> Toolset:
     from toolbus_workers.builtin.nosql.mongodb import MongoDB
 
     settings: dict[str, Any] = DEFAULT_LIMITS | section.settings
-    database = MongoDB(section, settings.get("url", ""), settings["time_limit"])
+    database = MongoDB(
+        section, settings.get("url", ""), settings["time_limit"], settings.get("collections")
+    )
     tools = Toolset()
     policy = policy_for(settings["time_limit"])
 
@@ -47,7 +54,7 @@ def toolset(section: Section) -> Toolset:
         filter: Document | str | None = None,
         projection: Document | str | None = None,
         sort: list[Document] | Document | str | None = None,
-        pipeline: list[Document] | str | None = None,
+        pipeline: Annotated[list[Document] | str | None, _IN_PLACE_OF_A_FIND] = None,
         limit: Limit | None = None,
         offset: Offset = 0,
     ) -> Documents:
@@ -84,8 +91,7 @@ def toolset(section: Section) -> Toolset:
             offset: How many collections to skip, to go on after a result that was cut.
         """
         page = new_page(offset)
-        await database.run(partial(schema.fill, collection, page))
-        note = page.cut_note("collection", "See its fields with nosql_query") + "."
-        return Collections(page.rows, page.is_cut, note if page.is_cut else None)
+        is_out_of_time = await database.run(partial(schema.fill, collection, page))
+        return Collections(page.rows, page.is_cut, notes.about_schema(page, is_out_of_time))
 
     return tools

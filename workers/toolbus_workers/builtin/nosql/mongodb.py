@@ -5,7 +5,7 @@ import contextlib
 import logging
 import re
 import warnings
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -42,6 +42,10 @@ class Connection:
     kinds: dict[str, str]
     """Each collection that may be read, and whether it is a view or another kind."""
 
+    @property
+    def views(self) -> set[str]:
+        return {name for name, kind in self.kinds.items() if kind == "view"}
+
     def require(self, collections: Iterable[str]) -> None:
         """MongoDB would take a misspelt collection for an empty one."""
         for name in sorted(set(collections) - self.kinds.keys()):
@@ -50,8 +54,11 @@ class Connection:
 
 
 class MongoDB:
-    def __init__(self, section: Section, url: str, seconds: float) -> None:
-        self._url, self._seconds = url, seconds
+    def __init__(
+        self, section: Section, url: str, seconds: float, only: Collection[str] | None
+    ) -> None:
+        """With `only`, other collections are treated as if they did not exist."""
+        self._url, self._seconds, self._only = url, seconds, only
         if (name := self._database_name()) is None:
             raise section.mistake(
                 'url must be like "mongodb://user:password@host/database", with valid options. '
@@ -82,13 +89,13 @@ class MongoDB:
             socketTimeoutMS=(self._seconds + _PATIENCE) * 1000,
         )
 
-    async def run(self, work: Callable[[Connection], Coroutine[Any, Any, None]]) -> None:
+    async def run(self, work: Callable[[Connection], Coroutine[Any, Any, T]]) -> T:
         """Work that is cancelled, or takes too long, is also stopped on the server."""
         client = self._client()
         try:
             connection = await self._open(client)
             try:
-                await _within(self._seconds + _GRACE, work(connection))
+                return await _within(self._seconds + _GRACE, work(connection))
             except TimeoutError:
                 await _stop(connection)
                 raise self._too_slow() from None
@@ -115,7 +122,8 @@ class MongoDB:
         # With these options, a user who may read only some collections gets those.
         listed = await database.list_collections(nameOnly=True, authorizedCollections=True)
         kinds = {each["name"]: each["type"] async for each in listed}
-        readable = {name: kinds[name] for name in sorted(kinds) if not guard.is_internal(name)}
+        chosen = sorted(name for name in kinds if self._only is None or name in self._only)
+        readable = {name: kinds[name] for name in chosen if not guard.is_internal(name)}
         return Connection(database, client.start_session(), int(self._seconds * 1000), readable)
 
     def _meaning(self, error: Exception) -> Exception:

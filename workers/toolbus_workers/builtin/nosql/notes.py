@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from toolbus_workers.builtin.nosql import order
-from toolbus_workers.builtin.nosql.query import Document, Query
+from toolbus_workers.builtin.nosql.answers import Collection
+from toolbus_workers.builtin.nosql.query import EXAMPLES, Document, Query
 from toolbus_workers.builtin.query_limits import BoundedPage
 
 _LOOKALIKES = {
@@ -29,13 +30,24 @@ def about(query: Query, page: BoundedPage[Document]) -> str | None:
     return " ".join(["Nothing matched.", *advice])
 
 
+def about_schema(page: BoundedPage[Collection], is_out_of_time: bool) -> str | None:
+    if is_out_of_time:
+        return f"Cut since time ran short. For the rest, call again with offset={page.next_offset}."
+    note = page.cut_note("collection", "See its fields with nosql_query")
+    return f"{note}." if page.is_cut else None
+
+
 def _hints(value: object) -> Iterator[str]:
-    """Such text is not converted for the model, since a field can really hold it as text."""
+    """Such text is not converted for the model, since a field can really hold it as text.
+
+    No value is quoted: the operator may have fixed it, and then the caller must not learn it.
+    """
     if isinstance(value, str):
         text = call[1] if (call := _SHELL_CALL.fullmatch(value)) else value
         for key, pattern in _LOOKALIKES.items():
             if re.fullmatch(pattern, text):
-                yield f'"{value[:100]}" matches only text. Try {{"{key}": "{text}"}}.'
+                example = f'{{"{key}": {EXAMPLES[key]}}}'
+                yield f"Plain text matches only text. For a {key}, try the form {example}."
     elif isinstance(value, list):
         for item in value:
             yield from _hints(item)

@@ -9,6 +9,21 @@ from toolbus import ToolError
 from toolbus_workers.builtin.nosql import guard, order
 
 Document = dict[str, object]
+EXAMPLES = {
+    "$oid": '"65f1c2a4e13b7d0012ab34cd"',
+    "$date": '"2024-02-29T12:00:00Z"',
+    "$numberDecimal": '"1.10"',
+    "$numberDouble": '"NaN"',
+    "$numberInt": '"1"',
+    "$numberLong": '"9007199254740993"',
+    "$uuid": '"3b241101-e2bb-4255-8caf-4136c566a962"',
+    "$binary": '{"base64": "AP8=", "subType": "00"}',
+    "$regularExpression": '{"pattern": "^a", "options": "i"}',
+    "$timestamp": '{"t": 1709208000, "i": 1}',
+    "$minKey": "1",
+    "$maxKey": "1",
+}
+"""How a query writes each value that JSON lacks."""
 
 
 @dataclass(frozen=True)

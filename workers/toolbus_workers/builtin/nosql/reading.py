@@ -18,7 +18,7 @@ _MOST_BSON_PER_JSON = 10
 async def fill(query: Query, page: BoundedPage[Document], connection: Connection) -> None:
     connection.require(query.collections)
     cursor: AsyncCommandCursor[Any] = await connection.database.cursor_command(
-        _command(query, page) | {"maxTimeMS": connection.milliseconds},
+        _command(query, page, connection.views) | {"maxTimeMS": connection.milliseconds},
         read_preference=connection.database.read_preference,
         codec_options=values.CODEC,
         session=connection.session,
@@ -33,12 +33,14 @@ async def fill(query: Query, page: BoundedPage[Document], connection: Connection
                 break
 
 
-def _command(query: Query, page: BoundedPage[Document]) -> Document:
+def _command(query: Query, page: BoundedPage[Document], views: set[str]) -> Document:
     wanted = page.max_rows + 1  # The one more shows whether the page is the last.
+    # A find's limit would be merged into a view's own sort, as a $limit would.
+    is_view = query.collection in views and "$natural" not in query.sort
     try:
         command: Document = values.from_json(
-            _aggregate(query, page.offset, wanted)
-            if query.pipeline
+            _aggregate(query, page.offset, wanted, views)
+            if query.pipeline or is_view
             else _find(query, page.offset, wanted)
         )
         bson.encode(command)
@@ -59,7 +61,9 @@ def _find(query: Query, offset: int, wanted: int) -> Document:
     }
 
 
-def _aggregate(query: Query, offset: int, wanted: int) -> Document:
+def _aggregate(query: Query, offset: int, wanted: int, views: set[str]) -> Document:
+    find = {"$match": query.filter, "$sort": query.sort, "$project": query.projection}
+    pipeline = query.pipeline or [{stage: part} for stage, part in find.items() if part]
     # A $limit would be merged into a $sort, which would then break ties differently on each page.
-    stages = [*order.of_pipeline(query.pipeline), {"$skip": offset}]
+    stages = [*order.of_pipeline(pipeline, query.collection, views), {"$skip": offset}]
     return {"aggregate": query.collection, "pipeline": stages, "cursor": {"batchSize": wanted}}

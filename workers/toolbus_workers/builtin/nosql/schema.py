@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 from collections.abc import Iterator, Mapping
 
 from pymongo.errors import OperationFailure
@@ -32,13 +33,20 @@ _TYPES = {
 }
 
 
-async def fill(only: str | None, page: BoundedPage[Collection], connection: Connection) -> None:
+async def fill(only: str | None, page: BoundedPage[Collection], connection: Connection) -> bool:
+    """Returns whether the page was cut for lack of time."""
+    # One more collection can take a fifth of the limit, and more on a busy server.
+    last_start = time.monotonic() + connection.milliseconds / 2000
     named = [guard.collection_name(only)] if only else []
     connection.require(named)
     for name in (named or list(connection.kinds))[page.offset :]:
+        if page.rows and time.monotonic() > last_start:
+            page.is_cut = True
+            return True
         page.keep(await _describe(connection, name))
         if page.is_cut:
             break
+    return False
 
 
 async def _describe(connection: Connection, name: str) -> Collection:

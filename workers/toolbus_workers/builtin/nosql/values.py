@@ -15,6 +15,7 @@ from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
 
 from toolbus import ToolError
+from toolbus_workers.builtin.nosql.query import EXAMPLES
 from toolbus_workers.builtin.query_limits import MAX_EXACT
 
 # A raw document is decoded only if it is looked at, and its fields always keep their order.
@@ -23,20 +24,6 @@ CODEC = CodecOptions(
     datetime_conversion=DatetimeConversion.DATETIME_AUTO,
     unicode_decode_error_handler="replace",
 )
-_EXAMPLES = {
-    "$oid": '"65f1c2a4e13b7d0012ab34cd"',
-    "$date": '"2024-02-29T12:00:00Z"',
-    "$numberDecimal": '"1.10"',
-    "$numberDouble": '"NaN"',
-    "$numberInt": '"1"',
-    "$numberLong": '"9007199254740993"',
-    "$uuid": '"3b241101-e2bb-4255-8caf-4136c566a962"',
-    "$binary": '{"base64": "AP8=", "subType": "00"}',
-    "$regularExpression": '{"pattern": "^a", "options": "i"}',
-    "$timestamp": '{"t": 1709208000, "i": 1}',
-    "$minKey": "1",
-    "$maxKey": "1",
-}
 _TAKE_A_LIST = ("$in", "$nin", "$all")
 
 
@@ -63,7 +50,7 @@ def to_json(value: object) -> Any:
 
 def from_json(value: object) -> Any:
     match value:
-        case dict() if not value.keys().isdisjoint(_EXAMPLES):
+        case dict() if not value.keys().isdisjoint(EXAMPLES):
             return _typed(value)
         case dict():
             return {key: _operand(key, each) for key, each in value.items()}
@@ -89,7 +76,7 @@ def _member(value: object) -> Any:
 
 
 def _typed(wrapper: dict[str, Any]) -> object:
-    key = next(key for key in wrapper if key in _EXAMPLES)
+    key = next(key for key in wrapper if key in EXAMPLES)
     try:
         (given,) = wrapper.values()
         if key == "$date":
@@ -101,7 +88,7 @@ def _typed(wrapper: dict[str, Any]) -> object:
         return json_util.object_hook({key: given})
     except (ArithmeticError, AttributeError, BSONError, LookupError, TypeError, ValueError):
         raise ToolError(
-            f'A {key} value is not valid. Write it like {{"{key}": {_EXAMPLES[key]}}}.'
+            f'A {key} value is not valid. Write it like {{"{key}": {EXAMPLES[key]}}}.'
         ) from None
 
 
