@@ -292,3 +292,100 @@ def test_a_bridge_holds_workers_to_its_file_without_their_variables():
     guards = Guards(config('[tools."crm_*"]\nfixed.tenantId = "${NOT_SET_HERE}"'))
     assert "has 'tenantId' under fixed" in guards.unmet(Served('hide = "debug"').definition)
     assert guards.unmet(Served('fixed.tenantId = "acme"').definition) is None
+
+
+@pytest.mark.parametrize("given", ["admin=1", "<admin/>", '\ufeff{"admin": 1}', [{"admin": 1}]])
+def test_text_is_no_way_to_set_a_hidden_field(given):
+    served = Served('hide = "body.admin"', fields(body={"properties": {"admin": TEXT, "n": TEXT}}))
+    assert served.refuses(body=given) == "body must be an object"
+    assert served.gets(body=None) == {"body": None}
+
+
+@pytest.mark.parametrize(
+    "toml",
+    ['hide = "notes.a.b.c"', "fixed.notes.a.b.c = 1", 'fixed.notes."a.b.c" = 1'],
+)
+def test_a_name_with_dots_is_restricted_in_every_reading(toml):
+    served = Served(toml, fields(notes={"type": "object"}))
+    for notes in (
+        {"a": {"b": {"c": 2}}},
+        {"a.b.c": 2},
+        {"A.b": {"C": 2}},
+        {"a": {"b.c": 2}},
+        {"a.b.c.d": 2},
+    ):
+        assert "cannot be set" in served.refuses(notes=notes)
+    assert served.refuses(notes={"a": {"b": "c=2"}}) == "notes.a.b must be an object"
+    assert served.gets(notes={"a": {"b": {"d": 2}}, "a.c": 3})["notes"]["a"]["b"]["d"] == 2
+
+
+def unions_over_one_base(depth):
+    def to(name):
+        return {"$ref": f"#/$defs/{name}"}
+
+    levels = {f"L{depth}": fields("tenant", tenant=TEXT, debug=FLAG, n=NUMBER)}
+    for n in range(depth):
+        kinds = [{"allOf": [to(f"L{n + 1}"), fields(**{f"{kind}{n}": TEXT})]} for kind in "ab"]
+        levels[f"L{n}"] = {"oneOf": kinds}
+    return fields(body=to("L0")) | {"$defs": levels}
+
+
+def test_a_base_that_unions_share_is_changed_once():
+    toml = 'hide = "body.debug"\nfixed.body.tenant = "acme"\ndefaults.body.n = 1'
+    served = Served(toml, unions_over_one_base(3))
+    assert served.gets(body={"a2": "x"}) == {"body": {"a2": "x", "n": 1, "tenant": "acme"}}
+    assert not served.at_bridge.fits({"body": {"n": "x"}})
+    deep = unions_over_one_base(40)
+    listed = codec.encode(adapt(Echo(deep), config(toml).policies()).listing)
+    assert len(listed) < 2 * len(codec.encode(deep))
+    assert b"tenant" not in listed and b"debug" not in listed
+
+
+def test_a_field_is_hidden_in_a_base_that_lists_its_own_kinds():
+    pet, cat = ({"$ref": f"#/$defs/{name}"} for name in ("Pet", "Cat"))
+    kinds = {"Pet": fields(debug=FLAG) | {"anyOf": [cat]}, "Cat": {"allOf": [pet, fields(n=TEXT)]}}
+    served = Served('hide = "body.debug"', fields(body=pet) | {"$defs": kinds})
+    assert "debug" not in str(served.schema)
+    assert "cannot be set" in served.refuses(body={"debug": True})
+
+
+def test_a_schema_is_adapted_again_only_if_it_or_its_rules_change():
+    def listed(served):
+        return served.tool.listing["inputSchema"]
+
+    schema = fields(n={}, q=TEXT)
+    first = Served("defaults.n = 1", schema)
+    assert listed(Served("defaults.n = 1", copy.deepcopy(schema))) is listed(first)
+    assert Served("defaults.n = true", schema).gets()["n"] is True
+    schema["properties"]["more"] = TEXT
+    assert "more" in listed(Served("defaults.n = 1", schema))["properties"]
+
+
+class Picky(Echo):
+    def bind(self, params):
+        arguments = params["arguments"]
+        if "n" not in arguments or {"a", "b"} <= arguments.keys():
+            raise InvalidArgumentsError("give n, and a or b")
+        if arguments.get("day") == "soon":
+            raise InvalidArgumentsError("day is no date")
+        return arguments
+
+
+def test_a_default_gives_way_only_to_what_the_caller_sent():
+    tool = Picky(fields("n", n=NUMBER, a=TEXT, b=TEXT, day=TEXT))
+    served = Served('defaults = { n = 1, a = "x", day = "2027-03-01" }', tool)
+    assert served.gets(b="y") == {"n": 1, "b": "y", "day": "2027-03-01"}
+    with pytest.raises(InvalidArgumentsError, match="a or b"):
+        served.gets(a="x", b="y")
+    with pytest.raises(InvalidArgumentsError, match="no date"):
+        Served('defaults = { n = 1, day = "soon" }', tool).gets(b="y")
+
+
+def test_a_default_reaches_an_object_that_comes_as_text():
+    served = Served(
+        'defaults.filter.tenant = "acme"', fields(filter={"type": ["object", "string"]})
+    )
+    assert served.gets(filter='{"n": 2}') == {"filter": {"n": 2, "tenant": "acme"}}
+    assert served.gets(filter='{"tenant": "b"}') == {"filter": {"tenant": "b"}}
+    assert served.gets(filter="") == {"filter": {"tenant": "acme"}}
+    assert served.gets(filter="n > 2") == {"filter": "n > 2"}
