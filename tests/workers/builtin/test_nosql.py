@@ -177,3 +177,12 @@ def test_the_missing_extra_is_named(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert b"SetupError" in done.stderr and b"toolbus[mongodb]" in done.stderr
+
+
+def test_a_flag_in_quotes_is_a_flag_only_where_one_belongs():
+    found = query(filter={"a": {"$exists": "false"}, "b": "0"}, projection={"n": "1", "_id": "0"})
+    assert found.filter == {"a": {"$exists": False}, "b": "0"}
+    assert found.projection == {"n": True, "_id": False}
+    kept = {"b": {"$literal": "1"}, "c": {"$toInt": "1"}, "d": {"$concat": ["0", "$a"]}}
+    (stage,) = query(pipeline=[{"$project": {"a": {"x": "true"}, **kept}}]).pipeline
+    assert stage == {"$project": {"a": {"x": True}, **kept}}

@@ -8,6 +8,7 @@ import pytest
 
 from toolbus.config.config_file import Config
 from toolbus.model import codec
+from toolbus.model.catalog import Provider
 from toolbus.model.errors import SetupError
 from toolbus.model.examples import Example
 from toolbus.model.policy import FIXED, HIDE, Adapted, Policy
@@ -389,3 +390,20 @@ def test_a_default_reaches_an_object_that_comes_as_text():
     assert served.gets(filter='{"tenant": "b"}') == {"filter": {"tenant": "b"}}
     assert served.gets(filter="") == {"filter": {"tenant": "acme"}}
     assert served.gets(filter="n > 2") == {"filter": "n > 2"}
+
+
+def test_null_gets_the_default_unless_it_is_a_value():
+    schema = fields(pageSize=NUMBER | {"nullable": True}, owner={"type": ["string", "null"]})
+    tool = Served('defaults = { pageSize = 25, owner = "me" }', schema).tool
+    assert tool.bind({"arguments": {"page_size": None, "owner": None}}) == {
+        "pageSize": 25,
+        "owner": None,
+    }
+
+
+def test_a_restriction_that_a_rename_has_left_behind_is_a_problem():
+    renamed, policies = Echo(SEARCH, "crm_find"), config('fixed.tenantId = "acme"').policies()
+    assert not idle_rules([renamed], policies)  # A Python tool's neighbour may be another worker's.
+    renamed.provider = Provider("crm-1")
+    ((said, is_problem),) = idle_rules([renamed], policies).items()
+    assert is_problem and "[tools.crm_search] restricts a tool that is not served here" in said

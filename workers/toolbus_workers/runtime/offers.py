@@ -192,7 +192,8 @@ class Offers:
         self.problems = problems
         self.changed.set()
         if not self.is_incomplete:
-            self._doubt_settings({offer.tool.name for offer in offers})
+            withheld = (topic.tool for topic in problems.values() if topic.tool)
+            self._doubt_settings({*withheld, *(offer.tool.name for offer in offers)})
 
     def _warm(self, signal: Warm) -> None:
         for outlet in self._outlets:

@@ -24,6 +24,7 @@ EXAMPLES = {
     "$maxKey": "1",
 }
 """How a query writes each value that JSON lacks."""
+_FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Query:
             sort = order.sort_keys(_parsed("sort", sort, dict | list) or {})
             pipeline = _parsed("pipeline", pipeline, list) or []
             guard.check_operators([filter, projection, sort, pipeline])
+            filter, pipeline = _with_flags(filter), _with_flags(pipeline)
+            projection = _with_flags(projection, takes_flags=True)
             collections = {guard.collection_name(collection), *guard.collections_in(pipeline)}
         except RecursionError:
             raise ToolError("The query is nested too deeply.") from None
@@ -58,6 +61,20 @@ class Query:
                 "Put them in it, as $match, $project and $sort stages."
             )
         return cls(collection, filter, projection, sort, pipeline, collections)
+
+
+def _with_flags(given: Any, takes_flags: bool = False) -> Any:
+    """MongoDB takes the text "false" for true, and projects "1" as that text, without a word."""
+    if isinstance(given, str):
+        return _FLAGS.get(given.lower(), given) if takes_flags else given
+    if isinstance(given, list):
+        return [_with_flags(each) for each in given]
+    if not isinstance(given, dict) or "$literal" in given:
+        return given
+    return {
+        key: _with_flags(each, key in ("$exists", "$project") or (takes_flags and key[:1] != "$"))
+        for key, each in given.items()
+    }
 
 
 def _parsed(name: str, given: object, kind: Any) -> Any:

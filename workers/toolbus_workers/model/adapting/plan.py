@@ -38,6 +38,7 @@ class Plan:
             is_fixed = rule.how == FIXED or _is_within(path, self.hidden)
             if rule.how == FIXED or not _is_within(path, chosen[FIXED]):
                 (self.fixed if is_fixed else self.defaults)[path] = self._value(path, rule)
+        self._nullable = {path for path in self.defaults if self._schema_at(path).fits(None)}
         self._made = {above for path in self.fixed for above in _parents(path)}
         """The objects that are made where a call has none."""
         for path in self.defaults:
@@ -56,13 +57,21 @@ class Plan:
         for path, rule in chosen[HIDE].items():
             self._check_hidden(path, rule)
 
-    def filled(self, given: Json, defaults: Iterable[Path]) -> Json:
+    def filled(self, sent: Json, defaults: Iterable[Path]) -> Json:
         """A copy of the arguments, with these defaults and all the fixed values in it."""
-        arguments = dict(given)
+        arguments = dict(sent)
         for path in defaults:
             holder = self._holder(arguments, path)
-            if holder is not None and not self._is_given(holder, path):
-                holder[path[-1]] = copy.deepcopy(self.defaults[path])
+            if holder is None:
+                continue
+            given = self._given_as(holder, path)
+            if path not in self._nullable and all(holder[name] is None for name in given):
+                # Where null is no value, a tool takes it for a field that was left out.
+                for name in given:
+                    del holder[name]
+            elif given:
+                continue
+            holder[path[-1]] = copy.deepcopy(self.defaults[path])
         for path, value in self.fixed.items():
             if (holder := self._holder(arguments, path)) is not None:
                 holder[path[-1]] = copy.deepcopy(value)
@@ -108,10 +117,10 @@ class Plan:
             arguments = arguments[above[-1]]
         return arguments
 
-    def _is_given(self, holder: Json, path: Path) -> bool:
+    def _given_as(self, holder: Json, path: Path) -> set[str]:
         """Also under another spelling, unless that is the name of another field."""
         alike = {name for name in holder if spelling(name) == spelling(path[-1])}
-        return path[-1] in alike or bool(alike and alike - {*self.arguments.at(path[:-1]).names})
+        return alike and alike - ({*self.arguments.at(path[:-1]).names} - {path[-1]})
 
     def _choose(self, rules: Iterable[Rule]) -> dict[str, dict[Path, Rule]]:
         chosen: dict[str, dict[Path, Rule]] = {HIDE: {}, FIXED: {}, DEFAULTS: {}}
