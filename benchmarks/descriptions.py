@@ -5,7 +5,6 @@
 It needs the programs that `make test-interop` fetches.
 """
 
-import asyncio
 import json
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.rig import ROOT, Rig, free_port, program
+from tests.rig import ROOT, free_port, program
 from tests.rig.services.rest import Rest
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
@@ -35,21 +34,26 @@ def listed_in_typescript(url: str, major: str) -> int:
     return len(json.loads(done.stdout)["listed"])
 
 
-async def row(document: Path) -> str:
-    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig, Rest() as stand_in:
+def row(document: Path) -> str:
+    with tempfile.TemporaryDirectory() as folder, Rest() as stand_in:
         entry = {"openapi": str(document.resolve()), "url": stand_in.url}
-        rig.write("mcp.json", {"mcpServers": {"api": entry}})
+        Path(folder, "mcp.json").write_text(json.dumps({"mcpServers": {"api": entry}}))
+        # Not through the tests' rig, whose processes start with their imports done.
         began, port = time.perf_counter(), free_port()
-        dev = rig.start("dev", "mcp.json", "--port", port, "--nats-port", free_port())
-        await dev.logged("is ready")
-        seconds, url = time.perf_counter() - began, f"http://127.0.0.1:{port}/mcp"
-        listed = ", ".join(str(listed_in_typescript(url, major)) for major in "12")
+        command = [sys.executable, "-m", "toolbus_cli", "dev", "mcp.json", "--log-level", "error"]
+        command += ["--port", str(port), "--nats-port", str(free_port())]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as dev:
+            try:
+                assert b"is ready" in dev.stdout.readline()
+                seconds, url = time.perf_counter() - began, f"http://127.0.0.1:{port}/mcp"
+                listed = ", ".join(str(listed_in_typescript(url, major)) for major in "12")
+            finally:
+                dev.terminate()
     size, operations = document.stat().st_size / 1e6, count_operations(document)
     return f"| {document.name} | {size:.1f} | {operations} | {listed} | {seconds:.1f} |"
 
 
 if __name__ == "__main__":
-    rows = [asyncio.run(row(Path(each))) for each in sys.argv[1:]]
-    print(
-        "| Document | MB | Operations | Listed by SDK 1, 2 | Seconds until ready |", *rows, sep="\n"
-    )
+    print("| Document | MB | Operations | Listed by SDK 1, 2 | Seconds until ready |")
+    for each in sys.argv[1:]:
+        print(row(Path(each)))

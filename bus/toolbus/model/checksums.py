@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 
 from toolbus.model.catalog import Definition
-from toolbus.model.fingerprints import fingerprint
+from toolbus.model.fingerprints import fingerprint_of_json
 
 
 def checksum(listing: dict[str, Any]) -> str:
     """SHA-256, whatever the order of keys. Raises ValueError for a listing that has none."""
     try:
         # Through JSON first, so that a worker's tuples and enums give what a bridge will read.
-        return fingerprint(msgspec.json.decode(msgspec.json.encode(listing)))
+        return fingerprint_of_json(msgspec.json.encode(listing))
     except RecursionError:
         raise ValueError("it nests too deeply") from None
 

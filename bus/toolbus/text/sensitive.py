@@ -47,13 +47,12 @@ def _spelling(name: str) -> tuple[str, bool]:
 
 def marked_in(schema: object) -> tuple[str, ...]:
     """The properties, at any depth, that are `writeOnly` or have the `format` "password"."""
+    if not (marked := list(filter(_is_marked, json_pointer.objects_in(schema)))):
+        return ()
     # A mark flows outwards, from a subschema to whatever uses it, until it reaches a property.
     users: dict[int, list[dict[str, Any]]] = defaultdict(list)
     names: dict[int, list[str]] = defaultdict(list)
-    marked = []
     for part in json_pointer.objects_in(schema):
-        if part.get("writeOnly") is True or part.get("format") == "password":
-            marked.append(part)
         for used in _used_by(part, schema):
             users[id(used)].append(part)
         for name, field in _table(part.get("properties")).items():
@@ -65,6 +64,10 @@ def marked_in(schema: object) -> tuple[str, ...]:
                 seen.add(id(user))
                 marked.append(user)
     return tuple(sorted({name for part in marked for name in names[id(part)]}))
+
+
+def _is_marked(part: dict[str, Any]) -> bool:
+    return part.get("writeOnly") is True or part.get("format") == "password"
 
 
 def _used_by(part: dict[str, Any], root: Any) -> Iterator[object]:

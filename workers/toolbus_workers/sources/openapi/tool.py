@@ -1,6 +1,6 @@
 """One operation of a REST API as a tool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from opentelemetry.trace import SpanKind
@@ -20,6 +20,7 @@ from toolbus_workers.sources.openapi.document.document import table
 from toolbus_workers.sources.openapi.document.operations import Operation
 from toolbus_workers.sources.openapi.document.servers import base_url
 from toolbus_workers.sources.openapi.listing import listing_of, policy_of
+from toolbus_workers.sources.openapi.schemas.outlines import Outlines
 from toolbus_workers.sources.openapi.schemas.self_contained import SelfContained
 from toolbus_workers.sources.openapi.schemas.shapes import Shapes
 from toolbus_workers.sources.openapi.wire import media
@@ -40,6 +41,7 @@ class Api:
     client: ServiceClient
     shapes: Shapes
     security: Security
+    outlines: Outlines = field(default_factory=Outlines)
 
 
 class OperationTool(RemoteTool):
@@ -55,7 +57,7 @@ class OperationTool(RemoteTool):
         responses = list(operation.success_responses())
         self._accept = _accept([kind for e in responses for kind in table(e.get("content"))])
         self._headers = [key.lower() for each in responses for key in table(each.get("headers"))]
-        arguments = SelfContained(self._template.arguments)
+        arguments = SelfContained(self._template.arguments, api.outlines)
         listing = listing_of(operation, name, arguments.schema, api.shapes)
         version = table(operation.document.root.get("info")).get("version")
         version = str(version) if is_version(version) else DEFAULT_VERSION
