@@ -316,7 +316,7 @@ async def test_a_body_has_its_declared_type(serve, rest, declared, schema, value
 
 
 @pytest.mark.parametrize(
-    "words", ["Dear Sir, no.", "hello world", "helloworld", "/tmp/user17/data", "a.png"]
+    "words", ["Dear Sir, no.", "hello world", "helloworld", "/data/reports/q1", "a.png"]
 )
 async def test_words_are_not_taken_for_base64(serve, words):
     api = await serve(posting(FILE, media_type="application/pdf"))
