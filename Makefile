@@ -26,7 +26,7 @@ INTEROP_PROGRAMS := $(TOOLS)/jaeger-all-in-one $(TOOLS)/docker-compose $(REAL_SE
 	$(TOOLS)/pg_ctl $(TOOLS)/bwrap $(TOOLS)/prometheus $(TOOLS)/promtool $(TOOLS)/kustomize \
 	$(TOOLS)/mongod .tools/agent-framework/.installed .tools/fastmcp/.installed
 
-.PHONY: help demo test test-interop lint docs bench chaos pins stored-data clean broker
+.PHONY: help demo test test-interop lint lint-console docs bench chaos pins stored-data clean broker
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -47,6 +47,9 @@ lint: $(INSTALLED) ## Check style, types, import rules and declared dependencies
 	$(VENV)/mypy
 	$(VENV)/lint-imports --no-logo
 	$(VENV)/deptry bus workers bridge cli
+
+lint-console: $(TOOLS)/biome ## Check the console's scripts and styles (needs micromamba)
+	$(TOOLS)/biome check --error-on-warnings $(ARGS)
 
 docs: $(INSTALLED) ## Bring the docs' reference tables up to date with the code
 	$(VENV)/python scripts/reference.py
@@ -88,6 +91,9 @@ $(PINNED_BROKERS): $(TOOLS)/nats-server-%:
 
 $(TOOLS)/jaeger-all-in-one:
 	@scripts/fetch-from-conda-forge.sh jaeger-all-in-one=1.31 jaeger-all-in-one
+
+$(TOOLS)/biome:
+	@scripts/fetch-from-conda-forge.sh biome=2.4.10 biome
 
 $(TOOLS)/docker-compose:
 	@scripts/fetch-from-conda-forge.sh docker-compose=5 docker-compose

@@ -11,6 +11,7 @@ from starlette.requests import Request as HttpRequest
 
 from toolbus.config import values
 from toolbus.model.envelopes import tail_in
+from toolbus.text.keywords import Keywords
 from toolbus_bridge.model.caller import Caller
 
 MAX_BODY = 1024
@@ -47,6 +48,13 @@ class AdminRequest(HttpRequest):
             hint = values.nearest(given, choices)
             raise HTTPException(400, f"There is no {name} {given!r}. {hint}")
         return given
+
+    @property
+    def keywords(self) -> Keywords:
+        """Those of the parameter `find`."""
+        if len(typed := self.query_params.get("find", "")) > _MAX_TEXT:
+            raise HTTPException(400, f"find may have {_MAX_TEXT} characters at most.")
+        return Keywords.of(typed)
 
     def filters(self, known: Collection[str]) -> dict[str, str]:
         """The query, if all of it is known. A misspelt filter would otherwise match everything."""
@@ -94,6 +102,7 @@ def parameter(text: str, kind: Any = str, required: bool = False, **bounds: Any)
 
 
 LIMIT = parameter("How many at most; 100 by default.", int, ge=1, le=1000)
+FIND = parameter("Words that must all be part of a row, in upper or lower case.")
 BAD_LIMIT = {400: "The limit is out of range."}
 ARGUMENTS_GONE = {410: "The broker no longer has its arguments."}
 SHARED_TAIL = {409: "Several ids end in these digits."}

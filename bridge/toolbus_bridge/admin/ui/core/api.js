@@ -48,7 +48,10 @@ export async function send(url, { headers, ...options }) {
   }
   awaySince.set(null);
   if (response.ok) return text;
-  const error = new ApiError(reason(text) ?? `The bridge said ${response.status}.`, response.status);
+  const error = new ApiError(
+    reason(text) ?? `The bridge said ${response.status}.`,
+    response.status,
+  );
   if (error.status === 401) rejection.set(error);
   throw error;
 }
@@ -68,6 +71,9 @@ export async function get(url, reading) {
 
 /** Changes something. It has no time limit, since a replay lasts as long as its call. */
 export async function change(method, url, { query, body } = {}) {
-  const json = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const json = body && {
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
   return parse(await send(url + queryString(query), { method, ...json }));
 }

@@ -31,8 +31,18 @@ export const duration = known((seconds) => {
   const rest = Math.floor((whole % large[0]) / small[0]);
   return `${Math.floor(whole / large[0])} ${large[1]}${rest ? ` ${rest} ${small[1]}` : ""}`;
 });
-const [SECOND, MINUTE, HOUR, DAY] = [[1, "s"], [60, "min"], [3600, "h"], [86400, "d"]];
-const UNITS = [[DAY, HOUR], [HOUR, MINUTE], [MINUTE, SECOND], [SECOND, SECOND]];
+const [SECOND, MINUTE, HOUR, DAY] = [
+  [1, "s"],
+  [60, "min"],
+  [3600, "h"],
+  [86400, "d"],
+];
+const UNITS = [
+  [DAY, HOUR],
+  [HOUR, MINUTE],
+  [MINUTE, SECOND],
+  [SECOND, SECOND],
+];
 
 const HOURS = { hour: "2-digit", minute: "2-digit" };
 export const minute = dates(HOURS);

@@ -24,7 +24,8 @@ class Feed extends Store {
 
   async load({ always = false } = {}) {
     clearTimeout(this.#timer);
-    const mine = (this.#latest = {});
+    const mine = {};
+    this.#latest = mine;
     const isWanted = () => always || !isHeld();
     const began = performance.now();
     const next = isWanted() && (await this.#fetch());

@@ -7,7 +7,12 @@ import { parse } from "./json.js";
 const PROTOCOL = "2025-11-25";
 
 export async function callTool(name, args) {
-  const request = { jsonrpc: "2.0", id: 1, method: "tools/call", params: { name, arguments: args } };
+  const request = {
+    jsonrpc: "2.0",
+    id: 1,
+    method: "tools/call",
+    params: { name, arguments: args },
+  };
   const headers = {
     Accept: "application/json, text/event-stream",
     "Content-Type": "application/json",

@@ -1,5 +1,6 @@
 // Preact, with htm's tagged templates in place of JSX. A value in a template is always text.
 
+// biome-ignore lint/correctness/noUnresolvedImports: The linter does not read vendor/.
 import htm from "../vendor/htm.js";
 import { h, options } from "../vendor/preact.js";
 

@@ -19,10 +19,12 @@ export function Approvals() {
   const draw = ({ approvals, unreadable }) => html`
     <${Warnings} texts=${unreadable} />
     ${approvals.map((each) => html`<${Request} key=${each.id} approval=${each} />`)}
-    ${!approvals.length &&
-    html`<${Card}><${Empty} icon="approvals" title="No call waits for your approval">
+    ${
+      !approvals.length &&
+      html`<${Card}><${Empty} icon="approvals" title="No call waits for your approval">
       Calls of tools with a risk of 2 or more appear here.
-    <//><//>`}
+    <//><//>`
+    }
   `;
   return html`<${Page} title="Approvals" about="Calls that need a person, the oldest first. Their arguments are not masked.">
     <${Loaded} from=${useApprovals()}>${draw}<//>
@@ -37,8 +39,10 @@ export function Approval({ name: id }) {
 }
 
 const Arguments = ({ value }) => html`
-  ${hasUnseen(pretty(value)) &&
-  html`<${Notice} level="warning" title="These arguments hold invisible characters.">Each is marked, and spelled out as an escape.<//>`}
+  ${
+    hasUnseen(pretty(value)) &&
+    html`<${Notice} level="warning" title="These arguments hold invisible characters.">Each is marked, and spelled out as an escape.<//>`
+  }
   <${Json} label="Arguments" value=${value} />
 `;
 
@@ -46,9 +50,10 @@ function Request({ approval }) {
   const { id, caller, tool, version, risk, state, asked, expires } = approval;
   const isShown = "arguments" in approval;
   const left = Math.max(0, secondsBetween(new Date(), expires));
-  const decision = state === "pending"
-    ? html`<${Decision} approval=${approval} isShown=${isShown} />`
-    : html`<${Badge} level=${state === "denied" ? "off" : "ok"}>${words(state)}<//>`;
+  const decision =
+    state === "pending"
+      ? html`<${Decision} approval=${approval} isShown=${isShown} />`
+      : html`<${Badge} level=${state === "denied" ? "off" : "ok"}>${words(state)}<//>`;
   return html`<article class="card request" aria-label="${caller} calls ${tool}">
     <header>
       <div>
@@ -58,9 +63,11 @@ function Request({ approval }) {
       <div class="actions">${decision}</div>
     </header>
     <div class="body stack">
-      ${isShown
-        ? html`<${Arguments} value=${approval.arguments} />`
-        : html`<p>Its arguments are long. <a href=${href("approvals", id)}>Read them</a> before you approve.</p>`}
+      ${
+        isShown
+          ? html`<${Arguments} value=${approval.arguments} />`
+          : html`<p>Its arguments are long. <a href=${href("approvals", id)}>Read them</a> before you approve.</p>`
+      }
     </div>
   </article>`;
 }
@@ -70,9 +77,10 @@ function Decision({ approval: { id, caller, tool, risk, arguments: value }, isSh
     await change("POST", path`admin/approvals/${id}/${verb}`);
     return said;
   };
-  const reach = risk === CONFIRMED_ONCE
-    ? html`<b>This also allows all later calls of this tool by ${visible(caller)}.</b>`
-    : "This allows one call, with exactly these arguments.";
+  const reach =
+    risk === CONFIRMED_ONCE
+      ? html`<b>This also allows all later calls of this tool by ${visible(caller)}.</b>`
+      : "This allows one call, with exactly these arguments.";
   // The list can move under the pointer, so the question repeats what is being approved.
   const approve = {
     title: html`Let ${visible(caller)} call ${visible(tool)}?`,

@@ -48,7 +48,10 @@ function Story({ call }) {
   const isLive = call.state === "waiting" || call.state === "running";
   const facts = {
     Tool: html`<${ToolLink} name=${call.tool} /> ${call.version}`,
-    "Served by": call.served_by && call.served_by !== call.tool && html`<${ToolLink} name=${call.served_by} />`,
+    "Served by":
+      call.served_by &&
+      call.served_by !== call.tool &&
+      html`<${ToolLink} name=${call.served_by} />`,
     Caller: html`<a href=${href("calls", "", { caller: call.caller })}>${visible(call.caller)}</a>`,
     State: words(call.state),
     Began: time(call.began),
@@ -67,9 +70,11 @@ function Story({ call }) {
       <div class="stack">
         <${Card} title="Timeline"><${Timeline} call=${call} /><//>
         <${Card} title="Arguments" aside="Secrets are masked">
-          ${call.arguments === null
-            ? html`<${Empty}>They are not at hand.<//>`
-            : html`<${Json} label="Arguments" value=${call.arguments} />`}
+          ${
+            call.arguments === null
+              ? html`<${Empty}>They are not at hand.<//>`
+              : html`<${Json} label="Arguments" value=${call.arguments} />`
+          }
         <//>
       </div>
       <${Card} title="Details"><${Facts} facts=${facts} /><//>
@@ -81,7 +86,8 @@ function Story({ call }) {
 function look({ what, kind }, isRunning) {
   if (what === "fallback") return ["warning", "fallback"];
   if (what === "began") return ["off", "calls"];
-  const level = (what === "waiting" && "waiting") || (kind && "error") || (isRunning ? "active" : "ok");
+  const level =
+    (what === "waiting" && "waiting") || (kind && "error") || (isRunning ? "active" : "ok");
   return [level, level];
 }
 
@@ -97,9 +103,11 @@ function Timeline({ call: { timeline, began, seconds, state } }) {
       <${Icon} name=${icon} />
       <div>
         <p>${prose(event.text)}</p>
-        ${event.what === "attempt" &&
-        html`<span class="track" aria-hidden="true"><i style=${{ marginLeft: share(offset), width: share(event.seconds) }} /></span>
-          <small>${duration(event.seconds)}${event.worker && html` on ${visible(event.worker)}`}</small>`}
+        ${
+          event.what === "attempt" &&
+          html`<span class="track" aria-hidden="true"><i style=${{ marginLeft: share(offset), width: share(event.seconds) }} /></span>
+          <small>${duration(event.seconds)}${event.worker && html` on ${visible(event.worker)}`}</small>`
+        }
       </div>
     </li>`;
   }

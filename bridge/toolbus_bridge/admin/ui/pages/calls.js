@@ -48,8 +48,7 @@ export function Calls({ query: { state, tool, caller, kind, limit = USUAL } }) {
   return html`<${Page} title="Calls" about="On every bridge, each with why it waits or failed.">
     <div class="filters">
       <${Choices} name="state" label="State" choices=${states} />
-      <${Search} name="tool" label="Tool, or git_*" />
-      <${Search} name="caller" label="Caller" />
+      <${Search} label="Tool, caller or id" />
       <${Select} name="kind" label="Any error" values=${ERROR_KINDS} />
     </div>
     <${Loaded} from=${calls}>${draw}<//>

@@ -14,7 +14,8 @@ import { Table } from "../parts/table.js";
 import { CallLink, Json, prose, Time, ToolLink, visible } from "../parts/text.js";
 
 const [USUAL, MOST] = [100, 1000];
-const kindOf = ({ kind }) => html`<${Badge} level=${kind ? "error" : "ok"}>${words(kind ?? "answered")}<//>`;
+const kindOf = ({ kind }) =>
+  html`<${Badge} level=${kind ? "error" : "ok"}>${words(kind ?? "answered")}<//>`;
 
 export const useDeadLetters = (limit, isAllowed = true) =>
   useLive(isAllowed && "admin/dead", { limit }, { every: 5 });
@@ -48,7 +49,8 @@ const COLUMNS = [
 
 export function DeadLetters({ query: { find = "", limit } }) {
   function draw({ dead_letters: letters, unreadable }) {
-    const isFound = (each) => [each.tool, each.caller, each.message].some((text) => text.includes(find));
+    const isFound = (each) =>
+      [each.tool, each.caller, each.message].some((text) => text.includes(find));
     const empty = letters.length
       ? html`<${Empty} icon="search" title="No dead letter matches">Try fewer words.<//>`
       : html`<${Empty} icon="dead" title="No dead letters">Calls that the bus gives up on are kept here.<//>`;
@@ -56,17 +58,19 @@ export function DeadLetters({ query: { find = "", limit } }) {
       <${Warnings} texts=${unreadable} />
       <${Card} flush>
         <${Table} columns=${COLUMNS} rows=${letters.filter(isFound)} id=${(each) => each.id} empty=${empty} />
-        ${letters.length >= (limit ?? USUAL) &&
-        html`<footer class="more">
+        ${
+          letters.length >= (limit ?? USUAL) &&
+          html`<footer class="more">
           Only the newest ${count(letters.length)} were read.
           ${letters.length < MOST && html`<a class="button" href=${hrefWith({ limit: MOST })}>Read more</a>`}
-        </footer>`}
+        </footer>`
+        }
       <//>
     `;
   }
 
   return html`<${Page} title="Dead letters" about="Calls that the bus gave up on, the newest first."
-    actions=${html`<${Search} name="find" label="Tool, caller or error" />`}>
+    actions=${html`<${Search} label="Tool, caller or error" />`}>
     <${Loaded} from=${useDeadLetters(limit)}>${draw}<//>
   <//>`;
 }
@@ -74,7 +78,11 @@ export function DeadLetters({ query: { find = "", limit } }) {
 const ATTEMPT_COLUMNS = [
   ["Began", (each) => html`<${Time} at=${each.started} />`, "tight"],
   ["Error", kindOf, "tight"],
-  ["What happened", (each) => html`${each.tool} ${prose(each.reason)}<small>on ${visible(each.worker)}</small>`, "wide"],
+  [
+    "What happened",
+    (each) => html`${each.tool} ${prose(each.reason)}<small>on ${visible(each.worker)}</small>`,
+    "wide",
+  ],
   ["Time", (each) => duration(each.seconds), "number"],
 ];
 

@@ -27,7 +27,11 @@ const COLUMNS = [
   ["Tool", (tool) => html`<${ToolLink} name=${tool.name} />`],
   ["Health", (tool) => html`<${Health} tool=${tool} />`, "tight"],
   ["Why", (tool) => prose(tool.cause), "wide"],
-  ["Version", (tool) => html`${tool.version}${tool.deprecated && html`<small>deprecated</small>`}`, "tight minor"],
+  [
+    "Version",
+    (tool) => html`${tool.version}${tool.deprecated && html`<small>deprecated</small>`}`,
+    "tight minor",
+  ],
   ["Workers", (tool) => figure(tool.workers), "number minor"],
   ["In progress", (tool) => figure(tool.in_progress), "number minor"],
   ["Queued", queued, "number"],
@@ -47,7 +51,7 @@ export function Tools({ query }) {
     return html`
       <${Warnings} texts=${problems} />
       <div class="filters">
-        <${Search} name="find" label="Filter by name" />
+        <${Search} label="Filter by name" />
         <${Choices} name="health" label="Health" choices=${[["", "All", named.length], ...choices]} />
       </div>
       <${Card} flush>

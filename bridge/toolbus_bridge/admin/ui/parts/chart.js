@@ -12,7 +12,9 @@ function ceiling(value) {
 }
 
 const bars = (heights) =>
-  heights.map((height, x) => (height ? `M${x + 0.14} ${HEIGHT}v${-Math.max(height, 1.5)}h.72V${HEIGHT}z` : ""));
+  heights.map((height, x) =>
+    height ? `M${x + 0.14} ${HEIGHT}v${-Math.max(height, 1.5)}h.72V${HEIGHT}z` : "",
+  );
 
 /** A step without a value breaks the line. One that stands alone is a dot. */
 const line = (heights) =>
@@ -36,7 +38,9 @@ export function Chart({ title, summary, points, series, format, least }) {
   const move = (to) => setPlace(Math.min(Math.max(to, 0), last));
 
   function shape({ key, style }) {
-    const heights = points.map((point) => (point[key] === null ? null : (point[key] / top) * HEIGHT));
+    const heights = points.map((point) =>
+      point[key] === null ? null : (point[key] / top) * HEIGHT,
+    );
     return html`<path class=${style} d=${(style.startsWith("bars") ? bars : line)(heights).join("")} />`;
   }
 

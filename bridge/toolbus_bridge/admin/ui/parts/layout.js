@@ -6,7 +6,9 @@ import { prose, visible } from "./text.js";
 
 /** `above` is `[label, href]` of the list that this page belongs to. */
 export function Page({ title, above, badge, about, actions, children }) {
-  useEffect(() => void (document.title = `${title} · toolbus`), [title]);
+  useEffect(() => {
+    document.title = `${title} · toolbus`;
+  }, [title]);
   return html`
     <header class="page-head">
       <div>

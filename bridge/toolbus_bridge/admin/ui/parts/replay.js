@@ -12,10 +12,12 @@ export function Replay({ letter: { id, tool, caller, needs_force: isInDoubt }, s
     title: html`Replay this call of ${visible(tool)}?`,
     style: isInDoubt ? "danger" : "primary",
     body: html`
-      ${isInDoubt &&
-      html`<${Notice} level="warning" title="It may already have taken effect.">
+      ${
+        isInDoubt &&
+        html`<${Notice} level="warning" title="It may already have taken effect.">
         Check that it did not, or it will happen twice.
-      <//>`}
+      <//>`
+      }
       <p>It runs as a new call of ${visible(caller)}, with the same arguments, under today's rules.</p>
     `,
   };
@@ -27,7 +29,10 @@ export function Replay({ letter: { id, tool, caller, needs_force: isInDoubt }, s
     then?.(call);
     const link = html`<a href=${href("calls", call.id)}>See the new call</a>`;
     if (!result.isError) return html`The replay of ${visible(tool)} succeeded. ${link}`;
-    return { level: "error", text: html`The replay failed: ${prose(textOf(result).slice(0, 400))} ${link}` };
+    return {
+      level: "error",
+      text: html`The replay failed: ${prose(textOf(result).slice(0, 400))} ${link}`,
+    };
   }
 
   return html`<${Action} label="Replay" style=${style} ask=${ask} run=${run} />`;

@@ -11,8 +11,14 @@ const PAGE = 100;
 export function Table({ columns, rows, id, empty }) {
   const [limit, setLimit] = useState(PAGE);
   if (!rows.length) return empty;
-  const headings = columns.map(([text, , style]) => html`<th scope="col" class=${style}>${text}</th>`);
-  const cells = (row) => columns.map(([text, cell, style]) => html`<td class=${style} data-label=${style?.includes("number") ? text : null}>${cell(row)}</td>`);
+  const headings = columns.map(
+    ([text, , style]) => html`<th scope="col" class=${style}>${text}</th>`,
+  );
+  const cells = (row) =>
+    columns.map(
+      ([text, cell, style]) =>
+        html`<td class=${style} data-label=${style?.includes("number") ? text : null}>${cell(row)}</td>`,
+    );
   return html`
     <div class="table">
       <table>
@@ -22,10 +28,12 @@ export function Table({ columns, rows, id, empty }) {
         </tbody>
       </table>
     </div>
-    ${rows.length > limit &&
-    html`<footer class="more">
+    ${
+      rows.length > limit &&
+      html`<footer class="more">
       ${count(limit)} of ${count(rows.length)}
       <button onClick=${() => setLimit(limit + 2 * PAGE)}>Show more</button>
-    </footer>`}
+    </footer>`
+    }
   `;
 }

@@ -11,14 +11,16 @@ const JSON_TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?)/;
 const MAX_COLOURED = 100_000;
 
 const escaped = (text) =>
-  text.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  text.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 export const hasUnseen = (text) => UNSEEN.test(text);
 
 /** Each character that shows as nothing is spelled out as a JSON escape, and marked. */
 export function visible(text) {
   const marked = (part) => html`<mark title="Invisible characters">${escaped(part)}</mark>`;
-  return String(text ?? "").split(UNSEEN).map((part, at) => (at % 2 ? marked(part) : part));
+  return String(text ?? "")
+    .split(UNSEEN)
+    .map((part, at) => (at % 2 ? marked(part) : part));
 }
 
 /** A sentence from the bridge, which puts commands between backticks. */
@@ -40,7 +42,10 @@ export function Json({ value, label }) {
 export const Time = ({ at }) => html`<time datetime=${at} title=${at}>${moment(at)}</time>`;
 
 /** A name that is too long for its place breaks between its words. */
-const breakable = (name) => String(name ?? "").split(/(?<=_)/).map((word) => [visible(word), html`<wbr />`]);
+const breakable = (name) =>
+  String(name ?? "")
+    .split(/(?<=_)/)
+    .map((word) => [visible(word), html`<wbr />`]);
 
 export const ToolLink = ({ name }) =>
   html`<a class="name" href=${href("tools", name)}>${breakable(name)}</a>`;

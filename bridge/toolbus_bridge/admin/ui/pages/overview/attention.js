@@ -15,9 +15,12 @@ const MOST_ALIKE = 3;
 function headline({ tools, unwell, problems, alerts }) {
   const level = unwell.every((tool) => tool.level === "warning") ? "warning" : "error";
   const verb = unwell.length === 1 ? "needs" : "need";
-  if (unwell.length) return [level, `${count(unwell.length)} of ${plural(tools.length, "tool")} ${verb} attention`];
-  if (alerts.length) return ["warning", `${plural(alerts.length, "alert is", "alerts are")} firing`];
-  if (problems.length) return ["warning", `${plural(problems.length, "problem is", "problems are")} reported`];
+  if (unwell.length)
+    return [level, `${count(unwell.length)} of ${plural(tools.length, "tool")} ${verb} attention`];
+  if (alerts.length)
+    return ["warning", `${plural(alerts.length, "alert is", "alerts are")} firing`];
+  if (problems.length)
+    return ["warning", `${plural(problems.length, "problem is", "problems are")} reported`];
   if (!tools.length) return ["off", "No tool is registered yet"];
   if (tools.every((tool) => tool.level === "off")) return ["warning", "No tool can be called"];
   return ["ok", "Nothing needs attention"];
@@ -39,13 +42,17 @@ export function Attention({ tools, problems, alerts }) {
     <ul>
       ${[...alike].map(([health, tools]) => html`<${Ailments} key=${health} tools=${tools} />`)}
       ${untold.slice(0, MOST_ALIKE).map((text) => html`<${Problem} key=${text} text=${text} />`)}
-      ${untold.length > MOST_ALIKE &&
-      html`<li class="further"><a href=${href("tools")}>${count(untold.length - MOST_ALIKE)} more problems</a></li>`}
+      ${
+        untold.length > MOST_ALIKE &&
+        html`<li class="further"><a href=${href("tools")}>${count(untold.length - MOST_ALIKE)} more problems</a></li>`
+      }
     </ul>
-    ${firing.size > 0 &&
-    html`<ul class="alerts" aria-label="Firing alerts">
+    ${
+      firing.size > 0 &&
+      html`<ul class="alerts" aria-label="Firing alerts">
       ${[...firing].map(([name, alerts]) => html`<${Alert} key=${name} alerts=${alerts} />`)}
-    </ul>`}
+    </ul>`
+    }
   </section>`;
 }
 
@@ -64,8 +71,10 @@ function Ailments({ tools }) {
   </li>`;
   return html`
     ${tools.slice(0, MOST_ALIKE).map(row)}
-    ${rest > 0 &&
-    html`<li class="further"><a href=${href("tools", "", { health })}>${words(health)}: ${plural(rest, "more tool")}</a></li>`}
+    ${
+      rest > 0 &&
+      html`<li class="further"><a href=${href("tools", "", { health })}>${words(health)}: ${plural(rest, "more tool")}</a></li>`
+    }
   `;
 }
 

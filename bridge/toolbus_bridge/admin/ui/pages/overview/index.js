@@ -13,7 +13,12 @@ import { Attention } from "./attention.js";
 import { Figures } from "./figures.js";
 import { Matrix } from "./matrix.js";
 
-const WINDOWS = [["15m", "15 min"], ["1h", "1 hour"], ["24h", "24 hours"], ["7d", "7 days"]];
+const WINDOWS = [
+  ["15m", "15 min"],
+  ["1h", "1 hour"],
+  ["24h", "24 hours"],
+  ["7d", "7 days"],
+];
 const MOST_COSTS = 5;
 
 export function Overview({ query }) {
@@ -63,7 +68,11 @@ function Busiest({ tools }) {
     ["Tool", (each) => html`<${ToolLink} name=${each.tool} />`],
     ["Share", (each) => html`<${Meter} share=${each.calls / tools[0].calls} />`, "share minor"],
     ["Calls", (each) => count(each.calls), "number"],
-    ["Failed", (each) => html`<span class=${each.failures ? "bad" : "faint"}>${count(each.failures)}</span>`, "number"],
+    [
+      "Failed",
+      (each) => html`<span class=${each.failures ? "bad" : "faint"}>${count(each.failures)}</span>`,
+      "number",
+    ],
     ["p95", (each) => duration(each.p95_seconds), "number"],
   ];
   return html`<${Card} title="Busiest tools" flush>
@@ -79,9 +88,11 @@ function Costs({ title, costs, name }) {
   </li>`;
   const rest = costs.length - MOST_COSTS;
   return html`<${Card} title=${title} aside=${total > 0 && `${cost(total)} in all`}>
-    ${costs.length
-      ? html`<ol class="costs">${costs.slice(0, MOST_COSTS).map(row)}</ol>`
-      : html`<${Empty}>None was reported with <code>ctx.add_cost()</code>.<//>`}
+    ${
+      costs.length
+        ? html`<ol class="costs">${costs.slice(0, MOST_COSTS).map(row)}</ol>`
+        : html`<${Empty}>None was reported with <code>ctx.add_cost()</code>.<//>`
+    }
     ${rest > 0 && html`<small>and ${count(rest)} more</small>`}
   <//>`;
 }

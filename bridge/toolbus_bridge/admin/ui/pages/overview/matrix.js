@@ -25,12 +25,15 @@ export function Matrix({ tools, counts }) {
 
   const legend = Object.entries(LEGEND).map(
     ([level, label]) =>
-      levels[level] && html`<span class=${level}><${Icon} name=${level} />${count(levels[level].length)} ${label}</span>`,
+      levels[level] &&
+      html`<span class=${level}><${Icon} name=${level} />${count(levels[level].length)} ${label}</span>`,
   );
   return html`<${Card} title="Tool health" aside=${legend}>
-    ${tools.length
-      ? html`<div class="matrix ${isDense ? "dense" : "named"}">${tools.map(cell)}</div>`
-      : html`<${Empty}>Each tool gets a tile here.<//>`}
+    ${
+      tools.length
+        ? html`<div class="matrix ${isDense ? "dense" : "named"}">${tools.map(cell)}</div>`
+        : html`<${Empty}>Each tool gets a tile here.<//>`
+    }
     ${isDense && html`<small>A plain square is a healthy tool, and is pale if it had no call in this period.</small>`}
   <//>`;
 }

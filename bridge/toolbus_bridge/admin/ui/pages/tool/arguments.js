@@ -20,7 +20,8 @@ export function fromJson(text) {
 
 /** `texts` is a Map by the fields' names. */
 export function fromFields(fields, texts) {
-  const value = (field, text = texts.get(field.name)) => (isText(field) ? text : read(text, field.name));
+  const value = (field, text = texts.get(field.name)) =>
+    isText(field) ? text : read(text, field.name);
   const filled = fields.filter(({ name }) => texts.get(name));
   return Object.fromEntries(filled.map((field) => [field.name, value(field)]));
 }

@@ -4,5 +4,8 @@ import { plural } from "../../core/format.js";
 export function confirmed({ unconfirmed = [] }, said) {
   if (!unconfirmed.length) return said;
   const silent = plural(unconfirmed.length, "worker has", "workers have");
-  return { level: "warning", text: `${said} ${silent} not confirmed it yet: ${unconfirmed.join(", ")}.` };
+  return {
+    level: "warning",
+    text: `${said} ${silent} not confirmed it yet: ${unconfirmed.join(", ")}.`,
+  };
 }

@@ -58,9 +58,8 @@ function Forget({ name }) {
 }
 
 function Controls({ tool: { name, paused, breaker, workers, queued, in_progress } }) {
-  const order = (verb, said, query) => async () =>
+  const order = (verb, said) => async (query) =>
     confirmed(await change("POST", path`admin/tools/${name}/${verb}`, { query }), said);
-  const why = { reason: "" };
   const pause = {
     title: `Pause ${name}?`,
     body: html`
@@ -68,7 +67,7 @@ function Controls({ tool: { name, paused, breaker, workers, queued, in_progress 
         Attempts that run will finish. Other calls stay queued for as long as they may wait, or go to a fallback.
       </p>
       <label class="field">Reason, for other operators
-        <input maxlength="200" onInput=${({ target }) => (why.reason = target.value)} />
+        <input name="reason" maxlength="200" autocomplete="off" />
       </label>
     `,
   };
@@ -78,10 +77,12 @@ function Controls({ tool: { name, paused, breaker, workers, queued, in_progress 
   };
   const toggle = paused
     ? { label: "Resume", style: "primary", run: order("resume", `${name} runs again.`) }
-    : { label: "Pause", ask: pause, run: order("pause", `${name} is paused.`, why) };
+    : { label: "Pause", ask: pause, run: order("pause", `${name} is paused.`) };
   return html`
-    ${["open", "half_open"].includes(breaker.state) &&
-    html`<${Action} label="Reset breaker" ask=${reset} run=${order("reset-breaker", `The breaker of ${name} is closed.`)} />`}
+    ${
+      ["open", "half_open"].includes(breaker.state) &&
+      html`<${Action} label="Reset breaker" ask=${reset} run=${order("reset-breaker", `The breaker of ${name} is closed.`)} />`
+    }
     <${Action} ...${toggle} />
     ${workers + queued + in_progress === 0 && html`<${Forget} name=${name} />`}
   `;

@@ -9,7 +9,10 @@ function plain(given, root, depth = 0) {
   const { $ref, ...schema } = objectOr(given);
   const options = (schema.anyOf ?? schema.oneOf)?.filter?.((each) => each?.type !== "null");
   const target = $ref?.startsWith?.("#/")
-    ? $ref.split("/").slice(1).reduce((node, key) => node?.[key], root)
+    ? $ref
+        .split("/")
+        .slice(1)
+        .reduce((node, key) => node?.[key], root)
     : options?.length === 1 && options[0];
   return target && depth < 8 ? { ...plain(target, root, depth + 1), ...schema } : schema;
 }

@@ -10,9 +10,20 @@ import { visible } from "../../parts/text.js";
 import { confirmed } from "./confirmed.js";
 
 const DURATIONS = [
-  "max_wait", "timeout", "deadline", "fallback_after", "repeat_window", "backoff", "max_backoff", "breaker_cooldown",
+  "max_wait",
+  "timeout",
+  "deadline",
+  "fallback_after",
+  "repeat_window",
+  "backoff",
+  "max_backoff",
+  "breaker_cooldown",
 ];
-const LABELS = { rate: "Rate, such as 20/s or 600/min", burst: "Burst", concurrency: "Concurrency" };
+const LABELS = {
+  rate: "Rate, such as 20/s or 600/min",
+  burst: "Burst",
+  concurrency: "Concurrency",
+};
 
 function shown(key, value) {
   if ((value ?? "").length === 0) return "none";
@@ -22,11 +33,17 @@ function shown(key, value) {
 
 const isLive = (setting) => setting.source === "operator";
 const isDefault = (setting) => setting.source === "default";
-const toned = (setting, content) => html`<span class=${isDefault(setting) ? "faint" : ""}>${content}</span>`;
-const overridden = ({ key, overrides }) => html`<small>in place of ${shown(key, overrides)}</small>`;
+const toned = (setting, content) =>
+  html`<span class=${isDefault(setting) ? "faint" : ""}>${content}</span>`;
+const overridden = ({ key, overrides }) =>
+  html`<small>in place of ${shown(key, overrides)}</small>`;
 const COLUMNS = [
   ["Setting", (each) => html`<span class="id">${toned(each, each.key)}</span>`, "tight"],
-  ["Value", (each) => html`${toned(each, visible(shown(each.key, each.value)))}${isLive(each) && overridden(each)}`],
+  [
+    "Value",
+    (each) =>
+      html`${toned(each, visible(shown(each.key, each.value)))}${isLive(each) && overridden(each)}`,
+  ],
   ["Comes from", (each) => toned(each, visible(each.origin))],
 ];
 
@@ -39,9 +56,11 @@ export function Policy({ tool: { name, policy } }) {
       <${Table} columns=${COLUMNS} rows=${policy.toSorted((a, b) => isDefault(a) - isDefault(b))} id=${(each) => each.key} />
     <//>
     <div class="stack">
-      ${shared &&
-      html`<${Limits} key="shared" title="The shared limit ${shared}" whose="every tool under ${shared}"
-        url=${path`admin/limits/${shared}`} settings=${pick(["rate", "burst"], "limit.")} />`}
+      ${
+        shared &&
+        html`<${Limits} key="shared" title="The shared limit ${shared}" whose="every tool under ${shared}"
+        url=${path`admin/limits/${shared}`} settings=${pick(["rate", "burst"], "limit.")} />`
+      }
       <${Limits} key="own" title="Its own limits" whose=${name}
         url=${path`admin/tools/${name}/limits`} settings=${pick(["rate", "burst", "concurrency"])} />
     </div>
@@ -51,19 +70,24 @@ export function Policy({ tool: { name, policy } }) {
 function Limits({ title, whose, url, settings }) {
   const [typed, setTyped] = useState({});
   const changes = settings.filter(({ key }) => typed[key]?.trim());
-  const valueOf = (key, text = typed[key].trim()) => (/^\d+$/.test(text) && key !== "rate" ? Number(text) : text);
+  const entered = (key, text = typed[key].trim()) =>
+    /^\d+$/.test(text) && key !== "rate" ? Number(text) : text;
 
   async function apply() {
-    const body = Object.fromEntries(changes.map(({ key }) => [key, valueOf(key)]));
+    const body = Object.fromEntries(changes.map(({ key }) => [key, entered(key)]));
     const answer = await change("PUT", url, { body });
     setTyped({});
     return confirmed(answer, `The new limits hold for ${whose}.`);
   }
 
-  const restore = async () => confirmed(await change("DELETE", url), "The configured limits hold again.");
+  const restore = async () =>
+    confirmed(await change("DELETE", url), "The configured limits hold again.");
   const askToApply = changes.length > 0 && {
     title: `Change the limits of ${whose}?`,
-    body: changes.map(({ key, value }) => html`<p><code>${key}</code> from ${shown(key, value)} to <b>${valueOf(key)}</b></p>`),
+    body: changes.map(
+      ({ key, value }) =>
+        html`<p><code>${key}</code> from ${shown(key, value)} to <b>${entered(key)}</b></p>`,
+    ),
   };
   const askToRestore = {
     title: `Restore the configured limits of ${whose}?`,

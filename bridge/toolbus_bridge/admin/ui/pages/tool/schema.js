@@ -9,7 +9,10 @@ import { parameters } from "./parameters.js";
 const COLUMNS = [
   ["Name", (each) => html`<span class="id">${visible(each.name)}</span>`],
   ["Type", (each) => visible(each.type), "tight"],
-  ["Default", (each) => (each.isRequired ? html`<span class="tag">required</span>` : visible(each.usual))],
+  [
+    "Default",
+    (each) => (each.isRequired ? html`<span class="tag">required</span>` : visible(each.usual)),
+  ],
   ["Description", (each) => visible(each.description), "wide"],
 ];
 
@@ -22,9 +25,11 @@ export const Schema = ({ tool }) => html`
   <div class="columns">
     <${Card} title="Input schema"><${Json} label="Input schema" value=${tool.input_schema} /><//>
     <${Card} title="Output schema">
-      ${tool.output_schema
-        ? html`<${Json} label="Output schema" value=${tool.output_schema} />`
-        : html`<${Empty}>It declares none.<//>`}
+      ${
+        tool.output_schema
+          ? html`<${Json} label="Output schema" value=${tool.output_schema} />`
+          : html`<${Empty}>It declares none.<//>`
+      }
     <//>
   </div>
 `;

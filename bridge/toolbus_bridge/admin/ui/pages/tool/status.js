@@ -10,13 +10,21 @@ import { Card, Empty, Figure, Loaded } from "../../parts/layout.js";
 import { Table } from "../../parts/table.js";
 import { prose, visible } from "../../parts/text.js";
 
-const LEVELS = { active: "ok", deprecated: "warning", passed: "ok", failed: "error", blocked: "warning" };
+const LEVELS = {
+  active: "ok",
+  deprecated: "warning",
+  passed: "ok",
+  failed: "error",
+  blocked: "warning",
+};
 const badge = (state) => html`<${Badge} level=${LEVELS[state] ?? "off"}>${words(state)}<//>`;
 
 function aboutBreaker({ state, failures, opens_at, open_until }) {
   if (state === "open") return `until ${moment(open_until)}`;
   if (state === "half_open") return "the next call is a test";
-  return state === "off" ? "it never opens" : `${count(failures)} of ${count(opens_at)} failures in a row`;
+  return state === "off"
+    ? "it never opens"
+    : `${count(failures)} of ${count(opens_at)} failures in a row`;
 }
 
 export const Status = ({ tool }) => html`
@@ -34,7 +42,12 @@ export const Status = ({ tool }) => html`
 
 function Callers({ name, callers }) {
   const columns = [
-    ["Caller", (each) => html`<a href=${href("calls", "", { tool: name, caller: each.caller })}>${visible(each.caller)}</a>`, "wide"],
+    [
+      "Caller",
+      (each) =>
+        html`<a href=${href("calls", "", { tool: name, caller: each.caller })}>${visible(each.caller)}</a>`,
+      "wide",
+    ],
     ["Queued", (each) => count(each.queued), "number"],
     ["In progress", (each) => count(each.in_progress), "number"],
   ];
@@ -55,11 +68,21 @@ function RecentCalls({ name }) {
 }
 
 function Versions({ versions }) {
-  const worker = (id) => html`<a key=${id} class="id" href=${href("workers", "", { find: id })}>${visible(id)}</a>`;
+  const worker = (id) =>
+    html`<a key=${id} class="id" href=${href("workers", "", { find: id })}>${visible(id)}</a>`;
   const columns = [
-    ["Version", (each) => html`${each.version} ${each.is_default && html`<span class="tag">default</span>`}`, "tight"],
+    [
+      "Version",
+      (each) => html`${each.version} ${each.is_default && html`<span class="tag">default</span>`}`,
+      "tight",
+    ],
     ["Stage", (each) => badge(each.stage), "tight"],
-    ["Workers", (each) => html`<div class="chips">${each.workers.length ? each.workers.map(worker) : "None"}</div>`, "wide"],
+    [
+      "Workers",
+      (each) =>
+        html`<div class="chips">${each.workers.length ? each.workers.map(worker) : "None"}</div>`,
+      "wide",
+    ],
   ];
   return html`<${Card} title="Versions and workers" flush>
     <${Table} columns=${columns} rows=${versions} id=${(each) => each.version + each.provider} />
@@ -69,7 +92,12 @@ function Versions({ versions }) {
 function SelfTest({ name, report }) {
   const columns = [
     ["Result", (each) => badge(each.status), "tight"],
-    ["Case", (each) => html`${visible(each.case)}${each.detail && html`<small>${prose(each.detail)}</small>`}`, "wide"],
+    [
+      "Case",
+      (each) =>
+        html`${visible(each.case)}${each.detail && html`<small>${prose(each.detail)}</small>`}`,
+      "wide",
+    ],
     ["Time", (each) => duration(each.seconds), "number"],
   ];
   const aside = report && html`${visible(report.by)}, ${moment(report.at)} ${badge(report.status)}`;

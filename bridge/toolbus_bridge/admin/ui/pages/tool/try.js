@@ -5,9 +5,9 @@ import { pretty } from "../../core/json.js";
 import { aboutCall, callTool, textOf } from "../../core/mcp.js";
 import { session } from "../../core/session.js";
 import { html, useState } from "../../core/view.js";
-import { confirm } from "../../parts/action.js";
 import { CallState } from "../../parts/badge.js";
 import { Card, Empty, Facts, Notice } from "../../parts/layout.js";
+import { confirm } from "../../parts/question.js";
 import { CallLink, Json, visible } from "../../parts/text.js";
 import { fromFields, fromJson, toFields } from "./arguments.js";
 import { parameters } from "./parameters.js";
@@ -48,11 +48,16 @@ export function Try({ tool }) {
     if (answer?.isPending || !(await mayCall(tool, args))) return;
     const began = performance.now();
     setAnswer({ isPending: true });
-    const ended = await callTool(tool.name, args).then((result) => ({ result }), (error) => ({ error }));
+    const ended = await callTool(tool.name, args).then(
+      (result) => ({ result }),
+      (error) => ({ error }),
+    );
     setAnswer({ ...ended, seconds: (performance.now() - began) / 1000 });
   }
 
-  const field = (each) => html`<${Field} key=${each.name} ...${each} text=${texts.get(each.name) ?? ""}
+  const field = (
+    each,
+  ) => html`<${Field} key=${each.name} ...${each} text=${texts.get(each.name) ?? ""}
     onText=${(text) => setTexts(new Map(texts).set(each.name, text))} />`;
   const editor = html`<textarea class="id" rows="12" aria-label="Arguments as JSON" spellcheck=${false}
     value=${json} onInput=${({ target }) => setJson(target.value)} />`;
@@ -75,13 +80,18 @@ export function Try({ tool }) {
 }
 
 function Field({ name, type, choices, isRequired, description, usual, text, onText }) {
-  const shared = { value: text, required: isRequired, onInput: ({ target }) => onText(target.value) };
+  const shared = {
+    value: text,
+    required: isRequired,
+    onInput: ({ target }) => onText(target.value),
+  };
   const typed = { ...shared, placeholder: usual, spellcheck: false };
   const option = (choice) =>
     html`<option value=${pretty(choice)}>${typeof choice === "string" ? choice : pretty(choice)}</option>`;
   const isNumber = type === "integer" || type === "number";
   let control = html`<textarea class="id" rows="3" ...${typed} />`;
-  if (choices) control = html`<select ...${shared}><option value="">${usual}</option>${choices.map(option)}</select>`;
+  if (choices)
+    control = html`<select ...${shared}><option value="">${usual}</option>${choices.map(option)}</select>`;
   else if (type === "string") control = html`<textarea rows="1" ...${typed} />`;
   else if (isNumber) control = html`<input inputmode="decimal" ...${typed} />`;
   const takesJson = !choices && !isNumber && type !== "string";
@@ -92,7 +102,8 @@ function Field({ name, type, choices, isRequired, description, usual, text, onTe
 }
 
 function Answer({ isPending, result, error, seconds }) {
-  if (isPending) return html`<${Empty} icon="waiting">The call is under way. The Status tab says why it waits, if it does.<//>`;
+  if (isPending)
+    return html`<${Empty} icon="waiting">The call is under way. The Status tab says why it waits, if it does.<//>`;
   if (error) return html`<${Notice} level="error" title=${error.message} />`;
   if (!result) return html`<${Empty}>The tool's answer appears here.<//>`;
   const call = aboutCall(result);

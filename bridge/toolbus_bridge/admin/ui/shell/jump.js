@@ -2,10 +2,10 @@
 
 import { href } from "../core/router.js";
 import { html, useState } from "../core/view.js";
-import { Health } from "./badge.js";
-import { Dialog } from "./dialog.js";
-import { Icon } from "./icon.js";
-import { visible } from "./text.js";
+import { Health } from "../parts/badge.js";
+import { Dialog } from "../parts/dialog.js";
+import { Icon } from "../parts/icon.js";
+import { visible } from "../parts/text.js";
 
 const MOST = 9;
 const CALL_ID = /^([0-9a-f-]{16,}|(…|\.{3})?[0-9a-f]{8})$/;
@@ -14,7 +14,12 @@ function matches(typed, pages, tools) {
   const text = typed.trim().toLowerCase();
   const all = [
     ...pages.map(({ page, label, icon }) => ({ label, icon, to: href(page) })),
-    ...tools.map((tool) => ({ label: tool.name, icon: "tools", to: href("tools", tool.name), tool })),
+    ...tools.map((tool) => ({
+      label: tool.name,
+      icon: "tools",
+      to: href("tools", tool.name),
+      tool,
+    })),
   ];
   const place = ({ label }) => label.toLowerCase().indexOf(text);
   const found = all.filter((each) => place(each) >= 0);

@@ -1,0 +1,21 @@
+// Every page. `#/page` shows `all`, and `#/page/name` shows `one`.
+
+import { Approval, Approvals } from "../pages/approvals.js";
+import { Audit } from "../pages/audit.js";
+import { Call } from "../pages/call.js";
+import { Calls } from "../pages/calls.js";
+import { DeadLetter, DeadLetters } from "../pages/dead-letters.js";
+import { Overview } from "../pages/overview/index.js";
+import { Tool } from "../pages/tool/index.js";
+import { Tools } from "../pages/tools.js";
+import { Workers } from "../pages/workers.js";
+
+export const PAGES = [
+  { page: "", label: "Overview", icon: "overview", all: Overview },
+  { page: "tools", label: "Tools", icon: "tools", all: Tools, one: Tool },
+  { page: "calls", label: "Calls", icon: "calls", all: Calls, one: Call },
+  { page: "workers", label: "Workers", icon: "workers", all: Workers },
+  { page: "approvals", label: "Approvals", icon: "approvals", all: Approvals, one: Approval },
+  { page: "dead", label: "Dead letters", icon: "dead", all: DeadLetters, one: DeadLetter },
+  { page: "audit", label: "Audit log", icon: "audit", all: Audit },
+];

@@ -1,0 +1,70 @@
+"""A tool's page, and what an operator does there."""
+
+from playwright.async_api import expect
+
+from tests.rig.clients import TASKS
+from tests.rig.setups.console import actions
+
+
+async def test_pause_and_resume_a_tool_by_keyboard_alone(console, bridge, module_rig):
+    keys = console.page.keyboard
+    await console.shows("Tool health")
+    await keys.press("Control+k")
+    await keys.type("sear")
+    await keys.press("Enter")
+    await console.shows("Breaker")
+    for key in ("Tab", "Tab", "Enter", "Shift+Tab", *"Upgrade", "Tab", "Tab", "Enter"):
+        await keys.press(key)
+    await console.reports("search is paused")
+    await expect(console.main.get_by_role("button", name="Resume")).to_be_focused()
+
+    task = await bridge.call("search", {"tag": "held"}, TASKS)
+    await expect(console.row(task["taskId"][-8:])).to_contain_text("Paused")
+    await console.shows("Upgrade")
+    assert not module_rig.journal(tag="held")
+    await keys.press("Enter")
+    await module_rig.noted(event="end", tag="held")
+    assert {("root", "pause"), ("root", "resume")} <= set(await actions(bridge))
+
+
+async def test_forget_a_tool_once_its_worker_has_gone(console, bridge, module_rig):
+    worker = module_rig.worker("scripted.py", env={"TOOLS": "obsolete"})
+    await bridge.offers("obsolete")
+    await console.open("tools/obsolete")
+    await console.shows("Breaker")
+    await expect(console.main.get_by_role("button", name="Forget")).to_have_count(0)
+    await worker.stop()
+    # The refresh after an action may ask for the tool once more, as its page goes.
+    console.expected_errors.append("status of 404")
+    await console.act("Forget")
+    await console.reports("obsolete is forgotten")
+    await expect(console.row("flaky")).to_be_visible()
+    await expect(console.row("obsolete")).to_have_count(0)
+    assert ("root", "forget") in await actions(bridge)
+
+
+async def test_change_a_limit_and_see_where_each_value_came_from(console):
+    await console.open("tools/flaky?tab=policy")
+    await expect(console.row("retries")).to_contain_text("[tools.flaky]")
+    await console.open("tools/paced?tab=policy")
+    await console.main.get_by_label("Rate").fill("fast")
+    console.expected_errors.append("status of 400")
+    await console.act("Change limits")
+    await console.reports("rate must be")
+    await console.main.get_by_label("Rate").fill("7/min")
+    await console.main.get_by_label("Concurrency").fill("3")
+    await console.act("Change limits")
+    await expect(console.row("7/min")).to_contain_text("root")
+    await expect(console.row("concurrency")).to_contain_text("3")
+    await console.act("Restore")
+    await expect(console.row("concurrency")).to_contain_text("default")
+
+
+async def test_change_a_limit_that_tools_share(console, bridge):
+    await console.open("tools/metered?tab=policy")
+    shared = console.main.get_by_label("The shared limit quota")
+    await shared.get_by_label("Rate").fill("9/min")
+    await console.act("Change limits", shared)
+    await console.reports("The new limits hold for every tool under quota")
+    await expect(console.row("limit.rate")).to_contain_text("9/min")
+    assert "9/min" in (await bridge.get("/admin/controls")).text
