@@ -12,7 +12,10 @@ _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _TYPES |= {".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'",
-    *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
+    *(f"{kind}-src 'self'" for kind in ("script", "style", "connect")),
+    # The images and sounds in a tool's result are shown from their bytes.
+    "img-src 'self' data:",
+    "media-src data:",
     *(f"{what} 'none'" for what in ("base-uri", "form-action", "frame-ancestors")),
     # With no policy to make a trusted value, the browser parses no string as markup.
     "require-trusted-types-for 'script'",

@@ -100,3 +100,21 @@ async def test_an_empty_bus_a_drain_and_a_bridge_that_is_away(browser, rig):
         await console.shows("The bridge has not answered", "search")
         bridge.start()
         await expect(console.main).not_to_contain_text("has not answered")
+
+
+async def test_what_is_no_longer_fresh_says_so_and_is_not_green(browser, rig):
+    rig.worker("scripted.py", env={"TOOLS": "search"})
+    bridge = await rig.bridge().offers("search")
+    async with console_of(browser, bridge) as console:
+        await console.go("Tools")
+        badge = console.row("search").get_by_text("Healthy")
+        green = await badge.evaluate("(badge) => getComputedStyle(badge).color")
+        bridge.freeze()
+        await console.shows("This is how things stood at", "has given nothing newer")
+        await expect(badge).not_to_have_css("color", green)
+        await console.press("Behind", console.page)
+        bridge.thaw()
+        await console.shows("This is how things stood at", "Updates are paused")
+        await console.press("Paused", console.page)
+        await expect(badge).to_have_css("color", green)
+        await expect(console.main).not_to_contain_text("how things stood")

@@ -98,7 +98,7 @@ def _find(request: AdminRequest, catalog: LocalCatalog) -> CatalogEntry:
     name, version = request.path_params["tool"], request.query_params.get("version")
     tools = catalog.index.tools
     if name not in tools:
-        raise HTTPException(404, "There is no such tool. See `toolbus tools`.")
+        raise HTTPException(404, "There is no such tool. See which there are: `toolbus tools`.")
     for tool in tools[name]:
         if version in (None, tool.link.version):
             return tool

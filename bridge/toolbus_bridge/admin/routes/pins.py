@@ -109,7 +109,7 @@ async def accept(request: AdminRequest, pins: Pins) -> PinAccepted:
     tool = next((each for each in pins.offered(name) if each.link.checksum == checksum), None)
     if tool is None:
         reason = f"No worker offers {name} with this checksum; it may have changed again."
-        raise HTTPException(409, f"{reason} Nothing was accepted. See {advice}.")
+        raise HTTPException(409, f"{reason} Nothing was accepted. Read it again: {advice}.")
     await pins.accept(tool, request.who.name)
     return PinAccepted(name, _offered(tool))
 
@@ -130,7 +130,7 @@ def _find(request: AdminRequest, pins: Pins) -> tuple[str, Pin]:
     name = request.path_params["tool"]
     if pin := pins.stored.get(name):
         return name, pin
-    raise HTTPException(404, "This tool has no pin. See `toolbus pins list`.")
+    raise HTTPException(404, "This tool has no pin.")
 
 
 def _offered(tool: CatalogEntry) -> OfferedListing:

@@ -38,7 +38,7 @@ class SelfTests:
     def problems(self) -> list[str]:
         return [
             f"{tool.link.tool} {tool.link.version} failed its self-test, and is still served. "
-            f"Run `toolbus check {tool.link.tool}` to see why, and again once it is fixed."
+            f"To see why, and once it is fixed, test it again: `toolbus check {tool.link.tool}`."
             for tool in self._with_examples()
             if (report := self._reports.of(tool)) and report.status is CheckStatus.FAILED
         ]

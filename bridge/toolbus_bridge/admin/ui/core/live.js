@@ -10,12 +10,20 @@ export const isPaused = new Store(false);
 export const isSelecting = new Store(false);
 document.addEventListener("selectionchange", () => isSelecting.set(!getSelection().isCollapsed));
 
+/** When the oldest answer on the page came, if a newer one is overdue. Otherwise null. */
+export const staleSince = new Store(null);
+const LONGEST_PAUSE = 10_000;
+/** For how long an answer may be late. */
+const GRACE = 6000;
+
 const isHeld = () => document.hidden || isPaused.value || isSelecting.value;
 const feeds = new Map();
 
 class Feed extends Store {
   #timer;
   #latest;
+  #dueBy = Infinity;
+  answeredAt;
 
   constructor(url, { every = 2, ...reading }) {
     super({});
@@ -30,10 +38,19 @@ class Feed extends Store {
     const began = performance.now();
     const next = isWanted() && (await this.#fetch());
     if (mine !== this.#latest) return;
-    if (next && isWanted()) this.set(next);
     // A bridge that is slow to answer is asked less often.
-    const pause = Math.max(this.every * 1000, Math.min(3 * (performance.now() - began), 10_000));
+    const took = performance.now() - began;
+    const pause = Math.max(this.every * 1000, Math.min(3 * took, LONGEST_PAUSE));
+    if (next && isWanted()) {
+      if (!next.error) [this.answeredAt, this.#dueBy] = [Date.now(), Date.now() + pause + GRACE];
+      this.set(next);
+      findStale();
+    }
     this.#timer = setTimeout(() => this.load(), pause);
+  }
+
+  get isStale() {
+    return Boolean(this.value.data) && Date.now() > this.#dueBy;
   }
 
   async #fetch() {
@@ -56,6 +73,13 @@ class Feed extends Store {
     };
   }
 }
+
+function findStale() {
+  const times = [...feeds.values()].filter((feed) => feed.isStale).map((feed) => feed.answeredAt);
+  staleSince.set(times.length ? Math.min(...times) : null);
+}
+
+setInterval(findStale, 1000);
 
 function feedOf(url, options) {
   if (!feeds.has(url)) feeds.set(url, new Feed(url, options));

@@ -48,3 +48,14 @@ export function Action({ name, label, ask, style, submits, isOff, run }) {
   return html`<button type=${submits ? "submit" : "button"} class=${style}
     aria-disabled=${isBusy || isOff} onClick=${() => press(ask)}>${label}</button>`;
 }
+
+/** For a page with named actions: says so if, once it `isDrawn`, none has taken up `?do=`. */
+export function useLinkedAction(isDrawn) {
+  const wanted = useStore(route).query.do;
+  // The effects of the actions, which are further in, have run by now.
+  useEffect(() => {
+    if (!(isDrawn && route.value.query.do)) return;
+    filter({ do: "" });
+    report("warning", "That action does not apply any more, or not yet. Nothing was changed.");
+  }, [isDrawn, wanted]);
+}

@@ -1,6 +1,7 @@
 // The boxes that pages are made of.
 
 import { html, useEffect } from "../core/view.js";
+import { advice } from "./advice.js";
 import { Icon } from "./icon.js";
 import { prose, visible } from "./text.js";
 
@@ -41,7 +42,7 @@ export const Empty = ({ icon, title, children }) => html`
 export const Notice = ({ level, title, children }) => html`
   <div class="notice ${level}">
     <${Icon} name=${level} />
-    <div><strong>${prose(title)}</strong>${children && html`<p>${children}</p>`}</div>
+    <div><strong>${typeof title === "string" ? prose(title) : title}</strong>${children && html`<p>${children}</p>`}</div>
   </div>
 `;
 
@@ -70,7 +71,7 @@ export function Loaded({ from: { data, error }, children }) {
   const isTold = !error || (data && error.status === 0);
   const trouble = isTold
     ? null
-    : html`<${Notice} level=${data ? "warning" : "error"} title=${error.message}>
+    : html`<${Notice} level=${data ? "warning" : "error"} title=${advice(error.message)}>
         ${data && "What follows is the last that was known."}
       <//>`;
   const waiting = !error && html`<div class="loading" role="status" aria-label="Loading" />`;

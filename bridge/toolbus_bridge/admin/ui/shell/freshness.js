@@ -2,29 +2,63 @@
 
 import { awaySince } from "../core/api.js";
 import { clock } from "../core/format.js";
-import { isPaused, isSelecting } from "../core/live.js";
+import { isPaused, isSelecting, staleSince } from "../core/live.js";
 import { useStore } from "../core/store.js";
 import { html } from "../core/view.js";
 import { Icon } from "../parts/icon.js";
 import { Notice } from "../parts/layout.js";
 
+const STATES = {
+  paused: { level: "off", icon: "pause", label: "Paused", why: "Updates are paused." },
+  held: {
+    level: "off",
+    icon: "pause",
+    label: "Held to copy",
+    why: "Updates wait while text is selected.",
+  },
+  away: { level: "error", icon: "error", label: "Away" },
+  behind: {
+    level: "warning",
+    icon: "warning",
+    label: "Behind",
+    why: "The bridge has given nothing newer. The console keeps trying.",
+  },
+  live: { level: "ok", icon: "active", label: "Live" },
+};
+
+function useFreshness() {
+  const holds = {
+    paused: useStore(isPaused),
+    held: useStore(isSelecting),
+    away: useStore(awaySince),
+    behind: useStore(staleSince),
+    live: true,
+  };
+  const state = STATES[Object.keys(STATES).find((name) => holds[name])];
+  return { ...state, ...holds };
+}
+
+/** Whether what is on the page may no longer hold, so that nothing on it should look healthy. */
+export function useIsStale() {
+  const { away, behind } = useFreshness();
+  return Boolean(away || behind);
+}
+
 export function Liveness() {
-  const [away, paused, selecting] = [awaySince, isPaused, isSelecting].map(useStore);
-  const [level, icon, label] = (paused && ["off", "pause", "Paused"]) ||
-    (selecting && ["off", "pause", "Held to copy"]) ||
-    (away && ["error", "error", "Away"]) || ["ok", "active", "Live"];
+  const { level, icon, label, paused } = useFreshness();
   return html`<button class="quiet liveness ${level}" title=${paused ? "Resume updates" : "Pause updates"}
     onClick=${() => isPaused.set(!paused)}><${Icon} name=${icon} />${label}</button>`;
 }
 
-export function Away() {
-  const since = useStore(awaySince);
-  return html`<div class="away" role="alert">
-    ${
-      since &&
-      html`<${Notice} level="error" title="The bridge has not answered since ${clock(since)}.">
+function Warning() {
+  const { away, behind, why } = useFreshness();
+  if (away) {
+    return html`<${Notice} level="error" title="The bridge has not answered since ${clock(away)}.">
       This is the last that it said. The console keeps trying.
-    <//>`
-    }
-  </div>`;
+    <//>`;
+  }
+  if (!behind) return null;
+  return html`<${Notice} level="warning" title="This is how things stood at ${clock(behind)}.">${why}<//>`;
 }
+
+export const Staleness = () => html`<div class="away" role="alert"><${Warning} /></div>`;

@@ -12,7 +12,7 @@ import { Empty, Notice, Page } from "../parts/layout.js";
 import { Questions } from "../parts/question.js";
 import { Reports } from "../parts/reports.js";
 import { visible } from "../parts/text.js";
-import { Away, Liveness } from "./freshness.js";
+import { Liveness, Staleness, useIsStale } from "./freshness.js";
 import { Jump } from "./jump.js";
 import { Navigation } from "./navigation.js";
 import { PAGES } from "./pages.js";
@@ -74,7 +74,7 @@ export function Shell({ who }) {
     toContent();
   }, [page, name]);
 
-  return html`<div class="shell">
+  return html`<div class="shell ${useIsStale() ? "stale" : ""}">
     <aside class="sidebar">
       <button class="skip" onClick=${toContent}>Skip to content</button>
       <a class="brand" href=${href("")}><img src="icon.svg" alt="" />toolbus</a>
@@ -88,7 +88,7 @@ export function Shell({ who }) {
       <${Account} who=${who} />
     </aside>
     <main ref=${main} tabindex="-1">
-      <${Away} />
+      <${Staleness} />
       <${Guarded} key="${page}/${name}"><${View} name=${shownName} query=${query} /><//>
     </main>
     ${isJumping && html`<${Jump} pages=${pages} tools=${tools} onClose=${() => setJumping(false)} />`}

@@ -1,6 +1,7 @@
 // The box that goes to any page, tool or call by its name.
 
 import { href } from "../core/router.js";
+import { keywords } from "../core/search.js";
 import { html, useState } from "../core/view.js";
 import { Health } from "../parts/badge.js";
 import { Dialog } from "../parts/dialog.js";
@@ -21,9 +22,10 @@ function matches(typed, pages, tools) {
       tool,
     })),
   ];
-  const place = ({ label }) => label.toLowerCase().indexOf(text);
-  const found = all.filter((each) => place(each) >= 0);
-  if (text) found.sort((a, b) => place(a) - place(b) || a.label.length - b.label.length);
+  const isMatch = keywords(text);
+  const found = all.filter(({ label }) => isMatch(label));
+  const isLater = ({ label }) => !label.toLowerCase().startsWith(text);
+  if (text) found.sort((a, b) => isLater(a) - isLater(b) || a.label.length - b.label.length);
   const call = { label: `Call ${text}`, icon: "calls", to: href("calls", text) };
   return [...(CALL_ID.test(text) ? [call] : []), ...found].slice(0, MOST);
 }

@@ -4,31 +4,38 @@ import { change, path } from "../../core/api.js";
 import { useLive } from "../../core/live.js";
 import { href } from "../../core/router.js";
 import { html } from "../../core/view.js";
-import { Action } from "../../parts/action.js";
+import { Action, useLinkedAction } from "../../parts/action.js";
+import { advice } from "../../parts/advice.js";
 import { Health } from "../../parts/badge.js";
 import { Choices } from "../../parts/filters.js";
 import { Loaded, Notice, Page } from "../../parts/layout.js";
-import { prose, visible } from "../../parts/text.js";
+import { visible } from "../../parts/text.js";
 import { confirmed } from "./confirmed.js";
+import { Pin } from "./pin.js";
 import { Policy } from "./policy.js";
 import { Schema } from "./schema.js";
 import { Status } from "./status.js";
-import { Try } from "./try.js";
+import { Try } from "./try/index.js";
 
 const TABS = [
   ["status", "Status", Status],
   ["policy", "Policy", Policy],
   ["schema", "Schema", Schema],
+  ["pin", "Pin", Pin],
   ["try", "Try it", Try],
 ];
+
+const isPinned = (tool) => tool.policy.some(({ key, value }) => key === "pinned" && value);
 
 export function Tool({ name, query }) {
   const live = useLive(path`admin/tools/${name}`);
   const tool = live.data;
-  const [, , Tab] = TABS.find(([tab]) => tab === query.tab) ?? TABS[0];
+  const tabs = TABS.filter(([tab]) => tab !== "pin" || (tool && isPinned(tool)));
+  const [, , Tab] = tabs.find(([tab]) => tab === query.tab) ?? tabs[0];
+  useLinkedAction(Boolean(tool));
   const draw = () => html`
-    ${tool.cause && html`<${Notice} level=${tool.level} title=${tool.cause}>${tool.advice && prose(tool.advice)}<//>`}
-    <${Choices} name="tab" label="Sections" style="tabs" usual="status" choices=${TABS.map((tab) => tab.slice(0, 2))} />
+    ${tool.cause && html`<${Notice} level=${tool.level} title=${tool.cause}>${tool.advice && advice(tool.advice, name)}<//>`}
+    <${Choices} name="tab" label="Sections" style="tabs" usual="status" choices=${tabs.map((tab) => tab.slice(0, 2))} />
     <${Tab} tool=${tool} />
   `;
   return html`<${Page} title=${name} above=${["Tools", href("tools")]}
@@ -54,7 +61,7 @@ function Forget({ name }) {
     return `${name} is forgotten.${is_pinned ? " Its pin stays." : ""}`;
   }
 
-  return html`<${Action} label="Forget" style="danger" ask=${ask} run=${run} />`;
+  return html`<${Action} name="forget" label="Forget" style="danger" ask=${ask} run=${run} />`;
 }
 
 function Controls({ tool: { name, paused, breaker, workers, queued, in_progress } }) {
@@ -76,12 +83,17 @@ function Controls({ tool: { name, paused, breaker, workers, queued, in_progress 
     body: html`<p>Calls reach the tool again at once, even if what broke it is still broken.</p>`,
   };
   const toggle = paused
-    ? { label: "Resume", style: "primary", run: order("resume", `${name} runs again.`) }
-    : { label: "Pause", ask: pause, run: order("pause", `${name} is paused.`) };
+    ? {
+        name: "resume",
+        label: "Resume",
+        style: "primary",
+        run: order("resume", `${name} runs again.`),
+      }
+    : { name: "pause", label: "Pause", ask: pause, run: order("pause", `${name} is paused.`) };
   return html`
     ${
       ["open", "half_open"].includes(breaker.state) &&
-      html`<${Action} label="Reset breaker" ask=${reset} run=${order("reset-breaker", `The breaker of ${name} is closed.`)} />`
+      html`<${Action} name="reset-breaker" label="Reset breaker" ask=${reset} run=${order("reset-breaker", `The breaker of ${name} is closed.`)} />`
     }
     <${Action} ...${toggle} />
     ${workers + queued + in_progress === 0 && html`<${Forget} name=${name} />`}

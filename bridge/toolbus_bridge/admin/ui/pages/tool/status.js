@@ -1,4 +1,4 @@
-// A tool's queue, breaker, calls, versions, workers and self-test.
+// A tool's queue, breaker, calls, versions, and workers.
 
 import { count, duration, moment, words } from "../../core/format.js";
 import { useLive } from "../../core/live.js";
@@ -6,17 +6,12 @@ import { href } from "../../core/router.js";
 import { html } from "../../core/view.js";
 import { Badge } from "../../parts/badge.js";
 import { CallTable } from "../../parts/call-table.js";
-import { Card, Empty, Figure, Loaded } from "../../parts/layout.js";
+import { Card, Empty, Figure, Loaded, Warnings } from "../../parts/layout.js";
 import { Table } from "../../parts/table.js";
-import { prose, visible } from "../../parts/text.js";
+import { visible } from "../../parts/text.js";
+import { SelfTest } from "./self-test.js";
 
-const LEVELS = {
-  active: "ok",
-  deprecated: "warning",
-  passed: "ok",
-  failed: "error",
-  blocked: "warning",
-};
+const LEVELS = { active: "ok", deprecated: "warning" };
 const badge = (state) => html`<${Badge} level=${LEVELS[state] ?? "off"}>${words(state)}<//>`;
 
 function aboutBreaker({ state, failures, opens_at, open_until }) {
@@ -37,7 +32,7 @@ export const Status = ({ tool }) => html`
   </dl>
   ${tool.callers.length > 0 && html`<${Callers} name=${tool.name} callers=${tool.callers} />`}
   <${RecentCalls} name=${tool.name} />
-  <div class="columns"><${Versions} versions=${tool.versions} /><${SelfTest} name=${tool.name} report=${tool.self_test} /></div>
+  <div class="columns"><${Versions} versions=${tool.versions} /><${SelfTest} tool=${tool} /></div>
 `;
 
 function Callers({ name, callers }) {
@@ -58,7 +53,8 @@ function Callers({ name, callers }) {
 
 function RecentCalls({ name }) {
   const calls = useLive("admin/calls", { tool: name, limit: 5 });
-  const draw = ({ live, finished }) => html`
+  const draw = ({ live, finished, warnings }) => html`
+    <${Warnings} texts=${warnings} />
     <${CallTable} calls=${[...live, ...finished]} without=${["Tool"]}
       empty=${html`<${Empty}>No call of it is under way or on record.<//>`} />
   `;
@@ -86,23 +82,5 @@ function Versions({ versions }) {
   ];
   return html`<${Card} title="Versions and workers" flush>
     <${Table} columns=${columns} rows=${versions} id=${(each) => each.version + each.provider} />
-  <//>`;
-}
-
-function SelfTest({ name, report }) {
-  const columns = [
-    ["Result", (each) => badge(each.status), "tight"],
-    [
-      "Case",
-      (each) =>
-        html`${visible(each.case)}${each.detail && html`<small>${prose(each.detail)}</small>`}`,
-      "wide",
-    ],
-    ["Time", (each) => duration(each.seconds), "number"],
-  ];
-  const aside = report && html`${visible(report.by)}, ${moment(report.at)} ${badge(report.status)}`;
-  const empty = html`<${Empty}>None has run. Give the tool examples, and run <code>toolbus check ${name}</code>.<//>`;
-  return html`<${Card} title="Self-test" aside=${aside} flush>
-    <${Table} columns=${columns} rows=${report?.findings ?? []} id=${(each) => each.case} empty=${empty} />
   <//>`;
 }

@@ -1,6 +1,6 @@
 // Between a call's arguments and the text of a form's fields. An empty field is left out.
 
-import { isObject, parse, pretty } from "../../core/json.js";
+import { isObject, parse, pretty } from "../../../core/json.js";
 
 const isText = ({ type, choices }) => type === "string" && !choices;
 

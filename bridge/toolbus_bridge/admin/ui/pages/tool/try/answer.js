@@ -1,0 +1,55 @@
+// How a call ended, and what the tool gave.
+
+import { duration, plural } from "../../../core/format.js";
+import { pretty } from "../../../core/json.js";
+import { aboutCall } from "../../../core/mcp.js";
+import { href } from "../../../core/router.js";
+import { html, useState } from "../../../core/view.js";
+import { CallState } from "../../../parts/badge.js";
+import { Empty, Facts, Notice } from "../../../parts/layout.js";
+import { CallLink, Time } from "../../../parts/text.js";
+import { Block, Text } from "./content.js";
+
+export function Answer({ tool, sent, result, error, seconds }) {
+  if (!sent) return html`<${Empty}>The tool's answer appears here.<//>`;
+  const calls = html`<a href=${href("calls", "", { tool })}>The tool's calls</a>`;
+  if (result)
+    return html`<${Result} key=${sent} sent=${sent} result=${result} seconds=${seconds} />`;
+  if (!error) {
+    return html`<${Empty} icon="waiting">The call is under way. ${calls} say why it waits, if it does.<//>`;
+  }
+  const doubt =
+    error.status === 0 && html`It may have run all the same. ${calls} say whether it did.`;
+  return html`<${Notice} level="error" title=${error.message}>${doubt}<//>`;
+}
+
+function Result({ sent, result, seconds }) {
+  const call = aboutCall(result);
+  const blocks = result.content ?? [];
+  const kind = result.isError ? (call.error?.kind ?? "tool_error") : null;
+  const facts = {
+    Outcome: html`<${CallState} call=${{ state: stateOf(kind), kind }} />`,
+    Sent: html`<${Time} at=${sent} />`,
+    Took: `${duration(seconds)}, in ${plural(call.attempts ?? 0, "attempt")}`,
+    Call: call.id && html`<${CallLink} id=${call.id} />`,
+  };
+  return html`
+    <${Facts} facts=${facts} />
+    ${blocks.map((block) => html`<${Block} block=${block} />`)}
+    <${Whole} result=${result} isFirstOpen=${!blocks.length} />
+  `;
+}
+
+function stateOf(kind) {
+  if (!kind) return "succeeded";
+  return kind === "cancelled" ? "cancelled" : "failed";
+}
+
+/** It is drawn only when it is opened, since it repeats every image as text. */
+function Whole({ result, isFirstOpen }) {
+  const [isOpen, setOpen] = useState(isFirstOpen);
+  return html`<details open=${isOpen} onToggle=${({ target }) => setOpen(target.open)}>
+    <summary>The whole result</summary>
+    ${isOpen && html`<${Text} text=${pretty(result)} name="result.json" />`}
+  </details>`;
+}
