@@ -122,6 +122,9 @@ class App:
         """What the console may show. It asks without a token first, which is no fault to record."""
         if refusal := self._refusal(scope, headers):
             return refusal[0], {"error": refusal[1]}
+        refused: dict[str, object] = {"role": None}
+        if scope["state"].get(PEER):  # A page cannot tell whether its browser has shown one.
+            refused["certificate"] = True
         try:
             who = await self._identify(scope, headers)
         except NoKeysError:
@@ -130,12 +133,12 @@ class App:
             reason = str(error)
             if "authorization" in headers:
                 self._auditor.turn_away("", f"{scope['method']} /ui/session", reason)
-            return 200, {"role": None, "reason": reason}
+            return 200, refused | {"reason": reason}
         if who.is_operator or self._rules().is_approver(who):
             return 200, {"role": "operator" if who.is_operator else "approver", "name": who.name}
         reason = "The console needs an operator's role, or one that may approve calls."
         self._auditor.turn_away(who.name, f"{scope['method']} /ui/session", reason)
-        return 200, {"role": None, "reason": reason}
+        return 200, refused | {"reason": f"{reason} The caller {who.name} has neither."}
 
     async def _ready(self, *_: object) -> tuple[int, object]:
         is_ready = self.has_started and not self.is_stopping and self._readiness.is_ready

@@ -11,7 +11,8 @@ export async function signIn(given) {
   try {
     const who = await get("ui/session");
     if (who.role) session.set(who);
-    else signOut(token.get() && who.reason);
+    // Whoever has shown no credentials yet has made no mistake.
+    else signOut((token.get() || who.certificate) && who.reason);
   } catch (error) {
     session.set({ role: null, reason: error.message });
   }
