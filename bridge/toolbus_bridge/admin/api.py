@@ -15,8 +15,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
+from toolbus.model.audit import REFUSED
 from toolbus.model.codec import FormatError
-from toolbus.model.errors import BrokerError
+from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.payloads import PayloadGoneError
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
@@ -27,6 +28,7 @@ from toolbus_bridge.observers.audit.auditor import Auditor
 
 # Answers hold arguments, and those for approvers hold them unmasked.
 _NO_STORE = {"cache-control": "no-store"}
+_EXPECTED = (HTTPException, MCPError, BrokerError, FormatError, PayloadGoneError)
 
 Parts = Mapping[type, Any]
 """The parts of the bridge that handlers may ask for, by their types."""
@@ -46,8 +48,7 @@ async def _openapi(request: AdminRequest) -> dict[str, Any]:
 def admin_app(parts: Parts) -> Starlette:
     """An app for requests whose scope holds their Caller, as "toolbus.caller"."""
     served = [_served(each, parts) for each in ROUTES]
-    expected = (HTTPException, MCPError, BrokerError, FormatError, PayloadGoneError)
-    return Starlette(routes=served, exception_handlers=dict.fromkeys(expected, _refusal))
+    return Starlette(routes=served, exception_handlers=dict.fromkeys(_EXPECTED, _refusal))
 
 
 def _served(route: Route, parts: Parts) -> routing.Route:
@@ -56,19 +57,21 @@ def _served(route: Route, parts: Parts) -> routing.Route:
     auditor: Auditor = parts[Auditor]
 
     async def act(request: AdminRequest) -> object:
-        """Nothing changes before it is on record, so a refusal takes a second record."""
-        await auditor.act(request.who.name, route.action, await about(request))
+        """Nothing changes before it is on record, so the result takes a second record."""
+        began = await auditor.act(request.who.name, route.action, await about(request))
+        result = request.result
         try:
             return await handler(request)
-        except HTTPException as refusal:
-            what = " ".join(map(str, (route.action, *request.path_params.values())))
-            auditor.turn_away(request.who.name, what, refusal.detail)
+        except BaseException as error:
+            result.outcome, result.message = _not_done(error)
             raise
+        finally:
+            auditor.acted(began, result, " ".join(map(str, request.path_params.values())))
 
     async def serve(http: HttpRequest) -> Response:
         request = AdminRequest(http.scope, http.receive)
         if reason := _forbidden(gate.rules, route, request):
-            auditor.turn_away(request.who.name, f"{route.method} {route.path}", reason)
+            auditor.turn_away(request.who.name, f"{route.method} {request.scope['path']}", reason)
             raise HTTPException(403, reason)
         body = await (handler(request) if route.method == "GET" else act(request))
         if isinstance(body, Response):
@@ -101,12 +104,28 @@ def _json(body: object, status: int = 200) -> Response:
 
 
 def _refusal(_: HttpRequest, error: Exception) -> Response:
+    status, reason = _explained(error)
+    return _json({"error": reason}, status)
+
+
+def _explained(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
-        return _json({"error": error.detail}, error.status_code)
+        return error.status_code, error.detail
     if isinstance(error, MCPError):
-        return _json({"error": error.error.message}, 409)
+        return 409, error.error.message
     if isinstance(error, PayloadGoneError):
-        return _json({"error": "The broker no longer has this call's arguments."}, 410)
+        return 410, "The broker no longer has this call's arguments."
     if isinstance(error, FormatError):
-        return _json({"error": f"This bridge cannot read the record: {error}."}, 503)
-    return _json({"error": f"The broker did not answer ({error})."}, 503)
+        return 503, f"This bridge cannot read the record: {error}."
+    return 503, f"The broker did not answer ({error})."
+
+
+def _not_done(error: BaseException) -> tuple[str, str]:
+    """The outcome of an action that raised this, and why."""
+    if not isinstance(error, _EXPECTED):
+        return Kind.OUTCOME_UNKNOWN, f"It was cut short by {type(error).__name__}."
+    status, reason = _explained(error)
+    if status < 500:
+        return REFUSED, reason
+    # A write that timed out may have been stored, and an action can have several.
+    return Kind.FAILED, f"{reason} It may still have taken effect."

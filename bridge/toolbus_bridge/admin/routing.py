@@ -1,8 +1,12 @@
 """How a route of the admin API is declared, and what its handler is given."""
 
+import math
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import Enum
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -13,6 +17,7 @@ from toolbus.config import values
 from toolbus.model.envelopes import tail_in
 from toolbus.text.keywords import Keywords
 from toolbus_bridge.model.caller import Caller
+from toolbus_bridge.observers.audit.actions import Result
 
 MAX_BODY = 1024
 _MAX_TEXT = 256
@@ -34,6 +39,11 @@ class AdminRequest(HttpRequest):
         caller: Caller = self.scope["toolbus.caller"]
         return caller
 
+    @cached_property
+    def result(self) -> Result:
+        """Of an action. Its handler can add to what the audit log will say of it."""
+        return Result()
+
     def count(self, name: str, default: int, most: int) -> int:
         given = self.query_params.get(name, str(default))
         if not (given.isdecimal() and len(given) < 10 and 0 < int(given) <= most):
@@ -48,6 +58,21 @@ class AdminRequest(HttpRequest):
             hint = values.nearest(given, choices)
             raise HTTPException(400, f"There is no {name} {given!r}. {hint}")
         return given
+
+    def moment(self, name: str, default: float) -> float:
+        """A time or an age, in Unix seconds."""
+        if not (given := self.query_params.get(name, "")[:_MAX_TEXT]):
+            return default
+        try:
+            moment = datetime.fromisoformat(given)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            # A bare number could be an age or a Unix time.
+            seconds = time.time() - values.seconds(given) if given[-1].isalpha() else math.nan
+        if not 0 <= seconds < 1e11:
+            examples = 'a time such as "2026-03-01T12:00:00Z", or an age such as "15m"'
+            raise HTTPException(400, f"{name} must be {examples}, not {given!r}.")
+        return seconds
 
     @property
     def keywords(self) -> Keywords:

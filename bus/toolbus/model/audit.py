@@ -5,7 +5,10 @@ import msgspec
 from toolbus.model.codec import Record
 from toolbus.model.envelopes import NO_JSON, Attempt, Failure
 
-KINDS = ("call", "start", "refusal", "summary", "turned_away", "action", "dropped", "unreadable")
+GAPS = ("dropped", "unreadable")
+KINDS = ("call", "start", "refusal", "summary", "turned_away", "action", "result", *GAPS)
+DONE, REFUSED = "done", "refused"
+"""Outcomes of an action. Its other two are the error kinds `failed` and `outcome_unknown`."""
 
 
 class AuditRecord(Record, gc=False):
@@ -38,5 +41,11 @@ class AuditRecord(Record, gc=False):
     count: int = 0
     bridge: str = ""
     number: int = 0
+    approval: str = ""
+    replayed_by: str = ""
+    replay_of: str = ""
+    action_number: int = 0
+    end_missing: bool = False
+    """A search sets this, as it does the outcome of an `action`. Neither is stored."""
     safe: bool | None = None
     """Of a failure: whether a repeat is safe. Older records lack it, and the API leaves it out."""

@@ -1,6 +1,8 @@
 """The audit stream. Each of its messages is a batch of entries from one bridge."""
 
+import asyncio
 import re
+from collections.abc import AsyncIterator
 
 import msgspec
 
@@ -56,6 +58,9 @@ def _retention(keep: float | None = None, max_size: int | None = None) -> dict[s
 
 
 class AuditLog:
+    AT_ONCE = 16
+    """How many batches are fetched together."""
+
     def __init__(
         self, connection: Connection, subjects: Subjects, config: Config, cipher: Cipher
     ) -> None:
@@ -95,9 +100,13 @@ class AuditLog:
         """The sequence numbers of the batches that are kept."""
         return await self.stream.sequences()
 
-    async def batch(self, sequence: int) -> Stored | None:
+    async def batches(self, sequences: range) -> AsyncIterator[tuple[int, Stored | None]]:
         """Still sealed, since a batch has its time even when its key is gone."""
-        return await self.stream.get_sealed(seq=sequence)
+        for first in range(0, len(sequences), self.AT_ONCE):
+            some = sequences[first : first + self.AT_ONCE]
+            fetched = await asyncio.gather(*(self.stream.get_sealed(seq=each) for each in some))
+            for pair in zip(some, fetched, strict=True):
+                yield pair
 
     async def seek(self, moment: float, within: range) -> int:
         """The sequence number from which batches were stored at `moment` or later."""

@@ -1,22 +1,22 @@
 """Reading the audit log a page at a time, with bounded work for each page."""
 
-import asyncio
 import math
-from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from toolbus.broker.stream import Stored
-from toolbus.model.audit import AuditRecord
+import msgspec
+
+from toolbus.model.audit import GAPS, REFUSED, AuditRecord
 from toolbus.model.envelopes import CALL_ID, ID_TAIL, began_at
 from toolbus.stores.audit import AuditLog
+from toolbus.stores.audit_endings import Endings
+from toolbus.text.keywords import Keywords
 
 SLACK = 10.0
 """An entry that was stored further than this from its own time is found under the broker's."""
 MAX_BATCHES = 2000
 MAX_BYTES = 2 * 1024 * 1024
-_AT_ONCE = 16
 
 
 class Position(NamedTuple):
@@ -40,6 +40,7 @@ class Filter:
     call_id: str = ""
     since: float = -math.inf
     until: float = math.inf
+    keywords: Keywords = field(default_factory=Keywords)
 
     @property
     def earliest(self) -> float:
@@ -54,18 +55,30 @@ class Filter:
         if not self.since <= moment < self.until:
             return False
         # What is missing from the log may be just what is being looked for.
-        if entry.kind in ("dropped", "unreadable"):
+        if entry.kind in GAPS:
             return self.kind in ("", entry.kind)
         return (
             self.kind in ("", entry.kind)
             and self.caller in ("", entry.caller)
-            and self.outcome in ("", entry.outcome)
+            and (self.outcome in ("", entry.outcome) or self._asks_for_refusal(entry))
             and self.call_id in ("", entry.call_id, entry.call_id[-ID_TAIL:])
             and (not self.tool or any(map(self._is_tool, (entry.tool, entry.served_by))))
+            and (not self.keywords or self.keywords.match(*_texts(entry)))
         )
+
+    def _asks_for_refusal(self, entry: AuditRecord) -> bool:
+        return self.outcome == REFUSED and entry.kind in ("refusal", "turned_away")
 
     def _is_tool(self, name: str) -> bool:
         return bool(name) and fnmatchcase(name, self.tool)
+
+
+def _texts(entry: AuditRecord) -> list[str]:
+    texts = [entry.caller, entry.tool, entry.served_by, entry.call_id, entry.action, entry.message]
+    texts += (entry.decided_by, entry.approval, entry.replayed_by, entry.replay_of)
+    if entry.action:  # Only its arguments name a worker or a limit.
+        texts += map(str, (msgspec.json.decode(entry.arguments) or {}).values())
+    return texts
 
 
 @dataclass
@@ -76,42 +89,64 @@ class Page:
     """The end of the log, from which to follow it."""
     entries: list[AuditRecord] = field(default_factory=list)
     more: bool = True
+    reached: float | None = None
+    """When the last batch that the search has read was stored."""
 
 
 async def search(
-    log: AuditLog, wanted: Filter, limit: int, cursor: Position | None, backwards: bool
+    log: AuditLog,
+    wanted: Filter,
+    limit: int,
+    cursor: Position | None,
+    backwards: bool,
+    with_endings: bool = False,
 ) -> Page:
-    """A page can be short, or empty, and still have `more` after it."""
+    """A page can be short, or empty, and still have `more` after it.
+
+    `with_endings` gives each `action` its outcome, and marks a `start` whose end is not found.
+    """
     kept = await log.sequences()
-    start, stop = Position(kept.start), Position(kept.stop)
-    if (earliest := wanted.earliest) > -math.inf:
-        start = Position(await log.seek(earliest - SLACK, kept))
-    if wanted.until < math.inf:
-        stop = Position(await log.seek(wanted.until + SLACK, kept))
+    start, stop = await _bounds(log, wanted, kept)
     # A cursor beyond the end is from before the broker lost its data.
     if cursor and cursor.sequence <= kept.stop:
         start, stop = (start, min(stop, cursor)) if backwards else (max(start, cursor), stop)
     page, size = Page(stop if backwards else start, Position(kept.stop)), 0
     sequences = range(start.sequence, stop.sequence + bool(stop.offset))[:: -1 if backwards else 1]
-    async for sequence, batch in _fetched(log, sequences[:MAX_BATCHES]):
-        if batch:
-            entries = list(enumerate(log.entries(batch)))
-            for offset, entry in reversed(entries) if backwards else entries:
-                if start <= (sequence, offset) < stop and wanted.matches(entry, batch.written):
-                    page.entries.append(entry)
-                    if len(page.entries) == limit:
-                        page.cursor = Position(sequence, offset + (not backwards))
-                        return page
-            size += len(batch.data)
+    endings, starts = Endings(log, kept.stop), []
+    async for sequence, batch in log.batches(sequences[:MAX_BATCHES]):
         page.cursor = Position(sequence + (not backwards))
-        if size >= MAX_BYTES:
-            return page
-    page.more = len(sequences) > MAX_BATCHES
+        if not batch:
+            continue
+        page.reached, size, entries = batch.written, size + len(batch.data), log.entries(batch)
+        if with_endings:
+            endings.note(sequence, entries)
+        for offset in range(len(entries))[:: -1 if backwards else 1]:
+            if not start <= (sequence, offset) < stop:
+                continue
+            entry = entries[offset]
+            # The filter may ask for its outcome, so this comes first.
+            if with_endings and entry.kind == "action" and wanted.kind in ("", "action"):
+                await endings.complete_action(entry, sequence)
+            if wanted.matches(entry, batch.written):
+                page.entries.append(entry)
+                if with_endings and entry.kind == "start":
+                    starts.append((entry, sequence))
+                if len(page.entries) == limit:
+                    page.cursor = Position(sequence, offset + (not backwards))
+                    break
+        if len(page.entries) == limit or size >= MAX_BYTES:
+            break
+    else:
+        page.more = len(sequences) > MAX_BATCHES
+    for entry, sequence in starts:
+        await endings.complete_start(entry, sequence)
     return page
 
 
-async def _fetched(log: AuditLog, sequences: range) -> AsyncIterator[tuple[int, Stored | None]]:
-    for first in range(0, len(sequences), _AT_ONCE):
-        some = sequences[first : first + _AT_ONCE]
-        for pair in zip(some, await asyncio.gather(*map(log.batch, some)), strict=True):
-            yield pair
+async def _bounds(log: AuditLog, wanted: Filter, kept: range) -> tuple[Position, Position]:
+    start, stop = Position(kept.start), Position(kept.stop)
+    if (earliest := wanted.earliest) > -math.inf:
+        start = Position(await log.seek(earliest - SLACK, kept))
+    if wanted.until < math.inf:
+        stop = Position(await log.seek(wanted.until + SLACK, kept))
+    return start, stop

@@ -7,23 +7,26 @@ from typing import Any
 
 import click
 
-from toolbus_cli.commands import options
-from toolbus_cli.output import Table, cell, counted, echo
+from toolbus_cli.commands import audit_rows, options
+from toolbus_cli.output import Table, echo
 from toolbus_cli.remote import Remote
 
 Records = list[dict[str, Any]]
 
 _PAGE = 1000
 _POLL_EVERY = 0.5
-_COLUMNS = ("TIME", "KIND", "CALLER", "WHAT", "OUTCOME", "TOOK", "DETAILS")
-_MAX_CELL, _MAX_DETAILS = 40, 100
 
 
 @click.command(cls=options.RemoteCommand)
 @click.option("--caller", metavar="NAME", help="Only this caller's or operator's records.")
 @click.option("--tool", metavar="GLOB", help="Only the tools that match, called or as fallback.")
-@click.option("--outcome", metavar="NAME", help="success, tool_error, or an error kind.")
-@click.option("--kind", metavar="NAME", help="call, start, refusal, summary, turned_away, action.")
+@click.option(
+    "--outcome", metavar="NAME", help="success, tool_error, done, refused, or an error kind."
+)
+@click.option(
+    "--kind", metavar="NAME", help="call, start, refusal, summary, turned_away, action, result."
+)
+@click.option("--find", metavar="WORDS", help="Only records that have each of these words.")
 @click.option("--call-id", metavar="ID", help="Only the records of one call.")
 @click.option("--since", metavar="WHEN", help="An age such as 15m, or an ISO 8601 time (UTC).")
 @click.option("--until", metavar="WHEN", help="The same, for the end.")
@@ -44,11 +47,11 @@ def audit(
     if follow and filters["until"]:
         raise click.UsageError("Give --follow or --until, not both.")
     log = _Log(remote, {name: value for name, value in filters.items() if value})
-    table = Table(*_COLUMNS, max_cell=_MAX_DETAILS)
+    table = Table(*audit_rows.COLUMNS, max_cell=audit_rows.MAX_DETAILS)
 
     def show(records: Records) -> None:
         if not remote.as_json:
-            table.print_all([_row(record) for record in records])
+            table.print_all(audit_rows.rows(records))
         elif records:
             # In ASCII, so that what keeps a terminal safe changes nothing in an export.
             echo("\n".join(map(json.dumps, records)))
@@ -106,28 +109,3 @@ class _Log:
 
 def _place(cursor: str) -> tuple[int, ...]:
     return tuple(map(int, cursor.split(".")))
-
-
-def _row(record: dict[str, Any]) -> list[str]:
-    what = record.get("action") or record.get("tool", "")
-    if record.get("method", "tools/call") != "tools/call":
-        what = record["method"]
-    elif record.get("served_by", what) != what:
-        what += f" -> {record['served_by']}"
-    is_repeated = record["kind"] == "turned_away" and record["count"] > 1
-    if record["kind"] == "summary":
-        record = record | {"message": counted(record["count"], "call")}
-    details = [
-        f"{record['count']} times:" if is_repeated else "",
-        "(adopted)" if record.get("adopted") else "",
-        f"({record['decision']}{_by(record)})" if "decision" in record else "",
-        record.get("message") or json.dumps(record.get("arguments", {}), ensure_ascii=False),
-    ]
-    took = f"{record['seconds']:.3f}s" if "seconds" in record else ""
-    caller, outcome = record.get("caller"), record.get("outcome")
-    cells = [record["time"], record["kind"], caller, what, outcome, took]
-    return [*(cell(each or "-", _MAX_CELL) for each in cells), " ".join(filter(None, details))]
-
-
-def _by(record: dict[str, Any]) -> str:
-    return f" by {record['decided_by']}" if "decided_by" in record else ""

@@ -182,10 +182,11 @@ async def test_an_approval_is_on_record_with_who_gave_it(bridge):
     request = re.search(r"approvals approve (\w+)", text(refused))[1]
     assert (await admin(bridge, f"approvals/{request}/approve", method="POST")).is_success
     await call(bridge, "publish", "news")
-    found = (await records(bridge))[-4:]
+    found = (await records(bridge))[-5:]
     assert [pick(record, "kind caller action decision decided_by") for record in found] == [
         ["refusal", "ann", None, None, None],
         ["action", "root", "approve", None, None],
+        ["result", "root", "approve", None, None],
         ["start", "ann", None, "approved", "root"],
         ["call", "ann", None, "approved", "root"],
     ]

@@ -10,23 +10,25 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from starlette.exceptions import HTTPException
 
-from toolbus.config import values
-from toolbus.model.audit import KINDS, AuditRecord
+from toolbus.model.audit import DONE, KINDS, REFUSED, AuditRecord
 from toolbus.model.envelopes import Attempt, tail_in
 from toolbus.model.errors import Kind
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import Filter, Position, search
-from toolbus_bridge.admin.routing import LIMIT, AdminRequest, Route, parameter
+from toolbus_bridge.admin.routing import FIND, LIMIT, AdminRequest, Route, parameter
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.audit.auditor import Auditor
 
-OUTCOMES = ("success", "tool_error", *(kind.value for kind in Kind))
+OUTCOMES = ("success", "tool_error", DONE, REFUSED, *(kind.value for kind in Kind))
+_LOOK_FOR = 1.0
+"""Seconds for which a search that has found nothing goes on."""
 _MOMENT = 'an ISO 8601 time, or an age such as "15m"'
 _PARAMETERS = {
     "caller": parameter("A caller's name."),
     "tool": parameter("A glob, for the tool that was called or that served."),
     "call_id": parameter("A call's id, or its last 8 digits."),
-    "outcome": parameter("How the call ended.", Literal[OUTCOMES]),
+    "find": FIND,
+    "outcome": parameter("How the call or the action ended.", Literal[OUTCOMES]),
     "kind": parameter("The kind of record.", Literal[KINDS]),
     "since": parameter(f"From {_MOMENT}."),
     "until": parameter(f"Up to {_MOMENT}."),
@@ -82,6 +84,8 @@ class AuditPage(Struct):
     end: str
     since: str | UnsetType = UNSET
     until: str | UnsetType = UNSET
+    stopped_at: str | UnsetType = UNSET
+    """Set if the search stopped before the page was full: the time to which it has read."""
 
 
 @Route("GET", "/admin/audit", query=_PARAMETERS, errors=_ERRORS)
@@ -94,34 +98,27 @@ async def list_records(request: AdminRequest, log: AuditLog, auditor: Auditor) -
         call_id=tail_in(call_id := query.get("call_id", "")) or call_id,
         outcome=request.choice("outcome", OUTCOMES),
         kind=request.choice("kind", KINDS),
-        since=_moment(query, "since", -math.inf),
-        until=_moment(query, "until", math.inf),
+        since=request.moment("since", -math.inf),
+        until=request.moment("until", math.inf),
+        keywords=request.keywords,
     )
     backwards = request.choice("order", ("newest", "oldest")) != "oldest"
     limit, cursor = request.count("limit", 100, 1000), _cursor(query.get("cursor"))
     await auditor.flush()
-    page = await search(log, wanted, limit, cursor, backwards)
+    give_up = time.monotonic() + _LOOK_FOR
+    page = await search(log, wanted, limit, cursor, backwards, with_endings=True)
+    end = page.end
+    while page.more and not page.entries and time.monotonic() < give_up:
+        page = await search(log, wanted, limit, page.cursor, backwards, with_endings=True)
     since, until = (
         datetime.fromtimestamp(moment, UTC).isoformat() if math.isfinite(moment) else UNSET
         for moment in (wanted.since, wanted.until)
     )
     records = [_view(entry) for entry in page.entries]
-    return AuditPage(records, str(page.cursor), page.more, str(page.end), since, until)
-
-
-def _moment(query: dict[str, str], name: str, default: float) -> float:
-    if not (given := query.get(name)):
-        return default
-    try:
-        moment = datetime.fromisoformat(given)
-        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except ValueError:
-        # A bare number could be an age or a Unix time.
-        seconds = time.time() - values.seconds(given) if given[-1].isalpha() else math.nan
-    if not 0 <= seconds < 1e11:
-        examples = 'a time such as "2026-03-01T12:00:00Z", or an age such as "15m"'
-        raise HTTPException(400, f"{name} must be {examples}, not {given!r}.")
-    return seconds
+    answer = AuditPage(records, str(page.cursor), page.more, str(end), since, until)
+    if page.more and len(records) < limit and page.reached:
+        answer.stopped_at = timestamp(page.reached)
+    return answer
 
 
 def _cursor(given: str | None) -> Position | None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -20,7 +19,7 @@ from toolbus_bridge.model.events import (
     UnknownToolCalled,
 )
 from toolbus_bridge.model.request import Request
-from toolbus_bridge.observers.audit import entries, excerpts
+from toolbus_bridge.observers.audit import actions, entries
 from toolbus_bridge.observers.audit.backlog import Backlog
 from toolbus_bridge.observers.audit.end_records import EndRecords
 from toolbus_bridge.observers.audit.floods import Floods
@@ -65,15 +64,9 @@ class Auditor:
         """A request had no valid credentials, lacked a role, or named no tool."""
         self._floods.note(who, what, reason)
 
-    async def act(self, who: str, action: str, details: Mapping[str, object]) -> None:
-        """An operator or an approver is about to change something. Raises BrokerError."""
-
-        def name(value: object) -> str:
-            return excerpts.text(value, entries.MAX_NAME) if isinstance(value, str) else ""
-
-        entry = AuditRecord(time.time(), "action", name(who), action=name(action))
-        entry.tool, entry.call_id = name(details.get("tool")), name(details.get("id"))
-        entry.arguments, entry.arguments_bytes = excerpts.arguments(dict(details), ())
+    async def act(self, who: str, action: str, details: Mapping[str, object]) -> AuditRecord:
+        """Record an action. One that is yet to be done then needs `acted`. Raises BrokerError."""
+        entry = actions.beginning(who, action, details)
         try:
             await self._backlog.store(entry)
         except FullError:
@@ -82,6 +75,11 @@ class Auditor:
             # Otherwise nothing could ever be dropped from a broker that is full.
             log.warning("%s drops %s, which is recorded once there is room.", who, entry.call_id)
             self._backlog.add(entry)
+        return entry
+
+    def acted(self, began: AuditRecord, result: actions.Result, named: str = "") -> None:
+        """Record what became of an action. It has a record already, so this is never summed up."""
+        self._backlog.add(actions.ending(began, result, named))
 
     async def flush(self) -> None:
         """Try to store the records that wait, so that a search finds them."""

@@ -46,6 +46,7 @@ def is_audited(call: Call) -> bool:
         first.policy.risk >= AUDITED
         or first.tool != call.tool
         or risk(call.links) >= CONFIRMED_ONCE
+        or bool(call.replay_of)
     )
 
 
@@ -128,6 +129,9 @@ def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) 
         entry.arguments, entry.arguments_bytes = excerpts.arguments(arguments, sensitive)
     if call.decision:
         entry.decision, entry.decided_by = call.decision, excerpts.text(call.decided_by, MAX_NAME)
+    if call.replay_of:
+        entry.replay_of = call.replay_of
+        entry.replayed_by = excerpts.text(call.replayed_by, MAX_NAME)
     if call.trace:
         entry.trace_id = tracing.trace_id(call.trace) or ""
     return entry

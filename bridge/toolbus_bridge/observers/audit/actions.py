@@ -1,0 +1,51 @@
+"""The two records of an operator's action: one before anything changes, and one with its result."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from toolbus.model.audit import DONE, REFUSED, AuditRecord
+from toolbus_bridge.observers.audit import excerpts
+from toolbus_bridge.observers.audit.entries import MAX_MESSAGE, MAX_NAME
+
+
+@dataclass
+class Result:
+    """What became of an action. Whoever carries it out adds what only they can know."""
+
+    outcome: str = DONE
+    message: str = ""
+    """Why it was not done, or what a reader should know although it was."""
+    tool: str = ""
+    """The tool of a call or a dead letter that the action named by its id."""
+
+
+def beginning(who: str, action: str, details: Mapping[str, object]) -> AuditRecord:
+    entry = AuditRecord(time.time(), "action", _name(who), action=_name(action))
+    entry.tool, entry.call_id = _name(details.get("tool")), _name(details.get("id"))
+    entry.arguments, entry.arguments_bytes = excerpts.arguments(dict(details), ())
+    return entry
+
+
+def ending(began: AuditRecord, result: Result, named: str = "") -> AuditRecord:
+    """It stands alone, since whoever follows the log has had the first record already."""
+    entry = AuditRecord(
+        time.time(),
+        "result",
+        began.caller,
+        tool=began.tool or _name(result.tool),
+        call_id=began.call_id,
+        arguments=began.arguments,
+        outcome=result.outcome,
+        message=excerpts.text(result.message, MAX_MESSAGE),
+        action=began.action,
+        action_number=began.number,
+    )
+    if result.outcome == REFUSED:
+        entry.kind, entry.count = "turned_away", 1
+        entry.action = _name(f"{began.action} {named}".rstrip())
+    return entry
+
+
+def _name(value: object) -> str:
+    return excerpts.text(value, MAX_NAME) if isinstance(value, str) else ""
