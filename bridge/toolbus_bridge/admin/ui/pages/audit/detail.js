@@ -1,0 +1,52 @@
+// What a record is about, and who had a hand in it.
+
+import { count, plural, words } from "../../core/format.js";
+import { html } from "../../core/view.js";
+import { prose, ToolLink, visible } from "../../parts/text.js";
+import { Mention, RequestLink } from "./links.js";
+
+const OF_IDS = { cancel: "a call of", drop: "a letter of", replay: "a letter of" };
+
+/** `tools` are those that have a page. One that is forgotten, or never was, gets no link. */
+export function Subject({ record, tools }) {
+  const { kind, action, tool, arguments: given } = record;
+  const name = (text) => text && html`<span class="name">${visible(text)}</span>`;
+  const named = tools.has(tool) ? html`<${ToolLink} name=${tool} />` : name(tool);
+  if (!action) return named;
+  if (kind === "turned_away") return name(action);
+  const object = named || name(given?.worker ?? given?.limit);
+  return html`<span class="name">${visible(words(action))} ${tool && OF_IDS[action]} ${object}</span>`;
+}
+
+/** An action's arguments, but for those that the row shows elsewhere. */
+function particulars({ tool, id, worker, limit, caller, ...rest } = {}) {
+  const say = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const others = Object.entries(rest).map(([name, value]) => `${words(name)}: ${say(value)}`);
+  return [caller && `For ${caller}`, ...others].filter(Boolean).join(" · ");
+}
+
+function notes(record, calls) {
+  const { kind, action, decision, decided_by, approval, replay_of, replayed_by, time } = record;
+  const more = action && particulars(record.arguments);
+  const request = approval && html`, request <${RequestLink} id=${approval} />`;
+  const letter = html`<${Mention} id=${replay_of} time=${time} calls=${calls} />`;
+  return [
+    more && visible(more),
+    decided_by && html`${words(decision)} by <strong>${visible(decided_by)}</strong>${request}`,
+    replay_of && html`Replayed by <strong>${visible(replayed_by)}</strong>, from letter ${letter}`,
+    record.adopted && "A repeat or a poll of an earlier call, not a new run",
+    kind === "turned_away" && record.count > 1 && `${count(record.count)} times`,
+  ];
+}
+
+function summary({ kind, action, count: calls, message, arguments: given }) {
+  if (kind === "summary") return `${plural(calls, "call")}, only counted for lack of room`;
+  if (message) return html`<span class="clamped">${prose(message)}</span>`;
+  if (action || given === undefined) return null;
+  return html`<span class="clamped id faint">${visible(JSON.stringify(given))}</span>`;
+}
+
+export function Detail({ record, calls }) {
+  const said = notes(record, calls).filter(Boolean);
+  return [summary(record), said.map((each) => html`<small>${each}</small>`)];
+}
