@@ -58,15 +58,14 @@ def _served(route: Route, parts: Parts) -> routing.Route:
 
     async def act(request: AdminRequest) -> object:
         """Nothing changes before it is on record, so the result takes a second record."""
-        began = await auditor.act(request.who.name, route.action, await about(request))
-        result = request.result
-        try:
-            return await handler(request)
-        except BaseException as error:
-            result.outcome, result.message = _not_done(error)
-            raise
-        finally:
-            auditor.acted(began, result, " ".join(map(str, request.path_params.values())))
+        details, named = await about(request), " ".join(map(str, request.path_params.values()))
+        async with auditor.acting(request.who.name, route.action, details, named) as result:
+            request.result = result
+            try:
+                return await handler(request)
+            except _EXPECTED as error:
+                result.outcome, result.message = _not_done(error)
+                raise
 
     async def serve(http: HttpRequest) -> Response:
         request = AdminRequest(http.scope, http.receive)
@@ -120,10 +119,8 @@ def _explained(error: Exception) -> tuple[int, str]:
     return 503, f"The broker did not answer ({error})."
 
 
-def _not_done(error: BaseException) -> tuple[str, str]:
+def _not_done(error: Exception) -> tuple[str, str]:
     """The outcome of an action that raised this, and why."""
-    if not isinstance(error, _EXPECTED):
-        return Kind.OUTCOME_UNKNOWN, f"It was cut short by {type(error).__name__}."
     status, reason = _explained(error)
     if status < 500:
         return REFUSED, reason

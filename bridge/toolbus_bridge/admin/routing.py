@@ -16,8 +16,8 @@ from starlette.requests import Request as HttpRequest
 from toolbus.config import values
 from toolbus.model.envelopes import tail_in
 from toolbus.text.keywords import Keywords
+from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.model.caller import Caller
-from toolbus_bridge.observers.audit.actions import Result
 
 MAX_BODY = 1024
 _MAX_TEXT = 256
@@ -34,15 +34,15 @@ class Needs(Enum):
 class AdminRequest(HttpRequest):
     """One request to the admin API. Its methods raise HTTPException for what is malformed."""
 
+    @cached_property
+    def result(self) -> ActionResult:
+        """The handler of an action can add to what the audit log will say of it."""
+        return ActionResult()
+
     @property
     def who(self) -> Caller:
         caller: Caller = self.scope["toolbus.caller"]
         return caller
-
-    @cached_property
-    def result(self) -> Result:
-        """Of an action. Its handler can add to what the audit log will say of it."""
-        return Result()
 
     def count(self, name: str, default: int, most: int) -> int:
         given = self.query_params.get(name, str(default))

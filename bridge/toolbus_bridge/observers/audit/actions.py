@@ -2,22 +2,11 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from toolbus.model.audit import DONE, REFUSED, AuditRecord
+from toolbus.model.audit import REFUSED, AuditRecord
+from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.observers.audit.entries import MAX_MESSAGE, MAX_NAME
-
-
-@dataclass
-class Result:
-    """What became of an action. Whoever carries it out adds what only they can know."""
-
-    outcome: str = DONE
-    message: str = ""
-    """Why it was not done, or what a reader should know although it was."""
-    tool: str = ""
-    """The tool of a call or a dead letter that the action named by its id."""
 
 
 def beginning(who: str, action: str, details: Mapping[str, object]) -> AuditRecord:
@@ -27,7 +16,7 @@ def beginning(who: str, action: str, details: Mapping[str, object]) -> AuditReco
     return entry
 
 
-def ending(began: AuditRecord, result: Result, named: str = "") -> AuditRecord:
+def ending(began: AuditRecord, result: ActionResult, named: str) -> AuditRecord:
     """It stands alone, since whoever follows the log has had the first record already."""
     entry = AuditRecord(
         time.time(),

@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 
-from toolbus.model.audit import AuditRecord
+from toolbus.model.audit import DONE, AuditRecord
 from toolbus.model.envelopes import TOOLS_CALL, Call
-from toolbus.model.errors import BrokerError, FullError
+from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.policy import CONFIRMED, CONFIRMED_ONCE
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.disk import Disk
+from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.model.events import (
     Events,
     LetGo,
@@ -65,7 +66,7 @@ class Auditor:
         self._floods.note(who, what, reason)
 
     async def act(self, who: str, action: str, details: Mapping[str, object]) -> AuditRecord:
-        """Record an action. One that is yet to be done then needs `acted`. Raises BrokerError."""
+        """Record an action with no result, as for what has happened already. Raises BrokerError."""
         entry = actions.beginning(who, action, details)
         try:
             await self._backlog.store(entry)
@@ -77,9 +78,24 @@ class Auditor:
             self._backlog.add(entry)
         return entry
 
-    def acted(self, began: AuditRecord, result: actions.Result, named: str = "") -> None:
-        """Record what became of an action. It has a record already, so this is never summed up."""
-        self._backlog.add(actions.ending(began, result, named))
+    @contextlib.asynccontextmanager
+    async def acting(
+        self, who: str, action: str, details: Mapping[str, object], named: str = ""
+    ) -> AsyncIterator[ActionResult]:
+        """Record an action before the block runs, and its result after. Raises BrokerError.
+
+        The result is never summed up, since the action has a record of its own already.
+        """
+        began, result = await self.act(who, action, details), ActionResult()
+        try:
+            yield result
+        except BaseException as error:
+            if result.outcome == DONE:
+                result.outcome = Kind.OUTCOME_UNKNOWN
+                result.message = f"It was cut short by {type(error).__name__}."
+            raise
+        finally:
+            self._backlog.add(actions.ending(began, result, named))
 
     async def flush(self) -> None:
         """Try to store the records that wait, so that a search finds them."""
