@@ -1,8 +1,12 @@
 """How a route of the admin API is declared, and what its handler is given."""
 
+import math
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import Enum
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -12,6 +16,7 @@ from starlette.requests import Request as HttpRequest
 from toolbus.config import values
 from toolbus.model.envelopes import tail_in
 from toolbus.text.keywords import Keywords
+from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.model.caller import Caller
 
 MAX_BODY = 1024
@@ -28,6 +33,11 @@ class Needs(Enum):
 
 class AdminRequest(HttpRequest):
     """One request to the admin API. Its methods raise HTTPException for what is malformed."""
+
+    @cached_property
+    def result(self) -> ActionResult:
+        """The handler of an action can add to what the audit log will say of it."""
+        return ActionResult()
 
     @property
     def who(self) -> Caller:
@@ -48,6 +58,21 @@ class AdminRequest(HttpRequest):
             hint = values.nearest(given, choices)
             raise HTTPException(400, f"There is no {name} {given!r}. {hint}")
         return given
+
+    def moment(self, name: str, default: float) -> float:
+        """A time or an age, in Unix seconds."""
+        if not (given := self.query_params.get(name, "")[:_MAX_TEXT]):
+            return default
+        try:
+            moment = datetime.fromisoformat(given)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            # A bare number could be an age or a Unix time.
+            seconds = time.time() - values.seconds(given) if given[-1].isalpha() else math.nan
+        if not 0 <= seconds < 1e11:
+            examples = 'a time such as "2026-03-01T12:00:00Z", or an age such as "15m"'
+            raise HTTPException(400, f"{name} must be {examples}, not {given!r}.")
+        return seconds
 
     @property
     def keywords(self) -> Keywords:

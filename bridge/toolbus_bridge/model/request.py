@@ -37,6 +37,9 @@ class Request:
     """Made by a self-test or `toolbus check`, and so no part of anyone's work."""
     doubted: str = ""
     """For a replay, the id of the call that may already have taken effect."""
+    replay_of: str = ""
+    """For a replay, the id of its dead letter."""
+    replayed_by: str = ""
     channel: Channel = _TO_NOBODY
     came: float = field(init=False)
     waiter: Waiter | None = None

@@ -240,6 +240,9 @@ class Call(Record):
     decided_by: str = ""
     doubted: str = ""
     """The id of an earlier call that this one replays, and which may have taken effect."""
+    replay_of: str = ""
+    """The id of the dead letter that it replays."""
+    replayed_by: str = ""
     weight: float = 1.0
     """Its caller's, among the callers who wait for one tool or one limit."""
     bridge_hands_over: bool = False

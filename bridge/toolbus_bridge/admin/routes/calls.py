@@ -24,6 +24,7 @@ _QUERY = {
     "cursor": parameter("That of an earlier answer, to get only what has finished since."),
 }
 _MISSING = {404: "There is no such call, or no record of it."}
+_ENDED = parameter("The `time` of its audit record, which finds a long call in a busy log.")
 _TOO_LATE = {409: "It has ended, or waits for approval."}
 _MOST_OWN = 1000
 _NOT_OWN = "You have no such call under way."
@@ -48,22 +49,32 @@ async def list_calls(request: AdminRequest, calls: CallInspector) -> CallList:
     return await calls.matching(wanted, limit, cursor)
 
 
-@Route("GET", "/admin/calls/{id}", errors=_MISSING | SHARED_TAIL)
+@Route("GET", "/admin/calls/{id}", query={"ended": _ENDED}, errors=_MISSING | SHARED_TAIL)
 async def show_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
     """Explain a call: its timeline, and why it waits or failed. Its id's last 8 digits will do."""
-    return _found(await calls.find(await request.call_id(calls.ids_for)))
+    ended = request.moment("ended", 0.0)
+    return _found(await calls.find(await request.call_id(calls.ids_for), ended))
 
 
 @Route("POST", "/admin/calls/{id}/cancel", action="cancel", errors=_MISSING | _TOO_LATE)
 async def cancel_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
     """Stop a call, even a write that has started. Answers with what became of it."""
     call = await show_call(request, calls)
+    request.result.tool = call.tool
     if call.why is Why.APPROVAL:
         advice = f"An approver refuses it with `toolbus approvals deny {call.id}`."
         raise HTTPException(409, f"This call has not been accepted yet. {advice}")
     if not call.can_cancel:
         raise HTTPException(409, f"This call is no longer under way: its state is {call.state}.")
-    return _found(await calls.cancel(call.id))
+    return _noted(request, _found(await calls.cancel(call.id)))
+
+
+def _noted(request: AdminRequest, call: CallDetail) -> CallDetail:
+    """Tells the audit log of a call that the cancel has not stopped."""
+    request.result.tool = call.tool
+    if call.state is not CallState.CANCELLED:
+        request.result.message = f"The call was not stopped: its state is {call.state}."
+    return call
 
 
 def _found(call: CallDetail | None) -> CallDetail:
@@ -119,7 +130,7 @@ async def _own_id(request: AdminRequest, calls: CallInspector) -> dict[str, obje
 async def cancel_own_call(request: AdminRequest, calls: CallInspector) -> OwnCall:
     """Stop one of your own calls, even a write that has started. Answers with what became of it."""
     if call := await calls.cancel(request.path_params["id"]):
-        return _own(call)
+        return _own(_noted(request, call))
     raise HTTPException(404, _NOT_OWN)
 
 

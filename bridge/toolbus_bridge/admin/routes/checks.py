@@ -88,6 +88,8 @@ async def run_check(
     checker = Checker(path, tool, request.who)
     findings = await checker.check(with_probes=not request.flag("examples_only"))
     report = CheckReport(tool.report_basis, request.who.name, time.time(), findings)
+    if report.status is not CheckStatus.PASSED:
+        request.result.message = f"The check's status is {report.status}."
     # A run that was kept from the tool must not erase what is known of it.
     if report.status is not CheckStatus.BLOCKED:
         await reports.put(tool, report)

@@ -176,7 +176,9 @@ async def drain(request: AdminRequest, publisher: ControlPublisher) -> Draining:
     named = request.path_params["id"]
     for worker in publisher.catalog.workers:
         if worker.process == named:
-            return Draining(named, await publisher.drain(worker))
+            if not (confirmed := await publisher.drain(worker)):
+                request.result.message = "The worker has not confirmed it."
+            return Draining(named, confirmed)
     raise HTTPException(404, "No such worker is running. See `toolbus status --all`.")
 
 

@@ -128,6 +128,7 @@ async def replay(
     again = Request(call.id, TOOLS_CALL, params, Client(who, is_stand_in=True))
     # The doubt travels with the call, so whichever process writes its letter also writes that.
     again.doubted = (call.doubted or call.id) if doubt else ""
+    again.replay_of, again.replayed_by = call.id, request.who.name
     # Under this key, two operators who replay at once run the tool once.
     ours = f"toolbus/replay/{call.id}"
     # The caller's own key is free again if nothing ran, and the caller may have used it since.
@@ -136,6 +137,8 @@ async def replay(
     assert not isinstance(reply, Task)  # Its channel takes none.
     result = modern_result(reply)
     replayed = result["_meta"][results.CALL_META]
+    if error := replayed.get("error"):
+        request.result.message = f"The new call ended in an error: {error['kind']}."
     if "error" not in replayed or await letters.get(replayed["id"]):
         await letters.drop(letter)
         if key == ours and isinstance(reply, Answer):
@@ -165,5 +168,6 @@ async def _summary(finished: FinishedCalls, letter: DeadLetter) -> LetterSummary
 async def _find(request: AdminRequest, finished: FinishedCalls) -> DeadLetter:
     letters = finished.letters
     if letter := await letters.get(await request.call_id(lambda _: letters.ids())):
+        request.result.tool = letter.call.tool
         return letter
     raise HTTPException(404, "There is no such dead letter. See `toolbus dead list`.")

@@ -44,6 +44,8 @@ def envelope(process: str, below: Next, submission: Submission) -> Awaitable[Rep
         trace=tracing.carrier(request.trace),
         roles=request.client.who.claimed,
         doubted=request.doubted,
+        replay_of=request.replay_of,
+        replayed_by=request.replayed_by,
         weight=request.client.who.weight,
     )
     submission.chain = (submission.tool,)

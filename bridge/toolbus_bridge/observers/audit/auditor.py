@@ -3,16 +3,16 @@
 import asyncio
 import contextlib
 import logging
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 
-from toolbus.model.audit import AuditRecord
+from toolbus.model.audit import DONE, AuditRecord
 from toolbus.model.envelopes import TOOLS_CALL, Call
-from toolbus.model.errors import BrokerError, FullError
+from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.policy import CONFIRMED, CONFIRMED_ONCE
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.disk import Disk
+from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.model.events import (
     Events,
     LetGo,
@@ -20,7 +20,7 @@ from toolbus_bridge.model.events import (
     UnknownToolCalled,
 )
 from toolbus_bridge.model.request import Request
-from toolbus_bridge.observers.audit import entries, excerpts
+from toolbus_bridge.observers.audit import actions, entries
 from toolbus_bridge.observers.audit.backlog import Backlog
 from toolbus_bridge.observers.audit.end_records import EndRecords
 from toolbus_bridge.observers.audit.floods import Floods
@@ -65,15 +65,9 @@ class Auditor:
         """A request had no valid credentials, lacked a role, or named no tool."""
         self._floods.note(who, what, reason)
 
-    async def act(self, who: str, action: str, details: Mapping[str, object]) -> None:
-        """An operator or an approver is about to change something. Raises BrokerError."""
-
-        def name(value: object) -> str:
-            return excerpts.text(value, entries.MAX_NAME) if isinstance(value, str) else ""
-
-        entry = AuditRecord(time.time(), "action", name(who), action=name(action))
-        entry.tool, entry.call_id = name(details.get("tool")), name(details.get("id"))
-        entry.arguments, entry.arguments_bytes = excerpts.arguments(dict(details), ())
+    async def act(self, who: str, action: str, details: Mapping[str, object]) -> AuditRecord:
+        """Record an action with no result, as for what has happened already. Raises BrokerError."""
+        entry = actions.beginning(who, action, details)
         try:
             await self._backlog.store(entry)
         except FullError:
@@ -82,6 +76,26 @@ class Auditor:
             # Otherwise nothing could ever be dropped from a broker that is full.
             log.warning("%s drops %s, which is recorded once there is room.", who, entry.call_id)
             self._backlog.add(entry)
+        return entry
+
+    @contextlib.asynccontextmanager
+    async def acting(
+        self, who: str, action: str, details: Mapping[str, object], named: str = ""
+    ) -> AsyncIterator[ActionResult]:
+        """Record an action before the block runs, and its result after. Raises BrokerError.
+
+        The result is never summed up, since the action has a record of its own already.
+        """
+        began, result = await self.act(who, action, details), ActionResult()
+        try:
+            yield result
+        except BaseException as error:
+            if result.outcome == DONE:
+                result.outcome = Kind.OUTCOME_UNKNOWN
+                result.message = f"It was cut short by {type(error).__name__}."
+            raise
+        finally:
+            self._backlog.add(actions.ending(began, result, named))
 
     async def flush(self) -> None:
         """Try to store the records that wait, so that a search finds them."""

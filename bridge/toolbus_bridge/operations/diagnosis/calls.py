@@ -125,10 +125,10 @@ class CallInspector:
         page = await self._finished.from_audit(CallFilter(call_id=tail), 1, None)
         return {each.call_id for each in page.entries}
 
-    async def find(self, call_id: str) -> CallDetail | None:
+    async def find(self, call_id: str, ended: float = 0.0) -> CallDetail | None:
         if not CALL_ID.fullmatch(call_id):
             return await self._awaiting_approval(call_id)
-        return (await self._find(call_id))[0]
+        return (await self._find(call_id, ended))[0]
 
     async def cancel(self, call_id: str) -> CallDetail | None:
         """Stop the call, even a started write. Gives the call as it is a moment later."""
@@ -149,12 +149,14 @@ class CallInspector:
             limit = self._catalog.controls.policy(queued.call.link).concurrency
             await self._queue.delete(queued.call, queued.ticket, limit)
 
-    async def _find(self, call_id: str) -> tuple[CallDetail | None, Queued | None]:
+    async def _find(
+        self, call_id: str, ended: float = 0.0
+    ) -> tuple[CallDetail | None, Queued | None]:
         """The call, and where it is stored if no bridge follows it."""
         calls = await self._finder.ask_bridges(AskBridges(call_id=call_id))
         if call_id in calls.live:
             return await self._live_detail(calls, call_id), None
-        entry = calls.failed[0] if calls.failed else await self._finished.record_of(call_id)
+        entry = calls.failed[0] if calls.failed else await self._finished.record_of(call_id, ended)
         if not entry or entry.kind == "start":
             if queued := await self._finder.find_unfollowed(calls, call_id):
                 return await self._live_detail(calls, call_id), queued

@@ -93,7 +93,7 @@ class FinishedCalls:
             page = Page(further.cursor, page.end, page.entries + further.entries, further.more)
         return page
 
-    async def record_of(self, call_id: str) -> AuditRecord | None:
+    async def record_of(self, call_id: str, ended: float = 0.0) -> AuditRecord | None:
         """The call's end, or else its start. The search gives up after a few seconds."""
         if letter := await self.letters.get(call_id):
             return await self._from_letter(letter, with_large_arguments=True)
@@ -101,7 +101,7 @@ class FinishedCalls:
         kept, start = await self._log.sequences(), None
         began, wanted = began_at(call_id), Filter(call_id=call_id)
         # On a busy bus, the margin for other clocks would take longer to read than the rest.
-        likely = Position(await self._log.seek(began - _CLOCK_SKEW, kept))
+        likely = Position(await self._log.seek((ended or began) - _CLOCK_SKEW, kept))
         for backwards in (False, True):
             cursor, more, until = likely, True, time.monotonic() + _SEARCH_FOR
             while more and time.monotonic() < until:

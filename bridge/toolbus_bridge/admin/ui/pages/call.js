@@ -12,8 +12,8 @@ import { Card, Empty, Facts, Loaded, Notice, Page } from "../parts/layout.js";
 import { Replay } from "../parts/replay.js";
 import { ExternalLink, Json, prose, Time, ToolLink, visible } from "../parts/text.js";
 
-export function Call({ name: id }) {
-  const live = useLive(path`admin/calls/${id}`);
+export function Call({ name: id, query: { ended } }) {
+  const live = useLive(path`admin/calls/${id}`, { ended });
   const call = live.data;
   return html`<${Page} title=${call ? `Call of ${call.tool}` : "Call"} above=${["Calls", href("calls")]}
     badge=${call && html`<${CallState} call=${call} />`} about=${html`<span class="id">${visible(call?.id ?? id)}</span>`}

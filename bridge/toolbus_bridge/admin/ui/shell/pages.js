@@ -1,7 +1,7 @@
 // Every page. `#/page` shows `all`, and `#/page/name` shows `one`.
 
 import { Approval, Approvals } from "../pages/approvals.js";
-import { Audit } from "../pages/audit.js";
+import { Audit } from "../pages/audit/index.js";
 import { Call } from "../pages/call.js";
 import { Calls } from "../pages/calls.js";
 import { DeadLetter, DeadLetters } from "../pages/dead-letters.js";
