@@ -229,6 +229,30 @@ async def test_the_released_bridge_works_with_new_workers(rig, old):
     assert info(await cut_off["write"])["id"] in letters
 
 
+async def test_the_release_runs_no_withdrawn_call_and_can_approve_a_task(rig, old):
+    rig.config(CONFIG + "[tools.write]\nrisk = 3\n")
+    await new_workers(rig, 1)
+    released, new = [await each.offers(*NAMES) for each in (rig.bridge(env=old), rig.bridge())]
+
+    async def approvals(bridge, *words):
+        status, out, _ = await rig.run("approvals", *words, "--json", "--url", bridge.base)
+        assert status == 0
+        return json.loads(out)
+
+    assert error_kind(await released.call("write", {"tag": "withdrawn"})) == "permission"
+    [asked] = await approvals(new, "list")
+    await approvals(released, "approve", asked["id"])
+    await approvals(new, "withdraw", asked["id"])
+    assert (await released.get("/admin/approvals")).json() == {"approvals": []}
+    refused = await released.call("write", {"tag": "withdrawn"})
+    assert error_kind(refused) == "permission" and asked["id"] not in text(refused)
+
+    task = await new.call("write", {"tag": "held"}, TASKS)
+    await approvals(released, "approve", task["taskId"])
+    assert text(await result_of_task(new, task)) == "write did held"
+    assert [each["tag"] for each in rig.journal(tool="write", event="start")] == ["held"]
+
+
 async def test_old_and_new_bridges_share_a_backlog(rig, old):
     gate = rig.folder / "gate"
     await new_workers(rig, 1)

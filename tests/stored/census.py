@@ -25,7 +25,7 @@ from toolbus.stores import (
     running_calls,
     suspects,
 )
-from toolbus_bridge.access import approvals
+from toolbus_bridge.access import approval_waits, approvals
 from toolbus_bridge.calls import affinity
 from toolbus_bridge.catalog import pin_store, reports
 from toolbus_bridge.mcp import sessions
@@ -54,6 +54,7 @@ DECODERS = {
     "keys.key.*": keys.keyed_codec.decode,
     "keys.round.*": keys.keyed_codec.decode,
     "keys.task.*": call_codec.decode,
+    "keys.wait.*": approval_waits._waits.decode,
     "keys.counted.*": _digest,
     "clients.session.*": sessions._sessions.decode,
     "clients.home.*": affinity._placements.decode,

@@ -1,13 +1,15 @@
 """Requests for a person's approval, kept in the broker so that any bridge can settle them.
 
 A request is stored under its caller and a digest of the call, so it fits no other call. It goes
-from pending to approved or denied to spent, only by compare-and-swap.
+from pending to approved or denied to spent, only by compare-and-swap. One that is over moves to the
+history, without its arguments.
 """
 
 import contextlib
 import re
 import secrets
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from enum import StrEnum
 
@@ -17,11 +19,11 @@ from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Link, Payload
-from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.names import caller_token, token
+from toolbus.model.recent import Recent
 from toolbus.stores.disk import Disk
-from toolbus.stores.disk_usage import Party
 from toolbus.stores.payloads import Payloads
 from toolbus.telemetry.masking import masked
 from toolbus_bridge.model.caller import Caller
@@ -29,15 +31,31 @@ from toolbus_bridge.model.refusal import RefusedError
 
 MAX_PENDING = 100
 """For each caller."""
-_ID = re.compile(r"[0-9a-f]{20}")
+APPROVAL_ID = re.compile(r"[0-9a-f]{20}")
+MAX_PAST, KEEP_PAST = 100, 24 * 3600.0
+"""How many requests that are over are remembered for each caller, and for how long."""
+_PAST = "past"
 _PREFIX = 12
 
 
 class State(StrEnum):
+    """As it is stored. The last release knows only these, so whatever is over counts as spent."""
+
     PENDING = "pending"
     APPROVED = "approved"
     DENIED = "denied"
     SPENT = "spent"
+
+
+class Status(StrEnum):
+    """As people see it."""
+
+    PENDING = "pending"
+    APPROVED = "approved"
+    DENIED = "denied"
+    SPENT = "spent"
+    WITHDRAWN = "withdrawn"
+    EXPIRED = "expired"
 
 
 class Approval(Record):
@@ -57,10 +75,37 @@ class Approval(Record):
     by_user: bool = False
     spent_on: str = ""
     revision: int = 0
+    ending: Status = Status.SPENT
+    """How a request that is stored as spent has ended."""
+    changed: float = 0.0
+    """When it was last decided or ended."""
+    withdrawn_by: str = ""
 
     @property
     def is_open(self) -> bool:
         return self.state is not State.SPENT and time.time() < self.expires
+
+    @property
+    def status(self) -> Status:
+        if self.state is State.SPENT:
+            return self.ending
+        stands = self.is_open or self.state is State.DENIED
+        return Status(self.state) if stands else Status.EXPIRED
+
+    @property
+    def changed_at(self) -> float:
+        has_lapsed = self.state is not State.SPENT and self.status is Status.EXPIRED
+        return self.expires if has_lapsed else self.changed or self.asked
+
+    @property
+    def can_be_withdrawn(self) -> bool:
+        """A denial cannot, or its caller could ask again at once."""
+        return self.status in (Status.PENDING, Status.APPROVED)
+
+    @property
+    def about(self) -> dict[str, object]:
+        """What the audit log says was acted on."""
+        return {"id": self.id, "tool": self.tool, "caller": self.caller}
 
 
 _approvals: Codec[Approval] = Codec(Approval)
@@ -71,6 +116,8 @@ class Approvals:
         self._disk = disk
         self._bucket = bucket
         self._payloads = payloads
+        self._past: Recent[str, Approval] = Recent(10_000)
+        """What has been read of the history, whose records never change."""
 
     def key_of(self, call: Call, link: Link, arguments: object) -> str:
         """Ids reach the audit log, and keys the broker's disk. Neither may confirm a guess."""
@@ -87,22 +134,52 @@ class Approvals:
 
     async def find(self, approval_id: str) -> Approval | None:
         """The open request with this id."""
-        if not _ID.fullmatch(approval_id):
+        found = await self._find_current(approval_id)
+        return found if found and found.is_open else None
+
+    async def recall(self, approval_id: str, key: str = "") -> Approval | None:
+        """The request with this id, also if it is over. Its `key` spares a search."""
+        found = await (self.read(key) if key else self._find_current(approval_id))
+        if found and found.id == approval_id:
+            return found
+        if not APPROVAL_ID.fullmatch(approval_id):
+            return None
+        keys = await self._bucket.keys(f"{_PAST}.*.*.{approval_id}")
+        return await self.read(max(keys)) if keys else None
+
+    async def _find_current(self, approval_id: str) -> Approval | None:
+        if not APPROVAL_ID.fullmatch(approval_id):
             return None
         # Requests that differ only in a secret share the start of their ids.
         for key in await self._bucket.keys(f"*.{approval_id[:_PREFIX]}.*"):
-            if (found := await self.read(key)) and found.id == approval_id and found.is_open:
+            if (found := await self.read(key)) and found.id == approval_id:
                 return found
         return None
 
-    async def each(self) -> AsyncIterator[Approval | FormatError]:
-        """Every request, or why it cannot be read. One at a time, since they can be large."""
-        for key in await self._bucket.keys():
+    async def each(self, caller: str = "") -> AsyncIterator[Approval | FormatError]:
+        """Every request but those of the history, or why it cannot be read.
+
+        One at a time, since they can be large.
+        """
+        for key in await self._bucket.keys(f"{caller_token(caller) if caller else '*'}.*.*"):
             try:
                 if found := await self.read(key):
                     yield found
             except FormatError as error:
                 yield error
+
+    async def past(self) -> AsyncIterator[Approval | FormatError]:
+        """The history, newest first."""
+        for key in await self._past_keys():
+            try:
+                if found := self._past.get(key) or await self.read(key):
+                    self._past.put(key, found)
+                    yield found
+            except FormatError as error:
+                yield error
+
+    async def _past_keys(self) -> list[str]:
+        return sorted(await self._bucket.keys(f"{_PAST}.>"), reverse=True)
 
     async def open(self, key: str, call: Call, link: Link, json: bytes, seconds: float) -> Approval:
         """The request under `key`, made now unless one is open or this call has spent it."""
@@ -110,10 +187,13 @@ class Approvals:
             found = await self.read(key)
             if found and (found.is_open or found.spent_on == call.id):
                 return found
+            if found:
+                await self._remember(found)
             if len(await self._bucket.keys(f"{caller_token(call.caller)}.>")) >= MAX_PENDING:
                 reason = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
                 raise RefusedError(Kind.PERMISSION, reason)
-            await self._take_space((link.tool, call.caller), len(json))
+            store = "payloads" if len(json) > self._payloads.inline_limit else "approvals"
+            await self.take_space(store, call, len(json))
             now = time.time()
             new = Approval(
                 id=key.split(".")[1] + secrets.token_hex(4),
@@ -130,8 +210,8 @@ class Approvals:
             if stored := await self._write(new):
                 return stored
 
-    async def _take_space(self, party: Party, size: int) -> None:
-        store = "payloads" if size > self._payloads.inline_limit else "approvals"
+    async def take_space(self, store: str, call: Call, size: int) -> None:
+        party = call.tool, call.caller
         if not self._disk.usage[store].takes(party, size):
             await self._disk.read()
         if not self._disk.usage[store].takes(party, size):
@@ -141,37 +221,70 @@ class Approvals:
     async def arguments(self, approval: Approval) -> bytes:
         return await self._payloads.unpack(approval.arguments, by=0)
 
-    async def decide(self, approval: Approval, who: Caller, yes: bool, as_user: bool) -> bool:
-        """False if it has been decided already. A decision gives the caller as long again."""
+    async def decide(
+        self, approval: Approval, who: Caller, yes: bool, as_user: bool
+    ) -> Approval | None:
+        """None if it is no longer pending. A decision gives the caller as long again."""
         state = State.APPROVED if yes else State.DENIED
         by = f"the user of {who.name}" if as_user else who.name
-        expires = time.time() + approval.expires - approval.asked
-        decided = replace(approval, state=state, by=by, by_user=as_user, expires=expires)
-        return approval.state is State.PENDING and await self._write(decided) is not None
+        now = time.time()
+        decided = replace(approval, state=state, by=by, by_user=as_user, changed=now)
+        decided.expires = now + approval.expires - approval.asked
+        return await self._write(decided) if approval.status is Status.PENDING else None
 
     async def spend(self, approval: Approval, call: Call) -> bool:
         """True for one call only."""
-        spent = replace(approval, state=State.SPENT, spent_on=call.id, arguments=Payload())
-        if not (stored := await self._write(spent)):
-            return False
-        await self.delete(replace(stored, arguments=approval.arguments))
-        return True
+        return await self._end(replace(approval, spent_on=call.id), Status.SPENT) is not None
+
+    async def withdraw(self, approval: Approval, by: str) -> Approval | None:
+        """Take back a request, or an approval that is not spent. None if it is too late."""
+        found: Approval | None = approval
+        while found and found.id == approval.id and found.can_be_withdrawn:
+            if ended := await self._end(replace(found, withdrawn_by=by), Status.WITHDRAWN):
+                return ended
+            found = await self.read(approval.key)
+        return None
 
     async def sweep(self) -> None:
         async for found in self.each():
-            if isinstance(found, Approval) and time.time() >= found.expires:
-                await self.delete(found)
+            if isinstance(found, Approval) and not found.is_open:
+                await self.retire(found)
+        counts, oldest = Counter[str](), (time.time() - KEEP_PAST) * 1000
+        stream, subject = self._bucket.stream, self._bucket.subject
+        for key in await self._past_keys():
+            _, milliseconds, caller, _ = key.split(".")
+            counts[caller] += 1
+            is_due = counts[caller] > MAX_PAST or int(milliseconds) < oldest
+            if is_due and (stored := await stream.get_sealed(last_by_subj=subject(key))):
+                await stream.discard(stored.sequence)
+
+    async def _end(self, approval: Approval, ending: Status) -> Approval | None:
+        ended = replace(approval, state=State.SPENT, ending=ending, changed=time.time())
+        if stored := await self._write(replace(ended, arguments=Payload())):
+            await self.retire(replace(stored, arguments=approval.arguments))
+        return stored
 
     async def _write(self, approval: Approval) -> Approval | None:
         data = codec.encode(replace(approval, revision=0))
         revision = await self._bucket.swap(approval.key, data, approval.revision)
         return replace(approval, revision=revision) if revision else None
 
-    async def delete(self, approval: Approval) -> None:
-        # By its number, since the key may already hold the next request.
+    async def retire(self, approval: Approval) -> None:
+        """Move a request to the history. The sweep finds what this leaves."""
         with contextlib.suppress(BrokerError):
+            await self._remember(approval)
+            # By its number, since the key may already hold the next request.
             await self._bucket.stream.delete_message(approval.revision)
             await self._payloads.remove(approval.arguments)
+
+    async def _remember(self, approval: Approval) -> None:
+        """To the last release this is a spent request, which it deletes when it `expires`."""
+        at = approval.changed_at
+        key = f"{_PAST}.{round(at * 1000):014}.{caller_token(approval.caller)}.{approval.id}"
+        past = replace(approval, key=key, arguments=Payload(), expires=at + KEEP_PAST, revision=0)
+        past.state, past.ending, past.changed = State.SPENT, approval.status, at
+        with contextlib.suppress(FullError):  # Only deleting frees a full disk.
+            await self._bucket.put(key, codec.encode(past))
 
 
 class Consent(Record):

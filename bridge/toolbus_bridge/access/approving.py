@@ -8,11 +8,12 @@ from typing import Any
 import msgspec
 
 from toolbus.broker.connection import persist
-from toolbus.model.envelopes import TOOLS_CALL, Call, Link
+from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.text.printable import plain_json
-from toolbus_bridge.access.approvals import Approval, Approvals, State
+from toolbus_bridge.access.approval_waits import RENEW_EVERY, Waits
+from toolbus_bridge.access.approvals import Approval, Approvals, State, Status
 from toolbus_bridge.model.caller import USER, Caller
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import InputNeeded
@@ -22,11 +23,32 @@ PREFIX = "toolbus/approval/"
 """Starts the `requestState`, or for an older client the request's id, of our own question."""
 MAX_SHOWN = 256 * 1024
 _LOOK_EVERY = 0.1
+_NEEDS = "needs a person's approval"
+_UNANSWERED = "needs approval, and nobody answered in time"
+_ASK_AGAIN = "if it is still needed, send the same call to ask again"
+
+
+class NeedsApproverError(RefusedError):
+    """The call's request for approval is open, and an approver can settle it."""
+
+    def __init__(self, approval: Approval) -> None:
+        super().__init__(Kind.PERMISSION, _NEEDS)
+        self.approval = approval
+
+    def outcome(self, call: Call) -> Outcome:
+        # The time that is left is counted only now, since the call may have waited.
+        minutes = max(1, round((self.approval.expires - time.time()) / 60))
+        command = f"`toolbus approvals approve {self.approval.id}`"
+        self.advice = (
+            f"within {minutes} min, have an approver allow it: {command}, then send the same call"
+        )
+        return super().outcome(call)
 
 
 class Approving:
-    def __init__(self, approvals: Approvals) -> None:
+    def __init__(self, approvals: Approvals, waits: Waits) -> None:
         self._approvals = approvals
+        self.waits = waits
 
     async def get(
         self, request: Request, call: Call, link: Link, seconds: float
@@ -42,8 +64,11 @@ class Approving:
         async def settle() -> str | InputNeeded:
             nonlocal asked
             while True:
-                approval = await self._approvals.open(key, call, link, json, seconds)
-                named = PREFIX + approval.id
+                if request.approval:
+                    approval = await self._awaited(request.approval, key, call)
+                else:
+                    approval = await self._approvals.open(key, call, link, json, seconds)
+                named, call.approval = PREFIX + approval.id, approval.id
                 if approval.state is State.SPENT:
                     return approval.by
                 if approval.state is State.APPROVED:
@@ -73,21 +98,62 @@ class Approving:
             yes = isinstance(result, dict) and result.get("action") == "accept"
             await self._approvals.decide(approval, who, yes, as_user=True)
 
+    async def _awaited(self, approval_id: str, key: str, call: Call) -> Approval:
+        """A call that has waited for one request never opens another."""
+        found = await self._approvals.recall(approval_id)
+        if not found or not (found.is_open or found.spent_on == call.id):
+            raise refusal_for(found)
+        if found.is_open and found.key != key:
+            reason = "has changed since its approval was asked for"
+            raise RefusedError(Kind.PERMISSION, reason, advice=_ASK_AGAIN)
+        return found
+
     async def _refuse(self, approval: Approval) -> None:
         # A user may be asked again. An approver's no stands until it expires.
         if approval.by_user:
-            await self._approvals.delete(approval)
-        raise RefusedError(Kind.PERMISSION, f"was denied by {approval.by}")
+            await self._approvals.retire(approval)
+        raise refusal_for(approval)
 
     async def _await_answer(self, call: Call, approval: Approval) -> None:
         """The answer may reach any bridge, so it is awaited in the broker."""
-        pause = _LOOK_EVERY
+        pause, renew_at = _LOOK_EVERY, time.time() + 1
         while (left := min(call.deadline, approval.expires) - time.time()) > 0:
             await asyncio.sleep(min(left, pause := min(1.0, pause * 1.1)))
             with contextlib.suppress(BrokerError):
-                if await self._approvals.read(approval.key) != approval:
+                now = await self._approvals.recall(approval.id, approval.key)
+                if now and now.status in (Status.WITHDRAWN, Status.EXPIRED):
+                    raise refusal_for(now)
+                if now != approval:
                     return
-        raise RefusedError(Kind.PERMISSION, "needs approval, and nobody answered in time")
+                if time.time() > renew_at:
+                    renew_at = time.time() + RENEW_EVERY
+                    await self.waits.note_asking(approval.id)
+        raise RefusedError(Kind.PERMISSION, _UNANSWERED)
+
+
+def waits_for(approval: Approval) -> str:
+    """What a client is told while its call waits."""
+    return f"Waits for an approver to allow it: `toolbus approvals approve {approval.id}`."
+
+
+def refusal_for(approval: Approval | None) -> RefusedError:
+    """Why a call that has waited for this request does not run."""
+    if approval is None:
+        # A backup holds no requests, and the last release deletes one as it spends it.
+        reason = "waited for an approval of which there is no record any more"
+        return RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False)
+    match approval.status:
+        case Status.DENIED:
+            return RefusedError(Kind.PERMISSION, f"was denied by {approval.by}")
+        case Status.WITHDRAWN:
+            kind = Kind.CANCELLED if approval.withdrawn_by == approval.caller else Kind.PERMISSION
+            reason = f"had its request for approval withdrawn by {approval.withdrawn_by}"
+            return RefusedError(kind, reason, advice=_ASK_AGAIN)
+        case Status.SPENT:
+            reason = f"was approved once, and the equal call {approval.spent_on} has used that"
+            return RefusedError(Kind.PERMISSION, reason, advice="use the result of that call")
+    reason = "was approved, but did not start in time" if approval.by else _UNANSWERED
+    return RefusedError(Kind.PERMISSION, reason, advice=_ASK_AGAIN)
 
 
 def _arguments(request: Request) -> object:
@@ -116,8 +182,5 @@ def _question(approval: Approval, arguments: object) -> dict[str, Any]:
 def _needs_an_approver(approval: Approval, who: Caller) -> RefusedError:
     if set(who.approved_by) <= {USER}:
         advice = "use a client that supports elicitation, or ask an operator for a standing grant"
-    else:
-        minutes = max(1, round((approval.expires - time.time()) / 60))
-        command = f"`toolbus approvals approve {approval.id}`"
-        advice = f"have an approver run {command} within {minutes} min, then send the same call"
-    return RefusedError(Kind.PERMISSION, "needs a person's approval", advice=advice)
+        return RefusedError(Kind.PERMISSION, _NEEDS, advice=advice)
+    return NeedsApproverError(approval)

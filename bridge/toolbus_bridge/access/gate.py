@@ -3,6 +3,7 @@
 from toolbus.model.envelopes import READ_BY_CALLER, Call, Link
 from toolbus.model.errors import Kind
 from toolbus.model.policy import CONFIRMED_ONCE, SANDBOXED
+from toolbus_bridge.access.approval_waits import Waits
 from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.approving import Approving
 from toolbus_bridge.access.rules import Rules
@@ -16,11 +17,14 @@ from toolbus_bridge.model.request import Request
 class Gate:
     """Methods raise RefusedError, and BrokerError where they cannot find out."""
 
-    def __init__(self, rules: Rules, approvals: Approvals, consents: Consents) -> None:
+    def __init__(
+        self, rules: Rules, approvals: Approvals, consents: Consents, waits: Waits
+    ) -> None:
         self.rules = rules
         self.approvals = approvals
         self.consents = consents
-        self.approving = Approving(approvals)
+        self.waits = waits
+        self.approving = Approving(approvals, waits)
 
     async def clear(self, request: Request, tool: CatalogEntry, call: Call) -> InputNeeded | None:
         """Note in a call of risk 2 or more why it may run, or give the question to ask first."""
@@ -29,7 +33,7 @@ class Gate:
             raise RefusedError(Kind.UNAVAILABLE, "has risk 4, and its worker declares no sandbox")
         if call.method not in READ_BY_CALLER:
             call.decision = "only lists"
-        elif standing := await self._standing(request.client.who, link):
+        elif not request.approval and (standing := await self._standing(request.client.who, link)):
             call.decision, call.decided_by = standing
         else:
             by = await self.approving.get(request, call, link, self.rules.approval_expires)

@@ -108,6 +108,10 @@ class Rules:
         """The caller of this name, with the roles that its token `claimed` beside the file's."""
         return self._known(name, tuple(sorted(self.claimable.intersection(claimed))), expires)
 
+    def again(self, name: str, claimed: Iterable[str], expires: float = math.inf) -> Caller:
+        """The caller of an earlier request, with the roles that it has now."""
+        return self.anonymous if name == ANONYMOUS else self.caller(name, claimed, expires)
+
     def treats_alike(self, other: "Rules", who: Caller) -> bool:
         """Whether both give this caller the same credentials and the same roles."""
         if who.name == ANONYMOUS:

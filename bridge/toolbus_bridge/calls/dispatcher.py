@@ -14,7 +14,7 @@ from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.policy import STOP
 from toolbus.stores.keys import Keys
 from toolbus_bridge.calls.questions import Questions, Round
-from toolbus_bridge.calls.submission import Submission
+from toolbus_bridge.calls.submission import StartAfreshError, Submission
 from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.followers import Followers
@@ -24,10 +24,6 @@ from toolbus_bridge.model.client import Channel
 from toolbus_bridge.model.events import Events, Replied, Started
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import Answer, Repeat, Reply, Task
-
-
-class AbandonedError(Exception):
-    """The request joined a call just as that was given up, having changed nothing."""
 
 
 @dataclass
@@ -85,7 +81,8 @@ class Dispatcher:
         if isinstance(ended, Task):
             return ended
         if is_repeat and not round_ and ended.caller_left and (key is None or ended.never_ran):
-            raise AbandonedError
+            # It joined a call just as that was given up, having changed nothing.
+            raise StartAfreshError
         keep = key is not None or request.waiter is not None
         answer = await self.finisher.answer(follower.call, ended, keep, request.is_for_caller)
         answer.may_be_no_object = submission.tool.wraps_result
@@ -99,8 +96,19 @@ class Dispatcher:
         """None if the request will wait no longer."""
         request = submission.request
         if request.channel.takes_tasks and follower.call.kept:
-            return self._outcome_or_task(follower)
+            has_task = request.channel.has_task
+            return self._task(follower) if has_task else self._outcome_or_task(follower)
         return follower.run(pause_at=request.came + min(_limits(submission, follower)))
+
+    async def _task(self, follower: Follower) -> Task:
+        """The task is stored first, so a call whose bridge dies is either unsent or found."""
+        try:
+            await self.keys.keep_task(await follower.packed())
+        except BrokerError:
+            self.followers.let_go(follower)
+            raise
+        self.followers.continue_alone(follower)
+        return Task(follower.call)
 
     async def _outcome_or_task(self, follower: Follower) -> Outcome | Question | Task:
         seconds = self.task_after

@@ -22,12 +22,14 @@ from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.budgets import Budgets
 from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
+from toolbus_bridge.calls.held_tasks import Act, HeldTasks
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.repeats.waiters import Waiters
 from toolbus_bridge.calls.resource_links import ResourceLinks
 from toolbus_bridge.calls.steps.approval import approval
+from toolbus_bridge.calls.steps.approver_wait import approver_wait
 from toolbus_bridge.calls.steps.arguments import arguments
 from toolbus_bridge.calls.steps.at_most_once import at_most_once
 from toolbus_bridge.calls.steps.audit_first import audit_first
@@ -69,6 +71,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     envelope,  # The call gets its id and its deadline.
     refusals,  # Any step below may refuse the call, by raising RefusedError.
     client_timeout,  # The call says when its caller is likely to give up.
+    approver_wait,  # A call that needs an approver waits, or becomes a task, if it can.
     roles,  # The caller may use the tool.
     resume,  # An answer to a tool's question goes to the call that asked.
     earlier_call,  # A repeat is spared the checks below.
@@ -102,6 +105,7 @@ class CallPath:
         gate: Gate,
         events: Events,
         audit: Callable[[Request, Call], Awaitable[None]],
+        act: Act,
         task_after: float,
     ) -> None:
         self._catalog = catalog
@@ -125,6 +129,8 @@ class CallPath:
         dispatcher = Dispatcher(
             followers, self.finisher, self.questions, bus.keys, events, task_after
         )
+        background = self.finisher.background
+        self.held = HeldTasks(gate, bus.keys, payloads, events, background, act, self.call_tool)
         parts = {
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
@@ -135,6 +141,7 @@ class CallPath:
             "events": events,
             "dispatcher": dispatcher,
             "gate": gate,
+            "held": self.held,
             "keys": IdempotencyKeys(bus.keys, bus.ledger, followers),
             "ledger": bus.ledger,
             "limiter": bus.limiter,

@@ -10,6 +10,10 @@ from toolbus_bridge.model.replies import Reply
 from toolbus_bridge.model.request import Request
 
 
+class StartAfreshError(Exception):
+    """Nothing has come of the request so far, and it is to go down the path again."""
+
+
 @dataclass(slots=True)
 class Submission:
     request: Request

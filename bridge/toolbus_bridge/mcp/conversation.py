@@ -18,6 +18,7 @@ from toolbus_bridge.model.request import Request
 TASKS = "io.modelcontextprotocol/tasks"
 ASKED_AS = re.compile(r"toolbus/([\w=-]{1,128}\.[0-9a-f]{44})/([0-9a-f]{32})/(.*)", re.A | re.S)
 """The JSON-RPC id under which an older client is asked. It says where the answer must go."""
+_WAITING_STEP = 1e-6
 
 
 def takes_tasks(meta: Mapping[str, Any]) -> bool:
@@ -53,6 +54,13 @@ class Conversation(Channel):
 
     async def tell(self, notice: Progress | Log) -> None:
         await (self._progress(notice) if isinstance(notice, Progress) else self._log(notice))
+
+    async def tell_of_wait(self, message: str) -> None:
+        # Progress must rise, and yet stay below whatever the tool will report.
+        if self._token is not None and self._client.send:
+            self._highest = max(self._highest, 0.0) + _WAITING_STEP
+            params = {"progressToken": self._token, "progress": self._highest, "message": message}
+            await self._client.notify("notifications/progress", params)
 
     async def relay(self, question: Question) -> bool:
         if is_modern(self._client):

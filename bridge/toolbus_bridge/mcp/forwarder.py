@@ -33,7 +33,7 @@ class Forwarder:
         request.channel = Conversation(path.questions, self.sessions, request)
         reply = await (path.call(request, library) if library else path.call_tool(request))
         if isinstance(reply, Task):
-            return self.tasks.created(reply.call)
+            return self.tasks.created(reply)
         return result_for(request.client, reply)
 
     async def take_response(self, who: Caller, message: dict[str, Any]) -> bool:

@@ -49,7 +49,7 @@ class Front:
         self._apps = Apps(catalog)
         self.sessions = sessions = Sessions(bus.clients, bus.signals)
         self.tasks = Tasks(
-            bus.process, bus.keys, path.followers, path.finisher, path.questions, events
+            bus.process, bus.keys, path.followers, path.finisher, path.questions, path.held, events
         )
         self.forwarder = Forwarder(path, sessions, self.tasks, approving)
         self.libraries = Libraries(catalog, self.forwarder, path.links)

@@ -1,21 +1,27 @@
-"""The MCP tasks extension. A task is a call under its own id, so any bridge can answer for it."""
+"""The MCP tasks extension. A task is a call under its own id, so any bridge can answer for it.
+
+One that first waits for an approver has the id of that request, and later leads to its call.
+"""
 
 import asyncio
 import contextlib
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from mcp import MCPError
-from mcp_types import INVALID_PARAMS
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
 from toolbus.broker.connection import persist
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call, Outcome, began_at
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.keys import Keys
+from toolbus_bridge.access.approvals import APPROVAL_ID
+from toolbus_bridge.calls.held_tasks import HeldTasks
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import Follower
@@ -25,13 +31,17 @@ from toolbus_bridge.mcp import revisions
 from toolbus_bridge.model import results
 from toolbus_bridge.model.events import Ended, Events
 from toolbus_bridge.model.refusal import broker_away
+from toolbus_bridge.model.replies import Answer, HeldTask, Task
 
 POLL_INTERVAL_MS = 500
+_HELD_POLL_EVERY = 1.0
 _PATIENCE = 10.0
 _MAX_RESPONSES = 100
 _MAX_WATCHED = 100
 _LOOK_EVERY = 0.1
 _UNDER_WAY = ("working", "input_required")
+_NO_SUCH_TASK = "There is no such task, or it has expired."
+T = TypeVar("T")
 
 
 def without_task_support(listing: dict[str, Any]) -> dict[str, Any]:
@@ -42,6 +52,13 @@ def without_task_support(listing: dict[str, Any]) -> dict[str, Any]:
     return listing
 
 
+async def _patiently(request: Callable[[], Awaitable[T]]) -> T:
+    try:
+        return await persist(request, time.time() + _PATIENCE)
+    except BrokerError:
+        raise broker_away() from None
+
+
 @dataclass
 class Tasks:
     process: str
@@ -49,13 +66,26 @@ class Tasks:
     followers: Followers
     finisher: Finisher
     questions: Questions
+    held: HeldTasks
     events: Events
 
-    def created(self, call: Call) -> dict[str, Any]:
-        meta = {results.CALL_META: results.identify(call), **revisions.SERVER_META}
-        return {"resultType": "task", **self._describe(call, "working"), "_meta": meta}
+    def created(self, task: Task) -> dict[str, Any]:
+        ours, described = results.identify(task.call), self._describe(task.call, "working")
+        if isinstance(task, HeldTask):
+            ours["id"], described = task.id, self._describe_held(task)
+        meta = {results.CALL_META: ours, **revisions.SERVER_META}
+        return {"resultType": "task", **described, "_meta": meta}
 
     async def get(self, task_id: str, caller: str) -> dict[str, Any]:
+        if not (held := await self._find_held(task_id, caller)):
+            return await self._get_call(task_id, caller)
+        if not held.call_id:
+            return self._describe_held(held)
+        task, waited = await self._get_call(held.call_id, caller), self._describe_held(held)
+        task["ttlMs"] += round((began_at(held.call_id) - held.call.accepted) * 1000)
+        return task | {"taskId": task_id, "createdAt": waited["createdAt"]}
+
+    async def _get_call(self, task_id: str, caller: str) -> dict[str, Any]:
         call, outcome = await self._find(task_id, caller)
         if outcome is None:
             follower = self._follower(call)
@@ -73,6 +103,10 @@ class Tasks:
         answer = await self.finisher.answer(call, outcome, keep=True)
         if answer.is_still_running:
             return self._describe(call, "working")
+        return self._describe_end(answer, outcome)
+
+    def _describe_end(self, answer: Answer, outcome: Outcome) -> dict[str, Any]:
+        call = answer.call
         if not outcome.answer and outcome.failure.kind is Kind.CANCELLED:
             return self._describe(call, "cancelled", outcome.ended)
         try:
@@ -89,15 +123,17 @@ class Tasks:
         found = []
         for task_id in dict.fromkeys(each for each in named if isinstance(each, str)):
             with contextlib.suppress(MCPError):
-                found.append((await self._find(task_id, caller))[0].id)
+                if await self._find_held(task_id, caller) or await self._find(task_id, caller):
+                    found.append(task_id)
         return found
 
     async def changes(self, task_id: str, caller: str) -> AsyncIterator[dict[str, Any]]:
         """The task as it is now, and after each change until it has ended."""
-        told = None
+        told, call_id = None, ""
         while True:
-            seen = self._outline(task_id)
             try:
+                call_id = call_id or await self._call_id(task_id, caller)
+                seen = self._outline(call_id)
                 task = await self.get(task_id, caller)
             except MCPError as error:
                 if error.code == INVALID_PARAMS:
@@ -108,8 +144,8 @@ class Tasks:
                 yield (told := task)
             if task["status"] not in _UNDER_WAY:
                 return
-            await asyncio.sleep(_LOOK_EVERY)
-            while seen and self._outline(task_id) == seen:
+            await asyncio.sleep(_LOOK_EVERY if call_id else _HELD_POLL_EVERY)
+            while seen and self._outline(call_id) == seen:
                 await asyncio.sleep(_LOOK_EVERY)
 
     def _outline(self, task_id: str) -> object:
@@ -120,7 +156,9 @@ class Tasks:
         return None
 
     async def update(self, task_id: str, caller: str, responses: dict[str, Any]) -> dict[str, Any]:
-        call = (await self._find(task_id, caller))[0]
+        if not (call_id := await self._call_id(task_id, caller)):
+            return {}  # It has asked nothing.
+        call = (await self._find(call_id, caller))[0]
         by_question: dict[str, dict[str, Any]] = defaultdict(dict)
         for name, result in itertools.islice(responses.items(), _MAX_RESPONSES):
             question, _, key = name.partition(".")
@@ -134,6 +172,19 @@ class Tasks:
         return {}
 
     async def cancel(self, task_id: str, caller: str) -> dict[str, Any]:
+        give_up = time.time() + _PATIENCE
+        while held := await self._find_held(task_id, caller):
+            if held.outcome:
+                return {}
+            if held.call_id:
+                task_id = held.call_id
+                break
+            if await _patiently(partial(self.held.cancel, task_id, caller)):
+                return {}
+            # Its approval is spent, so its call is about to start and can be cancelled then.
+            if time.time() > give_up:
+                raise MCPError(INTERNAL_ERROR, "The task is just starting; cancel it again.")
+            await asyncio.sleep(_LOOK_EVERY)
         call, outcome = await self._find(task_id, caller)
         if outcome is None:
             self._follower(call).want(Interest.NONE)
@@ -143,13 +194,33 @@ class Tasks:
         async def read() -> tuple[Call, Outcome | None]:
             call = await self.keys.find_task(task_id)
             if call is None or call.caller != caller:
-                raise MCPError(INVALID_PARAMS, "There is no such task, or it has expired.")
+                raise MCPError(INVALID_PARAMS, _NO_SUCH_TASK)
             return call, await self.followers.recorded(call)
 
-        try:
-            return await persist(read, time.time() + _PATIENCE)
-        except BrokerError:
-            raise broker_away() from None
+        return await _patiently(read)
+
+    async def _find_held(self, task_id: str, caller: str) -> HeldTask | None:
+        """None for the id of an ordinary task."""
+        if not APPROVAL_ID.fullmatch(task_id):
+            return None
+        if held := await _patiently(partial(self.held.find, task_id, caller)):
+            return held
+        raise MCPError(INVALID_PARAMS, _NO_SUCH_TASK)
+
+    async def _call_id(self, task_id: str, caller: str) -> str:
+        """Empty for a task that has no call under way yet."""
+        held = await self._find_held(task_id, caller)
+        return held.call_id if held else task_id
+
+    def _describe_held(self, held: HeldTask) -> dict[str, Any]:
+        if outcome := held.outcome:
+            task = self._describe_end(Answer(held.call, outcome), outcome)
+            task["statusMessage"] = results.sentence(outcome)
+        else:
+            task = self._describe(held.call, "working") | {"statusMessage": held.message}
+            task["pollIntervalMs"] = round(_HELD_POLL_EVERY * 1000)
+        ttl = max(task["ttlMs"], round((held.expires - held.call.accepted) * 1000))
+        return task | {"taskId": held.id, "ttlMs": ttl}
 
     def _follower(self, call: Call) -> Follower:
         """Make sure that someone follows the call, since the bridge that took it may be gone."""

@@ -69,9 +69,14 @@ class Channel:
     log_level: str | None = None
     wants_progress = False
     takes_tasks = False
+    has_task = False
+    """The client already holds a task for this call, and no request of its own waits."""
 
     async def tell(self, notice: Progress | Log) -> None:
         pass
+
+    async def tell_of_wait(self, message: str) -> None:
+        """Say, as progress, what the call waits for before it can start."""
 
     async def relay(self, question: Question) -> bool:
         """Pass on a tool's question. False if the client only takes one as a request's reply."""

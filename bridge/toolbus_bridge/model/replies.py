@@ -51,4 +51,17 @@ class Task(Struct):
     call: Call
 
 
+class HeldTask(Task):
+    """A task whose call needed an approver. Its `call` is never published."""
+
+    id: str
+    """That of the request for approval."""
+    message: str
+    expires: float
+    call_id: str = ""
+    """Set once it has started, as this call."""
+    outcome: Outcome | None = None
+    """Set if it has ended without starting."""
+
+
 Reply = Answer | InputNeeded | Task

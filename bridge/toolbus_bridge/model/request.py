@@ -17,10 +17,13 @@ from toolbus_bridge.model.client import Channel, Client
 from toolbus_bridge.model.waiter import Waiter
 
 KEY = "toolbus/idempotency-key"
+APPROVAL_WAIT = "toolbus/approval-wait-seconds"
 USUAL_PARAMS = {"name", "arguments", "_meta"}
-_OURS_TO_SET = "|".join(("progressToken", *propagation.KEY_PATTERNS))
+_OURS_TO_SET = "|".join(("progressToken", APPROVAL_WAIT, *propagation.KEY_PATTERNS))
 _is_passed_on = re.compile(rf"(?!(?:{_OURS_TO_SET})\Z|io\.modelcontextprotocol/)").match
 _PASSED_ON = ("name", "arguments", "uri", "cursor", "ref", "argument", "context", "inputResponses")
+NO_DEADLINE = 1e9
+"""The `seconds` of a request that states none."""
 _TO_NOBODY = Channel()
 
 
@@ -43,6 +46,12 @@ class Request:
     """Set from when a repeat could take its place, until it is answered."""
     unparsed: bytes = b""
     """Set once `arguments` has been emptied to save memory: the params, as JSON."""
+    approval: str = ""
+    """Set once it has waited for the request for approval with this id."""
+    waited: float = 0.0
+    """For how many of its `seconds` it did."""
+    call_id: str = ""
+    """Set if the id of its call was chosen beforehand."""
     meta: dict[str, Any] = field(init=False)
     arguments: dict[str, Any] = field(init=False)
 
@@ -78,7 +87,16 @@ class Request:
         seconds = self.meta.get("toolbus/deadline-seconds", float("inf"))
         if type(seconds) not in (int, float) or not seconds > 0:
             raise MCPError(INVALID_PARAMS, "toolbus/deadline-seconds must be a number above 0.")
-        return float(min(seconds, 1e9))
+        return float(min(seconds, NO_DEADLINE))
+
+    @property
+    def approval_wait(self) -> float | None:
+        """For how long it asks to be kept waiting for an approver, if it says."""
+        if (seconds := self.meta.get(APPROVAL_WAIT)) is None:
+            return None
+        if type(seconds) not in (int, float) or not seconds >= 0:
+            raise MCPError(INVALID_PARAMS, f"{APPROVAL_WAIT} must be a number from 0 up.")
+        return float(min(seconds, NO_DEADLINE))
 
     @property
     def is_for_caller(self) -> bool:

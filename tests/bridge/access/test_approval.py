@@ -142,7 +142,7 @@ async def test_an_approver_lets_a_call_run_once_even_after_a_restart(bridge, mod
     results = await asyncio.gather(*(call(bridge, "ann", "write", "once") for _ in range(10)))
     assert runs("once") == ["write"] and not runs("other")
     assert waiting not in {request_id(each) for each in results if each.get("isError")}
-    assert (await admin(bridge, "lead", f"approvals/{waiting}/approve")).status_code == 404
+    assert (await admin(bridge, "lead", f"approvals/{waiting}/approve")).status_code == 409
 
 
 async def test_an_answer_fits_only_the_request_that_was_asked_about(bridge, runs):
@@ -186,7 +186,7 @@ async def test_an_approval_expires_and_a_bridge_only_raises_a_risk(bridges, runs
 
     async def has_expired():
         shown = await admin(strict, "lead", f"approvals/{request_id(first)}", "GET")
-        return shown.status_code == 404
+        return shown.json()["state"] == "expired"
 
     await wait_for(has_expired)
     assert request_id(await call(strict, "ann", "raised", "late")) != request_id(first)
@@ -221,7 +221,7 @@ async def test_a_fallback_runs_only_what_needs_no_new_approval(bridges, runs):
 
 async def test_a_task_needs_approval_and_is_its_callers_alone(bridge, runs):
     slow = {"write": ["sleep 0.6"]}
-    await approve(bridge, await call(bridge, "ann", "write", "task", TASKS, **slow))
+    await approve(bridge, await call(bridge, "ann", "write", "task", **slow))
     assert not runs("task")
     task = {"taskId": (await call(bridge, "ann", "write", "task", TASKS, **slow))["taskId"]}
     for method in ("tasks/get", "tasks/cancel"):

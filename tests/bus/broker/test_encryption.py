@@ -139,4 +139,4 @@ async def test_a_record_that_cannot_be_read_hides_no_other(rig):
         assert "Left out 1 that this bridge cannot read: it is encrypted with key" in err
     oldest = (await ahead.get("/admin/approvals?limit=1")).json()
     assert [each["arguments"] for each in oldest.pop("approvals")] == [{"tag": "new"}]
-    assert not oldest
+    assert oldest == {"total": 2, "more": True}

@@ -1,8 +1,7 @@
 """Note whether the caller got its outcome, since only then is an equal call a new one."""
 
-from toolbus_bridge.calls.dispatcher import AbandonedError
 from toolbus_bridge.calls.repeats.waiters import Waiters
-from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.calls.submission import Next, StartAfreshError, Submission
 from toolbus_bridge.model.replies import Answer, InputNeeded, Reply, Task
 from toolbus_bridge.model.waiter import Waiter, WaiterState
 
@@ -12,8 +11,7 @@ async def delivery(waiters: Waiters, below: Next, submission: Submission) -> Rep
     while reply is None:
         try:
             reply = await below(submission)
-        except AbandonedError:
-            # The call that it joined has changed nothing, so it starts afresh.
+        except StartAfreshError:
             submission = Submission(request, submission.tool, submission.key)
         finally:
             if request.waiter:

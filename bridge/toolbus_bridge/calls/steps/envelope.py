@@ -20,10 +20,10 @@ def envelope(process: str, below: Next, submission: Submission) -> Awaitable[Rep
         submission.tool.link,
         submission.request.channel,
     )
-    now, seconds = time.time(), min(link.policy.deadline, request.seconds)
+    now, seconds = time.time(), min(link.policy.deadline, request.seconds - request.waited)
     ranges = request.ranges if request.method == TOOLS_CALL else ()
     call = submission.call = Call(
-        id=new_call_id(),
+        id=request.call_id or new_call_id(),
         tool=link.tool,
         links=(replace(link, ranges=ranges) if ranges else link,),
         hop=Hop(0, now),

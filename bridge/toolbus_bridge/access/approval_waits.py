@@ -1,0 +1,84 @@
+"""Who waits for each request for approval: a request that is kept open, or a task.
+
+This is a record of its own, among the keys. Renewing it must not get in a decision's way, and a
+bridge of the last release drops the fields that it does not know from a request that it decides.
+"""
+
+import contextlib
+import time
+from enum import StrEnum
+
+from msgspec.structs import replace
+
+from toolbus.broker.bucket import Bucket
+from toolbus.model import codec
+from toolbus.model.codec import Codec, Record
+from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.errors import BrokerError
+
+RENEW_EVERY = 4.0
+LEASE = 10.0
+"""After this long without a renewal, the bridge is taken to be dead."""
+
+
+class Waiting(StrEnum):
+    REQUEST = "request"
+    TASK = "task"
+
+
+class Wait(Record):
+    id: str
+    """That of the request for approval, which is also that of its task."""
+    until: float = 0.0
+    """Until then a bridge keeps a request waiting, or is starting the task's call."""
+    holder: str = ""
+    """Names the request that came last."""
+    was_told: bool = False
+    """That request stayed until it was told why its call waits."""
+    task: Call | None = None
+    """The call as it first came, with all its request's params. It is never published."""
+    call_id: str = ""
+    """The id under which the task's call runs, chosen before any bridge starts it."""
+    is_over: bool = False
+    """The task's call has started, or else the task has its `outcome`."""
+    outcome: Outcome | None = None
+    revision: int = 0
+
+    @property
+    def waiting(self) -> Waiting | None:
+        if self.task:
+            return None if self.is_over else Waiting.TASK
+        return Waiting.REQUEST if time.time() < self.until else None
+
+
+_waits: Codec[Wait] = Codec(Wait)
+
+
+class Waits:
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        self.is_stopping = False
+        """This bridge is, so its requests are told why their calls wait, and wait no longer."""
+
+    async def read(self, approval_id: str) -> Wait:
+        """One with no revision if nobody has waited yet."""
+        wait, revision = await self._bucket.read_latest(f"wait.{approval_id}", _waits)
+        return replace(wait, revision=revision) if wait else Wait(approval_id)
+
+    async def write(self, wait: Wait) -> Wait | None:
+        """None if somebody else has written since it was read."""
+        data = codec.encode(replace(wait, revision=0))
+        revision = await self._bucket.swap(f"wait.{wait.id}", data, wait.revision)
+        return replace(wait, revision=revision) if revision else None
+
+    async def note_asking(self, approval_id: str) -> None:
+        """A request waits while its user is asked, and an approver's yes lets it go on too."""
+        if not (wait := await self.read(approval_id)).task:
+            await self.write(replace(wait, until=time.time() + LEASE))
+
+    async def ids(self) -> list[str]:
+        return [key.removeprefix("wait.") for key in await self._bucket.keys("wait.*")]
+
+    async def delete(self, wait: Wait) -> None:
+        with contextlib.suppress(BrokerError):
+            await self._bucket.stream.delete_message(wait.revision)

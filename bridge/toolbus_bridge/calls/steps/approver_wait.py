@@ -1,0 +1,46 @@
+"""Have a call that needs an approver wait for one, if its client takes a task or can wait.
+
+It waits up here, so that it holds no turn, budget or place meanwhile. Once it is approved it goes
+down the path again, and every check is made afresh.
+"""
+
+import contextlib
+import time
+
+from msgspec.structs import replace
+
+from toolbus.concurrency.steps import only_if
+from toolbus.model.errors import BrokerError
+from toolbus.model.policy import CONFIRMED_ONCE
+from toolbus_bridge.access.approving import NeedsApproverError
+from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.calls.approval_waiting import is_approved_in_time
+from toolbus_bridge.calls.held_tasks import HeldTasks
+from toolbus_bridge.calls.submission import Next, StartAfreshError, Submission
+from toolbus_bridge.model.replies import Reply
+
+
+@only_if(
+    lambda submission: (
+        submission.tool.link.policy.risk >= CONFIRMED_ONCE and submission.request.is_for_caller
+    )
+)
+async def approver_wait(gate: Gate, held: HeldTasks, below: Next, submission: Submission) -> Reply:
+    request = submission.request
+    takes_task = request.approval_wait != 0 and request.channel.takes_tasks
+    try:
+        return await below(submission)
+    except NeedsApproverError as error:
+        needed = error
+    if takes_task:
+        with contextlib.suppress(BrokerError):
+            if task := await held.hold(submission, needed.approval):
+                return task
+    elif await is_approved_in_time(gate, submission, needed.approval):
+        who = request.client.who
+        request.client = replace(
+            request.client, who=gate.rules.again(who.name, who.claimed, who.expires)
+        )
+        request.approval, request.waited = needed.approval.id, time.time() - request.came
+        raise StartAfreshError
+    raise needed
