@@ -14,6 +14,7 @@ from toolbus_cli.remote import Remote
 
 _EXAMPLE = """Example: toolbus call search '{"query": "refunds"}'"""
 _VERSION_COLUMNS = ("tool", "version", "workers", "stage", "sunset", "replacement")
+_LONGEST_APPROVAL = 24 * 3600
 _GOES_ON = (
     "A write that has started goes on, and the same command gets its outcome. "
     "`toolbus calls` lists it, and `toolbus calls cancel ID` stops it."
@@ -54,7 +55,10 @@ def _summary(tool: dict[str, Any]) -> str:
 @click.argument("arguments", default="{}", metavar="[JSON]")
 @click.option("--key", metavar="TEXT", help="An idempotency key: a repeat gets the first outcome.")
 @click.option("--version", metavar="RANGE", help="A SemVer range, such as ^1.4.")
-def call(remote: Remote, tool: str, arguments: str, key: str | None, version: str | None) -> None:
+@click.option("--wait", is_flag=True, help="If it needs an approver, wait for the decision.")
+def call(
+    remote: Remote, tool: str, arguments: str, key: str | None, version: str | None, wait: bool
+) -> None:
     """Call a tool with a JSON object of arguments ("-" reads it from stdin).
 
     Exits with 1 if the result is an error.
@@ -67,7 +71,8 @@ def call(remote: Remote, tool: str, arguments: str, key: str | None, version: st
         raise click.UsageError("""The arguments must be a JSON object, as in '{"name": "Ada"}'.""")
     from toolbus_cli import mcp_client
 
-    meta = {"toolbus/idempotency-key": key, "toolbus/version": version}
+    meta: dict[str, Any] = {"toolbus/idempotency-key": key, "toolbus/version": version}
+    meta["toolbus/approval-wait-seconds"] = _LONGEST_APPROVAL if wait else 0
     meta = {name: value for name, value in meta.items() if value is not None}
     remote.ask("GET", "/healthz")  # Its errors say best why a bridge cannot be reached.
     try:
