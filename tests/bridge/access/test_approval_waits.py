@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import json
 import re
+from typing import Any, Literal
 
+import mcp_types as types
 import pytest
 from mcp import Client, MCPError
+from mcp.client.extension import ClientExtension, ResultClaim
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.rig import error_kind, info, rpc, text, wait_for
@@ -111,10 +114,10 @@ async def ended(bridge, task, caller="ann"):
 
 
 @contextlib.asynccontextmanager
-async def sdk_client(bridge, mode):
+async def sdk_client(bridge, mode, **options):
     async with http_client(headers=bearer("ann")) as http:
         transport = streamable_http_client(bridge.url, http_client=http)
-        async with Client(transport, mode=mode) as client:
+        async with Client(transport, mode=mode, **options) as client:
             yield client
 
 
@@ -160,6 +163,44 @@ async def test_a_client_that_times_out_is_told_why_when_it_calls_again(bridge, r
         await settle(bridge, only["id"])
         assert (await send(10)).content[0].text == f"write did {tag}"
     assert runs(tag) == 1 and not await pending(bridge, tag)
+
+
+class CreatedTask(types.Result):
+    result_type: Literal["task"]
+    task_id: str
+    status_message: str
+
+
+class PolledTask(types.Result):
+    result: dict[str, Any] | None = None
+
+
+class GetTask(types.Request[dict[str, Any], Literal["tasks/get"]]):
+    name_param = "taskId"
+    method: Literal["tasks/get"] = "tasks/get"
+
+
+async def test_the_sdks_client_gets_the_result_of_its_task(bridges, runs):
+    async def resolve(task, context):
+        await settle(bridges[1], request_id(task.status_message))
+
+        async def poll():
+            asking = GetTask(params={"taskId": task.task_id})
+            return (await context.session.send_request(asking, PolledTask)).result
+
+        return types.CallToolResult.model_validate(await wait_for(poll))
+
+    class Tasks(ClientExtension):
+        """The SDK leaves this extension to its users."""
+
+        identifier = "io.modelcontextprotocol/tasks"
+
+        def claims(self):
+            return [ResultClaim(result_type="task", model=CreatedTask, resolve=resolve)]
+
+    async with sdk_client(bridges[0], "auto", extensions=[Tasks()]) as client:
+        result = await client.call_tool("write", {"tag": "sdk task"})
+    assert result.content[0].text == "write did sdk task" and runs("sdk task") == 1
 
 
 async def test_a_wait_ends_before_the_deadline_and_leaves_the_request_open(bridge, runs):
