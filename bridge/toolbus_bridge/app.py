@@ -11,6 +11,7 @@ from toolbus.concurrency.background import Background, every
 from toolbus.config.config_file import BridgeSettings, Config
 from toolbus.config.policies import Policies
 from toolbus.model.errors import BrokerError, SetupError
+from toolbus_bridge.access.approval_waits import Waits
 from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
@@ -64,10 +65,10 @@ class Bridge:
         )
         self._reports = reports = CheckReports(bus.reports, bus.connection)
         approvals = Approvals(bus.approvals, bus.payloads, bus.disk)
-        self.gate = gate = Gate(rules, approvals, Consents(bus.consents))
+        self.gate = gate = Gate(rules, approvals, Consents(bus.consents), Waits(bus.keys.bucket))
         self._build_observers(events := Events())
-        admit = self._auditor.admit
-        self.path = path = CallPath(bus, catalog, gate, events, admit, settings.task_after)
+        admit, acting = self._auditor.admit, self._auditor.acting
+        self.path = path = CallPath(bus, catalog, gate, events, admit, acting, settings.task_after)
         self.front = Front(
             bus, path, catalog, reports, gate.approving, events, settings.search_mode
         )
@@ -207,6 +208,7 @@ class Bridge:
 
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""
-        for store in (self.bus.queue, self.bus.payloads, self.catalog, self.gate.approvals):
+        bus = self.bus
+        for store in (bus.queue, bus.payloads, self.catalog, self.gate.approvals, self.path.held):
             with contextlib.suppress(BrokerError):
                 await store.sweep()

@@ -238,6 +238,8 @@ class Call(Record):
     decision: str = ""
     """What let a call of risk 2 or more through: "approved", "confirmed earlier" or "granted"."""
     decided_by: str = ""
+    approval: str = ""
+    """The id of the request for approval that it has spent, or was refused for."""
     doubted: str = ""
     """The id of an earlier call that this one replays, and which may have taken effect."""
     replay_of: str = ""

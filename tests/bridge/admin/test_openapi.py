@@ -135,7 +135,8 @@ async def test_real_answers_fit_the_description(rig):
         await running
         running = call("plain", "sleep 61")
         await rig.noted(tag="sleep 61")
-        (own,) = (await ask("GET /own/calls", headers=AGENT))["live"]
+        mine = (await ask("GET /own/calls", headers=AGENT))["live"]
+        (own,) = (each for each in mine if each["id"] != denied)
         await ask("POST /own/calls/{id}/cancel", own["id"], headers=AGENT)
         await running
 
@@ -144,6 +145,10 @@ async def test_real_answers_fit_the_description(rig):
         await ask("DELETE /admin/dead/{id}", dropped)
         await ask("GET /admin/approvals/{id}", denied)
         await ask("POST /admin/approvals/{id}/deny", denied)
+        for owner, headers in (("admin", None), ("own", AGENT)):
+            asked = re.search(r"approvals approve (\w+)", text(await call("write", "again")))[1]
+            await ask(f"POST /{owner}/approvals/{{id}}/withdraw", asked, headers=headers)
+        await ask("GET /admin/approvals/{id}", approved)
         await ask("DELETE /admin/consents/{tool}", "peek", caller="agent")
         (pin,) = (await ask("GET /admin/pins/{tool}", "plain"))["accepted"]
         await ask("POST /admin/pins/{tool}/accept", "plain", checksum=pin["checksum"])

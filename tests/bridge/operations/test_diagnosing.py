@@ -272,7 +272,6 @@ async def test_approval(front, admin):
     assert "needs a person's approval" in (await shown(admin, info(refused)["id"]))["cause"]
     waiting = await first_live(admin, tool="risky")
     assert (await shown(admin, waiting["id"], why="approval"))["arguments"]["tag"] == "***"
-    assert "approvals deny" in (await cancel(admin, waiting["id"]))["error"]
     await admin.post(f"/approvals/{waiting['id']}/approve")
     assert (await listed(admin, tool="risky"))["live"] == []
 

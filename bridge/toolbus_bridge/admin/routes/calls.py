@@ -3,11 +3,14 @@
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 from toolbus.model.errors import Kind
 from toolbus.stores.audit_search import Position
+from toolbus_bridge.access.approvals import APPROVAL_ID
 from toolbus_bridge.admin.routing import SHARED_TAIL, AdminRequest, Needs, Route, parameter
+from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
 from toolbus_bridge.operations.diagnosis.calls import CallInspector, CallList, Cursor
 from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState
@@ -25,7 +28,7 @@ _QUERY = {
 }
 _MISSING = {404: "There is no such call, or no record of it."}
 _ENDED = parameter("The `time` of its audit record, which finds a long call in a busy log.")
-_TOO_LATE = {409: "It has ended, or waits for approval."}
+_TOO_LATE = {409: "It has ended."}
 _MOST_OWN = 1000
 _NOT_OWN = "You have no such call under way."
 _NO_SUCH_CALL = (
@@ -57,13 +60,12 @@ async def show_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
 
 
 @Route("POST", "/admin/calls/{id}/cancel", action="cancel", errors=_MISSING | _TOO_LATE)
-async def cancel_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
+async def cancel_call(request: AdminRequest, calls: CallInspector, path: CallPath) -> CallDetail:
     """Stop a call, even a write that has started. Answers with what became of it."""
     call = await show_call(request, calls)
     request.result.tool = call.tool
     if call.why is Why.APPROVAL:
-        advice = f"An approver refuses it with `toolbus approvals deny {call.id}`."
-        raise HTTPException(409, f"This call has not been accepted yet. {advice}")
+        return await _withdrawn(call, request, path)
     if not call.can_cancel:
         raise HTTPException(409, f"This call is no longer under way: its state is {call.state}.")
     return _noted(request, _found(await calls.cancel(call.id)))
@@ -75,6 +77,13 @@ def _noted(request: AdminRequest, call: CallDetail) -> CallDetail:
     if call.state is not CallState.CANCELLED:
         request.result.message = f"The call was not stopped: its state is {call.state}."
     return call
+
+
+async def _withdrawn(call: CallDetail, request: AdminRequest, path: CallPath) -> CallDetail:
+    if not await path.held.cancel(call.id, request.who.name):
+        raise HTTPException(409, "This call no longer waits for approval.")
+    cause = "Its request for approval was withdrawn."
+    return replace(call, state=CallState.CANCELLED, cause=cause, advice="", why=None, until=None)
 
 
 def _found(call: CallDetail | None) -> CallDetail:
@@ -114,7 +123,7 @@ async def list_own_calls(request: AdminRequest, calls: CallInspector) -> OwnCall
     for state in (CallState.WAITING, CallState.RUNNING):
         wanted = CallFilter(caller=request.who.name, state=state)
         listing = await calls.matching(wanted, _MOST_OWN, None)
-        found |= {each.id: each for each in listing.live if each.why is not Why.APPROVAL}
+        found |= {each.id: each for each in listing.live}
     return OwnCalls([_own(found[call_id]) for call_id in sorted(found)])
 
 
@@ -127,8 +136,10 @@ async def _own_id(request: AdminRequest, calls: CallInspector) -> dict[str, obje
 
 
 @Route("POST", "/own/calls/{id}/cancel", Needs.CALLER, "cancel", _own_id, errors={404: _NOT_OWN})
-async def cancel_own_call(request: AdminRequest, calls: CallInspector) -> OwnCall:
+async def cancel_own_call(request: AdminRequest, calls: CallInspector, path: CallPath) -> OwnCall:
     """Stop one of your own calls, even a write that has started. Answers with what became of it."""
+    if APPROVAL_ID.fullmatch(request.path_params["id"]):
+        return _own(await _withdrawn(await show_call(request, calls), request, path))
     if call := await calls.cancel(request.path_params["id"]):
         return _own(_noted(request, call))
     raise HTTPException(404, _NOT_OWN)

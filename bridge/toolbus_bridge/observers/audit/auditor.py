@@ -55,7 +55,7 @@ class Auditor:
         """Record the start of a call that needed a decision. Raises BrokerError."""
         if entries.has_start(call):
             entry = entries.start(call, request.given)
-            # A spent approval is deleted, so this may be the only proof of who gave it.
+            # A spent approval is soon forgotten, so this is the lasting proof of who gave it.
             if (entry.risk or 0) >= CONFIRMED:
                 await self._backlog.store(entry)
             else:

@@ -182,8 +182,10 @@ class CallInspector:
         return detail
 
     async def _awaiting_approval(self, approval_id: str) -> CallDetail | None:
-        approval = await self._approvals.find(approval_id)
-        if not approval or approval.state is not ApprovalState.PENDING:
+        approval = await self._approvals.recall(approval_id)
+        if approval and approval.spent_on:
+            return await self.find(approval.spent_on)
+        if not (approval and approval.is_open and approval.state is ApprovalState.PENDING):
             return None
         entry = AuditRecord(approval.asked, "start", version=approval.version)
         # Which fields are secret is known only from the tool.

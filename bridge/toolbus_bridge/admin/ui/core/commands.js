@@ -23,6 +23,7 @@ const PLACES = {
   "dead replay": (_, id) => href("dead", id, { do: "replay" }),
   "approvals approve": (_, id) => href("approvals", id),
   "approvals deny": (_, id) => href("approvals", id),
+  "approvals withdraw": (_, id) => href("approvals", id),
   approvals: () => href("approvals"),
   "pins diff": (_, tool) => href("tools", tool, { tab: "pin" }),
 };

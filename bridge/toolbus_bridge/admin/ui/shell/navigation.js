@@ -2,7 +2,7 @@
 
 import { href } from "../core/router.js";
 import { html } from "../core/view.js";
-import { useApprovals } from "../pages/approvals.js";
+import { useApprovals } from "../pages/approvals/index.js";
 import { useDeadLetters } from "../pages/dead-letters.js";
 import { needsAttention } from "../pages/tools.js";
 import { Icon } from "../parts/icon.js";

@@ -1,6 +1,6 @@
 // Every page. `#/page` shows `all`, and `#/page/name` shows `one`.
 
-import { Approval, Approvals } from "../pages/approvals.js";
+import { Approval, Approvals } from "../pages/approvals/index.js";
 import { Audit } from "../pages/audit/index.js";
 import { Call } from "../pages/call.js";
 import { Calls } from "../pages/calls.js";
