@@ -22,6 +22,7 @@ from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import tool_path, tool_scope
+from toolbus.model.policy import Rate
 
 PATIENCE = 1.0
 """How long an inquiry goes on after the last answer, while someone's is missing."""
@@ -55,6 +56,8 @@ class Holding(Record, gc=False):
     attempts: tuple[Attempt, ...] = ()
     """The last one only, unless the inquiry is about this call."""
     tries: int = 0
+    is_booked: bool = False
+    """Its turn is at `until`. Before that, `until` leaves out the calls of other workers."""
 
 
 class Slots(Record):
@@ -80,6 +83,11 @@ class Live(Record, gc=False):
     entry: AuditRecord | None = None
     deadline: float = 0.0
     """These two are given only if the inquiry is about this call."""
+    weight: float = 1.0
+    entered: float = 0.0
+    start_by: float = 0.0
+    caller_rates: tuple[Rate, ...] = ()
+    """Those under which it has yet to book its caller's own turn."""
 
 
 Item = Holding | Slots | Live | AuditRecord

@@ -49,6 +49,10 @@ def scope_of(link: Link) -> str:
     return link.policy.rates[0].scope if link.policy.rates else tool_scope(link.tool)
 
 
+def name_in_line(caller: str) -> str:
+    return caller_token(caller)[:12]
+
+
 @dataclass(eq=False)
 class _TurnRequest(TurnRequest):
     tool_scope: str = ""
@@ -211,8 +215,7 @@ class Limiter:
             await asyncio.sleep(pause)
         if not (rates := self._controls.policy(link).rates):
             return Turn(time.time(), booked=True)
-        caller = caller_token(call.caller)[:12]
-        request = _TurnRequest(rates, call.hop.entered, by, caller, call.weight)
+        request = _TurnRequest(rates, call.hop.entered, by, name_in_line(call.caller), call.weight)
         request.tool_scope = tool_scope(link.tool)
         return await self._take(request, writes_early=3 if must_claim else 0)
 
@@ -234,7 +237,19 @@ class Limiter:
         """That of the call that has waited for a turn `since` this very moment."""
         if not (request := self._waiting.get(since)):
             return None
-        return Prospect(*request.prospect or (0.0, request.rates[0].scope))
+        prospect = request.prospect or Prospect(0.0, request.rates[0].scope)
+        if request.turn.done() and not request.turn.cancelled():
+            return Prospect(request.turn.result().at, prospect.scope, is_booked=True)
+        return prospect
+
+    async def standing(self, scope: str) -> tuple[Schedule, Lines]:
+        """A copy of what all processes have booked under the rates that begin with this scope."""
+        if not (stored := await self._bucket.get(f"{scope}.turns")):
+            return {}, {}
+        lines = _decode_stored(stored.data).lines or {}
+        for line in lines.values():
+            line.forget(time.time())
+        return _schedules.decode(stored.data), lines
 
     async def _ask(self, request: _TurnRequest) -> Turn:
         scope = request.rates[0].scope

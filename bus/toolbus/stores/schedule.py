@@ -37,10 +37,11 @@ class Turn:
 
 
 class Prospect(NamedTuple):
-    """About when a call will have its turn, and which limit decides that."""
+    """When a call will have its turn if no other process books, and which limit decides that."""
 
     at: float
     scope: str
+    is_booked: bool = False
 
 
 @dataclass(eq=False)
@@ -50,7 +51,7 @@ class TurnRequest:
     by: float
     caller: str = ""
     weight: float = 1.0
-    prospect: tuple[float, str] | None = None
+    prospect: Prospect | None = None
 
 
 def _taken_until(schedule: Schedule, rate: Rate) -> float:
@@ -61,13 +62,13 @@ def _taken_until(schedule: Schedule, rate: Rate) -> float:
     return min(until, schedule[f"{name} last"] + rate.burst * rate.interval)
 
 
-def _free_at(schedule: Schedule, rates: tuple[Rate, ...], now: float) -> list[float]:
+def free_times(schedule: Schedule, rates: tuple[Rate, ...], now: float) -> list[float]:
     return [max(now, _taken_until(schedule, r) - (r.burst - 1) * r.interval) for r in rates]
 
 
 def book(schedule: Schedule, rates: tuple[Rate, ...], now: float, horizon: float) -> Turn:
     """Take the next turn that all `rates` allow. If it is too far off, say when to ask again."""
-    free = _free_at(schedule, rates, now)
+    free = free_times(schedule, rates, now)
     at = max(free)
     if at > max(free[0], now + _LOOK_AHEAD):
         # The tool's own rate is the tighter one. Booking ahead on the named limit would make every
@@ -146,7 +147,7 @@ class Deal:
     def _try(self, request: TurnRequest) -> Turn | None:
         """Book or refuse a turn, or else note what the request waits for."""
         rates, soonest = request.rates, self._now + self._lead
-        free = _free_at(self._schedule, rates, soonest)
+        free = free_times(self._schedule, rates, soonest)
         if (at := max(free)) > max(request.by, soonest):
             return Turn(at, booked=False)
         places = [(rate, self._line(rate), self._place(rate, request)) for rate in rates]
@@ -163,7 +164,7 @@ class Deal:
             self.awaits_others = True
             again = max(at - self._window, soonest + _POLL)
         elif (turn := book(self._schedule, rates, soonest, self._horizon(request))).booked:
-            frees = _free_at(self._schedule, rates, soonest)
+            frees = free_times(self._schedule, rates, soonest)
             for (rate, line, place), next_free in zip(places, frees, strict=True):
                 line.charge(place, request.since, _BATCH / rate.interval)
                 line.busy_until = next_free
@@ -197,7 +198,7 @@ class Deal:
         order: list[tuple[float, float, TurnRequest, tuple[float, str], float]] = []
         for queue in queues:
             rates, place = queue[0].rates, self._place(queue[0].rates[-1], queue[0])
-            free = _free_at(self._schedule, rates, self._now)
+            free = free_times(self._schedule, rates, self._now)
             first = max(zip(free, (rate.scope for rate in rates), strict=True))
             order += (
                 (place.tag + number / place.weight, request.since, request, first, free[-1])
@@ -206,9 +207,10 @@ class Deal:
         ahead = Counter[str]()
         for _, _, request, first, free_at in sorted(order, key=lambda each: each[:2]):
             rate = request.rates[-1]
-            request.prospect = max(first, (free_at + ahead[rate.scope] * rate.interval, rate.scope))
-            if request.prospect[0] > max(request.by, self._now + self._lead):
-                self.answers[request] = Turn(request.prospect[0], booked=False)
+            in_line = (free_at + ahead[rate.scope] * rate.interval, rate.scope)
+            request.prospect = prospect = Prospect(*max(first, in_line))
+            if prospect.at > max(request.by, self._now + self._lead):
+                self.answers[request] = Turn(prospect.at, booked=False)
             else:
                 ahead[rate.scope] += 1
 

@@ -50,6 +50,7 @@ def _holding(job: Job, limiter: Limiter, in_full: bool) -> Holding:
         held.phase, held.until, held.scope = Phase.SLOWED, time.time() + pause, scope_of(job.link)
     elif job.waiting.is_for_turn and (turn := limiter.prospect(job.call.hop.entered)):
         held.phase, held.until, held.scope = Phase.TURN, turn.at, turn.scope
+        held.is_booked = turn.is_booked
     elif job.waiting.retries_at > time.time():
         held.phase, held.until = Phase.BACKOFF, job.waiting.retries_at
     elif job.lease and job.lease.is_awaiting_owner:

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 
 from toolbus.model.errors import Kind
 from toolbus.stores.audit_search import Position
-from toolbus_bridge.admin.routing import SHARED_TAIL, AdminRequest, Needs, Route, parameter
+from toolbus_bridge.admin.routing import FIND, SHARED_TAIL, AdminRequest, Needs, Route, parameter
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
 from toolbus_bridge.operations.diagnosis.calls import CallInspector, CallList, Cursor
 from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState
@@ -18,6 +18,8 @@ _KINDS = ["tool_error", *(each.value for each in Kind)]
 _QUERY = {
     "tool": parameter("A glob, for the tool that was called or a fallback that has the call."),
     "caller": parameter("A caller's name."),
+    "worker": parameter("A worker's id: the calls that it holds, or has made an attempt of."),
+    "find": FIND,
     "state": parameter(f"One of {', '.join(_STATES)}."),
     "kind": parameter("An error kind, or tool_error."),
     "limit": parameter("How many live calls, and how many finished ones.", int, ge=1, le=1000),
@@ -29,7 +31,7 @@ _MOST_OWN = 1000
 _NOT_OWN = "You have no such call under way."
 _NO_SUCH_CALL = (
     "There is no such call under way, and no record of one was found. A call of risk 0 that "
-    "succeeds leaves none. `toolbus audit --call-id ID` searches a long log to its end."
+    "succeeds leaves none. If the log is long, search all of it: `toolbus audit --call-id ID`."
 )
 
 
@@ -43,6 +45,8 @@ async def list_calls(request: AdminRequest, calls: CallInspector) -> CallList:
         tool=query.get("tool", ""),
         outcome=request.choice("kind", _KINDS),
         state=CallState(state) if state else None,
+        worker=query.get("worker", ""),
+        keywords=request.keywords,
     )
     limit, cursor = request.count("limit", 50, 1000), _cursor(query.get("cursor"))
     return await calls.matching(wanted, limit, cursor)
@@ -59,7 +63,7 @@ async def cancel_call(request: AdminRequest, calls: CallInspector) -> CallDetail
     """Stop a call, even a write that has started. Answers with what became of it."""
     call = await show_call(request, calls)
     if call.why is Why.APPROVAL:
-        advice = f"An approver refuses it with `toolbus approvals deny {call.id}`."
+        advice = f"An approver can refuse it: `toolbus approvals deny {call.id}`."
         raise HTTPException(409, f"This call has not been accepted yet. {advice}")
     if not call.can_cancel:
         raise HTTPException(409, f"This call is no longer under way: its state is {call.state}.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from toolbus.concurrency.steps import only_if
 from toolbus.model.envelopes import READ_BY_CALLER, Call
 from toolbus.model.errors import Kind
+from toolbus.model.policy import Rate
 from toolbus.stores.limiter import Limiter
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.refusal import RefusedError
@@ -18,6 +19,7 @@ class Pacing(NamedTuple):
 
     call: Call
     params: bytes
+    rates: tuple[Rate, ...]
     scope: asyncio.Timeout
 
     def cancel(self) -> None:
@@ -37,7 +39,7 @@ async def caller_rate(
     since = call.hop.entered
     try:
         async with asyncio.timeout(None) as scope:
-            pacing[call.id] = Pacing(call, submission.params, scope)
+            pacing[call.id] = Pacing(call, submission.params, rates, scope)
             turn = await limiter.take_turn(rates, since, call.start_by(since))
     except TimeoutError:
         raise RefusedError(Kind.CANCELLED, "was cancelled") from None

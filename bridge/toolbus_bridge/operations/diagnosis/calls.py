@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from toolbus.broker.signals import AskBridges
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import CALL_ID
+from toolbus.model.envelopes import CALL_ID, Link
 from toolbus.model.errors import BrokerError
 from toolbus.stores.audit_search import Position
 from toolbus.stores.queues.queue import Queue
@@ -28,8 +27,9 @@ from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.operations.diagnosis import call_views, waiting
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
+from toolbus_bridge.operations.diagnosis.estimates import Estimator, limit_of
 from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState, FinishedCalls
-from toolbus_bridge.operations.diagnosis.live_calls import FoundCalls, LiveCallFinder
+from toolbus_bridge.operations.diagnosis.live_calls import FoundCalls, Holdings, LiveCallFinder
 
 LIVE = (CallState.WAITING, CallState.RUNNING)
 _RECORDED_WITHIN = 0.15
@@ -56,13 +56,20 @@ class CallList(Struct, kw_only=True):
     """Newest first."""
     waiting: int
     running: int
-    """These two count all that match the tool and the caller, also beyond the limit."""
+    """These two count all that match, whatever `state`, `kind` and the limit leave out."""
     more: bool
     """Further finished calls may match: older ones, or with a cursor newer ones."""
     cursor: str
     """With this, the next answer has only the calls that finished after this one."""
     warnings: list[str] = []
-    """What this answer may lack, and why."""
+    """What this answer may lack, and why. With any, the counts may be too low."""
+
+
+def _is_found(wanted: CallFilter, live: Live, reason: waiting.Reason, holdings: Holdings) -> bool:
+    """Whether a call passes the filters that need its workers' answers."""
+    is_held = not wanted.worker or live.id in holdings.by_worker[wanted.worker]
+    texts = (live.id, live.tool, live.link, live.caller, reason.cause)
+    return is_held and wanted.keywords.match(*texts)
 
 
 @dataclass
@@ -75,23 +82,23 @@ class CallInspector:
     _queue: Queue
     _background: Background
     _trace_url: str
+    _estimator: Estimator
 
     async def matching(self, wanted: CallFilter, limit: int, cursor: Cursor | None) -> CallList:
         now = round(time.time(), 3)
         calls = await self._finder.ask_bridges(AskBridges(since=cursor.time if cursor else 0))
-        await self._finder.add_unfollowed(calls, wanted.tool)
-        calls.live = {
-            call_id: live
-            for call_id, live in calls.live.items()
-            if wanted.takes(live.caller, live.tool, live.link)
-        }
-        await self._finder.add_holdings(calls)
+        await self._finder.add_unfollowed(calls, wanted.takes_tool)
+        taken = [e for e in calls.live.values() if wanted.takes(e.caller, e.tool, e.link)]
+        explained = await self._explain(calls, taken)
         remembered = [each for each in calls.failed if each.time <= now]
         ended, position, more = await self._ended(wanted, limit, cursor, remembered)
         for entry in ended:
-            calls.live.pop(entry.call_id, None)
-        explain = self._explainer(calls)
-        reasons = [(calls.live[key], explain(calls.live[key])) for key in sorted(calls.live)]
+            explained.pop(entry.call_id, None)
+        reasons = [
+            (live, explained[live.id])
+            for live in sorted(taken, key=lambda each: each.id)
+            if live.id in explained and _is_found(wanted, live, explained[live.id], calls.holdings)
+        ]
         running = [each for each in reasons if not each[1].why]
         pending = await self._pending(wanted)
         live: list[CallSummary] = []
@@ -115,7 +122,7 @@ class CallInspector:
     async def ids_for(self, tail: str) -> set[str]:
         """Ids among which to look for one with this tail: all at hand, or else from the log."""
         calls = await self._finder.ask_bridges(AskBridges())
-        await self._finder.add_unfollowed(calls, "")
+        await self._finder.add_unfollowed(calls, lambda _: True)
         ids = {*calls.live, *await self._finished.letters.ids()}
         ids.update(each.call_id for each in calls.failed)
         ids.update(each.id for each in await self._pending(CallFilter()))
@@ -167,9 +174,14 @@ class CallInspector:
         return call_views.in_detail(await self._summary(entry), entry, self._trace_url), None
 
     async def _live_detail(self, calls: FoundCalls, call_id: str) -> CallDetail:
-        await self._finder.add_holdings(calls, call_id)
         live = calls.live[call_id]
-        summary = call_views.of_live(live, self._explainer(calls)(live))
+        if limit_of(live, self._finder.link_of(live)):
+            others = await self._finder.ask_bridges(AskBridges(since=time.time()))
+            await self._finder.add_unfollowed(others, lambda tool: tool == live.link)
+            others.over.pop(call_id, None)
+            calls.live, calls.over = others.live | calls.live, others.over
+            calls.warnings += others.warnings
+        summary = call_views.of_live(live, (await self._explain(calls, [live], call_id))[call_id])
         held = calls.holdings.by_call.get((live.link, call_id))
         entry = live.entry or AuditRecord(0, "start")
         detail = call_views.in_detail(
@@ -191,18 +203,34 @@ class CallInspector:
             entry.arguments = excerpts.arguments(given, sensitive)[0]
         return call_views.in_detail(call_views.of_approval(approval), entry, self._trace_url)
 
-    def _explainer(self, calls: FoundCalls) -> Callable[[Live], waiting.Reason]:
-        queues = {}
-
-        def explain(live: Live) -> waiting.Reason:
-            if (key := (live.link, live.version, live.provider, live.worker)) not in queues:
-                link = self._finder.link_of(live)
-                pause = self._catalog.controls.of(link.tool).pause
-                queues[key] = link, waiting.of_queue(self._catalog, link, calls.holdings, pause)
-            link, behind = queues[key]
-            return waiting.of_call(live, link, calls.holdings, behind)
-
-        return explain
+    async def _explain(
+        self, calls: FoundCalls, wanted: list[Live], call_id: str = ""
+    ) -> dict[str, waiting.Reason]:
+        """By call id. It keeps in `calls` only these, and those that may take turns before them."""
+        known: dict[tuple[str, ...], Link] = {}
+        links: dict[str, Link] = {}
+        for live in calls.live.values():
+            if (key := (live.link, live.version, live.provider, live.worker)) not in known:
+                known[key] = self._finder.link_of(live)
+            links[live.id] = known[key]
+        ids = {each.id for each in wanted}
+        limits = {limit_of(each, links[each.id]) for each in wanted} - {None}
+        calls.live = {
+            key: live
+            for key, live in calls.live.items()
+            if key in ids or limit_of(live, links[key]) in limits
+        }
+        await self._finder.add_holdings(calls, call_id)
+        catalog, holdings = self._catalog, calls.holdings
+        behind: dict[str, waiting.Reason] = {}
+        reasons = {}
+        for live in calls.live.values():
+            if (link := links[live.id]).queue not in behind:
+                pause = catalog.controls.of(link.tool).pause
+                behind[link.queue] = waiting.of_queue(catalog, link, holdings, pause)
+            reasons[live.id] = waiting.of_call(live, link, holdings, behind[link.queue])
+        await self._estimator.add_to(reasons, calls, links)
+        return reasons
 
     async def _pending(self, wanted: CallFilter) -> list[Approval]:
         return [
@@ -212,6 +240,8 @@ class CallInspector:
             and each.is_open
             and each.state is ApprovalState.PENDING
             and wanted.takes(each.caller, each.tool)
+            and wanted.keywords.match(each.id, each.tool, each.caller)
+            and not wanted.worker
         ]
 
     async def _ended(

@@ -22,6 +22,8 @@ def live_of(call: Call, sequence: int, params: bytes | None = None, in_full: boo
     live = Live(
         call.id, call.tool, caller, link.tool, link.version, link.provider, link.worker, sequence
     )
+    live.weight, live.entered = call.weight, call.hop.entered
+    live.start_by = call.start_by(live.entered)
     if in_full:
         given = entries.given(call, params)
         live.entry, live.deadline = entries.so_far(call, given), call.deadline
@@ -68,4 +70,5 @@ class InquiryResponder:
                 live = live_of(pacing.call, 0, pacing.params, bool(question.call_id))
                 turn = self.limiter.prospect(pacing.call.hop.entered)
                 live.paced_until = turn.at if turn else 0.0
+                live.caller_rates = () if turn and turn.is_booked else pacing.rates
                 yield live

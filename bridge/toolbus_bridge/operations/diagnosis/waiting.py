@@ -41,6 +41,8 @@ class Reason(NamedTuple):
     advice: str = ""
     limit: str | None = None
     until: float = 0.0
+    is_slowed: bool = False
+    """The turn is held up by a pause that the tool's service has asked for."""
 
 
 def count(number: int, noun: str) -> str:
@@ -61,7 +63,8 @@ def limit_text(link: Link, scope: str) -> tuple[str, str]:
     if scope.startswith("limit."):
         name, named = provenance.limit_name(scope), "--named "
         limit = f"the shared rate limit {name}{rate}"
-    return limit, f"If the service allows more: `toolbus limit {named}{name} --rate RATE`."
+    command = f"toolbus limit {named}{name} --rate RATE"
+    return limit, f"If the service allows more, raise the rate: `{command}`."
 
 
 def limit_label(link: Link, scope: str) -> str:
@@ -74,9 +77,9 @@ def ask_less(link: Link) -> str:
 
 
 def of_call(live: Live, link: Link, holdings: Holdings, behind: Reason) -> Reason:
-    """`behind` is why the calls in its queue wait."""
+    """`behind` is why the calls in its queue wait. `Estimator` adds how long a turn takes."""
     if live.paced_until is not None:
-        cause = f"Waits for its caller's own rate limit{_eta(live.paced_until)}."
+        cause = "Waits for its caller's own rate limit."
         advice = "Have the caller slow down, or raise the rate of the caller or its role."
         return Reason(Why.CALLER_RATE, cause, advice, f"caller.{live.caller}", live.paced_until)
     if held := holdings.by_call.get((live.link, live.id)):
@@ -84,7 +87,9 @@ def of_call(live: Live, link: Link, holdings: Holdings, behind: Reason) -> Reaso
         return behind if is_paused else _of_holding(link, *held)
     if 0 < live.held_at < time.time() - QUIET and behind.why is Why.STARTING:
         return _LOST
-    return behind
+    # A worker has said that it has the call, so it is not queued behind those of the others.
+    is_busy = behind.why in (Why.TURN, Why.SLOTS, Why.CONCURRENCY)
+    return _LOST if is_busy and live.held_at and live.link in holdings.silent else behind
 
 
 def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order | None) -> Reason:
@@ -93,7 +98,9 @@ def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order
     if pause:
         why, ago = f" ({pause.text})" if pause.text else "", duration(time.time() - pause.at)
         cause = f"{tool} was paused by {pause.by} {ago} ago{why}."
-        return Reason(Why.PAUSED, cause, f"`toolbus resume {tool}` lets its calls go on.")
+        return Reason(
+            Why.PAUSED, cause, f"To let its calls go on, resume it: `toolbus resume {tool}`."
+        )
     if not catalog.is_live(link):
         return no_worker(catalog, link)
     limit = link.policy.concurrency
@@ -101,7 +108,8 @@ def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order
     if not is_capped and (holdings.free_slots[link.queue] > 0 or not held):
         if silent := holdings.silent.get(tool):
             cause = f"{silent[0]} serves {tool} but does not answer."
-            return Reason(Why.LOST_WORKER, cause, "See whether it is frozen, or has just died.")
+            advice = "It may be frozen, or dead. See the workers: `toolbus status --all`."
+            return Reason(Why.LOST_WORKER, cause, advice)
         if (own := link.policy.concurrency_per_caller) and len(held) >= own:
             cause = f"Each caller may have only {count(own, 'call')} of {tool} in progress."
             return Reason(
@@ -110,8 +118,9 @@ def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order
         return Reason(Why.STARTING, "On its way to or from a worker.")
     # More room would only let more calls wait for the same turns.
     if slowed := next((each for each in held if each.phase is Phase.SLOWED), None):
-        cause = f"Calls of {tool} are held up by {SERVICES_PAUSE}{_eta(slowed.until)}."
-        return Reason(Why.TURN, cause, ask_less(link), limit_label(link, slowed.scope))
+        cause = f"Calls of {tool} are held up by {SERVICES_PAUSE}{eta(slowed.until)}."
+        label = limit_label(link, slowed.scope)
+        return Reason(Why.TURN, cause, ask_less(link), label, is_slowed=True)
     paced = [each for each in held if each.phase is Phase.TURN]
     if 2 * len(paced) > len(held):
         name, advice = limit_text(link, paced[0].scope)
@@ -121,7 +130,7 @@ def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order
     aside = f", {retrying} of them waiting to retry" if retrying else ""
     if is_capped:
         cause = f"{tool} is at its concurrency limit, with {count(len(held), 'call')} in progress"
-        advice = f"If the service allows more: `toolbus limit {tool} --concurrency N`."
+        advice = f"If the service allows more, raise it: `toolbus limit {tool} --concurrency N`."
         return Reason(Why.CONCURRENCY, f"{cause}{aside}.", advice)
     cause = f"All slots of the workers of {tool} are busy, with {count(len(held), 'call')}{aside}."
     return Reason(Why.SLOTS, cause, "Start more workers, or raise --slots-per-tool.")
@@ -132,7 +141,7 @@ def no_worker(catalog: LocalCatalog, link: Link) -> Reason:
         advice = topic.advice or "Put that right; the worker's log says more."
         return Reason(Why.NO_WORKER, f"No worker serves {link.tool}. {problem}", advice)
     where = f" in the group {link.group}" if link.group else ""
-    advice = f"Start one{where} with `toolbus worker TARGET`."
+    advice = f"Start one{where}: `toolbus worker TARGET`."
     return Reason(Why.NO_WORKER, f"No worker serves {link.tool}.", advice)
 
 
@@ -155,25 +164,24 @@ def _of_holding(link: Link, worker: str, held: Holding) -> Reason:
             return Reason(Why.QUESTION, f"{link.tool} waits for its caller to answer a question.")
         case Phase.TURN:
             name, advice = limit_text(link, held.scope)
-            cause = f"Waits for its turn under {name}{_eta(held.until)}."
+            cause = f"Waits for its turn under {name}."
             return Reason(Why.TURN, cause, advice, limit_label(link, held.scope), held.until)
         case Phase.SLOWED:
-            cause = f"The service behind {link.tool} has asked for a pause{_eta(held.until)}."
-            return Reason(
-                Why.TURN, cause, ask_less(link), limit_label(link, held.scope), held.until
-            )
+            cause = f"The service behind {link.tool} has asked for a pause."
+            label = limit_label(link, held.scope)
+            return Reason(Why.TURN, cause, ask_less(link), label, held.until, is_slowed=True)
         case Phase.BACKOFF:
             failed = f"Attempt {held.tries} {held.attempts[-1].reason}" if held.attempts else "It"
-            cause = f"{failed}, so it backs off before a retry{_eta(held.until)}."
+            cause = f"{failed}, so it backs off before a retry{eta(held.until)}."
             return Reason(Why.BACKOFF, cause, until=held.until)
         case Phase.AWAITING_OWNER:
             return _LOST
     return Reason(Why.STARTING, f"{worker} is starting or finishing it.")
 
 
-def _eta(until: float) -> str:
+def eta(until: float, roughly: str = "about") -> str:
     left = until - time.time()
-    return f", for about {duration(left)} more" if left > 0 else ""
+    return f", for {roughly} {duration(left)} more" if left > 0 else ""
 
 
 _LOST = Reason(
