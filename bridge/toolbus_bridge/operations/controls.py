@@ -40,13 +40,13 @@ class ControlPublisher:
         return sorted(self.unconfirmed().get(scope, ()))
 
     async def drain(self, worker: Heartbeat) -> bool:
-        """Returns whether the worker has left."""
+        """Returns whether the worker has stopped taking calls."""
 
-        def has_left() -> bool:
+        def has_stopped() -> bool:
             return all(each.key != worker.key for each in self.catalog.workers)
 
-        await self._insist(worker_scope(worker.process, worker.group), Drain(), has_left)
-        return has_left()
+        await self._insist(worker_scope(worker.process, worker.group), Drain(), has_stopped)
+        return has_stopped()
 
     def unconfirmed(self) -> dict[str, set[str]]:
         """For each scope, the workers whose heartbeats do not name its present control."""

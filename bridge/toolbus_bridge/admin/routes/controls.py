@@ -174,10 +174,10 @@ async def reset_breaker(
 async def drain(request: AdminRequest, publisher: ControlPublisher) -> Draining:
     """Have a worker take no new calls, finish those in hand, and exit with status 0."""
     named = request.path_params["id"]
-    for worker in publisher.catalog.workers:
+    for worker in (*publisher.catalog.workers, *publisher.catalog.presence.draining):
         if worker.process == named:
             return Draining(named, await publisher.drain(worker))
-    raise HTTPException(404, "No such worker is running. See `toolbus status --all`.")
+    raise HTTPException(404, "No such worker is running. See which are: `toolbus status --all`.")
 
 
 def _tool_scope(request: AdminRequest, publisher: ControlPublisher) -> str:

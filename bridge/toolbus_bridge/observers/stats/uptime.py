@@ -83,7 +83,8 @@ class UptimeLog:
         self._note(at, Uptime([(round(at, 1), round(at, 1))]))
 
     def heard(self, heartbeat: Heartbeat, at: float) -> None:
-        seen = Seen([(round(at, 1), round(at, 1))], heartbeat.leaving)
+        # One that dies while it drains loses calls, so it is lost like any other.
+        seen = Seen([(round(at, 1), round(at, 1))], heartbeat.leaving and not heartbeat.draining)
         self._note(at, Uptime(workers={heartbeat.process: seen}))
 
     def _note(self, at: float, news: Uptime) -> None:
