@@ -87,7 +87,7 @@ class CallInspector:
     async def matching(self, wanted: CallFilter, limit: int, cursor: Cursor | None) -> CallList:
         now = round(time.time(), 3)
         calls = await self._finder.ask_bridges(AskBridges(since=cursor.time if cursor else 0))
-        await self._finder.add_unfollowed(calls, wanted.takes_tool)
+        await self._finder.add_unfollowed(calls, wanted.tool)
         taken = [e for e in calls.live.values() if wanted.takes(e.caller, e.tool, e.link)]
         explained = await self._explain(calls, taken)
         remembered = [each for each in calls.failed if each.time <= now]
@@ -122,7 +122,7 @@ class CallInspector:
     async def ids_for(self, tail: str) -> set[str]:
         """Ids among which to look for one with this tail: all at hand, or else from the log."""
         calls = await self._finder.ask_bridges(AskBridges())
-        await self._finder.add_unfollowed(calls, lambda _: True)
+        await self._finder.add_unfollowed(calls, "")
         ids = {*calls.live, *await self._finished.letters.ids()}
         ids.update(each.call_id for each in calls.failed)
         ids.update(each.id for each in await self._pending(CallFilter()))
@@ -177,7 +177,7 @@ class CallInspector:
         live = calls.live[call_id]
         if limit_of(live, self._finder.link_of(live)):
             others = await self._finder.ask_bridges(AskBridges(since=time.time()))
-            await self._finder.add_unfollowed(others, lambda tool: tool == live.link)
+            await self._finder.add_unfollowed(others, live.link)
             others.over.pop(call_id, None)
             calls.live, calls.over = others.live | calls.live, others.over
             calls.warnings += others.warnings

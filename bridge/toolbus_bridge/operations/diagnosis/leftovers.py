@@ -39,7 +39,8 @@ class Leftovers:
         if not (stalled := await self._stalled()):
             return
         calls = await self._finder.ask_bridges(AskBridges(since=time.time()))
-        await self._finder.add_unfollowed(calls, stalled.__contains__)
+        for tool in stalled:
+            await self._finder.add_unfollowed(calls, tool)
         over = list(calls.over.values())
         holdings = await self._finder.ask_workers(each.call.link for each in over)
         # Deleting a call frees its place under `concurrency`, which its worker may still be using.

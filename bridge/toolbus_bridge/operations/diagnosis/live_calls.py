@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Container, Iterable
+from collections.abc import AsyncIterator, Container, Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
@@ -137,7 +138,7 @@ class LiveCallFinder:
             if not (held and held[1].phase in (Phase.RUNNING, Phase.ASKING)):
                 calls.live.pop(call.id, None)
 
-    async def add_unfollowed(self, calls: FoundCalls, takes: Callable[[str], bool]) -> None:
+    async def add_unfollowed(self, calls: FoundCalls, tool: str) -> None:
         """Read what the queues hold beyond the calls of the bridges, which must all be in."""
         known: dict[str, set[int]] = defaultdict(set)
         lanes = {name: states[0].lane for name, states in calls.snapshot.queues.items()}
@@ -148,7 +149,7 @@ class LiveCallFinder:
         reads = 0
         for name, states in calls.snapshot.queues.items():
             held = sum(state.queued + state.in_progress for state in states)
-            if held <= counts[name] or not takes(name):
+            if held <= counts[name] or (tool and not fnmatchcase(name, tool)):
                 continue
             for state in states:
                 walk = self._walk(state, state.acked + 1, MAX_READS - reads, known[state.lane])
