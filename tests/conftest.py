@@ -22,6 +22,8 @@ SLOW_FILES = [
     "system/test_lost_workers.py",
     "bus/broker/test_account_limits.py",
     "system/test_leaf_links.py",
+    "bridge/operations/test_ended_calls.py",
+    "bridge/operations/test_expected_waits.py",
     "system/test_leaf_nodes.py",
     "bus/stores/queues/test_lanes.py",
     "system/test_worker_faults.py",

@@ -82,10 +82,10 @@ ANSWERS = {
     "GET /admin/calls/{id}": {"": "timeline"},
     "GET /admin/dead": {"": "unreadable"},
     "GET /admin/dead/{id}": {"": "needs_force"},
-    "GET /admin/heartbeats": {"": "unwatched", "workers[].": "gaps present state"},
+    "GET /admin/heartbeats": {"": "lost unwatched", "workers[].": "gaps present state"},
     "GET /admin/tools": {"tools[].": "advice cause health level"},
     "GET /admin/tools/{tool}": {"policy[].": "at by origin overrides source"},
-    "GET /admin/workers": {"workers[].": "group problems state tools weight"},
+    "GET /admin/workers": {"workers[].": "calls group holds problems state tools weight"},
     "POST /admin/calls/{id}/cancel": {"": "timeline"},
     "POST /admin/tools/{tool}/pause": {"": "unconfirmed"},
 }

@@ -34,11 +34,14 @@ from toolbus_bridge.operations.broker_state import BrokerStateReader
 from toolbus_bridge.operations.checks.self_tests import SelfTests
 from toolbus_bridge.operations.controls import ControlPublisher
 from toolbus_bridge.operations.diagnosis.calls import CallInspector
+from toolbus_bridge.operations.diagnosis.estimates import Estimator
 from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
 from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
+from toolbus_bridge.operations.diagnosis.leftovers import Leftovers
 from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
 from toolbus_bridge.operations.diagnosis.recent import RecentEndings
 from toolbus_bridge.operations.diagnosis.tools import ToolInspector
+from toolbus_bridge.operations.diagnosis.workers import WorkerInspector
 from toolbus_bridge.operations.forget import Forgetter
 from toolbus_bridge.operations.metrics.families import Metrics
 from toolbus_bridge.operations.metrics.gauges import GaugeReader
@@ -108,7 +111,11 @@ class Bridge:
             reports,
             gate.consents,
         )
-        finder = LiveCallFinder(bus.process, bus.inquiries, bus.queue_reader, catalog, broker)
+        finder = LiveCallFinder(
+            bus.process, bus.inquiries, bus.queue_reader, catalog, broker, bus.ledger
+        )
+        self._leftovers = Leftovers(bus.process, catalog, broker, finder, path.followers, bus.queue)
+        workers = WorkerInspector(catalog, broker, finder)
         finished = FinishedCalls(
             auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, catalog
         )
@@ -121,6 +128,7 @@ class Bridge:
             bus.queue,
             bus.background,
             self._settings.trace_url,
+            Estimator(bus.limiter),
         )
         recent = RecentEndings(bus.audit)
         tools = ToolInspector(catalog, broker, finder, reports, recent, recorder.history)
@@ -141,7 +149,7 @@ class Bridge:
         bus.signals.on(AskBridges, responder.answer)
         parts = (
             *(bus.accounts, bus.audit, bus.breakers, catalog, reports, gate, path),
-            *(auditor, recorder, self._retiring_callers),
+            *(auditor, recorder, self._retiring_callers, workers),
             *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
         )
         self.admin_parts = {type(each): each for each in parts}
@@ -180,6 +188,7 @@ class Bridge:
                 path.waiters.run,
                 path.lines.run,
                 path.orphans.run,
+                self._leftovers.run,
                 path.delivered.run,
                 *self._operations_work,
                 self.recorder.run,

@@ -49,6 +49,8 @@ def calls() -> None:
 @calls.command("list")
 @click.option("--tool", metavar="GLOB", help="Only the tools that match.")
 @click.option("--caller", metavar="NAME", help="Only this caller's calls.")
+@click.option("--worker", metavar="ID", help="Only the calls that this worker holds or has run.")
+@click.option("--find", metavar="WORDS", help="Only calls with these in id, tool, caller or cause.")
 @click.option("--state", metavar="NAME", help="waiting, running, succeeded, failed or cancelled.")
 @click.option("--kind", metavar="NAME", help="Only failures of this error kind, or tool_error.")
 @click.option(
@@ -79,7 +81,8 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
         if not found:
             echo("No calls match." if query else "No calls.")
         if listing["waiting"] or listing["running"]:
-            echo(f"\n{listing['running']:,} running, {listing['waiting']:,} waiting.")
+            floor = "At least " if listing["warnings"] else ""
+            echo(f"\n{floor}{listing['running']:,} running, {listing['waiting']:,} waiting.")
         if listing["more"] and len(listing["finished"]) < limit:
             echo("Only the end of the audit log was searched. See `toolbus audit`.", err=True)
         for warning in listing["warnings"]:

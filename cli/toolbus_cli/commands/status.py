@@ -108,7 +108,9 @@ def _print_budgets(budgets: list[dict[str, Any]], everything: bool) -> None:
 
 
 def _serving(worker: dict[str, Any]) -> str:
-    return f"{worker['state']}, {counted(len(worker['tools']), 'tool')}"
+    holds = worker["holds"]
+    held = "did not answer" if holds is None else f"holds {counted(holds, 'call')}"
+    return f"{worker['state']}, {counted(len(worker['tools']), 'tool')}, {held}"
 
 
 def _print_health(tools: list[dict[str, Any]], everything: bool) -> None:

@@ -405,6 +405,7 @@ async def test_a_mounted_server_that_cannot_start_again(front, admin, module_rig
         ({"kind": "x"}, "There is no kind"),
         ({"cursor": "1.2"}, "cursor must be"),
         ({"limit": "0"}, "limit must be"),
+        ({"find": "x" * 257}, "find may have 256"),
     ],
 )
 async def test_a_wrong_filter_is_refused(admin, query, words):

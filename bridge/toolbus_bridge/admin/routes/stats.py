@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterable
-from typing import Literal
 
-from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
@@ -14,12 +11,12 @@ from toolbus.config import values
 from toolbus.model.errors import FullError
 from toolbus.stores.accounts import Accounts
 from toolbus_bridge.access.gate import Gate
-from toolbus_bridge.admin.routing import AdminRequest, Needs, Route, parameter
+from toolbus_bridge.admin.routing import FIND, AdminRequest, Needs, Route, parameter
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
-from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.recorder import Recorder
-from toolbus_bridge.observers.stats.uptime import MAX_WORKERS, Span, between, clipped
+from toolbus_bridge.observers.stats.uptime import MAX_WORKERS
 from toolbus_bridge.operations.balances import balances
+from toolbus_bridge.operations.diagnosis.heartbeats import HeartbeatHistory, heartbeat_history
 from toolbus_bridge.operations.metrics import alerts
 from toolbus_bridge.operations.metrics.families import Metrics
 from toolbus_bridge.operations.metrics.gauges import GaugeReader
@@ -31,34 +28,9 @@ _OVERVIEW_QUERY = {"window": parameter("How far back, from 1m to 30d; 1h by defa
 _HEARTBEATS_QUERY = {
     "window": parameter("How far back, from 1m to 30d; 24h by default."),
     "worker": parameter("Only the worker with this id."),
+    "find": FIND,
     "limit": parameter("The most workers; 200 by default.", int, ge=1, le=MAX_WORKERS),
 }
-
-
-class Period(Struct):
-    start: str
-    end: str
-    seconds: float
-
-
-class WorkerHistory(Struct):
-    worker: str
-    state: Literal["present", "left", "lost"]
-    """A worker that "left" said so; a "lost" one fell silent."""
-    present: list[Period]
-    gaps: list[Period]
-    """When it was silent while a bridge watched, and then came back."""
-
-
-class HeartbeatHistory(Struct):
-    since: str
-    until: str
-    workers: list[WorkerHistory]
-    """The last seen first."""
-    left_out: int
-    """How many more workers there were than the limit."""
-    unwatched: list[Period]
-    """When no bridge watched, so that nothing is known of any worker."""
 
 
 @Route("GET", "/metrics", Needs.SCRAPER, answer=str)
@@ -93,25 +65,8 @@ async def get_heartbeats(
 ) -> HeartbeatHistory:
     """When each worker was present, its gaps, and when no bridge watched."""
     since, limit = time.time() - _window(request, "24h"), request.count("limit", 200, MAX_WORKERS)
-    log, wanted = recorder.uptime, request.query_params.get("worker")
-    with contextlib.suppress(FullError):
-        await log.store()
-    until = time.time()
-    found = await log.read(since, until)
-    found.workers = {
-        name: seen
-        for name, seen in found.workers.items()
-        if wanted in (None, name) and seen.spans[-1][1] >= since
-    }
-    live, workers = {each.process for each in catalog.workers}, []
-    for name, seen in found.latest(limit).items():
-        gone: Literal["left", "lost"] = "left" if seen.has_left else "lost"
-        silences = (each for span in between(seen.spans) for each in found.silences(span))
-        present, gaps = (_periods(clipped(each, since, until)) for each in (seen.spans, silences))
-        workers.append(WorkerHistory(name, "present" if name in live else gone, present, gaps))
-    unwatched = _periods(found.unwatched(since, until))
-    left_out = len(found.workers) - len(workers)
-    return HeartbeatHistory(timestamp(since), timestamp(until), workers, left_out, unwatched)
+    only, keywords = request.query_params.get("worker", ""), request.keywords
+    return await heartbeat_history(recorder.uptime, catalog, since, limit, only, keywords)
 
 
 def _window(request: AdminRequest, default: str) -> float:
@@ -119,7 +74,3 @@ def _window(request: AdminRequest, default: str) -> float:
         return float(_read_window(request.query_params.get("window", default)))
     except ValueError as expected:
         raise HTTPException(400, f"window must be {expected}.") from None
-
-
-def _periods(spans: Iterable[Span]) -> list[Period]:
-    return [Period(timestamp(start), timestamp(end), round(end - start, 1)) for start, end in spans]

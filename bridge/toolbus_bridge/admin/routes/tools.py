@@ -31,23 +31,6 @@ class Forgotten(Struct):
     """Its pin stays, and holds whatever is registered under this name."""
 
 
-class WorkerView(Struct, kw_only=True):
-    id: str
-    state: str
-    """`starting`, `serving` or `draining`."""
-    weight: float
-    group: str | None
-    tools: list[str]
-    problems: list[str]
-    warnings: list[str]
-
-
-class WorkerList(Struct, kw_only=True):
-    """The workers that are alive."""
-
-    workers: list[WorkerView]
-
-
 @Route("GET", "/admin/tools")
 async def list_tools(request: AdminRequest, tools: ToolInspector) -> ToolList:
     """List every tool with its health, the cause, and what to do."""
@@ -80,28 +63,6 @@ async def forget(request: AdminRequest, forgetter: Forgetter, catalog: LocalCata
         raise HTTPException(409, str(error)) from None
     is_pinned = catalog.pins.get(name) is not None
     return Forgotten(name, list(map(str, versions)), is_pinned)
-
-
-@Route("GET", "/admin/workers")
-async def list_workers(request: AdminRequest, catalog: LocalCatalog) -> WorkerList:
-    """List the workers, with their tools and problems."""
-    served = defaultdict(set)
-    for tool in catalog.known:
-        for worker in catalog.presence.holders_of(tool.link.group, tool.definition.key):
-            served[worker].add(tool.link.tool)
-    workers = [
-        WorkerView(
-            id=beat.process,
-            state="draining" if beat.leaving else "starting" if beat.starting else "serving",
-            weight=beat.weight,
-            group=beat.group or None,
-            tools=sorted(served[beat.process]),
-            problems=list(beat.problems),
-            warnings=list(beat.warnings),
-        )
-        for beat in (*catalog.workers, *catalog.presence.draining)
-    ]
-    return WorkerList(workers=sorted(workers, key=lambda each: each.id))
 
 
 def versions_of(request: AdminRequest, catalog: LocalCatalog) -> list[CatalogEntry]:

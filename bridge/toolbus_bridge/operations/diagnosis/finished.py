@@ -49,6 +49,7 @@ class CallFilter(Filter):
     """Matches the ends of calls."""
 
     state: CallState | None = None
+    worker: str = ""
 
     def takes(self, caller: str, *tools: str) -> bool:
         """Whether a call under way matches the caller and the tool."""
@@ -58,6 +59,7 @@ class CallFilter(Filter):
         return (
             entry.kind in ENDINGS
             and self.state in (None, state_of(entry))
+            and (not self.worker or any(each.worker == self.worker for each in entry.attempts))
             and super().matches(entry, stored)
         )
 

@@ -8,7 +8,7 @@ import { DeadLetter, DeadLetters } from "../pages/dead-letters.js";
 import { Overview } from "../pages/overview/index.js";
 import { Tool } from "../pages/tool/index.js";
 import { Tools } from "../pages/tools.js";
-import { Workers } from "../pages/workers.js";
+import { Workers } from "../pages/workers/index.js";
 
 export const PAGES = [
   { page: "", label: "Overview", icon: "overview", all: Overview },
