@@ -21,7 +21,7 @@ from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.calls.tracking.state import Interest
 from toolbus_bridge.calls.tracking.timing import answer_margin
 from toolbus_bridge.model.client import Channel
-from toolbus_bridge.model.events import Events, Replied, Started
+from toolbus_bridge.model.events import Events, Repeated, Replied, Started
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import Answer, Repeat, Reply, Task
 
@@ -45,10 +45,18 @@ class Dispatcher:
         self.events.tell(Started(submission.request, submission.call))
         return self._reply(submission, follower, is_repeat=False)
 
-    def join(self, submission: Submission, earlier: Call) -> Awaitable[Reply]:
-        """Dispatcher the call that the request repeats."""
+    async def join(self, submission: Submission, earlier: Call) -> Reply:
+        """Follow the call that the request repeats."""
         follower = self.followers.add(earlier, submission.params, adopted=True)
-        return self._reply(submission, follower, is_repeat=True)
+        has_joined = True
+        try:
+            return await self._reply(submission, follower, is_repeat=True)
+        except AbandonedError:
+            has_joined = False
+            raise
+        finally:
+            if has_joined:
+                self.events.tell_soon(Repeated(earlier))
 
     def resume(self, submission: Submission, round_: Round) -> Awaitable[Reply]:
         """Give a call the answers to its question, and follow it on."""

@@ -59,6 +59,12 @@ class Refused(Event, frozen=True):
     """It has followed a call, which has an outcome of its own."""
 
 
+class Repeated(Event, frozen=True):
+    """A request was recognised as a repeat, by its key or its arguments, and has joined `call`."""
+
+    call: Call
+
+
 class LetGo(Event, frozen=True):
     """This bridge stops following a call of its own, which any bridge may go on with, or none."""
 

@@ -11,8 +11,6 @@ from toolbus.stores.accounts import Accounts
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.model.results import timestamp
 
-_MOST_READ = 200
-
 
 class CallerBudget(Struct):
     caller: str
@@ -20,10 +18,21 @@ class CallerBudget(Struct):
     left: float
     renews: str | None
     """Null while nothing is spent."""
+    spent: float
+    """It can exceed the amount, since a cost is known only when its call has ended."""
+    period_seconds: float
 
 
-async def balances(accounts: Accounts, rules: Rules, seen: Iterable[str]) -> list[CallerBudget]:
-    """Of the callers in the file and those `seen` lately, the nearest to being spent first."""
+def may_have_budgets(rules: Rules, seen: Iterable[str]) -> list[str]:
+    """Among the callers in the file, and those `seen` lately."""
+    names = [name for name in rules.callers if rules.caller(name).budget]
+    if rules.issuer and any(role.budget for role in rules.roles.values()):
+        names += seen
+    return list(dict.fromkeys(names))
+
+
+async def balances(accounts: Accounts, rules: Rules, names: list[str]) -> list[CallerBudget]:
+    """The nearest to being spent first."""
 
     async def read(name: str) -> CallerBudget | None:
         account, configured = await accounts.read(name), rules.caller(name).budget
@@ -34,10 +43,8 @@ async def balances(accounts: Accounts, rules: Rules, seen: Iterable[str]) -> lis
         account.budget = budget
         balance = account.balance(now := time.time())
         renews = timestamp(now + balance.renews_in) if balance.renews_in else None
-        return CallerBudget(name, balance.amount, balance.left, renews)
+        spent = round(account.spent, 9) if renews else 0.0
+        return CallerBudget(name, balance.amount, balance.left, renews, spent, budget.period)
 
-    names = [name for name in rules.callers if rules.caller(name).budget]
-    if rules.issuer and any(role.budget for role in rules.roles.values()):
-        names += (name for name in seen if name not in names)
-    found = filter(None, await in_batches(read, names[:_MOST_READ]))
+    found = filter(None, await in_batches(read, names))
     return sorted(found, key=lambda each: (each.left / each.amount, each.caller))

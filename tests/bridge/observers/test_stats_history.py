@@ -7,10 +7,11 @@ import pytest
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.catalog import Heartbeat
-from toolbus.model.errors import BrokerError, SetupError
+from toolbus.model.errors import BrokerError, FullError, SetupError
 from toolbus.stores.dead_letters import Extent
+from toolbus_bridge.observers.stats.histograms import Durations
 from toolbus_bridge.observers.stats.history import DAY, HOUR, History
-from toolbus_bridge.observers.stats.tallies import Histogram, Registrations, Summary
+from toolbus_bridge.observers.stats.tallies import Registrations, Summary
 from toolbus_bridge.observers.stats.uptime import UptimeLog, between
 from toolbus_bridge.operations.metrics import alerts, pushing
 from toolbus_bridge.operations.metrics.gauges import Gauges
@@ -59,6 +60,37 @@ async def test_a_write_that_was_stored_but_not_confirmed_counts_once(bus, monkey
     assert [(await history.read(each)).summary.tools["a"].calls for each in (60, DAY)] == [2, 2]
 
 
+async def test_what_a_full_broker_refuses_is_still_read_here_and_only_once(bus, monkeypatch):
+    history = History(bus.history, bus.process)
+
+    async def full(*_):
+        raise FullError("no room")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(bus.history, "swap", full)
+        for _ in range(2):
+            history.add(one_call_each("a"), time.time())
+            with pytest.raises(FullError):
+                await history.store()
+        assert [(await history.read(e)).summary.tools["a"].calls for e in (60, DAY)] == [2, 2]
+    await history.store()
+    assert [(await history.read(e)).summary.tools["a"].calls for e in (60, DAY)] == [2, 2]
+
+
+async def test_the_detail_of_many_tools_leaves_their_record_readable(bus):
+    history, summary = History(bus.history, bus.process), Summary()
+    for number in range(2000):
+        tool = summary.tool(f"tool_{number}".ljust(128, "x"))
+        for step in range(110):
+            tool.durations.observe(0.0005 * 1.19**step)
+        tool.outcomes["success"] = 110
+    history.add(summary, time.time())
+    await history.store()
+    tools = (await History(bus.history, bus.process).read(60)).summary.tools.values()
+    assert [each.durations.count for each in tools] == [110] * 2000
+    assert {each.durations.is_rough for each in tools} == {True, False}
+
+
 async def test_names_are_bounded_and_no_call_is_lost(bus):
     history = History(bus.history, bus.process)
     for batch in range(2):
@@ -91,7 +123,7 @@ async def test_a_gap_is_a_silence_that_any_bridge_watched(bus):
 
 @pytest.mark.parametrize(("failed", "slow", "fires"), [(6, 2, True), (5, 2, False), (6, 1, False)])
 def test_failing_registrations_need_slow_discovery_too(failed, slow, fires):
-    recent = Summary(discovery={"catalog": Histogram()})
+    recent = Summary(discovery={"catalog": Durations()})
     for seconds in [0.01] * (100 - slow) + [2] * slow:
         recent.discovery["catalog"].observe(seconds)
     for _bridge in range(2):

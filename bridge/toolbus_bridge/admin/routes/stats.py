@@ -19,15 +19,17 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.observers.stats.uptime import MAX_WORKERS, Span, between, clipped
-from toolbus_bridge.operations.balances import balances
+from toolbus_bridge.operations.balances import balances, may_have_budgets
 from toolbus_bridge.operations.metrics import alerts
+from toolbus_bridge.operations.metrics.coverage import read_window
 from toolbus_bridge.operations.metrics.families import Metrics
 from toolbus_bridge.operations.metrics.gauges import GaugeReader
 from toolbus_bridge.operations.metrics.overview import Overview, overview
 
-_read_window = values.duration("1m", "30d")
-_BAD_PARAMETER = {400: "A parameter is not what its description says."}
-_OVERVIEW_QUERY = {"window": parameter("How far back, from 1m to 30d; 1h by default.")}
+_MOST_BUDGETS = 200
+_duration = values.duration("1m", "30d")
+BAD_PARAMETER = {400: "A parameter is not what its description says."}
+WINDOW = parameter("How far back, from 1m to 30d; 1h by default.")
 _HEARTBEATS_QUERY = {
     "window": parameter("How far back, from 1m to 30d; 24h by default."),
     "worker": parameter("Only the worker with this id."),
@@ -70,29 +72,31 @@ async def get_metrics(request: AdminRequest, metrics: Metrics) -> Response:
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-@Route("GET", "/admin/overview", query=_OVERVIEW_QUERY, errors=_BAD_PARAMETER)
+@Route("GET", "/admin/overview", query={"window": WINDOW}, errors=BAD_PARAMETER)
 async def get_overview(
     request: AdminRequest, recorder: Recorder, reader: GaugeReader, accounts: Accounts, gate: Gate
 ) -> Overview:
     """The whole cluster's health figures, traffic, cost, budgets and firing alerts."""
-    seconds = _window(request, "1h")
-    with contextlib.suppress(FullError):
-        await recorder.store_counts()
+    coverage = await read_window(recorder, window_of(request, "1h"))
     gauges = await reader.read()
     recent = await recorder.history.read(alerts.LOOK_BACK)
     firing = alerts.firing(gauges, recent.summary)
-    found = overview(window := await recorder.history.read(seconds), gauges, firing)
-    seen = dict.fromkeys((*(each.name for each in found.cost_by_caller), *window.summary.callers))
-    found.budgets = await balances(accounts, gate.rules, seen)
+    found = overview(coverage, gauges, firing)
+    seen = (*(each.name for each in found.cost_by_caller), *coverage.window.summary.callers)
+    names = may_have_budgets(gate.rules, seen)
+    found.budgets = await balances(accounts, gate.rules, names[:_MOST_BUDGETS])
+    if names[_MOST_BUDGETS:]:
+        said = f"Only {_MOST_BUDGETS} budgets were read. Look up the others: `toolbus callers`."
+        found.health.warnings.append(said)
     return found
 
 
-@Route("GET", "/admin/heartbeats", query=_HEARTBEATS_QUERY, errors=_BAD_PARAMETER)
+@Route("GET", "/admin/heartbeats", query=_HEARTBEATS_QUERY, errors=BAD_PARAMETER)
 async def get_heartbeats(
     request: AdminRequest, recorder: Recorder, catalog: LocalCatalog
 ) -> HeartbeatHistory:
     """When each worker was present, its gaps, and when no bridge watched."""
-    since, limit = time.time() - _window(request, "24h"), request.count("limit", 200, MAX_WORKERS)
+    since, limit = time.time() - window_of(request, "24h"), request.count("limit", 200, MAX_WORKERS)
     log, wanted = recorder.uptime, request.query_params.get("worker")
     with contextlib.suppress(FullError):
         await log.store()
@@ -114,9 +118,9 @@ async def get_heartbeats(
     return HeartbeatHistory(timestamp(since), timestamp(until), workers, left_out, unwatched)
 
 
-def _window(request: AdminRequest, default: str) -> float:
+def window_of(request: AdminRequest, default: str) -> float:
     try:
-        return float(_read_window(request.query_params.get("window", default)))
+        return float(_duration(request.query_params.get("window", default)))
     except ValueError as expected:
         raise HTTPException(400, f"window must be {expected}.") from None
 

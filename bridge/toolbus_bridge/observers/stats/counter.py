@@ -24,10 +24,12 @@ from toolbus_bridge.model.events import (
     LetGo,
     Overheard,
     Refused,
+    Repeated,
     ToolsListed,
     UnknownToolCalled,
 )
-from toolbus_bridge.observers.stats.tallies import SUCCESS, Histogram, Summary
+from toolbus_bridge.observers.stats.histograms import Durations
+from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary
 
 _AT_ONCE = 1.0
 """In seconds. A bridge that stops follows its calls for this long."""
@@ -50,9 +52,9 @@ class Counter:
         self._claimed: Recent[str, None] = Recent(_MAX_CLAIMS)
         self._claiming = asyncio.Lock()
         self._asking: dict[str, Call] = {}
-        self.unknown_tool_calls = 0
         events.on(Ended, self._on_ended)
         events.on(Refused, self._on_refused)
+        events.on(Repeated, self._on_repeated)
         events.on(LetGo, self._on_let_go)
         events.on(Overheard, self._on_overheard)
         events.on(UnknownToolCalled, self._on_unknown_tool)
@@ -69,6 +71,11 @@ class Counter:
         if not refused.was_sent:
             self._count(refused.call, refused.outcome)
 
+    def _on_repeated(self, repeated: Repeated) -> None:
+        if (call := repeated.call).method == TOOLS_CALL:
+            self._fresh.tool(call.tool).repeats += 1
+            self._fresh.caller(call.caller[:_MAX_NAME]).repeats += 1
+
     def _on_let_go(self, let_go: LetGo) -> None:
         self._asking[let_go.call.id] = let_go.call
 
@@ -79,16 +86,16 @@ class Counter:
             self._share(self._asking.pop(call.id), heard.outcome, is_ours=True)
 
     def _on_unknown_tool(self, _: UnknownToolCalled) -> None:
-        self.unknown_tool_calls += 1
+        self._fresh.unknown_tool_calls += 1
 
     def _count(self, call: Call, outcome: Outcome) -> None:
         """A call of which no other bridge will learn."""
         if call.method == TOOLS_CALL:
-            self._tally(self._fresh, call, outcome, time.time())
+            self._tally(self._fresh, call, outcome)
 
     def _discovered(self, step: str, seconds: float | None) -> None:
         if seconds is not None:
-            self._fresh.discovery.setdefault(step, Histogram()).observe(seconds)
+            self._fresh.discovery.setdefault(step, Durations()).observe(seconds)
 
     def take(self) -> Summary:
         """What has been counted since the last time."""
@@ -124,20 +131,24 @@ class Counter:
         is_prompt = outcome.answer and not outcome.link and outcome.ended < call.accepted + _AT_ONCE
         if not is_prompt and len(self._claims) < _MAX_CLAIMS:
             claim = self._claims[call.id] = _Claim(Summary(), secrets.token_bytes(8), is_ours)
-            self._tally(claim.counts, call, outcome, time.time() if is_ours else outcome.ended)
+            self._tally(claim.counts, call, outcome)
         elif is_ours:
             self._count(call, outcome)
 
-    def _tally(self, summary: Summary, call: Call, outcome: Outcome, ended: float) -> None:
+    def _tally(self, summary: Summary, call: Call, outcome: Outcome) -> None:
         tool, caller = summary.tool(call.tool), summary.caller(call.caller[:_MAX_NAME])
         if outcome.answer:
             name = "tool_error" if outcome.is_error else SUCCESS
         else:
             name = outcome.failure.kind.value
         tool.outcomes[name] = tool.outcomes.get(name, 0) + 1
-        tool.durations.observe(max(0.0, ended - call.accepted))
+        # The audit log and the list of calls measure it so, and a percentile must agree with them.
+        tool.durations.observe(max(0.0, outcome.ended - call.accepted))
         tool.fallbacks += outcome.tool != call.tool
         caller.calls += 1
+        caller.outcomes[name] = caller.outcomes.get(name, 0) + 1
+        if call.roles != caller.roles:
+            caller.note_roles(call.roles)
         if (link := call.links[0]).tool == call.tool:
             tool.deprecated += link.policy.is_retiring
             if link.ranges and (newest := self._catalog.index.tool(call.tool)):

@@ -69,6 +69,7 @@ class _Tier:
         def apply(period: _Period) -> None:
             if period.batches.pop(self._process, 0) < batch.number:
                 period.summary.add(batch.summary)
+                period.summary.limit_detail()
             others = list(period.batches.items())[-_MAX_WRITERS:]
             period.batches = dict([*others, (self._process, batch.number)])
 
@@ -87,9 +88,15 @@ class _Tier:
         return Window(starts[0], now, self._step, summary)
 
     async def _sum(self, starts: range) -> Summary:
+        """With what this bridge could not store, which is all that a full broker has refused."""
         total = Summary()
         for start in starts:
-            total.add((await self._periods.read(start)).summary)
+            period = await self._periods.read(start)
+            total.add(period.summary)
+            batch, stored = self._batch, period.batches.get(self._process, 0)
+            if batch and batch.start == start and batch.number > stored:
+                total.add(batch.summary)
+            total.add(self._unstored.get(start, Summary()))
         return total
 
 
@@ -107,9 +114,9 @@ class History:
     def add(self, summary: Summary, now: float) -> None:
         self._minutes.add(summary, now)
         # The rest is only for alerts, which look back by minutes.
-        if summary.tools:
+        if summary.tools or summary.unknown_tool_calls:
             for tier in self._longer:
-                tier.add(Summary(summary.tools, summary.callers, summary.traffic), now)
+                tier.add(msgspec.structs.replace(summary, discovery={}, registrations={}), now)
 
     async def store(self) -> None:
         async with self._storing:

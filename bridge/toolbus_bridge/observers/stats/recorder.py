@@ -17,6 +17,8 @@ from toolbus_bridge.observers.stats.uptime import UptimeLog
 
 _STORE_EVERY = 2.0
 _WHEN_IDLE = 10.0
+STORED_WITHIN = _WHEN_IDLE + 2 * _STORE_EVERY
+"""The seconds after which the broker knows that a bridge was watching."""
 
 
 class Recorder:
@@ -42,10 +44,11 @@ class Recorder:
         fresh, now = self.counter.take(), time.time()
         self.totals.add(fresh)
         if (calls := fresh.all_tools()).outcomes:
-            fresh.traffic[int(now)] = Traffic(calls.failures, calls.durations)
+            unsuccessful = calls.failures + calls.cancelled
+            fresh.traffic[int(now)] = Traffic(unsuccessful, calls.durations, calls.cancelled)
         fresh.add(self.fleet.take())
         self.history.add(fresh, now)
-        self._has_news |= bool(fresh.tools or fresh.registrations)
+        self._has_news |= bool(fresh.tools or fresh.registrations or fresh.unknown_tool_calls)
 
     async def store_counts(self) -> None:
         """Raises BrokerError."""

@@ -1,66 +1,28 @@
 """Plain counts that add up in any order, so that any bridges' can be summed over any time."""
 
-from bisect import bisect_left
 from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
 
 from toolbus.model.codec import Record
+from toolbus.model.errors import Kind
+from toolbus_bridge.observers.stats.histograms import Durations, Histogram, add_counts
 
 T = TypeVar("T")
-BOUNDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
-"""In seconds. Stored histograms name their buckets by position, so these must stay as they are."""
 SUCCESS = "success"
+CANCELLED = Kind.CANCELLED.value
 OTHER = "(other)"
 MAX_TOOLS = 2000
 MAX_CALLERS = 500
 MAX_WORKERS = 2000
 MAX_IN_A_ROW = 20
-
-
-class Histogram(Record):
-    buckets: dict[int, int] = {}
-    seconds: float = 0.0
-
-    def observe(self, seconds: float) -> None:
-        bucket = bisect_left(BOUNDS, seconds)
-        self.buckets[bucket] = self.buckets.get(bucket, 0) + 1
-        self.seconds += seconds
-
-    def add(self, other: "Histogram") -> None:
-        _add_counts(self.buckets, other.buckets)
-        self.seconds += other.seconds
-
-    @property
-    def counts(self) -> list[int]:
-        """For each bound, and last for what exceeds them all."""
-        return [self.buckets.get(bucket, 0) for bucket in range(len(BOUNDS) + 1)]
-
-    @property
-    def count(self) -> int:
-        return sum(self.buckets.values())
-
-    @property
-    def mean(self) -> float | None:
-        return self.seconds / self.count if self.buckets else None
-
-    def percentile(self, share: float) -> float | None:
-        """Estimated within its bucket, as Prometheus does."""
-        rank = share * self.count
-        for bucket, count in sorted(self.buckets.items()):
-            if rank <= count:
-                if bucket == len(BOUNDS):
-                    return BOUNDS[-1]
-                low = BOUNDS[bucket - 1] if bucket else 0.0
-                return low + (BOUNDS[bucket] - low) * rank / count
-            rank -= count
-        return None
+_MAX_FINE_BUCKETS = 40_000
 
 
 class ToolTally(Record):
     outcomes: dict[str, int] = {}
-    durations: Histogram = msgspec.field(default_factory=Histogram)
+    durations: Durations = msgspec.field(default_factory=Durations)
     turn_waits: Histogram = msgspec.field(default_factory=Histogram)
     retries: int = 0
     timeouts: int = 0
@@ -72,9 +34,11 @@ class ToolTally(Record):
     in_time_at: float = 0.0
     """When an attempt last ended without timing out."""
     timed_out_at: tuple[float, ...] = ()
+    repeats: int = 0
+    """Requests that joined an earlier call. They are not among its calls."""
 
     def add(self, other: "ToolTally") -> None:
-        _add_counts(self.outcomes, other.outcomes)
+        add_counts(self.outcomes, other.outcomes)
         self.durations.add(other.durations)
         self.turn_waits.add(other.turn_waits)
         self.retries += other.retries
@@ -82,6 +46,7 @@ class ToolTally(Record):
         self.fallbacks += other.fallbacks
         self.shed += other.shed
         self.deprecated += other.deprecated
+        self.repeats += other.repeats
         self.cost += other.cost
         self.in_time_at = max(self.in_time_at, other.in_time_at)
         if self.timed_out_at or other.timed_out_at:
@@ -100,8 +65,12 @@ class ToolTally(Record):
         return sum(self.outcomes.values())
 
     @property
+    def cancelled(self) -> int:
+        return self.outcomes.get(CANCELLED, 0)
+
+    @property
     def failures(self) -> int:
-        return self.calls - self.outcomes.get(SUCCESS, 0)
+        return self.calls - self.outcomes.get(SUCCESS, 0) - self.cancelled
 
 
 class CallerTally(Record):
@@ -109,8 +78,26 @@ class CallerTally(Record):
     outdated: int = 0
     """Calls to another version than the newest."""
     cost: float = 0.0
+    outcomes: dict[str, int] = {}
+    """They fall short of `calls` where an older bridge has written."""
+    repeats: int = 0
+    roles: tuple[str, ...] = ()
+    """Those that its tokens have claimed."""
+
+    def note_roles(self, roles: tuple[str, ...]) -> None:
+        self.roles = tuple(sorted({*self.roles, *roles}))
+
+    @property
+    def failures(self) -> int | None:
+        """None if some of its calls were stored without their outcomes."""
+        if sum(self.outcomes.values()) < self.calls:
+            return None
+        return self.calls - self.outcomes.get(SUCCESS, 0) - self.outcomes.get(CANCELLED, 0)
 
     def add(self, other: "CallerTally") -> None:
+        add_counts(self.outcomes, other.outcomes)
+        self.note_roles(other.roles)
+        self.repeats += other.repeats
         self.calls += other.calls
         self.outdated += other.outdated
         self.cost += other.cost
@@ -120,10 +107,13 @@ class Traffic(Record):
     """All tools' calls, in one step of a chart."""
 
     failures: int = 0
-    durations: Histogram = msgspec.field(default_factory=Histogram)
+    """With the cancelled calls, as older bridges count them."""
+    durations: Durations = msgspec.field(default_factory=Durations)
+    cancelled: int = 0
 
     def add(self, other: "Traffic") -> None:
         self.failures += other.failures
+        self.cancelled += other.cancelled
         self.durations.add(other.durations)
 
 
@@ -145,8 +135,9 @@ class Summary(Record):
     callers: dict[str, CallerTally] = {}
     traffic: dict[int, Traffic] = {}
     """By the second at which its step begins."""
-    discovery: dict[str, Histogram] = {}
+    discovery: dict[str, Durations] = {}
     registrations: dict[str, Registrations] = {}
+    unknown_tool_calls: int = 0
 
     def tool(self, name: str) -> ToolTally:
         return self.tools.get(name) or _entry(self.tools, name, ToolTally, MAX_TOOLS)
@@ -167,9 +158,17 @@ class Summary(Record):
         for second, traffic in other.traffic.items():
             self.traffic.setdefault(second - second % step, Traffic()).add(traffic)
         for name, histogram in other.discovery.items():
-            self.discovery.setdefault(name, Histogram()).add(histogram)
+            self.discovery.setdefault(name, Durations()).add(histogram)
         for worker, seen in other.registrations.items():
             self.note_registrations(worker, seen)
+        self.unknown_tool_calls += other.unknown_tool_calls
+
+    def limit_detail(self) -> None:
+        """Keep a record small enough to be read. The quietest tools' percentiles become rough."""
+        left = _MAX_FINE_BUCKETS
+        for tool in sorted(self.tools.values(), key=lambda each: -each.calls):
+            if (left := left - len(tool.durations.fine)) < 0:
+                tool.durations = Durations(tool.durations.buckets, tool.durations.seconds)
 
     def all_tools(self) -> ToolTally:
         total = ToolTally()
@@ -180,8 +179,3 @@ class Summary(Record):
 
 def _entry(table: dict[str, T], name: str, new: Callable[[], T], most: int) -> T:
     return table.setdefault(name if len(table) < most else OTHER, new())
-
-
-def _add_counts(ours: dict[T, int], theirs: dict[T, int]) -> None:
-    for key, count in theirs.items():
-        ours[key] = ours.get(key, 0) + count

@@ -13,8 +13,9 @@ from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.fleet import Fleet
+from toolbus_bridge.observers.stats.histograms import Histogram
 from toolbus_bridge.observers.stats.recorder import Recorder
-from toolbus_bridge.observers.stats.tallies import OTHER, Histogram, Summary, ToolTally
+from toolbus_bridge.observers.stats.tallies import OTHER, Summary, ToolTally
 from toolbus_bridge.operations.metrics.gauges import GaugeReader, Gauges, ToolGauges
 
 MetricKind = Literal["counter", "gauge", "histogram"]
@@ -36,6 +37,7 @@ _OF_CALLS: list[tuple[str, MetricKind, str, Callable[[ToolTally], float | Histog
     ("retries", "counter", "Attempts after a tool's first in a call", lambda t: t.retries),
     ("timeouts", "counter", "Attempts that ran out of time", lambda t: t.timeouts),
     ("fallbacks", "counter", "Calls that went on to a fallback", lambda t: t.fallbacks),
+    ("repeats", "counter", "Requests that joined an earlier call", lambda t: t.repeats),
     ("deprecated_calls", "counter", "Calls to a version being retired", lambda t: t.deprecated),
     ("cost", "counter", "The cost that a tool reported", lambda t: t.cost),
 ]
@@ -80,14 +82,14 @@ def _own(recorder: Recorder, rules: Rules, is_up: bool) -> Iterator[Family]:
     calls = {(name, outcome): n for name, tool in tools for outcome, n in tool.outcomes.items()}
     yield Family("calls", "counter", "Calls that ended", ("tool", "outcome"), calls)
     for metric, kind, text, read in _OF_CALLS:
-        values = {name: value for name, tool in tools if (value := read(tool)) != Histogram()}
+        values = {name: value for name, tool in tools if not _is_empty(value := read(tool))}
         yield _by("tool", metric, kind, text, values)
     named = {*rules.callers, rules.anonymous.name}
     costs: dict[str, float] = collections.defaultdict(float)
     for name, caller in totals.callers.items():
         costs[name if name in named else OTHER] += caller.cost
     yield _by("caller", "caller_cost", "counter", "The cost of a caller's calls", costs)
-    unknown = recorder.counter.unknown_tool_calls
+    unknown = totals.unknown_tool_calls
     yield _single("unknown_tool_calls", "counter", "Requests that named no tool", unknown)
     steps = {"list": Histogram(), "catalog": Histogram()} | totals.discovery
     yield _by("step", "discovery_seconds", "histogram", "How long finding tools takes", steps)
@@ -123,6 +125,10 @@ def _of_the_broker(gauges: Gauges) -> Iterator[Family]:
     yield _single("dead_letters_pushed_out", "counter", said, letters.pushed_out)
     last = letters.last_written
     yield _single("last_dead_letter_timestamp_seconds", "gauge", "When one was last written", last)
+
+
+def _is_empty(value: float | Histogram) -> bool:
+    return isinstance(value, Histogram) and not value.buckets
 
 
 def _by(label: str, name: str, kind: MetricKind, text: str, values: dict[str, Any]) -> Family:

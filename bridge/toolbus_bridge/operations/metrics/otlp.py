@@ -8,7 +8,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from toolbus import __version__
 from toolbus.telemetry import exporters, provider
-from toolbus_bridge.observers.stats.tallies import BOUNDS
+from toolbus_bridge.observers.stats.histograms import BOUNDS
 from toolbus_bridge.operations.metrics.families import Family
 
 _CUMULATIVE = export.AggregationTemporality.CUMULATIVE

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prometheus_client import core, generate_latest
 from prometheus_client.registry import Collector
 
-from toolbus_bridge.observers.stats.tallies import BOUNDS
+from toolbus_bridge.observers.stats.histograms import BOUNDS
 from toolbus_bridge.operations.metrics.families import Family
 
 _UP_TO = (*map(str, BOUNDS), "+Inf")
