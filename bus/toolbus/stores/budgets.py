@@ -18,19 +18,57 @@ class Share(NamedTuple):
     """
     holds: str = ""
     remedy: str = ""
+    when_full: str = ""
 
 
 _SOONER = "wait for keys and tasks to expire (a lower keep_keys frees none under 13 hours old)"
-_DROP = "replay or drop what `toolbus dead list` shows"
+_DROP = "replay or drop dead letters: `toolbus dead list`"
+_KEPT = "Writes, tasks and calls with a key are refused."
 SHARES = {
-    "payloads": Share(19, 12, "large arguments and results", f"{_DROP}, or {_SOONER}"),
-    "ledger": Share(16, 6, "outcomes", _SOONER),
-    "audit": Share(18, 2, "audit records", "export the log and lower keep in [audit]"),
-    "calls": Share(10, 4, "queued calls", "add workers or cancel calls"),
-    "keys": Share(10, 2, "keys", _SOONER),
-    "dead": Share(6, 2, "dead letters that did not take effect", _DROP),
-    "unknown": Share(6, 2, "dead letters that must be kept", _DROP),
-    "approvals": Share(3, 1, "requests for approval", "decide what `toolbus approvals` shows"),
+    "payloads": Share(
+        19,
+        12,
+        "large arguments and results",
+        f"{_DROP}. Or {_SOONER}",
+        "Calls with large arguments or results are refused.",
+    ),
+    "ledger": Share(16, 6, "outcomes", _SOONER, _KEPT),
+    "audit": Share(
+        18,
+        2,
+        "audit records",
+        "export the log and lower keep in [audit]",
+        "Calls that need a record are refused. Reads of low risk go on, and are only counted.",
+    ),
+    "calls": Share(
+        10,
+        4,
+        "queued calls",
+        "add workers, or cancel calls that wait: `toolbus calls --state waiting`",
+        "Every new call is refused.",
+    ),
+    "keys": Share(10, 2, "keys", _SOONER, _KEPT),
+    "dead": Share(
+        6,
+        2,
+        "dead letters that did not take effect",
+        _DROP,
+        "Old letters are deleted to make room. No call is refused.",
+    ),
+    "unknown": Share(
+        6,
+        2,
+        "dead letters that must be kept",
+        _DROP,
+        "Calls that are not idempotent are refused.",
+    ),
+    "approvals": Share(
+        3,
+        1,
+        "requests for approval",
+        "decide the requests that wait: `toolbus approvals`",
+        "Calls that ask for approval are refused.",
+    ),
     "catalog": Share(0, 2),
     "restoring": Share(0, 0),
 }

@@ -86,6 +86,8 @@ class Disk:
         self.usage = {name: Usage(name) for name in BUDGETED}
         self.limit, self.stored = math.inf, 0.0
         """The account's, with what others keep in it."""
+        self.measured_at = 0.0
+        """When a reading last succeeded."""
         self.slack = math.inf
         """How many more bytes every store takes from anybody."""
         self._until_read = math.inf
@@ -139,10 +141,16 @@ class Disk:
         """The one that gives `limit`."""
         return "max_file" if self._connection.account.limits.max_storage > 0 else "max_file_store"
 
+    def advice(self, store: str) -> str:
+        return f"Raise the broker's {self.setting}. To free room, {SHARES[store].remedy}."
+
     def shortages(self) -> Iterator[Shortage]:
         """What an operator should see to before calls are refused, or because they are."""
-        more = f"Raise the broker's {self.setting}"
-        advice, stores = f"{more}, or remove what others keep there.", list(self.usage.values())
+        advice = (
+            f"Raise the broker's {self.setting}, or remove what others keep there. "
+            "See what fills it: `toolbus storage`."
+        )
+        stores = list(self.usage.values())
         if self.stored > _WHOLE_WARNS_AT * self.limit:
             said = f"The broker holds {size(self.stored)}, and has room for {size(self.limit)}."
             squeezed = [each for each in stores if each.is_squeezed]
@@ -157,7 +165,7 @@ class Disk:
         elif set(self._connection.problems.current.values()).intersection(OF_STORAGE):
             yield Shortage("broker", "", "The broker has refused a write for want of room.", advice)
         for usage in stores:
-            advice = f"{more}, or {SHARES[usage.name].remedy}."
+            advice = self.advice(usage.name)
             tool, until = self._waits.get(usage.name, ("", 0.0))
             if usage.name == "dead":
                 if self._trimmer.lasting > WARNS_AT * usage.budget:
@@ -166,7 +174,7 @@ class Disk:
                 yield Shortage(usage.name, usage.filler, usage.summary, advice, usage.refused_tools)
             elif until > time.monotonic():
                 said = f"Calls of {tool} wait for room in the store {usage.name}"
-                advice = f"{more}, or {SHARES['calls'].remedy}."
+                advice = self.advice("calls")
                 yield Shortage(usage.name, tool, f"{said}, which calls under way may need.", advice)
 
     async def _read_in_turn(self) -> None:
@@ -220,7 +228,7 @@ class Disk:
             usage.is_squeezed = stop - ours - added[name] <= usage.free
         if "audit" not in used:
             self.usage["audit"] = Usage("audit")
-        self.limit, self.stored = limit, stored
+        self.limit, self.stored, self.measured_at = limit, stored, time.time()
         self._settle()
 
     def _settle(self) -> None:
