@@ -17,7 +17,10 @@ def print_lacks(found: dict[str, Any]) -> None:
         click.echo(f"  {output.coloured(output.one_line(each), 'warning')}")
 
 
-def print_figures(figures: dict[str, Any], busiest: list[dict[str, Any]]) -> None:
+def print_figures(found: dict[str, Any]) -> None:
+    """`found` has the overview's `health` and `busiest`, and the `workers`."""
+    figures, busiest, workers = found["health"], found["busiest"], found["workers"]
+    draining = sum(each["state"] == "draining" for each in workers)
     output.heading("The last hour")
     print_lacks(figures)
     errors = ", ".join(f"{count:,} {kind}" for kind, count in figures["errors"].items())
@@ -26,6 +29,7 @@ def print_figures(figures: dict[str, Any], busiest: list[dict[str, Any]]) -> Non
     output.fields(
         [
             ("Tools callable now", f"{figures['tools_callable']} of {figures['tools_registered']}"),
+            ("Workers now", f"{len(workers):,}" + f" ({draining} draining)" * bool(draining)),
             ("Success rate", succeeded if judged else "no call succeeded or failed"),
             ("Mean latency", output.duration(figures["mean_seconds"])),
             ("Errors", errors or ("none" if figures["calls"] else "-")),
