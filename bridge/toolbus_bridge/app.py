@@ -152,7 +152,7 @@ class Bridge:
             *(auditor, recorder, self._retiring_callers, workers),
             *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
         )
-        self.admin_parts = {type(each): each for each in parts}
+        self.admin_parts = {type(each): each for each in (*parts, bus.disk, finder)}
 
     def http_app(self, allow_anonymous: bool = False) -> App:
         return App(

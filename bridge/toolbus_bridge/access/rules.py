@@ -162,7 +162,8 @@ class Rules:
             versions=versions,
             search_mode=settings.get("search_mode", max(modes, default=None)),
             answer_within=settings.get("answer_within", patience),
-            weight=settings.get("share", share) * settings.get("priority", priority),
+            share=settings.get("share", share),
+            priority=settings.get("priority", priority),
             budget=settings.get("budget", budget),
         )
 

@@ -91,9 +91,14 @@ class Caller:
     """None leaves it to `[bridge]`."""
     answer_within: float = math.inf
     """After how many seconds it is told that its call is still running."""
-    weight: float = 1.0
-    """Its share times its priority."""
+    share: float = 1.0
+    priority: float = 1.0
+    """One of the values of PRIORITIES."""
     budget: CostBudget | None = None
+
+    @cached_property
+    def weight(self) -> float:
+        return self.share * self.priority
 
     @cached_property
     def is_operator(self) -> bool:

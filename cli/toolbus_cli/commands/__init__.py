@@ -11,6 +11,7 @@ from toolbus.model.errors import SetupError
 from toolbus_cli.commands import (
     approvals,
     audit,
+    callers,
     calls,
     check,
     controls,
@@ -20,6 +21,7 @@ from toolbus_cli.commands import (
     pins,
     servers,
     status,
+    storage,
     tools,
     windows,
 )
@@ -65,7 +67,7 @@ def _keep_summaries_whole(group: click.Group) -> None:
 for command in (
     *(servers.demo, servers.dev, servers.bridge, servers.worker, check.lint),
     *(tools.tools, tools.call, servers.connect, tools.versions),
-    *(status.status, calls.calls),
+    *(status.status, calls.calls, callers.callers, storage.storage),
     *(check.check, export.export),
     *controls.COMMANDS,
     *(dead.dead, approvals.approvals, audit.audit, pins.pins),

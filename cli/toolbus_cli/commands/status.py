@@ -8,6 +8,7 @@ import click
 
 from toolbus_cli import output
 from toolbus_cli.commands import options
+from toolbus_cli.figures import print_figures
 from toolbus_cli.output import counted, echo_json
 from toolbus_cli.remote import Remote, segment
 
@@ -91,7 +92,7 @@ def _print_bus(found: dict[str, Any], everything: bool) -> None:
         output.heading("Workers")
         output.fields([(each["id"], _serving(each)) for each in found["workers"]])
     _print_budgets(found["budgets"], everything)
-    _print_figures(found)
+    print_figures(found)
 
 
 def _print_budgets(budgets: list[dict[str, Any]], everything: bool) -> None:
@@ -131,35 +132,6 @@ def _print_health(tools: list[dict[str, Any]], everything: bool) -> None:
 def _say_left_out(total: int) -> None:
     if total > _MOST_SHOWN:
         output.sentence(f"And {total - _MOST_SHOWN:,} more, which --all shows.")
-
-
-def _print_figures(found: dict[str, Any]) -> None:
-    figures = found["health"]
-    output.heading("The last hour")
-    errors = ", ".join(f"{count:,} {kind}" for kind, count in figures["errors"].items())
-    succeeded = f"{output.share(figures['success_rate'])} of {counted(figures['calls'], 'call')}"
-    output.fields(
-        [
-            ("Tools callable now", f"{figures['tools_callable']} of {figures['tools_registered']}"),
-            ("Success rate", succeeded if figures["calls"] else "no calls"),
-            ("Mean latency", output.duration(figures["mean_seconds"])),
-            ("Errors", errors or "none"),
-            ("Callers on the newest version", output.share(figures["callers_on_newest"])),
-            ("Calls to deprecated tools", output.share(figures["deprecated_calls"])),
-        ]
-    )
-    if found["busiest"]:
-        output.heading("Busiest")
-        output.Table("TOOL", "CALLS", "FAILED", "MEAN", "P95", indent=2).print_all(
-            [
-                [
-                    each["tool"],
-                    *(f"{each[name]:,}" for name in ("calls", "failures")),
-                    *(output.duration(each[name]) for name in ("mean_seconds", "p95_seconds")),
-                ]
-                for each in found["busiest"]
-            ]
-        )
 
 
 def _print_tool(tool: dict[str, Any], everything: bool) -> None:

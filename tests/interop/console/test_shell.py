@@ -82,7 +82,8 @@ async def test_a_long_name_pushes_no_column_off_a_laptop(console, bridge):
 async def test_an_empty_bus_a_drain_and_a_bridge_that_is_away(browser, rig):
     bridge = await rig.bridge().offers()
     async with console_of(browser, bridge) as console:
-        empty = ["No tool is", "No tool is", "No call", "No worker", "No call", "No dead", "No rec"]
+        empty = ["No tool is", "No tool is", "No call", "No caller", "No worker", "No call"]
+        empty += ["No dead", "No rec", "Has room"]
         for view, said in zip(PAGES, empty, strict=True):
             await console.open(view)
             await console.shows(said)

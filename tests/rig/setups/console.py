@@ -26,7 +26,7 @@ lead = { tokens = ["lead"], roles = ["lead"] }
 LONG_NAME = "github_enterprise_list_the_review_comments_of_a_pull_request"
 SCRIPTED = ["flaky", "primary", "spare", "publish", "search", "slow", "paced", "metered", LONG_NAME]
 AGENT = bearer("agent")
-PAGES = ["", "tools", "calls", "workers", "approvals", "dead", "audit"]
+PAGES = ["", "tools", "calls", "callers", "workers", "approvals", "dead", "audit", "storage"]
 
 
 async def actions(bridge):

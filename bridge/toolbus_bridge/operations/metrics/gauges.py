@@ -40,12 +40,14 @@ class GaugeReader:
         snapshot = await self._broker.snapshot()
         recent = (await self._history.read(IN_A_ROW_WITHIN)).summary.tools
         catalog, tools = self._catalog, {}
+        is_full = any(each.name == "calls" and each.free <= 0 for each in snapshot.usage)
         for name in sorted({each.link.tool for each in catalog.known}):
             offered, listed = catalog.offered_as(name), catalog.index.tool(name)
             condition = snapshot.of(name, [each.link for each in offered])
             workers = {worker for each in offered for worker in catalog.workers_of(each)}
             runs = listed and listed.stage.runs and catalog.is_live(listed.link)
             is_shut = condition.is_open or bool(listed and catalog.is_paused(listed.link))
+            is_shut = is_shut or is_full or bool(condition.shortage)
             in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
             tools[name] = ToolGauges(condition, len(workers), bool(runs and not is_shut), in_a_row)
         return Gauges(tools, await self._dead_letters.extent(), snapshot.usage, snapshot.shortages)

@@ -8,6 +8,8 @@ const toolAction = (action) => (_, name) => href("tools", name, { do: action });
 const PLACES = {
   status: (options, tool) => (options.all ? href("workers") : href(tool ? "tools" : "", tool)),
   tools: () => href("tools"),
+  callers: () => href("callers"),
+  storage: () => href("storage"),
   pause: toolAction("pause"),
   resume: toolAction("resume"),
   forget: toolAction("forget"),
