@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from toolbus.config.policies import Policies
 from toolbus.model.errors import SetupError
+from toolbus.model.evidence import Evidence
 from toolbus_workers.model.adapting.adapted_tool import adapt
 from toolbus_workers.model.adapting.idle_rules import idle_rules
 from toolbus_workers.model.source import News, Source, define, run_source
@@ -53,6 +54,9 @@ class _FirstOffer:
             self._pauses += 1
             if self._pauses == _MAX_PAUSES:
                 self.settled.set()
+
+    def explain(self, problem: str, evidence: Evidence) -> None:
+        """The log, which is at hand, has it too."""
 
     def announce(self, news: News) -> None:
         """Nobody subscribes."""

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from toolbus.model.codec import Codec, Record
 from toolbus.model.errors import FALL_BACK, Kind
+from toolbus.model.evidence import Evidence
 from toolbus.model.names import lane_of, queue_of, token
 from toolbus.model.policy import Policy
 
@@ -100,6 +101,7 @@ class Attempt(Record):
     """How many of its seconds went on waiting for the answers to its questions."""
     crashed: bool = False
     """It is known to have ended the process that ran it."""
+    evidence: Evidence | None = None
 
 
 class Failure(Record):
@@ -118,6 +120,14 @@ class Failure(Record):
     """The link was given up, having changed nothing, because nobody waited for it."""
     shed: bool = False
     """The link was not started, because it was unlikely to finish in its time."""
+    stopped: bool = False
+    """It was cancelled in mid-attempt, though its kind has to say that the outcome is unknown."""
+    evidence: Evidence | None = None
+    """Only of a fault outside any attempt."""
+
+
+def evidence_size(*holders: Attempt | Failure) -> int:
+    return sum(each.evidence.size for each in holders if each.evidence)
 
 
 class Hop(Record, tag="hop"):
@@ -172,6 +182,10 @@ class Outcome(Record, tag="outcome"):
     def caller_left(self) -> bool:
         """Whether the call ended only for want of a caller, so that a repeat starts afresh."""
         return not self.answer and self.failures[-1].caller_left
+
+    @property
+    def was_cancelled(self) -> bool:
+        return not self.answer and (self.failure.stopped or self.failure.kind is Kind.CANCELLED)
 
     @property
     def was_shed(self) -> bool:

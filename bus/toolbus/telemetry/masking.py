@@ -113,7 +113,7 @@ def hidden(text: str) -> str:
 
 
 def scrub(text: str, calls: Iterable[Secrets]) -> str:
-    """`text` without the secrets of these calls, and without the credentials in any URL."""
+    """`text` without the secrets of these calls, bearer tokens, and the credentials in any URL."""
     if text and (finders := [each.finder for each in calls if each.values != frozenset()]):
         if len(text) > MAX_TEXT:
             # The end of a traceback says most.
@@ -124,6 +124,8 @@ def scrub(text: str, calls: Iterable[Secrets]) -> str:
                 return WITHHELD
             found += finder.find(text, pieces)
         text = _without(text, found)
+    if "Bearer " in text:
+        text = _BEARER.sub(rf"\1{MASK}", text)
     return _Masker((), MAX_VALUES).in_urls(text) if "://" in text else text
 
 

@@ -12,8 +12,10 @@ from toolbus.model import codec, schemas
 from toolbus.model.catalog import Definition
 from toolbus.model.checksums import checksum
 from toolbus.model.errors import SetupError
+from toolbus.model.evidence import Evidence
 from toolbus.model.names import TOOL_NAME
 from toolbus_workers.model.adapting.adapted_tool import AdaptedTool
+from toolbus_workers.model.evidence import traced
 from toolbus_workers.model.library import Library
 from toolbus_workers.model.tool import Tool
 
@@ -44,6 +46,9 @@ class Outlet(Protocol):
         A mount names its `server` as a `Topic` does, so that bridges can say why its calls wait.
         """
 
+    def explain(self, problem: str, evidence: Evidence) -> None:
+        """Have operators shown this beside a problem of the next `offer` or `pause`."""
+
     def announce(self, news: News) -> None:
         """Have the bridges tell their clients of something that happened outside any call."""
 
@@ -73,7 +78,9 @@ async def run_source(source: Source, outlet: Outlet) -> None:
         outlet.pause(f"{source.origin}: {error}")
     except Exception as error:
         log.exception("%s has failed.", source.origin)
-        outlet.pause(f"{source.origin} has failed with {type(error).__name__}; see the log.")
+        problem = f"{source.origin} has failed with {type(error).__name__}; see the log."
+        outlet.explain(problem, traced(error))
+        outlet.pause(problem)
 
 
 def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:

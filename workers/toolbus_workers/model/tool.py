@@ -13,6 +13,7 @@ import msgspec
 from toolbus.model.catalog import Provider
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import TransientError
+from toolbus.model.evidence import Evidence
 from toolbus.model.policy import HINT, Layer
 from toolbus.text.sensitive import marked_in
 from toolbus_workers.model.attempt import RunningAttempt
@@ -27,6 +28,8 @@ class ToolAnswer:
     json: bytes
     is_error: bool = False
     is_rpc_error: bool = False
+    evidence: Evidence | None = None
+    """What is known of an error beyond the answer itself."""
 
 
 Run = Callable[[RunningAttempt], Awaitable[ToolAnswer]]

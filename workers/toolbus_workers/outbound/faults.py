@@ -2,12 +2,18 @@
 
 from toolbus.model.bounds import MAX_PAYLOAD
 from toolbus.model.errors import RateLimitError, TransientError
+from toolbus.model.evidence import Evidence
 from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.evidence import explained
 from toolbus_workers.model.tool import UnclearError, UnusableResultError
 
 
 class UpstreamLostError(Exception):
-    """The server is gone. The message says how."""
+    """The server is gone. The message says how, and may reach a caller."""
+
+    detail = ""
+    """What the server or the connection said. Like `stderr`, it is only for operators."""
+    stderr = ""
 
     def __init__(
         self, reason: str, was_sent: bool = True, retry_after: float | None = None
@@ -17,6 +23,17 @@ class UpstreamLostError(Exception):
         self.was_sent = was_sent
         self.retry_after = retry_after
         """The seconds for which it has asked to be left alone."""
+
+    @property
+    def evidence(self) -> Evidence:
+        message = f"{self}: {self.detail}" if self.detail else str(self)
+        return Evidence(message[:1].upper() + message[1:], stderr=self.stderr)
+
+    @property
+    def with_last_words(self) -> str:
+        """The message, for an operator."""
+        last = self.stderr.rpartition("\n")[2]
+        return f"{self} after writing: {last}" if last else str(self)
 
 
 class UnreachableError(UpstreamLostError):
@@ -52,6 +69,10 @@ class TooLargeError(UnreadableError):
 
 async def lost(error: UpstreamLostError, attempt: RunningAttempt) -> Exception:
     """What the attempt raises."""
+    return explained(await _fault(error, attempt), error.evidence)
+
+
+async def _fault(error: UpstreamLostError, attempt: RunningAttempt) -> Exception:
     if isinstance(error, BusyError):
         said = f"its server is busy: {error}"
         if attempt.policy.idempotent or not error.was_sent:

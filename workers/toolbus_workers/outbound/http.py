@@ -65,7 +65,11 @@ def faults_of(url: httpx2.URL) -> Iterator[None]:
         place, cause = url.netloc.decode(), str(error) or "timed out"
         raise UnreachableError(f"cannot connect to {place} ({cause})") from None
     except (httpx2.HTTPError, OSError) as error:
-        raise UpstreamLostError(f"the connection broke ({type(error).__name__})") from None
+        broken = UpstreamLostError(f"the connection broke ({type(error).__name__})")
+        # The other errors can quote a header of the request.
+        if isinstance(error, httpx2.NetworkError | httpx2.RemoteProtocolError | OSError):
+            broken.detail = str(error)
+        raise broken from None
 
 
 async def read_past(response: httpx2.Response, limit: int) -> bytes:

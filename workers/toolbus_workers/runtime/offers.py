@@ -14,6 +14,7 @@ from toolbus.config.policies import Policies
 from toolbus.model import codec
 from toolbus.model.catalog import Definition, Topic
 from toolbus.model.errors import SetupError
+from toolbus.model.evidence import Evidence
 from toolbus.model.policy import SANDBOXED
 from toolbus_workers.model.adapting.adapted_tool import adapt, original_of
 from toolbus_workers.model.adapting.idle_rules import idle_rules
@@ -71,6 +72,8 @@ class SourceOutlet:
         self._definitions: dict[str, Definition] = {}
         """By queue. Jobs look into this, so it is changed in place."""
         self.problems: Problems = {}
+        self.evidence: dict[str, Evidence] = {}
+        """By problem."""
         self.offered_before: set[str] = set()
         self.dropped: set[str] = set()
         """Definitions that the source no longer has, so that nobody should wait for them."""
@@ -87,6 +90,9 @@ class SourceOutlet:
         self._take((), dict.fromkeys(problems, Topic(server=server)))
         self._all.combine()
 
+    def explain(self, problem: str, evidence: Evidence) -> None:
+        self.evidence[problem] = evidence
+
     def announce(self, news: News) -> None:
         self._all.background.spawn(self._all.signals.send(BRIDGES, news))
 
@@ -102,6 +108,7 @@ class SourceOutlet:
         before = {offer.tool.name: offer for offer in self.offers}
         self.has_spoken, self._said = True, (tools, problems)
         self.offers, self.problems = [], dict(problems)
+        self.evidence = {said: each for said, each in self.evidence.items() if said in problems}
         self._definitions.clear()
         for given in tools:
             try:
@@ -160,6 +167,10 @@ class Offers:
     @property
     def is_incomplete(self) -> bool:
         return not all(outlet.has_spoken for outlet in self._outlets)
+
+    @property
+    def evidence(self) -> dict[str, Evidence]:
+        return {said: each for outlet in self._outlets for said, each in outlet.evidence.items()}
 
     @property
     def dropped(self) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ from toolbus.broker.signals import Forgotten, Signals
 from toolbus.model.catalog import BEAT_EVERY, Definition, Heartbeat, Topic
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError, DeniedError
+from toolbus.model.evidence import room_in
 from toolbus.model.names import registration_scope
 from toolbus.model.policy import Rate
 from toolbus.stores.breaker import Breakers
@@ -39,6 +40,8 @@ log = logging.getLogger(__name__)
 
 _AT_ONCE = 32
 _MAX_PROBLEMS = 100
+_MAX_EXPLAINED = 8
+_MAX_EVIDENCE = 4096
 _ASK_AGAIN_AFTER = 10.0
 """The broker can be given new permissions while it runs."""
 
@@ -257,6 +260,16 @@ class Registration:
     def _is_entered(self, queue: str, definition: Definition) -> bool:
         return queue in self._entered and self._written[queue] == definition
 
+    def _with_evidence(self) -> dict[str, Topic]:
+        """The sources' problems. The first few share the room that a heartbeat has."""
+        problems, evidence = dict(self.offers.problems), self.offers.evidence
+        explained = [said for said in problems if said in evidence][:_MAX_EXPLAINED]
+        room = min(_MAX_EVIDENCE, room_in(self.connection.max_size))
+        for said in explained:
+            sealed = self.catalog.sealed(evidence[said].within(room // len(explained)))
+            problems[said] = replace(problems[said], evidence=sealed)
+        return problems
+
     async def _beat(self, leaving: bool = False, draining: bool = False) -> bool:
         # A definition that is refused here, or a mount that does not start, never gets a try.
         before, self._problems = self._problems, set(self.offers.problems)
@@ -267,7 +280,7 @@ class Registration:
         }
         met = self.connection.problems.current
         of_broker = {said: Topic(limit=limit) for said, limit in met.items()}
-        problems = self.offers.problems | withheld | of_broker | self.suspects.problems
+        problems = self._with_evidence() | withheld | of_broker | self.suspects.problems
         warnings = [said for key, said in self._baselines.warnings.items() if key in self._keys]
         warnings += (said for offer in self._served.values() for said in offer.tool.warnings)
         heartbeat = replace(

@@ -26,8 +26,10 @@ from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.stores.lease import LedgerLostError
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
+from toolbus_workers.model.evidence import traced
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.containment.isolation import Isolation
+from toolbus_workers.runtime.evidence_room import EvidenceRoom
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.memory import new_rooms
 from toolbus_workers.runtime.peers import Peers
@@ -110,7 +112,8 @@ class JobServer:
             "sizes": self._sizes,
             "suspects": bus.suspects,
         }
-        last: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads)
+        self._evidence = room = EvidenceRoom(bus.connection)
+        last: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads, room)
         self._run_steps = chain(STEPS, last, parts)
         self.run_once = chain([arguments], last, parts)
         """For an isolated attempt, whose worker has taken the other steps."""
@@ -155,11 +158,12 @@ class JobServer:
             return await self._run_steps(job)
         except LedgerLostError:
             raise
-        except Exception:
+        except Exception as error:
             # Without an ack the call would come back, and break the same way until its deadline.
             log.exception("A call broke in the worker.")
             safe = job.policy.idempotent or not job.attempts
-            return Failure(job.link.tool, Kind.FAILED, "met an error in its worker", safe)
+            reason = "met an error in its worker"
+            return Failure(job.link.tool, Kind.FAILED, reason, safe, evidence=traced(error))
 
     async def _record(self, job: Job, verdict: Verdict) -> Ending | None:
         """The link's ending: the first that the ledger has, or else ours."""
@@ -168,6 +172,8 @@ class JobServer:
         if isinstance(verdict, Hop | Outcome):
             return verdict
         call, tool = job.call, job.link.tool
+        if isinstance(verdict, Failure):
+            verdict = self._evidence.fitted(job, verdict)
         if isinstance(verdict, ToolAnswer):
             self._sizes.note(job, verdict)
             keep_until = self._keys.result_kept_until(call) + 60

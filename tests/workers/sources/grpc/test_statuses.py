@@ -10,6 +10,7 @@ from google.rpc.error_details_pb2 import BadRequest, ErrorInfo, RetryInfo
 from tests.rig import text, wait_for
 from tests.rig.services.grpc_shop import abort, failing, new
 from toolbus import PermissionDeniedError, RateLimitError, TransientError
+from toolbus_workers.model.evidence import evidence_of
 from toolbus_workers.model.tool import UnusableResultError
 
 IN_7_SECONDS = RetryInfo(retry_delay={"seconds": 7})
@@ -46,6 +47,13 @@ async def test_no_fault_proves_that_a_write_did_not_run(served, shop, code):
     with pytest.raises(TransientError, match=code) as caught:
         await served.call("Orders_Place")
     assert not caught.value.changed_nothing and len(shop.received) == 1
+
+
+async def test_only_operators_get_the_details_of_a_fault(served, shop):
+    shop.acts["Get"] = failing("INTERNAL", "broke", ErrorInfo(reason="NO_LEDGER"))
+    with pytest.raises(TransientError) as caught:
+        await served.call("Orders_Get")
+    assert "NO_LEDGER" in evidence_of(caught.value).message and "NO_LEDGER" not in str(caught.value)
 
 
 async def test_an_exhausted_server_says_how_long_to_pause(served, shop):

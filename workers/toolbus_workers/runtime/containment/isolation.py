@@ -156,6 +156,7 @@ class Isolation:
         verdict, attempts = report
         for theirs in attempts:
             record.cost, record.timed_out = theirs.cost, theirs.timed_out
+            record.evidence = theirs.evidence
         self._is_busy = record.timed_out
         if isinstance(verdict, Failure):
             raise Decided(verdict)

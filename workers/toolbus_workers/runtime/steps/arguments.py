@@ -12,6 +12,7 @@ from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
 from toolbus.stores.payloads import PayloadGoneError, Payloads, too_slow
 from toolbus.telemetry.masking import Secrets, current_secrets
+from toolbus_workers.model.evidence import traced
 from toolbus_workers.model.tool import InvalidArgumentsError, Tool
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.memory import no_room, take_room
@@ -45,10 +46,13 @@ async def arguments(payloads: Payloads, rooms: Rooms, below: Next, job: Job) -> 
     try:
         job.run = job.tool.bind(params)
     except Exception as error:  # The tool's own types can refuse a value in any way.
-        said = error if isinstance(error, InvalidArgumentsError) else type(error).__name__
+        is_expected = isinstance(error, InvalidArgumentsError)
+        said = error if is_expected else type(error).__name__
         # The caller's arguments were right for the tool that it called.
         kind = Kind.UNAVAILABLE if job.call.hop.failures else Kind.VALIDATION
-        return job.failure(kind, f"got invalid arguments ({said})")
+        failure = job.failure(kind, f"got invalid arguments ({said})")
+        failure.evidence = None if is_expected else traced(error)
+        return failure
     return await below(job)
 
 

@@ -13,7 +13,9 @@ from toolbus.model.errors import Kind
 from toolbus.stores.limiter import Limiter
 from toolbus.stores.payloads import Payloads
 from toolbus.telemetry import tracing
-from toolbus_workers.model.tool import ToolAnswer
+from toolbus_workers.model.evidence import evidence_of, traced, where_it_waited
+from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
+from toolbus_workers.runtime.evidence_room import EvidenceRoom
 from toolbus_workers.runtime.job import Decided, Job, Pass, Verdict
 from toolbus_workers.runtime.job_attempt import JobAttempt
 from toolbus_workers.runtime.judging import judge_answer, judge_exception
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 async def attempt(
-    process: str, alarms: Alarms, limiter: Limiter, payloads: Payloads, job: Job
+    process: str, alarms: Alarms, limiter: Limiter, payloads: Payloads, room: EvidenceRoom, job: Job
 ) -> Verdict:
     # This process may have been frozen since the steps above looked at the clock.
     now, tool = time.time(), job.link.tool
@@ -44,6 +46,8 @@ async def attempt(
         finally:
             record.seconds = time.time() - now
         job.attempts.running = None
+        if record.evidence:
+            room.keep(job, record.evidence)
         if isinstance(verdict, Failure):
             _note_failure(job, record, verdict, span)
             if verdict.kind is Kind.RATE_LIMIT or verdict.retry_after:
@@ -66,9 +70,12 @@ def _span(job: Job) -> AbstractContextManager[Span]:
 
 
 async def _run(job: Job, running: JobAttempt, timeout: Timeout, span: Span) -> ToolAnswer | Failure:
+    record = job.attempts[-1]
     try:
         with timeout:
-            return judge_answer(job, await job.run(running))
+            answer = await job.run(running)
+            record.evidence = answer.evidence
+            return judge_answer(job, answer)
     except GeneratorExit:
         raise  # Python may be closing every step of the job, so only the top can deal with it.
     except BaseException as error:
@@ -79,9 +86,17 @@ async def _run(job: Job, running: JobAttempt, timeout: Timeout, span: Span) -> T
         if isinstance(error, Decided):
             return error.failure
         if timeout.has_expired:
+            record.evidence = where_it_waited(error)
             return job.interrupted(Kind.TIMEOUT, f"timed out after {job.policy.timeout:g} s")
         span.record_exception(error)
-        return judge_exception(job, error)
+        verdict = judge_exception(job, error)
+        # A ToolError is the tool's answer, and answers are not kept.
+        if isinstance(verdict, Failure):
+            is_unexpected = verdict.kind is Kind.FAILED and not isinstance(
+                error, UnusableResultError
+            )
+            record.evidence = traced(error) if is_unexpected else evidence_of(error)
+        return verdict
 
 
 def _note_failure(job: Job, record: Attempt, failure: Failure, span: Span) -> None:

@@ -25,7 +25,9 @@ async def deadline(alarms: Alarms, below: Next, job: Job) -> Verdict:
 def _stopped(job: Job) -> Failure:
     if job.cancelled:
         stopped = job.interrupted if job.attempts.running else job.failure
-        return stopped(Kind.CANCELLED, "was cancelled")
+        failure = stopped(Kind.CANCELLED, "was cancelled")
+        failure.stopped = failure.kind is not Kind.CANCELLED
+        return failure
     if job.attempts.running:
         return job.interrupted(Kind.TIMEOUT, "did not finish in the time that the call had")
     if job.lease and job.lease.lost and not job.attempts.last_failure:

@@ -31,6 +31,6 @@ async def overrun(below: Next, job: Job) -> Verdict:
     if late and not late.is_error:
         with contextlib.suppress(UnusableResultError):
             verdict = judge_answer(job, late)
-            record.kind, record.reason = None, ""
+            record.kind, record.reason, record.evidence = None, "", None
             log.info("%s answered after all, in %.1f s.", record.tool, record.seconds)
     return verdict

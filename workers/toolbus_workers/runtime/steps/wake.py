@@ -1,6 +1,8 @@
 """Start a lazy server before the claim, so that the call can still move if it has changed."""
 
+from toolbus.model.envelopes import Failure
 from toolbus.model.versions import Version, is_in
+from toolbus_workers.model.evidence import evidence_of
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.judging import judge_exception
@@ -16,7 +18,9 @@ async def wake(below: Next, job: Job) -> Verdict:
                 return Pass.NOT_NEEDED
             return await below(job)
     except UnavailableError as error:
-        return judge_exception(job, error)
+        if isinstance(verdict := judge_exception(job, error), Failure):
+            verdict.evidence = evidence_of(error)
+        return verdict
 
 
 def _may_move(job: Job, version: Version) -> bool:

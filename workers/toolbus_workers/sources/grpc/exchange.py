@@ -9,8 +9,10 @@ from google.protobuf.descriptor import MethodDescriptor
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind
 
 from toolbus.model.errors import PermissionDeniedError, TransientError
+from toolbus.model.evidence import Evidence
 from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.evidence import explained
 from toolbus_workers.model.tool import ToolAnswer, text_answer
 from toolbus_workers.outbound.answers import json_answer
 from toolbus_workers.outbound.faults import UnreadableError, UpstreamLostError, lost
@@ -111,7 +113,7 @@ class Exchange:
         # A repeat would mend none of these, and the kind `permission` says that nothing ran.
         if fault is None or isinstance(fault, PermissionDeniedError | UnreadableError):
             return await self._listed(transcript, f"it failed with {status.code}", status)
-        raise await lost(fault, self._attempt) if isinstance(fault, UpstreamLostError) else fault
+        raise await self._explained(fault, status)
 
     async def _listed(
         self, transcript: Transcript, cut: str, status: Status | None = None
@@ -151,4 +153,10 @@ class Exchange:
         if not (fault := status.fault(self._connection)):
             # Only as text, since clients would hold `structuredContent` against the output schema.
             return text_answer(msgspec.json.encode(status.shown()).decode(), is_error=True)
-        raise await lost(fault, self._attempt) if isinstance(fault, UpstreamLostError) else fault
+        raise await self._explained(fault, status)
+
+    async def _explained(self, fault: Exception, status: Status) -> Exception:
+        """Operators get the whole status, with the details in which servers put their stacks."""
+        error = await lost(fault, self._attempt) if isinstance(fault, UpstreamLostError) else fault
+        details = f"\n{msgspec.json.encode(status.details).decode()}" if status.details else ""
+        return explained(error, Evidence(f"{status.code}: {status.message}{details}"))

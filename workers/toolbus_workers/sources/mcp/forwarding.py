@@ -1,5 +1,6 @@
 """Pass a caller's request to a mounted server, and take its answer."""
 
+import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -8,6 +9,7 @@ import msgspec
 from opentelemetry.trace import SpanKind
 
 from toolbus.model.bounds import MAX_DEPTH, too_deep
+from toolbus.model.evidence import Evidence
 from toolbus.telemetry import tracing
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.library import INTERNAL_ERROR
@@ -19,6 +21,7 @@ from toolbus_workers.outbound.faults import (
 from toolbus_workers.sources.mcp.client.peer import RpcError
 from toolbus_workers.sources.mcp.client.session import UpstreamSession
 from toolbus_workers.sources.mcp.client.upstream import Upstream
+from toolbus_workers.sources.mcp.logged_errors import logged_for
 
 Use = Callable[[RunningAttempt], AbstractAsyncContextManager[Upstream]]
 """The caller's present upstream. A retry must reach the next process, not the one that died."""
@@ -30,7 +33,7 @@ _TRANSPORT_CODES = {-32700, -32000, -32001, -32020, -32022}
 async def forward(
     session: UpstreamSession, method: str, params: dict[str, Any], attempt: RunningAttempt
 ) -> ToolAnswer:
-    name = params.get("name", "")
+    name, began = params.get("name", ""), time.monotonic()
     attributes = {"mcp.method.name": method, "mcp.protocol.version": session.peer.protocol}
     attributes |= {"gen_ai.tool.name": name} if method == "tools/call" else {}
     with tracing.span(f"{method} {name}".strip(), attributes, SpanKind.CLIENT) as span:
@@ -38,12 +41,18 @@ async def forward(
             answer = _answer(await session.call(method, params, attempt))
         except UpstreamLostError as error:
             tracing.mark_failed(span, "connection_error")
+            error.stderr = session.peer.stderr.text()
             raise await lost(error, attempt) from None
         except RpcError as error:
             tracing.mark_failed(span, str(error.error.get("code")))
-            return refused(error)
+            answer = refused(error)
         if answer.is_error:
-            tracing.mark_failed(span, "tool_error")
+            if not answer.is_rpc_error:
+                tracing.mark_failed(span, "tool_error")
+            stderr = session.peer.stderr.text(since=began)
+            answer.evidence = (
+                Evidence(stderr=stderr) if stderr else logged_for(attempt.call.id, began)
+            )
         return answer
 
 

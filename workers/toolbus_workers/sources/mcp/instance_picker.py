@@ -17,7 +17,9 @@ from toolbus.model.envelopes import SELF_TEST, Call
 from toolbus.model.errors import TransientError
 from toolbus_workers.config.entry import RemoteServer, ServerEntry
 from toolbus_workers.model.attempt import RunningAttempt
+from toolbus_workers.model.evidence import explained
 from toolbus_workers.model.tool import UnavailableError
+from toolbus_workers.outbound.faults import UpstreamLostError
 from toolbus_workers.sources.mcp.client.changes import LEASE
 from toolbus_workers.sources.mcp.client.upstream import Upstream
 from toolbus_workers.sources.mcp.instances import Instance, Instances
@@ -30,6 +32,10 @@ _RELIST_PAUSE = 2.0
 _REMOTE_RELIST_PAUSE = 30.0
 """Somebody else's server may count list requests against a quota."""
 TOO_SLOW_TO_START = "could not start its server in the time that a call may wait"
+
+
+def could_not_start(failure: UpstreamLostError) -> UnavailableError:
+    return explained(UnavailableError(f"could not start its server ({failure})"), failure.evidence)
 
 
 class InstancePicker:
@@ -45,7 +51,7 @@ class InstancePicker:
         """The instance that the mount started last, and takes its lists from. It begins common."""
         self.wants_common = False
         """The primary instance has become a caller's, and somebody else needs the server."""
-        self._failure: str | None = None
+        self._failure: UpstreamLostError | None = None
         self._start_ended = asyncio.Event()
         self._subscriptions: dict[str, dict[str, float]] = {}
         """For each caller, until when it is subscribed to which URIs."""
@@ -77,13 +83,13 @@ class InstancePicker:
                 upstream.changes.renew(uris)
         self.end_start()
 
-    def end_start(self, failure: str | None = None) -> None:
+    def end_start(self, failure: UpstreamLostError | None = None) -> None:
         """Tell the calls that wait for a common instance how its start went."""
         self._failure = failure
         self._start_ended.set()
         self._start_ended = asyncio.Event()
 
-    async def next_start(self) -> str | None:
+    async def next_start(self) -> UpstreamLostError | None:
         """Wait until a start has ended. Gives why it failed, if it did."""
         await self._start_ended.wait()
         return self._failure
@@ -124,7 +130,8 @@ class InstancePicker:
                 with attempt.not_started():
                     await instance.has_started.wait()
                     if not instance.upstream:
-                        raise self._instances.start_error(instance)
+                        evidence = instance.failure.evidence if instance.failure else None
+                        raise explained(self._instances.start_error(instance), evidence)
             chosen = instance
             if attempt.call.session:
                 on_restart = partial(self._instances.renumber, instance)
@@ -183,7 +190,7 @@ class InstancePicker:
             async with asyncio.timeout(seconds):
                 while not (instance := self._pick(attempt)):
                     if self._failure and self.running_primary():
-                        raise UnavailableError(f"could not start its server ({self._failure})")
+                        raise could_not_start(self._failure)
                     self._ask_for_common()
                     await self.next_start()
                 return instance

@@ -191,7 +191,7 @@ class Instances:
                 await self._follow(instance, upstream)
         except UpstreamLostError as error:
             instance.failure = error
-            self.report(instance, error)
+            self.report(instance, error.with_last_words)
         finally:
             self.forget(instance)
             self._on_lists()

@@ -9,7 +9,11 @@ from toolbus.model.envelopes import Call
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import UnavailableError
 from toolbus_workers.sources.mcp.client.upstream import Upstream
-from toolbus_workers.sources.mcp.instance_picker import TOO_SLOW_TO_START, InstancePicker
+from toolbus_workers.sources.mcp.instance_picker import (
+    TOO_SLOW_TO_START,
+    InstancePicker,
+    could_not_start,
+)
 from toolbus_workers.sources.mcp.instances import Usage
 
 
@@ -61,6 +65,6 @@ class LazyStart:
             while not self._picker.running_primary():
                 async with asyncio.timeout(call.start_by(now) - time.time()):
                     if failure := await self._picker.next_start():
-                        raise UnavailableError(f"could not start its server ({failure})")
+                        raise could_not_start(failure)
         except TimeoutError:
             raise UnavailableError(TOO_SLOW_TO_START) from None

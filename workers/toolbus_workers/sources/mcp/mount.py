@@ -11,6 +11,7 @@ from enum import Enum
 from toolbus.broker.signals import ResourceUpdated
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import ANONYMOUS
+from toolbus.model.evidence import Evidence
 from toolbus_workers.config.entry import LocalServer, ServerEntry
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.source import News, Outlet
@@ -73,10 +74,11 @@ class Mount:
                     continue
                 except UpstreamLostError as error:
                     is_second = self._picker.running_primary() is not None
-                    self._go_down(f"{origin} is down: {error}." + f" {SHARING_ADVICE}" * is_second)
+                    advice = f" {SHARING_ADVICE}" * is_second
+                    self._report(f"{error.with_last_words}.{advice}", error.stderr)
                     asked = error.retry_after or 0.0
                     if self._picker.primary is not primary:
-                        self._picker.end_start(str(error))
+                        self._picker.end_start(error)
                         self._connector.note_failed_start(error)
                 backoff = _FIRST_BACKOFF if time.monotonic() - began > _MAX_BACKOFF else backoff
                 await asyncio.sleep(asked + backoff * random.uniform(0.5, 1))
@@ -87,8 +89,7 @@ class Mount:
     async def _serve(self, primary: Instance) -> _End:
         """Start an instance and offer what it lists. Raises UpstreamLostError if it is lost."""
         origin, is_kept = self._entry.origin, False
-        slow = f"{origin} is down: it has not finished its handshake yet."
-        timer = asyncio.get_running_loop().call_later(_SLOW_START, self._go_down, slow)
+        timer = asyncio.get_running_loop().call_later(_SLOW_START, self._report_slow_start)
         try:
             async with contextlib.AsyncExitStack() as connection:
                 upstream = await connection.enter_async_context(self._connect(primary))
@@ -122,6 +123,15 @@ class Mount:
             timer.cancel()
             if not is_kept:
                 self._instances.forget(primary)
+
+    def _report_slow_start(self) -> None:
+        self._report("it has not finished its handshake yet.", self._connector.last_stderr.text())
+
+    def _report(self, why: str, stderr: str) -> None:
+        problem = f"{self.origin} is down: {why}"
+        if stderr:
+            self._outlet.explain(problem, Evidence(stderr=stderr))
+        self._go_down(problem)
 
     def _go_down(self, *problems: str) -> None:
         """Leave the calls to other workers, unless that would take callers from their state."""

@@ -14,6 +14,7 @@ from toolbus.model.catalog import PYTHON, Provider
 from toolbus.model.errors import SetupError
 from toolbus.model.fingerprints import fingerprint
 from toolbus_workers.model.adapting.adapted_tool import adapt
+from toolbus_workers.model.evidence import traced
 from toolbus_workers.model.library import slug
 from toolbus_workers.model.source import Outlet, OversizeError, define
 from toolbus_workers.sources.python.function_library import FunctionLibrary
@@ -104,6 +105,9 @@ class Functions:
         ready = (part for part in self._parts if not part.lifespan or part.lifespan.is_open)
         tools = [tool for part in ready for tool in part.offered]
         problems = [each.problem for each in self.lifespans if not each.is_open]
+        for each in self.lifespans:
+            if each.error:
+                outlet.explain(each.problem, traced(each.error))
         if problems and not tools:
             outlet.pause(*problems)
         else:

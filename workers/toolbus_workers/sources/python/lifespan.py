@@ -37,7 +37,7 @@ class Lifespan:
         """A sentence for the operator, while it is not open."""
         if self.error is None:
             return f"{self.title} is still opening. Its tools are withheld until it has."
-        # The text of another's exception can hold a password, so only the log gets it.
+        # The text of another's exception can hold a password, so it is only in the evidence.
         why = str(self.error) if isinstance(self.error, SetupError) else "see the log"
         return (
             f"{self.title} has failed with {type(self.error).__name__} ({why.rstrip('.')}). "

@@ -22,6 +22,7 @@ from toolbus_workers.outbound.faults import (
 )
 from toolbus_workers.sources.mcp.client import framing
 from toolbus_workers.sources.mcp.client.known_secrets import KnownSecrets
+from toolbus_workers.sources.mcp.client.stderr_tail import StderrTail
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,7 @@ class Peer:
         self._ids = itertools.count(1)
         self._pending: dict[str, asyncio.Future[bytes]] = {}
         self.secrets = KnownSecrets()
+        self.stderr = StderrTail()
         self.on_message: Callable[[Message, int | None], None] = lambda *_: None
         """Hears every message in order, and with which of our requests it came."""
         self.can_keep_state = True

@@ -54,7 +54,6 @@ class _Child:
         self._name = name
         self._process = process
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
-        self._last_words = ""
         self.peer = Peer(name, self._send)
 
     def _send(self, message: dict[str, Any]) -> None:
@@ -87,8 +86,7 @@ class _Child:
 
     def _close(self) -> None:
         code = self._process.returncode
-        ended = "it closed its output" if code is None else f"it exited with status {code}"
-        self.peer.close(ended + (f" after writing: {self._last_words}" if self._last_words else ""))
+        self.peer.close("it closed its output" if code is None else f"it exited with status {code}")
 
     async def read_log(self) -> None:
         while not self._stderr.at_eof():
@@ -96,7 +94,7 @@ class _Child:
                 line = await self._stderr.readline()
                 if text := line[:4000].decode(errors="replace").rstrip():
                     text = self.peer.secrets.hidden(text)[:2000]
-                    self._last_words = text[:300]
+                    self.peer.stderr.add(text)
                     log.info("[%s] %s", self._name, text)
 
     async def end_input(self) -> None:

@@ -17,6 +17,7 @@ from toolbus_workers.sources.mcp.client.elicitations import Announce
 from toolbus_workers.sources.mcp.client.message_router import MessageRouter
 from toolbus_workers.sources.mcp.client.peer import Peer, RpcError
 from toolbus_workers.sources.mcp.client.session import Relist, UpstreamSession
+from toolbus_workers.sources.mcp.client.stderr_tail import StderrTail
 from toolbus_workers.sources.mcp.client.twin_session import TwinSession
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,8 @@ class Connector:
     def __init__(self, entry: ServerEntry, relist: Relist, announce: Announce) -> None:
         self._entry, self._relist, self._announce = entry, relist, announce
         self._probe = True
+        self.last_stderr = StderrTail()
+        """Of the process that was started last."""
         self.input_schemas: dict[str, dict[str, Any]] = {}
 
     def note_start(self, upstream: Upstream) -> None:
@@ -74,7 +77,7 @@ class Connector:
         patience = _TWIN_HANDSHAKE_TIMEOUT if beside else HANDSHAKE_TIMEOUT
         failure: UpstreamLostError | None = None
         async with transports.connect(entry) as peer:
-            peer.input_schemas = self.input_schemas
+            peer.input_schemas, self.last_stderr = self.input_schemas, peer.stderr
             peer.folders = folders_of(entry.server) if isinstance(entry.server, LocalServer) else []
             try:
                 router = MessageRouter(peer, background, owner, entry.isolate, self._announce)
@@ -103,4 +106,5 @@ class Connector:
             finally:
                 await background.cancel()
         if failure:
+            failure.stderr = peer.stderr.text()
             raise failure

@@ -9,7 +9,9 @@ from typing import TypeVar
 
 from toolbus.model.errors import SetupError
 from toolbus_workers.config.entry import RemoteServer, ServerEntry
+from toolbus_workers.model.evidence import traced
 from toolbus_workers.model.source import Outlet
+from toolbus_workers.sources.mcp import logged_errors
 from toolbus_workers.sources.mcp.hosting import private_http, servers
 from toolbus_workers.sources.mcp.hosting.program import Program
 from toolbus_workers.sources.mcp.mount import Mount
@@ -36,6 +38,7 @@ class HostedServer:
                 "by itself and mount it by its URL, with `headers` or `oauth`."
             )
         servers.survive_exits(server)
+        logged_errors.listen()
         self._begun = Future[tuple[asyncio.AbstractEventLoop, Outlet]]()
         self._socket = Future[str]()
         self._stopped = Future[None]()
@@ -78,6 +81,7 @@ class HostedServer:
                 if self._socket.done():
                     return
                 down = f"{self.origin} is down: its start raised {type(error).__name__}."
+                worker.call_soon_threadsafe(outlet.explain, down, traced(error))
                 worker.call_soon_threadsafe(outlet.pause, down)
                 await asyncio.wait([stopped], timeout=backoff)
                 backoff = min(2 * backoff, _MAX_BACKOFF)

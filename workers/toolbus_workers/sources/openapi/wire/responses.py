@@ -1,5 +1,6 @@
 """An HTTP response as a tool's answer, or as the fault that it stands for."""
 
+import asyncio
 import base64
 import codecs
 import contextlib
@@ -25,6 +26,7 @@ from toolbus_workers.sources.openapi.wire.secrets import Secrets
 
 Block = dict[str, Any]
 _MAX_EXPLANATION = 16 * 1024
+_PATIENCE_FOR_EXPLANATION = 0.25
 _LEADS_ON = re.compile(
     r"(operation-)?location|link|content-range"
     r"|(.*-)?(cursor|next|page|pages|pagination|total|continuation|has-more)(-.*)?"
@@ -40,7 +42,7 @@ async def answer_to(
     status, method = response.status_code, response.request.method
     # 303 is how a write says that it has worked, and where its result is.
     if not (response.is_success or status == 304 or (status == 303 and method != "GET")):
-        said = _redirect(response) if 300 <= status < 400 else await _refusal(response)
+        said = _redirect(response) if 300 <= status < 400 else await _refusal(response, secrets)
         if statuses.of_http(status).kind is Kind.PERMISSION:
             raise PermissionDeniedError(secrets.hidden_in(said))
         return _answer([_text(secrets.hidden_in(said))], is_error=True)
@@ -71,15 +73,23 @@ def _redirect(response: httpx2.Response) -> str:
     return said
 
 
-async def _refusal(response: httpx2.Response) -> str:
+async def _refusal(response: httpx2.Response, secrets: Secrets) -> str:
     """Raises UpstreamLostError if another try may fare better."""
     if statuses.of_http(response.status_code).kind in RETRIED:
-        raise refusal(response)
+        fault = refusal(response)
+        # The status has decided, so a body that is slow or broken must change nothing.
+        with contextlib.suppress(httpx2.HTTPError, OSError):
+            async with asyncio.timeout(_PATIENCE_FOR_EXPLANATION):
+                fault.detail = secrets.hidden_in(await _explanation(response))
+        raise fault
+    explanation = await _explanation(response)
+    return f"{_status(response)}: {explanation}" if explanation else _status(response)
+
+
+async def _explanation(response: httpx2.Response) -> str:
     body = await read_past(response, _MAX_EXPLANATION)
     explanation = (_as_text(response, body) or body.decode(errors="replace")).strip()
-    if len(body) > _MAX_EXPLANATION:
-        explanation += " …"
-    return f"{_status(response)}: {explanation}" if explanation else _status(response)
+    return f"{explanation} …" if len(body) > _MAX_EXPLANATION else explanation
 
 
 def _status(response: httpx2.Response) -> str:
