@@ -13,6 +13,7 @@ from toolbus.model.envelopes import tail_in
 from toolbus.model.errors import SetupError
 from toolbus_cli import output
 from toolbus_cli.commands import options
+from toolbus_cli.evidence import print_evidence
 from toolbus_cli.output import echo, echo_json
 from toolbus_cli.remote import Remote
 
@@ -21,9 +22,10 @@ Call = dict[str, Any]
 _POLL_EVERY = 1.0
 _PAGE = 1000
 _REMEMBERED = 20_000
+_IN_DOUBT = "It was told to stop. It may have taken effect, or still do so if its tool goes on."
 _BECAME = {
     "cancelled": "It was cancelled.",
-    "failed": "It was told to stop. It may have taken effect, or still do so if its tool goes on.",
+    "failed": "It had just failed.",
     "succeeded": "It had just succeeded.",
 }
 
@@ -90,7 +92,7 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
 @calls.command()
 @click.argument("call_id")
 def show(remote: Remote, call_id: str) -> None:
-    """Explain one call: why it waits or failed, its timeline, arguments and trace."""
+    """Explain one call: why it waits or failed, its timeline, tracebacks and arguments."""
     call = remote.ask("GET", _path(call_id))
     if remote.as_json:
         echo_json(call)
@@ -102,8 +104,9 @@ def show(remote: Remote, call_id: str) -> None:
         [
             ("id", call["id"]),
             ("caller", call["caller"]),
+            ("cancelled by", call.get("cancelled_by")),
             ("began", call["began"]),
-            ("so far" if is_live else "took", output.duration(call["seconds"])),
+            ("so far" if is_live else "took", _took(call)),
             ("waits until", call["until"]),
             ("deadline", call["deadline"]),
             ("bridge", call["bridge"] or ("none follows it" if call["can_cancel"] else None)),
@@ -116,6 +119,8 @@ def show(remote: Remote, call_id: str) -> None:
     output.heading("Timeline")
     began = datetime.fromisoformat(call["began"])
     output.fields([(_offset(event, began), _told(event)) for event in call["timeline"]])
+    for event in call["timeline"]:
+        print_evidence(event["text"], event.get("evidence"))
 
 
 @calls.command()
@@ -168,8 +173,7 @@ def _cancel_own(remote: Remote, call_id: str) -> tuple[Any, str]:
     if len(found) != 1 or (found[0] != call_id and not tail_in(call_id)):
         raise SetupError("You have no such call under way. `toolbus calls` lists yours.")
     call = remote.ask("POST", f"/own/calls/{found[0]}/cancel")
-    is_other_failure = call["state"] == "failed" and call["kind"] != "outcome_unknown"
-    said = "It had just failed." if is_other_failure else _BECAME.get(call["state"])
+    said = _IN_DOUBT if call["kind"] == "outcome_unknown" else _BECAME.get(call["state"])
     return call, said or "It has been told to stop."
 
 
@@ -213,7 +217,11 @@ def _row(call: Call) -> list[str]:
     if call["served_by"] not in (None, tool):
         tool += f" -> {call['served_by']}"
     began = f"{call['began'][:19].removeprefix(f'{today}T')}Z"
-    return [began, tool, call["caller"], _state(call), output.duration(call["seconds"]), call["id"]]
+    return [began, tool, call["caller"], _state(call), _took(call), call["id"]]
+
+
+def _took(call: Call) -> str:
+    return output.duration(None if call["state"] == "unknown" else call["seconds"])
 
 
 def _state(call: Call) -> str:

@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.rig import info
+from tests.rig import SCRIPTED_BUG, expect_traceback, info
 from tests.rig.clients import TASKS
 from tests.rig.setups.console import actions
 
@@ -30,3 +30,41 @@ async def test_cancel_a_call_but_only_after_a_yes(console, bridge, module_rig):
     assert ("root", "cancel") not in await actions(bridge)
     await console.act("Cancel call")
     await module_rig.noted(event="stopped", tag="stuck")
+    await console.reports("The call is cancelled. It had started, so it may have taken effect.")
+    await expect(console.main.locator(".page-head .badge")).to_have_text("Cancelled")
+    await console.shows("root cancelled it.", "slow was cancelled; it may have taken effect.")
+    await console.open("calls?state=cancelled")
+    await expect(console.row(task["taskId"][-8:]).locator(".badge")).to_have_text("Cancelled")
+
+
+async def test_a_failure_shows_its_message_and_a_traceback_to_copy(console, bridge):
+    expect_traceback(SCRIPTED_BUG)
+    result = await bridge.call("flaky", {"tag": "broken", "script": {"flaky": ["bug"]}})
+    await console.open(f"calls/{info(result)['id']}")
+    await expect(console.main.get_by_text(SCRIPTED_BUG, exact=True)).to_be_visible()
+    traceback = console.main.get_by_label("Traceback")
+    await expect(traceback).to_be_hidden()
+    await console.main.locator("summary").click()
+    await expect(traceback).to_contain_text("raise RAISES[verb]")
+    await console.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    await console.press("Copy")
+    await console.shows("Copied")
+    copied = await console.page.evaluate("navigator.clipboard.readText()")
+    assert copied.startswith("Traceback (most recent") and copied.endswith(f"\n{SCRIPTED_BUG}")
+    await console.follow("See whether other calls fail alike")
+    await expect(console.row(info(result)["id"][-8:])).to_contain_text("Failed")
+
+
+async def test_a_server_that_is_down_shows_its_stderr(console, bridge, module_rig):
+    marker = module_rig.folder / "disk.broken"
+    server = module_rig.server("dying_server.py", str(marker), env={"SERVICE_TOKEN": "hush-hush"})
+    worker = module_rig.worker(module_rig.write("mcp.json", {"mcpServers": {"disk": server}}))
+    await bridge.offers("disk_save")
+    marker.touch()
+    result = await bridge.call("disk_save", {"word": "sesame"})
+    for view in (f"calls/{info(result)['id']}", "tools/disk_save", "workers"):
+        await console.open(view)
+        await console.page.reload()
+        stderr = console.main.get_by_label("The end of its server's stderr")
+        await expect(stderr).to_contain_text("the disk is full for ***")
+    await worker.stop()

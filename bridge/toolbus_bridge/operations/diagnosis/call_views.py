@@ -11,16 +11,17 @@ from toolbus.broker.inquiries import Live
 from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import Attempt, began_at
 from toolbus.model.errors import Kind
+from toolbus.model.evidence import Evidence
 from toolbus_bridge.access.approvals import Approval
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import CallState, state_of
 from toolbus_bridge.operations.diagnosis.waiting import Reason, Why
 
-_LOOK_AT_TOOL = "`toolbus status {tool}` shows how the tool is now."
+_LOOK_AT_TOOL = "See how the tool is now: `toolbus status {tool}`."
 _ADVICE: dict[str, str] = {
     Kind.VALIDATION: "The caller must correct its arguments.",
-    Kind.PERMISSION: "Check the caller's roles, and `toolbus approvals list`.",
-    Kind.FAILED: "Search the worker's log for the call's id.",
+    Kind.PERMISSION: "Check the caller's roles, and see the approvals: `toolbus approvals list`.",
+    Kind.FAILED: "See whether other calls fail alike: `toolbus calls --tool {tool} --kind failed`.",
     Kind.OUTCOME_UNKNOWN: "Find out whether it took effect before anything repeats it.",
     **dict.fromkeys((Kind.TRANSIENT, Kind.TIMEOUT, Kind.RATE_LIMIT), _LOOK_AT_TOOL),
     Kind.UNAVAILABLE: _LOOK_AT_TOOL,
@@ -50,6 +51,8 @@ class CallSummary(Struct, kw_only=True):
     """Of a failure: an error kind, or `tool_error`."""
     served_by: str | None = None
     """The tool that has the call now, or that answered it."""
+    in_doubt: bool = False
+    """It has no answer, and may have taken effect."""
     dead_letter: bool = False
     needs_force: bool = False
     """A replay of its dead letter could repeat an effect."""
@@ -60,13 +63,15 @@ class TimelineEvent(Struct, kw_only=True):
 
     time: str
     what: str
-    """`began`, `attempt`, `fallback`, `waiting` or `ended`."""
+    """`began`, `attempt`, `fallback`, `waiting`, `cancelled`, `gap` or `ended`."""
     text: str
     tool: str | None = None
     worker: str | None = None
     seconds: float | None = None
     kind: str | None = None
     """Set if this is a failure."""
+    evidence: Evidence | None = None
+    """Its masked message and traceback, or what its server wrote."""
 
 
 class CallDetail(CallSummary, kw_only=True):
@@ -75,6 +80,7 @@ class CallDetail(CallSummary, kw_only=True):
     version: str = ""
     arguments: Any = None
     """Masked and cut as in the audit log. Null if they are not at hand."""
+    arguments_cut: bool = False
     timeline: list[TimelineEvent] = []
     deadline: str | None = None
     bridge: str | None = None
@@ -83,6 +89,10 @@ class CallDetail(CallSummary, kw_only=True):
     trace_id: str | None = None
     trace_url: str | None = None
     can_cancel: bool = False
+    cancelled_by: str | None = None
+    """An operator, or the call's own caller. Null also if the audit log cannot say who it was."""
+    in_audit: bool = False
+    """A record of it was found in the audit log."""
 
 
 def of_live(live: Live, reason: Reason) -> CallSummary:
@@ -112,7 +122,7 @@ def of_approval(approval: Approval) -> CallSummary:
         began=timestamp(approval.asked),
         seconds=_rounded(time.time() - approval.asked),
         cause=f"Waits for a person's approval, since {approval.tool} has risk {approval.risk}.",
-        advice=f"An approver decides with `toolbus approvals approve {approval.id}`, or `deny`.",
+        advice=f"Have an approver decide: `toolbus approvals approve {approval.id}`.",
         why=Why.APPROVAL,
         until=timestamp(approval.expires),
     )
@@ -121,11 +131,11 @@ def of_approval(approval: Approval) -> CallSummary:
 def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSummary:
     state = state_of(entry)
     advice = _ADVICE.get(entry.outcome, "").format(tool=entry.tool)
+    if (needs_force or _is_in_doubt(entry)) and entry.outcome != Kind.OUTCOME_UNKNOWN:
+        advice += f" {_ADVICE[Kind.OUTCOME_UNKNOWN]}"
     if has_letter:
-        if needs_force and entry.outcome != Kind.OUTCOME_UNKNOWN:
-            advice += f" {_ADVICE[Kind.OUTCOME_UNKNOWN]}"
-        force = " --force" * needs_force
-        advice += f" `toolbus dead replay {entry.call_id}{force}` sends it again."
+        command = f"toolbus dead replay {entry.call_id}{' --force' * needs_force}"
+        advice += f" If it should still run, replay it: `{command}`."
     return CallSummary(
         id=entry.call_id,
         tool=entry.tool,
@@ -137,9 +147,14 @@ def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSu
         advice=advice.strip(),
         kind=entry.outcome if state in (CallState.FAILED, CallState.CANCELLED) else None,
         served_by=entry.served_by or None,
+        in_doubt=_is_in_doubt(entry),
         dead_letter=has_letter,
         needs_force=needs_force,
     )
+
+
+def _is_in_doubt(entry: AuditRecord) -> bool:
+    return entry.safe is False or entry.outcome == Kind.OUTCOME_UNKNOWN
 
 
 def _cause(entry: AuditRecord, state: CallState) -> str:
@@ -157,11 +172,13 @@ def _cause(entry: AuditRecord, state: CallState) -> str:
 def _failure(entry: AuditRecord) -> str:
     """The record's message without its last clause, which is advice for the model."""
     what = entry.message.rpartition("; ")[0]
+    if not entry.message:  # Without the arguments at hand, it could not be masked.
+        is_cancelled = state_of(entry) is CallState.CANCELLED
+        what = f"{entry.tool} was cancelled" if is_cancelled else entry.outcome.replace("_", " ")
     # In an older record of this kind, only that clause says whether it may have taken effect.
     if not what or (entry.safe is None and entry.outcome == Kind.FAILED):
         return f"{entry.message.removesuffix('.') or entry.outcome}."
-    is_in_doubt = entry.safe is False or entry.outcome == Kind.OUTCOME_UNKNOWN
-    return f"{what}; it may have taken effect." if is_in_doubt else f"{what}."
+    return f"{what}; it may have taken effect." if _is_in_doubt(entry) else f"{what}."
 
 
 def in_detail(
@@ -174,11 +191,13 @@ def in_detail(
         **asdict(summary),
         version=entry.version,
         arguments=entry.arguments,
+        arguments_cut=bool(entry.arguments_bytes),
         timeline=_timeline(summary, entry, attempts),
         bridge=entry.bridge or None,
         cost=entry.cost or sum(each.cost for each in attempts),
         trace_id=entry.trace_id or None,
         trace_url=trace_url.replace("{trace_id}", entry.trace_id) if is_linked else None,
+        in_audit=bool(entry.number),
     )
 
 
@@ -200,9 +219,23 @@ def _timeline(
             at = timestamp(attempt.started + attempt.seconds)
         said = f"{failure.tool} {failure.reason or 'failed'}, so {onward} took over."
         events.append(
-            TimelineEvent(time=at, what="fallback", text=said, tool=onward, kind=failure.kind)
+            TimelineEvent(
+                time=at,
+                what="fallback",
+                text=said,
+                tool=onward,
+                kind=failure.kind,
+                evidence=failure.evidence,
+            )
         )
     events += (_attempt(entry, number, attempt, is_live) for number, attempt in numbered)
+    if entry.outcome == "tool_error" and events[-1].what == "attempt":
+        events[-1].text = f"{events[-1].text.removesuffix('.')} with an error."
+        events[-1].kind = entry.outcome
+    if entry.attempts_left_out:
+        last = [each for each in events if each.what == "attempt"][len(entry.attempts) // 2 - 1]
+        said = f"Attempts that are left out here: {entry.attempts_left_out}."
+        events.insert(events.index(last) + 1, TimelineEvent(time=last.time, what="gap", text=said))
     if summary.state is CallState.WAITING:
         events.append(
             TimelineEvent(time=timestamp(time.time()), what="waiting", text=summary.cause)
@@ -211,6 +244,8 @@ def _timeline(
         ended = timestamp(began_at(summary.id) + (entry.seconds or 0.0))
         said = summary.cause if summary.kind else "Succeeded."
         events.append(TimelineEvent(time=ended, what="ended", text=said, kind=summary.kind))
+        if entry.failures and not entry.served_by:
+            events[-1].evidence = entry.failures[-1].evidence
     return events
 
 
@@ -218,14 +253,17 @@ def _attempt(entry: AuditRecord, number: int, attempt: Attempt, is_running: bool
     number += entry.attempts_left_out if 2 * number > len(entry.attempts) else 0
     is_running = is_running and attempt.kind is None and not attempt.seconds
     how = attempt.reason or ("failed" if attempt.kind else "runs" if is_running else "answered")
+    # Nobody timed an attempt whose worker was lost.
+    seconds = time.time() - attempt.started if is_running else attempt.seconds or None
     return TimelineEvent(
         time=timestamp(attempt.started),
         what="attempt",
         text=f"Attempt {number}: {attempt.tool} {how}.",
         tool=attempt.tool,
         worker=attempt.worker or None,
-        seconds=_rounded(time.time() - attempt.started if is_running else attempt.seconds),
+        seconds=seconds and _rounded(seconds),
         kind=attempt.kind,
+        evidence=attempt.evidence,
     )
 
 

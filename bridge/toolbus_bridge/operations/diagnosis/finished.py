@@ -41,7 +41,15 @@ def state_of(entry: AuditRecord) -> CallState:
         return CallState.UNKNOWN
     if entry.outcome == "success":
         return CallState.SUCCEEDED
-    return CallState.CANCELLED if entry.outcome == Kind.CANCELLED else CallState.FAILED
+    was_stopped = any(each.stopped for each in entry.failures)
+    return (
+        CallState.CANCELLED if was_stopped or entry.outcome == Kind.CANCELLED else CallState.FAILED
+    )
+
+
+def _of_call(page: Page, call_id: str) -> list[AuditRecord]:
+    """A search also gives the gaps in the log."""
+    return [each for each in page.entries if each.call_id == call_id]
 
 
 @dataclass(frozen=True)
@@ -113,9 +121,30 @@ class FinishedCalls:
                     start = entry if entry.kind == "start" else start
         return start
 
+    async def has_record(self, call_id: str) -> bool:
+        """Whether the log has one from near the call's start. It looks no further than a page."""
+        await self._auditor.flush()
+        likely = await self._log.seek(began_at(call_id) - _CLOCK_SKEW, await self._log.sequences())
+        page = await search(self._log, Filter(call_id=call_id), 1, Position(likely), False)
+        return bool(_of_call(page, call_id))
+
+    async def cancellation(self, call_id: str, ended: float) -> tuple[AuditRecord | None, bool]:
+        """The request to the API that cancelled a call, and whether the log can say for certain."""
+        kept, began = await self._log.sequences(), began_at(call_id)
+        wanted = Filter(kind="action", call_id=call_id, since=began - _CLOCK_SKEW)
+        cursor = Position(await self._log.seek(ended + _CLOCK_SKEW, kept))
+        more, until = True, time.monotonic() + _SEARCH_FOR
+        while more and time.monotonic() < until:
+            page = await search(self._log, wanted, 100, cursor, backwards=True)
+            cursor, more = page.cursor, page.more
+            if found := [each for each in _of_call(page, call_id) if each.action == "cancel"]:
+                return found[-1], True
+        reaches_back = kept.start <= 1 or await self._log.seek(began, kept) > kept.start
+        return None, reaches_back and not more
+
     async def from_letters(self, wanted: CallFilter, since: float, limit: int) -> list[AuditRecord]:
         """A call whose bridge has died ends with a dead letter, and no record."""
-        if wanted.state not in (None, CallState.FAILED):
+        if wanted.state not in (None, CallState.FAILED, CallState.CANCELLED):
             return []
         letters = await self.letters.latest(since - SLACK, limit)
         found = [await self._from_letter(each, with_large_arguments=False) for each in letters]

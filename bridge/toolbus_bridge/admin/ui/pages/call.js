@@ -1,16 +1,17 @@
 // One call: why it waits or failed, and all that has happened to it.
 
 import { change, path } from "../core/api.js";
-import { cost, duration, secondsBetween, words } from "../core/format.js";
+import { cost, duration, words } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { href } from "../core/router.js";
 import { html } from "../core/view.js";
 import { Action } from "../parts/action.js";
+import { advice } from "../parts/advice.js";
 import { CallState, levelOf } from "../parts/badge.js";
-import { Icon } from "../parts/icon.js";
 import { Card, Empty, Facts, Loaded, Notice, Page } from "../parts/layout.js";
 import { Replay } from "../parts/replay.js";
 import { ExternalLink, Json, prose, Time, ToolLink, visible } from "../parts/text.js";
+import { Timeline } from "../parts/timeline.js";
 
 export function Call({ name: id }) {
   const live = useLive(path`admin/calls/${id}`);
@@ -22,6 +23,14 @@ export function Call({ name: id }) {
   <//>`;
 }
 
+function whatBecameOf({ state, cause, in_doubt: isInDoubt, can_cancel: isLive }) {
+  const warning = (text) => ({ level: "warning", text });
+  if (isLive) return warning("It has been told to stop, but has not stopped yet.");
+  if (state !== "cancelled") return warning(html`It ended first: ${words(state)}. ${prose(cause)}`);
+  const said = "The call is cancelled.";
+  return isInDoubt ? warning(`${said} It had started, so it may have taken effect.`) : said;
+}
+
 function Controls({ call }) {
   const ask = {
     title: `Cancel this call of ${call.tool}?`,
@@ -29,9 +38,7 @@ function Controls({ call }) {
   };
 
   async function cancel() {
-    const { state, cause } = await change("POST", path`admin/calls/${call.id}/cancel`);
-    if (state === "cancelled") return "The call is cancelled.";
-    return { level: "warning", text: html`${words(state)}: ${prose(cause)}` };
+    return whatBecameOf(await change("POST", path`admin/calls/${call.id}/cancel`));
   }
 
   return html`
@@ -46,6 +53,7 @@ function Story({ call }) {
   const time = (at) => at && html`<${Time} at=${at} />`;
   const id = (text) => text && html`<span class="id">${visible(text)}</span>`;
   const isLive = call.state === "waiting" || call.state === "running";
+  const inAudit = href("audit", "", { call_id: call.id });
   const facts = {
     Tool: html`<${ToolLink} name=${call.tool} /> ${call.version}`,
     "Served by":
@@ -54,22 +62,28 @@ function Story({ call }) {
       html`<${ToolLink} name=${call.served_by} />`,
     Caller: html`<a href=${href("calls", "", { caller: call.caller })}>${visible(call.caller)}</a>`,
     State: words(call.state),
+    "Cancelled by": call.cancelled_by && visible(call.cancelled_by),
     Began: time(call.began),
-    [isLive ? "So far" : "Took"]: duration(call.seconds),
+    [isLive ? "So far" : "Took"]: duration(call.state === "unknown" ? null : call.seconds),
     "Waits until": time(call.until),
     Limit: id(call.limit),
     Deadline: time(call.deadline),
     Cost: call.cost > 0 && cost(call.cost),
-    Bridge: id(call.bridge),
+    Bridge: id(call.bridge) || (call.can_cancel && "None follows it"),
     Trace: id(call.trace_id),
-    Record: html`<a href=${href("audit", "", { call_id: call.id })}>In the audit log</a>`,
+    "Dead letter": call.dead_letter && html`<a href=${href("dead", call.id)}>Kept for a replay</a>`,
+    Record: call.in_audit && html`<a href=${inAudit}>In the audit log</a>`,
   };
+  // A call that succeeded has a cause only if its tool failed, and a fallback stood in.
+  const level = call.state === "succeeded" ? "warning" : levelOf(call);
+  const whatToDo = call.advice && advice(call.advice, call.tool);
+  const aboutArguments = `Secrets are masked${call.arguments_cut ? ", and long values cut" : ""}`;
   return html`
-    ${call.cause && html`<${Notice} level=${levelOf(call)} title=${call.cause}>${call.advice && prose(call.advice)}<//>`}
+    ${call.cause && html`<${Notice} level=${level} title=${call.cause}>${whatToDo}<//>`}
     <div class="columns uneven">
       <div class="stack">
         <${Card} title="Timeline"><${Timeline} call=${call} /><//>
-        <${Card} title="Arguments" aside="Secrets are masked">
+        <${Card} title="Arguments" aside=${aboutArguments}>
           ${
             call.arguments === null
               ? html`<${Empty}>They are not at hand.<//>`
@@ -80,37 +94,4 @@ function Story({ call }) {
       <${Card} title="Details"><${Facts} facts=${facts} /><//>
     </div>
   `;
-}
-
-/** Its colour, and its shape. */
-function look({ what, kind }, isRunning) {
-  if (what === "fallback") return ["warning", "fallback"];
-  if (what === "began") return ["off", "calls"];
-  const level =
-    (what === "waiting" && "waiting") || (kind && "error") || (isRunning ? "active" : "ok");
-  return [level, level];
-}
-
-/** Each attempt has a bar that places it in the whole call, so that the waits show as gaps. */
-function Timeline({ call: { timeline, began, seconds, state } }) {
-  const share = (part) => `${Math.min(100, (100 * part) / (seconds || 1))}%`;
-
-  function step(event, at) {
-    const [level, icon] = look(event, state === "running" && at === timeline.length - 1);
-    const offset = Math.max(0, secondsBetween(began, event.time));
-    return html`<li key=${at} class=${level}>
-      <time datetime=${event.time} title=${event.time}>+${duration(offset)}</time>
-      <${Icon} name=${icon} />
-      <div>
-        <p>${prose(event.text)}</p>
-        ${
-          event.what === "attempt" &&
-          html`<span class="track" aria-hidden="true"><i style=${{ marginLeft: share(offset), width: share(event.seconds) }} /></span>
-          <small>${duration(event.seconds)}${event.worker && html` on ${visible(event.worker)}`}</small>`
-        }
-      </div>
-    </li>`;
-  }
-
-  return html`<ol class="timeline">${timeline.map(step)}</ol>`;
 }

@@ -25,11 +25,14 @@ const WAITS = {
   caller_rate: "Caller's rate",
 };
 
-export const levelOf = (call) => LEVELS[call.state] ?? "off";
+/** A cancelled call that may have taken effect still needs a look. */
+export const levelOf = (call) =>
+  call.state === "cancelled" && call.in_doubt ? "warning" : (LEVELS[call.state] ?? "off");
 export const waitsFor = (why) => WAITS[why] ?? words(why);
 
 /** A call that waits is labelled with the reason, and one that failed with the kind of error. */
 export function CallState({ call }) {
-  const label = call.why ? waitsFor(call.why) : words(call.kind ?? call.state);
+  const detail = call.state === "failed" && call.kind;
+  const label = call.why ? waitsFor(call.why) : words(detail || call.state);
   return html`<${Badge} level=${levelOf(call)}>${label}<//>`;
 }
