@@ -79,7 +79,10 @@ ANSWERS = {
         "": "cursor finished running waiting warnings",
         "live[].": "limit state until why",
     },
-    "GET /admin/calls/{id}": {"": "timeline"},
+    "GET /admin/calls/{id}": {
+        "": "cancelled_by in_audit in_doubt timeline",
+        "timeline[].": "evidence",
+    },
     "GET /admin/dead": {"": "unreadable"},
     "GET /admin/dead/{id}": {"": "needs_force"},
     "GET /admin/heartbeats": {"": "lost unwatched", "workers[].": "gaps present state"},

@@ -148,7 +148,7 @@ class Bridge:
         )
         bus.signals.on(AskBridges, responder.answer)
         parts = (
-            *(bus.accounts, bus.audit, bus.breakers, catalog, reports, gate, path),
+            *(bus.accounts, bus.audit, bus.breakers, bus.catalog, catalog, reports, gate, path),
             *(auditor, recorder, self._retiring_callers, workers),
             *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
         )

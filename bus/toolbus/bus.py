@@ -107,7 +107,7 @@ class Bus:
         self.limits = limits = bucket("limits", keep=31 * 24 * 3600, cipher=PLAIN)
         self.inquiries = Inquiries(messenger, subjects, self.signals, self.process)
         self.notices = Notices(messenger, subjects, self.signals)
-        self.catalog = Catalog(bucket("catalog", cipher=PLAIN))
+        self.catalog = Catalog(bucket("catalog", cipher=PLAIN), cipher)
         self.ledger = Ledger(connection, bucket("ledger", keep_records), self.catalog.bucket)
         keys = bucket("keys", max(MAX_AGE, settings.keep_keys))
         self.keys = Keys(keys, settings.keep_keys)

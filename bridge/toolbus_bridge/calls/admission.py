@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from toolbus.broker.transport.pacing import BULK
-from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL, Call
+from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL, Call, evidence_size
 from toolbus.model.errors import Kind
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.model.recent import Recent
@@ -251,4 +251,5 @@ class Admission:
         elif leaves_letter(call, ended.outcome):
             size, is_safe = len(ended.params or b""), ended.outcome.failure.safe
             store = "payloads" if size > self._payloads.inline_limit else "unknown"
+            size += evidence_size(*ended.outcome.attempts, *ended.outcome.failures)
             add("dead" if is_safe else store, size + 2 * _RECORD, party)

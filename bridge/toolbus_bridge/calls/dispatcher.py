@@ -47,7 +47,7 @@ class Dispatcher:
         has_joined = True
         try:
             return await self._reply(submission, follower, is_repeat=True)
-        except AbandonedError:
+        except StartAfreshError:
             has_joined = False
             raise
         finally:

@@ -127,6 +127,8 @@ class Topic(Record):
     hangs: bool = False
     """The worker has the tool, and serves it again once its threads return."""
     advice: str = ""
+    evidence: bytes = b""
+    """It can quote a call, so it is sealed, though the bucket is not encrypted."""
 
     def covers(self, link: Link) -> bool:
         if self.server:

@@ -8,19 +8,36 @@ from collections.abc import Awaitable, Callable
 from msgspec import structs
 
 from toolbus.broker.bucket import Bucket
-from toolbus.model import compression
+from toolbus.broker.cipher import PLAIN, Cipher
+from toolbus.model import codec, compression
 from toolbus.model.catalog import SENT_HEADER, Definition, Heartbeat, Roster, Topic, definitions
-from toolbus.model.codec import FormatError, NewerFormatError
+from toolbus.model.codec import Codec, FormatError, NewerFormatError
+from toolbus.model.errors import BrokerError
+from toolbus.model.evidence import Evidence
 
 log = logging.getLogger(__name__)
 
 MAX_DELTA = 32
 """Beyond this many keys, a new roster is written."""
+_EVIDENCE = "evidence"
+_evidence: Codec[Evidence] = Codec(Evidence)
 
 
 class Catalog:
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: Bucket, cipher: Cipher = PLAIN) -> None:
+        """The cipher is only for the evidence in heartbeats."""
         self.bucket = bucket
+        self._cipher = cipher
+
+    def sealed(self, evidence: Evidence) -> bytes:
+        return self._cipher.seal(codec.encode(evidence), _EVIDENCE)
+
+    def evidence_in(self, topic: Topic) -> Evidence | None:
+        try:
+            data = self._cipher.open(topic.evidence, _EVIDENCE)
+            return _evidence.decode(data) if data else None
+        except (BrokerError, FormatError) as error:
+            return Evidence(f"What its worker reports cannot be read: {error}.")
 
     async def read(self, key: str) -> Definition | None:
         """None unless a readable definition is stored there."""

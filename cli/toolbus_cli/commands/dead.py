@@ -5,6 +5,7 @@ import json
 import click
 
 from toolbus_cli.commands import options
+from toolbus_cli.evidence import print_evidence
 from toolbus_cli.output import echo, echo_json, echo_result, record_table, table
 from toolbus_cli.remote import Remote, segment
 
@@ -57,6 +58,8 @@ def show(remote: Remote, call_id: str) -> None:
         where = f"{each['tool']} on {each['worker'] or 'a worker'}"
         rows.append([f"attempt {number}", f"{each['started']}  {where}: {each['reason']}"])
     echo(table(rows))
+    for number, each in enumerate(attempts, 1):
+        print_evidence(f"Attempt {number}", each.get("evidence"))
 
 
 @dead.command()

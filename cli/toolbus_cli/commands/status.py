@@ -8,6 +8,7 @@ import click
 
 from toolbus_cli import output
 from toolbus_cli.commands import options
+from toolbus_cli.evidence import print_explained
 from toolbus_cli.figures import print_figures
 from toolbus_cli.output import counted, echo_json
 from toolbus_cli.remote import Remote, segment
@@ -37,10 +38,12 @@ def status(remote: Remote, tool: str | None, everything: bool) -> None:
     else:
         found = _gather(remote)
         is_healthy = found["healthy"]
+    found["evidence"] = remote.ask("GET", "/admin/evidence", tool=tool or "")["problems"]
     if remote.as_json:
         echo_json(found)
     else:
         (_print_tool if tool else _print_bus)(found, everything)
+        print_explained(found["evidence"], everything)
     if not is_healthy:
         raise SystemExit(UNHEALTHY)
 

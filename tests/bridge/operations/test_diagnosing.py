@@ -137,7 +137,7 @@ async def test_cancelling_says_did_not_run_only_where_that_is_certain(front, adm
     assert "concurrency limit" in (await shown(admin, queued, why="concurrency"))["cause"]
     assert (await cancel(admin, queued))["cause"] == "single was cancelled; it did not run."
     stopped = await cancel(admin, running)
-    assert (stopped["state"], stopped["kind"]) == ("failed", "outcome_unknown")
+    assert (stopped["state"], stopped["kind"]) == ("cancelled", "outcome_unknown")
     assert text(await call(front, "single", tag="next")) == "single did next"
     assert module_rig.journal(tag="never") == []
 

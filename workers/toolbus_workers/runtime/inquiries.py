@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from toolbus.broker.inquiries import Holding, Phase, Slots, Statement
 from toolbus.broker.signals import AskWorkers
 from toolbus.model.names import token
@@ -42,7 +44,7 @@ class HoldingsReporter:
 
 def _holding(job: Job, limiter: Limiter, in_full: bool) -> Holding:
     history = job.history
-    attempts = tuple(history if in_full else history[-1:])
+    attempts = tuple(history if in_full else (replace(e, evidence=None) for e in history[-1:]))
     held = Holding(job.call.id, job.link.queue, Phase.STARTING, 0, "", attempts, len(history))
     if job.attempts.running:
         held.phase = Phase.ASKING if job.caller.questions else Phase.RUNNING

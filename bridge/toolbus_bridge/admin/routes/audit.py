@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from toolbus.model.audit import DONE, KINDS, REFUSED, AuditRecord
 from toolbus.model.envelopes import Attempt, tail_in
 from toolbus.model.errors import Kind
+from toolbus.model.evidence import Evidence
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import Filter, Position, search
 from toolbus_bridge.admin.routing import FIND, LIMIT, AdminRequest, Route, parameter
@@ -53,6 +54,7 @@ class AttemptView(Struct):
     turn_wait: float
     timed_out: bool
     crashed: bool
+    evidence: Evidence | None
 
 
 def attempt_view(attempt: Attempt) -> AttemptView:

@@ -1,14 +1,12 @@
 """`/metrics`, `/admin/overview` and `/admin/heartbeats`."""
 
 import asyncio
-import contextlib
 import time
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from toolbus.config import values
-from toolbus.model.errors import FullError
 from toolbus.stores.accounts import Accounts
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import FIND, AdminRequest, Needs, Route, parameter

@@ -100,7 +100,8 @@ def end(kind: str, call: Call, params: Params, outcome: Outcome) -> AuditRecord:
     if len(attempts) > 1 or not outcome.answer or (attempts and attempts[0].reason):
         attempts = _with_scrubbed_reasons(attempts, call, arguments)
     entry.attempts = attempts
-    if len(outcome.failures) > (0 if outcome.answer else 1):
+    says_more = any(each.stopped or each.evidence for each in outcome.failures)
+    if says_more or len(outcome.failures) > (0 if outcome.answer else 1):
         entry.failures = _with_scrubbed_reasons(outcome.failures, call, arguments)
     if not outcome.answer:
         entry.outcome, entry.safe = outcome.failure.kind.value, outcome.failure.safe

@@ -29,7 +29,7 @@ from toolbus_bridge.model.events import (
     UnknownToolCalled,
 )
 from toolbus_bridge.observers.stats.histograms import Durations
-from toolbus_bridge.observers.stats.tallies import SUCCESS, Summary
+from toolbus_bridge.observers.stats.tallies import CANCELLED, SUCCESS, Summary
 
 _AT_ONCE = 1.0
 """In seconds. A bridge that stops follows its calls for this long."""
@@ -140,7 +140,7 @@ class Counter:
         if outcome.answer:
             name = "tool_error" if outcome.is_error else SUCCESS
         else:
-            name = outcome.failure.kind.value
+            name = CANCELLED if outcome.was_cancelled else outcome.failure.kind.value
         tool.outcomes[name] = tool.outcomes.get(name, 0) + 1
         # The audit log and the list of calls measure it so, and a percentile must agree with them.
         tool.durations.observe(max(0.0, outcome.ended - call.accepted))

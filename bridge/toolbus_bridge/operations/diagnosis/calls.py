@@ -26,6 +26,7 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
 from toolbus_bridge.operations.diagnosis import call_views, waiting
+from toolbus_bridge.operations.diagnosis.audit_facts import with_audit_facts
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
 from toolbus_bridge.operations.diagnosis.estimates import Estimator, limit_of
 from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState, FinishedCalls
@@ -135,7 +136,8 @@ class CallInspector:
     async def find(self, call_id: str, ended: float = 0.0) -> CallDetail | None:
         if not CALL_ID.fullmatch(call_id):
             return await self._awaiting_approval(call_id)
-        return (await self._find(call_id, ended))[0]
+        call = (await self._find(call_id, ended))[0]
+        return call and await with_audit_facts(call, self._finished)
 
     async def cancel(self, call_id: str) -> CallDetail | None:
         """Stop the call, even a started write. Gives the call as it is a moment later."""

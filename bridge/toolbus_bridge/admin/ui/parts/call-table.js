@@ -11,7 +11,7 @@ const COLUMNS = [
   ["Why", (call) => prose(call.cause), "wide"],
   ["Caller", (call) => html`<${Caller} name=${call.caller} />`, "minor"],
   ["Began", (call) => html`<${Time} at=${call.began} />`, "number minor"],
-  ["Time", (call) => duration(call.seconds), "number"],
+  ["Time", (call) => duration(call.state === "unknown" ? null : call.seconds), "number"],
 ];
 
 /** `without` names the columns that the page makes needless. */

@@ -6,6 +6,7 @@ import { href } from "../../core/router.js";
 import { html } from "../../core/view.js";
 import { Badge } from "../../parts/badge.js";
 import { CallTable } from "../../parts/call-table.js";
+import { ExplainedProblems } from "../../parts/evidence.js";
 import { Card, Empty, Figure, Loaded, Warnings } from "../../parts/layout.js";
 import { Table } from "../../parts/table.js";
 import { visible } from "../../parts/text.js";
@@ -23,6 +24,7 @@ function aboutBreaker({ state, failures, opens_at, open_until }) {
 }
 
 export const Status = ({ tool }) => html`
+  <${ExplainedProblems} tool=${tool.name} />
   <dl class="card figures">
     <${Figure} label="Workers" value=${count(tool.workers)}>serve it now<//>
     <${Figure} label="In progress" value=${count(tool.in_progress)}>held by workers<//>

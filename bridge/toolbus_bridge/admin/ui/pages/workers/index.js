@@ -2,6 +2,7 @@
 
 import { refresh, useLive } from "../../core/live.js";
 import { html, useEffect, useRef } from "../../core/view.js";
+import { ExplainedProblems } from "../../parts/evidence.js";
 import { Choices, Filtered, Search } from "../../parts/filters.js";
 import { Card, Loaded, Page } from "../../parts/layout.js";
 import { Heartbeats } from "./heartbeats.js";
@@ -38,6 +39,7 @@ export function Workers({ query: { find = "", window = "1h" } }) {
     <${Card} title="Running" flush>
       <${Loaded} from=${alive}>${(data) => html`<${Running} ...${data} find=${find} />`}<//>
     <//>
+    <${ExplainedProblems} />
     <${Card} title="Heartbeats" aside=${windows} flush>
       <${Loaded} from=${history}>
         ${(data) => html`<${Heartbeats} ...${data} alive=${workers} find=${find} />`}
