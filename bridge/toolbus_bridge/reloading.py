@@ -12,7 +12,7 @@ from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
 from toolbus.config.file_watch import FileWatch
 from toolbus.config.values import MissingVariableError
-from toolbus.model.errors import BrokerError, SetupError
+from toolbus.model.errors import BrokerError, SetupError, refused_values_hidden
 from toolbus.stores import audit
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.http.tls import Tls
@@ -57,6 +57,11 @@ class Reloader:
         self._watch.add([self._config.path])
         self._watch.add(self._tls.files, read_at=time.time())
         self.ask = self._watch.ask
+        self._rejected = {"rules": "", "certificate": ""}
+
+    def problem(self) -> str:
+        """Why the bridge does not obey its files as they are now, if it does not."""
+        return " ".join(filter(None, self._rejected.values()))
 
     async def run(self) -> None:
         while True:
@@ -67,7 +72,7 @@ class Reloader:
                 self._renew_certificate()
 
     def _reload_rules(self, is_asked: bool) -> None:
-        path = self._config.path
+        path, self._rejected["rules"] = self._config.path, ""
         try:
             config = self._config.read_again()
             if config is self._config or (config == self._config and not is_asked):
@@ -75,9 +80,11 @@ class Reloader:
             rules = self._checked(config)
         except SetupError as error:
             log.error("Keeping the old callers and roles. %s", error)
+            self._rejected["rules"] = f"Keeping the old callers and roles. {self._objection()}"
             return
         except Exception:
             log.exception("Keeping the old callers and roles, since %s could not be read.", path)
+            self._rejected["rules"] = f"Keeping the old callers and roles. {path} cannot be read."
             return
         self._config, self._rules = config, rules
         self._obey(rules, config)
@@ -88,6 +95,15 @@ class Reloader:
                 log.warning("%s: the change to [%s] needs a restart.", path, name)
         _check_for_restart(config, Config.policies)  # The rules skip keys that are not theirs.
         log.info("Reloaded callers and roles from %s.", path)
+
+    def _objection(self) -> str:
+        """Without the refused value, which may be a secret that operators are not to see."""
+        with refused_values_hidden():
+            try:
+                self._checked(self._config.read_again())
+            except SetupError as error:
+                return str(error)
+        return "The bridge's log says why."
 
     def _checked(self, config: Config) -> Rules:
         rules = Rules(config)
@@ -109,5 +125,7 @@ class Reloader:
             self._tls.renew()
         except SetupError as error:
             log.error("Keeping the old certificate. %s", error)
+            self._rejected["certificate"] = f"Keeping the old certificate. {error}"
         else:
+            self._rejected["certificate"] = ""
             log.info("Reloaded the certificate from %s.", self._tls.files[0])

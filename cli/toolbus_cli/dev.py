@@ -54,6 +54,7 @@ def run_dev(
             await stack.enter_async_context(over_http(bridge, listen("127.0.0.1", port), app, tls))
             reloader, spawn = bridge.reloader(config, tls), bridge.bus.background.spawn
             spawn(reloader.run())
+            bridge.troubles.sources += (each.problem for each in workers)
             forget = partial(forget_old_code, bridge.bus, data)
             running = [spawn(each.run(bridge.catalog.presence, forget)) for each in workers]
 

@@ -94,6 +94,12 @@ class DevWorker:
         """As its heartbeats give it."""
         return self._serving.report.process
 
+    def problem(self) -> str:
+        if not self._failed:
+            return ""
+        serving = "" if self._serving.life.done() else ", so the old code goes on serving"
+        return f"The edited code does not load{serving}. The output of `toolbus dev` says why."
+
     def reload(self) -> None:
         """Read all files again, changed or not."""
         if self._reloads:

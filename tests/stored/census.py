@@ -27,7 +27,7 @@ from toolbus.stores import (
 )
 from toolbus_bridge.access import approvals
 from toolbus_bridge.calls import affinity
-from toolbus_bridge.catalog import pin_store, reports
+from toolbus_bridge.catalog import departures, pin_store, reports
 from toolbus_bridge.mcp import sessions
 from toolbus_bridge.observers import retiring_callers
 from toolbus_bridge.observers.stats import history, periods, uptime
@@ -80,6 +80,7 @@ DECODERS = {
 }
 """By a message's subject, after its namespace."""
 ADDED = {
+    "catalog.departure.*": departures._records.decode,
     "history.disk": disk._records.decode,
     "limits.letters.pushed-out": dead_letters._counts.decode,
     "limits.caller.*.account": accounts._accounts.decode,

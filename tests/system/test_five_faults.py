@@ -43,7 +43,7 @@ def toolbus(module_rig, faults):
 async def test_status_names_every_cause(toolbus):
     code, out, err = await toolbus("status")
     assert (code, err) == (3, "")
-    assert out.startswith("Unhealthy. 4 of 6 tools in trouble, 1 slowed or paused, 1 worker")
+    assert out.startswith("Unhealthy. 5 of 6 tools need attention.\n")
     for tool, (health, cause, _) in FAULTS.items():
         assert cause in re.search(rf"\n  {tool} +{health} .*\n(.*)", out)[1]
     assert HEALTHY not in out

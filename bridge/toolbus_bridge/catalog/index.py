@@ -89,8 +89,11 @@ class CatalogIndex:
         )
         self.apps = AppIndex(self.tools, self.libraries)
         self.problems += self.apps.withheld.values()
+        self.doubts: list[str] = []
+        """Those of the problems that keep no call from its tool."""
         self._find_cycles()
         self._find_missing_fallbacks()
+        self.problems += self.doubts
 
     @property
     def is_outdated(self) -> bool:
@@ -182,7 +185,7 @@ class CatalogIndex:
 
         paths = filter(None, (policy.find_cycle(name, fallbacks) for name in reversed(self.tools)))
         distinct = {frozenset(path): " -> ".join(path) for path in paths}
-        self.problems += [
+        self.doubts += [
             f"The fallbacks form a cycle: {path}. A call never returns to a tool that it has tried."
             for path in distinct.values()
         ]
@@ -196,6 +199,6 @@ class CatalogIndex:
         }
         withheld = {each.link.tool for each in self.withheld}
         for missing in sorted(wanted_by.keys() - self.tools.keys() - withheld):
-            self.problems.append(
+            self.doubts.append(
                 f"{wanted_by[missing]} falls back to {missing}, which no worker offers."
             )

@@ -18,12 +18,12 @@ from toolbus.model import catalog
 from toolbus.model.catalog import DEAD_AFTER, Definition, Heartbeat, check_key, definition_key
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Link
-from toolbus.model.errors import BrokerError
+from toolbus.model.errors import BrokerError, FullError
 from toolbus.stores.catalog import Catalog
 from toolbus.stores.controls import PREFIX as CONTROL_PREFIX
 from toolbus.stores.controls import Controls
 from toolbus.stores.controls import records as control_records
-from toolbus_bridge.catalog import pin_store, version_choice
+from toolbus_bridge.catalog import departures, pin_store, version_choice
 from toolbus_bridge.catalog.feed import BLIND_AFTER, Feed
 from toolbus_bridge.catalog.guards import Guards
 from toolbus_bridge.catalog.index import CatalogIndex
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 LATELY = 3600.0
 """For this long after its last worker, a tool is unavailable and not unknown."""
 _LONGEST_ECHO = 2.0
+_LONGEST_GOODBYE = 0.5
 _RELOAD_LAG = 2.0
 """A worker can read a changed file this much sooner than we do."""
 _REST_FACTOR = 4
@@ -64,6 +65,7 @@ class LocalCatalog:
         self._feed = Feed(store.bucket, connection, self._apply, self._complete)
         self.follow = self._feed.follow
         self.presence = Presence()
+        self._departures = departures.Departures(store.bucket)
         self._revisions: dict[str, int] = {}
         self._definitions: dict[str, CatalogEntry] = {}
         self._keys_by_pin: dict[str, list[str]] = {}
@@ -130,6 +132,14 @@ class LocalCatalog:
     def known(self) -> list[CatalogEntry]:
         """Every tool version that was registered, and has not been forgotten."""
         return [tool for tool in self._definitions.values() if not tool.definition.is_library]
+
+    @property
+    def libraries(self) -> list[CatalogEntry]:
+        return [each for each in self._definitions.values() if each.definition.is_library]
+
+    def departure_of(self, versions: list[CatalogEntry]) -> departures.Departure | None:
+        """What became of the last worker that had any of these, if that is known."""
+        return departures.latest(self._departures.of(each.definition.key) for each in versions)
 
     def known_as(self, name: str) -> list[CatalogEntry]:
         named = (
@@ -218,6 +228,16 @@ class LocalCatalog:
 
     async def beat(self, provision: Callable[[], Awaitable[None]]) -> None:
         """Write this bridge's heartbeats. `provision` creates what the broker lacks."""
+        try:
+            await self._keep_beating(provision)
+        finally:
+            # Without a last word, the others could not tell this bridge from one that is cut off.
+            if self._connection.is_up:
+                with contextlib.suppress(BrokerError, TimeoutError):
+                    async with asyncio.timeout(_LONGEST_GOODBYE):
+                        await self._store.beat(replace(self._own, leaving=True))
+
+    async def _keep_beating(self, provision: Callable[[], Awaitable[None]]) -> None:
         while True:
             if self.loaded.is_set() and not self._unechoed_since:
                 self._unechoed_since = time.monotonic()
@@ -231,6 +251,8 @@ class LocalCatalog:
 
     async def sweep(self) -> None:
         """Remove the heartbeats and rosters of processes that are long gone."""
+        if self.is_complete:
+            await self._store_departures()
         longest = 10 * DEAD_AFTER + (self._keep_listed if self._keep_listed < math.inf else 0)
         # A worker that finds its heartbeat gone writes its roster again, so this is the order.
         for silent in reversed(self.presence.spare(longest, max(longest, LATELY))):
@@ -241,6 +263,13 @@ class LocalCatalog:
                     await self.bucket.remove(key)
                     del self._revisions[key]
             self.presence.forget(silent)
+
+    async def _store_departures(self) -> None:
+        self.note_departures()
+        served = {each.link.tool for each in self.known if self.is_live(each.link)}
+        unserved = (each.definition.key for each in self.known if each.link.tool not in served)
+        with contextlib.suppress(FullError):  # The sweep that follows makes room.
+            await self._departures.store(unserved)
 
     def _renew_policies(self, keys: list[str]) -> None:
         for key in keys:
@@ -286,6 +315,8 @@ class LocalCatalog:
             return True
         if is_known:
             return False
+        if key.startswith(departures.PREFIX):
+            self._departures.take(key, change.data)
         if key == self._own.key:
             sent, self._unechoed_since = self._unechoed_since, None
             for on_echo in self.on_echo:
@@ -296,7 +327,7 @@ class LocalCatalog:
             for on_heartbeat in self.on_heartbeat:
                 on_heartbeat(heartbeat, change.written)
             age = 0.0 if self.loaded.is_set() else max(0.0, time.time() - change.written)
-            return presence.hear(heartbeat, age)
+            return presence.hear(heartbeat, age, change.written)
         if key.startswith("tool."):
             check_key(definition := catalog.definitions.decode(change.data), key)
             return self._define(definition)
@@ -346,10 +377,21 @@ class LocalCatalog:
         self._refreshing, began = None, time.thread_time()
         self.presence.count()
         listed = self._find_listed()
+        self.note_departures()
         withheld = {tool: why for tool in listed if (why := self.pins.objection(tool))}
         if (listed, self._live, withheld) != self._indexed or self.index.is_outdated:
             self._reindex(listed, withheld)
         self._rests_until = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
+
+    def note_departures(self) -> None:
+        """A heartbeat that repeats itself is no news, and yet can be a tool's last word."""
+        heard = {
+            key: word
+            for (group, key), word in self.presence.last_words().items()
+            if (tool := self._definitions.get(key)) and tool.definition.group == group
+        }
+        served = {key for key, tool in self._definitions.items() if self.is_live(tool.link)}
+        self._departures.hear(heard, served | self.forgotten)
 
     def _find_listed(self) -> list[CatalogEntry]:
         presence, listed = self.presence, []

@@ -10,8 +10,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from toolbus.model.catalog import DEAD_AFTER, Heartbeat, Roster
+from toolbus_bridge.catalog.departures import Departure, How, latest
 
 TICK = 1.0
+_BRIDGE_MISSED_FOR = 30.0
 
 _Served = tuple[str, str]
 """A group and a definition's key, since a heartbeat has no say about another group's."""
@@ -22,6 +24,8 @@ class _Process:
     heartbeat: Heartbeat
     at: float
     serves: frozenset[str] = frozenset()
+    written: float = 0.0
+    """When the broker stored the heartbeat."""
 
 
 class Presence:
@@ -42,17 +46,17 @@ class Presence:
         self.echoed_at = now
         return {each.heartbeat.process for each in self._alive()} != self.workers.keys()
 
-    def hear(self, heartbeat: Heartbeat, age: float) -> bool:
+    def hear(self, heartbeat: Heartbeat, age: float, written: float = 0.0) -> bool:
         """Returns whether it is news."""
         before = self._processes.get(heartbeat.key)
         if before and before.heartbeat == heartbeat:
             was_dead = self.clock - before.at >= DEAD_AFTER
-            before.at = self.clock - age
+            before.at, before.written = self.clock - age, written
             return was_dead
         if before:
             self._note_served(before)
         serves = heartbeat.all_served(self._rosters.get(heartbeat.roster_key))
-        self._processes[heartbeat.key] = _Process(heartbeat, self.clock - age, serves)
+        self._processes[heartbeat.key] = _Process(heartbeat, self.clock - age, serves, written)
         return True
 
     def enrol(self, roster: Roster) -> None:
@@ -102,9 +106,30 @@ class Presence:
 
     @property
     def bridges(self) -> list[str]:
-        """Those heard of lately. They beat often, and do not say when they leave."""
-        beats = (each.heartbeat for each in self._heard_within(3 * TICK))
-        return [each.process for each in beats if each.process.startswith("bridge")]
+        """Those heard of lately. They beat often."""
+        return self._bridges_within(3 * TICK)
+
+    @property
+    def lost_bridges(self) -> set[str]:
+        """Those that have lately gone silent without saying that they leave."""
+        return set(self._bridges_within(_BRIDGE_MISSED_FOR)).difference(self.bridges)
+
+    def _bridges_within(self, seconds: float) -> list[str]:
+        beats = (each.heartbeat for each in self._heard_within(seconds))
+        return [e.process for e in beats if e.process.startswith("bridge") and not e.leaving]
+
+    def last_words(self) -> dict[_Served, Departure]:
+        """What heartbeats say of each definition that a worker has dropped or taken with it."""
+        alive, words = set(self._alive()), dict[_Served, Departure]()
+        for each in self._processes.values():
+            beat = each.heartbeat
+            said = dict.fromkeys(beat.dropped, How.DROPPED)
+            if each not in alive:
+                said |= dict.fromkeys(each.serves, How.LEFT if beat.leaving else How.LOST)
+            for key, how in said.items():
+                word = Departure(beat.process, how, each.written)
+                words[beat.group, key] = latest((word, words.get((beat.group, key)))) or word
+        return words
 
     @property
     def draining(self) -> list[Heartbeat]:

@@ -16,6 +16,7 @@ from toolbus.stores.controls import Control
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import QueueReader
 from toolbus_bridge.access.approvals import Consents
+from toolbus_bridge.catalog import departures
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.reports import CheckReports
 from toolbus_bridge.operations.controls import ControlPublisher
@@ -51,6 +52,7 @@ class Forgetter:
         await self._breakers.reset(name)
         await self._reports.forget(name)
         await bucket.remove(f"{LINE_PREFIX}{scope}.>")
+        await bucket.remove(f"{departures.PREFIX}{scope}.>")
         for tool in versions:
             await self._queue.close(tool.link)
         # The broker may have lost a definition that we hold, or hold one that we cannot read.
@@ -77,5 +79,5 @@ class Forgetter:
         if stored:
             raise InUseError(
                 f"Calls of {name} are still queued ({stored:,}). "
-                f"List them with `toolbus calls --tool {name}`, and cancel them first."
+                f"First, cancel them: `toolbus calls --tool {name}`."
             )

@@ -1,11 +1,11 @@
 """`toolbus status`."""
 
 import json
-from collections import Counter
 from typing import Any
 
 import click
 
+from toolbus.model.errors import SetupError
 from toolbus_cli import output
 from toolbus_cli.commands import options
 from toolbus_cli.output import counted, echo_json
@@ -13,6 +13,15 @@ from toolbus_cli.remote import Remote, segment
 
 UNHEALTHY = 3
 """The exit status. 1 and 2 are for a bridge that cannot be asked, and for a wrong command line."""
+_VERDICTS = {
+    "ok": ("Healthy.", "ok", 0),
+    "warning": ("Degraded.", "warning", 0),
+    "off": ("Not serving.", "warning", UNHEALTHY),
+    "unknown": ("Unknown.", "warning", 1),
+    "error": ("Unhealthy.", "error", UNHEALTHY),
+}
+"""For each level of the bridge's verdict: its word, its colour and the exit status."""
+_OF_OVERVIEW = ("since", "until", "health", "busiest", "alerts", "budgets")
 _LEVELS = ("error", "warning", "off", "ok")
 _MOST_SHOWN = 20
 
@@ -28,70 +37,80 @@ _MOST_SHOWN = 20
 def status(remote: Remote, tool: str | None, everything: bool) -> None:
     """Show what is wrong and why, on the whole bus or with one TOOL.
 
-    Exits with 3 if a tool is unhealthy or an alert fires, and with 1 if the bridge cannot say.
+    Exits with 3 if the bus or the TOOL is unhealthy, and with 1 if the bridge cannot say.
     """
     if tool:
         found = remote.ask("GET", f"/admin/tools/{segment(tool)}")
-        is_healthy = found["level"] in ("ok", "warning")
+        code = 0 if found["level"] in ("ok", "warning") else UNHEALTHY
+        code = 1 if found["health"] == "unknown" else code
     else:
         found = _gather(remote)
-        is_healthy = found["healthy"]
+        code = _VERDICTS[found["level"]][2]
     if remote.as_json:
         echo_json(found)
     else:
         (_print_tool if tool else _print_bus)(found, everything)
-    if not is_healthy:
-        raise SystemExit(UNHEALTHY)
+    if code:
+        raise SystemExit(code)
 
 
 def _gather(remote: Remote) -> dict[str, Any]:
-    tools = remote.ask("GET", "/admin/tools")
-    overview = remote.ask("GET", "/admin/overview", window="1h")
-    has_errors = any(each["level"] == "error" for each in tools["tools"])
-    return {
-        "healthy": not (has_errors or overview["alerts"]),
-        **{name: overview[name] for name in ("since", "until", "health", "busiest", "alerts")},
-        "budgets": overview.get("budgets", []),
-        **tools,
-        **remote.ask("GET", "/admin/workers"),
-    }
+    """The verdict, and beside it whatever can be read. The rest is null."""
+    found: dict[str, Any] = remote.ask("GET", "/admin/status")
+    found |= dict.fromkeys((*_OF_OVERVIEW, "tools", "problems", "workers"))
+    if any(each["kind"] in ("broker_away", "unread") for each in found["findings"]):
+        return found
+    try:
+        found |= remote.ask("GET", "/admin/tools") | remote.ask("GET", "/admin/workers")
+        overview = remote.ask("GET", "/admin/overview", window="1h")
+        found |= {name: overview[name] for name in _OF_OVERVIEW}
+    except SetupError as error:
+        if found["healthy"]:
+            raise
+        output.echo(f"The rest could not be read. {error}", err=True)
+    return found
 
 
 def _print_bus(found: dict[str, Any], everything: bool) -> None:
-    tools = sorted(found["tools"], key=lambda each: _LEVELS.index(each["level"]))
-    levels = Counter(each["level"] for each in tools)
-    draining = sum(each["state"] == "draining" for each in found["workers"])
-    verdict = ("Healthy.", "ok") if found["healthy"] else ("Unhealthy.", "error")
-    facts = [
-        f"{levels['error']:,} of {counted(len(tools), 'tool')} in trouble",
-        *([f"{levels['warning']:,} slowed or paused"] if levels["warning"] else []),
-        counted(len(found["workers"]), "worker") + (f" ({draining} draining)" if draining else ""),
-        f"{counted(len(found['alerts']), 'alert')} firing",
-    ]
-    click.echo(f"{click.style(output.coloured(*verdict), bold=True)} {', '.join(facts)}.")
-    if not tools:
-        output.sentence("No tools yet. Start a worker with `toolbus worker TARGET`.", 0)
-    _print_health([e for e in tools if everything or e["level"] in _LEVELS[:2]], everything)
-    if not everything and (off := [e["name"] for e in tools if e["health"] == "offline"]):
-        output.heading("Without a worker, and no longer listed")
-        more = f" and {len(off) - _MOST_SHOWN:,} more" if len(off) > _MOST_SHOWN else ""
-        output.sentence(", ".join(off[:_MOST_SHOWN]) + more)
-    causes = " ".join({each["cause"] for each in tools})
-    alerts = [f"{each['title']}: {each['summary']} {each['advice']}" for each in found["alerts"]]
-    for title, lines in (
-        ("Alerts", alerts),
-        ("Problems", [each for each in found["problems"] if each not in causes]),
-    ):
-        if lines:
-            output.heading(title)
-        for line in lines if everything else lines[:_MOST_SHOWN]:
-            output.sentence(line)
-        _say_left_out(0 if everything else len(lines))
+    word, colour, _ = _VERDICTS[found["level"]]
+    click.echo(f"{click.style(output.coloured(word, colour), bold=True)} {found['headline']}.")
+    tools = {each["name"]: each for each in found["tools"] or ()}
+    alone, alerts, others = list[Any](), list[Any](), list[Any]()
+    for each in found["findings"]:
+        if each["title"] in tools and each["tools"] == [each["title"]]:
+            alone.append(tools[each["title"]] | {e: each[e] for e in ("cause", "advice")})
+        else:
+            (alerts if each["kind"] == "alert" else others).append(each)
+    _print_findings("Problems", others, everything)
+    worst_first = sorted(tools.values(), key=lambda each: _LEVELS.index(each["level"]))
+    _print_health(worst_first if everything else alone, everything)
+    if not everything and (off := [name for name, e in tools.items() if e["health"] == "offline"]):
+        output.heading("Dropped by their workers, and no longer listed")
+        output.sentence(_names(off, everything))
+    _print_findings("Alerts", alerts, everything)
     if everything and found["workers"]:
         output.heading("Workers")
         output.fields([(each["id"], _serving(each)) for each in found["workers"]])
-    _print_budgets(found["budgets"], everything)
-    _print_figures(found)
+    if found["health"]:
+        _print_budgets(found["budgets"], everything)
+        _print_figures(found)
+
+
+def _print_findings(title: str, findings: list[dict[str, Any]], everything: bool) -> None:
+    if findings:
+        output.heading(title)
+    for each in findings if everything else findings[:_MOST_SHOWN]:
+        output.sentence(f"{each['title']}: {each['cause']}")
+        if len(each["tools"]) > 1:
+            output.sentence(_names(each["tools"], everything), indent=6)
+        forget = " If they are gone for good, forget each: `toolbus forget TOOL`."
+        output.sentence(each["advice"] + forget * each["can_forget"], indent=6, dim=True)
+    _say_left_out(0 if everything else len(findings))
+
+
+def _names(names: list[str], everything: bool) -> str:
+    shown = names if everything else names[:_MOST_SHOWN]
+    return ", ".join(shown) + f" and {len(names) - len(shown):,} more" * (names != shown)
 
 
 def _print_budgets(budgets: list[dict[str, Any]], everything: bool) -> None:
@@ -105,6 +124,11 @@ def _print_budgets(budgets: list[dict[str, Any]], everything: bool) -> None:
         ]
     )
     _say_left_out(0 if everything else len(budgets))
+
+
+def _count_workers(workers: list[dict[str, Any]]) -> str:
+    draining = sum(each["state"] == "draining" for each in workers)
+    return f"{len(workers):,}" + f" ({draining} draining)" * bool(draining)
 
 
 def _serving(worker: dict[str, Any]) -> str:
@@ -139,6 +163,7 @@ def _print_figures(found: dict[str, Any]) -> None:
     output.fields(
         [
             ("Tools callable now", f"{figures['tools_callable']} of {figures['tools_registered']}"),
+            ("Workers now", _count_workers(found["workers"])),
             ("Success rate", succeeded if figures["calls"] else "no calls"),
             ("Mean latency", output.duration(figures["mean_seconds"])),
             ("Errors", errors or "none"),

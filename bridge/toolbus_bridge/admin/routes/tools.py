@@ -110,7 +110,7 @@ def versions_of(request: AdminRequest, catalog: LocalCatalog) -> list[CatalogEnt
     if versions := catalog.known_as(name):
         return versions
     hint = values.suggestion(name[:128], {each.link.tool for each in catalog.known})
-    advice = hint or "See `toolbus tools`."
+    advice = hint or "See which there are: `toolbus tools`."
     raise HTTPException(404, f"There is no such tool. {advice}")
 
 

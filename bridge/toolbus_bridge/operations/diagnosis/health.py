@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from msgspec.structs import replace
 from toolbus.broker.inquiries import Phase
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import Kind
+from toolbus.model.troubles import Setbacks
+from toolbus_bridge.catalog.departures import Departure, How
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model import retirement
@@ -38,8 +41,10 @@ class Health(StrEnum):
     FAILING = "failing"
     THROTTLED = "throttled"
     BUSY = "busy"
+    REFUSING = "refusing"
+    UNKNOWN = "unknown"
     OFFLINE = "offline"
-    """It has had no worker for so long that it is not listed, and no call waits for it."""
+    """Its worker has dropped it on purpose, and no call waits for it."""
     RETIRED = "retired"
     HEALTHY = "healthy"
 
@@ -47,7 +52,7 @@ class Health(StrEnum):
     def level(self) -> str:
         if self in (Health.OFFLINE, Health.RETIRED):
             return "off"
-        if self in (Health.PAUSED, Health.THROTTLED, Health.BUSY):
+        if self in (Health.PAUSED, Health.THROTTLED, Health.BUSY, Health.UNKNOWN):
             return "warning"
         return "ok" if self is Health.HEALTHY else "error"
 
@@ -56,6 +61,26 @@ class Diagnosis(NamedTuple):
     health: Health
     cause: str = ""
     advice: str = ""
+    is_refusing: bool = False
+
+    @property
+    def level(self) -> str:
+        """What only holds calls up is a warning, until calls are refused for it."""
+        return "error" if self.is_refusing else self.health.level
+
+
+def refusals_text(refusals: Setbacks) -> str:
+    calls, ago = count(refusals.count, "call"), duration(refusals.age)
+    last = f"{ago} ago a caller was told that the tool {refusals.reason}."
+    return f"The bus refused {calls} in the last minute. {last}"
+
+
+def departure_text(departure: Departure) -> str:
+    if departure.how is How.DROPPED:
+        return f"The last worker, {departure.worker}, has dropped it."
+    did = "went silent" if departure.how is How.LOST else "was stopped"
+    ago = duration(time.time() - departure.at)
+    return f"The last worker, {departure.worker}, {did} {ago} ago."
 
 
 @dataclass
@@ -75,9 +100,28 @@ class Examination:
     shed: int
     """The calls that it refused for overload in the last `shed_within` seconds."""
     shed_within: float
+    refusals: Setbacks | None
+    """Its calls that any bridge has lately refused."""
+    failed: Setbacks | None
+    """Its latest calls on each bridge, if they failed."""
 
+    @cached_property
     def diagnosis(self) -> Diagnosis:
-        return next(self._diagnoses(), Diagnosis(Health.HEALTHY))
+        found = next(self._diagnoses(), Diagnosis(Health.HEALTHY))
+        if not self.refusals or found.level in ("error", "off"):
+            return found
+        refused = refusals_text(self.refusals)
+        if found.health in (Health.HEALTHY, Health.UNKNOWN):
+            return Diagnosis(Health.REFUSING, refused, self._see_failures)
+        return found._replace(cause=f"{found.cause} {refused}", is_refusing=True)
+
+    @property
+    def has_workers(self) -> bool:
+        return any(map(self.catalog.workers_of, self.versions))
+
+    @cached_property
+    def departure(self) -> Departure | None:
+        return None if self.has_workers else self.catalog.departure_of(self.versions)
 
     def _diagnoses(self) -> Iterator[Diagnosis]:
         """Worst first."""
@@ -88,8 +132,10 @@ class Examination:
         if not is_listed and catalog.offered_as(link.tool):
             yield self._withheld()
         queue = self._in_force(self.backlogged or self.tool)
-        pause = catalog.controls.of(link.tool).pause
+        # Resuming it would not help, so a pause must not hide that its worker has gone.
+        pause = catalog.controls.of(link.tool).pause if self.has_workers else None
         behind = waiting.of_queue(catalog, queue, self.holdings, pause)
+        gone = f" {departure_text(self.departure)}" if self.departure else ""
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
             yield Diagnosis(Health.PAUSED, behind.cause + backlog, behind.advice)
@@ -101,13 +147,17 @@ class Examination:
             advice = f"{behind.advice} Or raise [bus] max_queued.".strip()
             yield Diagnosis(Health.QUEUE_FULL, f"{full}, and refuses more. {behind.cause}", advice)
         if behind.why is Why.NO_WORKER and self.backlogged:
-            yield Diagnosis(Health.NO_WORKER, f"{behind.cause} {self._backlog}", behind.advice)
+            cause = f"{behind.cause} {self._backlog}{gone}"
+            yield Diagnosis(Health.NO_WORKER, cause, behind.advice)
         problems = waiting.problems_of(catalog, link)
         if not catalog.workers_of(self.tool):
             absent = waiting.no_worker(catalog, link)
-            health = Health.NO_WORKER if is_listed or problems else Health.OFFLINE
-            forget = "" if problems else f" If it is gone for good, `toolbus forget {link.tool}`."
-            yield Diagnosis(health, absent.cause, absent.advice + forget)
+            is_dropped = self.departure and self.departure.how is How.DROPPED
+            health = Health.OFFLINE if is_dropped and not problems else Health.NO_WORKER
+            forget = f" If it is gone for good, forget it: `toolbus forget {link.tool}`."
+            if problems:
+                gone = forget = ""
+            yield Diagnosis(health, absent.cause + gone, absent.advice + forget)
         for problem, topic in problems:
             if topic.misbehaves:
                 yield Diagnosis(Health.FAILING, problem, topic.advice)
@@ -120,6 +170,9 @@ class Examination:
             yield Diagnosis(Health.BUSY, f"{self._backlog} {behind.cause}", behind.advice)
         if behind.why is Why.LOST_WORKER:
             yield Diagnosis(Health.BUSY, behind.cause, behind.advice)
+        if not catalog.is_current:
+            cause = "This bridge hears no heartbeats, so it cannot tell whether its workers live."
+            yield Diagnosis(Health.UNKNOWN, cause, "See what is wrong: `toolbus status`.")
 
     def _in_force(self, tool: CatalogEntry) -> Link:
         return replace(tool.link, policy=self.catalog.controls.policy(tool.link))
@@ -161,20 +214,19 @@ class Examination:
     def _failures(self) -> Iterator[Diagnosis]:
         condition, link = self.condition, self.tool.link
         faults = [each for each in self.recent if each.kind in _FAULTS]
-        reason = condition.last_failure or (faults[-1].reason if faults else "")
+        latest = faults[-1].reason if faults else self.failed.reason if self.failed else ""
+        reason = condition.last_failure or latest
         last = f" The last one {reason}." if reason else ""
-        # A call that a fallback served has succeeded, though this tool failed in it.
-        only = "" if link.policy.fallback else " --state failed"
-        look = f"`toolbus calls --tool {link.tool}{only}` lists the failures."
+        look = self._see_failures
         if link.provider:
-            look = f"The worker's log says what its mounted server did, and {look}"
+            look += " The worker's log says what its mounted server did."
         if condition.is_open:
             left = duration(condition.open_until - time.time())
             after = f"after {count(condition.failures, 'failure')} in a row"
             cause = f"Its circuit breaker is open {after}, and refuses calls for {left} more."
             if condition.is_for_one_caller:
                 cause += " That holds for the only caller whose calls failed; others are served."
-            reset = f" Once that is mended, run `toolbus reset-breaker {link.tool}`."
+            reset = f" Once that is mended, reset the breaker: `toolbus reset-breaker {link.tool}`."
             yield Diagnosis(Health.BREAKER_OPEN, cause + last, look + reset)
         if condition.failures >= FAILING_FROM or condition.open_until:
             cause = f"Its last {count(condition.failures, 'call')} failed."
@@ -184,6 +236,17 @@ class Examination:
         if is_mostly and self.recent[-1].kind in _FAULTS:
             cause = f"{len(faults)} of its last {len(self.recent)} calls failed."
             yield Diagnosis(Health.FAILING, cause + last, look)
+        # Its breaker may be off, or may not count this kind of failure.
+        if self.failed and self.failed.count >= FAILING_FROM:
+            cause = f"Its last {count(self.failed.count, 'call')} failed."
+            yield Diagnosis(Health.FAILING, cause + last, look)
+
+    @property
+    def _see_failures(self) -> str:
+        link = self.tool.link
+        # A call that a fallback served has succeeded, though this tool failed in it.
+        only = "" if link.policy.fallback else " --state failed"
+        return f"See the failures: `toolbus calls --tool {link.tool}{only}`."
 
     def _throttling(self) -> Iterator[Diagnosis]:
         now, link = time.time(), self._in_force(self.tool)

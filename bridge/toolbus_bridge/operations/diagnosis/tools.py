@@ -34,6 +34,7 @@ from toolbus_bridge.operations.diagnosis.live_calls import (
     LiveCallFinder,
 )
 from toolbus_bridge.operations.diagnosis.recent import RecentEndings
+from toolbus_bridge.operations.diagnosis.troubles import FleetTroubles, TroubleExchange
 from toolbus_bridge.operations.provenance import PolicyValue
 
 _MOST_CALLERS = 10
@@ -122,17 +123,18 @@ class ToolInspector:
     _reports: CheckReports
     _recent: RecentEndings
     _history: History
+    _troubles: TroubleExchange
 
     def __post_init__(self) -> None:
         self._lately = SharedRead(lambda: self._history.read(MINUTE), FRESH_FOR)
 
     async def all(self) -> ToolList:
-        examined = await self._examine(self._catalog.known)
+        examined = await self.examine(self._catalog.known)
         tools = [self._summary(each) for each in examined]
         return ToolList(tools=tools, problems=self._catalog.problems)
 
     async def one(self, versions: list[CatalogEntry], guards: Guards) -> ToolDetail:
-        (examined,) = await self._examine(versions)
+        (examined,) = await self.examine(versions)
         tool, listing = examined.tool, examined.tool.definition.listing
         return ToolDetail(
             **asdict(self._summary(examined)),
@@ -156,11 +158,11 @@ class ToolInspector:
             self_test=report_view(self._reports.of(tool)),
         )
 
-    async def _examine(self, versions: list[CatalogEntry]) -> list[Examination]:
+    async def examine(self, versions: list[CatalogEntry]) -> list[Examination]:
         tools = defaultdict(list)
         for tool in sorted(versions, key=lambda each: each.version, reverse=True):
             tools[tool.link.tool].append(tool)
-        snapshot = await self._broker.snapshot()
+        snapshot, fleet = await asyncio.gather(self._broker.snapshot(), self._troubles.of_all())
         await self._recent.catch_up()
         lately = await self._lately()
         busy = (each.link for name in snapshot.queues for each in tools.get(name, ()))
@@ -170,9 +172,10 @@ class ToolInspector:
             calls, holdings = await asyncio.gather(followed, self._finder.ask_workers(busy))
             calls.holdings = holdings
         loads = calls.by_caller()
+        self._catalog.note_departures()
         return [
             self._examination(
-                name, tools[name], snapshot, calls.holdings, loads.get(name, []), lately
+                name, tools[name], snapshot, calls.holdings, loads.get(name, []), lately, fleet
             )
             for name in sorted(tools)
         ]
@@ -185,6 +188,7 @@ class ToolInspector:
         holdings: Holdings,
         callers: list[CallerLoad],
         lately: Window,
+        fleet: FleetTroubles,
     ) -> Examination:
         catalog = self._catalog
         tool = catalog.index.tool(name) or next(iter(catalog.offered_as(name)), versions[0])
@@ -196,19 +200,30 @@ class ToolInspector:
         most = snapshot.max_queued
         refused = next((e for e in callers if e.queued + e.in_progress >= most), None)
         tally = lately.summary.tools.get(name)
-        shed = (tally.shed if tally else 0, lately.until - lately.since)
         return Examination(
-            catalog, tool, versions, condition, holdings, recent, fullest, callers, refused, *shed
+            catalog,
+            tool,
+            versions,
+            condition,
+            holdings,
+            recent,
+            fullest,
+            callers,
+            refused,
+            shed=tally.shed if tally else 0,
+            shed_within=lately.until - lately.since,
+            refusals=fleet.refused.get(name),
+            failed=fleet.failed.get(name),
         )
 
     def _summary(self, examined: Examination) -> ToolSummary:
-        tool, condition, diagnosis = examined.tool, examined.condition, examined.diagnosis()
+        tool, condition, diagnosis = examined.tool, examined.condition, examined.diagnosis
         workers = {w for each in examined.versions for w in self._catalog.workers_of(each)}
         return ToolSummary(
             name=tool.link.tool,
             version=tool.link.version,
             health=diagnosis.health,
-            level=diagnosis.health.level,
+            level=diagnosis.level,
             cause=diagnosis.cause,
             advice=diagnosis.advice,
             workers=len(workers),

@@ -13,9 +13,9 @@ LOOK_BACK = 5 * MINUTE
 _ENTRIES = {
     "timeouts-in-a-row": (
         "Timeouts in a row",
-        "`toolbus calls --tool {tool}` lists its calls. If one worker has all the timeouts, drain "
-        "it. If the service is overloaded, `toolbus limit {tool} --concurrency 2`. If the work "
-        "takes longer, raise `timeout`.",
+        "See its calls: `toolbus calls --tool {tool}`. If one worker has all the timeouts, drain "
+        "it. If the service is overloaded, limit the tool: `toolbus limit {tool} --concurrency 2`. "
+        "If the work takes longer, raise `timeout`.",
     ),
     "registrations-failing": (
         "Registrations are failing",
@@ -24,18 +24,19 @@ _ENTRIES = {
     ),
     "queued-with-no-worker": (
         "Calls are queued with no worker",
-        "Start a worker, or mend what `toolbus status {tool}` reports; the calls then run by "
-        "themselves. If the tool is not coming back, cancel them.",
+        "Start a worker, or mend its server; the calls then run by themselves. If the tool is not "
+        "coming back, cancel them: `toolbus calls --tool {tool} --state waiting`.",
     ),
     "breaker-open": (
         "A breaker is open",
-        "`toolbus calls --tool {tool}` lists its calls. For a long outage, "
-        "`toolbus pause {tool}`. Once the cause is mended, `toolbus reset-breaker {tool}`.",
+        "See its calls: `toolbus calls --tool {tool}`. For a long outage, pause it: "
+        "`toolbus pause {tool}`. Once the cause is mended, reset the breaker: "
+        "`toolbus reset-breaker {tool}`.",
     ),
     "new-dead-letters": (
         "New dead letters",
-        "`toolbus dead list` shows them. Mend the cause, then replay or drop each. Before "
-        "replaying one that needs `--force`, find out whether it took effect.",
+        "Once the cause is mended, replay or drop them: `toolbus dead list`. Before replaying one "
+        "that may have taken effect, find out whether it did.",
     ),
 }
 """Each alert's title, and its entry of the runbook in short."""
