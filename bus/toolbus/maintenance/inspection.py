@@ -1,6 +1,7 @@
 """What can be learnt about a broker and its users without writing to it."""
 
 import contextlib
+import math
 import re
 import time
 from collections.abc import Iterable
@@ -13,6 +14,7 @@ from toolbus.broker.stream import Stored, Stream
 from toolbus.model.catalog import DEAD_AFTER, SENT_HEADER, heartbeats
 from toolbus.model.codec import FormatError
 from toolbus.model.errors import BrokerError
+from toolbus.model.names import untoken
 from toolbus.stores.queues.queue import Queue
 
 _SENT = re.compile(rf"{SENT_HEADER}: (\d+\.\d+)".encode())
@@ -24,6 +26,8 @@ class StreamFacts(NamedTuple):
     offline: list[str]
     """The servers of those replicas that are."""
     consumers: int
+    room: float
+    """How many more bytes it takes before its max_bytes makes it refuse them."""
 
 
 class ClockOffset(NamedTuple):
@@ -43,7 +47,9 @@ async def describe(streams: Iterable[Stream], queue: Queue) -> list[StreamFacts]
             peers = info.get("cluster", {}).get("replicas", ())
             offline = [peer["name"] for peer in peers if peer.get("offline")]
             consumers = state["consumer_count"]
-            found.append(StreamFacts(stream.name, config["num_replicas"], offline, consumers))
+            is_capped = config["max_bytes"] > 0 and config["discard"] == "new"
+            room = config["max_bytes"] - state["bytes"] if is_capped else math.inf
+            found.append(StreamFacts(stream.name, config["num_replicas"], offline, consumers, room))
     return found
 
 
@@ -56,6 +62,22 @@ async def limits_met(catalog: Stream) -> list[str]:
                 reported = zip(beat.problems, beat.topics, strict=False)
                 said.update(problem for problem, topic in reported if topic.limit)
     return sorted(said)
+
+
+async def bridges(catalog: Stream) -> list[str]:
+    """Those that have not said that they leave. A full broker has only their old heartbeats."""
+    found = []
+    for stored in await _live_heartbeats(catalog, -math.inf):
+        with contextlib.suppress(FormatError):
+            beat = heartbeats.decode(stored.data)
+            found += [beat.process] * (beat.process.startswith("bridge") and not beat.leaving)
+    return found
+
+
+async def tool_names(catalog: Stream) -> set[str]:
+    """Of every tool that has been registered."""
+    subjects = await catalog.counts("$KV.*.tool.>") if await catalog.info() else ()
+    return {untoken(subject.split(".")[3]) for subject in subjects}
 
 
 async def read_clock(connection: Connection) -> ClockOffset:

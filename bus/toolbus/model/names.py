@@ -19,6 +19,10 @@ def token(name: str) -> str:
     return name.replace(".", "=")
 
 
+def untoken(token: str) -> str:
+    return token.replace("=", ".")
+
+
 @_remembered
 def tool_path(name: str) -> str:
     """A tool's name, cut into tokens after each `_`, since a permission matches only whole ones.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolbus.model.errors import refused_values_hidden
-from toolbus_cli.doctor import broker, collector, config, monitoring, mounts
+from toolbus_cli.doctor import broker, collector, config, monitoring, mounts, tables
 from toolbus_cli.doctor.redaction import Redactor
 from toolbus_cli.doctor.report import AREAS, Area, show
 
@@ -34,9 +34,13 @@ def run_doctor(
         refused_values_hidden(),
     ):
         file = config.check(areas["config"], path, bool(targets))
-        asyncio.run(broker.check(areas["broker"], areas["clocks"], file, nats, namespace, patience))
+        checking = broker.check(areas["broker"], areas["clocks"], file, nats, namespace, patience)
+        tools = asyncio.run(checking)
         monitoring.check(areas["broker"], monitors, patience)
-        mounts.check(areas["mounts"], file, targets, timeout)
+        policies = config.usable_policies(file)
+        tools |= mounts.check(areas["mounts"], areas["config"], file, policies, targets, timeout)
+        tables.check(areas["config"], policies, tools)
+        config.conclude(areas["config"], file)
         collector.check(areas["collector"], patience)
     redact = Redactor(file, targets)
     findings = [each for area in areas.values() for each in area.findings]

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from toolbus.broker import domains, second_bus
+from toolbus.broker.cipher import Cipher
 from toolbus.broker.login import Login
 from toolbus.bus import Bus, unsafe_because
 from toolbus.config.config_file import Config
 from toolbus.maintenance import inspection
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus_bridge.access.issuer import is_loopback
-from toolbus_cli.doctor import clocks, limits
+from toolbus_cli.doctor import bridges, clocks, limits
 from toolbus_cli.doctor.report import Area
 
 _CONNECTION_FIX = "Check --nats, --namespace and [nats]; see docs/guides/broker.md."
@@ -20,8 +21,9 @@ _AS_A_BRIDGE = "Run the doctor with a bridge's credentials."
 
 async def check(
     area: Area, clock_area: Area, config: Config, url: str, namespace: str, patience: float
-) -> None:
-    is_connected = False
+) -> set[str]:
+    """Returns the names of the bus's tools, as far as they can be read."""
+    is_connected, tools = False, set[str]()
     with area.trying("connection", _CONNECTION_FIX):
         bus = Bus(url, namespace, _usable(config), "worker")
         try:
@@ -29,10 +31,14 @@ async def check(
             await domains.reach(bus.connection, patience)
             is_connected = True
             await _examine(area, clock_area, bus, Login.of(config))
+            if bus.connection.server.has_jetstream and not bus.group:
+                with contextlib.suppress(BrokerError):  # The checks above have said why.
+                    tools = await inspection.tool_names(bus.catalog.bucket.stream)
         finally:
             await bus.close()
     if not is_connected:
         clock_area.add("machine", "unchecked", "There is no broker to compare with.")
+    return tools
 
 
 def _usable(config: Config) -> Config:
@@ -40,11 +46,14 @@ def _usable(config: Config) -> Config:
     sections = {"nats": config.sections.get("nats", {})}
     with contextlib.suppress(SetupError):
         sections["bus"] = {"replicas": config.bus().replicas}
-    return Config(config.path, sections)
+    with contextlib.suppress(SetupError):  # Bridges hear only questions that are sealed.
+        Cipher.of(config)
+        sections["encryption"] = config.sections.get("encryption", {})
+    return Config(config.path, {name: table for name, table in sections.items() if table})
 
 
 async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None:
-    connection = bus.connection
+    connection, answering = bus.connection, list[str]()
     onward = f", and to the JetStream domain {connection.domain!r}" if connection.domain else ""
     area.add("connection", "ok", f"Connected to {connection.address}{onward}.")
     _check_version(area, bus)
@@ -61,6 +70,7 @@ async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None
         area.add("replicas", "unchecked", said, _AS_A_BRIDGE)
     else:
         with _asking(area, "jetstream"):
+            answering = await bridges.check(area, bus)
             await limits.check(area, bus)
         with _asking(area, "domain"):
             await _check_domain(area, bus)
@@ -74,7 +84,7 @@ async def _examine(area: Area, clock_area: Area, bus: Bus, login: Login) -> None
         said = "A confined worker may not ask for the broker's time."
         clock_area.add("machine", "unchecked", said, _AS_A_BRIDGE)
     else:
-        await clocks.check(clock_area, bus)
+        await clocks.check(clock_area, bus, answering)
 
 
 @contextlib.contextmanager

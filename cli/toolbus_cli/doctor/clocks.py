@@ -1,5 +1,7 @@
 """Compares clocks with the broker's. Deadlines and turns are times of day."""
 
+from collections.abc import Sequence
+
 from toolbus.bus import Bus
 from toolbus.maintenance import inspection
 from toolbus.model.errors import BrokerError
@@ -10,7 +12,8 @@ _NOTICEABLE = 0.5
 _HARMFUL = 5.0
 
 
-async def check(area: Area, bus: Bus) -> None:
+async def check(area: Area, bus: Bus, answering: Sequence[str]) -> None:
+    """`answering` are the bridges that are known to run."""
     try:
         reading = await inspection.read_clock(bus.connection)
         if not _judge(area, "machine", "This machine", reading.ahead, reading.error):
@@ -24,8 +27,12 @@ async def check(area: Area, bus: Bus) -> None:
         area.add("machine", "unchecked", f"Cannot read the clocks: {error}.", fix)
         return
     apart = [_judge(area, "processes", *each) for each in sorted(processes.items())]
-    if not processes:
-        area.add("processes", "unchecked", "No bridge or worker is running.")
+    if unheard := [each for each in answering if each not in processes]:
+        said = f"{', '.join(unheard)} is running, but the broker stores none of its heartbeats."
+        area.add("processes", "problem", said, "Clear up the broker's problems.")
+    elif not processes:
+        said = "No bridge answers, and the broker has no recent heartbeat of a worker."
+        area.add("processes", "unchecked", said)
     elif not any(apart):
         said = f"Every running process ({len(processes)}) is within {_NOTICEABLE} s of the broker."
         area.add("processes", "ok", said)

@@ -1,5 +1,6 @@
 """Reads each section of toolbus.toml as the process that it is meant for would."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,7 +8,9 @@ from toolbus.broker.cipher import Cipher
 from toolbus.broker.login import Login
 from toolbus.config.config_file import Config
 from toolbus.config.groups import read_groups
+from toolbus.config.policies import Policies
 from toolbus.config.values import DEFAULT_FILE, MissingVariableError
+from toolbus.model.errors import SetupError
 from toolbus.stores import audit
 from toolbus_bridge.access.issuer import Issuer
 from toolbus_bridge.access.rules import Rules
@@ -45,7 +48,7 @@ _OF_WORKERS: Readers = {
 
 def check(area: Area, path: Path | None, is_worker: bool) -> Config:
     """Returns the file, or an empty one if it cannot be read."""
-    config, fix = Config(), f"Correct {path or DEFAULT_FILE}; see docs/reference/configuration.md."
+    config, fix = Config(), fix_for(path or DEFAULT_FILE)
     with area.trying("file", fix):
         config = Config.load(path)
     foreign = _OF_BRIDGES if is_worker else _OF_WORKERS
@@ -60,7 +63,22 @@ def check(area: Area, path: Path | None, is_worker: bool) -> Config:
                         area.add(name, "unchecked", str(error), elsewhere)
                     else:
                         area.add(name, "problem", str(error), _UNSET_FIX)
-    if not area.findings:
+    return config
+
+
+def usable_policies(config: Config) -> Policies:
+    with contextlib.suppress(SetupError):  # `check` has said why.
+        (written := config.policies()).check({})
+        return written
+    return Policies()
+
+
+def conclude(area: Area, config: Config) -> None:
+    """Call this last, since some mistakes in the file show only against the tools."""
+    if all(each.check == "tools" and each.status == "unchecked" for each in area.findings):
         said = f"{config.path} is sound." if config.sections else "There are no settings."
         area.add("file", "ok", said)
-    return config
+
+
+def fix_for(path: Path) -> str:
+    return f"Correct {path}; see docs/reference/configuration.md."

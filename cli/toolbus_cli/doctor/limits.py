@@ -9,7 +9,9 @@ from toolbus.stores.disk import Disk
 from toolbus_cli.doctor.monitoring import judge_room
 from toolbus_cli.doctor.report import Area
 
-_SEE = "See docs/guides/broker-limits.md."
+SEE = "See docs/guides/broker-limits.md."
+_LEAST_ROOM = 4096
+"""A stream with less is as good as full, since a call takes about this much."""
 
 
 async def check(area: Area, bus: Bus) -> None:
@@ -17,17 +19,19 @@ async def check(area: Area, bus: Bus) -> None:
     account = await bus.connection.read_account()
     used = size(account.storage)
     area.add("jetstream", "ok", f"JetStream answers, and stores {used} for this account.")
-    before = len(area.findings)
     if error := await bus.lack_of_room():
-        area.add("limits", "problem", f"The bus cannot be set up: {error}.", _SEE)
+        area.add("limits", "problem", f"The bus cannot be set up: {error}.", SEE)
     for sentence in await inspection.limits_met(bus.catalog.bucket.stream):
-        area.add("limits", "problem", sentence, _SEE)
+        area.add("limits", "problem", sentence, SEE)
     streams = await inspection.describe(bus.streams, bus.queue)
     most = account.limits.max_consumers
     if full := [each.name for each in streams if 0 < most <= each.consumers]:
         said = f"{', '.join(full)} can take no more tools or bridges, with max_consumers = {most}."
         area.add("limits", "warning", said, "Raise max_consumers.")
-    if len(area.findings) == before and (listed := _listed(account)):
+    if full := [each.name for each in streams if each.room < _LEAST_ROOM]:
+        said = f"The max_bytes of {', '.join(full)} is used up, so writes fail or push data out."
+        area.add("limits", "problem", said, "Raise it, or remove what others keep there.")
+    if all(each.check != "limits" for each in area.findings) and (listed := _listed(account)):
         area.add("limits", "ok", f"The bus is within the account's limits: {listed}.")
     if (limit := account.limits.max_storage) > 0:
         judge_room(area, "This account", account.storage, limit, "its max_file")
