@@ -48,7 +48,8 @@ async def test_the_overview_has_its_figures_and_alerts(console):
     await console.shows("5 of 6 tools need attention", "Outcome unknown 3")
     alerts = console.main.get_by_label("Firing alerts")
     await expect(alerts).to_contain_text("weather is not being tried")
-    await expect(alerts).to_contain_text("toolbus reset-breaker weather")
+    reset = alerts.get_by_role("link", name="reset the breaker")
+    await expect(reset).to_have_attribute("href", "#/tools/weather?do=reset-breaker")
     await expect(console.main.get_by_label("search: Healthy")).to_be_visible()
     await expect(console.main.get_by_label("Busiest tools")).to_contain_text(faults.CRASHING)
 

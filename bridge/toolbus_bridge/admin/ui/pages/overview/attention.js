@@ -1,57 +1,55 @@
-// What is wrong now, worst first, each with its cause and what to do.
+// The bridge's verdict: what is wrong now, worst first, each with its cause and what to do.
 
 import { count, plural, words } from "../../core/format.js";
 import { useLive } from "../../core/live.js";
 import { href } from "../../core/router.js";
-import { html } from "../../core/view.js";
-import { Badge, Health } from "../../parts/badge.js";
+import { html, useState } from "../../core/view.js";
+import { advice } from "../../parts/advice.js";
+import { Badge } from "../../parts/badge.js";
 import { Icon } from "../../parts/icon.js";
-import { prose, ToolLink } from "../../parts/text.js";
-import { needsAttention, worstFirst } from "../tools.js";
+import { prose, ToolLink, visible } from "../../parts/text.js";
+import { ForgetTools } from "./forget-tools.js";
 
-/** One dead worker can take a thousand tools with it, which must not bury the other faults. */
+/** A fault can touch a thousand tools, which must not bury the other faults. */
 const MOST_ALIKE = 3;
+const MOST_NAMES = 20;
 
-function headline({ tools, unwell, problems, alerts }) {
-  const level = unwell.every((tool) => tool.level === "warning") ? "warning" : "error";
-  const verb = unwell.length === 1 ? "needs" : "need";
-  if (unwell.length)
-    return [level, `${count(unwell.length)} of ${plural(tools.length, "tool")} ${verb} attention`];
-  if (alerts.length)
-    return ["warning", `${plural(alerts.length, "alert is", "alerts are")} firing`];
-  if (problems.length)
-    return ["warning", `${plural(problems.length, "problem is", "problems are")} reported`];
-  if (!tools.length) return ["off", "No tool is registered yet"];
-  if (tools.every((tool) => tool.level === "off")) return ["warning", "No tool can be called"];
-  return ["ok", "Nothing needs attention"];
+const tone = (level) => (level === "unknown" ? "warning" : level);
+
+/** A verdict that could not be renewed, or that has part of the page missing, is no good news. */
+function doubted({ data, error }, other) {
+  const failure = error ?? other;
+  if (!failure) return data;
+  const what = error ? "The verdict" : "Part of this page";
+  const since = error && data ? " Any other finding here is the last that was known." : "";
+  const cause = `${what} could not be read. ${failure.message}${since}`;
+  const unread = { kind: "unread", level: "unknown", title: "Console", cause, tools: [] };
+  if (!error && data && !data.healthy) return data;
+  const findings = [unread, ...(data?.findings ?? [])];
+  const headline = error ? "The state of the bus is not known" : "Part of the bus cannot be seen";
+  return { level: "unknown", headline, findings };
 }
 
-export function Attention({ tools, problems, alerts }) {
-  const calls = useLive("admin/calls", { state: "waiting", limit: 1 }).data;
-  const unwell = worstFirst(tools.filter(needsAttention));
-  const untold = problems.filter((text) => !unwell.some((tool) => tool.cause.includes(text)));
-  const [level, title] = headline({ tools, unwell, problems, alerts });
-  const alike = Map.groupBy(unwell, (tool) => tool.health);
-  const firing = Map.groupBy(alerts, (alert) => alert.name);
-  return html`<section class="card attention ${level}" aria-label="Right now">
+/** `error` is that of another of the page's requests. */
+export function Attention({ error }) {
+  const verdict = doubted(useLive("admin/status", {}, { every: 3 }), error);
+  const calls = useLive("admin/calls", { state: "waiting", limit: 1 });
+  if (!verdict) return html`<div class="loading" role="status" aria-label="Loading" />`;
+  const { level, headline, findings } = verdict;
+  const alerts = findings.filter((each) => each.kind === "alert");
+  const others = findings.filter((each) => each.kind !== "alert");
+  const isCounted = calls.data && !calls.error && level !== "off";
+  return html`<section class="card attention ${tone(level)}" aria-label="Right now">
     <header>
-      <h2><${Icon} name=${level} />${title}</h2>
-      ${calls && tools.length > 0 && html`<${UnderWay} ...${calls} />`}
+      <h2><${Icon} name=${tone(level)} />${headline}</h2>
+      ${isCounted && html`<${UnderWay} ...${calls.data} />`}
     </header>
-    ${!tools.length && html`<p class="first-step">Start a worker with <code>toolbus worker tools.py</code>, and its tools appear here.</p>`}
-    <ul>
-      ${[...alike].map(([health, tools]) => html`<${Ailments} key=${health} tools=${tools} />`)}
-      ${untold.slice(0, MOST_ALIKE).map((text) => html`<${Problem} key=${text} text=${text} />`)}
-      ${
-        untold.length > MOST_ALIKE &&
-        html`<li class="further"><a href=${href("tools")}>${count(untold.length - MOST_ALIKE)} more problems</a></li>`
-      }
-    </ul>
+    <ul>${grouped(others, (each) => each.kind)}</ul>
     ${
-      firing.size > 0 &&
+      alerts.length > 0 &&
       html`<ul class="alerts" aria-label="Firing alerts">
-      ${[...firing].map(([name, alerts]) => html`<${Alert} key=${name} alerts=${alerts} />`)}
-    </ul>`
+        ${grouped(alerts, (each) => each.title)}
+      </ul>`
     }
   </section>`;
 }
@@ -61,32 +59,47 @@ const UnderWay = ({ waiting, running }) => html`<div class="aside">
   <a href=${href("calls", "", { state: "running" })}>${count(running)} running</a>
 </div>`;
 
-function Ailments({ tools }) {
-  const { health } = tools[0];
-  const rest = tools.length - MOST_ALIKE;
-  const row = (tool) => html`<li key=${tool.name}>
-    <${Health} tool=${tool} />
-    <${ToolLink} name=${tool.name} />
-    <p>${prose(tool.cause)} <span class="advice">${prose(tool.advice)}</span></p>
-  </li>`;
+const grouped = (findings, by) =>
+  [...Map.groupBy(findings, by)].map(
+    ([key, alike]) => html`<${Alike} key=${key} findings=${alike} />`,
+  );
+
+function Alike({ findings }) {
+  const [isOpen, setOpen] = useState(false);
+  const shown = isOpen ? findings : findings.slice(0, MOST_ALIKE);
+  const rest = findings.length - shown.length;
   return html`
-    ${tools.slice(0, MOST_ALIKE).map(row)}
+    ${shown.map((each) => html`<${Finding} ...${each} />`)}
     ${
       rest > 0 &&
-      html`<li class="further"><a href=${href("tools", "", { health })}>${words(health)}: ${plural(rest, "more tool")}</a></li>`
+      html`<li class="further">
+        <button type="button" onClick=${() => setOpen(true)}>Show ${count(rest)} more</button>
+      </li>`
     }
   `;
 }
 
-const Problem = ({ text }) => html`<li>
-  <${Badge} level="warning">Problem<//><a href=${href("workers")}>Workers</a><p>${prose(text)}</p>
-</li>`;
+function Finding({ kind, level, title, cause, advice: steps, tools, can_forget }) {
+  const isGroup = tools.length > 1;
+  const subject =
+    tools[0] === title
+      ? html`<${ToolLink} name=${title} />`
+      : html`<strong>${visible(title)}</strong>`;
+  return html`<li>
+    <${Badge} level=${tone(level)}>${words(kind)}<//>
+    ${subject}
+    <div class="finding">
+      <p>${prose(cause)} <span class="advice">${advice(steps, tools[0])}</span></p>
+      ${isGroup && html`<${Names} tools=${tools} health=${kind} />`}
+      ${isGroup && can_forget && html`<${ForgetTools} tools=${tools} />`}
+    </div>
+  </li>`;
+}
 
-const Alert = ({ alerts: [first, ...others] }) => html`<li>
-  <${Badge} level="warning">Alert<//>
-  <strong>${first.title}</strong>
-  <p>
-    ${prose(first.summary)}${others.length > 0 && ` It fires for ${plural(others.length, "more tool")}.`}${" "}
-    <span class="advice">${prose(first.advice)}</span>
-  </p>
-</li>`;
+function Names({ tools, health }) {
+  const rest = tools.length - MOST_NAMES;
+  return html`<p class="names">
+    ${tools.slice(0, MOST_NAMES).map((name) => html`<${ToolLink} key=${name} name=${name} />`)}
+    ${rest > 0 && html`<a href=${href("tools", "", { health })}>and ${count(rest)} more</a>`}
+  </p>`;
+}

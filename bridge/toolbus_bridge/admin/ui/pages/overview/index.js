@@ -25,11 +25,14 @@ export function Overview({ query }) {
   const tools = useTools();
   const overview = useLive("admin/overview", { window: query.window ?? "1h" }, { every: 5 });
   const windows = html`<${Choices} name="window" label="Period" usual="1h" choices=${WINDOWS} />`;
-  const draw = (listed) => html`
-    <${Attention} ...${listed} alerts=${overview.data?.alerts ?? []} />
-    <${Loaded} from=${overview}>${(history) => html`<${History} ...${history} listed=${listed.tools} />`}<//>
-  `;
-  return html`<${Page} title="Overview" actions=${windows}><${Loaded} from=${tools}>${draw}<//><//>`;
+  const error = overview.error ?? tools.error;
+  const data = tools.data && overview.data;
+  return html`<${Page} title="Overview" actions=${windows}>
+    <${Attention} error=${error} />
+    <${Loaded} from=${{ data, error }}>
+      ${(history) => html`<${History} ...${history} listed=${tools.data.tools} />`}
+    <//>
+  <//>`;
 }
 
 const History = ({ health, series, step_seconds, tools, busiest, listed, ...costs }) => html`
