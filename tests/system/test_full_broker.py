@@ -1,5 +1,7 @@
 """When the broker's store is full, `status` and `doctor` say so."""
 
+import json
+
 import pytest
 
 from tests.rig import error_kind, wait_for
@@ -10,7 +12,6 @@ from tests.rig.setups.outages import (
     TWO_ACCOUNTS,
     fill_broker,
     fill_queue,
-    found,
     is_well,
     status,
     verdict,
@@ -21,6 +22,10 @@ WAYS = {
     "max_file": (account("max_file: 8MB"), "", fill_broker),
     "max_bytes": ("", "", lambda rig: fill_queue(rig, "write")),
 }
+
+
+async def is_stale(bridge):
+    return (await bridge.get("/readyz")).status_code != 200
 
 
 @pytest.mark.parametrize("limit", WAYS)
@@ -50,7 +55,9 @@ async def test_status_and_doctor_name_the_limit(tmp_path, nats_server, limit):
         )
         assert (await doctor(rig)).says("broker", "problem", limit)
         if limit == "max_file_store":
-            await found(other, "stale")
+            await wait_for(lambda: is_stale(other))
+            figures = json.loads((await status(rig, other, "--json"))[1])["health"]
+            assert figures["tools_callable"] == 0
 
             async def sees_the_bridges():
                 return (await doctor(rig)).says("clocks", "problem", "is running, but")

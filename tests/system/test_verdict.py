@@ -60,6 +60,18 @@ async def test_a_bridge_that_goes_silent_is_doubted_and_one_that_stops_is_not(ri
     await wait_for(lambda: is_well(asked))
 
 
+async def test_a_worker_that_does_not_answer_is_doubted_before_it_counts_as_dead(rig):
+    worker = rig.worker("scripted.py", env={"TOOLS": "search"})
+    bridge = await rig.bridge().offers("search")
+    call = bridge.begin("search", {"tag": "t", "script": {"search": ["until go"]}})
+    await rig.noted(tag="t")
+    worker.freeze()
+    assert (await found(bridge, "silent"))["title"].startswith("worker")
+    worker.thaw()
+    rig.write("go", "")
+    await call
+
+
 async def test_a_rejected_edit_of_callers_shows_without_its_value(rig):
     rig.config(CALLERS)
     rig.worker("scripted.py", env={"TOOLS": "search"})

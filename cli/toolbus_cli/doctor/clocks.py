@@ -27,13 +27,13 @@ async def check(area: Area, bus: Bus, answering: Sequence[str]) -> None:
         area.add("machine", "unchecked", f"Cannot read the clocks: {error}.", fix)
         return
     apart = [_judge(area, "processes", *each) for each in sorted(processes.items())]
-    if unheard := [each for each in answering if each not in processes]:
-        said = f"{', '.join(unheard)} is running, but the broker stores none of its heartbeats."
+    for bridge in (each for each in answering if each not in processes):
+        said = f"{bridge} is running, but the broker stores none of its heartbeats."
         area.add("processes", "problem", said, "Clear up the broker's problems.")
-    elif not processes:
+    if not (processes or answering):
         said = "No bridge answers, and the broker has no recent heartbeat of a worker."
         area.add("processes", "unchecked", said)
-    elif not any(apart):
+    elif processes and not any(apart):
         said = f"Every running process ({len(processes)}) is within {_NOTICEABLE} s of the broker."
         area.add("processes", "ok", said)
 

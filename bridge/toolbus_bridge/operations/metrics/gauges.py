@@ -45,7 +45,9 @@ class GaugeReader:
             condition = snapshot.of(name, [each.link for each in offered])
             workers = {worker for each in offered for worker in catalog.workers_of(each)}
             runs = listed and listed.stage.runs and catalog.is_live(listed.link)
-            is_shut = condition.is_open or bool(listed and catalog.is_paused(listed.link))
+            is_paused = listed and catalog.is_paused(listed.link)
+            # With no heartbeats coming in, no tool is known to have a worker.
+            is_shut = condition.is_open or is_paused or condition.shortage or not catalog.is_current
             in_a_row = recent[name].timeouts_in_a_row if name in recent else 0
             tools[name] = ToolGauges(condition, len(workers), bool(runs and not is_shut), in_a_row)
         return Gauges(tools, await self._dead_letters.extent(), snapshot.usage, snapshot.shortages)
