@@ -28,6 +28,7 @@ from toolbus_bridge.observers.audit.auditor import Auditor
 from toolbus_bridge.observers.audit.end_records import recent_failures
 from toolbus_bridge.observers.preloading import Preloading
 from toolbus_bridge.observers.retiring_callers import RetiringCallers
+from toolbus_bridge.observers.setbacks import RecentSetbacks
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.operations.broker_state import BrokerStateReader
@@ -41,6 +42,8 @@ from toolbus_bridge.operations.diagnosis.leftovers import Leftovers
 from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
 from toolbus_bridge.operations.diagnosis.recent import RecentEndings
 from toolbus_bridge.operations.diagnosis.tools import ToolInspector
+from toolbus_bridge.operations.diagnosis.troubles import TroubleExchange
+from toolbus_bridge.operations.diagnosis.verdict import Assessor
 from toolbus_bridge.operations.diagnosis.workers import WorkerInspector
 from toolbus_bridge.operations.forget import Forgetter
 from toolbus_bridge.operations.metrics.families import Metrics
@@ -83,6 +86,10 @@ class Bridge:
         counter = Counter(events, bus.keys, catalog)
         self.recorder = Recorder(counter, bus.history, bus.connection, bus.process, catalog)
         self.recent_failures = recent_failures(events)
+        self.troubles = TroubleExchange(
+            bus.process, bus.connection, bus.inquiries, catalog, RecentSetbacks(events)
+        )
+        bus.signals.on(AskBridges, self.troubles.answer)
         self._retiring_callers = RetiringCallers(events, bus.retiring_callers)
         self._preloading = self._settings.preload and Preloading(
             events, bus.connection, bus.signals, bus.background, catalog
@@ -131,11 +138,16 @@ class Bridge:
             Estimator(bus.limiter),
         )
         recent = RecentEndings(bus.audit)
-        tools = ToolInspector(catalog, broker, finder, reports, recent, recorder.history)
+        tools = ToolInspector(
+            catalog, broker, finder, reports, recent, recorder.history, self.troubles
+        )
         gauges = GaugeReader(catalog, broker, recorder.history, bus.dead_letters)
         self.metrics = Metrics(bus.process, recorder, gauges, catalog, gate, bus.connection)
         self_tests = SelfTests(catalog, path, reports)
         self._operations_work = (pins.run, publisher.run, forgetter.run, self_tests.run)
+        assessor = Assessor(
+            bus.connection, catalog, self.troubles, tools, gauges, recorder, self_tests
+        )
         self._readiness = Readiness(bus.connection, catalog, self_tests, lambda: gate.rules)
         responder = InquiryResponder(
             bus.process,
@@ -149,7 +161,7 @@ class Bridge:
         bus.signals.on(AskBridges, responder.answer)
         parts = (
             *(bus.accounts, bus.audit, bus.breakers, bus.catalog, catalog, reports, gate, path),
-            *(auditor, recorder, self._retiring_callers, workers),
+            *(auditor, recorder, self._retiring_callers, workers, assessor),
             *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
         )
         self.admin_parts = {type(each): each for each in (*parts, bus.disk, finder)}
@@ -166,9 +178,11 @@ class Bridge:
         )
 
     def reloader(self, config: Config, tls: Tls) -> Reloader:
-        return Reloader(
+        reloader = Reloader(
             config, tls, self.gate.rules, self._obey, self._auditor, self.bus.background
         )
+        self.troubles.sources.append(reloader.problem)
+        return reloader
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -21,6 +21,8 @@ class DryRun:
     tools: list[Tool]
     problems: list[str]
     """A sentence for each server or tool that a worker could not serve."""
+    of_policy: Sequence[str] = ()
+    """Those of the problems that lie in the config's `[tools]` tables."""
 
 
 class _FirstOffer:
@@ -33,6 +35,7 @@ class _FirstOffer:
         self._pauses = 0
         self.tools: list[Tool] = []
         self.problems: list[str] = []
+        self.of_policy: list[str] = []
         self.settled = asyncio.Event()
 
     def offer(self, tools: Sequence[Tool], problems: Sequence[str]) -> None:
@@ -47,6 +50,8 @@ class _FirstOffer:
                     self.tools.append(adapted)
             except SetupError as error:
                 self.problems.append(str(error))
+                if self._policies.layers(tool.name, tool.version):
+                    self.of_policy.append(str(error))
 
     def pause(self, *problems: str, server: str = "") -> None:
         if problems and not self.settled.is_set():
@@ -70,7 +75,8 @@ async def dry_run(sources: Sequence[Source], policies: Policies, seconds: float)
     heard = await asyncio.gather(*(_hear(source, policies, seconds) for source in sources))
     tools = [tool for each in heard for tool in each.tools]
     typos = [said for said, is_typo in idle_rules(tools, policies).items() if is_typo]
-    return DryRun(tools, [*(problem for each in heard for problem in each.problems), *typos])
+    problems = [*(problem for each in heard for problem in each.problems), *typos]
+    return DryRun(tools, problems, [*(said for each in heard for said in each.of_policy), *typos])
 
 
 async def _hear(source: Source, policies: Policies, seconds: float) -> _FirstOffer:

@@ -23,6 +23,7 @@ from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import tool_path, tool_scope
 from toolbus.model.policy import Rate
+from toolbus.model.troubles import Troubles
 
 PATIENCE = 1.0
 """How long an inquiry goes on after the last answer, while someone's is missing."""
@@ -105,6 +106,7 @@ class Statement(Record):
     failed: list[AuditRecord] = []
     """Calls of risk 0, which the audit log does not have."""
     is_last: bool = True
+    troubles: Troubles | None = None
 
 
 @dataclass

@@ -260,6 +260,12 @@ class AskBridges(Record, tag="ask-bridges"):
     cancel: bool = False
     since: float = 0.0
     """From when the failures that you remember are wanted."""
+    wants_troubles: bool = False
+
+    @classmethod
+    def for_troubles(cls, now: float) -> "AskBridges":
+        """It asks about a call that cannot exist, so that no bridge lists any."""
+        return cls(call_id="none", since=now, wants_troubles=True)
 
 
 ForJob = Cancel | CallerLeft | CallerBack | Follow | CallerAnswered

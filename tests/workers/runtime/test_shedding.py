@@ -104,7 +104,7 @@ async def test_status_counts_the_refusals_after_a_flood_is_over(bridge, module_r
 
     await wait_for(has_counted)
     status, out, _ = await module_rig.run("status", "flooded", "--url", bridge.base)
-    assert status == 0 and "busy" in out and "Add workers, raise `concurrency`" in out
+    assert status == 3 and "busy" in out and "Add workers, raise `concurrency`" in out
 
 
 async def test_callers_who_only_time_out_are_served_or_refused_in_time(bridge):
