@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from datetime import datetime
+from itertools import product
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,10 +15,11 @@ from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import persist
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
+from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import RETRIED, BrokerError, DeniedError, FullError, Kind
 from toolbus.model.names import group_token
 from toolbus.stores.payloads import PayloadGoneError, Payloads
+from toolbus.stores.replay_marks import ReplayMarks
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,11 @@ class DeadLetter(Record):
         return None
 
 
+class Place(NamedTuple):
+    is_safe: bool
+    key: str
+
+
 class Extent(NamedTuple):
     written: int
     kept: int
@@ -62,8 +69,12 @@ letter_codec: Codec[DeadLetter] = Codec(DeadLetter)
 _counts: Codec[dict[str, int]] = Codec(dict[str, int])
 
 
-def _key(call: Call) -> str:
-    return f"{group_token(group)}.{call.id}" if (group := call.link.group) else call.key
+def _key(call: Call, link: Link) -> str:
+    return f"{group_token(link.group)}.{call.id}" if link.group else call.key_at(link)
+
+
+def place_of(letter: DeadLetter) -> Place:
+    return Place(letter.is_safe, _key(letter.call, letter.call.link))
 
 
 def leaves_letter(call: Call, outcome: Outcome) -> bool:
@@ -82,6 +93,7 @@ class DeadLetters:
     ) -> None:
         """Calls that may have taken effect are kept apart, since they never give way."""
         self.safe = safe
+        self.replays = ReplayMarks(counts)
         self._buckets = {True: safe, False: unsafe}
         self._counts = counts
         self._payloads = payloads
@@ -109,7 +121,8 @@ class DeadLetters:
         return letter
 
     async def _write(self, letter: DeadLetter, by: float) -> None:
-        bucket, key, data = self._buckets[letter.is_safe], _key(letter.call), codec.encode(letter)
+        is_safe, key = place_of(letter)
+        bucket, data = self._buckets[is_safe], codec.encode(letter)
         try:
             if await persist(lambda: bucket.swap(key, data, 0), by) or not letter.apart:
                 return
@@ -143,22 +156,25 @@ class DeadLetters:
         """How many letters of each tool have given way."""
         return (await self._counts.read_latest(_PUSHED_OUT, _counts))[0] or {}
 
-    async def ids(self) -> set[str]:
-        keys = [key for bucket in self._buckets.values() for key in await bucket.keys()]
-        return {key.partition(".")[2] for key in keys}
+    async def places(self) -> dict[str, Place]:
+        """By call id. Of two letters for one call, the one that may have taken effect counts."""
+        return {
+            key.partition(".")[2]: Place(is_safe, key)
+            for is_safe in (True, False)
+            for key in await self._buckets[is_safe].keys()
+        }
 
-    async def newest(self, limit: int) -> tuple[list[DeadLetter], list[str]]:
-        """The letters, and for each that cannot be read, why not."""
-        # Call ids start with their time.
-        ids = sorted(await self.ids(), reverse=True)[:limit]
-        letters, unreadable = [], []
-        for call_id in ids:
-            try:
-                if letter := await self.get(call_id):
-                    letters.append(letter)
-            except FormatError as error:
-                unreadable.append(str(error))
-        return letters, unreadable
+    async def ids(self) -> set[str]:
+        return set(await self.places())
+
+    async def at(self, place: Place) -> DeadLetter | None:
+        """Raises FormatError if it cannot be read."""
+        return (await self._buckets[place.is_safe].read_latest(place.key, letter_codec))[0]
+
+    async def revision(self) -> object:
+        """Changes whenever a letter comes or goes."""
+        states = [await bucket.stream.state() for bucket in self._buckets.values()]
+        return [(each["last_seq"], each["last_ts"], each["messages"]) for each in states]
 
     async def latest(self, since: float, limit: int) -> list[DeadLetter]:
         """Of those written last, the readable ones whose calls ended at `since` or later."""
@@ -182,9 +198,12 @@ class DeadLetters:
             sum((await self.pushed_out()).values()),
         )
 
-    async def get(self, call_id: str) -> DeadLetter | None:
-        for is_safe in (False, True) if re.fullmatch(r"[0-9a-f]{1,64}", call_id) else ():
-            if stored := await self._buckets[is_safe].get_latest(f"*.{call_id}"):
+    async def get(self, call_id: str, likely_key: str = "") -> DeadLetter | None:
+        """Without its key, the broker has to go through the keys of all letters."""
+        if not re.fullmatch(r"[0-9a-f]{1,64}", call_id):
+            return None
+        for key, is_safe in product(filter(None, (likely_key, f"*.{call_id}")), (False, True)):
+            if stored := await self._buckets[is_safe].get_latest(key):
                 try:
                     return letter_codec.decode(stored.data)
                 except FormatError as error:
@@ -192,6 +211,13 @@ class DeadLetters:
         return None
 
     async def drop(self, letter: DeadLetter) -> None:
-        for bucket in self._buckets.values():
-            await bucket.remove(f"*.{letter.call.id}")
-        await self._payloads.remove(letter.call.params)
+        """Two processes can each have written a letter for the call, at any of its links."""
+        call, is_found = letter.call, False
+        for bucket, key in product(self._buckets.values(), {_key(call, at) for at in call.links}):
+            if stored := await bucket.stream.get_sealed(last_by_subj=bucket.subject(key)):
+                await bucket.stream.discard(stored.sequence)
+                is_found = True
+        # A confined worker chooses its own keys, but a search is slow among many letters.
+        for bucket in () if is_found else self._buckets.values():
+            await bucket.remove(f"*.{call.id}")
+        await self._payloads.remove(call.params)

@@ -65,11 +65,25 @@ async def test_a_flood_pushes_out_its_own_oldest_and_never_what_must_stay(bus):
     assert (trimmer.lasting // SIZE, trimmer.in_payloads) == (1, 0)
 
 
+async def test_a_drop_takes_every_letter_of_its_call_under_any_key(bus):
+    letters, (call, outcome) = bus.dead_letters, failed("first", size=1)
+    call = replace(call, links=(call.link, replace(call.link, tool="second")))
+    await letters.consider(call, outcome, patience=5)
+    unsafe = replace(outcome, link=1, failures=(replace(outcome.failure, safe=False),))
+    await letters.consider(call, unsafe, patience=5)
+    odd = DeadLetter(*failed("odd", size=1))
+    await letters.safe.put(f"elsewhere.{odd.call.id}", codec.encode(odd))
+    assert (await letters.extent()).kept == 3
+    for call_id in (call.id, odd.call.id):
+        await letters.drop(await letters.get(call_id))
+    assert await letters.ids() == set()
+
+
 async def test_too_many_give_way_by_the_same_rule_and_the_broker_evicts_none(bus):
     await write(bus, "quiet", 2)
     await write(bus, "flood", 10, size=1)
     await trim(LetterTrimmer(bus.dead_letters), 100 * SIZE, most=6)
-    letters, _ = await bus.dead_letters.newest(100)
+    letters = await bus.dead_letters.latest(0, 100)
     assert Counter(each.call.tool for each in letters) == {"quiet": 2, "flood": 4}
     for stream in bus.streams[-2:]:
         config = (await stream.info())["config"]

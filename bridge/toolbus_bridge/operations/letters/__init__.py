@@ -1,0 +1,1 @@
+"""Finding, replaying and dropping dead letters."""
