@@ -22,6 +22,7 @@ from toolbus_bridge.operations.letters.rows import Row, row_of
 _PATIENCE = 2.0
 """After this long, an answer has the letters that have been read so far."""
 _KEPT_FOR = 600.0
+_AT_ONCE = 32
 _MAX_FETCHED = 1 << 18
 """Arguments that are stored apart, and are larger than this, get no excerpt."""
 
@@ -105,11 +106,13 @@ class LetterIndex:
 
     async def _read_all(self) -> BrokerError | None:
         try:
-            while batch := self._unread[-32:]:
-                del self._unread[-32:]
+            while batch := self._unread[-_AT_ONCE:]:
+                del self._unread[-_AT_ONCE:]
                 await in_batches(self._read_one, batch)
-        except BrokerError as error:
+        except Exception as error:
             self._revision = None  # The next listing finds again what this batch has missed.
+            if not isinstance(error, BrokerError):
+                raise
             return error
         return None
 
@@ -121,7 +124,7 @@ class LetterIndex:
             found = await self.row_of(letter, place) if letter else None
         except FormatError as error:
             found = str(error)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             # A confined worker writes its own letters, and one of them must not hide the rest.
             found = "it is malformed"
         if found and call_id in self._read:
