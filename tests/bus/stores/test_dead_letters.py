@@ -52,7 +52,7 @@ async def test_a_call_that_gives_up_is_kept_until_it_is_dropped(bridge, dead):
     call_id = info(await bridge.call("read", arguments, meta))["id"]
     await bridge.call("read", {"tag": "not kept", "script": {"read": ["denied"]}})
     (row,) = (await dead("list"))[1].splitlines()[1:]
-    assert row.split()[::2] == [call_id, "read", "2"]
+    assert row.split()[:8:2] == [call_id, "read", "2", "anonymous"]
     letter = json.loads((await dead("show", call_id, "--json"))[1])
     assert (letter["arguments"], letter["trace_id"]) == (arguments, TRACE_ID)
     assert [each["kind"] for each in letter["attempts"]] == ["transient"] * 2
@@ -120,7 +120,7 @@ async def test_doubt_outlasts_a_replay_that_never_ran(bridge, dead, module_rig, 
     (letter,) = await letters_of(bridge, tag)
     assert (letter["needs_force"], letter["id"]) == (True, call_id)
     (row,) = (each for each in (await dead("list"))[1].splitlines() if call_id in each)
-    assert row.endswith("yes")
+    assert row.split()[5] == "yes"
     assert (await admin(bridge, f"dead/{call_id}/replay")).status_code == 409
 
     module_rig.write(mend, "")
