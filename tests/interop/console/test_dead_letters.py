@@ -4,6 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info
+from tests.rig.clients import http_client
 from tests.rig.setups.console import AGENT, actions
 
 
@@ -49,3 +50,103 @@ async def test_drop_a_dead_letter(console, bridge):
     await console.act("Drop")
     await console.reports("The dead letter is dropped")
     assert (await bridge.get(f"/admin/dead/{call['id']}")).status_code == 404
+    await expect(console.main.get_by_role("heading", level=1)).to_have_text("Dead letters")
+    await console.open(f"dead/{call['id']}")
+    await console.shows("There is no such dead letter", "see the other letters")
+
+
+async def letters(bridge, tool, tag, step="transient", count=1):
+    ids = []
+    for number in range(count):
+        result = await bridge.call(tool, {"tag": f"{tag} {number}", "script": {tool: [step]}})
+        ids.append(info(result)["id"])
+        await bridge.call(tool, {"tag": "keeps its breaker closed"})
+    return ids
+
+
+async def control(bridge, tool, action):
+    async with http_client(headers=bridge.headers) as http:
+        (await http.post(f"{bridge.base}/admin/tools/{tool}/{action}")).raise_for_status()
+
+
+def panel(console):
+    return console.main.get_by_role("region", name="Bulk action")
+
+
+async def answer(console, label, **fields):
+    dialog = console.page.get_by_role("dialog")
+    for name, value in fields.items():
+        await dialog.locator(f"[name={name}]").fill(value)
+    await console.press(label, dialog)
+
+
+async def test_dropping_a_letter_stops_its_replay_that_waits(console, bridge, module_rig):
+    (call_id,) = await letters(bridge, "flaky", "regretted")
+    await control(bridge, "flaky", "pause")
+    console.expected_errors.append("status of 404")
+    await console.open(f"dead/{call_id}?do=replay")
+    await answer(console, "Replay")
+    await console.shows("Replay waiting")
+    await console.open("dead?find=regretted")
+    await expect(console.row("regretted")).to_contain_text("Replay waiting")
+    await console.act("Drop", console.row("regretted"))
+    await console.reports("its replay is stopped")
+    await console.shows("No dead letter to show")
+
+    await control(bridge, "flaky", "resume")
+    await bridge.call("flaky", {"tag": "behind it in the queue"})
+    assert len(module_rig.journal(tag="regretted 0", event="start")) == 2
+
+
+async def test_replay_all_that_match_but_those_in_doubt(console, bridge, module_rig):
+    await letters(bridge, "flaky", "batch", "unless fixed", count=3)
+    await letters(bridge, "search", "batch in doubt", "unless fixed")
+    await letters(bridge, "flaky", "unrelated", "unless fixed")
+    module_rig.write("fixed", "")
+    total = (await bridge.get("/admin/dead/count")).json()["total"]
+    await console.go("Dead letters")
+    await console.main.get_by_role("searchbox").fill("BATCH")
+    await console.shows(f"4 of {total} shown", '"tag": "batch 2"')
+    await expect(console.row("in doubt")).to_contain_text("May have taken effect")
+    await expect(console.page.get_by_label("Pages")).to_contain_text(f"Dead letters{total}")
+
+    await console.press("Replay all 4")
+    dialog = console.page.get_by_role("dialog")
+    await expect(dialog).to_contain_text("1 of them may have taken effect")
+    await letters(bridge, "flaky", "batch that came later")
+    await answer(console, "Replay")
+    await console.shows("Replayed 3 of 4 dead letters", "1 skipped", "was not included")
+    ended = {each["tag"] for each in module_rig.journal(event="end")}
+    assert {each for each in ended if "batch" in each} == {"batch 0", "batch 1", "batch 2"}
+    assert "unrelated 0" not in ended
+
+    await console.row("in doubt").get_by_role("checkbox").check()
+    await console.press("Drop 1 ticked")
+    await dialog.get_by_label("Include them").check()
+    await answer(console, "Drop")
+    await console.shows("Dropped 1 of 1 dead letter", "Replay all 1")
+    assert (await actions(bridge))[:4] == [("root", "drop"), *[("root", "replay")] * 3]
+
+
+async def test_a_run_stays_in_sight_on_other_pages_and_can_be_stopped(console, bridge):
+    await letters(bridge, "flaky", "leisurely", count=3)
+    await console.open("dead?find=leisurely")
+    await console.press("Drop all 3")
+    await answer(console, "Drop", rate="0.01")
+    await console.go("Workers")
+    await expect(panel(console)).to_contain_text("Dropping dead letters: 1 of 3")
+    await console.press("Stop", panel(console))
+    await console.shows("Dropped 1 of 3", "2 skipped", "You have stopped it")
+    assert (await bridge.get("/admin/dead?find=leisurely")).json()["matching"] == 2
+
+
+async def test_a_run_gives_up_on_a_tool_that_still_fails(console, bridge):
+    await letters(bridge, "flaky", "hopeless", count=7)
+    await console.open("dead?find=hopeless")
+    await console.press("Replay all 7")
+    await answer(console, "Replay", concurrency="1", rate="100")
+    await console.shows("Replayed 0 of 7", "5 failed again", "2 skipped", "flaky still fails")
+    await panel(console).get_by_role("link").first.click()
+    await console.shows("Call of flaky")
+    assert (await bridge.get("/admin/dead?find=hopeless")).json()["matching"] == 7
+    await control(bridge, "flaky", "reset-breaker")

@@ -6,8 +6,12 @@ import { Action } from "./action.js";
 import { Notice } from "./layout.js";
 import { prose, visible } from "./text.js";
 
-/** `letter` is a dead letter, or a call that has left one. `then` is told of the new call. */
-export function Replay({ letter: { id, tool, caller, needs_force: isInDoubt }, style, then }) {
+/**
+ * `letter` is a dead letter, or a call that has left one. `then` is told of the new call. The rest
+ * is for the `Action`.
+ */
+export function Replay({ letter, then, ...button }) {
+  const { id, tool, caller, needs_force: isInDoubt } = letter;
   const ask = {
     title: html`Replay this call of ${visible(tool)}?`,
     style: isInDoubt ? "danger" : "primary",
@@ -35,5 +39,5 @@ export function Replay({ letter: { id, tool, caller, needs_force: isInDoubt }, s
     };
   }
 
-  return html`<${Action} label="Replay" style=${style} ask=${ask} run=${run} />`;
+  return html`<${Action} label="Replay" ask=${ask} run=${run} ...${button} />`;
 }

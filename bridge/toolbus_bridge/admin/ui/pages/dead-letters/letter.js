@@ -1,0 +1,82 @@
+// One dead letter, with its attempts and all of its arguments.
+
+import { path } from "../../core/api.js";
+import { duration } from "../../core/format.js";
+import { useLive } from "../../core/live.js";
+import { href, route } from "../../core/router.js";
+import { html } from "../../core/view.js";
+import { Card, Empty, Facts, Loaded, Notice, Page } from "../../parts/layout.js";
+import { Table } from "../../parts/table.js";
+import { CallLink, Json, prose, Time, ToolLink, visible } from "../../parts/text.js";
+import { Controls, kindOf, ReplayLink } from "./controls.js";
+
+const happened = ({ tool, reason, worker }) =>
+  html`${visible(tool)} ${prose(reason)}<small>on ${visible(worker)}</small>`;
+
+const ATTEMPT_COLUMNS = [
+  ["Began", (each) => html`<${Time} at=${each.started} />`, "tight"],
+  ["Error", kindOf, "tight"],
+  ["What happened", happened, "wide"],
+  ["Time", (each) => duration(each.seconds), "number"],
+];
+
+const factsOf = ({ id, tool, caller, ended, replay }) => ({
+  Tool: html`<${ToolLink} name=${tool} />`,
+  Caller: visible(caller),
+  Ended: html`<${Time} at=${ended} />`,
+  Call: html`<${CallLink} id=${id} />`,
+  Replay: replay && html`<${ReplayLink} replay=${replay} /> by ${visible(replay.by)}`,
+});
+
+const draw = (letter) => html`
+  <${Notice} level="error" title=${letter.message} />
+  ${
+    letter.needs_force &&
+    html`<${Notice} level="warning" title="A replay could repeat an effect.">
+      Look in the system that the tool acts on first.
+    <//>`
+  }
+  <div class="columns uneven">
+    <div class="stack">
+      <${Card} title="Attempts" flush>
+        <${Table} columns=${ATTEMPT_COLUMNS} rows=${letter.attempts} id=${(each) => each.started}
+          empty=${html`<${Empty}>The tool never started.<//>`} />
+      <//>
+      <${Card} title="Arguments" aside="Secrets are masked">
+        <${Json} label="Arguments" value=${letter.arguments} />
+      <//>
+    </div>
+    <${Card} title="Details"><${Facts} facts=${factsOf(letter)} /><//>
+  </div>
+`;
+
+const Gone = ({ id }) => html`<${Card} flush>
+  <${Empty} icon="dead" title="There is no such dead letter">
+    A letter goes when it is replayed or dropped, expires, or has to make room.${" "}
+    <a href=${href("audit", "", { find: id })}>Look it up in the audit log</a>, or${" "}
+    <a href=${href("dead")}>see the other letters</a>.
+  <//>
+<//>`;
+
+export function DeadLetter({ name: id }) {
+  // Only its replay changes, and its arguments can be large.
+  const live = useLive(path`admin/dead/${id}`, {}, { every: 60 });
+  const status = useLive(path`admin/dead/${id}/replay`);
+  const isGone = [live, status].some(({ error }) => error?.status === 404);
+  const letter = !isGone && live.data && { ...live.data, ...status.data };
+
+  // A replay can take long, and by its end the operator may be somewhere else.
+  function leaveFor(address) {
+    if (route.value.page === "dead" && route.value.name === id) location.replace(address);
+  }
+
+  const actions =
+    letter &&
+    html`<${Controls} letter=${letter} name="replay" onDropped=${() => leaveFor(href("dead"))}
+      onReplayed=${(call) => leaveFor(call.error ? href("calls", call.id) : href("dead"))} />`;
+  return html`<${Page} title="Dead letter" above=${["Dead letters", href("dead")]}
+    badge=${letter && kindOf(letter)} actions=${actions}
+    about=${html`<span class="id">${visible(live.data?.id ?? id)}</span>`}>
+    ${isGone ? html`<${Gone} id=${id} />` : html`<${Loaded} from=${live}>${() => draw(letter)}<//>`}
+  <//>`;
+}

@@ -1,0 +1,44 @@
+// A page of dead letters, each of which can be ticked.
+
+import { shortId } from "../../core/format.js";
+import { html } from "../../core/view.js";
+import { Badge } from "../../parts/badge.js";
+import { Table } from "../../parts/table.js";
+import { CallLink, prose, Time, ToolLink, visible } from "../../parts/text.js";
+import { Controls, kindOf, ReplayLink } from "./controls.js";
+
+const state = (letter) => html`<div class="letter-state">
+  ${kindOf(letter)}
+  ${letter.needs_force && html`<${Badge} level="warning">May have taken effect<//>`}
+  ${letter.replay && html`<${ReplayLink} replay=${letter.replay} />`}
+</div>`;
+
+const NO_EXCERPT = html`<small>Its arguments are too large to show here, or are gone.</small>`;
+
+const call = ({ tool, caller, message, excerpt }) => html`
+  <${ToolLink} name=${tool} /> <span class="faint">called by ${visible(caller)}</span>
+  ${excerpt ? html`<code class="excerpt">${visible(excerpt)}</code>` : NO_EXCERPT}
+  <small>${prose(message)}</small>
+`;
+
+/** `ticked` is a set of ids, and `onTick` is given the next. */
+export function LetterTable({ letters, ticked, onTick, empty }) {
+  function tickBox({ id }) {
+    const toggle = () => onTick(new Set(ticked.has(id) ? without(id) : [...ticked, id]));
+    return html`<label class="tick-box">
+      <input type="checkbox" aria-label="Tick ${shortId(id)}" checked=${ticked.has(id)}
+        onChange=${toggle} />
+    </label>`;
+  }
+
+  const without = (id) => [...ticked].filter((each) => each !== id);
+  const columns = [
+    ["", tickBox, "tight"],
+    ["Letter", (each) => html`<${CallLink} page="dead" id=${each.id} />`, "tight"],
+    ["Error", state, "tight"],
+    ["The call, and what its caller was told", call, "wide"],
+    ["Ended", (each) => html`<${Time} at=${each.ended} />`, "number minor"],
+    ["Actions", (each) => html`<${Controls} letter=${each} />`, "buttons"],
+  ];
+  return html`<${Table} columns=${columns} rows=${letters} id=${({ id }) => id} empty=${empty} />`;
+}
