@@ -46,6 +46,9 @@ from toolbus_bridge.operations.diagnosis.troubles import TroubleExchange
 from toolbus_bridge.operations.diagnosis.verdict import Assessor
 from toolbus_bridge.operations.diagnosis.workers import WorkerInspector
 from toolbus_bridge.operations.forget import Forgetter
+from toolbus_bridge.operations.letters.index import LetterIndex
+from toolbus_bridge.operations.letters.replayer import Replayer
+from toolbus_bridge.operations.letters.replays import Replays
 from toolbus_bridge.operations.metrics.families import Metrics
 from toolbus_bridge.operations.metrics.gauges import GaugeReader
 from toolbus_bridge.operations.pins import Pins
@@ -137,6 +140,11 @@ class Bridge:
             self._settings.trace_url,
             Estimator(bus.limiter),
         )
+        letter_index = LetterIndex(
+            bus.dead_letters, bus.ledger, bus.keys, bus.payloads, bus.background
+        )
+        replays = Replays(bus.dead_letters.replays, bus.ledger, bus.queue, finder)
+        replayer = Replayer(finished, replays, gate, path)
         recent = RecentEndings(bus.audit)
         tools = ToolInspector(
             catalog, broker, finder, reports, recent, recorder.history, self.troubles
@@ -163,6 +171,7 @@ class Bridge:
             *(bus.accounts, bus.audit, bus.breakers, bus.catalog, catalog, reports, gate, path),
             *(auditor, recorder, self._retiring_callers, workers, assessor),
             *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
+            *(letter_index, replays, replayer),
         )
         self.admin_parts = {type(each): each for each in (*parts, bus.disk, finder)}
 

@@ -22,6 +22,7 @@ from toolbus.stores import (
     keys,
     ledger,
     limiter,
+    replay_marks,
     running_calls,
     suspects,
 )
@@ -84,6 +85,7 @@ ADDED = {
     "catalog.departure.*": departures._records.decode,
     "history.disk": disk._records.decode,
     "limits.letters.pushed-out": dead_letters._counts.decode,
+    "limits.letters.replay.*": replay_marks.mark_codec.decode,
     "limits.caller.*.account": accounts._accounts.decode,
     "limits.tool.*.running.*": running_calls._counts.decode,
     "limits.tool.*.suspects": suspects._records.decode,

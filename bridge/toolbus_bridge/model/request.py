@@ -3,14 +3,14 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
-from toolbus.model.envelopes import TOOLS_CALL
+from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.versions import version_range
 from toolbus.telemetry import propagation
 from toolbus_bridge.model.client import Channel, Client
@@ -44,6 +44,8 @@ class Request:
     """For a replay, the id of its dead letter."""
     replayed_by: str = ""
     channel: Channel = _TO_NOBODY
+    announce: Callable[[Call], Awaitable[None]] | None = None
+    """For a replay. It is told of the call before anything can send that, and may refuse it."""
     came: float = field(init=False)
     waiter: Waiter | None = None
     """Set from when a repeat could take its place, until it is answered."""

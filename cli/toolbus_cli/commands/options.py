@@ -32,7 +32,7 @@ def timeout(default: int, text: str) -> Decorator:
     )
 
 
-def _together(*decorators: Decorator) -> Decorator:
+def together(*decorators: Decorator) -> Decorator:
     def apply(command: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -54,7 +54,7 @@ namespace = option(
     "--namespace", "Keeps buses on one broker apart.", default="toolbus", metavar="NAME"
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-server = _together(
+server = together(
     namespace,
     config,
     option(
@@ -71,7 +71,7 @@ _CREDENTIALS = (
     option("--tls-cert", "A client certificate to present.", type=Path, metavar="FILE"),
     option("--tls-key", "Its key, if that is in another file.", type=Path, metavar="FILE"),
 )
-credentials = _together(*_CREDENTIALS)
+credentials = together(*_CREDENTIALS)
 _url = option("--url", "The bridge.", default="http://127.0.0.1:8700", metavar="URL")
 
 

@@ -141,6 +141,7 @@ async def test_real_answers_fit_the_description(rig):
         await running
 
         await ask("GET /admin/dead/{id}", replayed)
+        await ask("GET /admin/dead/{id}/replay", replayed)
         await ask("POST /admin/dead/{id}/replay", replayed, force=True)
         await ask("DELETE /admin/dead/{id}", dropped)
         await ask("GET /admin/approvals/{id}", denied)

@@ -13,6 +13,9 @@ async def idempotency_key(
 ) -> Reply:
     assert submission.key
     call, arguments = submission.call, submission.request.arguments
+    # Once the key points to the call, any request that joins it may send it.
+    if announce := submission.request.announce:
+        await announce(call)
     first = await keys.use(call, submission.params, submission.key, arguments)
     if first.id != call.id:
         return await dispatcher.join(submission, first)

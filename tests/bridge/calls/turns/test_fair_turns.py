@@ -168,7 +168,7 @@ async def test_a_call_whose_turn_would_come_too_late_is_refused_and_others_are_n
     assert 2 < info(refused)["error"]["retry_after"] < 20
     assert not (await send(bridge, "quiet", "hurried", meta=hurry)[0])["isError"]
     assert not module_rig.journal(tag="late")
-    assert (await bridge.get("/admin/dead")).json() == {"dead_letters": []}
+    assert (await bridge.get("/admin/dead")).json()["total"] == 0
     await call_off(backlog)
 
 

@@ -23,7 +23,7 @@ async def test_a_full_queue_refuses_only_its_own_tools_new_calls(rig):
     rig.write("go", "")
     assert [(await each)["isError"] for each in finishing] == [False] * 5
     assert len(rig.journal(tool="flooded", event="start")) == 5
-    assert (await bridge.get("/admin/dead")).json() == {"dead_letters": []}
+    assert (await bridge.get("/admin/dead")).json()["total"] == 0
 
 
 async def test_a_full_disk_refuses_new_calls_and_answers_accepted_ones(tmp_path):

@@ -3,6 +3,7 @@
 import { href } from "./router.js";
 
 const toolAction = (action) => (_, name) => href("tools", name, { do: action });
+const letters = ({ tool, caller, kind, since }) => href("dead", "", { tool, caller, kind, since });
 
 /** By the command's words. Each is given its options, and then its arguments. */
 const PLACES = {
@@ -20,9 +21,9 @@ const PLACES = {
   drain: (_, worker) => href("workers", "", { find: worker }),
   calls: ({ tool, caller, state, kind }, id) => href("calls", id, { tool, caller, state, kind }),
   audit: (options) => href("audit", "", { tool: options.tool, call_id: options["call-id"] }),
-  "dead list": ({ tool, caller, kind }) => href("dead", "", { tool, caller, kind }),
+  "dead list": letters,
   "dead show": (_, id) => href("dead", id),
-  "dead replay": (_, id) => href("dead", id, { do: "replay" }),
+  "dead replay": (options, id) => (id ? href("dead", id, { do: "replay" }) : letters(options)),
   "approvals approve": (_, id) => href("approvals", id),
   "approvals deny": (_, id) => href("approvals", id),
   "approvals withdraw": (_, id) => href("approvals", id),

@@ -6,6 +6,7 @@ import { signOut } from "../core/session.js";
 import { useStore } from "../core/store.js";
 import { switchTheme, theme } from "../core/theme.js";
 import { html, useErrorBoundary, useLayoutEffect, useRef, useState } from "../core/view.js";
+import { BulkProgress } from "../pages/dead-letters/progress.js";
 import { useTools } from "../pages/tools.js";
 import { Icon } from "../parts/icon.js";
 import { Empty, Notice, Page } from "../parts/layout.js";
@@ -88,7 +89,7 @@ export function Shell({ who }) {
       <${Account} who=${who} />
     </aside>
     <main ref=${main} tabindex="-1">
-      <${Staleness} />
+      <${Staleness} /><${BulkProgress} />
       <${Guarded} key="${page}/${name}"><${View} name=${shownName} query=${query} /><//>
     </main>
     ${isJumping && html`<${Jump} pages=${pages} tools=${tools} onClose=${() => setJumping(false)} />`}
