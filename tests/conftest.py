@@ -51,6 +51,7 @@ SLOW_FILES = [
     "workers/sources/mcp/test_failing_lists.py",
     "workers/sources/mcp/test_lost_sessions.py",
     "bridge/catalog/test_absent_tools.py",
+    "bridge/access/test_approval_waits.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

@@ -31,28 +31,8 @@ from toolbus_bridge.observers.retiring_callers import RetiringCallers
 from toolbus_bridge.observers.setbacks import RecentSetbacks
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder
-from toolbus_bridge.operations.broker_state import BrokerStateReader
-from toolbus_bridge.operations.checks.self_tests import SelfTests
-from toolbus_bridge.operations.controls import ControlPublisher
-from toolbus_bridge.operations.diagnosis.calls import CallInspector
-from toolbus_bridge.operations.diagnosis.estimates import Estimator
-from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
-from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
-from toolbus_bridge.operations.diagnosis.leftovers import Leftovers
-from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
-from toolbus_bridge.operations.diagnosis.recent import RecentEndings
-from toolbus_bridge.operations.diagnosis.tools import ToolInspector
+from toolbus_bridge.operating import Operations, Work
 from toolbus_bridge.operations.diagnosis.troubles import TroubleExchange
-from toolbus_bridge.operations.diagnosis.verdict import Assessor
-from toolbus_bridge.operations.diagnosis.workers import WorkerInspector
-from toolbus_bridge.operations.forget import Forgetter
-from toolbus_bridge.operations.letters.index import LetterIndex
-from toolbus_bridge.operations.letters.replayer import Replayer
-from toolbus_bridge.operations.letters.replays import Replays
-from toolbus_bridge.operations.metrics.families import Metrics
-from toolbus_bridge.operations.metrics.gauges import GaugeReader
-from toolbus_bridge.operations.pins import Pins
-from toolbus_bridge.operations.readiness import Readiness
 from toolbus_bridge.reloading import Reloader
 
 SWEEP_EVERY = 20.0
@@ -81,7 +61,20 @@ class Bridge:
         self.front = Front(
             bus, path, catalog, reports, gate.approving, events, settings.search_mode
         )
-        self._build_operations()
+        self._operations = Operations(
+            bus,
+            catalog,
+            gate,
+            path,
+            reports,
+            self._auditor,
+            self.recorder,
+            self.troubles,
+            self.recent_failures,
+            settings.trace_url,
+        )
+        self._operations.offer(self._retiring_callers)
+        self.metrics = self._operations.metrics
 
     def _build_observers(self, events: Events) -> None:
         bus, catalog = self.bus, self.catalog
@@ -102,86 +95,13 @@ class Bridge:
         offered = self.catalog.offered_as(name)
         return bool(offered) and all(each.definition.is_read_only for each in offered)
 
-    def _build_operations(self) -> None:
-        """The parts for operators. A route gets those in `admin_parts` that it names by type."""
-        bus, catalog, gate, auditor = self.bus, self.catalog, self.gate, self._auditor
-        recorder, reports, path = self.recorder, self._reports, self.path
-        broker = BrokerStateReader(
-            bus.queue_reader, bus.breakers, bus.disk, bus.settings.max_queued
-        )
-        pins = Pins(bus.process, catalog, auditor)
-        publisher = ControlPublisher(bus.signals, catalog)
-        forgetter = Forgetter(
-            bus.queue,
-            bus.queue_reader,
-            bus.breakers,
-            bus.signals,
-            catalog,
-            publisher,
-            reports,
-            gate.consents,
-        )
-        finder = LiveCallFinder(
-            bus.process, bus.inquiries, bus.queue_reader, catalog, broker, bus.ledger
-        )
-        self._leftovers = Leftovers(bus.process, catalog, broker, finder, path.followers, bus.queue)
-        workers = WorkerInspector(catalog, broker, finder)
-        finished = FinishedCalls(
-            auditor, bus.audit, bus.dead_letters, bus.ledger, bus.keys, bus.payloads, catalog
-        )
-        calls = CallInspector(
-            finder,
-            finished,
-            path.followers,
-            catalog,
-            gate.approvals,
-            bus.queue,
-            bus.background,
-            self._settings.trace_url,
-            Estimator(bus.limiter),
-        )
-        letter_index = LetterIndex(
-            bus.dead_letters, bus.ledger, bus.keys, bus.payloads, bus.background
-        )
-        replays = Replays(bus.dead_letters.replays, bus.ledger, bus.queue, finder)
-        replayer = Replayer(finished, replays, gate, path)
-        recent = RecentEndings(bus.audit)
-        tools = ToolInspector(
-            catalog, broker, finder, reports, recent, recorder.history, self.troubles
-        )
-        gauges = GaugeReader(catalog, broker, recorder.history, bus.dead_letters)
-        self.metrics = Metrics(bus.process, recorder, gauges, catalog, gate, bus.connection)
-        self_tests = SelfTests(catalog, path, reports)
-        self._operations_work = (pins.run, publisher.run, forgetter.run, self_tests.run)
-        assessor = Assessor(
-            bus.connection, catalog, self.troubles, tools, gauges, recorder, self_tests
-        )
-        self._readiness = Readiness(bus.connection, catalog, self_tests, lambda: gate.rules)
-        responder = InquiryResponder(
-            bus.process,
-            bus.inquiries,
-            bus.limiter,
-            bus.background,
-            path.followers,
-            path.pacing,
-            self.recent_failures,
-        )
-        bus.signals.on(AskBridges, responder.answer)
-        parts = (
-            *(bus.accounts, bus.audit, bus.breakers, bus.catalog, catalog, reports, gate, path),
-            *(auditor, recorder, self._retiring_callers, workers, assessor),
-            *(pins, publisher, forgetter, finished, calls, tools, gauges, self.metrics),
-            *(letter_index, replays, replayer),
-        )
-        self.admin_parts = {type(each): each for each in (*parts, bus.disk, finder)}
-
     def http_app(self, allow_anonymous: bool = False) -> App:
         return App(
             self._settings,
             lambda: self.gate.rules,
             Endpoint(self.front),
-            admin_app(self.admin_parts),
-            self._readiness,
+            admin_app(self._operations.parts),
+            self._operations.readiness,
             self._auditor,
             allow_anonymous,
         )
@@ -203,7 +123,7 @@ class Bridge:
             await bus.repeats.answer_with(path.waiters.standing, background)
             if self._preloading:
                 await self._preloading.listen()
-            for work in (
+            lasting: tuple[Work, ...] = (
                 self.catalog.follow,
                 partial(self.catalog.beat, bus.provision),
                 self.front.subscribers.keep_subscribed,
@@ -211,9 +131,8 @@ class Bridge:
                 path.waiters.run,
                 path.lines.run,
                 path.orphans.run,
-                self._leftovers.run,
                 path.delivered.run,
-                *self._operations_work,
+                *self._operations.work,
                 self.recorder.run,
                 self._reports.follow,
                 self._retiring_callers.run,
@@ -221,7 +140,8 @@ class Bridge:
                 bus.limiter.relay_pauses,
                 partial(every, SWEEP_EVERY, self._sweep, jitter=0.5),
                 partial(every, SWEEP_EVERY, bus.retention.sweep, BrokerError, jitter=0.5),
-            ):
+            )
+            for work in lasting:
                 background.spawn(work())
             await self.catalog.loaded.wait()
             yield

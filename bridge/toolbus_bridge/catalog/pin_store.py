@@ -127,7 +127,4 @@ class PinStore:
             return f"{name} is withheld until its first pin is stored."
         if pin.accepts(tool):
             return None
-        return (
-            f"{name} {version} differs from its pin, so it is withheld. "
-            f"See `toolbus pins diff {name}`."
-        )
+        return f"{name} {version} differs from its pin, so it is withheld."

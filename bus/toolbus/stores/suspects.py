@@ -47,7 +47,7 @@ class Suspects:
             "Equal calls run apart from the workers.": Topic(
                 tool,
                 misbehaves=True,
-                advice=f"`toolbus dead show {each.call}` has its arguments. "
+                advice=f"See its arguments: `toolbus dead show {each.call}`. "
                 "Mend the tool, and deploy it again.",
             )
             for tool, calls in self.by_tool.items()

@@ -35,13 +35,15 @@ class SelfTests:
         self._in_hand: set[str] = set()
 
     @property
-    def problems(self) -> list[str]:
-        return [
-            f"{tool.link.tool} {tool.link.version} failed its self-test, and is still served. "
-            f"To see why, and once it is fixed, test it again: `toolbus check {tool.link.tool}`."
+    def problems(self) -> dict[str, str]:
+        """Each with the name of its tool."""
+        failed = (
+            tool.link
             for tool in self._with_examples()
             if (report := self._reports.of(tool)) and report.status is CheckStatus.FAILED
-        ]
+        )
+        said = "failed its self-test, and is still served."
+        return {f"{link.tool} {link.version} {said}": link.tool for link in failed}
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -1,7 +1,7 @@
 """Each thing that is wrong with the bus, with its cause and what to do. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -149,9 +149,10 @@ def of_problems(catalog: LocalCatalog, told: Iterable[Finding]) -> Iterator[Find
             yield Finding(kind="problem", level=level, title=title, cause=problem, advice=advice)
 
 
-def of_self_tests(problems: Iterable[str]) -> Iterator[Finding]:
-    for said in problems:
-        yield Finding(kind="self_test", level="warning", title="Self-test", cause=said)
+def of_self_tests(problems: Mapping[str, str]) -> Iterator[Finding]:
+    for said, tool in problems.items():
+        advice = f"To see why, and once it is mended, test it again: `toolbus check {tool}`."
+        yield Finding(kind="self_test", level="warning", title=tool, cause=said, advice=advice)
 
 
 def of_alerts(alerts: Iterable[FiringAlert]) -> Iterator[Finding]:

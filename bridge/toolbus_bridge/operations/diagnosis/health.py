@@ -209,7 +209,10 @@ class Examination:
         name, index = self.tool.link.tool, self.catalog.index
         reasons = [index.withheld[each] for each in self.versions if each in index.withheld]
         otherwise = index.contested.get(name, f"{name} is withheld.")
-        return Diagnosis(Health.WITHHELD, reasons[0] if reasons else otherwise)
+        pin = self.catalog.pins.get(name)
+        has_changed = pin and not all(map(pin.accepts, self.catalog.offered_as(name)))
+        advice = f"Review the change: `toolbus pins diff {name}`." if has_changed else ""
+        return Diagnosis(Health.WITHHELD, reasons[0] if reasons else otherwise, advice)
 
     def _failures(self) -> Iterator[Diagnosis]:
         condition, link = self.condition, self.tool.link
@@ -218,8 +221,6 @@ class Examination:
         reason = condition.last_failure or latest
         last = f" The last one {reason}." if reason else ""
         look = self._see_failures
-        if link.provider:
-            look += " The worker's log says what its mounted server did."
         if condition.is_open:
             left = duration(condition.open_until - time.time())
             after = f"after {count(condition.failures, 'failure')} in a row"

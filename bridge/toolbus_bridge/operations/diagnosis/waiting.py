@@ -138,7 +138,7 @@ def of_queue(catalog: LocalCatalog, link: Link, holdings: Holdings, pause: Order
 
 def no_worker(catalog: LocalCatalog, link: Link) -> Reason:
     for problem, topic in problems_of(catalog, link):
-        advice = topic.advice or "Put that right; the worker's log says more."
+        advice = topic.advice or f"See what went wrong: `toolbus status {link.tool}`."
         return Reason(Why.NO_WORKER, f"No worker serves {link.tool}. {problem}", advice)
     where = f" in the group {link.group}" if link.group else ""
     advice = f"Start one{where}: `toolbus worker TARGET`."

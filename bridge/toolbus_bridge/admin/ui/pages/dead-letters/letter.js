@@ -5,13 +5,16 @@ import { duration } from "../../core/format.js";
 import { useLive } from "../../core/live.js";
 import { href, route } from "../../core/router.js";
 import { html } from "../../core/view.js";
+import { Evidence } from "../../parts/evidence.js";
 import { Card, Empty, Facts, Loaded, Notice, Page } from "../../parts/layout.js";
 import { Table } from "../../parts/table.js";
 import { CallLink, Json, prose, Time, ToolLink, visible } from "../../parts/text.js";
 import { Controls, kindOf, ReplayLink } from "./controls.js";
 
-const happened = ({ tool, reason, worker }) =>
-  html`${visible(tool)} ${prose(reason)}<small>on ${visible(worker)}</small>`;
+const happened = ({ tool, reason, worker, evidence }) => html`
+  ${visible(tool)} ${prose(reason)}<small>on ${visible(worker)}</small>
+  <${Evidence} of=${evidence} />
+`;
 
 const ATTEMPT_COLUMNS = [
   ["Began", (each) => html`<${Time} at=${each.started} />`, "tight"],

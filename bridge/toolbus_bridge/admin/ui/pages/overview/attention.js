@@ -14,7 +14,7 @@ import { ForgetTools } from "./forget-tools.js";
 const MOST_ALIKE = 3;
 const MOST_NAMES = 20;
 
-const tone = (level) => (level === "unknown" ? "warning" : level);
+export const tone = (level) => (level === "unknown" ? "warning" : level);
 
 /** A verdict that could not be renewed, or that has part of the page missing, is no good news. */
 function doubted({ data, error }, other) {
@@ -31,8 +31,11 @@ function doubted({ data, error }, other) {
 }
 
 /** `error` is that of another of the page's requests. */
+export const useVerdict = ({ isAllowed = true, error }) =>
+  doubted(useLive(isAllowed && "admin/status", {}, { every: 3 }), error);
+
 export function Attention({ error }) {
-  const verdict = doubted(useLive("admin/status", {}, { every: 3 }), error);
+  const verdict = useVerdict({ error });
   const calls = useLive("admin/calls", { state: "waiting", limit: 1 });
   if (!verdict) return html`<div class="loading" role="status" aria-label="Loading" />`;
   const { level, headline, findings } = verdict;
