@@ -55,7 +55,6 @@ DECODERS = {
     "keys.key.*": keys.keyed_codec.decode,
     "keys.round.*": keys.keyed_codec.decode,
     "keys.task.*": call_codec.decode,
-    "keys.wait.*": approval_waits._waits.decode,
     "keys.counted.*": _digest,
     "clients.session.*": sessions._sessions.decode,
     "clients.home.*": affinity._placements.decode,
@@ -84,6 +83,7 @@ DECODERS = {
 ADDED = {
     "catalog.departure.*": departures._records.decode,
     "history.disk": disk._records.decode,
+    "keys.wait.*": approval_waits._waits.decode,
     "limits.letters.pushed-out": dead_letters._counts.decode,
     "limits.letters.replay.*": replay_marks.mark_codec.decode,
     "limits.caller.*.account": accounts._accounts.decode,

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from tests.rig.browser import console_of
@@ -40,9 +41,25 @@ async def test_trying_a_tool_that_is_not_read_only_asks_first(console):
     await console.shows("slow did by hand")
 
 
-async def test_it_draws_every_kind_of_content(console, bridge, module_rig):
+@pytest.fixture(scope="module")
+async def media(bridge, module_rig):
     module_rig.worker("observed/media_tools.py")
-    await bridge.offers("report")
+    await bridge.offers("report", "unlock")
+
+
+async def test_a_secret_is_sent_but_not_shown(console, media):
+    await console.open("tools/unlock?tab=try")
+    await console.main.get_by_label("door").fill("front")
+    await console.main.get_by_label("code").fill("hunter2")
+    await expect(console.main.get_by_label("code")).to_have_css("-webkit-text-security", "disc")
+    await console.press("Call")
+    dialog = console.page.get_by_role("dialog")
+    await expect(dialog).to_contain_text('"code": "***"')
+    await console.press("Call", dialog)
+    await console.shows("front took 7 characters")
+
+
+async def test_it_draws_every_kind_of_content(console, media):
     await console.open("tools/report?tab=try")
     await console.main.get_by_label("title").fill("sales")
     await console.press("Call")

@@ -104,7 +104,7 @@ async def accept(request: AdminRequest, pins: Pins) -> PinAccepted:
     checksum, advice = request.query_params.get("checksum"), f"`toolbus pins diff {name}`"
     if not checksum:
         raise HTTPException(400, f"Give the checksum that {advice} shows.")
-    if len(checksum) != 64:  # `toolbus pins list` shows only the start.
+    if len(checksum) != 64:  # The list of pins shows only the start.
         raise HTTPException(400, f"Give all 64 digits of the checksum that {advice} shows.")
     tool = next((each for each in pins.offered(name) if each.link.checksum == checksum), None)
     if tool is None:

@@ -54,7 +54,7 @@ class HeartbeatHistory(Struct, kw_only=True):
 async def heartbeat_history(
     log: UptimeLog, catalog: LocalCatalog, since: float, limit: int, only: str, keywords: Keywords
 ) -> HeartbeatHistory:
-    """`only` is a worker's id, or empty. `keywords` are looked for in ids and tools."""
+    """`only` is a worker's id, or empty. `keywords` are looked for in ids, states and tools."""
     with contextlib.suppress(FullError):
         await log.store()
     found = await log.read(since, until := time.time())
@@ -63,17 +63,18 @@ async def heartbeat_history(
     def tools_of(worker: str) -> list[str]:
         return sorted({names[key] for key in catalog.presence.served_by(worker) if key in names})
 
-    def is_wanted(worker: str) -> bool:
-        return only in ("", worker) and (not keywords or keywords.match(worker, *tools_of(worker)))
-
-    heard = found.workers.items()
-    found.workers = {name: e for name, e in heard if e.spans[-1][1] >= since and is_wanted(name)}
     alive: dict[str, State] = {each.process: "present" for each in catalog.workers}
     alive |= {each.process: "draining" for each in catalog.presence.draining}
 
     def state_of(name: str, seen: Seen) -> State:
         return alive.get(name) or ("left" if seen.has_left else "lost")
 
+    def is_wanted(name: str, seen: Seen) -> bool:
+        if only not in ("", name) or seen.spans[-1][1] < since:
+            return False
+        return not keywords or keywords.match(name, state_of(name, seen), *tools_of(name))
+
+    found.workers = {name: seen for name, seen in found.workers.items() if is_wanted(name, seen)}
     workers = []
     for name, seen in found.latest(limit).items():
         silences = (each for span in between(seen.spans) for each in found.silences(span))

@@ -2,12 +2,12 @@ import { count, duration, words } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { keywords } from "../core/search.js";
 import { html } from "../core/view.js";
-import { advice } from "../parts/advice.js";
+import { Cause } from "../parts/advice.js";
 import { Health } from "../parts/badge.js";
 import { Choices, Filtered, Search } from "../parts/filters.js";
 import { Card, Empty, Loaded, Page, Warnings } from "../parts/layout.js";
 import { Table } from "../parts/table.js";
-import { prose, ToolLink } from "../parts/text.js";
+import { ToolLink } from "../parts/text.js";
 
 const LEVELS = ["error", "warning", "ok", "off"];
 
@@ -33,8 +33,8 @@ export const worstFirst = (tools) =>
 const figure = (number) => html`<span class=${number ? "" : "faint"}>${count(number)}</span>`;
 const queued = (tool) =>
   html`${figure(tool.queued)}${tool.queued > 0 && html`<small title="The oldest">${duration(tool.oldest_queued)}</small>`}`;
-const why = ({ name, cause, advice: steps }) =>
-  html`${prose(cause)} <span class="faint">${advice(steps, name)}</span>`;
+const why = ({ name, cause, advice }) =>
+  html`<${Cause} cause=${cause} advice=${advice} tool=${name} />`;
 const COLUMNS = [
   ["Tool", (tool) => html`<${ToolLink} name=${tool.name} />`],
   ["Health", (tool) => html`<${Health} tool=${tool} />`, "tight"],

@@ -27,3 +27,7 @@ export function advice(text = "", tool = "") {
   }
   return [...parts, prose(text.slice(end))];
 }
+
+/** What is the matter, and after it what to do. */
+export const Cause = ({ cause, advice: steps, tool }) =>
+  html`${prose(cause)} <span class="advice">${advice(steps, tool)}</span>`;

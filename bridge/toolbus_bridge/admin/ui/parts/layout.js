@@ -65,6 +65,8 @@ export const Figure = ({ label, value, children }) => html`
   </div>
 `;
 
+export const Loading = () => html`<div class="loading" role="status" aria-label="Loading" />`;
+
 /** Draws the data of `useLive` with `children`, a function, once there is any. */
 export function Loaded({ from: { data, error }, children }) {
   // The shell's banner tells of a bridge that is away.
@@ -74,6 +76,6 @@ export function Loaded({ from: { data, error }, children }) {
     : html`<${Notice} level=${data ? "warning" : "error"} title=${advice(error.message)}>
         ${data && "What follows is the last that was known."}
       <//>`;
-  const waiting = !error && html`<div class="loading" role="status" aria-label="Loading" />`;
+  const waiting = !error && html`<${Loading} />`;
   return html`${trouble}${data ? children(data) : waiting}`;
 }

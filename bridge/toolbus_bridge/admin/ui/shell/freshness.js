@@ -21,7 +21,7 @@ const STATES = {
     level: "warning",
     icon: "warning",
     label: "Behind",
-    why: "The bridge has given nothing newer. The console keeps trying.",
+    why: "The bridge is slow to answer, or cannot say. The console keeps trying.",
   },
   live: { level: "ok", icon: "active", label: "Live" },
 };
@@ -58,7 +58,7 @@ function Warning() {
     <//>`;
   }
   if (!behind) return null;
-  return html`<${Notice} level="warning" title="This is how things stood at ${clock(behind)}.">${why}<//>`;
+  return html`<${Notice} level="warning" title="This page was last fully updated at ${clock(behind)}.">${why}<//>`;
 }
 
 export const Staleness = () => html`<div class="away" role="alert"><${Warning} /></div>`;

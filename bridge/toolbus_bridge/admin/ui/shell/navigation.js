@@ -5,9 +5,9 @@ import { href } from "../core/router.js";
 import { html } from "../core/view.js";
 import { useApprovals } from "../pages/approvals/index.js";
 import { useDeadLetterCount } from "../pages/dead-letters/index.js";
-import { tone, useVerdict } from "../pages/overview/attention.js";
 import { needsAttention } from "../pages/tools.js";
 import { Icon } from "../parts/icon.js";
+import { tone, useVerdict } from "../parts/verdict.js";
 
 const counted = (number) =>
   number > 0 && html`<span class="count" title="Need attention">${count(number)}</span>`;
@@ -16,7 +16,7 @@ const counted = (number) =>
 function flagged(verdict) {
   if (!verdict || verdict.level === "ok") return null;
   const level = tone(verdict.level);
-  return html`<span class="flag ${level}" role="img" aria-label=${verdict.headline} title=${verdict.headline}>
+  return html`<span class="flag ${level}" title=${verdict.headline}>
     <${Icon} name=${level} />
   </span>`;
 }

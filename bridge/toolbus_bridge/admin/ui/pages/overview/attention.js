@@ -4,40 +4,22 @@ import { count, plural, words } from "../../core/format.js";
 import { useLive } from "../../core/live.js";
 import { href } from "../../core/router.js";
 import { html, useState } from "../../core/view.js";
-import { advice } from "../../parts/advice.js";
+import { Cause } from "../../parts/advice.js";
 import { Badge } from "../../parts/badge.js";
 import { Icon } from "../../parts/icon.js";
-import { prose, ToolLink, visible } from "../../parts/text.js";
+import { Loading } from "../../parts/layout.js";
+import { ToolLink, visible } from "../../parts/text.js";
+import { tone, useVerdict } from "../../parts/verdict.js";
 import { ForgetTools } from "./forget-tools.js";
 
 /** A fault can touch a thousand tools, which must not bury the other faults. */
 const MOST_ALIKE = 3;
 const MOST_NAMES = 20;
 
-export const tone = (level) => (level === "unknown" ? "warning" : level);
-
-/** A verdict that could not be renewed, or that has part of the page missing, is no good news. */
-function doubted({ data, error }, other) {
-  const failure = error ?? other;
-  if (!failure) return data;
-  const what = error ? "The verdict" : "Part of this page";
-  const since = error && data ? " Any other finding here is the last that was known." : "";
-  const cause = `${what} could not be read. ${failure.message}${since}`;
-  const unread = { kind: "unread", level: "unknown", title: "Console", cause, tools: [] };
-  if (!error && data && !data.healthy) return data;
-  const findings = [unread, ...(data?.findings ?? [])];
-  const headline = error ? "The state of the bus is not known" : "Part of the bus cannot be seen";
-  return { level: "unknown", headline, findings };
-}
-
-/** `error` is that of another of the page's requests. */
-export const useVerdict = ({ isAllowed = true, error }) =>
-  doubted(useLive(isAllowed && "admin/status", {}, { every: 3 }), error);
-
 export function Attention({ error }) {
   const verdict = useVerdict({ error });
   const calls = useLive("admin/calls", { state: "waiting", limit: 1 });
-  if (!verdict) return html`<div class="loading" role="status" aria-label="Loading" />`;
+  if (!verdict) return html`<${Loading} />`;
   const { level, headline, findings } = verdict;
   const alerts = findings.filter((each) => each.kind === "alert");
   const others = findings.filter((each) => each.kind !== "alert");
@@ -82,7 +64,7 @@ function Alike({ findings }) {
   `;
 }
 
-function Finding({ kind, level, title, cause, advice: steps, tools, can_forget }) {
+function Finding({ kind, level, title, cause, advice, tools, can_forget }) {
   const isGroup = tools.length > 1;
   const subject =
     tools[0] === title
@@ -92,7 +74,7 @@ function Finding({ kind, level, title, cause, advice: steps, tools, can_forget }
     <${Badge} level=${tone(level)}>${words(kind)}<//>
     ${subject}
     <div class="finding">
-      <p>${prose(cause)} <span class="advice">${advice(steps, tools[0])}</span></p>
+      <p><${Cause} cause=${cause} advice=${advice} tool=${tools[0]} /></p>
       ${isGroup && html`<${Names} tools=${tools} health=${kind} />`}
       ${isGroup && can_forget && html`<${ForgetTools} tools=${tools} />`}
     </div>

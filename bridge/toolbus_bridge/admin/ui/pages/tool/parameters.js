@@ -27,6 +27,7 @@ export function parameters(root) {
       type: types.join(" or ") || (schema.enum ? "choice" : "any"),
       choices: schema.enum ?? (types.join() === "boolean" ? [true, false] : null),
       isRequired: Array.isArray(required) && required.includes(name),
+      isSecret: schema.writeOnly === true || schema.format === "password",
       description: schema.description ?? "",
       usual: JSON.stringify(schema.default),
     };

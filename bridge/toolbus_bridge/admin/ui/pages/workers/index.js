@@ -33,7 +33,7 @@ export function Workers({ query: { find = "", window = "1h" } }) {
   useRefreshOnChange(workers);
   const windows = html`<${Choices} name="window" label="Period" usual="1h" choices=${WINDOWS} />`;
   return html`<${Page} title="Workers" about="The processes that run tools."
-    actions=${html`<${Search} label="Worker or tool" />`}>
+    actions=${html`<${Search} label="Worker, state or tool" />`}>
     <${Filtered} by=${["find"]} />
     ${history.data?.lost.length > 0 && html`<${Lost} ...${history.data} />`}
     <${Card} title="Running" flush>

@@ -54,7 +54,7 @@ export function Running({ workers, find }) {
     ["Action", (each) => html`<${Drain} worker=${each} workers=${workers} />`, "buttons"],
   ];
   const matches = keywords(find);
-  const rows = workers.filter(({ id, tools }) => matches(id, ...tools));
+  const rows = workers.filter(({ id, state, tools }) => matches(id, state, ...tools));
   const empty = workers.length
     ? html`<${Empty} icon="search" title="No running worker matches" />`
     : html`<${Empty} icon="workers" title="No worker is running">

@@ -5,6 +5,7 @@ import { pretty } from "../../../core/json.js";
 import { aboutCall } from "../../../core/mcp.js";
 import { href } from "../../../core/router.js";
 import { html, useState } from "../../../core/view.js";
+import { advice } from "../../../parts/advice.js";
 import { CallState } from "../../../parts/badge.js";
 import { Empty, Facts, Notice } from "../../../parts/layout.js";
 import { CallLink, Time } from "../../../parts/text.js";
@@ -20,7 +21,7 @@ export function Answer({ tool, sent, result, error, seconds }) {
   }
   const doubt =
     error.status === 0 && html`It may have run all the same. ${calls} say whether it did.`;
-  return html`<${Notice} level="error" title=${error.message}>${doubt}<//>`;
+  return html`<${Notice} level="error" title=${advice(error.message)}>${doubt}<//>`;
 }
 
 function Result({ sent, result, seconds }) {
@@ -31,6 +32,8 @@ function Result({ sent, result, seconds }) {
     Outcome: html`<${CallState} call=${{ state: stateOf(kind), kind }} />`,
     Sent: html`<${Time} at=${sent} />`,
     Took: `${duration(seconds)}, in ${plural(call.attempts ?? 0, "attempt")}`,
+    Approval:
+      call.approval && html`<a href=${href("approvals", call.approval)}>See its request</a>`,
     Call: call.id && html`<${CallLink} id=${call.id} />`,
   };
   return html`

@@ -18,9 +18,10 @@ function Control({ type, choices, usual, ...shared }) {
   return html`<textarea class="id" rows="3" ...${typed} />`;
 }
 
-export function Field({ name, type, choices, isRequired, description, usual, text, onText }) {
+export function Field({ text, onText, ...field }) {
+  const { name, type, choices, isRequired, isSecret, description, usual } = field;
   const takesJson = !choices && !isNumber(type) && type !== "string";
-  return html`<label class="field">
+  return html`<label class="field ${isSecret ? "secret" : ""}">
     <span>${visible(name)} <small>${type}${takesJson && ", as JSON"}${isRequired && ", required"}</small></span>
     <${Control} type=${type} choices=${choices} usual=${usual} value=${text} required=${isRequired}
       onInput=${({ target }) => onText(target.value)} />

@@ -13,13 +13,23 @@ import { fromFields, fromJson, toFields } from "./arguments.js";
 import { useDraft } from "./drafts.js";
 import { Field } from "./field.js";
 
-const mayCall = (tool, args) =>
-  tool.read_only ||
-  confirm({
-    label: "Call",
-    title: `Call ${tool.name}?`,
-    body: html`<p>It is not read-only, and this is a real call.</p><${Json} label="Arguments" value=${args} />`,
-  });
+/** The schema marks some parameters as secret, and the tool's policy may name more. */
+function fieldsOf({ input_schema: schema, policy }) {
+  const sensitive = policy.find(({ key }) => key === "sensitive")?.value ?? [];
+  const marked = (each) => ({ ...each, isSecret: each.isSecret || sensitive.includes(each.name) });
+  return parameters(schema).map(marked);
+}
+
+function mayCall(tool, fields, args) {
+  if (tool.read_only) return true;
+  const secrets = fields.filter(({ name, isSecret }) => isSecret && Object.hasOwn(args, name));
+  const shown = { ...args, ...Object.fromEntries(secrets.map(({ name }) => [name, "***"])) };
+  const body = html`
+    <p>It is not read-only, and this is a real call.</p>
+    <${Json} label="Arguments" value=${shown} />
+  `;
+  return confirm({ label: "Call", title: `Call ${tool.name}?`, body });
+}
 
 /** Shift makes a new line. So does Enter alone in JSON, where it takes Ctrl to send. */
 function sendOnEnter(event) {
@@ -31,7 +41,7 @@ function sendOnEnter(event) {
 }
 
 export function Try({ tool }) {
-  const fields = parameters(tool.input_schema);
+  const fields = fieldsOf(tool);
   const empty = { texts: new Map(), json: fields.length ? null : "{}", answer: {} };
   const [{ texts, json, answer }, keep] = useDraft(tool.name, empty);
   const [mistake, setMistake] = useState();
@@ -51,7 +61,7 @@ export function Try({ tool }) {
     keep(json === null ? { json: pretty(args) } : { texts: toFields(fields, args), json: null });
 
   async function call(args) {
-    if (isPending || !(await mayCall(tool, args))) return;
+    if (isPending || !(await mayCall(tool, fields, args))) return;
     const [sent, began] = [new Date().toISOString(), performance.now()];
     keep({ answer: { sent } });
     const ended = await callTool(tool.name, args).then(
