@@ -26,29 +26,50 @@ class Waiting(StrEnum):
     TASK = "task"
 
 
+class WaitState(StrEnum):
+    NEW = "new"
+    """Nobody has waited yet."""
+    KEPT_OPEN = "kept open"
+    """A request waits, or has left before it was told why."""
+    TOLD = "told"
+    """That request stayed until it was told why its call waits."""
+    HELD = "held"
+    """A task waits for the decision. From here on, no request does."""
+    STARTING = "starting"
+    """A bridge is sending the task's call down the path, or has died doing so."""
+    STARTED = "started"
+    """The task leads to the call `call_id`."""
+    ENDED = "ended"
+    """The task has its `outcome`, and no call to follow."""
+
+
 class Wait(Record):
     id: str
     """That of the request for approval, which is also that of its task."""
+    state: WaitState = WaitState.NEW
     until: float = 0.0
-    """Until then a bridge keeps a request waiting, or is starting the task's call."""
+    """The lease of the bridge that keeps a request open, or is starting the task's call."""
     holder: str = ""
     """Names the request that came last."""
-    was_told: bool = False
-    """That request stayed until it was told why its call waits."""
     task: Call | None = None
     """The call as it first came, with all its request's params. It is never published."""
+    has_had_turn: bool = False
+    """That call has counted against its caller's rate."""
     call_id: str = ""
     """The id under which the task's call runs, chosen before any bridge starts it."""
-    is_over: bool = False
-    """The task's call has started, or else the task has its `outcome`."""
     outcome: Outcome | None = None
     revision: int = 0
 
     @property
+    def is_over(self) -> bool:
+        return self.state in (WaitState.STARTED, WaitState.ENDED)
+
+    @property
     def waiting(self) -> Waiting | None:
-        if self.task:
-            return None if self.is_over else Waiting.TASK
-        return Waiting.REQUEST if time.time() < self.until else None
+        if self.state in (WaitState.HELD, WaitState.STARTING):
+            return Waiting.TASK
+        is_open = self.state is WaitState.KEPT_OPEN and time.time() < self.until
+        return Waiting.REQUEST if is_open else None
 
 
 _waits: Codec[Wait] = Codec(Wait)
@@ -57,8 +78,6 @@ _waits: Codec[Wait] = Codec(Wait)
 class Waits:
     def __init__(self, bucket: Bucket) -> None:
         self._bucket = bucket
-        self.is_stopping = False
-        """This bridge is, so its requests are told why their calls wait, and wait no longer."""
 
     async def read(self, approval_id: str) -> Wait:
         """One with no revision if nobody has waited yet."""
@@ -74,7 +93,7 @@ class Waits:
     async def note_asking(self, approval_id: str) -> None:
         """A request waits while its user is asked, and an approver's yes lets it go on too."""
         if not (wait := await self.read(approval_id)).task:
-            await self.write(replace(wait, until=time.time() + LEASE))
+            await self.write(replace(wait, state=WaitState.KEPT_OPEN, until=time.time() + LEASE))
 
     async def ids(self) -> list[str]:
         return [key.removeprefix("wait.") for key in await self._bucket.keys("wait.*")]

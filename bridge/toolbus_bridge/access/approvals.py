@@ -2,7 +2,7 @@
 
 A request is stored under its caller and a digest of the call, so it fits no other call. It goes
 from pending to approved or denied to spent, only by compare-and-swap. One that is over moves to the
-history, without its arguments.
+history, without its arguments. A denial drops them at once, but stays until it expires.
 """
 
 import contextlib
@@ -80,6 +80,10 @@ class Approval(Record):
     changed: float = 0.0
     """When it was last decided or ended."""
     withdrawn_by: str = ""
+    spent_under: str = ""
+    """A digest of the idempotency key of the call that has spent it."""
+    is_forfeit: bool = False
+    """It went with a task that ended before its call `spent_on` could use it."""
 
     @property
     def is_open(self) -> bool:
@@ -96,6 +100,10 @@ class Approval(Record):
     def changed_at(self) -> float:
         has_lapsed = self.state is not State.SPENT and self.status is Status.EXPIRED
         return self.expires if has_lapsed else self.changed or self.asked
+
+    def fits(self, key: str) -> bool:
+        """Whether it is for the call with this key. The history keeps only the part in the id."""
+        return self.key == key if self.is_open else self.id.startswith(key.split(".")[1])
 
     @property
     def can_be_withdrawn(self) -> bool:
@@ -230,11 +238,37 @@ class Approvals:
         now = time.time()
         decided = replace(approval, state=state, by=by, by_user=as_user, changed=now)
         decided.expires = now + approval.expires - approval.asked
-        return await self._write(decided) if approval.status is Status.PENDING else None
+        decided.arguments = approval.arguments if yes else Payload()
+        stored = await self._write(decided) if approval.status is Status.PENDING else None
+        if stored and not yes:
+            with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
+                await self._payloads.remove(approval.arguments)
+        return stored
 
-    async def spend(self, approval: Approval, call: Call) -> bool:
-        """True for one call only."""
-        return await self._end(replace(approval, spent_on=call.id), Status.SPENT) is not None
+    async def spend(self, approval: Approval, call: Call, key: str | None) -> bool:
+        """True for one call only. `key` is its idempotency key."""
+        spent = replace(approval, spent_on=call.id, spent_under=self._digest(key))
+        return await self._end(spent, Status.SPENT) is not None
+
+    def is_spent_for(self, approval: Approval, call: Call, key: str | None) -> bool:
+        """Requests with one idempotency key are one call, whichever of them has spent it."""
+        shares_key = key is not None and approval.spent_under == self._digest(key)
+        return shares_key or (approval.spent_on == call.id and not approval.is_forfeit)
+
+    def _digest(self, key: str | None) -> str:
+        return self._bucket.stream.cipher.blind(fingerprint(key)) if key else ""
+
+    async def forfeit(self, approval_id: str, call_id: str) -> Approval | None:
+        """End an approval unless it is spent, and give the request as it has ended."""
+        # A bridge that read it before it expired could still spend it, so that is ended too.
+        while (found := await self.recall(approval_id)) and found.state is State.APPROVED:
+            if found.is_open:
+                ending = self._end(replace(found, spent_on=call_id, is_forfeit=True), Status.SPENT)
+            else:
+                ending = self._end(found, Status.EXPIRED)
+            if ended := await ending:
+                return ended
+        return found
 
     async def withdraw(self, approval: Approval, by: str) -> Approval | None:
         """Take back a request, or an approval that is not spent. None if it is too late."""

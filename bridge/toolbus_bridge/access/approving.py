@@ -34,21 +34,26 @@ class NeedsApproverError(RefusedError):
     def __init__(self, approval: Approval) -> None:
         super().__init__(Kind.PERMISSION, _NEEDS)
         self.approval = approval
+        self.has_task = False
+        """An equal call is held as a task, which runs by itself once it is approved."""
 
     def outcome(self, call: Call) -> Outcome:
         # The time that is left is counted only now, since the call may have waited.
         minutes = max(1, round((self.approval.expires - time.time()) / 60))
         command = f"`toolbus approvals approve {self.approval.id}`"
-        self.advice = (
-            f"within {minutes} min, have an approver allow it: {command}, then send the same call"
+        then = (
+            "and the task that holds the same call will run it, so do not send it again"
+            if self.has_task
+            else "then send the same call"
         )
+        self.advice = f"within {minutes} min, have an approver allow it: {command}, {then}"
         return super().outcome(call)
 
 
 class Approving:
     def __init__(self, approvals: Approvals, waits: Waits) -> None:
         self._approvals = approvals
-        self.waits = waits
+        self._waits = waits
 
     async def get(
         self, request: Request, call: Call, link: Link, seconds: float
@@ -65,14 +70,14 @@ class Approving:
             nonlocal asked
             while True:
                 if request.approval:
-                    approval = await self._awaited(request.approval, key, call)
+                    approval = await self._awaited(request, key, call)
                 else:
                     approval = await self._approvals.open(key, call, link, json, seconds)
                 named, call.approval = PREFIX + approval.id, approval.id
                 if approval.state is State.SPENT:
                     return approval.by
                 if approval.state is State.APPROVED:
-                    if await self._approvals.spend(approval, call):
+                    if await self._approvals.spend(approval, call, request.key):
                         return approval.by
                 elif approval.state is State.DENIED:
                     await self._refuse(approval)
@@ -98,12 +103,14 @@ class Approving:
             yes = isinstance(result, dict) and result.get("action") == "accept"
             await self._approvals.decide(approval, who, yes, as_user=True)
 
-    async def _awaited(self, approval_id: str, key: str, call: Call) -> Approval:
+    async def _awaited(self, request: Request, key: str, call: Call) -> Approval:
         """A call that has waited for one request never opens another."""
-        found = await self._approvals.recall(approval_id)
-        if not found or not (found.is_open or found.spent_on == call.id):
+        found = await self._approvals.recall(request.approval)
+        if not (
+            found and (found.is_open or self._approvals.is_spent_for(found, call, request.key))
+        ):
             raise refusal_for(found)
-        if found.is_open and found.key != key:
+        if not found.fits(key):
             reason = "has changed since its approval was asked for"
             raise RefusedError(Kind.PERMISSION, reason, advice=_ASK_AGAIN)
         return found
@@ -127,7 +134,7 @@ class Approving:
                     return
                 if time.time() > renew_at:
                     renew_at = time.time() + RENEW_EVERY
-                    await self.waits.note_asking(approval.id)
+                    await self._waits.note_asking(approval.id)
         raise RefusedError(Kind.PERMISSION, _UNANSWERED)
 
 
@@ -149,6 +156,9 @@ def refusal_for(approval: Approval | None) -> RefusedError:
             kind = Kind.CANCELLED if approval.withdrawn_by == approval.caller else Kind.PERMISSION
             reason = f"had its request for approval withdrawn by {approval.withdrawn_by}"
             return RefusedError(kind, reason, advice=_ASK_AGAIN)
+        case Status.SPENT if approval.is_forfeit:
+            reason = "was approved, but its task ended before it could start"
+            return RefusedError(Kind.PERMISSION, reason, advice=_ASK_AGAIN)
         case Status.SPENT:
             reason = f"was approved once, and the equal call {approval.spent_on} has used that"
             return RefusedError(Kind.PERMISSION, reason, advice="use the result of that call")

@@ -9,7 +9,7 @@ import time
 from msgspec.structs import replace
 
 from toolbus.model.errors import BrokerError
-from toolbus_bridge.access.approval_waits import LEASE, RENEW_EVERY, Wait
+from toolbus_bridge.access.approval_waits import LEASE, RENEW_EVERY, Wait, WaitState
 from toolbus_bridge.access.approvals import Approval, Status
 from toolbus_bridge.access.approving import refusal_for, waits_for
 from toolbus_bridge.access.gate import Gate
@@ -39,8 +39,13 @@ def _seconds(submission: Submission) -> tuple[float, bool]:
     return min(WITH_PROGRESS, learned) if request.channel.wants_progress else 0.0, False
 
 
-async def is_approved_in_time(gate: Gate, submission: Submission, approval: Approval) -> bool:
-    """False if the client must be told of the open request. Raises RefusedError if that ends."""
+async def is_approved_in_time(
+    gate: Gate, stopping: asyncio.Event, submission: Submission, approval: Approval
+) -> bool:
+    """False if the client must be told of the open request. Raises RefusedError if that ends.
+
+    True also if another call has spent the approval, since this one may be able to join it.
+    """
     seconds, is_stated = _seconds(submission)
     if (until := submission.request.came + seconds) <= time.time():
         return False
@@ -52,12 +57,13 @@ async def is_approved_in_time(gate: Gate, submission: Submission, approval: Appr
         return False
     has_stayed = False
     try:
-        is_approved = await _watch(gate, submission, approval, until)
+        is_approved = await _watch(gate, stopping, submission, approval, until)
         has_stayed = not submission.request.client.is_disconnected()
         return is_approved and has_stayed
     finally:
         with contextlib.suppress(BrokerError):  # Its lease runs out by itself.
-            await _renew(gate, approval.id, wait.holder, 0.0, was_told=has_stayed)
+            state = WaitState.TOLD if has_stayed else WaitState.KEPT_OPEN
+            await _renew(gate, approval.id, wait.holder, 0.0, state)
 
 
 async def _take_place(gate: Gate, approval_id: str, holder: str, is_stated: bool) -> Wait | None:
@@ -67,24 +73,26 @@ async def _take_place(gate: Gate, approval_id: str, holder: str, is_stated: bool
     it is told at once, unless it has said for how long it waits.
     """
     while not (last := await gate.waits.read(approval_id)).task:
-        may_wait = is_stated or last.was_told or not last.revision
+        may_wait = is_stated or last.state in (WaitState.NEW, WaitState.TOLD)
         until = time.time() + LEASE if may_wait else 0.0
-        mine = replace(last, holder=holder, until=until, was_told=False)
+        mine = replace(last, holder=holder, until=until, state=WaitState.KEPT_OPEN)
         if written := await gate.waits.write(mine):
             return written if may_wait else None
     return None
 
 
 async def _renew(
-    gate: Gate, approval_id: str, holder: str, until: float, was_told: bool = False
+    gate: Gate, approval_id: str, holder: str, until: float, state: WaitState = WaitState.KEPT_OPEN
 ) -> bool:
     """False if another request or a task has taken this one's place."""
     wait = await gate.waits.read(approval_id)
     is_ours = wait.holder == holder and not wait.task
-    return is_ours and bool(await gate.waits.write(replace(wait, until=until, was_told=was_told)))
+    return is_ours and bool(await gate.waits.write(replace(wait, until=until, state=state)))
 
 
-async def _watch(gate: Gate, submission: Submission, approval: Approval, until: float) -> bool:
+async def _watch(
+    gate: Gate, stopping: asyncio.Event, submission: Submission, approval: Approval, until: float
+) -> bool:
     """The decision may reach any bridge, so it is awaited in the broker."""
     request, holder, renew_at = submission.request, submission.call.id, 0.0
     slowest = 1.0 + len(approval.arguments.json) / _READ_PER_SECOND
@@ -97,6 +105,8 @@ async def _watch(gate: Gate, submission: Submission, approval: Approval, until: 
             break
         with contextlib.suppress(BrokerError):
             now = await gate.approvals.recall(approval.id, approval.key)
+            if now and now.status is Status.SPENT:
+                return True
             if not now or now.status not in (Status.PENDING, Status.APPROVED):
                 raise refusal_for(now)
             is_approved = now.status is Status.APPROVED
@@ -104,6 +114,6 @@ async def _watch(gate: Gate, submission: Submission, approval: Approval, until: 
                 is_ours = await _renew(gate, approval.id, holder, time.time() + LEASE)
                 if is_approved or not is_ours:
                     return is_ours
-        if time.time() >= until or gate.waits.is_stopping:
+        if time.time() >= until or stopping.is_set():
             break
     return False

@@ -2,6 +2,7 @@
 
 It is only a record, so it outlives its bridge. Whichever bridge sees it approved sends it down the
 path, under a call id that was stored first. So it runs once, however often it is started.
+A bridge that has lost its lease may only be frozen, so no task ends before its call is barred.
 """
 
 import contextlib
@@ -21,8 +22,9 @@ from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome, Payload, new_call
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.recent import Recent
 from toolbus.stores.keys import Keys
+from toolbus.stores.ledger import Ledger
 from toolbus.stores.payloads import PayloadGoneError, Payloads
-from toolbus_bridge.access.approval_waits import LEASE, RENEW_EVERY, Wait
+from toolbus_bridge.access.approval_waits import LEASE, RENEW_EVERY, Wait, WaitState
 from toolbus_bridge.access.approvals import APPROVAL_ID, Approval, Status
 from toolbus_bridge.access.approving import refusal_for, waits_for
 from toolbus_bridge.access.gate import Gate
@@ -39,6 +41,7 @@ Acting = Callable[[str, str, Mapping[str, object], str], AbstractAsyncContextMan
 _INLINE = 16 * 1024
 """Each poll reads the record, so larger params are stored beside it."""
 _STARTING = "It was approved, and is about to start."
+_IN_DOUBT = "lost its bridge as it started, and could not be started again"
 
 
 class _TaskChannel(Channel):
@@ -54,6 +57,7 @@ class HeldTasks:
 
     _gate: Gate
     _keys: Keys
+    _ledger: Ledger
     _payloads: Payloads
     _events: Events
     _background: Background
@@ -76,7 +80,8 @@ class HeldTasks:
             until = 2 * approval.expires - approval.asked
             params = await self._payloads.pack(json, None, until, by=0, inline=_INLINE)
             first = replace(submission.call, params=params)
-            if await waits.write(Wait(approval.id, task=first, revision=wait.revision)):
+            held = Wait(approval.id, WaitState.HELD, task=first, revision=wait.revision)
+            if await waits.write(replace(held, has_had_turn=request.has_had_turn)):
                 return HeldTask(first, approval.id, waits_for(approval), approval.expires)
         if wait.is_over or (await self._request(wait)).key != submission.key:
             return None
@@ -127,9 +132,11 @@ class HeldTasks:
 
     async def _advance(self, wait: Wait, first: Call) -> HeldTask:
         task = HeldTask(first, wait.id, _STARTING, self._keys.kept_until(first))
-        if wait.is_over:
-            return replace(task, outcome=wait.outcome, call_id="" if wait.outcome else wait.call_id)
-        if wait.call_id and await self._keys.find_task(wait.call_id):
+        if wait.state is WaitState.ENDED:
+            return replace(task, outcome=wait.outcome)
+        if wait.state is WaitState.STARTED:
+            return replace(task, call_id=wait.call_id)
+        if wait.state is WaitState.STARTING and await self._keys.find_task(wait.call_id):
             await self._finish(wait)
             return replace(task, call_id=wait.call_id)
         if time.time() < wait.until:
@@ -137,9 +144,10 @@ class HeldTasks:
         approval = await self._gate.approvals.recall(wait.id)
         if approval and approval.status is Status.PENDING:
             return replace(task, message=waits_for(approval), expires=approval.expires)
-        is_ours = approval and wait.call_id and approval.spent_on == wait.call_id
-        if is_ours or (approval and approval.status is Status.APPROVED):
-            taken = replace(wait, call_id=wait.call_id or new_call_id(), until=time.time() + LEASE)
+        # If another call has spent the approval, the path lets this one join it, or refuses it.
+        if approval and approval.status in (Status.APPROVED, Status.SPENT):
+            taken = replace(wait, state=WaitState.STARTING, until=time.time() + LEASE)
+            taken.call_id = wait.call_id or new_call_id()
             if await self._gate.waits.write(taken):
                 # It must not share the log fields or the memory of the request that noticed it.
                 contextvars.Context().run(self._background.spawn, self._start(taken))
@@ -160,17 +168,17 @@ class HeldTasks:
             renewing.cancel()
 
     async def _send(self, wait: Wait) -> None:
-        read = self._gate.waits.read
         try:
             reply = await self._call_tool(await self._request(wait))
         except MCPError:
-            await self._refuse(await read(wait.id), RefusedError(Kind.UNAVAILABLE, NO_WORKER))
+            await self._refuse(wait, RefusedError(Kind.UNAVAILABLE, NO_WORKER))
             return
         if isinstance(reply, Task):
-            # That is another call if it has joined an earlier one.
-            await self._finish(replace(await read(wait.id), call_id=reply.call.id))
+            if reply.call.id != wait.call_id:  # It has joined an earlier call.
+                await self._gate.approvals.forfeit(wait.id, reply.call.id)
+            await self._finish(replace(await self._gate.waits.read(wait.id), call_id=reply.call.id))
         elif isinstance(reply, Answer):
-            await self._finish(await read(wait.id), reply.outcome)
+            await self._end(wait, reply.outcome)
 
     async def _request(self, wait: Wait) -> Request:
         """The first request, under today's rules. Without its params it names no tool."""
@@ -182,22 +190,51 @@ class HeldTasks:
         who = self._gate.rules.again(first.caller, first.roles)
         request = Request(wait.id, TOOLS_CALL, given, Client(who), channel=_TaskChannel(first))
         request.approval, request.call_id = wait.id, wait.call_id
+        request.has_had_turn = wait.has_had_turn
         return request
 
     async def _refuse(self, wait: Wait, refusal: RefusedError) -> Outcome | None:
         """End the task, unless somebody else has moved it on."""
         assert wait.task
-        request, outcome = await self._request(wait), refusal.outcome(wait.task)
-        if not await self._finish(wait, outcome):
-            return None
-        self._events.tell(Refused(request, wait.task, outcome, was_sent=False))
+        call = replace(wait.task, id=wait.call_id or wait.task.id)
+        request = await self._request(wait)
+        if outcome := await self._end(wait, refusal.outcome(call)):
+            self._events.tell(Refused(request, call, outcome, was_sent=False))
         return outcome
+
+    async def _end(self, wait: Wait, refused: Outcome) -> Outcome | None:
+        """Store the task's outcome. None if somebody else has moved it on."""
+        assert wait.task
+        if wait.state is WaitState.STARTING:
+            if not await self._bar(wait, refused):
+                if await self._keys.find_task(wait.call_id):
+                    return None  # It has started after all, and the next look follows it.
+                unknown = RefusedError(Kind.OUTCOME_UNKNOWN, _IN_DOUBT, never_ran=False)
+                refused = unknown.outcome(wait.task)
+            wait = await self._gate.waits.read(wait.id)  # Its lease may have been renewed.
+        return refused if await self._finish(wait, refused) else None
+
+    async def _bar(self, wait: Wait, refused: Outcome) -> bool:
+        """Make sure that no bridge can still run the task's call. False if one may have."""
+        assert wait.task
+        approval = await self._gate.approvals.forfeit(wait.id, wait.call_id)
+        if not approval:
+            return False
+        if approval.is_forfeit or approval.status is not Status.SPENT:
+            return True
+        # A bridge may be past the approval, so the ending is written before a worker can claim it.
+        # Without a key the ledger would forget that soon after the first request's deadline.
+        call = replace(wait.task, id=wait.call_id, kept=True, keyless=False)
+        await self._ledger.write(call, refused, 0)
+        record = (await self._ledger.read_latest(call)).record
+        return record == refused or (isinstance(record, Outcome) and record.never_ran)
 
     async def _finish(self, wait: Wait, outcome: Outcome | None = None) -> bool:
         """Keep what later polls need, which is not the arguments."""
         first = wait.task
         assert first
-        over = replace(wait, task=replace(first, params=Payload()), is_over=True, outcome=outcome)
+        state = WaitState.ENDED if outcome else WaitState.STARTED
+        over = replace(wait, state=state, task=replace(first, params=Payload()), outcome=outcome)
         if wait.is_over or not await self._gate.waits.write(over):
             return False
         with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.

@@ -5,6 +5,7 @@ it through the steps of `toolbus_workers.runtime.serving`. Each step wraps the o
 that finds an earlier call for the request goes straight to `Dispatcher`, past those in between.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from mcp import MCPError
@@ -130,7 +131,10 @@ class CallPath:
             followers, self.finisher, self.questions, bus.keys, events, task_after
         )
         background = self.finisher.background
-        self.held = HeldTasks(gate, bus.keys, payloads, events, background, acting, self.call_tool)
+        self.held = HeldTasks(
+            gate, bus.keys, bus.ledger, payloads, events, background, acting, self.call_tool
+        )
+        self._stopping = asyncio.Event()
         parts = {
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
@@ -150,10 +154,15 @@ class CallPath:
             "questions": self.questions,
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),
             "rooms": rooms,
+            "stopping": self._stopping,
             "timeouts": Recent(10_000),
             "waiters": self.waiters,
         }
         self._run = chain(STEPS, dispatcher.begin, parts)
+
+    def end_waits(self) -> None:
+        """The bridge is stopping, so requests that wait for an approver are told why, and end."""
+        self._stopping.set()
 
     def call(
         self, request: Request, tool: CatalogEntry, key: str | None = None

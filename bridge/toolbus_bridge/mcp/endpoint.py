@@ -102,8 +102,7 @@ class Endpoint:
 
     def end_streams(self) -> None:
         """End the responses that would otherwise stay open for ever."""
-        self._front.subscribers.dismiss()
-        self._front.forwarder.approving.waits.is_stopping = True
+        self._front.end_streams()
 
     async def serve(
         self, scope: Scope, headers: dict[str, str], who: Caller, receive: Receive, send: Send

@@ -44,6 +44,7 @@ class Front:
     ) -> None:
         self.events, self.background, self.alarms = events, bus.background, bus.alarms
         self.rooms = path.rooms
+        self._path = path
         self._catalog = catalog
         self._reports = reports
         self._apps = Apps(catalog)
@@ -60,6 +61,10 @@ class Front:
         self.cancellations = Cancellations(
             bus.process, bus.signals, bus.background, path.waiters.take_back
         )
+
+    def end_streams(self) -> None:
+        self.subscribers.dismiss()
+        self._path.end_waits()
 
     def serve(self, request: Request) -> Awaitable[dict[str, Any]]:
         """A whole result if it came over the bus, else the fields that are ours to give."""

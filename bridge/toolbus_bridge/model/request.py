@@ -55,6 +55,8 @@ class Request:
     """Set once it has waited for the request for approval with this id."""
     waited: float = 0.0
     """For how many of its `seconds` it did."""
+    has_had_turn: bool = False
+    """It has counted against its caller's rate, which it does once however often it starts."""
     call_id: str = ""
     """Set if the id of its call was chosen beforehand."""
     meta: dict[str, Any] = field(init=False)

@@ -44,7 +44,7 @@ _NOT_OWN = "You have no such request for approval."
 
 
 class ApprovalView(Struct, kw_only=True):
-    """Its arguments are not masked. A request that is over has none."""
+    """Its arguments are not masked. A request that is denied or over has none."""
 
     id: str
     caller: str
@@ -125,7 +125,7 @@ async def show(request: AdminRequest, gate: Gate, calls: CallInspector) -> Appro
     """One request and what became of it. While it is open, its approvers get its arguments."""
     approval = await _find(request, gate, or_operator=True)
     view = await _view(request, gate, approval)
-    if approval.is_open and _is_approver(request, gate, approval):
+    if approval.can_be_withdrawn and _is_approver(request, gate, approval):
         view.arguments = Raw(await gate.approvals.arguments(approval))
     with contextlib.suppress(BrokerError):
         if approval.spent_on and (call := await calls.find(approval.spent_on)):

@@ -1,9 +1,10 @@
 """Have a call that needs an approver wait for one, if its client takes a task or can wait.
 
 It waits up here, so that it holds no turn, budget or place meanwhile. Once it is approved it goes
-down the path again, and every check is made afresh.
+down the path again, and every check but its caller's rate is made afresh.
 """
 
+import asyncio
 import contextlib
 import time
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from toolbus.concurrency.steps import only_if
 from toolbus.model.errors import BrokerError
 from toolbus.model.policy import CONFIRMED_ONCE
+from toolbus_bridge.access.approval_waits import Waiting
 from toolbus_bridge.access.approving import NeedsApproverError
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.approval_waiting import is_approved_in_time
@@ -25,7 +27,9 @@ from toolbus_bridge.model.replies import Reply
         submission.tool.link.policy.risk >= CONFIRMED_ONCE and submission.request.is_for_caller
     )
 )
-async def approver_wait(gate: Gate, held: HeldTasks, below: Next, submission: Submission) -> Reply:
+async def approver_wait(
+    gate: Gate, held: HeldTasks, stopping: asyncio.Event, below: Next, submission: Submission
+) -> Reply:
     request = submission.request
     takes_task = request.approval_wait != 0 and request.channel.takes_tasks
     try:
@@ -36,11 +40,13 @@ async def approver_wait(gate: Gate, held: HeldTasks, below: Next, submission: Su
         with contextlib.suppress(BrokerError):
             if task := await held.hold(submission, needed.approval):
                 return task
-    elif await is_approved_in_time(gate, submission, needed.approval):
+    elif await is_approved_in_time(gate, stopping, submission, needed.approval):
         who = request.client.who
         request.client = replace(
             request.client, who=gate.rules.again(who.name, who.claimed, who.expires)
         )
         request.approval, request.waited = needed.approval.id, time.time() - request.came
         raise StartAfreshError
+    with contextlib.suppress(BrokerError):
+        needed.has_task = (await gate.waits.read(needed.approval.id)).waiting is Waiting.TASK
     raise needed

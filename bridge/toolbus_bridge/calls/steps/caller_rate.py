@@ -29,7 +29,9 @@ class Pacing(NamedTuple):
 
 @only_if(
     lambda submission: (
-        submission.request.client.who.rates and submission.call.method in READ_BY_CALLER
+        submission.request.client.who.rates
+        and submission.call.method in READ_BY_CALLER
+        and not submission.request.has_had_turn
     )
 )
 async def caller_rate(
@@ -48,5 +50,6 @@ async def caller_rate(
     if not turn.booked:
         reason = "was called faster than your own rate limit allows"
         raise RefusedError(Kind.RATE_LIMIT, reason, max(0.0, turn.at - time.time()))
+    submission.request.has_had_turn = True
     submission.restart_wait()
     return await below(submission)

@@ -43,6 +43,7 @@ def envelope(process: str, below: Next, submission: Submission) -> Awaitable[Rep
         roots_changed=channel.roots_changed,
         trace=tracing.carrier(request.trace),
         roles=request.client.who.claimed,
+        approval=request.approval,
         doubted=request.doubted,
         replay_of=request.replay_of,
         replayed_by=request.replayed_by,
