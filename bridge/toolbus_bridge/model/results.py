@@ -92,6 +92,8 @@ def _call_meta(answer: Answer) -> dict[str, Any]:
         failure = outcome.failure
         wait = {} if failure.retry_after is None else {"retry_after": round(failure.retry_after, 3)}
         ours["error"] = {"kind": failure.kind.value, **wait}
+        if answer.call.approval:
+            ours["approval"] = answer.call.approval
     return ours
 
 

@@ -266,6 +266,8 @@ async def test_expiry_ends_a_wait_and_a_task(bridges):
     assert "nobody answered in time" in text((await ended(bridges[0], task))["result"])
     assert (await shown(bridges[0], task))["state"] == "expired"
     assert "has expired" in (await settle(bridges[0], task, status=409))["error"]
+    as_call = await api(bridges[0], "root", f"/admin/calls/{task}", "GET")
+    assert as_call["cause"] == "Nobody decided in time. It did not run."
 
 
 @pytest.mark.parametrize("size", [1, 700_000])
@@ -293,7 +295,8 @@ async def test_a_task_outlives_its_bridge_and_runs_once(bridges, runs, size):
 async def test_a_task_is_started_again_if_its_bridge_dies_as_it_starts(bridges, module_rig, runs):
     paced = CONFIG.replace('["ann"], roles', '["ann"], rate = "1/m", roles')
     doomed = module_rig.bridge("--config", module_rig.write("paced.toml", paced))
-    task = (await call(await started(doomed), "orphan", TASKS))["taskId"]
+    await call(await started(doomed), "takes the turn")
+    task = (await call(bridges[0], "orphan", TASKS))["taskId"]
     await settle(doomed, task)
 
     async def waits_for_its_turn():
@@ -355,6 +358,7 @@ async def test_a_caller_cannot_withdraw_a_denial(bridge):
     await settle(bridge, approval, "deny")
     await api(bridge, "ann", f"/own/approvals/{approval}/withdraw", status=409)
     assert "was denied by lead" in text(await call(bridge, "stands"))
+    assert "arguments" not in await shown(bridge, approval)
 
 
 async def test_an_operator_who_is_no_approver_sees_no_arguments(bridge):

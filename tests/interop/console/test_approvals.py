@@ -92,3 +92,16 @@ async def test_a_decision_that_comes_too_late_is_plainly_refused(console, bridge
     await console.press("Approve", console.page.get_by_role("dialog"))
     await console.reports("Nothing was changed, because agent has withdrawn this request.")
     await console.shows("Withdrawn by agent")
+
+
+async def test_a_denied_request_and_its_calls_lead_to_each_other(console, bridge):
+    approval = await ask(bridge, "both ways")
+    await console.open(f"approvals/{approval}")
+    await console.act("Deny")
+    await console.shows("Its arguments are not kept")
+    await console.follow("the calls that asked for it")
+    await console.row("Permission").get_by_role("link").first.click()
+    await console.follow("See its request for approval")
+    await expect(console.page).to_have_url(re.compile(f"#/approvals/{approval}$"))
+    await console.open(f"calls/{approval}")
+    await console.shows("Denied by root. It did not run.")

@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from toolbus.broker.inquiries import Live
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import Attempt, began_at
+from toolbus.model.envelopes import CALL_ID, Attempt, began_at
 from toolbus.model.errors import Kind
 from toolbus.model.evidence import Evidence
-from toolbus_bridge.access.approvals import Approval
+from toolbus_bridge.access.approvals import Approval, Status
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import CallState, state_of
 from toolbus_bridge.operations.diagnosis.waiting import Reason, Why
 
 _LOOK_AT_TOOL = "See how the tool is now: `toolbus status {tool}`."
+_SEE_REQUEST = "See its request for approval: `toolbus approvals show {}`."
 _ADVICE: dict[str, str] = {
     Kind.VALIDATION: "The caller must correct its arguments.",
-    Kind.PERMISSION: "Check the caller's roles, and see the approvals: `toolbus approvals list`.",
+    Kind.PERMISSION: "Check the caller's roles.",
     Kind.FAILED: "See whether other calls fail alike: `toolbus calls --tool {tool} --kind failed`.",
     Kind.OUTCOME_UNKNOWN: "Find out whether it took effect before anything repeats it.",
     **dict.fromkeys((Kind.TRANSIENT, Kind.TIMEOUT, Kind.RATE_LIMIT), _LOOK_AT_TOOL),
@@ -56,6 +57,8 @@ class CallSummary(Struct, kw_only=True):
     dead_letter: bool = False
     needs_force: bool = False
     """A replay of its dead letter could repeat an effect."""
+    approval: str | None = None
+    """The id of its request for approval, if it needed one and that is known."""
 
 
 class TimelineEvent(Struct, kw_only=True):
@@ -114,7 +117,8 @@ def of_live(live: Live, reason: Reason) -> CallSummary:
 
 
 def of_approval(approval: Approval) -> CallSummary:
-    return CallSummary(
+    """A request for approval, as the call that it stands for."""
+    pending = CallSummary(
         id=approval.id,
         tool=approval.tool,
         caller=approval.caller,
@@ -125,12 +129,42 @@ def of_approval(approval: Approval) -> CallSummary:
         advice=f"Have an approver decide: `toolbus approvals approve {approval.id}`.",
         why=Why.APPROVAL,
         until=timestamp(approval.expires),
+        approval=approval.id,
     )
+    if approval.status is Status.PENDING:
+        return pending
+    state, kind, cause = _what_became_of(approval)
+    advice = _SEE_REQUEST.format(approval.id)
+    settled = replace(pending, state=state, kind=kind, cause=cause, advice=advice)
+    if state is CallState.WAITING:
+        return settled
+    seconds = _rounded(approval.changed_at - approval.asked)
+    return replace(settled, seconds=seconds, why=None, until=None)
+
+
+def _what_became_of(approval: Approval) -> tuple[CallState, Kind | None, str]:
+    approved = f"Approved by {approval.by}"
+    match approval.status:
+        case Status.APPROVED:
+            return CallState.WAITING, None, f"{approved}, but it has not run yet."
+        case Status.SPENT:
+            used = f"used by call {approval.spent_on}, of which no record was found"
+            return CallState.UNKNOWN, None, f"{approved}, and {used}."
+        case Status.WITHDRAWN:
+            said = f"Its request for approval was withdrawn by {approval.withdrawn_by}"
+            return CallState.CANCELLED, Kind.CANCELLED, f"{said}. It did not run."
+        case Status.DENIED:
+            said = f"Denied by {approval.by}"
+        case _:
+            said = f"{approved}, but not used in time" if approval.by else "Nobody decided in time"
+    return CallState.FAILED, Kind.PERMISSION, f"{said}. It did not run."
 
 
 def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSummary:
     state = state_of(entry)
     advice = _ADVICE.get(entry.outcome, "").format(tool=entry.tool)
+    if entry.approval and entry.outcome == Kind.PERMISSION and not entry.decision:
+        advice = _SEE_REQUEST.format(entry.approval)
     if (needs_force or _is_in_doubt(entry)) and entry.outcome != Kind.OUTCOME_UNKNOWN:
         advice += f" {_ADVICE[Kind.OUTCOME_UNKNOWN]}"
     if has_letter:
@@ -150,6 +184,7 @@ def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSu
         in_doubt=_is_in_doubt(entry),
         dead_letter=has_letter,
         needs_force=needs_force,
+        approval=entry.approval or None,
     )
 
 
@@ -241,7 +276,8 @@ def _timeline(
             TimelineEvent(time=timestamp(time.time()), what="waiting", text=summary.cause)
         )
     elif not is_live and summary.state is not CallState.UNKNOWN:
-        ended = timestamp(began_at(summary.id) + (entry.seconds or 0.0))
+        began = began_at(summary.id) if CALL_ID.fullmatch(summary.id) else entry.time
+        ended = timestamp(began + (entry.seconds or 0.0))
         said = summary.cause if summary.kind else "Succeeded."
         events.append(TimelineEvent(time=ended, what="ended", text=said, kind=summary.kind))
         if entry.failures and not entry.served_by:

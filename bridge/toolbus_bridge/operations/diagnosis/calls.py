@@ -19,8 +19,7 @@ from toolbus.model.errors import BrokerError
 from toolbus.stores.audit_search import Position
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import Queued
-from toolbus_bridge.access.approvals import Approval, Approvals
-from toolbus_bridge.access.approvals import State as ApprovalState
+from toolbus_bridge.access.approvals import Approval, Approvals, Status
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.results import timestamp
@@ -36,6 +35,13 @@ LIVE = (CallState.WAITING, CallState.RUNNING)
 _RECORDED_WITHIN = 0.15
 """Another bridge holds its records back for a moment, to send them in a batch."""
 _CANCEL_PATIENCE = 3.0
+_BADGES: dict[waiting.Why | None, str] = {
+    waiting.Why.SLOTS: "no free slot",
+    waiting.Why.CONCURRENCY: "at its limit",
+    waiting.Why.TURN: "awaits a turn",
+    waiting.Why.CALLER_RATE: "caller's rate",
+}
+"""What the console calls these reasons, so that a search for a row's badge finds it."""
 
 
 class Cursor(NamedTuple):
@@ -69,7 +75,9 @@ class CallList(Struct, kw_only=True):
 def _is_found(wanted: CallFilter, live: Live, reason: waiting.Reason, holdings: Holdings) -> bool:
     """Whether a call passes the filters that need its workers' answers."""
     is_held = not wanted.worker or live.id in holdings.by_worker[wanted.worker]
-    texts = (live.id, live.tool, live.link, live.caller, reason.cause)
+    state = CallState.WAITING if reason.why else CallState.RUNNING
+    badge = (state, reason.why, _BADGES.get(reason.why))
+    texts = (live.id, live.tool, live.link, live.caller, reason.cause, *badge)
     return is_held and wanted.keywords.match(*texts)
 
 
@@ -135,7 +143,7 @@ class CallInspector:
 
     async def find(self, call_id: str, ended: float = 0.0) -> CallDetail | None:
         if not CALL_ID.fullmatch(call_id):
-            return await self._awaiting_approval(call_id)
+            return await self._of_approval(call_id)
         call = (await self._find(call_id, ended))[0]
         return call and await with_audit_facts(call, self._finished)
 
@@ -192,22 +200,25 @@ class CallInspector:
             summary, entry, self._trace_url, held[1].attempts if held else ()
         )
         detail.bridge, detail.deadline = calls.bridges.get(call_id), timestamp(live.deadline)
-        detail.can_cancel = True
+        detail.can_cancel, detail.approval = True, entry.approval or None
         return detail
 
-    async def _awaiting_approval(self, approval_id: str) -> CallDetail | None:
+    async def _of_approval(self, approval_id: str) -> CallDetail | None:
         approval = await self._approvals.recall(approval_id)
-        if approval and approval.spent_on:
-            return await self.find(approval.spent_on)
-        if not (approval and approval.is_open and approval.state is ApprovalState.PENDING):
+        if not approval:
             return None
+        if approval.spent_on and (call := await self.find(approval.spent_on)):
+            call.approval = approval.id
+            return call
+        summary = call_views.of_approval(approval)
         entry = AuditRecord(approval.asked, "start", version=approval.version)
+        entry.seconds = summary.seconds
         # Which fields are secret is known only from the tool.
-        if versions := self._catalog.known_as(approval.tool):
+        if approval.can_be_withdrawn and (versions := self._catalog.known_as(approval.tool)):
             sensitive = {name for each in versions for name in each.link.policy.sensitive}
             given = msgspec.json.decode(await self._approvals.arguments(approval))
             entry.arguments = excerpts.arguments(given, sensitive)[0]
-        return call_views.in_detail(call_views.of_approval(approval), entry, self._trace_url)
+        return call_views.in_detail(summary, entry, self._trace_url)
 
     async def _explain(
         self, calls: FoundCalls, wanted: list[Live], call_id: str = ""
@@ -243,10 +254,11 @@ class CallInspector:
             each
             async for each in self._approvals.each()
             if isinstance(each, Approval)
-            and each.is_open
-            and each.state is ApprovalState.PENDING
+            and each.status is Status.PENDING
             and wanted.takes(each.caller, each.tool)
-            and wanted.keywords.match(each.id, each.tool, each.caller)
+            and wanted.keywords.match(
+                each.id, each.tool, each.caller, CallState.WAITING, waiting.Why.APPROVAL
+            )
             and not wanted.worker
         ]
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -17,6 +17,7 @@ from toolbus.stores.dead_letters import DeadLetter, DeadLetters
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
 from toolbus.stores.payloads import PayloadGoneError, Payloads
+from toolbus.text.keywords import Keywords
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.audit import entries
 from toolbus_bridge.observers.audit.auditor import Auditor
@@ -68,8 +69,16 @@ class CallFilter(Filter):
             entry.kind in ENDINGS
             and self.state in (None, state_of(entry))
             and (not self.worker or any(each.worker == self.worker for each in entry.attempts))
-            and super().matches(entry, stored)
+            and Filter.matches(self._without_badge(entry), entry, stored)
         )
+
+    def _without_badge(self, entry: AuditRecord) -> Filter:
+        """This filter, less the keywords that the call's state or kind of error has."""
+        if not self.keywords:
+            return self
+        badge = f"{state_of(entry)} {entry.outcome}"
+        rest = tuple(word for word in self.keywords.words if word not in badge)
+        return replace(self, keywords=Keywords(rest))
 
 
 @dataclass

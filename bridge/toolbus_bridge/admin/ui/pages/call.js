@@ -10,7 +10,7 @@ import { advice } from "../parts/advice.js";
 import { CallState, levelOf } from "../parts/badge.js";
 import { Card, Empty, Facts, Loaded, Notice, Page } from "../parts/layout.js";
 import { Replay } from "../parts/replay.js";
-import { ExternalLink, Json, prose, Time, ToolLink, visible } from "../parts/text.js";
+import { CallLink, ExternalLink, Json, prose, Time, ToolLink, visible } from "../parts/text.js";
 import { Timeline } from "../parts/timeline.js";
 
 export function Call({ name: id, query: { ended } }) {
@@ -71,6 +71,7 @@ function Story({ call }) {
     Cost: call.cost > 0 && cost(call.cost),
     Bridge: id(call.bridge) || (call.can_cancel && "None follows it"),
     Trace: id(call.trace_id),
+    Approval: call.approval && html`<${CallLink} page="approvals" id=${call.approval} />`,
     "Dead letter": call.dead_letter && html`<a href=${href("dead", call.id)}>Kept for a replay</a>`,
     Record: call.in_audit && html`<a href=${inAudit}>In the audit log</a>`,
   };

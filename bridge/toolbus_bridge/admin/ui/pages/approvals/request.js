@@ -4,6 +4,7 @@ import { change, path } from "../../core/api.js";
 import { duration, secondsBetween } from "../../core/format.js";
 import { pretty } from "../../core/json.js";
 import { href } from "../../core/router.js";
+import { session } from "../../core/session.js";
 import { html } from "../../core/view.js";
 import { Action } from "../../parts/action.js";
 import { Notice } from "../../parts/layout.js";
@@ -48,6 +49,12 @@ function Given({ approval, isAlone }) {
   return html`<p class="faint">Its arguments ${why}.</p>`;
 }
 
+/** Both pages search by a request's id. */
+const Records = ({ id }) => html`<p>
+  See <a href=${href("calls", "", { find: id })}>the calls that asked for it</a>, or${" "}
+  <a href=${href("audit", "", { find: id })}>its audit records</a>.
+</p>`;
+
 /** One that `isAlone` has a page to itself, where the bridge leaves out nothing for its size. */
 export function Request({ approval, isAlone }) {
   const { caller, tool, version, risk, state, may_decide } = approval;
@@ -72,6 +79,7 @@ export function Request({ approval, isAlone }) {
         ${state === "pending" && !may_decide && " Somebody else has to decide on it."}
       </p>
       <${Given} approval=${approval} isAlone=${isAlone} />
+      ${isAlone && session.value.role === "operator" && html`<${Records} id=${approval.id} />`}
     </div>
   </article>`;
 }
