@@ -24,6 +24,7 @@ const PLACES = {
   "dead list": letters,
   "dead show": (_, id) => href("dead", id),
   "dead replay": (options, id) => (id ? href("dead", id, { do: "replay" }) : letters(options)),
+  "approvals show": (_, id) => href("approvals", id),
   "approvals approve": (_, id) => href("approvals", id),
   "approvals deny": (_, id) => href("approvals", id),
   "approvals withdraw": (_, id) => href("approvals", id),
