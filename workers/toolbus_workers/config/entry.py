@@ -123,6 +123,8 @@ class ServerEntry:
     host_rules: tuple[ToolRules, ...] = ()
     timeout: float | None = None
     """The seconds that the host gives a call, if that is more than a tool has by default."""
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    """What a mounted server is handed, and may repeat in what it writes."""
 
     @property
     def is_hosted(self) -> bool:

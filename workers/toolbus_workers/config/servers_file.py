@@ -25,6 +25,7 @@ from toolbus_workers.config.entry import (
     ServerEntry,
 )
 from toolbus_workers.config.entry_table import Table
+from toolbus_workers.config.handed_secrets import handed_secrets
 from toolbus_workers.config.host_settings import HostSettings
 from toolbus_workers.config.hosts import place_of
 from toolbus_workers.config.remote_entries import URL_KEYS, remote_server
@@ -140,7 +141,8 @@ def _entry(name: str, table: Table, host: HostSettings) -> ServerEntry | None:
     prefix = settings.pop("prefix", name)
     settings |= _chosen_tools(name, prefix, settings.get("rename", {}), tables, host)
     settings |= {"host_rules": host.tool_rules(table.origin, name), "timeout": _timeout(table)}
-    return ServerEntry(name, table.origin, server, prefix, **settings)
+    secrets = handed_secrets(server, table.variables.filled)
+    return ServerEntry(name, table.origin, server, prefix, secrets=secrets, **settings)
 
 
 def _namesakes(name: str, table: Table, host: HostSettings) -> Iterator[Table]:

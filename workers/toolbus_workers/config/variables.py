@@ -45,6 +45,8 @@ class Variables:
             "userHome": str(Path.home()),
             **os.environ,
         }
+        self.filled: list[tuple[str, str]] = []
+        """The name and the value of each variable and file that has been filled in."""
 
     def __contains__(self, name: object) -> bool:
         return name in self._known
@@ -94,13 +96,18 @@ class Variables:
 
         return _REFERENCE.sub(replace, text)
 
+    def _noted(self, name: str, value: str) -> str:
+        if name != "workspaceFolderBasename":  # It is part of every path in the project.
+            self.filled.append((name, value))
+        return value
+
     def _bare(self, name: str) -> str:
         if name not in self._known:
             raise SetupError(
                 "it names an environment variable that is not set."
                 " If the text is meant as it stands, write it as ${UNSET:-text}."
             )
-        return self._known[name]
+        return self._noted(name, self._known[name])
 
     def _braced(self, found: re.Match[str]) -> str:
         if found["asked"]:
@@ -111,11 +118,12 @@ class Variables:
         if found["foreign"]:
             raise SetupError("only its host can fill in that ${...}. Write ${NAME}, and set NAME.")
         if file := found["file"]:
-            return values.read_file(self._place.folder / os.path.expanduser(file)).strip()  # noqa: PTH111
+            text = values.read_file(self._place.folder / os.path.expanduser(file))  # noqa: PTH111
+            return self._noted("", text.strip())
         if not (name := found["name"]):
             return found[0]
         if (default := found["default"]) is not None:
-            return self._known.get(name) or _REFERENCE.sub(self._braced, default)
+            return self._noted(name, self._known.get(name) or _REFERENCE.sub(self._braced, default))
         if name not in self._known:
             raise SetupError(f"the environment variable {name} is not set.")
-        return self._known[name]
+        return self._noted(name, self._known[name])

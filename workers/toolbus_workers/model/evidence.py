@@ -22,7 +22,7 @@ E = TypeVar("E", bound=BaseException)
 _ATTRIBUTE = "toolbus_evidence"
 _MAX_PARTS = 60
 _MAX_FRAMES = 200
-_SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6
 _WORKERS = Path(__file__).parents[1]
 _PLUMBING = tuple(
     f"{folder}{os.sep}"
@@ -87,7 +87,7 @@ def masked(text: str, room: int = MAX_MESSAGE) -> str:
     """It is masked before it is cut, since half a secret might not be found."""
     if len(text) > MAX_TEXT:
         text = text[: MAX_TEXT // 2] + text[-MAX_TEXT // 2 :]
-    secrets = filter(None, (current_secrets.get(), _environment()))
+    secrets = filter(None, (current_secrets.get(), worker_secrets()))
     return both_ends(scrub(printable(text, MAX_TEXT), secrets), room)
 
 
@@ -118,12 +118,12 @@ def _is_path(value: str) -> bool:
 
 
 @functools.cache
-def _environment() -> Secrets:
+def worker_secrets() -> Secrets:
     """Evidence is kept for longer than a log, so the worker's own secrets are looked for too."""
     # A path, as in PWD or GOOGLE_APPLICATION_CREDENTIALS, would hide the traceback's file names.
     variables = {
         name: value
         for name, value in os.environ.items()
-        if len(value) >= _SHORTEST_SECRET and not _is_path(value)
+        if len(value) >= SHORTEST_SECRET and not _is_path(value)
     }
     return Secrets(variables, lambda: [name for name in variables if name.endswith("_KEY")])

@@ -41,8 +41,7 @@ async def forward(
             answer = _answer(await session.call(method, params, attempt))
         except UpstreamLostError as error:
             tracing.mark_failed(span, "connection_error")
-            error.stderr = session.peer.stderr.text()
-            raise await lost(error, attempt) from None
+            raise await lost(session.peer.explained(error), attempt) from None
         except RpcError as error:
             tracing.mark_failed(span, str(error.error.get("code")))
             answer = refused(error)

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from toolbus.telemetry.masking import Secrets, current_secrets, scrub
+from toolbus_workers.model.evidence import worker_secrets
 
 _MAX_ENDED = 64
 _MAX_BYTES = 32 * 1024 * 1024
@@ -18,8 +19,8 @@ class KnownSecrets:
         self._ended: deque[Secrets] = deque()
         self._bytes = 0
 
-    def for_good(self, settings: object) -> None:
-        self._open.append(Secrets(settings, tuple))
+    def for_good(self, values: Collection[str]) -> None:
+        self._open.append(Secrets(None, tuple).with_others(values))
 
     @contextlib.contextmanager
     def during_call(self) -> Iterator[None]:
@@ -35,4 +36,4 @@ class KnownSecrets:
             self._bytes += secrets.size
 
     def hidden(self, text: str) -> str:
-        return scrub(text, [*self._open, *self._ended])
+        return scrub(text, [worker_secrets(), *self._open, *self._ended])

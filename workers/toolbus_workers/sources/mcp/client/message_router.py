@@ -182,7 +182,8 @@ class MessageRouter:
             )
         else:
             severity = logging.DEBUG if level == "debug" else logging.INFO
-            log.log(severity, "[%s] %s: %.2000s", self._peer.name, level, params.get("data"))
+            said = self._peer.secrets.hidden(str(params.get("data"))[:4000])
+            log.log(severity, "[%s] %s: %.2000s", self._peer.name, level, said)
 
     def _on_request(
         self, request_id: int | str, method: str, params: dict[str, Any], related: int | None

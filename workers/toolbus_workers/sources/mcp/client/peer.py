@@ -155,6 +155,12 @@ class Peer:
         """A notification or an answer did not arrive, and no caller waits to hear of that."""
         log.debug("%s was not delivered: %s.", message.get("method", "An answer"), error)
 
+    def explained(self, error: UpstreamLostError) -> UpstreamLostError:
+        """Add the server's last lines, and mask whatever the error quotes of it."""
+        error.args = (self.secrets.hidden(str(error)),)
+        error.detail, error.stderr = self.secrets.hidden(error.detail), self.stderr.text()
+        return error
+
     def close(self, reason: str, retry_after: float | None = None) -> None:
         reason = self.secrets.hidden(reason)
         if not self.lost.done():

@@ -24,7 +24,7 @@ _CHUNK = 256 * 1024
 
 
 @contextlib.asynccontextmanager
-async def connect(name: str, program: LocalServer) -> AsyncIterator[Peer]:
+async def connect(name: str, program: LocalServer, secrets: frozenset[str]) -> AsyncIterator[Peer]:
     env = {key: os.environ[key] for key in _INHERITED if key in os.environ} | program.env
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     options: dict[str, Any] = {"env": env, "cwd": program.cwd, "limit": MAX_FRAME, **pipes}
@@ -40,7 +40,7 @@ async def connect(name: str, program: LocalServer) -> AsyncIterator[Peer]:
                 f"cannot run {program.command[0]!r}{in_folder}: {cause}"
             ) from None
         child = _Child(name, process)
-        child.peer.secrets.for_good([program.env, program.command])
+        child.peer.secrets.for_good(secrets)
         readers.spawn(child.read_messages())
         readers.spawn(child.read_log())
         readers.spawn(child.notice_exit())

@@ -15,9 +15,9 @@ _LONGEST_PAUSE = 15.0
 
 def connect(entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[Peer]:
     if isinstance(entry.server, LocalServer):
-        return stdio.connect(entry.name, entry.server)
+        return stdio.connect(entry.name, entry.server, entry.secrets)
     assert isinstance(entry.server, RemoteServer)
-    return _connect_remote(entry.name, entry.server)
+    return _connect_remote(entry.name, entry.server, entry.secrets)
 
 
 async def import_sdk() -> None:
@@ -28,7 +28,9 @@ async def import_sdk() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Peer]:
+async def _connect_remote(
+    name: str, remote: RemoteServer, secrets: frozenset[str]
+) -> AsyncIterator[Peer]:
     await import_sdk()
     from toolbus_workers.sources.mcp.client.remote.http import HttpClient
     from toolbus_workers.sources.mcp.client.remote.sse import HttpWithSse
@@ -42,7 +44,7 @@ async def _connect_remote(name: str, remote: RemoteServer) -> AsyncIterator[Peer
         transport.send(initialize)
 
     peer = Peer(name, lambda message: transport.send(message))
-    peer.secrets.for_good([remote.url, remote.headers])
+    peer.secrets.for_good(secrets)
     client = HttpClient(remote, remote.new_client() if remote.new_client else None)
     transport = (
         HttpWithSse(client, peer)

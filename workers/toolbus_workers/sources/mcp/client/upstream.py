@@ -98,7 +98,8 @@ class Connector:
             except TimeoutError:
                 failure = UpstreamLostError(f"it did not answer within {patience:g} s")
             except RpcError as error:
-                failure = UpstreamLostError(f"it answered with an error ({error!s:.300})")
+                said = peer.secrets.hidden(str(error))
+                failure = UpstreamLostError(f"it answered with an error ({said:.300})")
             except Exception as error:
                 log.exception("%s answered in a way that toolbus cannot read.", entry.origin)
                 kind = type(error).__name__
@@ -106,5 +107,4 @@ class Connector:
             finally:
                 await background.cancel()
         if failure:
-            failure.stderr = peer.stderr.text()
-            raise failure
+            raise peer.explained(failure)
