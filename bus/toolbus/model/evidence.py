@@ -40,6 +40,10 @@ class Evidence(Record):
         return Evidence(message, traceback, stderr, True, self.like)
 
 
+ELSEWHERE = Evidence("Withheld here, since another group of workers can read this record.")
+"""Stands for evidence in what a confined worker of another group is sent, or can fetch."""
+
+
 def room_in(max_size: int) -> int:
     """For all the evidence of a call, or in a heartbeat, if a message may have `max_size` bytes.
 

@@ -19,6 +19,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Hop, Outcome, Payload
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.evidence_scope import withheld
 from toolbus.model.names import group_token
 
 OWNER_GRACE = 12.0
@@ -89,6 +90,8 @@ class Entry(Record):
 
 
 def _entry(call: Call, record: Claim | Ending) -> Entry:
+    if not isinstance(record, Claim):
+        record = withheld(record, call)
     if isinstance(record, Claim) or call.has_key:
         return Entry(codec.FORMAT, record)
     ended = record.ended if isinstance(record, Outcome) else 0.0

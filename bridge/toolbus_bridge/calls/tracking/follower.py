@@ -267,6 +267,9 @@ class Follower:
                 await parts.affinity.redirect(call)
             case Send(tool, signal):
                 await parts.signals.send(tool_scope(tool), signal)
+            case Do.ASK_IF_DELIVERED if self.state.is_stopping:
+                is_taken = ticket and await parts.queue.was_delivered(call, ticket)
+                return Heard.DELIVERED if is_taken else Heard.UNDELIVERED
             case Do.ASK_IF_DELIVERED:
                 waits = ticket and await parts.queue.is_undelivered(call, ticket)
                 return Heard.UNDELIVERED if waits else Heard.DELIVERED

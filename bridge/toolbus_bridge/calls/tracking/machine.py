@@ -11,6 +11,7 @@ from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.signals import CallerLeft, Cancel, Follow
 from toolbus.model.envelopes import Call, Ending, Failure, Hop, Link, Outcome
 from toolbus.model.errors import Kind
+from toolbus.model.evidence_scope import restored
 from toolbus.stores.ledger import Claim
 from toolbus.stores.queues.queue import Ticket
 from toolbus_bridge.calls.tracking.messages import (
@@ -39,6 +40,8 @@ _PARK_AFTER = 0.1
 """Most waits for a turn are shorter, and so cost no write."""
 _PARK_UNKEPT_AFTER = 1.0
 """Nobody can come back for such a call, so a burst of them need not outlive its bridge."""
+_TIME_TO_STOP = 1.0
+"""How long a worker gets to report the attempts of a cancelled call that has no ledger record."""
 
 
 def begin(call: Call, adopted: bool, now: float) -> TrackedCall:
@@ -80,6 +83,8 @@ def transition(state: TrackedCall, event: TrackingEvent, facts: LocalFacts, now:
             return _want(state, event, now), ()
         case Moved(successor):
             return _ask_if_delivered(_move(state, successor, now), facts, now)
+        case Heard.DELIVERED if state.is_stopping:
+            return replace(state, look_at=now + _TIME_TO_STOP), ()
         case Heard.UNDELIVERED if not reason_to_withdraw(state, facts, now):
             return _wait_in_backlog(state, facts, now)
         case Heard.UNDELIVERED | Heard.DELIVERED:
@@ -147,7 +152,7 @@ def _want(state: TrackedCall, interest: Interest, now: float) -> TrackedCall:
 def _conclude(state: TrackedCall, ending: Ending, facts: LocalFacts, now: float) -> Decision:
     if isinstance(ending, Hop):
         return _look(_enter(state, ending, None, now), facts, now)
-    return replace(state, stage=LinkStage.ENDED, outcome=ending), ()
+    return replace(state, stage=LinkStage.ENDED, outcome=restored(ending, state.call.hop)), ()
 
 
 def _enter(state: TrackedCall, hop: Hop, ticket: Ticket | None, now: float) -> TrackedCall:
@@ -156,7 +161,8 @@ def _enter(state: TrackedCall, hop: Hop, ticket: Ticket | None, now: float) -> T
         stage = LinkStage.STORED if ticket else LinkStage.UNTRACED
     else:
         stage = LinkStage.UNCONFIRMED if state.may_be_stored else LinkStage.UNSENT
-    state = replace(state, call=state.call.at(hop), stage=stage, ticket=ticket, is_in_line=False)
+    call = state.call.at(restored(hop, state.call.hop))
+    state = replace(state, call=call, stage=stage, ticket=ticket, is_in_line=False)
     return replace(state, entered=now, waiting_since=now, held_at=0.0, look_at=0.0)
 
 
@@ -291,6 +297,9 @@ def _withdraw(state: TrackedCall, failure: Failure, facts: LocalFacts, now: floa
         return state, (_write(state, ending, now, recalls=True),)
     if not facts.connection.is_up:
         return replace(state, look_at=now + _RETRY_AFTER), ()
+    if failure.kind is Kind.CANCELLED and state.stage is LinkStage.STORED and not state.is_stopping:
+        # Only a worker that has the call knows of its attempts, so its outcome is the better one.
+        return replace(state, is_stopping=True), (*_cancels(state), Do.ASK_IF_DELIVERED)
     return state, (*_cancels(state), Dequeue(Recorded(ending)))
 
 

@@ -54,6 +54,8 @@ class TrackedCall(Struct, frozen=True):
     """It waits for its turn to go into the queue, or has just been given it."""
     is_inherited: bool = False
     """Another bridge has parked it, and has gone silent."""
+    is_stopping: bool = False
+    """It is cancelled, has no ledger record, and its workers have been told."""
     held_at: float = 0.0
     """When a worker last said that it has the link."""
     look_at: float = 0.0

@@ -18,6 +18,7 @@ from toolbus.model import codec
 from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Link, call_codec
 from toolbus.model.errors import BrokerError, DeniedError, FullError, NotStoredError
+from toolbus.model.evidence_scope import for_group
 from toolbus.model.names import caller_token, tool_scope
 from toolbus.stores.queues.lanes import Lanes
 from toolbus.telemetry import tracing
@@ -130,7 +131,7 @@ class Queue:
         link, epoch = call.link, self._connection.epoch
         lane = link.lane
         subject, stream = self._subjects.calls(link.queue, lane), self.stream_of(lane)
-        with tracing.sending(subject, call) as traced:
+        with tracing.sending(subject, for_group(call)) as traced:
             try:
                 return Ticket(await stream.append(subject, codec.encode(traced)), epoch)
             except NotStoredError as error:
@@ -158,6 +159,11 @@ class Queue:
         """Whether the call surely waits for its first worker. Cheap enough for a whole backlog."""
         consumer = await self._look_at(call.link)
         return ticket.epoch == self._connection.epoch and ticket.sequence > consumer.delivered
+
+    async def was_delivered(self, call: Call, ticket: Ticket) -> bool:
+        """Whether a worker may have been given the call, however lately."""
+        consumer = await self._ask_consumer(call.link.lane, call.link.queue)
+        return consumer is None or ticket.sequence <= consumer.delivered
 
     async def holds(self, call: Call, ticket: Ticket) -> bool:
         """Whether the stored call is still on its way to a worker, or with one."""
