@@ -49,6 +49,7 @@ def divide(password: str) -> float:
 """
 AGENT, WORD = bearer("agent"), {"word": "zq-the-word-of-a-caller"}
 ENV = {"SHOP_API_KEY": "zq-the-key-of-a-worker"}
+HANDED = {"CRM": "zq-in-its-environment", "SHOP": "zq-among-its-arguments"}
 MESSAGE = (
     "RuntimeError: clue: postgres://ann:***@db.test/shop refused ***\n"
     "Caused by KeyError: 'no row for *** in clue-table'"
@@ -69,15 +70,15 @@ def rest():
 
 @pytest.fixture(scope="module")
 async def bridge(module_rig, rest):
-    rig, token = module_rig, {"SERVICE_TOKEN": "zq-the-token-of-a-server"}
+    rig, env = module_rig, {"CRM_KEY": "${CRM}"}
     rig.config(CONFIG)
     api = document({"/pay": {"post": operation("pay")}})
     servers = {"api": {"openapi": api, "url": rest.url, "headers": {"X-Key": "zq-of-a-service"}}}
     for name, more in {"disk": {}, "lazy": {"lazy": True, "idleTimeout": "100ms"}}.items():
         marker = str(rig.folder / f"{name}.broken")
-        servers[name] = rig.server("dying_server.py", marker, env=token, **more)
+        servers[name] = rig.server("dying_server.py", marker, "${SHOP}", env=env, **more)
     files = rig.write("mcp.json", {"mcpServers": servers}), rig.write("sums.py", SDK_SERVER)
-    rig.worker(f"{TOOLS}:tools", *files, env=ENV)
+    rig.worker(f"{TOOLS}:tools", *files, env=ENV | HANDED)
     return await rig.bridge(token="root").offers(
         "awaited", "disk_save", "lazy_save", "api_pay", "divide"
     )
@@ -206,7 +207,7 @@ async def test_a_mount_that_errs_or_exits_leaves_its_stderr_on_the_attempt(bridg
     assert evidence["message"] == "It exited with status 4"
     lines = evidence["stderr"].splitlines()
     assert len(lines) == 20
-    assert lines[-2:] == ["clue: the disk is full for *** ***", "clue: giving up"]
+    assert lines[-2:] == ["clue: the disk is full for *** ***", "clue: giving up ***"]
 
 
 async def explained(bridge, query=""):
@@ -220,15 +221,20 @@ async def test_a_mount_that_cannot_start_shows_its_stderr_beside_its_problem(bri
     await wait_for(lambda: any("until it is needed" in each.log for each in module_rig.processes))
     marker = module_rig.write("lazy.broken", "")
     result, [evidence] = await called(bridge, "lazy_save")
-    assert error_kind(result) == "unavailable" and evidence["stderr"].endswith("clue: giving up")
+    assert error_kind(result) == "unavailable" and evidence["stderr"].endswith("giving up ***")
     [problem] = await explained(bridge, "?tool=lazy_save")
-    assert "is down: it exited with status 4" in problem["problem"]
+    assert "it exited with status 4 after writing: clue: giving up ***." in problem["problem"]
     assert "clue: the disk is full for ***\n" in problem["evidence"]["stderr"]
     assert (await bridge.get("/admin/evidence?tool=steady")).json() == {"problems": []}
     _, out, _ = await module_rig.run("status", "lazy_save", "--url", bridge.url, "--token", "root")
     assert "    reading record 499\n    clue: the disk is full for ***\n" in out
     async with http_client() as anybody:
         assert (await anybody.get(f"{bridge.base}/healthz")).json() == {"status": "ok"}
+    answers = [await bridge.get(path) for path in ("/healthz", "/admin/audit", "/admin/dead")]
+    logs = [each.log for each in module_rig.processes]
+    assert all(each.is_success for each in answers)
+    assert "zq-" not in "".join([out, *(each.text for each in answers)])
+    assert not any(value in log for value in HANDED.values() for log in logs)
     marker.unlink()
 
 
@@ -243,6 +249,8 @@ async def test_with_a_small_max_payload_all_still_fits(tmp_path):
         letter = (await bridge.get(f"/admin/dead/{info(result)['id']}")).json()
         assert letter["attempts"][-1]["evidence"] == evidence[-1]
         [lifespan] = await explained(bridge)
+        assert await explained(bridge, "?tool=pooled") == [lifespan]
+        assert (await bridge.get("/admin/evidence?tool=blinking")).json() == {"problems": []}
         assert lifespan["evidence"]["message"].startswith(MESSAGE.splitlines()[0])
         assert Evidence(**lifespan["evidence"]).size <= 1024
 

@@ -60,7 +60,7 @@ class _FirstOffer:
             if self._pauses == _MAX_PAUSES:
                 self.settled.set()
 
-    def explain(self, problem: str, evidence: Evidence) -> None:
+    def explain(self, problem: str, evidence: Evidence, tools: Sequence[str] = ()) -> None:
         """The log, which is at hand, has it too."""
 
     def announce(self, news: News) -> None:

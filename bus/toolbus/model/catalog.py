@@ -129,6 +129,8 @@ class Topic(Record):
     advice: str = ""
     evidence: bytes = b""
     """It can quote a call, so it is sealed, though the bucket is not encrypted."""
+    tools: tuple[str, ...] = ()
+    """Further tools with which the evidence is shown, such as those of a failed lifespan."""
 
     def covers(self, link: Link) -> bool:
         if self.server:

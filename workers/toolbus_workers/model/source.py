@@ -46,8 +46,11 @@ class Outlet(Protocol):
         A mount names its `server` as a `Topic` does, so that bridges can say why its calls wait.
         """
 
-    def explain(self, problem: str, evidence: Evidence) -> None:
-        """Have operators shown this beside a problem of the next `offer` or `pause`."""
+    def explain(self, problem: str, evidence: Evidence, tools: Sequence[str] = ()) -> None:
+        """Have operators shown this beside a problem of the next `offer` or `pause`.
+
+        It is also shown with the `tools` that the problem keeps from being offered.
+        """
 
     def announce(self, news: News) -> None:
         """Have the bridges tell their clients of something that happened outside any call."""

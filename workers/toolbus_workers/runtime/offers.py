@@ -72,8 +72,8 @@ class SourceOutlet:
         self._definitions: dict[str, Definition] = {}
         """By queue. Jobs look into this, so it is changed in place."""
         self.problems: Problems = {}
-        self.evidence: dict[str, Evidence] = {}
-        """By problem."""
+        self.evidence: dict[str, tuple[Evidence, tuple[str, ...]]] = {}
+        """By problem, with the tools that it costs."""
         self.offered_before: set[str] = set()
         self.dropped: set[str] = set()
         """Definitions that the source no longer has, so that nobody should wait for them."""
@@ -90,8 +90,8 @@ class SourceOutlet:
         self._take((), dict.fromkeys(problems, Topic(server=server)))
         self._all.combine()
 
-    def explain(self, problem: str, evidence: Evidence) -> None:
-        self.evidence[problem] = evidence
+    def explain(self, problem: str, evidence: Evidence, tools: Sequence[str] = ()) -> None:
+        self.evidence[problem] = (evidence, tuple(tools))
 
     def announce(self, news: News) -> None:
         self._all.background.spawn(self._all.signals.send(BRIDGES, news))
@@ -169,7 +169,7 @@ class Offers:
         return not all(outlet.has_spoken for outlet in self._outlets)
 
     @property
-    def evidence(self) -> dict[str, Evidence]:
+    def evidence(self) -> dict[str, tuple[Evidence, tuple[str, ...]]]:
         return {said: each for outlet in self._outlets for said, each in outlet.evidence.items()}
 
     @property

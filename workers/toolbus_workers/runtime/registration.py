@@ -266,8 +266,10 @@ class Registration:
         explained = [said for said in problems if said in evidence][:_MAX_EXPLAINED]
         room = min(_MAX_EVIDENCE, room_in(self.connection.max_size))
         for said in explained:
-            sealed = self.catalog.sealed(evidence[said].within(room // len(explained)))
-            problems[said] = replace(problems[said], evidence=sealed)
+            (whole, tools), share = evidence[said], room // len(explained)
+            sealed = self.catalog.sealed(whole.within(share))
+            # A name has up to 64 characters, so the names take no more than the evidence does.
+            problems[said] = replace(problems[said], evidence=sealed, tools=tools[: share // 64])
         return problems
 
     async def _beat(self, leaving: bool = False, draining: bool = False) -> bool:

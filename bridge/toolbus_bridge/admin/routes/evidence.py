@@ -31,7 +31,7 @@ async def list_evidence(
     found: dict[str, ExplainedProblem] = {}
     for worker in sorted(catalog.workers, key=lambda each: each.process):
         for problem, topic in zip(worker.problems, worker.topics, strict=False):
-            is_wanted = not tool or any(map(topic.covers, links))
+            is_wanted = not tool or tool in topic.tools or any(map(topic.covers, links))
             if is_wanted and (evidence := store.evidence_in(topic)):
                 explained = found.setdefault(problem, ExplainedProblem(problem, [], evidence))
                 explained.workers.append(worker.process)

@@ -105,9 +105,10 @@ class Functions:
         ready = (part for part in self._parts if not part.lifespan or part.lifespan.is_open)
         tools = [tool for part in ready for tool in part.offered]
         problems = [each.problem for each in self.lifespans if not each.is_open]
-        for each in self.lifespans:
-            if each.error:
-                outlet.explain(each.problem, traced(each.error))
+        for offered, lifespan in self._parts:
+            if lifespan and lifespan.error:
+                names = [tool.name for tool in offered]
+                outlet.explain(lifespan.problem, traced(lifespan.error), names)
         if problems and not tools:
             outlet.pause(*problems)
         else:
