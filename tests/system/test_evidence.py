@@ -36,6 +36,10 @@ agent = {{ tokens = ["agent"], roles = ["agent"] }}
 "*" = {{ breaker_failures = 0 }}
 awaited = {{ risk = 0 }}
 blinking = {{ retries = 24, backoff = "0s" }}
+[tools.disk_save]
+retry_if_error_matches = ["Busy"]
+matched_errors_changed_nothing = true
+retries = 0
 """
 SDK_SERVER = """
 from mcp.server.mcpserver import MCPServer
@@ -198,6 +202,11 @@ async def test_what_a_rest_api_said_of_its_fault_is_kept(bridge, rest):
     rest.reply("/pay", 500, b"clue: no ledger for zq-of-a-service")
     _, evidence = await called(bridge, "api_pay")
     assert evidence == [{"message": "It answered HTTP 500: clue: no ledger for ***"}]
+
+
+async def test_a_quoted_error_of_a_mount_hides_what_the_server_was_handed(bridge):
+    result, _ = await called(bridge, "disk_save", {"busy": True})
+    assert "hit a temporary fault (Busy for ***.)" in json.dumps(result)
 
 
 async def test_a_mount_that_errs_or_exits_leaves_its_stderr_on_the_attempt(bridge):

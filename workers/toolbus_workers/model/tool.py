@@ -30,6 +30,8 @@ class ToolAnswer:
     is_rpc_error: bool = False
     evidence: Evidence | None = None
     """What is known of an error beyond the answer itself."""
+    secrets: frozenset[str] = frozenset()
+    """What an error may repeat of its server's settings, and the bus must not when it quotes it."""
 
 
 Run = Callable[[RunningAttempt], Awaitable[ToolAnswer]]

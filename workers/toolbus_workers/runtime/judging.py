@@ -13,7 +13,7 @@ from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
 from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.model.errors import Kind
 from toolbus.model.schemas import Schema
-from toolbus.telemetry.masking import hidden
+from toolbus.telemetry.masking import hidden, hide_too
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.tool import (
     ToolAnswer,
@@ -92,6 +92,7 @@ def judge_answer(job: Job, answer: ToolAnswer) -> ToolAnswer | Failure:
         text = _error_text(msgspec.json.decode(answer.json))
         matches = any(re.search(pattern, text) for pattern in policy.retry_if_error_matches)
         if matches and (policy.idempotent or policy.matched_errors_changed_nothing):
+            hide_too(answer.secrets)
             return job.failure(Kind.TRANSIENT, f"hit a temporary fault ({_quoted(text)})")
     if job.call.hop.failures and not answer.is_error and job.call.output_schema != NO_JSON:
         structured = msgspec.json.decode(answer.json).get("structuredContent")

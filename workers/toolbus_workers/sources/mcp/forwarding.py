@@ -48,6 +48,7 @@ async def forward(
         if answer.is_error:
             if not answer.is_rpc_error:
                 tracing.mark_failed(span, "tool_error")
+            answer.secrets = session.peer.secrets.handed
             stderr = session.peer.stderr.text(since=began)
             answer.evidence = (
                 Evidence(stderr=stderr) if stderr else logged_for(attempt.call.id, began)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from toolbus.telemetry.masking import Secrets, current_secrets, scrub
 from toolbus_workers.model.evidence import worker_secrets
@@ -18,8 +18,10 @@ class KnownSecrets:
         self._open: list[Secrets] = []
         self._ended: deque[Secrets] = deque()
         self._bytes = 0
+        self.handed = frozenset[str]()
 
-    def for_good(self, values: Collection[str]) -> None:
+    def for_good(self, values: frozenset[str]) -> None:
+        self.handed = values
         self._open.append(Secrets(None, tuple).with_others(values))
 
     @contextlib.contextmanager
