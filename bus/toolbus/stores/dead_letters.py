@@ -17,6 +17,7 @@ from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import RETRIED, BrokerError, DeniedError, FullError, Kind
+from toolbus.model.evidence_scope import for_group, withheld
 from toolbus.model.names import group_token
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.stores.replay_marks import ReplayMarks
@@ -104,6 +105,7 @@ class DeadLetters:
         if not leaves_letter(call, outcome):
             return
         call, by = call.at(replace(call.hop, link=outcome.link)), time.time() + patience
+        call, outcome = for_group(call), withheld(outcome, call)
         try:
             await self._write(await self._with_own_arguments(call, outcome, by), by)
         except BrokerError as error:

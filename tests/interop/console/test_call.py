@@ -57,7 +57,7 @@ async def test_a_failure_shows_its_message_and_a_traceback_to_copy(console, brid
 
 async def test_a_server_that_is_down_shows_its_stderr(console, bridge, module_rig):
     marker = module_rig.folder / "disk.broken"
-    server = module_rig.server("dying_server.py", str(marker), env={"SERVICE_TOKEN": "hush-hush"})
+    server = module_rig.server("dying_server.py", str(marker), env={"CRM_KEY": "hush-hush"})
     worker = module_rig.worker(module_rig.write("mcp.json", {"mcpServers": {"disk": server}}))
     await bridge.offers("disk_save")
     marker.touch()

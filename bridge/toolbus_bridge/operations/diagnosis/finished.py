@@ -11,6 +11,7 @@ import msgspec
 from toolbus.model.audit import AuditRecord
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload, began_at
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.evidence_scope import has_withheld
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import SLACK, Filter, Page, Position, search
 from toolbus.stores.dead_letters import DeadLetter, DeadLetters
@@ -114,8 +115,16 @@ class FinishedCalls:
 
     async def record_of(self, call_id: str, ended: float = 0.0) -> AuditRecord | None:
         """The call's end, or else its start. The search gives up after a few seconds."""
-        if letter := await self.letters.get(call_id):
-            return await self._from_letter(letter, with_large_arguments=True)
+        if not (letter := await self.letters.get(call_id)):
+            return await self._logged(call_id, ended)
+        # Only the audit log has the evidence of a chain that ran in several groups of workers.
+        if has_withheld(letter.outcome):
+            entry = await self._logged(call_id, letter.outcome.ended)
+            if entry and entry.kind in ENDINGS:
+                return entry
+        return await self._from_letter(letter, with_large_arguments=True)
+
+    async def _logged(self, call_id: str, ended: float) -> AuditRecord | None:
         await self._auditor.flush()
         kept, start = await self._log.sequences(), None
         began, wanted = began_at(call_id), Filter(call_id=call_id)

@@ -41,14 +41,14 @@ async def forward(
             answer = _answer(await session.call(method, params, attempt))
         except UpstreamLostError as error:
             tracing.mark_failed(span, "connection_error")
-            error.stderr = session.peer.stderr.text()
-            raise await lost(error, attempt) from None
+            raise await lost(session.peer.explained(error), attempt) from None
         except RpcError as error:
             tracing.mark_failed(span, str(error.error.get("code")))
             answer = refused(error)
         if answer.is_error:
             if not answer.is_rpc_error:
                 tracing.mark_failed(span, "tool_error")
+            answer.secrets = session.peer.secrets.handed
             stderr = session.peer.stderr.text(since=began)
             answer.evidence = (
                 Evidence(stderr=stderr) if stderr else logged_for(attempt.call.id, began)
