@@ -40,6 +40,8 @@ class Run:
     succeeded: list[dict[str, str]] = field(default_factory=list)
     failed: list[dict[str, str]] = field(default_factory=list)
     skipped: list[dict[str, str]] = field(default_factory=list)
+    too_late: list[dict[str, str]] = field(default_factory=list)
+    """Those of `succeeded` that were dropped too late to stop their replay."""
     stopped: str | None = None
     """Why it ended early."""
     _failures: Counter[str] = field(default_factory=Counter)
@@ -113,9 +115,8 @@ class Run:
             if self.action == "drop":
                 response = await http.delete(path)
             else:
-                response = await http.post(
-                    f"{path}/replay", params={"force": letter["needs_force"]}
-                )
+                params = {"force": True} if letter["needs_force"] else {}
+                response = await http.post(f"{path}/replay", params=params)
         except httpx2.HTTPError as error:
             self._fail(letter, f"The bridge did not answer. {unknown}")
             self._stop(self.remote.unreachable(error))
@@ -140,9 +141,10 @@ class Run:
 
     def note_drop(self, answer: dict[str, Any]) -> None:
         entry = {"id": answer["dropped"]}
-        if replay := answer.get("replay"):
-            late = f"The drop came too late to stop its replay, call {replay['call']}."
-            entry["note"] = _REPLAY_STOPPED if replay["state"] == "stopped" else late
+        if (replay := answer.get("replay")) and replay["state"] == "stopped":
+            entry["note"] = _REPLAY_STOPPED
+        elif replay:
+            self.too_late.append(entry | {"call": replay["call"]})
         self.succeeded.append(entry)
 
     def _note_replay(self, letter: Letter, result: dict[str, Any]) -> None:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from toolbus.model.audit import GAPS, REFUSED, AuditRecord
-from toolbus.model.envelopes import CALL_ID, ID_TAIL, began_at
+from toolbus.model.audit import DONE, GAPS, REFUSED, AuditRecord
+from toolbus.model.envelopes import CALL_ID, ID_TAIL, NO_JSON, began_at
+from toolbus.model.errors import Kind
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_endings import Endings
 from toolbus.text.keywords import Keywords
@@ -17,6 +18,13 @@ SLACK = 10.0
 """An entry that was stored further than this from its own time is found under the broker's."""
 MAX_BATCHES = 2000
 MAX_BYTES = 2 * 1024 * 1024
+_KINDS_SHOWN = {"refusal": REFUSED, "turned_away": REFUSED, "start": "began"}
+_DECISIONS_SHOWN = {
+    "approve": "approved",
+    "deny": "denied",
+    "withdraw": "withdrawn",
+    "withhold": "withheld",
+}
 
 
 class Position(NamedTuple):
@@ -63,8 +71,12 @@ class Filter:
             and (self.outcome in ("", entry.outcome) or self._asks_for_refusal(entry))
             and self.call_id in ("", entry.call_id, entry.call_id[-ID_TAIL:])
             and (not self.tool or any(map(self._is_tool, (entry.tool, entry.served_by))))
-            and (not self.keywords or self.keywords.match(*_texts(entry)))
+            and (not self.keywords or self.keywords.match(*self._texts(entry)))
         )
+
+    def _texts(self, entry: AuditRecord) -> list[str]:
+        """What a row of the log shows, in the console or in the command's table."""
+        return gist(entry) + _particulars(entry)
 
     def _asks_for_refusal(self, entry: AuditRecord) -> bool:
         return self.outcome == REFUSED and entry.kind in ("refusal", "turned_away")
@@ -73,10 +85,22 @@ class Filter:
         return bool(name) and fnmatchcase(name, self.tool)
 
 
-def _texts(entry: AuditRecord) -> list[str]:
+def gist(entry: AuditRecord) -> list[str]:
+    """The texts that say who and what an entry is about, and how it ended."""
     texts = [entry.caller, entry.tool, entry.served_by, entry.call_id, entry.action, entry.message]
-    texts += (entry.decided_by, entry.approval, entry.replayed_by, entry.replay_of)
-    if entry.action:  # Only its arguments name a worker or a limit.
+    texts += (entry.outcome, entry.decided_by, entry.approval, entry.replayed_by, entry.replay_of)
+    return texts
+
+
+def _particulars(entry: AuditRecord) -> list[str]:
+    texts = [entry.kind, entry.decision, _KINDS_SHOWN.get(entry.kind, "")]
+    if entry.outcome == DONE:
+        texts.append(_DECISIONS_SHOWN.get(entry.action, ""))
+    if any(each.stopped for each in entry.failures):
+        texts.append(Kind.CANCELLED)
+    if entry.arguments != NO_JSON:
+        texts.append(bytes(entry.arguments).decode(errors="replace"))
+    if entry.action:  # Its row has the values without JSON's escapes.
         texts += map(str, (msgspec.json.decode(entry.arguments) or {}).values())
     return texts
 

@@ -18,6 +18,8 @@ class ReplayMark(Record):
     operator: str
     call: Call
     """Only what leads to its records in the ledger, since this bucket is not encrypted."""
+    is_callers_own: bool = False
+    """The caller has sent the call again itself, and the replay only follows that."""
 
 
 mark_codec: Codec[ReplayMark] = Codec(ReplayMark)
@@ -33,7 +35,7 @@ class ReplayMarks:
             call.id, call.tool, call.links, call.hop, Payload(), call.deadline, call.bridge, ""
         )
         bare.kept = call.kept
-        mark = codec.encode(ReplayMark(letter, operator, bare))
+        mark = codec.encode(ReplayMark(letter, operator, bare, call.replay_of != letter))
         return await self._bucket.put(f"{_PREFIX}.{letter}.{call.id}", mark)
 
     async def remove(self, sequence: int) -> None:

@@ -48,6 +48,7 @@ def _details(record: Record) -> str:
     has_arguments = "message" not in record or ("action" in record and "arguments" in record)
     details = [
         f"{record['count']} times:" if is_repeated else "",
+        "(cancelled)" if any(each.get("stopped") for each in record.get("failures", ())) else "",
         "(no end found)" if record.get("end_missing") else "",
         "(for a repeat or a poll)" if record.get("adopted") else "",
         f"({record['decision']}{by})" if "decision" in record else "",

@@ -38,6 +38,10 @@ def _needs_force(letter: Letter) -> str:
     return "yes" if letter["needs_force"] else "no"
 
 
+def _kind(letter: Letter) -> str:
+    return f"{letter['kind']}{' (cancelled)' * letter['cancelled']}"
+
+
 def _replay(letter: Letter) -> str:
     replay = letter["replay"]
     return replay and f"{replay['state']}, as call {replay['call']}, by {replay['by']}"
@@ -91,6 +95,8 @@ def list_letters(remote: Remote, limit: int, **filters: str | None) -> None:
     for letter in letters:
         if letter["replay"]:
             echo(f"The replay of {letter['id']} is {one_line(_replay(letter))}.", err=True)
+    for tool in sorted({each["tool"] for each in letters if each["tool_gone"]}):
+        echo(f"The tool {one_line(tool)} is gone, so its letters cannot be replayed.", err=True)
     if len(letters) < matching or (_given(filters) and matching < total):
         echo(f"Shown: {len(letters):,} of {matching:,} that match, of {total:,} in all.", err=True)
     for tool, count in listing.get("pushed_out", {}).items():
@@ -98,7 +104,7 @@ def list_letters(remote: Remote, limit: int, **filters: str | None) -> None:
 
 
 def _row(letter: Letter) -> list[str]:
-    first = [letter[name] for name in ("id", "ended", "tool", "kind")]
+    first = [letter["id"], letter["ended"], letter["tool"], _kind(letter)]
     last = [cell(letter["caller"], 40), cell(letter["excerpt"] or "-", 80)]
     return [*first, str(len(letter["attempts"])), _needs_force(letter), *last]
 
@@ -114,7 +120,11 @@ def show(remote: Remote, call_id: str) -> None:
     attempts = letter.pop("attempts")
     letter["arguments"] = json.dumps(letter["arguments"], ensure_ascii=False)
     letter["needs_force"], letter["replay"] = _needs_force(letter), _replay(letter)
-    del letter["excerpt"]
+    letter["kind"] = _kind(letter)
+    if letter["tool_gone"]:
+        letter["tool"] += " (gone, so the letter cannot be replayed)"
+    for name in ("excerpt", "cancelled", "tool_gone"):
+        del letter[name]
     rows = [[name, value or "-"] for name, value in letter.items()]
     for number, each in enumerate(attempts, 1):
         where = f"{each['tool']} on {each['worker'] or 'a worker'}"
@@ -147,7 +157,8 @@ def replay(
     _check_choice(call_ids, everything, filters)
     if len(call_ids) == 1:
         path = _path(remote.whole_id(call_ids[0], _path(call_ids[0])))
-        echo_result(remote.ask("POST", f"{path}/replay", force=force), remote.as_json)
+        query = {"force": True} if force else {}
+        echo_result(remote.ask("POST", f"{path}/replay", **query), remote.as_json)
         return
     run = Run(remote, "replay", rate, concurrency)
     _carry_out(run, _select(remote, call_ids, filters), force, must_ask=not yes)
@@ -170,7 +181,7 @@ def drop(
 ) -> None:
     """Delete dead letters, and stop their replays that wait.
 
-    The exit status is 1 if any failed, and otherwise 3 if any was skipped.
+    The exit status is 1 if any failed or was too late for its replay, else 3 if any was skipped.
     """
     from toolbus_cli.bulk import Run
 
@@ -186,7 +197,7 @@ def drop(
         if "note" in each:
             echo(f"{each['id']}: {each['note']}", err=True)
     dropped = [each["id"] for each in run.succeeded]
-    _summarise(run, {"dropped": dropped}, f"Dropped {len(dropped):,}.")
+    _summarise(run, {"dropped": dropped, "too_late": run.too_late}, f"Dropped {len(dropped):,}.")
 
 
 def _given(filters: dict[str, str | None]) -> dict[str, str]:
@@ -234,7 +245,9 @@ def _carry_out(run: "Run", letters: list[Letter], force: bool, must_ask: bool) -
 
     chosen = []
     for letter in letters:
-        if letter["needs_force"] and not force:
+        if letter["tool_gone"] and run.action == "replay":
+            run.skip(letter, "Its tool is gone.")
+        elif letter["needs_force"] and not force:
             run.skip(letter, "It may have taken effect. Check that, and include it with --force.")
         elif letter["replay"] and letter["replay"]["state"] != "ended" and run.action == "replay":
             run.skip(letter, "Its replay is under way already.")
@@ -260,7 +273,11 @@ def _confirm(action: str, letters: list[Letter]) -> None:
 
 
 def _summarise(run: "Run", done: dict[str, Any], headline: str) -> None:
-    lines = [headline] + [f"Failed: {len(run.failed):,}."] * bool(run.failed)
+    lines = [headline]
+    for each in run.too_late:
+        late = f"Too late to stop its replay. See `toolbus calls {each['call']}`."
+        lines.append(f"  {each['id']}: {late}")
+    lines += [f"Failed: {len(run.failed):,}."] * bool(run.failed)
     for each in run.failed:
         call = f" See `toolbus calls {each['call']}`." if "call" in each else ""
         lines.append(f"  {each['id']}: {each['reason']}{call}")
@@ -269,5 +286,7 @@ def _summarise(run: "Run", done: dict[str, Any], headline: str) -> None:
     lines += [f"Stopped early: {run.stopped}"] * bool(run.stopped)
     rest = {"failed": run.failed, "skipped": run.skipped, "stopped": run.stopped}
     run.remote.show(done | rest, "\n".join(lines))
-    if run.failed or run.stopped or run.skipped:
-        raise SystemExit(1 if run.failed or run.stopped else _SOME_SKIPPED)
+    if run.failed or run.too_late or run.stopped:
+        raise SystemExit(1)
+    if run.skipped:
+        raise SystemExit(_SOME_SKIPPED)

@@ -59,7 +59,10 @@ async def test_a_refused_approval_says_so_under_every_filter(bridge, module_rig)
         "caller=ann": [own],
         "tool=publish&outcome=refused": [own, late],
         "tool=publish&outcome=done": [done],
-        "find=PUBL+eve": [done],
+        "find=PUBL+eve": [done, late],  # The refusal says who has decided.
+        "find=PUBL+eve+done": [done],
+        "find=publish+refused": [own, late],
+        "find=publish+action+denied": [],
     }.items():
         assert await found(bridge, f"kind=action&{query}") == expected, query
     assert await found(bridge, "kind=action&caller=ann", "message") == [
@@ -76,6 +79,20 @@ async def test_a_refused_approval_says_so_under_every_filter(bridge, module_rig)
         ["action", "eve", "approve publish", "done"],
         ["action", "root", "deny publish", "refused"],
     ]
+
+
+async def test_a_search_matches_the_words_that_a_row_shows(bridge):
+    tag = "Zoë's https://ann:swordfish@db.test"
+    await bridge.call("write", {"tag": tag}, headers=bearer("ann"))
+    await bridge.call("write", {"tag": "db.test"}, headers=bearer("eve"))
+    for words, expected in {
+        "ZOË": [["start"], ["call"]],
+        "db.test+success": [["call"]],
+        "db.test+start": [["start"]],
+        "db.test+refused": [["refusal"]],
+        "swordfish": [],
+    }.items():
+        assert await found(bridge, f"find={words}", "kind") == expected, words
 
 
 async def test_no_refusal_is_lost_in_a_flood(bridge):

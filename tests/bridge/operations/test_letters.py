@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.rig import error_kind, info, wait_for
+from tests.rig import error_kind, info, text, wait_for
 from tests.rig.clients import bearer, http_client
 
 TOOLS = ["paused", "held", "found", "lost", "mixed", "broken", "sound", "slow", "many"]
@@ -59,10 +59,19 @@ async def replay_of(bridge, call_id, state):
     return await wait_for(replay)
 
 
+async def is_blamed_on_the_drop(bridge, call_id):
+    async def call():
+        return (answer := await bridge.get(f"/admin/calls/{call_id}")).is_success and answer.json()
+
+    shown = await wait_for(call)
+    assert shown["cancelled_by"] == "root" != shown["caller"]
+    assert shown["timeline"][-2]["text"] == "root dropped the letter that it replays."
+
+
 @pytest.mark.parametrize("gone", ["nobody", "the operator", "the bridge"])
 async def test_a_drop_on_any_bridge_stops_a_replay_that_waits(bridge, module_rig, gone):
     other = await module_rig.bridge(token="root").offers("paused")
-    call_id = await letter(bridge, "paused", gone)
+    call_id = await letter(bridge, "paused", gone, caller="ann")
     await admin(other, "tools/paused/pause")
     replaying = asyncio.create_task(admin(other, f"dead/{call_id}/replay"))
     replay = await replay_of(bridge, call_id, "waiting")
@@ -82,7 +91,10 @@ async def test_a_drop_on_any_bridge_stops_a_replay_that_waits(bridge, module_rig
     dropped = (await admin(bridge, f"dead/{call_id}", "DELETE")).json()
     assert dropped == {"dropped": call_id, "replay": replay | {"state": "stopped"}}
     if gone == "nobody":
-        assert error_kind((await replaying).json()) == "cancelled"
+        result = (await replaying).json()
+        assert error_kind(result) == "cancelled"
+        assert "its dead letter was dropped" in text(result) and "again" not in text(result)
+        await is_blamed_on_the_drop(bridge, replay["call"])
     assert (await bridge.get("/admin/calls?tool=paused")).json()["live"] == []
     await admin(bridge, "tools/paused/resume")
     await bridge.call("paused", {"tag": "behind it in the queue"})
@@ -100,7 +112,9 @@ async def test_a_replay_that_is_not_yet_sent_finds_its_letter_dropped(bridge, mo
 
     await wait_for(waits_for_its_callers_turn)
     assert (await admin(bridge, f"dead/{call_id}", "DELETE")).is_success
-    assert error_kind((await replaying).json()) == "cancelled"
+    result = (await replaying).json()
+    assert error_kind(result) == "cancelled"
+    await is_blamed_on_the_drop(bridge, info(result)["id"])
     assert len(module_rig.journal(tag="not yet sent")) == 1
 
 

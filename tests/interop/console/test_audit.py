@@ -109,6 +109,17 @@ async def test_rows_say_who_approved_and_who_replayed(console, ids):
     await expect(console.row("Replay a letter of search")).to_contain_text("ended in an error")
 
 
+async def test_rows_show_neither_commands_nor_raw_flags(console, bridge, ids):
+    await console.open(f"audit?kind=refusal&find={ids['own']}")
+    link = console.row("Asked for approval").locator(f"a[href='#/approvals/{ids['own']}']")
+    await expect(link).to_be_visible()
+    await expect(console.main).not_to_contain_text("toolbus approvals")
+    assert await act(bridge, "dead/unforced/replay?force=false") == 404
+    await console.open("audit?kind=action&find=replay")
+    await expect(console.row("a letter of search")).to_contain_text("Forced")
+    await expect(console.row("no such dead letter")).not_to_contain_text("Force")
+
+
 async def test_what_is_missing_is_not_shown_as_good_news(console, ids):
     await console.open("audit?tool=forgotten")
     expected = ["Unreadable", "Records lost", "Outcome unknown", "No end found"]

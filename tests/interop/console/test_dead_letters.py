@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info
+from tests.rig import SCRIPTED_BUG, error_kind, expect_traceback, info, wait_for
 from tests.rig.clients import http_client
 from tests.rig.setups.console import AGENT, actions
 
@@ -91,6 +91,7 @@ async def test_dropping_a_letter_stops_its_replay_that_waits(console, bridge, mo
     await expect(console.row("regretted")).to_contain_text("Replay waiting")
     await console.act("Drop", console.row("regretted"))
     await console.reports("its replay is stopped")
+    await console.reports("The replay of flaky was stopped, because its dead letter was dropped.")
     await console.shows("No dead letter to show")
 
     await control(bridge, "flaky", "resume")
@@ -150,3 +151,52 @@ async def test_a_run_gives_up_on_a_tool_that_still_fails(console, bridge):
     await console.shows("Call of flaky")
     assert (await bridge.get("/admin/dead?find=hopeless")).json()["matching"] == 7
     await control(bridge, "flaky", "reset-breaker")
+
+
+async def test_a_cancelled_write_whose_tool_is_then_forgotten(console, bridge, module_rig):
+    worker = module_rig.worker("scripted.py", env={"TOOLS": "retired"})
+    await bridge.offers("retired")
+    call = bridge.begin("retired", {"tag": "cut short", "script": {"retired": ["sleep 60"]}})
+    await module_rig.noted(tag="cut short", event="start")
+    (live,) = (await bridge.get("/admin/calls?tool=retired")).json()["live"]
+    await letters(bridge, "retired", "harmless", "harmless")
+    async with http_client(base_url=f"{bridge.base}/admin/", headers=bridge.headers) as http:
+        await http.post(f"calls/{live['id']}/cancel")
+        await call
+        await console.open("audit?kind=call&find=retired+cancelled")
+        badges = console.main.locator("tbody .badge")
+        await expect(badges).to_have_text(["Cancelled", "Outcome unknown"])
+        await worker.stop()
+
+        async def is_forgotten():
+            return (await http.delete("tools/retired")).is_success
+
+        await wait_for(is_forgotten)
+
+    await console.open("dead?tool=retired")
+    await expect(console.row("cut short").locator(".badge")).to_have_text(
+        ["Cancelled", "Outcome unknown", "Its tool is gone", "May have taken effect"]
+    )
+    await console.shows("All2", "Safe to replay0")
+    await expect(console.main.locator("a.name")).to_have_count(0)
+    await expect(console.main.get_by_role("button", name="Replay")).to_have_count(0)
+    await console.open("dead?tool=retired&needs_force=false")
+    await console.shows("No dead letter to show")
+    await console.open(f"dead/{live['id']}")
+    await console.shows("Cancelled", "It cannot be replayed, since its tool is gone.")
+
+
+async def test_a_drop_that_comes_too_late_is_done_and_says_so(console, bridge, module_rig):
+    doomed = await module_rig.bridge(token="root").offers("flaky")
+    arguments = {"tag": "overtaken", "script": {"flaky": ["until overtaken"]}}
+    call_id = info(await bridge.call("flaky", arguments, {"toolbus/deadline-seconds": 1}))["id"]
+    before = len(module_rig.journal(tag="overtaken", event="start"))
+    module_rig.start("dead", "replay", call_id, "--url", doomed.base, "--token", "root")
+    await module_rig.noted(before + 1, tag="overtaken", event="start")
+    doomed.kill()
+    module_rig.write("overtaken", "")
+    await console.open("dead?find=overtaken")
+    await console.shows("Replay has ended")
+    await console.press("Drop all 1")
+    await answer(console, "Drop")
+    await console.shows("Dropped 1 of 1", "1 dropped too late")

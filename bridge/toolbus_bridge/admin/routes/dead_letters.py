@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable
+from itertools import product
 from typing import Any, Literal
 
 import msgspec
@@ -25,12 +26,14 @@ from toolbus_bridge.admin.routing import (
     Route,
     parameter,
 )
+from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.mcp.revisions import modern_result
-from toolbus_bridge.model.results import CALL_META, timestamp
+from toolbus_bridge.model.replies import Answer
+from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
 from toolbus_bridge.operations.letters.index import LetterIndex
 from toolbus_bridge.operations.letters.replayer import ConflictError, Replayer
-from toolbus_bridge.operations.letters.replays import Replay, Replays
+from toolbus_bridge.operations.letters.replays import Replay, Replays, ReplayState
 from toolbus_bridge.operations.letters.rows import LetterFilter, Row
 
 _MISSING = {404: "There is no such dead letter."}
@@ -46,25 +49,34 @@ _FILTERS = {
     "until": parameter(f"Ended up to {_MOMENT}."),
     "find": FIND,
     "needs_force": parameter("Only those that may have taken effect, or only the others.", bool),
+    "tool_gone": parameter("Only those whose tool is gone, or only the others.", bool),
 }
 _PAGED = _FILTERS | {"limit": LIMIT, "cursor": parameter("The `cursor` of an earlier answer.")}
 
 
 class LetterBrief(Struct):
-    """`needs_force` says that a replay could repeat an effect. `replay` is one under way."""
+    """`needs_force` says that a replay could repeat an effect. `replay` is one under way.
+
+    With `tool_gone` the catalog no longer has its tool, so it cannot be replayed.
+    """
 
     id: str
     tool: str
     needs_force: bool
+    tool_gone: bool
     replay: Replay | None
 
 
 class LetterSummary(LetterBrief):
-    """`excerpt` has the masked arguments, shortened. It is null if they are gone or very large."""
+    """`excerpt` has the masked arguments, shortened. It is null if they are gone or very large.
+
+    A write that was `cancelled` while it ran has the `kind` `outcome_unknown`.
+    """
 
     caller: str
     ended: str
     kind: Kind
+    cancelled: bool
     message: str
     excerpt: str | None
     trace_id: str | None
@@ -82,8 +94,9 @@ class LetterCount(Struct):
 
 
 class LetterList(LetterCount):
-    """`safe` and `in_doubt` count all that match the filters, whatever `needs_force` asks for.
+    """`safe`, `in_doubt` and `tool_gone` divide up all that match the filters.
 
+    They ignore `needs_force` and `tool_gone`. A letter in doubt counts as that, tool or no tool.
     `unread` letters are in `total`, and nowhere else yet: ask again. `cursor` leads to older ones.
     `pushed_out` says how many letters of each tool have been deleted to make room.
     """
@@ -92,6 +105,7 @@ class LetterList(LetterCount):
     matching: int
     safe: int
     in_doubt: int
+    tool_gone: int
     unread: int
     cursor: str | None
     tools: list[str]
@@ -131,29 +145,33 @@ class ToolResult(Struct, rename="camel"):
 
 
 @Route("GET", "/admin/dead", query=_PAGED, errors=_BAD_FILTER)
-async def list_letters(request: AdminRequest, index: LetterIndex, replays: Replays) -> LetterList:
+async def list_letters(
+    request: AdminRequest, index: LetterIndex, replays: Replays, catalog: LocalCatalog
+) -> LetterList:
     """The calls that have failed for good, newest first."""
-    wanted, doubts = _filter(request, _PAGED)
+    wanted, groups = _filter(request, _PAGED)
     limit, cursor = request.count("limit", 100, 1000), request.query_params.get("cursor", "")
     if not re.fullmatch(r"[0-9a-f]*", cursor):
         raise HTTPException(400, "cursor must be the `cursor` of an earlier answer.")
     listing, now = await index.listing(), time.time()
     rows = list(filter(wanted.matches, listing.rows))
-    counts = Counter(row.in_doubt_from < now for row in rows)
-    rows = [row for row in rows if (row.in_doubt_from < now) in doubts]
+    gone = _gone_tools(rows, catalog)
+    counts = Counter((row.in_doubt_from < now, row.tool in gone) for row in rows)
+    rows = [row for row in rows if (row.in_doubt_from < now, row.tool in gone) in groups]
     rest = [row for row in rows if row.id < cursor] if cursor else rows
     page, under_way = rest[:limit], await replays.by_letter()
 
     async def summary(row: Row) -> LetterSummary | None:
         letter = await index.letters.at(row.place)
-        return _summary(row, letter, under_way) if letter else None
+        return _summary(row, letter, under_way, gone) if letter else None
 
     return LetterList(
         total=len(listing.rows) + listing.unread + len(listing.unreadable),
         dead_letters=list(filter(None, await in_batches(summary, page))),
         matching=len(rows),
-        safe=counts[False],
-        in_doubt=counts[True],
+        safe=counts[False, False],
+        in_doubt=counts[True, False] + counts[True, True],
+        tool_gone=counts[False, True],
         unread=listing.unread,
         cursor=page[-1].id if len(rest) > limit else None,
         tools=_commonest(row.tool for row in listing.rows),
@@ -170,27 +188,37 @@ async def count_letters(request: AdminRequest, index: LetterIndex) -> LetterCoun
 
 
 @Route("GET", "/admin/dead/selection", query=_FILTERS, errors=_BAD_FILTER)
-async def select(request: AdminRequest, index: LetterIndex, replays: Replays) -> LetterSelection:
+async def select(
+    request: AdminRequest, index: LetterIndex, replays: Replays, catalog: LocalCatalog
+) -> LetterSelection:
     """Every dead letter that matches, in brief and oldest first, to replay or drop them."""
-    wanted, doubts = _filter(request, _FILTERS)
+    wanted, groups = _filter(request, _FILTERS)
     listing, under_way, now = await index.listing(), await replays.by_letter(), time.time()
+    gone = _gone_tools(listing.rows, catalog)
     letters = [
-        LetterBrief(row.id, row.tool, row.in_doubt_from < now, under_way.get(row.id))
+        LetterBrief(
+            row.id, row.tool, row.in_doubt_from < now, row.tool in gone, under_way.get(row.id)
+        )
         for row in reversed(listing.rows)
-        if (row.in_doubt_from < now) in doubts and wanted.matches(row)
+        if (row.in_doubt_from < now, row.tool in gone) in groups and wanted.matches(row)
     ]
     return LetterSelection(letters, listing.unread, listing.unreadable or UNSET)
 
 
 @Route("GET", "/admin/dead/{id}", errors=_MISSING | ARGUMENTS_GONE | SHARED_TAIL)
 async def show(
-    request: AdminRequest, finished: FinishedCalls, index: LetterIndex, replays: Replays
+    request: AdminRequest,
+    finished: FinishedCalls,
+    index: LetterIndex,
+    replays: Replays,
+    catalog: LocalCatalog,
 ) -> LetterDetail:
     """One dead letter, with its arguments. Its id's last 8 digits will do."""
     letter = await _find(request, index)
     arguments = (await finished.params_of(letter, time.time() + 5))["arguments"]
     row = await index.row_of(letter, place_of(letter))
-    summary = msgspec.structs.asdict(_summary(row, letter, await replays.by_letter(row.id)))
+    under_way, gone = await replays.by_letter(row.id), _gone_tools([row], catalog)
+    summary = msgspec.structs.asdict(_summary(row, letter, under_way, gone))
     return LetterDetail(**summary, arguments=masking.masked(arguments, letter.call.sensitive))
 
 
@@ -202,15 +230,21 @@ async def show_replay(request: AdminRequest, index: LetterIndex, replays: Replay
 
 
 @Route(
-    "DELETE", "/admin/dead/{id}", action="drop", errors=_MISSING | {409: "Its replay has started."}
+    "DELETE",
+    "/admin/dead/{id}",
+    action="drop",
+    errors=_MISSING | {409: "Its replay cannot be stopped."},
 )
 async def drop(request: AdminRequest, index: LetterIndex, replayer: Replayer) -> Dropped:
     """Delete a dead letter, and stop a replay of it that waits."""
     letter = await _find(request, index)
     try:
-        return Dropped(letter.call.id, await replayer.drop(letter) or UNSET)
+        met = await replayer.drop(letter)
     except ConflictError as conflict:
         raise HTTPException(409, str(conflict)) from None
+    if met and met.state is not ReplayState.STOPPED:
+        request.result.message = f"It came too late to stop the replay, call {met.call}."
+    return Dropped(letter.call.id, met or UNSET)
 
 
 @Route(
@@ -228,15 +262,23 @@ async def replay(request: AdminRequest, index: LetterIndex, replayer: Replayer) 
         reply = await replayer.replay(letter, request.who.name, request.flag("force"))
     except ConflictError as conflict:
         raise HTTPException(409, str(conflict)) from None
-    result = modern_result(reply)
-    if error := result["_meta"][CALL_META].get("error"):
-        request.result.message = f"The new call ended in an error: {error['kind']}."
-    return result
+    if isinstance(reply, Answer) and (kind := _error_kind(reply)):
+        # Only the kind goes on record, since nobody has masked what the tool said.
+        request.result.message = f"The new call ended in an error: {kind}."
+    return modern_result(reply)
 
 
-def _filter(request: AdminRequest, known: dict[str, Any]) -> tuple[LetterFilter, set[bool]]:
-    """The filter, and the values of `needs_force` that are wanted."""
-    query, doubt = request.filters(known), request.choice("needs_force", ("true", "false"))
+def _error_kind(answer: Answer) -> str | None:
+    if answer.json is None:
+        return answer.outcome.failure.kind
+    return "tool_error" if answer.outcome.is_error else None
+
+
+def _filter(
+    request: AdminRequest, known: dict[str, Any]
+) -> tuple[LetterFilter, set[tuple[bool, bool]]]:
+    """The filter, and the pairs of `needs_force` and `tool_gone` that are wanted."""
+    query = request.filters(known)
     wanted = LetterFilter(
         tool=query.get("tool", ""),
         caller=query.get("caller", ""),
@@ -245,22 +287,35 @@ def _filter(request: AdminRequest, known: dict[str, Any]) -> tuple[LetterFilter,
         until=request.moment("until", math.inf),
         keywords=request.keywords,
     )
-    return wanted, {doubt == "true"} if doubt else {True, False}
+    return wanted, set(product(_either(request, "needs_force"), _either(request, "tool_gone")))
+
+
+def _either(request: AdminRequest, name: str) -> set[bool]:
+    given = request.choice(name, ("true", "false"))
+    return {given == "true"} if given else {True, False}
+
+
+def _gone_tools(rows: list[Row], catalog: LocalCatalog) -> set[str]:
+    return {tool for tool in {row.tool for row in rows} if not catalog.known_as(tool)}
 
 
 def _commonest(names: Iterable[str]) -> list[str]:
     return sorted(name for name, _ in Counter(names).most_common(_MOST_NAMES))
 
 
-def _summary(row: Row, letter: DeadLetter, under_way: dict[str, Replay]) -> LetterSummary:
+def _summary(
+    row: Row, letter: DeadLetter, under_way: dict[str, Replay], gone: set[str]
+) -> LetterSummary:
     return LetterSummary(
         id=row.id,
         tool=row.tool,
         needs_force=row.in_doubt_from < time.time(),
+        tool_gone=row.tool in gone,
         replay=under_way.get(row.id),
         caller=row.caller,
         ended=timestamp(row.ended),
         kind=row.kind,
+        cancelled=row.cancelled,
         message=row.message,
         excerpt=row.excerpt,
         trace_id=tracing.trace_id(letter.call.trace),

@@ -18,5 +18,7 @@ async def idempotency_key(
         await announce(call)
     first = await keys.use(call, submission.params, submission.key, arguments)
     if first.id != call.id:
+        if announce:
+            await announce(first)
         return await dispatcher.join(submission, first)
     return await below(submission)

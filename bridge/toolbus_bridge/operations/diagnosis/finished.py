@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from toolbus.model.audit import AuditRecord
+from toolbus.model.audit import REFUSED, AuditRecord
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload, began_at
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.audit import AuditLog
-from toolbus.stores.audit_search import SLACK, Filter, Page, Position, search
+from toolbus.stores.audit_search import SLACK, Filter, Page, Position, gist, search
 from toolbus.stores.dead_letters import DeadLetter, DeadLetters
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
@@ -70,6 +70,10 @@ class CallFilter(Filter):
             and (not self.worker or any(each.worker == self.worker for each in entry.attempts))
             and super().matches(entry, stored)
         )
+
+    def _texts(self, entry: AuditRecord) -> list[str]:
+        """A list of calls shows neither their arguments nor their kind of record."""
+        return [*gist(entry), state_of(entry)]
 
 
 @dataclass
@@ -130,16 +134,19 @@ class FinishedCalls:
         page = await search(self._log, Filter(call_id=call_id), 1, Position(likely), False)
         return bool(_of_call(page, call_id))
 
-    async def cancellation(self, call_id: str, ended: float) -> tuple[AuditRecord | None, bool]:
-        """The request to the API that cancelled a call, and whether the log can say for certain."""
+    async def action_during(
+        self, call_id: str, ended: float, action: str, object_id: str
+    ) -> tuple[AuditRecord | None, bool]:
+        """An operator's action while a call was under way, and whether the log is certain."""
         kept, began = await self._log.sequences(), began_at(call_id)
-        wanted = Filter(kind="action", call_id=call_id, since=began - _CLOCK_SKEW)
+        wanted = Filter(kind="action", call_id=object_id, since=began - _CLOCK_SKEW)
         cursor = Position(await self._log.seek(ended + _CLOCK_SKEW, kept))
         more, until = True, time.monotonic() + _SEARCH_FOR
         while more and time.monotonic() < until:
-            page = await search(self._log, wanted, 100, cursor, backwards=True)
+            page = await search(self._log, wanted, 100, cursor, backwards=True, with_endings=True)
             cursor, more = page.cursor, page.more
-            if found := [each for each in _of_call(page, call_id) if each.action == "cancel"]:
+            tried = (each for each in _of_call(page, object_id) if each.action == action)
+            if found := [each for each in tried if each.outcome != REFUSED]:
                 return found[-1], True
         reaches_back = kept.start <= 1 or await self._log.seek(began, kept) > kept.start
         return None, reaches_back and not more

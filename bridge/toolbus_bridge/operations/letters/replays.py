@@ -16,7 +16,8 @@ from toolbus.stores.queues.queue import Queue, Ticket
 from toolbus.stores.replay_marks import ReplayMark, ReplayMarks
 from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
 
-LETTER_DROPPED = "was not replayed, because its dead letter was dropped"
+LETTER_DROPPED = "was stopped, because its dead letter was dropped"
+DROPPED_ADVICE = "nothing is left to replay"
 
 
 class ReplayState(StrEnum):
@@ -78,9 +79,10 @@ class Replays:
 
     async def _stop(self, mark: ReplayMark) -> Replay:
         call, state = await self._locate(mark.call)
-        while state is ReplayState.WAITING:
+        # The caller still wants a call that it has sent itself, whatever becomes of the letter.
+        while state is ReplayState.WAITING and not mark.is_callers_own:
             call.generation = await self._ledger.generation()
-            failure = Failure(call.link.tool, Kind.CANCELLED, LETTER_DROPPED)
+            failure = Failure(call.link.tool, Kind.CANCELLED, LETTER_DROPPED, advice=DROPPED_ADVICE)
             # A worker claims the same record before it starts, so only one of us can win.
             if await self._ledger.write(call, call.given_up(failure, [], time.time()), 0):
                 with contextlib.suppress(BrokerError):  # It cannot run now, whatever is left.

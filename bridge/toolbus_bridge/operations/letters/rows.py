@@ -25,6 +25,7 @@ class Row(msgspec.Struct, gc=False):
     tool: str
     caller: str
     kind: Kind
+    cancelled: bool
     ended: float
     message: str
     excerpt: str | None
@@ -50,6 +51,7 @@ def row_of(
         caller=sys.intern(call.caller),
         message=sys.intern(message),
         kind=outcome.failure.kind,
+        cancelled=outcome.was_cancelled,
         ended=outcome.ended,
         excerpt=_excerpt(params["arguments"], call.sensitive) if params else None,
         in_doubt_from=-math.inf if doubt else by_key,
@@ -88,6 +90,12 @@ class LetterFilter:
             and self.kind in ("", row.kind)
             and (not self.tool or fnmatchcase(row.tool, self.tool))
             and self.keywords.match(
-                row.id, row.tool, row.caller, row.kind, row.message, row.excerpt
+                row.id,
+                row.tool,
+                row.caller,
+                row.kind,
+                row.message,
+                row.excerpt,
+                Kind.CANCELLED * row.cancelled,
             )
         )

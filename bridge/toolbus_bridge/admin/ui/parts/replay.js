@@ -33,6 +33,11 @@ export function Replay({ letter, then, ...button }) {
     then?.(call);
     const link = html`<a href=${href("calls", call.id)}>See the new call</a>`;
     if (!result.isError) return html`The replay of ${visible(tool)} succeeded. ${link}`;
+    if (call.error?.kind === "cancelled") {
+      // The later clauses are advice for an agent.
+      const [what] = textOf(result).split("; ");
+      return { level: "warning", text: html`The replay of ${prose(what)}. ${link}` };
+    }
     return {
       level: "error",
       text: html`The replay failed: ${prose(textOf(result).slice(0, 400))} ${link}`,

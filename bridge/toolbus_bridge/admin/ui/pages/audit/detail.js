@@ -6,6 +6,11 @@ import { prose, ToolLink, visible } from "../../parts/text.js";
 import { Mention, RequestLink } from "./links.js";
 
 const OF_IDS = { cancel: "a call of", drop: "a letter of", replay: "a letter of" };
+/** The last clause of a refusal that has asked for approval. It is advice for the agent. */
+const ASKED = /; [^;]*`toolbus approvals approve (\w+)`[^;]*$/;
+
+const askedIn = ({ kind, outcome, message }) =>
+  kind === "refusal" && outcome === "permission" ? message?.match(ASKED) : null;
 
 /** `tools` are those that have a page. One that is forgotten, or never was, gets no link. */
 export function Subject({ record, tools }) {
@@ -19,10 +24,11 @@ export function Subject({ record, tools }) {
 }
 
 /** An action's arguments, but for those that the row shows elsewhere. */
-function particulars({ tool, id, worker, limit, caller, ...rest } = {}) {
+function particulars({ tool, id, worker, limit, caller, force, ...rest } = {}) {
   const say = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   const others = Object.entries(rest).map(([name, value]) => `${words(name)}: ${say(value)}`);
-  return [caller && `For ${caller}`, ...others].filter(Boolean).join(" · ");
+  const isForced = String(force) === "true";
+  return [caller && `For ${caller}`, isForced && "Forced", ...others].filter(Boolean).join(" · ");
 }
 
 function notes(record, calls) {
@@ -30,7 +36,9 @@ function notes(record, calls) {
   const more = action && particulars(record.arguments);
   const request = approval && html`, request <${RequestLink} id=${approval} />`;
   const letter = html`<${Mention} id=${replay_of} time=${time} calls=${calls} />`;
+  const asked = askedIn(record);
   return [
+    asked && html`Asked for approval, in request <${RequestLink} id=${asked[1]} />`,
     more && visible(more),
     decided_by && html`${words(decision)} by <strong>${visible(decided_by)}</strong>${request}`,
     replay_of && html`Replayed by <strong>${visible(replayed_by)}</strong>, from letter ${letter}`,
@@ -39,7 +47,9 @@ function notes(record, calls) {
   ];
 }
 
-function summary({ kind, action, count: calls, message, arguments: given }) {
+function summary(record) {
+  const { kind, action, count: calls, arguments: given } = record;
+  const message = askedIn(record) ? record.message.replace(ASKED, ".") : record.message;
   if (kind === "summary") return `${plural(calls, "call")}, only counted for lack of room`;
   if (message) return html`<span class="clamped">${prose(message)}</span>`;
   if (action || given === undefined) return null;

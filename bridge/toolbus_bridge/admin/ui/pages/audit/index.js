@@ -33,7 +33,7 @@ export function Audit({ query }) {
   const draw = (data) => html`<${Records} ...${data} isFirst=${!query.cursor} open=${open} />`;
   return html`<${Page} title="Audit log" about="Who did what, the newest first. Secrets are masked.">
     <div class="filters">
-      <${Search} label="Caller, tool or id" />
+      <${Search} label="Search records" />
       <${Select} name="kind" label="Any kind" values=${KINDS} />
       <${Select} name="outcome" label="Any outcome" values=${OUTCOMES} />
       <${Since} />

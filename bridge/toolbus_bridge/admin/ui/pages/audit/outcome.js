@@ -32,5 +32,8 @@ function look({ kind, action, outcome, message, end_missing }) {
 
 export function Outcome({ record }) {
   const [level, label] = look(record);
-  return html`<${Badge} level=${level}>${label}<//>`;
+  const badge = html`<${Badge} level=${level}>${label}<//>`;
+  // The outcome of a cancelled write says only that it is unknown.
+  if (!record.failures?.some((each) => each.stopped)) return badge;
+  return html`<div class="badges"><${Badge} level="off">Cancelled<//>${badge}</div>`;
 }

@@ -48,10 +48,12 @@ function toolsOf(letters) {
 function Terms({ action, letters }) {
   const { rate, about, risk } = ACTIONS[action];
   const inDoubt = letters.filter((each) => each.needs_force).length;
+  const gone = action === "replay" ? letters.filter((each) => each.tool_gone).length : 0;
   const isNeeded = inDoubt === letters.length;
   return html`
     <p>${visible(toolsOf(letters))}</p>
     <p>${about}</p>
+    ${gone > 0 && html`<p>Left out, because their tool is gone: ${count(gone)}.</p>`}
     ${
       inDoubt > 0 &&
       html`<${Notice} level="warning" title="${count(inDoubt)} of them may have taken effect.">
@@ -85,7 +87,8 @@ async function begin(action, letters) {
   const run = new Run(action, letters.length);
   const chosen = [];
   for (const letter of letters) {
-    if (letter.needs_force && !values.force)
+    if (action === "replay" && letter.tool_gone) run.skip(letter, "Its tool is gone.");
+    else if (letter.needs_force && !values.force)
       run.skip(letter, "It may have taken effect, and was not included.");
     else if (action === "replay" && isBeingReplayed(letter))
       run.skip(letter, "Its replay is under way already.");
@@ -118,6 +121,8 @@ export function Bulk({ list, filters, ticked, onTick }) {
     setAsking(false);
   }
 
+  const isWhole = ticked.length > 0 || (letters.length === list.matching && !list.unread);
+  const canReplay = !isWhole || (ticked.length ? ticked : letters).some((each) => !each.tool_gone);
   const all = list.unread ? "all that match" : `all ${count(list.matching)}`;
   const button = (action, style) => html`
     <button class=${style} aria-disabled=${isOff} onClick=${() => press(action)}>
@@ -130,6 +135,6 @@ export function Bulk({ list, filters, ticked, onTick }) {
         indeterminate=${ticked.length > 0 && !areAllTicked} />
       Tick this page
     </label>
-    <div class="actions">${button("replay")}${button("drop", "danger")}</div>
+    <div class="actions">${canReplay && button("replay")}${button("drop", "danger")}</div>
   </div>`;
 }

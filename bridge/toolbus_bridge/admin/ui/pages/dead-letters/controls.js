@@ -8,7 +8,7 @@ import { Action } from "../../parts/action.js";
 import { Badge } from "../../parts/badge.js";
 import { Notice } from "../../parts/layout.js";
 import { Replay } from "../../parts/replay.js";
-import { visible } from "../../parts/text.js";
+import { ToolLink, visible } from "../../parts/text.js";
 
 const REPLAYS = {
   waiting: ["waiting", "Replay waiting"],
@@ -18,6 +18,16 @@ const REPLAYS = {
 
 export const kindOf = ({ kind }) =>
   html`<${Badge} level=${kind ? "error" : "ok"}>${words(kind ?? "answered")}<//>`;
+
+/** The kind of a cancelled write says only that its outcome is unknown. */
+export const badgesOf = (letter) => html`
+  ${letter.cancelled && html`<${Badge} level="off">Cancelled<//>`}
+  ${kindOf(letter)}
+  ${letter.tool_gone && html`<${Badge} level="off">Its tool is gone<//>`}
+`;
+
+export const toolOf = ({ tool, tool_gone: isGone }) =>
+  isGone ? html`<span class="name">${visible(tool)}</span>` : html`<${ToolLink} name=${tool} />`;
 
 export const isBeingReplayed = ({ replay }) => Boolean(replay) && replay.state !== "ended";
 
@@ -62,7 +72,11 @@ export function Controls({ letter, name, onReplayed, onDropped }) {
   }
 
   return html`<div class="actions">
-    <${Replay} letter=${letter} name=${name} isOff=${isBeingReplayed(letter)} then=${onReplayed} />
+    ${
+      !letter.tool_gone &&
+      html`<${Replay} letter=${letter} name=${name} isOff=${isBeingReplayed(letter)}
+        then=${onReplayed} />`
+    }
     <${Action} label="Drop" style="danger" ask=${ask} run=${drop} />
   </div>`;
 }

@@ -59,13 +59,15 @@ const Pages = ({ list, cursor }) =>
 
 export function DeadLetters({ query }) {
   const filters = Object.fromEntries(FILTERS.map((name) => [name, query[name]]));
+  // A letter whose tool is gone is not "Safe to replay".
+  if (query.needs_force === "false") filters.tool_gone = "false";
   const live = useLive("admin/dead", { ...filters, cursor: query.cursor }, { every: 5 });
   const [tickedIds, setTicked] = useState(new Set());
   // Nothing that is out of sight stays ticked.
   useLayoutEffect(() => setTicked(new Set()), [JSON.stringify(query)]);
-  const { safe, in_doubt: inDoubt, tools = [], callers = [] } = live.data ?? {};
+  const { safe, in_doubt: inDoubt, tool_gone: gone, tools = [], callers = [] } = live.data ?? {};
   const effects = [
-    ["", "All", live.data && safe + inDoubt],
+    ["", "All", live.data && safe + inDoubt + gone],
     ["false", "Safe to replay", safe],
     ["true", "May have taken effect", inDoubt],
   ];

@@ -8,8 +8,8 @@ import { html } from "../../core/view.js";
 import { Evidence } from "../../parts/evidence.js";
 import { Card, Empty, Facts, Loaded, Notice, Page } from "../../parts/layout.js";
 import { Table } from "../../parts/table.js";
-import { CallLink, Json, prose, Time, ToolLink, visible } from "../../parts/text.js";
-import { Controls, kindOf, ReplayLink } from "./controls.js";
+import { CallLink, Json, prose, Time, visible } from "../../parts/text.js";
+import { badgesOf, Controls, kindOf, ReplayLink, toolOf } from "./controls.js";
 
 const happened = ({ tool, reason, worker, evidence }) => html`
   ${visible(tool)} ${prose(reason)}<small>on ${visible(worker)}</small>
@@ -23,8 +23,8 @@ const ATTEMPT_COLUMNS = [
   ["Time", (each) => duration(each.seconds), "number"],
 ];
 
-const factsOf = ({ id, tool, caller, ended, replay }) => ({
-  Tool: html`<${ToolLink} name=${tool} />`,
+const factsOf = ({ id, tool, tool_gone, caller, ended, replay }) => ({
+  Tool: toolOf({ tool, tool_gone }),
   Caller: visible(caller),
   Ended: html`<${Time} at=${ended} />`,
   Call: html`<${CallLink} id=${id} />`,
@@ -33,6 +33,12 @@ const factsOf = ({ id, tool, caller, ended, replay }) => ({
 
 const draw = (letter) => html`
   <${Notice} level="error" title=${letter.message} />
+  ${
+    letter.tool_gone &&
+    html`<${Notice} level="warning" title="It cannot be replayed, since its tool is gone.">
+      Start a worker that offers the tool again, or drop the letter.
+    <//>`
+  }
   ${
     letter.needs_force &&
     html`<${Notice} level="warning" title="A replay could repeat an effect.">
@@ -78,7 +84,7 @@ export function DeadLetter({ name: id }) {
     html`<${Controls} letter=${letter} name="replay" onDropped=${() => leaveFor(href("dead"))}
       onReplayed=${(call) => leaveFor(call.error ? href("calls", call.id) : href("dead"))} />`;
   return html`<${Page} title="Dead letter" above=${["Dead letters", href("dead")]}
-    badge=${letter && kindOf(letter)} actions=${actions}
+    badge=${letter && badgesOf(letter)} actions=${actions}
     about=${html`<span class="id">${visible(live.data?.id ?? id)}</span>`}>
     ${isGone ? html`<${Gone} id=${id} />` : html`<${Loaded} from=${live}>${() => draw(letter)}<//>`}
   <//>`;

@@ -5,7 +5,8 @@ import { useStore } from "../../core/store.js";
 import { html, useEffect, useLayoutEffect, useRef } from "../../core/view.js";
 import { Badge } from "../../parts/badge.js";
 import { Table } from "../../parts/table.js";
-import { CallLink, prose, ToolLink } from "../../parts/text.js";
+import { CallLink, prose } from "../../parts/text.js";
+import { toolOf } from "./controls.js";
 import { latestRun } from "./run.js";
 
 const WORDS = {
@@ -18,7 +19,7 @@ const link = ({ letter, call }) =>
   html`<${CallLink} page=${call ? "calls" : "dead"} id=${call ?? letter.id} />`;
 const COLUMNS = [
   ["Call", link, "tight"],
-  ["Tool", ({ letter }) => html`<${ToolLink} name=${letter.tool} />`],
+  ["Tool", ({ letter }) => toolOf(letter)],
   ["What happened", ({ reason }) => prose(reason ?? "It succeeded."), "wide"],
 ];
 
@@ -64,6 +65,7 @@ function Panel({ run }) {
         run.action === "replay" &&
         html`<${Entries} level="ok" label="succeeded" entries=${succeeded} />`
       }
+      <${Entries} level="warning" label="dropped too late" entries=${run.tooLate} isOpen />
       <${Entries} level="error" label=${said.bad} entries=${failed} isOpen=${isOver} />
       <${Skipped} entries=${skipped} />
     </div>

@@ -22,6 +22,8 @@ export class Run extends Store {
   succeeded = [];
   failed = [];
   skipped = [];
+  /** Those of `succeeded` that were dropped too late to stop their replay. */
+  tooLate = [];
   /** Why it ended early. */
   stopped = null;
   isOver = false;
@@ -97,8 +99,9 @@ export class Run extends Store {
 
   async #drop(letter) {
     const { replay } = await change("DELETE", path`admin/dead/${letter.id}`);
-    if (!replay || replay.state === "stopped") this.succeeded.push({ letter });
-    else this.#fail({ letter, call: replay.call, reason: "Dropped too late to stop its replay." });
+    this.succeeded.push({ letter });
+    if (replay && replay.state !== "stopped")
+      this.tooLate.push({ letter, call: replay.call, reason: "Its replay was not stopped." });
   }
 
   async #replay(letter) {

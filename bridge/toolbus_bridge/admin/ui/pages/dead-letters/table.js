@@ -4,19 +4,19 @@ import { shortId } from "../../core/format.js";
 import { html } from "../../core/view.js";
 import { Badge } from "../../parts/badge.js";
 import { Table } from "../../parts/table.js";
-import { CallLink, prose, Time, ToolLink, visible } from "../../parts/text.js";
-import { Controls, kindOf, ReplayLink } from "./controls.js";
+import { CallLink, prose, Time, visible } from "../../parts/text.js";
+import { badgesOf, Controls, ReplayLink, toolOf } from "./controls.js";
 
-const state = (letter) => html`<div class="letter-state">
-  ${kindOf(letter)}
+const state = (letter) => html`<div class="badges">
+  ${badgesOf(letter)}
   ${letter.needs_force && html`<${Badge} level="warning">May have taken effect<//>`}
   ${letter.replay && html`<${ReplayLink} replay=${letter.replay} />`}
 </div>`;
 
 const NO_EXCERPT = html`<small>Its arguments are too large to show here, or are gone.</small>`;
 
-const call = ({ tool, caller, message, excerpt }) => html`
-  <${ToolLink} name=${tool} /> <span class="faint">called by ${visible(caller)}</span>
+const call = ({ tool, tool_gone, caller, message, excerpt }) => html`
+  ${toolOf({ tool, tool_gone })} <span class="faint">called by ${visible(caller)}</span>
   ${excerpt ? html`<code class="excerpt">${visible(excerpt)}</code>` : NO_EXCERPT}
   <small>${prose(message)}</small>
 `;
