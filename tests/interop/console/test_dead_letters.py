@@ -92,7 +92,7 @@ async def test_dropping_a_letter_stops_its_replay_that_waits(console, bridge, mo
     await console.act("Drop", console.row("regretted"))
     await console.reports("its replay is stopped")
     await console.reports("The replay of flaky was stopped, because its dead letter was dropped.")
-    await console.shows("No dead letter to show")
+    await console.shows("No dead letter")
 
     await control(bridge, "flaky", "resume")
     await bridge.call("flaky", {"tag": "behind it in the queue"})
@@ -177,7 +177,7 @@ async def test_a_cancelled_write_whose_tool_is_then_forgotten(console, bridge, m
     await expect(console.row("cut short").locator(".badge")).to_have_text(
         ["Cancelled", "Outcome unknown", "Its tool is gone", "May have taken effect"]
     )
-    await console.shows("All2", "Safe to replay0")
+    await console.shows("All 2", "Safe to replay 0")
     await expect(console.main.locator("a.name")).to_have_count(0)
     await expect(console.main.get_by_role("button", name="Replay")).to_have_count(0)
     await console.open("dead?tool=retired&needs_force=false")
