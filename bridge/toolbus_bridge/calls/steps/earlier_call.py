@@ -33,6 +33,8 @@ async def earlier_call(
         or who.budget
     )
     earlier = await find_earlier(keys, recognition, submission) if would_wait else None
+    if earlier and (announce := submission.request.announce):
+        await announce(earlier)
     if not earlier:
         try:
             return await below(submission)
