@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.rig import wait_for
 from tests.rig.setups.dev import dev
 from tests.rig.setups.outages import (
@@ -88,3 +90,13 @@ async def test_a_dropped_tool_is_out_of_use_and_a_failed_edit_is_a_problem(rig):
     code, out = await status(rig, bridge, "--json")
     health = {each["name"]: each["health"] for each in json.loads(out)["tools"]}
     assert (code, health) == (0, {"kept": "healthy", "dropped": "offline"})
+
+    for name in ("dropped", "never_was"):
+        with pytest.raises(Exception, match="Unknown tool"):
+            await bridge.call(name)
+    finding = await found(bridge, "offline")
+    assert (finding["level"], finding["tools"]) == ("warning", ["dropped"])
+    assert "1 call still came" in finding["cause"]
+    assert (await status(rig, bridge, "dropped"))[0] == 3
+    await order(bridge, "DELETE", "tools/dropped")
+    assert await is_well(bridge)

@@ -131,7 +131,7 @@ async def test_the_bus_is_called_healthy_only_while_it_answers(tmp_path):
             print(f"Seed {SEED} stages {fault.__name__}.")
             async with fault(stage):
                 refused = await wait_for(lambda: stage.probe(next(tags)))
-                # Those letters' alert would give the outage away by luck.
+                # Those letters' alert would give `status` its exit status by luck.
                 with contextlib.suppress(AssertionError):
                     await stage.drop_letters()
                 assert await stage.opinions() == (False, False), (fault.__name__, refused)

@@ -226,6 +226,9 @@ class LocalCatalog:
                     await asyncio.sleep(0.01)
         self.settle()
 
+    def declare_one_host(self) -> None:
+        self._own = replace(self._own, has_one_host=True)
+
     async def beat(self, provision: Callable[[], Awaitable[None]]) -> None:
         """Write this bridge's heartbeats. `provision` creates what the broker lacks."""
         try:

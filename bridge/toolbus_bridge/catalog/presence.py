@@ -114,6 +114,11 @@ class Presence:
         """Those that have lately gone silent without saying that they leave."""
         return set(self._bridges_within(_BRIDGE_MISSED_FOR)).difference(self.bridges)
 
+    @property
+    def dispensable_bridges(self) -> set[str]:
+        """Those on stdio. A host ends its own as it likes, so their silence is no fault."""
+        return {e.heartbeat.process for e in self._processes.values() if e.heartbeat.has_one_host}
+
     def _bridges_within(self, seconds: float) -> list[str]:
         beats = (each.heartbeat for each in self._heard_within(seconds))
         return [e.process for e in beats if e.process.startswith("bridge") and not e.leaving]

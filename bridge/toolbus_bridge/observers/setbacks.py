@@ -3,20 +3,25 @@
 They are kept in memory, since a broker that refuses calls may well refuse to store that too.
 """
 
+import heapq
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from toolbus.model.envelopes import READ_BY_CALLER, Call, Outcome
 from toolbus.model.errors import Kind
 from toolbus.model.troubles import Setbacks
-from toolbus_bridge.model.events import Ended, Events, Refused
+from toolbus_bridge.model.events import Ended, Events, Refused, UnknownToolCalled
 
 COUNT_FOR = 60.0
+FAULTS = (Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN)
 _ONCE_ANSWERED = 10.0
 """A refusal counts for only this long if the tool has answered since."""
-_FAULTS = (Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN)
 _MOST_TOOLS = 50
+_MOST_ANSWERS = 300
+_MOST_AGES = 5
+_TIMER_SLACK = 0.05
 _LONGEST_REASON = 300
 
 
@@ -26,25 +31,32 @@ class _Run:
 
     seconds: deque[list[int]] = field(default_factory=lambda: deque(maxlen=int(COUNT_FOR)))
     """Each second that had any, and how many."""
+    latest: deque[float] = field(default_factory=lambda: deque(maxlen=_MOST_AGES))
     reason: str = ""
     last: float = 0.0
     counts_for: float = COUNT_FOR
 
     def add(self, reason: str) -> None:
         self.reason, self.last, self.counts_for = reason, time.monotonic(), COUNT_FOR
+        self.latest.append(self.last)
         if not self.seconds or self.seconds[-1][0] != int(self.last):
             self.seconds.append([int(self.last), 0])
         self.seconds[-1][1] += 1
 
     def told(self, tool: str, now: float) -> Setbacks:
         count = sum(count for second, count in self.seconds if second + 1 > now - COUNT_FOR)
-        return Setbacks(tool, count, self.reason[:_LONGEST_REASON], now - self.last)
+        ages = [round(now - each, 4) for each in self.latest if each > now - COUNT_FOR]
+        return Setbacks(tool, count, self.reason[:_LONGEST_REASON], now - self.last, ages)
 
 
 class RecentSetbacks:
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, is_known: Callable[[str], object]) -> None:
+        self._is_known = is_known
         self._refused: dict[str, _Run] = {}
         self._failed: dict[str, _Run] = {}
+        self._missed: dict[str, _Run] = {}
+        self._answered: dict[str, float] = {}
+        events.on(UnknownToolCalled, self._on_unknown_tool)
         events.on(Refused, self._on_refused)
         events.on(Ended, self._on_ended)
 
@@ -56,6 +68,21 @@ class RecentSetbacks:
     def failed(self) -> list[Setbacks]:
         return _latest(self._failed)
 
+    @property
+    def missed(self) -> list[Setbacks]:
+        return _latest(self._missed)
+
+    @property
+    def answered(self) -> dict[str, float]:
+        now = time.monotonic()
+        self._answered = {tool: at for tool, at in self._answered.items() if at > now - COUNT_FOR}
+        latest = heapq.nlargest(_MOST_ANSWERS, self._answered.items(), key=lambda each: each[1])
+        return {tool: round(now - at, 4) for tool, at in latest}
+
+    def _on_unknown_tool(self, called: UnknownToolCalled) -> None:
+        if self._is_known(called.name):
+            self._missed.setdefault(called.name, _Run()).add("")
+
     def _on_refused(self, refused: Refused) -> None:
         # The rate limits that end a request in the bridge are its caller's own, or its budget.
         if refused.outcome.failure.kind is Kind.UNAVAILABLE:
@@ -65,7 +92,8 @@ class RecentSetbacks:
         if not ended.outcome.answer:
             if not (ended.is_second_hand or ended.outcome.caller_left or _is_old(ended.outcome)):
                 self._note(ended.call, ended.outcome)
-        elif self._refused or self._failed:
+        elif not (ended.adopted and _is_old(ended.outcome)):
+            self._answered[ended.call.tool] = time.monotonic()
             self._failed.pop(ended.call.tool, None)
             if run := self._refused.get(ended.call.tool):
                 run.counts_for = _ONCE_ANSWERED
@@ -76,8 +104,14 @@ class RecentSetbacks:
             return
         if failure.kind in (Kind.UNAVAILABLE, Kind.RATE_LIMIT):
             self._refused.setdefault(call.tool, _Run()).add(failure.reason)
-        elif failure.kind in _FAULTS and not call.hurried:
+        elif failure.kind in FAULTS and not _was_cut_short(call, outcome):
             self._failed.setdefault(call.tool, _Run()).add(failure.reason)
+
+
+def _was_cut_short(call: Call, outcome: Outcome) -> bool:
+    """Whether it ended for want of the time that its caller had taken off its deadline."""
+    was_stopped = outcome.failure.kind in (Kind.TIMEOUT, Kind.OUTCOME_UNKNOWN)
+    return call.hurried and was_stopped and outcome.ended > call.deadline - _TIMER_SLACK
 
 
 def _is_old(outcome: Outcome) -> bool:

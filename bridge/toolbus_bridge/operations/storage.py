@@ -21,6 +21,7 @@ class StoreState(StrEnum):
     FILLING = "filling"
     REFUSING = "refusing"
     FULL = "full"
+    CROWDED_OUT = "crowded_out"
     BROKER_SHORT = "broker_short"
     NO_BUDGET = "no_budget"
     UNKNOWN = "unknown"
@@ -30,6 +31,7 @@ _LEVELS = {
     StoreState.OK: "ok",
     StoreState.REFUSING: "error",
     StoreState.FULL: "error",
+    StoreState.CROWDED_OUT: "error",
     StoreState.NO_BUDGET: "off",
 }
 
@@ -67,6 +69,8 @@ class Storage(Struct, kw_only=True):
     """The broker could not be read just now, so every store's state is `unknown`."""
     stored_bytes: int | None
     """All that the broker's account holds, with the catalog and others' streams."""
+    others_bytes: int | None
+    """How much of that is in none of the stores below."""
     limit_bytes: int | None
     """Null if the broker does not tell it."""
     setting: str
@@ -87,6 +91,11 @@ async def read_storage(disk: Disk) -> Storage:
     for usage in disk.usage.values():
         own, share = shortages.get(usage.name), SHARES[usage.name]
         state = StoreState.UNKNOWN if is_stale else _state(usage, own, of_broker)
+        advice = own.advice if own else disk.advice(usage.name)
+        if of_broker and disk.is_crowded_out and not own:
+            advice = of_broker.advice
+            if state in (StoreState.FULL, StoreState.REFUSING):
+                state = StoreState.CROWDED_OUT
         view = StoreView(
             name=usage.name,
             holds=share.holds,
@@ -97,13 +106,14 @@ async def read_storage(disk: Disk) -> Storage:
             holders=_holders(usage),
             when_full=share.when_full,
             cause=own.summary if own else "",
-            advice=own.advice if own else disk.advice(usage.name),
+            advice=advice,
         )
         stores.append(view)
     return Storage(
         measured=timestamp(at) if at else None,
         stale=is_stale,
         stored_bytes=_whole(disk.stored) if at else None,
+        others_bytes=_whole(disk.others) if at else None,
         limit_bytes=_whole(disk.limit),
         setting=disk.setting,
         cause=of_broker.summary if of_broker else "",

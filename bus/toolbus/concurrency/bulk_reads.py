@@ -16,19 +16,23 @@ class SharedRead(Generic[T]):
 
     def __init__(self, read: Callable[[], Awaitable[T]], fresh_for: float) -> None:
         self._read = read
-        self._fresh_for = fresh_for
+        self.fresh_for = fresh_for
         self._lock = asyncio.Lock()
         self._read_at = -math.inf
+        self._is_expired = True
 
     async def __call__(self) -> T:
+        asked = time.monotonic()
         async with self._lock:
-            if time.monotonic() > self._read_at + self._fresh_for:
+            if self._is_expired or asked > self._read_at + self.fresh_for:
+                self._is_expired, self._read_at = False, -math.inf
                 self._result = await self._read()
                 self._read_at = time.monotonic()
             return self._result
 
     def expire(self) -> None:
-        self._read_at = -math.inf
+        """Whoever asks from now on gets no read that has already begun."""
+        self._is_expired = True
 
 
 async def in_batches(read: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:

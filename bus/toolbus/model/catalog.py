@@ -167,6 +167,8 @@ class Heartbeat(Record):
     """One for each of `problems`, in their order. Older workers send none."""
     slots: int = DEFAULT_SLOTS
     """How many calls of one tool it holds at once, before its weight."""
+    has_one_host: bool = False
+    """It is a bridge on stdio, which its host may kill at any time, and nobody else misses."""
 
     @property
     def key(self) -> str:

@@ -12,6 +12,8 @@ class Setbacks(Record):
     """The last one's: the rest of a sentence that starts with the tool's name."""
     age: float
     """The seconds since the last one."""
+    ages: list[float] = []
+    """The same for each of the latest few, which another bridge's answer may have come between."""
 
 
 class Troubles(Record):
@@ -25,3 +27,7 @@ class Troubles(Record):
     """Such as an edit that it has rejected."""
     is_blind: bool = False
     """Its heartbeats do not come back, so its copy of the catalog may be out of date."""
+    missed: list[Setbacks] = []
+    """Calls that were told that there is no such tool, though there has been one."""
+    answered: dict[str, float] = {}
+    """For the tools that have answered most lately, the seconds since they did."""

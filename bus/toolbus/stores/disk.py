@@ -86,6 +86,8 @@ class Disk:
         self.usage = {name: Usage(name) for name in BUDGETED}
         self.limit, self.stored = math.inf, 0.0
         """The account's, with what others keep in it."""
+        self.others = 0.0
+        """How much of what is stored is in none of the bus's stores."""
         self.measured_at = 0.0
         """When a reading last succeeded."""
         self.slack = math.inf
@@ -141,6 +143,11 @@ class Disk:
         """The one that gives `limit`."""
         return "max_file" if self._connection.account.limits.max_storage > 0 else "max_file_store"
 
+    @property
+    def is_crowded_out(self) -> bool:
+        """Others fill the broker, so that freeing the bus's own stores would hardly help."""
+        return self.others > _WHOLE_WARNS_AT * self.limit
+
     def advice(self, store: str) -> str:
         return f"Raise the broker's {self.setting}. To free room, {SHARES[store].remedy}."
 
@@ -153,6 +160,9 @@ class Disk:
         stores = list(self.usage.values())
         if self.stored > _WHOLE_WARNS_AT * self.limit:
             said = f"The broker holds {size(self.stored)}, and has room for {size(self.limit)}."
+            if self.others > self.stored / 2:
+                ours = size(self.stored - self.others)
+                said += f" Something else fills it with {size(self.others)}; the bus has {ours}."
             squeezed = [each for each in stores if each.is_squeezed]
             refused = {tool for each in squeezed for tool in each.refused_tools}
             if any(each.free <= 0 for each in squeezed):
@@ -161,6 +171,9 @@ class Disk:
                 said += f" So calls of {', '.join(sorted(refused))} are refused."
             stores = [each for each in stores if each.used > _TRIFLE * self.limit]
             stores = [each for each in stores if each.is_filling or not each.is_squeezed]
+            if self.is_crowded_out:
+                stores = [each for each in stores if not each.is_squeezed]
+                advice = f"Remove the other streams, or raise the broker's {self.setting}."
             yield Shortage("broker", "", said, advice, refused)
         elif set(self._connection.problems.current.values()).intersection(OF_STORAGE):
             yield Shortage("broker", "", "The broker has refused a write for want of room.", advice)
@@ -229,6 +242,7 @@ class Disk:
         if "audit" not in used:
             self.usage["audit"] = Usage("audit")
         self.limit, self.stored, self.measured_at = limit, stored, time.time()
+        self.others = stored - ours
         self._settle()
 
     def _settle(self) -> None:

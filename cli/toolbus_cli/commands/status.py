@@ -39,15 +39,19 @@ _MOST_SHOWN = 20
 def status(remote: Remote, tool: str | None, everything: bool) -> None:
     """Show what is wrong and why, on the whole bus or with one TOOL.
 
-    Exits with 3 if the bus or the TOOL is unhealthy, and with 1 if the bridge cannot say.
+    Exits with 3 if the bus or the TOOL is unhealthy or an alert fires, and with 1 if the bridge
+    cannot say.
     """
     if tool:
         found = remote.ask("GET", f"/admin/tools/{segment(tool)}")
-        code = 0 if found["level"] in ("ok", "warning") else UNHEALTHY
+        serves = found["level"] in ("ok", "warning") and found["health"] != "offline"
+        code = 0 if serves else UNHEALTHY
         code = 1 if found["health"] == "unknown" else code
     else:
         found = _gather(remote)
-        code = _VERDICTS[found["level"]][2]
+        # A script may be all that watches the alerts, so even one that only warns must reach it.
+        is_firing = any(each["kind"] == "alert" for each in found["findings"])
+        code = UNHEALTHY if is_firing else _VERDICTS[found["level"]][2]
     found["evidence"] = remote.ask("GET", "/admin/evidence", tool=tool or "")["problems"]
     if remote.as_json:
         echo_json(found)

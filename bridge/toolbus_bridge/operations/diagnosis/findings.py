@@ -2,24 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal
 
 from msgspec import Struct
 
-from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus.model.catalog import LIBRARY_SUFFIX
+from toolbus_bridge.catalog.departures import How
+from toolbus_bridge.catalog.local_catalog import LATELY, LocalCatalog
+from toolbus_bridge.catalog.presence import Presence
 from toolbus_bridge.operations.diagnosis import waiting
 from toolbus_bridge.operations.diagnosis.health import (
     Examination,
     Health,
+    Level,
     departure_text,
+    missed_text,
     refusals_text,
 )
 from toolbus_bridge.operations.diagnosis.troubles import FleetTroubles
 from toolbus_bridge.operations.diagnosis.waiting import count
 from toolbus_bridge.operations.metrics.alerts import FiringAlert
 
-Level = Literal["error", "unknown", "off", "warning", "ok"]
-"""Worst first."""
 _DOCTOR = "To check the broker, run `toolbus doctor`."
 
 
@@ -48,7 +50,7 @@ def unread(what: str, why: str) -> Finding:
     return Finding(kind="unread", level="unknown", title="Broker", cause=cause, advice=_DOCTOR)
 
 
-def of_bridges(fleet: FleetTroubles, lost: Iterable[str]) -> Iterator[Finding]:
+def of_bridges(fleet: FleetTroubles, presence: Presence) -> Iterator[Finding]:
     told = fleet.by_bridge
     for said in sorted({said for each in told.values() for said in each.limits}):
         yield Finding(kind="broker_limit", level="error", title="Broker", cause=said)
@@ -60,7 +62,8 @@ def of_bridges(fleet: FleetTroubles, lost: Iterable[str]) -> Iterator[Finding]:
             cause += "workers are alive."
             yield Finding(kind="stale", level="unknown", title=bridge, cause=cause, advice=_DOCTOR)
     advice = "See whether it is frozen, has died, or is cut off from the broker."
-    for bridge in sorted({*fleet.silent, *lost} - told.keys()):
+    silent = {*fleet.silent, *presence.lost_bridges} - presence.dispensable_bridges
+    for bridge in sorted(silent - told.keys()):
         cause = "It has gone silent without saying that it stops, and may be refusing calls."
         yield Finding(kind="silent", level="unknown", title=bridge, cause=cause, advice=advice)
     for bridge in fleet.older:
@@ -76,22 +79,15 @@ def of_refusals(fleet: FleetTroubles, tools: Iterable[str]) -> Iterator[Finding]
 
 
 def of_tools(examined: Sequence[Examination]) -> Iterator[Finding]:
-    """Tools that have lost one worker or one server share a finding."""
-    groups: dict[tuple[str, str], list[Examination]] = defaultdict(list)
+    """Tools that ail for one and the same cause share a finding."""
+    groups: dict[tuple[Health, str, str], list[Examination]] = defaultdict(list)
     for each in examined:
-        if each.diagnosis.level not in ("error", "warning"):
-            continue
-        link, key = each.tool.link, ("tool", each.tool.link.tool)
-        if each.diagnosis.health is Health.UNKNOWN:
-            continue  # The bridge's own finding says why, for all tools at once.
-        if each.diagnosis.health is Health.NO_WORKER and not each.has_workers:
-            if problems := waiting.problems_of(each.catalog, link):
-                key = ("problem", problems[0][0])
-            else:
-                key = ("worker", each.departure.worker if each.departure else "")
-        groups[key].append(each)
-    for (by, name), group in groups.items():
-        yield _of_tool(group[0], by) if len(group) == 1 else _of_group(group, by, name)
+        found = each.diagnosis
+        # If its health is unknown, the bridge's own finding says why, for all tools at once.
+        if found.level in ("error", "warning") and found.health is not Health.UNKNOWN:
+            groups[found.health, *_root(each)].append(each)
+    for (_, by, name), group in groups.items():
+        yield _of_tool(group[0]) if len(group) == 1 else _of_group(group, by, name)
     silent = {w for each in examined for w in each.holdings.silent.get(each.tool.link.tool, ())}
     for worker in sorted(silent):
         cause = "It does not answer, so nothing is known of the calls that it holds."
@@ -99,39 +95,86 @@ def of_tools(examined: Sequence[Examination]) -> Iterator[Finding]:
         yield Finding(kind="silent", level="unknown", title=worker, cause=cause, advice=advice)
 
 
-def _of_tool(examined: Examination, by: str) -> Finding:
+def _root(examined: Examination) -> tuple[str, str]:
+    """What sort of thing ails a tool, and which."""
+    found, link = examined.diagnosis, examined.tool.link
+    if found.health in (Health.NO_WORKER, Health.OFFLINE) and not examined.has_workers:
+        if problems := waiting.problems_of(examined.catalog, link):
+            return "problem", problems[0][0]
+        return "worker", examined.departure.worker if examined.departure else ""
+    if found.health is Health.DISK_FULL:
+        return "disk", found.cause
+    if found.health is Health.REFUSING and examined.refusals:
+        return "refusal", examined.refusals.reason
+    return "tool", link.tool
+
+
+def _of_tool(examined: Examination) -> Finding:
     name, found = examined.tool.link.tool, examined.diagnosis
     return Finding(
         kind=found.health,
-        level="error" if found.level == "error" else "warning",
+        level=found.level,
         title=name,
         cause=found.cause,
         advice=found.advice,
         tools=[name],
-        can_forget=by == "worker",
+        can_forget=examined.can_forget,
     )
 
 
 def _of_group(group: Sequence[Examination], by: str, name: str) -> Finding:
-    first, cause = group[0], f"No worker serves these {len(group):,} tools."
-    title, advice = count(len(group), "tool"), waiting.no_worker(first.catalog, first.tool.link)
-    if by == "problem":
-        cause += f" {name}"
-    elif first.departure:
-        title, cause = name, f"{cause} {departure_text(first.departure)}"
-    if queued := sum(each.condition.queued for each in group):
-        cause += f" They have {count(queued, 'call')} queued."
-    if refused := sum(each.refusals.count for each in group if each.refusals):
-        cause += f" The bus refused {count(refused, 'call')} of them in the last minute."
-    return Finding(
-        kind=Health.NO_WORKER,
-        level="error",
-        title=title,
-        cause=cause,
-        advice=advice.advice,
-        tools=[each.tool.link.tool for each in group],
-        can_forget=by == "worker",
-    )
+    first, finding = group[0], _of_tool(group[0])
+    finding.title, finding.tools = count(len(group), "tool"), [e.tool.link.tool for e in group]
+    if by == "refusal":
+        finding.cause = f"Callers were told that the tool {name}."
+        finding.advice = "See them in the audit log: `toolbus audit`."
+    elif by != "disk":
+        finding.cause = f"No worker serves these {len(group):,} tools."
+        finding.advice = waiting.no_worker(first.catalog, first.tool.link).advice
+        if by == "problem":
+            finding.cause += f" {name}"
+        elif first.departure:
+            finding.title = name
+            finding.cause += f" {departure_text(first.catalog, first.departure)}"
+        if queued := sum(each.condition.queued for each in group):
+            finding.cause += f" They have {count(queued, 'call')} queued."
+    if finding.kind == Health.OFFLINE:
+        finding.cause += f" {missed_text(sum(each.in_vain for each in group))}"
+    elif refused := sum(each.refusals.count for each in group if each.refusals):
+        finding.cause += f" The bus refused {count(refused, 'call')} of them in the last minute."
+    return finding
+
+
+def of_libraries(catalog: LocalCatalog, examined: Sequence[Examination]) -> Iterator[Finding]:
+    """Prompts and resources that have lost their worker. Nobody can forget those, so it lapses."""
+    live = [each for each in catalog.libraries if catalog.workers_of(each)]
+    served = {each.link.tool for each in live}
+    told = {
+        each.departure.worker
+        for each in examined
+        if each.departure and each.diagnosis.level == "error"
+    }
+    for each in catalog.libraries:
+        gone = catalog.departure_of([each])
+        if each.link.tool in served or not gone or gone.how is How.DROPPED or gone.worker in told:
+            continue
+        if any(other.definition.listing == each.definition.listing for other in live):
+            continue  # Its source has only changed its name.
+        unserved = catalog.presence.unserved_for(each.definition.group, each.definition.key)
+        # An operator who has had its tools forgotten knows that the worker is gone for good.
+        if unserved <= LATELY and catalog.forgotten.isdisjoint(
+            catalog.presence.served_by(gone.worker)
+        ):
+            source = each.link.tool.removesuffix(LIBRARY_SUFFIX)
+            cause = f"No worker serves the prompts and resources of {source}. "
+            yield Finding(
+                kind="no_library",
+                level="warning",
+                title=source,
+                cause=cause + departure_text(catalog, gone),
+                advice=waiting.no_worker(catalog, each.link).advice,
+            )
+            served.add(each.link.tool)
 
 
 def of_problems(catalog: LocalCatalog, told: Iterable[Finding]) -> Iterator[Finding]:
@@ -155,11 +198,18 @@ def of_self_tests(problems: Mapping[str, str]) -> Iterator[Finding]:
         yield Finding(kind="self_test", level="warning", title=tool, cause=said, advice=advice)
 
 
-def of_alerts(alerts: Iterable[FiringAlert]) -> Iterator[Finding]:
+def of_alerts(alerts: Iterable[FiringAlert], told: Iterable[Finding]) -> Iterator[Finding]:
+    """Those that fire, unless an error already says the same."""
+    causes = "\n".join(each.cause for each in told if each.level == "error")
     for each in alerts:
-        yield Finding(
-            kind="alert", level="error", title=each.title, cause=each.summary, advice=each.advice
-        )
+        if each.summary not in causes:
+            yield Finding(
+                kind="alert",
+                level=each.level,
+                title=each.title,
+                cause=each.summary,
+                advice=each.advice,
+            )
 
 
 def nothing_to_call(has_tools: bool) -> Finding:

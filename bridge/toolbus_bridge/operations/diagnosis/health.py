@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from toolbus_bridge.catalog.departures import Departure, How
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model import retirement
+from toolbus_bridge.observers.setbacks import COUNT_FOR, FAULTS
 from toolbus_bridge.operations.broker_state import ToolCondition
 from toolbus_bridge.operations.diagnosis import waiting
 from toolbus_bridge.operations.diagnosis.live_calls import CallerLoad, Holdings
@@ -25,8 +26,11 @@ from toolbus_bridge.operations.diagnosis.waiting import Why, count, duration
 
 FAILING_FROM = 3
 LONG_WAIT = 2.0
-_REFUSALS_COUNT_FOR = 60.0
-_FAULTS = (Kind.TRANSIENT, Kind.TIMEOUT, Kind.FAILED, Kind.OUTCOME_UNKNOWN, Kind.UNAVAILABLE)
+_FAILED_ATTEMPTS = (*FAULTS, Kind.UNAVAILABLE)
+"""An attempt that is `unavailable` has found its service away. Such a call was merely refused."""
+
+Level = Literal["error", "unknown", "off", "warning", "ok"]
+"""Worst first. Only findings and the verdict can be `unknown`."""
 
 
 class Health(StrEnum):
@@ -43,16 +47,18 @@ class Health(StrEnum):
     BUSY = "busy"
     REFUSING = "refusing"
     UNKNOWN = "unknown"
+    FALTERING = "faltering"
+    """Its latest calls failed, but they are too few to call it failing."""
     OFFLINE = "offline"
     """Its worker has dropped it on purpose, and no call waits for it."""
     RETIRED = "retired"
     HEALTHY = "healthy"
 
     @property
-    def level(self) -> str:
+    def level(self) -> Level:
         if self in (Health.OFFLINE, Health.RETIRED):
             return "off"
-        if self in (Health.PAUSED, Health.THROTTLED, Health.BUSY, Health.UNKNOWN):
+        if self in (Health.PAUSED, Health.THROTTLED, Health.BUSY, Health.UNKNOWN, Health.FALTERING):
             return "warning"
         return "ok" if self is Health.HEALTHY else "error"
 
@@ -61,12 +67,12 @@ class Diagnosis(NamedTuple):
     health: Health
     cause: str = ""
     advice: str = ""
-    is_refusing: bool = False
+    raised_to: Level | None = None
+    """Calls that are turned away make a health worse than it is in itself."""
 
     @property
-    def level(self) -> str:
-        """What only holds calls up is a warning, until calls are refused for it."""
-        return "error" if self.is_refusing else self.health.level
+    def level(self) -> Level:
+        return self.raised_to or self.health.level
 
 
 def refusals_text(refusals: Setbacks) -> str:
@@ -75,9 +81,19 @@ def refusals_text(refusals: Setbacks) -> str:
     return f"The bus refused {calls} in the last minute. {last}"
 
 
-def departure_text(departure: Departure) -> str:
+def missed_text(calls: int) -> str:
+    return f"In the last minute {count(calls, 'call')} still came, and found no such tool."
+
+
+def is_draining(catalog: LocalCatalog, departure: Departure) -> bool:
+    return any(each.process == departure.worker for each in catalog.presence.draining)
+
+
+def departure_text(catalog: LocalCatalog, departure: Departure) -> str:
     if departure.how is How.DROPPED:
         return f"The last worker, {departure.worker}, has dropped it."
+    if is_draining(catalog, departure):
+        return f"The last worker, {departure.worker}, is draining, and takes no new calls."
     did = "went silent" if departure.how is How.LOST else "was stopped"
     ago = duration(time.time() - departure.at)
     return f"The last worker, {departure.worker}, {did} {ago} ago."
@@ -103,17 +119,38 @@ class Examination:
     refusals: Setbacks | None
     """Its calls that any bridge has lately refused."""
     failed: Setbacks | None
-    """Its latest calls on each bridge, if they failed."""
+    """Its latest calls on all bridges, if they failed."""
+    missed: Setbacks | None
+    """Its calls that were lately told that there is no such tool."""
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
         found = next(self._diagnoses(), Diagnosis(Health.HEALTHY))
+        if found.health is Health.OFFLINE and self.in_vain:
+            return found._replace(
+                cause=f"{found.cause} {missed_text(self.in_vain)}", raised_to="warning"
+            )
         if not self.refusals or found.level in ("error", "off"):
             return found
         refused = refusals_text(self.refusals)
-        if found.health in (Health.HEALTHY, Health.UNKNOWN):
-            return Diagnosis(Health.REFUSING, refused, self._see_failures)
-        return found._replace(cause=f"{found.cause} {refused}", is_refusing=True)
+        if found.health in (Health.HEALTHY, Health.UNKNOWN, Health.FALTERING):
+            counted = "Those that came while the broker was short of room are only counted."
+            audit = f"see the audit log: `toolbus audit --tool {self.tool.link.tool}`."
+            advice = f"{self._see_failures} {counted} For those, {audit}"
+            return Diagnosis(Health.REFUSING, refused, advice)
+        return found._replace(cause=f"{found.cause} {refused}", raised_to="error")
+
+    @property
+    def in_vain(self) -> int:
+        """How many of its calls were lately turned away."""
+        return sum(each.count for each in (self.missed, self.refusals) if each)
+
+    @property
+    def can_forget(self) -> bool:
+        """No worker has it, still runs its calls, or says that it will serve it again."""
+        if self.has_workers or waiting.problems_of(self.catalog, self.tool.link):
+            return False
+        return not (self.departure and is_draining(self.catalog, self.departure))
 
     @property
     def has_workers(self) -> bool:
@@ -135,7 +172,7 @@ class Examination:
         # Resuming it would not help, so a pause must not hide that its worker has gone.
         pause = catalog.controls.of(link.tool).pause if self.has_workers else None
         behind = waiting.of_queue(catalog, queue, self.holdings, pause)
-        gone = f" {departure_text(self.departure)}" if self.departure else ""
+        gone = f" {departure_text(catalog, self.departure)}" if self.departure else ""
         if pause:
             backlog = f" {self._backlog}" if condition.queued else ""
             yield Diagnosis(Health.PAUSED, behind.cause + backlog, behind.advice)
@@ -155,9 +192,8 @@ class Examination:
             is_dropped = self.departure and self.departure.how is How.DROPPED
             health = Health.OFFLINE if is_dropped and not problems else Health.NO_WORKER
             forget = f" If it is gone for good, forget it: `toolbus forget {link.tool}`."
-            if problems:
-                gone = forget = ""
-            yield Diagnosis(health, absent.cause + gone, absent.advice + forget)
+            cause = absent.cause if problems else absent.cause + gone
+            yield Diagnosis(health, cause, absent.advice + forget * self.can_forget)
         for problem, topic in problems:
             if topic.misbehaves:
                 yield Diagnosis(Health.FAILING, problem, topic.advice)
@@ -173,6 +209,10 @@ class Examination:
         if not catalog.is_current:
             cause = "This bridge hears no heartbeats, so it cannot tell whether its workers live."
             yield Diagnosis(Health.UNKNOWN, cause, "See what is wrong: `toolbus status`.")
+        if failed := self.failed:
+            calls = "call" if failed.count == 1 else count(failed.count, "call")
+            cause = f"Its last {calls} failed. {duration(failed.age)} ago it {failed.reason}."
+            yield Diagnosis(Health.FALTERING, cause, self._see_failures)
 
     def _in_force(self, tool: CatalogEntry) -> Link:
         return replace(tool.link, policy=self.catalog.controls.policy(tool.link))
@@ -216,7 +256,7 @@ class Examination:
 
     def _failures(self) -> Iterator[Diagnosis]:
         condition, link = self.condition, self.tool.link
-        faults = [each for each in self.recent if each.kind in _FAULTS]
+        faults = [each for each in self.recent if each.kind in _FAILED_ATTEMPTS]
         latest = faults[-1].reason if faults else self.failed.reason if self.failed else ""
         reason = condition.last_failure or latest
         last = f" The last one {reason}." if reason else ""
@@ -234,7 +274,7 @@ class Examination:
             yield Diagnosis(Health.FAILING, cause + last, look)
         # At risk 0 successes leave no record, so a share would mean nothing.
         is_mostly = len(faults) >= max(FAILING_FROM, len(self.recent) / 2) and link.policy.risk
-        if is_mostly and self.recent[-1].kind in _FAULTS:
+        if is_mostly and self.recent[-1].kind in _FAILED_ATTEMPTS:
             cause = f"{len(faults)} of its last {len(self.recent)} calls failed."
             yield Diagnosis(Health.FAILING, cause + last, look)
         # Its breaker may be off, or may not count this kind of failure.
@@ -268,7 +308,7 @@ class Examination:
         refused = [
             each
             for each in self.recent
-            if each.kind is Kind.RATE_LIMIT and each.time > now - _REFUSALS_COUNT_FOR
+            if each.kind is Kind.RATE_LIMIT and each.time > now - COUNT_FOR
         ]
         if refused and (refused[-1].reason or not link.policy.rates):
             yield Diagnosis(

@@ -128,6 +128,9 @@ class ToolInspector:
     def __post_init__(self) -> None:
         self._lately = SharedRead(lambda: self._history.read(MINUTE), FRESH_FOR)
 
+    def expire(self) -> None:
+        self._broker.snapshot.expire()
+
     async def all(self) -> ToolList:
         examined = await self.examine(self._catalog.known)
         tools = [self._summary(each) for each in examined]
@@ -214,6 +217,7 @@ class ToolInspector:
             shed_within=lately.until - lately.since,
             refusals=fleet.refused.get(name),
             failed=fleet.failed.get(name),
+            missed=fleet.missed.get(name),
         )
 
     def _summary(self, examined: Examination) -> ToolSummary:

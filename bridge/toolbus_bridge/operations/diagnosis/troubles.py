@@ -1,7 +1,8 @@
 """Tells any bridge what troubles this one, and asks them all. Nothing is stored for that."""
 
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -24,10 +25,24 @@ class FleetTroubles:
     silent: list[str] = field(default_factory=list)
     older: list[str] = field(default_factory=list)
     """Bridges of a release that does not tell."""
+    asked_at: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         self.refused = _summed(e for each in self.by_bridge.values() for e in each.refused)
-        self.failed = _summed(e for each in self.by_bridge.values() for e in each.failed)
+        self.missed = _summed(e for each in self.by_bridge.values() for e in each.missed)
+        self.failed = _summed(self._failed_since_answered())
+
+    def _failed_since_answered(self) -> Iterator[Setbacks]:
+        """An answer on any bridge ends a tool's run of failures."""
+        for told in self.by_bridge.values():
+            # A bridge's own answers have ended its runs already.
+            others = [each.answered for each in self.by_bridge.values() if each is not told]
+            for run in told.failed:
+                answered = min((each.get(run.tool, math.inf) for each in others), default=math.inf)
+                if answered == math.inf:
+                    yield run
+                elif since := sum(age < answered for age in run.ages):
+                    yield replace(run, count=since)
 
 
 class TroubleExchange:
@@ -56,12 +71,15 @@ class TroubleExchange:
         limits = [said for said, limit in met.items() if limit]
         setbacks, is_blind = self._setbacks, not self._catalog.is_current
         told = Troubles(setbacks.refused, setbacks.failed, limits, problems, is_blind)
+        told.missed, told.answered = setbacks.missed, setbacks.answered
         return {self._process: told}
 
     async def of_all(self) -> FleetTroubles:
         """Raises BrokerError."""
         others = await self._others()
-        return FleetTroubles(others.by_bridge | self.own, others.silent, others.older)
+        since = time.monotonic() - others.asked_at
+        told = {bridge: _aged(each, since) for bridge, each in others.by_bridge.items()}
+        return FleetTroubles(told | self.own, others.silent, others.older)
 
     def answer(self, question: AskBridges) -> None:
         """This is a first part of the bridge's answer, so it must hear the question first."""
@@ -71,11 +89,19 @@ class TroubleExchange:
             self._connection.background.spawn(self._inquiries.answer(question.asker, part))
 
     async def _ask(self) -> FleetTroubles:
-        bridges = {self._process, *self._catalog.presence.bridges}
+        bridges, now = {self._process, *self._catalog.presence.bridges}, time.monotonic()
         heard = await self._inquiries.ask_bridges(AskBridges.for_troubles(time.time()), bridges)
         told = {each.sender: each.troubles for each in heard.statements if each.troubles}
         older = {each.sender for each in heard.statements} - told.keys()
-        return FleetTroubles(told, sorted(bridge for bridge, _ in heard.silent), sorted(older))
+        silent = sorted(bridge for bridge, _ in heard.silent)
+        return FleetTroubles(told, silent, sorted(older), now)
+
+
+def _aged(told: Troubles, by: float) -> Troubles:
+    """Failures and answers can be put in order only if their ages are of the same moment."""
+    failed = [replace(e, age=e.age + by, ages=[age + by for age in e.ages]) for e in told.failed]
+    answered = {tool: age + by for tool, age in told.answered.items()}
+    return replace(told, failed=failed, answered=answered)
 
 
 def _summed(setbacks: Iterable[Setbacks]) -> dict[str, Setbacks]:

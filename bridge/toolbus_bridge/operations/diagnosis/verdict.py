@@ -14,13 +14,16 @@ from typing import TypeVar, get_args
 from msgspec import Struct
 
 from toolbus.broker.connection import Connection
+from toolbus.concurrency.bulk_reads import SharedRead
 from toolbus.model.codec import FormatError
 from toolbus.model.errors import BrokerError, FullError
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.recorder import Recorder
+from toolbus_bridge.operations.broker_state import FRESH_FOR
 from toolbus_bridge.operations.checks.self_tests import SelfTests
 from toolbus_bridge.operations.diagnosis import findings
-from toolbus_bridge.operations.diagnosis.findings import Finding, Level
+from toolbus_bridge.operations.diagnosis.findings import Finding
+from toolbus_bridge.operations.diagnosis.health import Level
 from toolbus_bridge.operations.diagnosis.tools import ToolInspector
 from toolbus_bridge.operations.diagnosis.troubles import FleetTroubles, TroubleExchange
 from toolbus_bridge.operations.diagnosis.waiting import count
@@ -31,6 +34,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _PATIENCE = 8.0
+_COSTLY_FROM = 100
+"""With fewer tools a verdict costs so little that only requests that overlap share one."""
 _HEADLINES = {
     "broker_away": "The broker is away",
     "broker_limit": "The broker has reached a limit",
@@ -60,7 +65,16 @@ class Assessor:
     _recorder: Recorder
     _self_tests: SelfTests
 
-    async def verdict(self) -> Verdict:
+    def __post_init__(self) -> None:
+        self.verdict = SharedRead(self._assess, 0.0)
+        """Await a call of it."""
+
+    def expire(self) -> None:
+        """An operator has acted, and must not be shown how things stood before."""
+        self.verdict.expire()
+        self._tools.expire()
+
+    async def _assess(self) -> Verdict:
         catalog, found = self._catalog, list[Finding]()
         fleet = examined = firing = None
         if self._connection.is_up:
@@ -71,21 +85,23 @@ class Assessor:
             )
         fleet = fleet or FleetTroubles(self._troubles.own)
         names = {each.link.tool for each in catalog.known}
+        self.verdict.fresh_for = FRESH_FOR if len(names) >= _COSTLY_FROM else 0.0
         if not self._connection.is_up:
             found = [findings.broker_away(), *findings.of_refusals(fleet, names)]
             return _judged(found, len(names))
-        found += findings.of_bridges(fleet, catalog.presence.lost_bridges)
+        found += findings.of_bridges(fleet, catalog.presence)
         if examined is None:
             found += findings.of_refusals(fleet, names)
         else:
             found += findings.of_tools(examined)
-            if all(each.diagnosis.level == "off" for each in examined):
+            found += findings.of_libraries(catalog, examined)
+            if all(each.diagnosis.health.level == "off" for each in examined):
                 found.append(findings.nothing_to_call(bool(examined)))
         # Prompts and resources are served by libraries, which have no health of their own.
         found += findings.of_refusals(fleet, (e.link.tool for e in catalog.libraries))
         found += findings.of_problems(catalog, list(found))
         found += findings.of_self_tests(self._self_tests.problems)
-        found += findings.of_alerts(firing or ())
+        found += findings.of_alerts(firing or (), list(found))
         return _judged(found, len(names))
 
     async def _alerts(self) -> list[alerts.FiringAlert]:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolbus_bridge.observers.stats.history import MINUTE
 from toolbus_bridge.observers.stats.tallies import Summary
@@ -50,6 +52,8 @@ class FiringAlert(Struct):
     advice: str
     """What to do: its entry of the runbook, in short."""
     tool: str | None = None
+    level: Literal["error", "warning"] = "error"
+    """A warning is about calls that have ended, and says nothing of how the next will go."""
 
 
 def firing(gauges: Gauges, recent: Summary) -> Iterator[FiringAlert]:
@@ -70,8 +74,13 @@ def firing(gauges: Gauges, recent: Summary) -> Iterator[FiringAlert]:
         yield FiringAlert("disk-filling", title, each.summary, each.advice, each.tool or None)
     letters = gauges.dead_letters
     if letters.kept and letters.last_written > time.time() - LOOK_BACK:
-        said = f"A call became a dead letter in the last five minutes; {letters.kept} in all."
-        yield _alert("new-dead-letters", said)
+        said = (
+            f"There are {letters.kept:,} dead letters, the newest"
+            if letters.kept > 1
+            else "There is 1 dead letter,"
+        )
+        alert = _alert("new-dead-letters", f"{said} from the last five minutes.")
+        yield replace(alert, level="warning")
 
 
 def _registrations_failing(recent: Summary) -> str:

@@ -21,8 +21,11 @@ function size(bytes) {
 
 function Use({ used, room, level }) {
   if (used === null) return html`<span class="faint">Never measured</span>`;
-  if (room === null) return html`${size(used)} <span class="faint">with no known limit</span>`;
-  const share = room ? used / room : 1;
+  if (!room) {
+    const lack = room === null ? "no known limit" : "no room left for it";
+    return html`<p>${size(used)} <span class="faint">with ${lack}</span></p>`;
+  }
+  const share = used / room;
   return html`<div class="usage">
     <span>${size(used)} of ${size(room)}</span><b>${percent(share)}</b>
     <${Meter} share=${share} level=${level} />
@@ -38,16 +41,18 @@ const holder = ({ tool, caller, bytes, refused }) => html`<li key=${`${tool} ${c
 
 function Store({ name, holds, state, level, holders, cause, ...store }) {
   const badge = html`<${Badge} level=${level}>${STATES[state] ?? words(state)}<//>`;
+  const isCrowdedOut = state === "crowded_out";
+  const room = isCrowdedOut ? 0 : store.budget_bytes;
   const facts = {
     Holds: words(holds),
     "Most from": holders.length > 0 && html`<ul>${holders.map(holder)}</ul>`,
-    Why: cause && visible(cause),
+    Why: isCrowdedOut ? "Something else fills the broker." : cause && visible(cause),
     "When full": store.when_full,
     "What to do": (cause || level === "error") && advice(store.advice),
   };
   return html`<${Card} title=${name} aside=${badge}>
     <div class="stack store">
-      <${Use} used=${store.used_bytes} room=${store.budget_bytes} level=${level} />
+      <${Use} used=${store.used_bytes} room=${room} level=${level} />
       <${Facts} facts=${facts} />
     </div>
   <//>`;
@@ -59,7 +64,7 @@ const Stale = ({ measured }) => html`
   <//>
 `;
 
-function draw({ stores, stale, measured, cause, setting, ...broker }) {
+function draw({ stores, stale, measured, cause, setting, others_bytes: others, ...broker }) {
   const worstFirst = stores.toSorted((a, b) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level));
   const level = cause && (stores.some((each) => each.level === "error") ? "error" : "warning");
   return html`
@@ -69,7 +74,8 @@ function draw({ stores, stale, measured, cause, setting, ...broker }) {
       <div class="stack store">
         <${Use} used=${broker.stored_bytes} room=${broker.limit_bytes} level=${level} />
         <small>
-          With the catalog, and whatever others keep in the account. Its limit is
+          ${others !== null && `Of that, the catalog and others' streams take ${size(others)}. `}
+          Its limit is
           the broker's <code>${setting}</code>, of which each store below gets a part.
         </small>
       </div>
