@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from toolbus.model.catalog import LIBRARY_SUFFIX
-from toolbus_bridge.catalog.departures import How
+from toolbus_bridge.catalog.departures import Departure, How
+from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LATELY, LocalCatalog
 from toolbus_bridge.catalog.presence import Presence
 from toolbus_bridge.operations.diagnosis import waiting
@@ -145,36 +146,40 @@ def _of_group(group: Sequence[Examination], by: str, name: str) -> Finding:
     return finding
 
 
-def of_libraries(catalog: LocalCatalog, examined: Sequence[Examination]) -> Iterator[Finding]:
-    """Prompts and resources that have lost their worker. Nobody can forget those, so it lapses."""
+def of_libraries(catalog: LocalCatalog, told: Iterable[Examination]) -> Iterator[Finding]:
+    """Prompts and resources that have lost their worker, unless its tools say so already."""
+    named = {e.departure.worker for e in told if e.departure and e.diagnosis.level == "error"}
     live = [each for each in catalog.libraries if catalog.workers_of(each)]
-    served = {each.link.tool for each in live}
-    told = {
-        each.departure.worker
-        for each in examined
-        if each.departure and each.diagnosis.level == "error"
-    }
     for each in catalog.libraries:
-        gone = catalog.departure_of([each])
-        if each.link.tool in served or not gone or gone.how is How.DROPPED or gone.worker in told:
+        name, gone = each.link.tool, catalog.departure_of([each])
+        if not gone or gone.worker in named or not _is_missed(catalog, each, gone):
             continue
-        if any(other.definition.listing == each.definition.listing for other in live):
-            continue  # Its source has only changed its name.
-        unserved = catalog.presence.unserved_for(each.definition.group, each.definition.key)
-        # An operator who has had its tools forgotten knows that the worker is gone for good.
-        if unserved <= LATELY and catalog.forgotten.isdisjoint(
-            catalog.presence.served_by(gone.worker)
-        ):
-            source = each.link.tool.removesuffix(LIBRARY_SUFFIX)
-            cause = f"No worker serves the prompts and resources of {source}. "
-            yield Finding(
-                kind="no_library",
-                level="warning",
-                title=source,
-                cause=cause + departure_text(catalog, gone),
-                advice=waiting.no_worker(catalog, each.link).advice,
-            )
-            served.add(each.link.tool)
+        if any(other.link.tool == name or _offers(other) == _offers(each) for other in live):
+            continue
+        source = name.removesuffix(LIBRARY_SUFFIX)
+        cause = f"No worker serves the prompts and resources of {source}."
+        yield Finding(
+            kind="no_library",
+            level="warning",
+            title=source,
+            cause=f"{cause} {departure_text(catalog, gone)}",
+            advice=waiting.no_worker(catalog, each.link).advice,
+        )
+
+
+def _is_missed(catalog: LocalCatalog, library: CatalogEntry, gone: Departure) -> bool:
+    """A library cannot be forgotten. So this lapses, or ends when its worker's tools are."""
+    presence, definition = catalog.presence, library.definition
+    return (
+        gone.how is not How.DROPPED
+        and presence.unserved_for(definition.group, definition.key) <= LATELY
+        and catalog.forgotten.isdisjoint(presence.served_by(gone.worker))
+    )
+
+
+def _offers(library: CatalogEntry) -> dict[str, object]:
+    """What stays the same if its source is renamed."""
+    return library.definition.listing | {"name": ""}
 
 
 def of_problems(catalog: LocalCatalog, told: Iterable[Finding]) -> Iterator[Finding]:
