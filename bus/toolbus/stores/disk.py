@@ -173,7 +173,7 @@ class Disk:
             stores = [each for each in stores if each.is_filling or not each.is_squeezed]
             if self.is_crowded_out:
                 stores = [each for each in stores if not each.is_squeezed]
-                advice = f"Remove the other streams, or raise the broker's {self.setting}."
+                advice = f"Remove what others keep there, or raise the broker's {self.setting}."
             yield Shortage("broker", "", said, advice, refused)
         elif set(self._connection.problems.current.values()).intersection(OF_STORAGE):
             yield Shortage("broker", "", "The broker has refused a write for want of room.", advice)

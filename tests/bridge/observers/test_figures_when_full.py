@@ -28,4 +28,4 @@ async def test_refusals_are_counted_and_no_store_is_said_to_have_room(tmp_path):
         storage = (await bridge.get("/admin/storage")).json()
         assert not storage["stale"] and "The broker holds" in storage["cause"]
         states = {each["name"]: each["state"] for each in storage["stores"]}
-        assert states["calls"] == "full" and "ok" not in states.values()
+        assert states["calls"] == "crowded_out" and "ok" not in states.values()
