@@ -83,7 +83,11 @@ class Bridge:
         self.recorder = Recorder(counter, bus.history, bus.connection, bus.process, catalog)
         self.recent_failures = recent_failures(events)
         self.troubles = TroubleExchange(
-            bus.process, bus.connection, bus.inquiries, catalog, RecentSetbacks(events)
+            bus.process,
+            bus.connection,
+            bus.inquiries,
+            catalog,
+            RecentSetbacks(events, catalog.known_as),
         )
         bus.signals.on(AskBridges, self.troubles.answer)
         self._retiring_callers = RetiringCallers(events, bus.retiring_callers)

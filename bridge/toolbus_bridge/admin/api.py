@@ -17,7 +17,7 @@ from starlette.responses import Response
 
 from toolbus.model.audit import REFUSED
 from toolbus.model.codec import FormatError
-from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.stores.payloads import PayloadGoneError
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
@@ -25,6 +25,7 @@ from toolbus_bridge.admin import routes
 from toolbus_bridge.admin.openapi import describe
 from toolbus_bridge.admin.routing import ROUTES, AdminRequest, Handler, Needs, Route
 from toolbus_bridge.observers.audit.auditor import Auditor
+from toolbus_bridge.operations.diagnosis.verdict import Assessor
 
 # Answers hold arguments, and those for approvers hold them unmasked.
 _NO_STORE = {"cache-control": "no-store"}
@@ -55,6 +56,7 @@ def _served(route: Route, parts: Parts) -> routing.Route:
     handler, about = _with_parts(route.handler, parts), _with_parts(route.about, parts)
     gate: Gate = parts[Gate]
     auditor: Auditor = parts[Auditor]
+    assessor: Assessor = parts[Assessor]
 
     async def act(request: AdminRequest) -> object:
         """Nothing changes before it is on record, so the result takes a second record."""
@@ -66,6 +68,8 @@ def _served(route: Route, parts: Parts) -> routing.Route:
             except _EXPECTED as error:
                 result.outcome, result.message = _not_done(error)
                 raise
+            finally:
+                assessor.expire()
 
     async def serve(http: HttpRequest) -> Response:
         request = AdminRequest(http.scope, http.receive)
@@ -116,6 +120,11 @@ def _explained(error: Exception) -> tuple[int, str]:
         return 410, "The broker no longer has this call's arguments."
     if isinstance(error, FormatError):
         return 503, f"This bridge cannot read the record: {error}."
+    if isinstance(error, FullError):
+        return (
+            503,
+            f"The broker refused to store this ({error}). See what fills it: `toolbus storage`.",
+        )
     return 503, f"The broker did not answer ({error})."
 
 
