@@ -32,7 +32,7 @@ from toolbus_bridge.observers.setbacks import RecentSetbacks
 from toolbus_bridge.observers.stats.counter import Counter
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.operating import Operations, Work
-from toolbus_bridge.operations.diagnosis.troubles import TroubleExchange
+from toolbus_bridge.operations.health.troubles import TroubleExchange
 from toolbus_bridge.reloading import Reloader
 
 SWEEP_EVERY = 20.0

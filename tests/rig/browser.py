@@ -47,7 +47,9 @@ class Console:
         await (within or self.main).get_by_role("link", name=name, exact=True).first.click()
 
     async def go(self, name):
-        await self.page.get_by_label("Pages").get_by_role("link", name=name).click()
+        await (
+            self.page.get_by_label("Pages").get_by_role("link", name=re.compile(f"^{name}")).click()
+        )
 
     async def press(self, label, within=None):
         await (within or self.main).get_by_role("button", name=label, exact=True).click()

@@ -25,7 +25,7 @@ from toolbus_bridge.admin import routes
 from toolbus_bridge.admin.openapi import describe
 from toolbus_bridge.admin.routing import ROUTES, AdminRequest, Handler, Needs, Route
 from toolbus_bridge.observers.audit.auditor import Auditor
-from toolbus_bridge.operations.diagnosis.verdict import Assessor
+from toolbus_bridge.operations.health.verdict import Assessor
 
 # Answers hold arguments, and those for approvers hold them unmasked.
 _NO_STORE = {"cache-control": "no-store"}

@@ -15,7 +15,7 @@ from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.reports import CheckReport, CheckReports, CheckStatus
 from toolbus_bridge.operations.checks.checker import Checker, is_read_only, sensitive_in
-from toolbus_bridge.operations.diagnosis.tools import ReportView, report_view
+from toolbus_bridge.operations.health.tools import ReportView, report_view
 
 
 class Check(Struct):

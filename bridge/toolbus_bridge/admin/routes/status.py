@@ -1,7 +1,7 @@
 """`/admin/status`."""
 
 from toolbus_bridge.admin.routing import AdminRequest, Route
-from toolbus_bridge.operations.diagnosis.verdict import Assessor, Verdict
+from toolbus_bridge.operations.health.verdict import Assessor, Verdict
 
 
 @Route("GET", "/admin/status")

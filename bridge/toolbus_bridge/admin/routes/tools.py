@@ -13,8 +13,8 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model import retirement
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.retiring_callers import RetiringCallers
-from toolbus_bridge.operations.diagnosis.tools import ToolDetail, ToolInspector, ToolList
 from toolbus_bridge.operations.forget import Forgetter, InUseError
+from toolbus_bridge.operations.health.tools import ToolDetail, ToolInspector, ToolList
 
 NO_TOOL = {404: "There is no such tool."}
 _IN_USE = {409: "A worker serves it, or calls are queued."}

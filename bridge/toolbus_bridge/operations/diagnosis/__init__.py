@@ -1,1 +1,1 @@
-"""Why a call waits or failed, and what ails a tool. It is all worked out when an operator asks."""
+"""Explains where each call is or how it ended, and what each worker holds."""

@@ -26,7 +26,7 @@ async function perform(run, values) {
  */
 export function Action({ name, label, ask, style, submits, isOff, run }) {
   const [isBusy, setBusy] = useState(false);
-  const isLinked = useStore(route).query.do === name && Boolean(name);
+  const isLinked = useStore(route).query.do === name && Boolean(name) && !(isBusy || isOff);
 
   async function press(question) {
     if (isBusy || isOff) return;

@@ -21,8 +21,8 @@ from toolbus_bridge.observers.setbacks import COUNT_FOR, FAULTS
 from toolbus_bridge.operations.broker_state import ToolCondition
 from toolbus_bridge.operations.diagnosis import waiting
 from toolbus_bridge.operations.diagnosis.live_calls import CallerLoad, Holdings
-from toolbus_bridge.operations.diagnosis.recent import Ending
 from toolbus_bridge.operations.diagnosis.waiting import Why, count, duration
+from toolbus_bridge.operations.health.recent import Ending
 
 FAILING_FROM = 3
 LONG_WAIT = 2.0

@@ -11,7 +11,8 @@ from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LATELY, LocalCatalog
 from toolbus_bridge.catalog.presence import Presence
 from toolbus_bridge.operations.diagnosis import waiting
-from toolbus_bridge.operations.diagnosis.health import (
+from toolbus_bridge.operations.diagnosis.waiting import count
+from toolbus_bridge.operations.health.examination import (
     Examination,
     Health,
     Level,
@@ -19,8 +20,7 @@ from toolbus_bridge.operations.diagnosis.health import (
     missed_text,
     refusals_text,
 )
-from toolbus_bridge.operations.diagnosis.troubles import FleetTroubles
-from toolbus_bridge.operations.diagnosis.waiting import count
+from toolbus_bridge.operations.health.troubles import FleetTroubles
 from toolbus_bridge.operations.metrics.alerts import FiringAlert
 
 _DOCTOR = "To check the broker, run `toolbus doctor`."

@@ -21,12 +21,12 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.stats.recorder import Recorder
 from toolbus_bridge.operations.broker_state import FRESH_FOR
 from toolbus_bridge.operations.checks.self_tests import SelfTests
-from toolbus_bridge.operations.diagnosis import findings
-from toolbus_bridge.operations.diagnosis.findings import Finding
-from toolbus_bridge.operations.diagnosis.health import Level
-from toolbus_bridge.operations.diagnosis.tools import ToolInspector
-from toolbus_bridge.operations.diagnosis.troubles import FleetTroubles, TroubleExchange
 from toolbus_bridge.operations.diagnosis.waiting import count
+from toolbus_bridge.operations.health import findings
+from toolbus_bridge.operations.health.examination import Level
+from toolbus_bridge.operations.health.findings import Finding
+from toolbus_bridge.operations.health.tools import ToolInspector
+from toolbus_bridge.operations.health.troubles import FleetTroubles, TroubleExchange
 from toolbus_bridge.operations.metrics import alerts
 from toolbus_bridge.operations.metrics.gauges import GaugeReader
 

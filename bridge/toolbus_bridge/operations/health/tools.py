@@ -26,15 +26,15 @@ from toolbus_bridge.operations.broker_state import (
     ToolCondition,
 )
 from toolbus_bridge.operations.checks.checker import is_read_only
-from toolbus_bridge.operations.diagnosis.health import Examination, Health
 from toolbus_bridge.operations.diagnosis.live_calls import (
     CallerLoad,
     FoundCalls,
     Holdings,
     LiveCallFinder,
 )
-from toolbus_bridge.operations.diagnosis.recent import RecentEndings
-from toolbus_bridge.operations.diagnosis.troubles import FleetTroubles, TroubleExchange
+from toolbus_bridge.operations.health.examination import Examination, Health
+from toolbus_bridge.operations.health.recent import RecentEndings
+from toolbus_bridge.operations.health.troubles import FleetTroubles, TroubleExchange
 from toolbus_bridge.operations.provenance import PolicyValue
 
 _MOST_CALLERS = 10
