@@ -9,11 +9,11 @@ from toolbus.config.config_file import Config
 
 SLOW_FILES = [
     "workers/sources/mcp/test_affinity_faults.py",
-    "system/test_random_outages.py",
+    "system/verdict/test_random_outages.py",
     "system/test_long_calls.py",
-    "system/test_lost_tools.py",
-    "system/test_full_broker.py",
-    "system/test_verdict.py",
+    "system/verdict/test_lost_tools.py",
+    "system/verdict/test_full_broker.py",
+    "system/verdict/test_verdict.py",
     "workers/runtime/test_blocked_loops.py",
     "system/test_broker_faults.py",
     "workers/runtime/test_crashing_calls.py",

@@ -86,6 +86,7 @@ ANSWERS = {
     "GET /admin/dead": {"": "unreadable"},
     "GET /admin/dead/{id}": {"": "needs_force"},
     "GET /admin/heartbeats": {"": "lost unwatched", "workers[].": "gaps present state"},
+    "GET /admin/status": {"": "findings headline healthy level", "findings[].": "advice cause"},
     "GET /admin/tools": {"tools[].": "advice cause health level"},
     "GET /admin/tools/{tool}": {"policy[].": "at by origin overrides source"},
     "GET /admin/workers": {"workers[].": "calls group holds problems state tools weight"},

@@ -77,9 +77,9 @@ async def test_a_worker_that_dies_as_it_drains_is_silent_and_then_lost(console, 
 
 async def test_a_search_holds_for_every_table(console):
     await console.open("workers")
-    await console.page.get_by_label("Worker, state or tool").fill("METERED pac")
+    await console.page.get_by_label("Search workers").fill("METERED pac")
     for card in ("Running", "Heartbeats"):
         await expect(row(console, card, "worker-")).to_have_count(1)
-    await console.page.get_by_label("Worker, state or tool").fill("nobody")
+    await console.page.get_by_label("Search workers").fill("nobody")
     await console.shows("Search: nobody", "No running worker matches", "No worker that matches")
     await expect(console.main.get_by_role("row")).to_have_count(0)

@@ -74,7 +74,7 @@ function draw({ stores, stale, measured, cause, setting, others_bytes: others, .
       <div class="stack store">
         <${Use} used=${broker.stored_bytes} room=${broker.limit_bytes} level=${level} />
         <small>
-          ${others !== null && `Of that, the catalog and others' streams take ${size(others)}. `}
+          ${others > 0 && `Of that, the catalog and others' streams take about ${size(others)}. `}
           Its limit is
           the broker's <code>${setting}</code>, of which each store below gets a part.
         </small>

@@ -7,7 +7,7 @@ import { Icon } from "../../parts/icon.js";
 import { Card, Empty } from "../../parts/layout.js";
 
 const MOST_NAMED = 36;
-const LEGEND = { ok: "healthy", warning: "held up or unknown", error: "broken", off: "out of use" };
+const LEGEND = { ok: "healthy", warning: "to watch", error: "broken", off: "out of use" };
 
 export function Matrix({ tools, counts }) {
   const calls = new Map(counts.map((each) => [each.tool, each.calls]));

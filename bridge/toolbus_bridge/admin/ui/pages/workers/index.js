@@ -32,8 +32,8 @@ export function Workers({ query: { find = "", window = "1h" } }) {
   const workers = alive.data?.workers;
   useRefreshOnChange(workers);
   const windows = html`<${Choices} name="window" label="Period" usual="1h" choices=${WINDOWS} />`;
-  return html`<${Page} title="Workers" about="The processes that run tools."
-    actions=${html`<${Search} label="Worker, state or tool" />`}>
+  return html`<${Page} title="Workers" about="The processes that run tools.">
+    <div class="filters"><${Search} label="Search workers" /></div>
     <${Filtered} by=${["find"]} />
     ${history.data?.lost.length > 0 && html`<${Lost} ...${history.data} />`}
     <${Card} title="Running" flush>
