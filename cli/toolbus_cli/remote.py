@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from toolbus.model.envelopes import tail_in
+from toolbus.model.call_ids import tail_in
 from toolbus.model.errors import SetupError
 from toolbus_cli.output import echo, echo_json, printable
 

@@ -1,6 +1,7 @@
 import time
 
-from toolbus.model.envelopes import Call, Hop, Link, Payload, new_call_id
+from toolbus.model.call_ids import new_call_id
+from toolbus.model.envelopes import Call, Hop, Link, Payload
 from toolbus.model.policy import Policy
 
 

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 
 from toolbus.config import values
-from toolbus.model.envelopes import tail_in
+from toolbus.model.call_ids import tail_in
 from toolbus.text.keywords import Keywords
 from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.model.caller import Caller

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from toolbus.broker.signals import BRIDGES, CancelRequest, Signals
 from toolbus.concurrency.background import Background
-from toolbus.model.envelopes import CALL_ID
+from toolbus.model.call_ids import CALL_ID
 from toolbus.model.recent import Recent
 from toolbus_bridge.mcp.bodies import MAX_WAIT
 from toolbus_bridge.model.client import Client

@@ -17,7 +17,8 @@ from mcp import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
 from toolbus.broker.connection import persist
-from toolbus.model.envelopes import Call, Outcome, began_at
+from toolbus.model.call_ids import began_at
+from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.keys import Keys
 from toolbus_bridge.access.approvals import APPROVAL_ID

@@ -1,14 +1,13 @@
 """A call on its way through the bus, and what becomes of it. Times are Unix seconds."""
 
 import operator
-import os
-import re
 import time
 from typing import cast
 
 import msgspec
 from msgspec.structs import replace
 
+from toolbus.model.call_ids import began_at
 from toolbus.model.codec import Codec, Record
 from toolbus.model.credentials import Lack
 from toolbus.model.errors import FALL_BACK, Kind
@@ -22,11 +21,6 @@ READ_BY_CALLER = (TOOLS_CALL, "prompts/get", "resources/read")
 """Methods whose errors reach a model or a person. A host sends the others by itself."""
 ALL_TOOLS = "toolbus/all-tools"
 """In the `_meta` of `tools/list`, it gets a caller in search mode the usual list."""
-CALL_ID = re.compile(r"[0-9a-f]{44}")
-
-ID_TAIL = 8
-"""The console shows only the end of an id, so whatever takes an id takes that too."""
-_TAIL = re.compile(rf"(?:…|\.\.\.)?([0-9a-f]{{{ID_TAIL}}})")
 NO_JSON = msgspec.Raw(b"null")
 _marks = operator.attrgetter("policy.sensitive")
 _is_idempotent = operator.attrgetter("policy.idempotent")
@@ -206,21 +200,6 @@ class Outcome(Record, tag="outcome"):
 
 
 Ending = Hop | Outcome
-
-
-def new_call_id() -> str:
-    """Sorts by time, and cannot be guessed: it is also the id of the call's task."""
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(16).hex()}"
-
-
-def began_at(call_id: str) -> float:
-    return int(call_id[:12], 16) / 1000
-
-
-def tail_in(given: str) -> str | None:
-    """The last digits of an id, if that is what was given."""
-    match = _TAIL.fullmatch(given)
-    return match[1] if match else None
 
 
 class Call(Record):

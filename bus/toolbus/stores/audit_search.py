@@ -8,7 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from toolbus.model.audit import DONE, GAPS, REFUSED, AuditRecord
-from toolbus.model.envelopes import CALL_ID, ID_TAIL, NO_JSON, began_at
+from toolbus.model.call_ids import CALL_ID, ID_TAIL, began_at
+from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_endings import Endings

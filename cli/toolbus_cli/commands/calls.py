@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from toolbus.model.envelopes import tail_in
+from toolbus.model.call_ids import tail_in
 from toolbus.model.errors import SetupError
 from toolbus_cli import output
 from toolbus_cli.commands import options

@@ -13,8 +13,9 @@ from toolbus.bus import Bus
 from toolbus.concurrency.background import Background
 from toolbus.config.config_file import Config
 from toolbus.model import codec
+from toolbus.model.call_ids import new_call_id
 from toolbus.model.catalog import Definition, Heartbeat
-from toolbus.model.envelopes import Call, Hop, Outcome, Payload, new_call_id
+from toolbus.model.envelopes import Call, Hop, Outcome, Payload
 from toolbus.model.errors import Kind, SetupError
 from toolbus.model.policy import Policy
 from toolbus.model.tools.checksums import checksum

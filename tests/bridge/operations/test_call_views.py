@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import Call, Failure, Hop, Link, Payload, new_call_id
+from toolbus.model.call_ids import new_call_id
+from toolbus.model.envelopes import Call, Failure, Hop, Link, Payload
 from toolbus.model.errors import Kind
 from toolbus.model.policy import Policy
 from toolbus_bridge.observers.audit import entries

@@ -8,7 +8,7 @@ import pytest
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import new_call_id
+from toolbus.model.call_ids import new_call_id
 from toolbus.stores.audit_endings import LOOK_AHEAD
 from toolbus.stores.audit_search import MAX_BYTES, Filter, search
 

@@ -13,7 +13,7 @@ from tests.rig.setups.console import AGENT, CONFIG, SCRIPTED
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.audit import KINDS, AuditRecord
-from toolbus.model.envelopes import new_call_id
+from toolbus.model.call_ids import new_call_id
 
 SELF_APPROVER = 'both = { tokens = ["both"], roles = ["agent", "lead"] }\n'
 

@@ -11,7 +11,8 @@ from msgspec import UNSET, Struct, UnsetType
 from starlette.exceptions import HTTPException
 
 from toolbus.model.audit import DONE, KINDS, REFUSED, AuditRecord
-from toolbus.model.envelopes import Attempt, tail_in
+from toolbus.model.call_ids import tail_in
+from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import Kind
 from toolbus.model.evidence import Evidence
 from toolbus.stores.audit import AuditLog

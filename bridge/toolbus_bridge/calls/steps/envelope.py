@@ -5,7 +5,8 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from toolbus.model.envelopes import TOOLS_CALL, Call, Hop, Payload, new_call_id
+from toolbus.model.call_ids import new_call_id
+from toolbus.model.envelopes import TOOLS_CALL, Call, Hop, Payload
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus.telemetry.masking import Secrets, current_secrets

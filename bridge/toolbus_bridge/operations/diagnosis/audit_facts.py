@@ -1,7 +1,7 @@
 """What only the audit log knows of a call: whether it has a record, and who cancelled it."""
 
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import began_at
+from toolbus.model.call_ids import began_at
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail, TimelineEvent
 from toolbus_bridge.operations.diagnosis.finished import CallState, FinishedCalls

@@ -9,7 +9,8 @@ from msgspec.structs import asdict, replace
 
 from toolbus.broker.inquiries import Live
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import CALL_ID, Attempt, began_at
+from toolbus.model.call_ids import CALL_ID, began_at
+from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import Kind
 from toolbus.model.evidence import Evidence
 from toolbus_bridge.access.approvals import Approval, Status

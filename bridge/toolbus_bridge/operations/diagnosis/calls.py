@@ -14,7 +14,8 @@ from toolbus.broker.signals import AskBridges
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import CALL_ID, Link
+from toolbus.model.call_ids import CALL_ID
+from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError
 from toolbus.stores.audit_search import Position
 from toolbus.stores.queues.queue import Queue

@@ -7,7 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from toolbus.broker.inquiries import Live, Phase
-from toolbus.model.envelopes import Link, began_at
+from toolbus.model.call_ids import began_at
+from toolbus.model.envelopes import Link
 from toolbus.stores.limits.forecast import forecast
 from toolbus.stores.limits.limiter import Limiter, name_in_line
 from toolbus.stores.limits.schedule import TurnRequest

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from toolbus.model.audit import REFUSED, AuditRecord
-from toolbus.model.envelopes import Call, Hop, Outcome, Payload, began_at
+from toolbus.model.call_ids import began_at
+from toolbus.model.envelopes import Call, Hop, Outcome, Payload
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.evidence_scope import has_withheld
 from toolbus.stores.audit import AuditLog
