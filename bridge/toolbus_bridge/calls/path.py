@@ -25,6 +25,7 @@ from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.held_tasks import Acting, HeldTasks
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
+from toolbus_bridge.calls.pickup import Pickup
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.repeats.waiters import Waiters
@@ -70,7 +71,7 @@ from toolbus_bridge.credentials.exchange_tokens import SubjectTokens
 from toolbus_bridge.credentials.sign_in_waits import SignInWaits
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.events import Events, RetiringToolCalled, UnknownToolCalled
-from toolbus_bridge.model.replies import Reply
+from toolbus_bridge.model.replies import Answer, Reply
 from toolbus_bridge.model.request import Request
 
 STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
@@ -105,6 +106,9 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     repeats,  # A request joins an equal write whose caller has gone.
     unparsed,  # Large arguments are kept only as JSON from here on.
 )
+
+PICKUP_STEPS: tuple[Callable[..., Awaitable[Answer]], ...] = ()
+"""A task's result is fetched by a later request, so the steps that change a result come again."""
 
 
 class UnknownToolError(MCPError):
@@ -182,6 +186,10 @@ class CallPath:
             "waits": sign_in_waits,
         }
         self._run = chain(STEPS, dispatcher.begin, parts)
+        self.pick_up = chain(PICKUP_STEPS, self._fetch, parts)
+
+    def _fetch(self, pickup: Pickup) -> Awaitable[Answer]:
+        return self.finisher.answer(pickup.call, pickup.outcome, keep=True)
 
     def end_waits(self) -> None:
         """The bridge is stopping, so requests that wait for an approver are told why, and end."""

@@ -32,6 +32,8 @@ class Submission:
     """A personal tool as it was listed for this caller, if it was. `own_listing` finds it."""
     fits_schema: bool = False
     """The `conversion` step has found that its arguments fit, so they need no second check."""
+    approval_reason: str = ""
+    """Set if a hook wants a person to approve the call, whatever its tool's risk."""
     is_followed: bool = False
     """It has reached `Dispatcher`, so the tool may have run."""
 

@@ -57,7 +57,7 @@ class Front:
             bus.process,
             bus.keys,
             path.followers,
-            path.finisher,
+            path.pick_up,
             path.questions,
             path.held,
             events,

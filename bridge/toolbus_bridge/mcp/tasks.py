@@ -23,8 +23,8 @@ from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.keys import Keys
 from toolbus_bridge.access.approvals import APPROVAL_ID
 from toolbus_bridge.calls.held_tasks import HeldTasks
+from toolbus_bridge.calls.pickup import Fetch, Pickup
 from toolbus_bridge.calls.questions import Questions
-from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.calls.tracking.state import Interest
@@ -68,7 +68,7 @@ class Tasks:
     process: str
     keys: Keys
     followers: Followers
-    finisher: Finisher
+    pick_up: Fetch
     questions: Questions
     held: HeldTasks
     events: Events
@@ -105,7 +105,7 @@ class Tasks:
         if call.bridge != self.process:
             # It may have ended while nobody followed it, since its own bridge may be gone.
             self.events.tell(Ended(call, None, outcome, adopted=True))
-        answer = await self.finisher.answer(call, outcome, keep=True)
+        answer = await self.pick_up(Pickup(client, call, outcome))
         if answer.is_still_running:
             return self._describe(call, "working")
         return self._describe_end(answer, outcome, client)

@@ -20,8 +20,9 @@ from toolbus_bridge.model.waiter import Waiter
 
 KEY = "toolbus/idempotency-key"
 APPROVAL_WAIT = "toolbus/approval-wait-seconds"
+WHOLE_RESULT = "toolbus/whole-result"
 USUAL_PARAMS = {"name", "arguments", "_meta"}
-_OURS_TO_SET = "|".join(("progressToken", APPROVAL_WAIT, *propagation.KEY_PATTERNS))
+_OURS_TO_SET = "|".join(("progressToken", APPROVAL_WAIT, WHOLE_RESULT, *propagation.KEY_PATTERNS))
 _is_passed_on = re.compile(rf"(?!(?:{_OURS_TO_SET})\Z|io\.modelcontextprotocol/)").match
 _PASSED_ON = ("name", "arguments", "uri", "cursor", "ref", "argument", "context", "inputResponses")
 NO_DEADLINE = 1e9
@@ -139,6 +140,11 @@ class Request:
     def is_for_caller(self) -> bool:
         """Whether the caller in whose name it is made will see the result."""
         return not (self.is_check or self.client.is_stand_in)
+
+    @property
+    def wants_whole_result(self) -> bool:
+        """Whether a program reads the result, and no model."""
+        return self.meta.get(WHOLE_RESULT) is True
 
     @property
     def patience(self) -> float:

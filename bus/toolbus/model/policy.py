@@ -59,6 +59,8 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     concurrency: int | None = None
     concurrency_per_caller: int | None = None
     idempotent: bool = False
+    resumable: bool = False
+    """All its effects are inner calls, so it may be run again, though it is a write."""
     retry_if_error_matches: tuple[str, ...] = ()
     matched_errors_changed_nothing: bool = False
     fallback: tuple[Fallback, ...] = ()
@@ -74,6 +76,10 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     max_backoff: float = 30.0
     breaker_failures: int = 5
     breaker_cooldown: float = 30.0
+    max_result: int | None = None
+    """In bytes."""
+    cache: float = 0.0
+    cache_shared: bool = False
     risk: int = 1
     destructive: bool | None = None
     """Set by bridges for a tool that says it destroys: True, or False if a file gives it a risk."""
