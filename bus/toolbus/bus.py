@@ -31,6 +31,7 @@ from toolbus.stores.credentials.asks import Asks
 from toolbus.stores.credentials.store import CredentialStore
 from toolbus.stores.dead_letters import DeadLetters
 from toolbus.stores.disk import Disk
+from toolbus.stores.kept_results import KeptResults
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
 from toolbus.stores.letter_trimmer import LetterTrimmer
@@ -137,7 +138,7 @@ class Bus:
         self.accounts = Accounts(limits)
         self.breakers = Breakers(limits, self.signals, cipher)
         self.suspects = Suspects(limits, self.signals, cipher, self.background)
-        self.payloads = Payloads(connection, bucket("payloads"))
+        self.payloads = Payloads(connection, payloads := bucket("payloads"))
         keep = settings.keep_dead_letters
         dead, unknown = (bucket(name, keep) for name in ("dead", "unknown"))
         self.dead_letters = DeadLetters(dead, unknown, limits, self.payloads, keep)
@@ -147,6 +148,7 @@ class Bus:
         self.disk = Disk(
             connection, capacity, self._all_stores, self.history, trimmer, self._is_bridge
         )
+        self.kept_results = KeptResults(connection, payloads, self.disk)
 
     async def _all_stores(self) -> list[tuple[str, Stream]]:
         return [*self._stores, *(("calls", each) for each in await self.queue.streams())]

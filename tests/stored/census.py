@@ -14,6 +14,7 @@ from toolbus.model import catalog
 from toolbus.model.envelopes import call_codec
 from toolbus.stores import audit, controls, dead_letters, disk, keys, ledger, replay_marks
 from toolbus.stores.credentials import store
+from toolbus.stores.kept_results import kept_codec
 from toolbus.stores.limits import accounts, breaker, limiter, running_calls, suspects
 from toolbus_bridge.access import approval_waits, approvals
 from toolbus_bridge.calls import affinity
@@ -64,7 +65,7 @@ DECODERS = {
     "history.attendance.*": _slot_of(uptime.Uptime),
     "limits.*.turns": limiter._schedules.decode,
     "limits.*.breaker": breaker._states.decode,
-    "payloads.*": _digest,
+    "payloads.[bt]*": _digest,  # Those of bridges and of tools.
     "dead.*": dead_letters.letter_codec.decode,
     "unknown.*": dead_letters.letter_codec.decode,
 }
@@ -79,6 +80,8 @@ ADDED = {
     "limits.caller.*.account": accounts._accounts.decode,
     "limits.tool.*.running.*": running_calls._counts.decode,
     "limits.tool.*.suspects": suspects._records.decode,
+    "payloads.results.*.index": kept_codec.decode,
+    "payloads.results.*[0-9]": _digest,
 }
 """Kinds that are newer than the last archive. They move to DECODERS when the next is made."""
 _NEVER_SEALED = ("catalog.", "limits.", "consents.", "stragglers.", "history.")

@@ -12,7 +12,7 @@ from typing import Any
 
 from toolbus.config import values
 from toolbus.config.config_file import ANONYMOUS, Config
-from toolbus.config.policies import RATE_KEYS
+from toolbus.config.policies import RATE_KEYS, RESULT_SIZE
 from toolbus.model.errors import SetupError
 from toolbus.model.names import TOOL_NAME
 from toolbus.model.policy import SANDBOXED
@@ -72,6 +72,7 @@ _SHARED_KEYS = {
     "share": values.number(0.01, 1000),
     "priority": _priority,
     "budget": _budget,
+    "max_result": RESULT_SIZE,
     **RATE_KEYS,
 }
 CALLER_KEYS = {**CREDENTIAL_KEYS, **_SHARED_KEYS, "roles": _names, "approved_by": _names}
@@ -197,6 +198,7 @@ class Rules:
         priority = max((role.priority for role in roles if role.priority), default=1.0)
         budgets = (role.budget for role in roles if role.budget)
         budget = max(budgets, key=lambda each: each.amount / each.period, default=None)
+        sizes = (settings.get("max_result"), *(role.max_result for role in roles))
         return Caller(
             name,
             roles,
@@ -210,6 +212,7 @@ class Rules:
             share=settings.get("share", share),
             priority=settings.get("priority", priority),
             budget=settings.get("budget", budget),
+            max_result=min(filter(None, sizes), default=None),
         )
 
     def _read_caller(self, name: str, table: object, where: str) -> dict[str, Any]:

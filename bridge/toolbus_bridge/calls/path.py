@@ -23,6 +23,7 @@ from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.budgets import Budgets
 from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
+from toolbus_bridge.calls.fitting.cutter import Cutter
 from toolbus_bridge.calls.held_tasks import Acting, HeldTasks
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.pickup import Pickup
@@ -47,6 +48,7 @@ from toolbus_bridge.calls.steps.envelope import envelope
 from toolbus_bridge.calls.steps.exchange import exchange, exchange_for_fallbacks
 from toolbus_bridge.calls.steps.fallbacks import fallbacks
 from toolbus_bridge.calls.steps.idempotency_key import idempotency_key
+from toolbus_bridge.calls.steps.max_result import max_result, max_result_of_task
 from toolbus_bridge.calls.steps.own_instance import own_instance
 from toolbus_bridge.calls.steps.own_listing import own_listing
 from toolbus_bridge.calls.steps.refusals import refusals
@@ -86,6 +88,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     client_timeout,  # The call says when its caller is likely to give up.
     approver_wait,  # A call that needs an approver waits, or becomes a task, if it can.
     roles,  # The caller may use the tool.
+    max_result,  # A result that is too long is cut, and its whole is kept for the caller.
     resume,  # An answer to a tool's question goes to the call that asked.
     earlier_call,  # A repeat is spared the checks below.
     credentials,  # The caller has the secrets and sign-ins that the tool needs.
@@ -107,7 +110,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     unparsed,  # Large arguments are kept only as JSON from here on.
 )
 
-PICKUP_STEPS: tuple[Callable[..., Awaitable[Answer]], ...] = ()
+PICKUP_STEPS: tuple[Callable[..., Awaitable[Answer]], ...] = (max_result_of_task,)
 """A task's result is fetched by a later request, so the steps that change a result come again."""
 
 
@@ -164,6 +167,7 @@ class CallPath:
             "audit": audit,
             "budgets": Budgets(bus.accounts, events, lambda: gate.rules),
             "catalog": catalog,
+            "cutter": Cutter(catalog, bus.kept_results, rooms.results),
             "delivered": delivered,
             "events": events,
             "dispatcher": dispatcher,

@@ -1,6 +1,7 @@
 """What a bridge's own `[tools.*]` adds to the catalog's policy. It cannot loosen a worker's."""
 
 import contextlib
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -11,6 +12,8 @@ from toolbus.config.policies import GUARD_KEYS, TOOL_KEYS, Policies
 from toolbus.model.catalog import Definition, destructive
 from toolbus.model.policy import FIXED, HIDE, Adapted, Layer, Policy
 from toolbus.model.tools.argument_shapes import ArgumentShape
+
+N = TypeVar("N", int, float)
 
 
 class Guards:
@@ -61,9 +64,10 @@ class Guards:
             sensitive=tuple(dict.fromkeys((*theirs.sensitive, *marked))),
             pinned=theirs.pinned or ours.get("pinned", False),
             deprecated=theirs.deprecated or ours.get("deprecated", False),
-            sunset=_earlier(theirs.sunset, ours.get("sunset")),
-            removed=_earlier(theirs.removed, ours.get("removed")),
+            sunset=_least(theirs.sunset, ours.get("sunset")),
+            removed=_least(theirs.removed, ours.get("removed")),
             replacement=ours.get("replacement", theirs.replacement),
+            max_result=_least(theirs.max_result, ours.get("max_result")),
         )
 
 
@@ -82,5 +86,5 @@ def _is_meant_to_guard(key: str) -> bool:
     return key in GUARD_KEYS or (key not in TOOL_KEYS and bool(values.suggestion(key, GUARD_KEYS)))
 
 
-def _earlier(*moments: float | None) -> float | None:
-    return min((each for each in moments if each is not None), default=None)
+def _least(*numbers: N | None) -> N | None:
+    return min((each for each in numbers if each is not None), default=None)

@@ -14,6 +14,7 @@ from mcp import InvalidUriTemplate, UriTemplate
 from toolbus.model import policy
 from toolbus.model.catalog import PYTHON
 from toolbus.model.envelopes import Link
+from toolbus.model.names import RESULT_READER
 from toolbus_bridge.catalog.apps import AppIndex
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.version_choice import choose, preferred_first
@@ -75,6 +76,8 @@ class CatalogIndex:
             best = self.strongest(rivals)
             if problem := _rivalry(f"the tool {name}", {e.provider.id or "Python" for e in best}):
                 self.contested[name] = problem
+            elif name == RESULT_READER:
+                self.contested[name] = f"A tool is withheld, since {name} is reserved. Rename it."
             else:
                 self.tools[name] = preferred_first(best, is_live)
         self.problems += self.contested.values()
@@ -149,6 +152,10 @@ class CatalogIndex:
         rivals = owners.get(uri, [])
         is_own = len(rivals) < 2 or self.strongest(rivals) == [library]
         return uri if is_own else alias(library, uri)
+
+    @cached_property
+    def with_max_result(self) -> list[CatalogEntry]:
+        return [e for each in self.tools.values() for e in each if e.link.policy.max_result]
 
     @cached_property
     def prompt_listings(self) -> dict[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ from toolbus_bridge.catalog.own_lists import View
 from toolbus_bridge.mcp.revisions import is_modern
 from toolbus_bridge.mcp.sessions import read_session_id
 from toolbus_bridge.model.caller import Caller
-from toolbus_bridge.model.request import Request
+from toolbus_bridge.model.request import WHOLE_RESULT, Request
 
 Json = dict[str, Any]
 _OLDER_PAGE_KEYS = ("ui/resourceUri", "openai/outputTemplate")
@@ -61,7 +61,11 @@ class Apps:
             choices = " or ".join(each for each in meant if each in allowed)
             advice = f" Call {choices}." if choices else ""
             raise MCPError(INVALID_PARAMS, f"The apps of several servers have {name}.{advice}")
-        return request.with_params(TOOLS_CALL, name=meant[0]) if any(meant) else request
+        if not any(meant):
+            return request
+        # No model is listed this name, so an app reads the result.
+        whole = {WHOLE_RESULT: True} if meant[0] != name and _is_app_host(request) else {}
+        return request.with_params(TOOLS_CALL, name=meant[0], _meta=request.meta | whole)
 
     def _meant_by(self, own: str, who: Caller) -> list[str]:
         """For each app that this caller can open, the tool that it calls so, or "" for none."""

@@ -9,6 +9,7 @@ from mcp_types import INVALID_PARAMS, INVALID_REQUEST
 from toolbus.bus import Bus
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus_bridge.access.approving import Approving
+from toolbus_bridge.calls.fitting.reader import Reader
 from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.own_lists import OwnLists
@@ -19,6 +20,7 @@ from toolbus_bridge.mcp.first_lists import FirstLists
 from toolbus_bridge.mcp.forwarder import Forwarder
 from toolbus_bridge.mcp.libraries import Libraries
 from toolbus_bridge.mcp.own_tools import OwnTools
+from toolbus_bridge.mcp.result_reader import ResultReader
 from toolbus_bridge.mcp.revisions import listing_for
 from toolbus_bridge.mcp.search_listings import LISTINGS, SEARCH
 from toolbus_bridge.mcp.search_mode import SearchMode
@@ -66,7 +68,9 @@ class Front:
         self._own_lists = own_lists
         self.forwarder = Forwarder(path, sessions, self.tasks, approving)
         self._first_lists = first_lists = FirstLists(catalog, own_lists, path, bus.background)
-        self._own_tools = own_tools = OwnTools(catalog, own_lists, first_lists, self.forwarder)
+        self._reader = reader = ResultReader(catalog, Reader(catalog, bus.kept_results), events)
+        own_tools = OwnTools(catalog, own_lists, first_lists, self.forwarder, reader)
+        self._own_tools = own_tools
         self.libraries = Libraries(catalog, own_lists, self.forwarder, path.links)
         self._search_mode = SearchMode(catalog, first_lists, own_tools, reports, search_by_default)
         self.subscribers = Subscribers(
@@ -97,17 +101,21 @@ class Front:
                 with self.events.listing(request.given["name"] == SEARCH):
                     return await self._search_mode.serve(request)
             case "tools/list" if self._search_mode.shortens(request):
-                return _page(request, "tools", LISTINGS, LISTINGS.__getitem__)
+                listings = LISTINGS | self._reader.listings_for(who)
+                return _page(request, "tools", listings, listings.__getitem__)
             case "tools/list":
                 view = await self._first_lists.view(who)
                 tools = self._apps.tools_for(request, view)
+                ours = self._reader.listings_for(who)
 
                 def listing(name: str) -> dict[str, Any]:
+                    if name in ours:
+                        return ours[name]
                     own = without_task_support(self._reports.listing(view.own(tools[name])))
                     own = listing_for(client, tools[name], own)
                     return self._apps.listing(name, tools[name], own)
 
-                return _page(request, "tools", tools, listing)
+                return _page(request, "tools", [*tools, *ours], listing)
             case "prompts/list":
                 listings = await self.libraries.prompts(who)
                 return _page(request, "prompts", listings, listings.__getitem__)

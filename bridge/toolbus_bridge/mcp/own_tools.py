@@ -1,4 +1,4 @@
-"""A call of a name that the catalog lacks, on a bus with servers that list for each caller."""
+"""A call of a name that the catalog may lack: the bridge's own, or one listed for each caller."""
 
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
@@ -7,12 +7,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbus.config import values
+from toolbus.model.names import RESULT_READER
 from toolbus_bridge.calls.path import UnknownToolError
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.own_lists import OwnLists
 from toolbus_bridge.mcp.first_lists import FirstLists, prefix_of
 from toolbus_bridge.mcp.forwarder import Forwarder
+from toolbus_bridge.mcp.result_reader import ResultReader
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.request import Request
 
@@ -23,8 +25,11 @@ class OwnTools:
     _own_lists: OwnLists
     _first_lists: FirstLists
     _forwarder: Forwarder
+    reader: ResultReader
 
     def call(self, request: Request) -> Awaitable[dict[str, Any]]:
+        if request.given["name"] == RESULT_READER:
+            return self.reader.serve(request)
         if self._catalog.index.personal and self._needs_list(request.given["name"]):
             return self._call_unlisted(request)
         return self._forwarder.call(request)

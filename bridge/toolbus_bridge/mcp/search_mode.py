@@ -109,6 +109,8 @@ class SearchMode:
     async def _describe(self, request: Request) -> dict[str, Any]:
         view = await self._first_lists.view(request.client.who)
         index, name, who = self._catalog.index, request.given["name"], request.client.who
+        if ours := self._tools.reader.listings_for(who).get(name):
+            return _data(request, ours)
         tool = index.tool(name, request.ranges)
         if tool and _is_for_model_of(who, tool) and view.shows(tool):
             listing = listing_for(request.client, tool, self._reports.listing(view.own(tool)))

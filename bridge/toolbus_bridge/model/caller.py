@@ -50,6 +50,7 @@ class Role:
     priority: float | None = None
     """One of the values of PRIORITIES."""
     budget: CostBudget | None = None
+    max_result: int | None = None
 
     @cached_property
     def _tools(self) -> re.Pattern[str]:
@@ -98,6 +99,8 @@ class Caller:
     priority: float = 1.0
     """One of the values of PRIORITIES."""
     budget: CostBudget | None = None
+    max_result: int | None = None
+    """In bytes: the smallest of its own and its roles'."""
     token: SignedIn | None = field(default=None, compare=False, repr=False)
     """Set if this request came with a JWT. It says nothing of who the caller is."""
     claims: str = field(default="", repr=False)

@@ -92,6 +92,13 @@ class RetiringToolCalled(Event, frozen=True):
     link: Link
 
 
+class ResultRead(Event, frozen=True):
+    """A caller has asked for a page of a result that was cut, or has searched it."""
+
+    caller: str
+    outcome: str
+
+
 class ToolsListed(Event, frozen=True):
     """Tools were listed or searched."""
 

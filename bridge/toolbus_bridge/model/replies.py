@@ -17,6 +17,16 @@ class Repeat(Enum):
     BY_ARGUMENTS = "arguments"
 
 
+class Cut(Struct):
+    """What a caller gets in place of a result that is over its `max_result`."""
+
+    json: bytes
+    facts: dict[str, object] = {}
+    """For `_meta`."""
+    is_owed: bool = False
+    """The rest could not be kept, so this is no delivery, and a repeat tries again."""
+
+
 class Answer(Struct):
     """An outcome, with the tool's JSON if there is any."""
 
@@ -32,6 +42,7 @@ class Answer(Struct):
     """What is left of the caller's budget."""
     link: str | None = None
     """Where the caller can sign in, if the call lacked that. It is for this request alone."""
+    cut: Cut | None = None
 
     @property
     def is_still_running(self) -> bool:

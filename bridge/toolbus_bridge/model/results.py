@@ -52,7 +52,8 @@ def render(reply: Answer | InputNeeded) -> dict[str, Any]:
         content = [{"type": "text", "text": sentence(outcome, reply.link)}, *_blocks(last)]
         result = {"content": content, "isError": True}
     elif call.method == TOOLS_CALL:
-        result = _tool_result(reply.json, _notices(call, outcome, ours) + last)
+        json = reply.cut.json if reply.cut else reply.json
+        result = _tool_result(json, _notices(call, outcome, ours) + last)
     else:
         result = _fields(reply.json)
     # A server cannot know that roles decide who gets its answer, so no cache may share it.
@@ -68,7 +69,7 @@ def render(reply: Answer | InputNeeded) -> dict[str, Any]:
 def rpc_error(answer: Answer) -> MCPError | None:
     """Set if the answer is no result: a server's own error, or the failure of a library."""
     if answer.json is not None and answer.outcome.is_rpc_error:
-        error = msgspec.json.decode(answer.json)
+        error = msgspec.json.decode(answer.cut.json if answer.cut else answer.json)
         return MCPError(error["code"], error["message"], error.get("data"))
     if answer.json is None and answer.call.method != TOOLS_CALL:
         code = INVALID_PARAMS if answer.outcome.failure.kind is Kind.PERMISSION else INTERNAL_ERROR
@@ -90,6 +91,8 @@ def _call_meta(answer: Answer) -> dict[str, Any]:
         ours["repeat"] = True
     if answer.state_lost:
         ours["state_lost"] = True
+    if answer.cut and answer.cut.facts:
+        ours["cut"] = answer.cut.facts
     if answer.json is None:
         failure = outcome.failure
         wait = {} if failure.retry_after is None else {"retry_after": round(failure.retry_after, 3)}

@@ -25,6 +25,8 @@ class CallerTerms(Struct):
     calls_per_second: float | None
     """Null if it has no rate of its own."""
     burst: int | None
+    max_result: int | None = None
+    """In bytes: the smallest of its own and its roles'. Null if it has none."""
 
 
 class CallerView(Struct, kw_only=True):
@@ -83,4 +85,5 @@ def _terms(rules: Rules, name: str, claimed: tuple[str, ...]) -> CallerTerms | N
         return None
     who = rules.anonymous if name == ANONYMOUS else rules.caller(name, claimed)
     rate, burst = (1 / who.pace[0], who.pace[1]) if who.pace else (None, None)
-    return CallerTerms([*who.role_names], who.share, _PRIORITY_NAMES[who.priority], rate, burst)
+    priority = _PRIORITY_NAMES[who.priority]
+    return CallerTerms([*who.role_names], who.share, priority, rate, burst, who.max_result)

@@ -37,7 +37,7 @@ class PolicyValue(msgspec.Struct, omit_defaults=True):
     key: str
     """As in `[tools.*]`. Those of its named limit are `limit.rate` and `limit.burst`."""
     value: Any
-    """Durations are seconds, and a rate is text such as "20/s"."""
+    """Durations are seconds, sizes are bytes, and a rate is text such as "20/s"."""
     source: PolicySource
     origin: str
     """The source in words: "[tools.search] in the worker's file"."""

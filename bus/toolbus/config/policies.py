@@ -56,6 +56,7 @@ def _fallback(value: object) -> Fallback:
 
 
 RATE_KEYS: dict[str, values.Reader] = {"rate": values.interval, "burst": values.count(1, 10**6)}
+RESULT_SIZE = values.size("2KB", "32MB")
 GUARD_KEYS: dict[str, values.Reader] = {
     "risk": values.count(0, SANDBOXED),
     "sensitive": values.each(values.text),
@@ -64,6 +65,7 @@ GUARD_KEYS: dict[str, values.Reader] = {
     "sunset": values.moment,
     "removed": values.moment,
     "replacement": _tool_name,
+    "max_result": RESULT_SIZE,
 }
 """What a bridge's own file can tighten."""
 POLICY_KEYS: dict[str, values.Reader] = {

@@ -268,6 +268,8 @@ class Call(Record):
     """Its caller may be anyone, and so has none of the credentials that are kept for its name."""
     is_unasked: bool = False
     """A bridge has made it to list its caller's tools. Its failure is nobody's to mend."""
+    wants_whole_result: bool = False
+    """Its first request said that a program reads the result, so its task's is not cut."""
     parent: str = ""
     """For an inner call, the id of the call whose tool made it."""
 

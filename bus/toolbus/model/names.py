@@ -7,6 +7,8 @@ import zlib
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 GROUP_NAME = re.compile(r"[a-z0-9-]{1,32}")
+RESULT_READER = "toolbus_read_result"
+"""The tool that reads results which were cut. Bridges serve it, and no source may have its name."""
 SHARDS = tuple(f"_{number}" for number in range(32))
 """The lanes of workers that are not confined. No group's name holds `_`."""
 _VERSION_TOKEN = str.maketrans(".+", "_=")

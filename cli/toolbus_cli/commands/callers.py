@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from toolbus.text.sizes import size_text
 from toolbus_cli import figures, output
 from toolbus_cli.commands import options
 from toolbus_cli.remote import Remote
@@ -42,7 +43,7 @@ def callers(remote: Remote, window: str, find: str | None, limit: int) -> None:
     rows = [[each["caller"], *(_number(each[key]) for key in _COUNTS.values())] for each in shown]
     output.Table("CALLER", *_COUNTS, indent=2).print_all(rows)
     output.heading("Terms")
-    titles = ("CALLER", "SHARE", "PRIORITY", "RATE", "SPENT", "LEFT", "RENEWS")
+    titles = ("CALLER", "SHARE", "PRIORITY", "RATE", "MAX RESULT", "SPENT", "LEFT", "RENEWS")
     rows = [[each["caller"], *_terms(each["terms"]), *_budget(each)] for each in shown]
     output.Table(*titles, indent=2).print_all(rows)
 
@@ -53,9 +54,10 @@ def _number(value: float | None) -> str:
 
 def _terms(terms: dict[str, Any] | None) -> list[str]:
     if not terms:
-        return ["unknown"] * 3
-    rate = terms["calls_per_second"]
-    return [_number(terms["share"]), terms["priority"], f"{rate:.4g}/s" if rate else "-"]
+        return ["unknown"] * 4
+    rate, most = terms["calls_per_second"], terms.get("max_result")
+    limits = [f"{rate:.4g}/s" if rate else "-", size_text(most) if most else "-"]
+    return [_number(terms["share"]), terms["priority"], *limits]
 
 
 def _budget(caller: dict[str, Any]) -> list[str]:

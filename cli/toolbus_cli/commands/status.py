@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from toolbus.model.errors import SetupError
+from toolbus.text.sizes import size_text
 from toolbus_cli import output
 from toolbus_cli.commands import options
 from toolbus_cli.evidence import print_explained
@@ -197,6 +198,8 @@ def _print_tool(tool: dict[str, Any], everything: bool) -> None:
 def _written(setting: dict[str, Any]) -> str:
     """As in toolbus.toml. Of a policy's values only durations are floats."""
     value = setting["value"]
+    if value and setting["key"] == "max_result":
+        value = size_text(value)
     return json.dumps(f"{value:g}s" if isinstance(value, float) else value)
 
 

@@ -56,8 +56,15 @@ def _summary(tool: dict[str, Any]) -> str:
 @click.option("--key", metavar="TEXT", help="An idempotency key: a repeat gets the first outcome.")
 @click.option("--version", metavar="RANGE", help="A SemVer range, such as ^1.4.")
 @click.option("--wait", is_flag=True, help="If it needs an approver, wait for the decision.")
+@click.option("--whole", is_flag=True, help="Get all of a result that max_result would cut.")
 def call(
-    remote: Remote, tool: str, arguments: str, key: str | None, version: str | None, wait: bool
+    remote: Remote,
+    tool: str,
+    arguments: str,
+    key: str | None,
+    version: str | None,
+    wait: bool,
+    whole: bool,
 ) -> None:
     """Call a tool with a JSON object of arguments ("-" reads it from stdin).
 
@@ -73,6 +80,7 @@ def call(
 
     meta: dict[str, Any] = {"toolbus/idempotency-key": key, "toolbus/version": version}
     meta["toolbus/approval-wait-seconds"] = _LONGEST_APPROVAL if wait else 0
+    meta["toolbus/whole-result"] = whole or None
     meta = {name: value for name, value in meta.items() if value is not None}
     remote.ask("GET", "/healthz")  # Its errors say best why a bridge cannot be reached.
     try:

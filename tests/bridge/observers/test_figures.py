@@ -141,6 +141,7 @@ async def test_each_caller_has_its_terms_and_its_budget(bridge, issuer):
     listed = await callers(bridge, "find=LOW+batch")
     idle, nightly, someone = listed.pop("idle"), listed.pop("nightly"), *listed.values()
     terms = {"roles": ["batch"], "share": 1, "priority": "low", "calls_per_second": 10, "burst": 5}
+    terms["max_result"] = None
     assert idle["terms"] == nightly["terms"] == someone["terms"] == terms
     budgets = [each["budget"] for each in (idle, nightly, someone)]
     assert [(e["spent"], e["left"], bool(e["renews"])) for e in budgets] == [

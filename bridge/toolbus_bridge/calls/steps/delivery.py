@@ -2,7 +2,7 @@
 
 from toolbus_bridge.calls.repeats.waiters import Waiters
 from toolbus_bridge.calls.submission import Next, StartAfreshError, Submission
-from toolbus_bridge.model.replies import Answer, InputNeeded, Reply, Task
+from toolbus_bridge.model.replies import Answer, Cut, InputNeeded, Reply, Task
 from toolbus_bridge.model.waiter import Waiter, WaiterState
 
 
@@ -22,6 +22,8 @@ async def delivery(waiters: Waiters, below: Next, submission: Submission) -> Rep
 
 def _settle(waiters: Waiters, waiter: Waiter, reply: Reply | None) -> None:
     match reply:
+        case Answer(cut=Cut(is_owed=True)):
+            waiters.move(waiter, WaiterState.GONE)
         case Answer(is_still_running=False):
             waiters.answer(waiter, reply)
         case Task():

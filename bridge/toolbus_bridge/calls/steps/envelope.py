@@ -51,6 +51,7 @@ def envelope(
         claims=request.client.who.claims,
         is_stranger=request.is_stranger or holdings.is_stranger(request.client.caller),
         is_unasked=request.only_lists and request.is_check,
+        wants_whole_result=channel.takes_tasks and request.wants_whole_result,
         approval=request.approval,
         doubted=request.doubted,
         replay_of=request.replay_of,

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 
 from toolbus.model.audit import DONE, AuditRecord
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.names import RESULT_READER
 from toolbus.model.policy import CONFIRMED, CONFIRMED_ONCE
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.disk import Disk
@@ -16,11 +18,12 @@ from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.model.events import (
     Events,
     LetGo,
+    ResultRead,
     Started,
     UnknownToolCalled,
 )
 from toolbus_bridge.model.request import Request
-from toolbus_bridge.observers.audit import actions, entries
+from toolbus_bridge.observers.audit import actions, entries, excerpts
 from toolbus_bridge.observers.audit.backlog import Backlog
 from toolbus_bridge.observers.audit.end_records import EndRecords
 from toolbus_bridge.observers.audit.floods import Floods
@@ -49,6 +52,7 @@ class Auditor:
         EndRecords(events, entries.has_end, self._keep, backlog.count_dropped)
         events.on(Started, self._on_started)
         events.on(LetGo, self._on_let_go)
+        events.on(ResultRead, self._on_result_read)
         events.on(UnknownToolCalled, self._on_unknown_tool)
 
     async def admit(self, request: Request, call: Call) -> None:
@@ -139,6 +143,13 @@ class Auditor:
         """Nobody may ever ask for its outcome, so this may be its only record."""
         if entries.is_audited(call := let_go.call) and not entries.has_start(call):
             self._backlog.add(entries.start(call, entries.given(call, let_go.params)))
+
+    def _on_result_read(self, read: ResultRead) -> None:
+        """The call that gave the result has its own record, so its pages are only counted."""
+        caller = excerpts.text(read.caller, entries.MAX_NAME)
+        one = AuditRecord(time.time(), "summary", caller, tool=RESULT_READER, count=1)
+        one.outcome = read.outcome
+        self._sums.add(one)
 
     def _on_unknown_tool(self, called: UnknownToolCalled) -> None:
         self.turn_away(called.caller, f"{TOOLS_CALL} {called.name}", "There is no such tool.")

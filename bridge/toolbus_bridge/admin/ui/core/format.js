@@ -57,6 +57,13 @@ export const moment = known((time) => {
   return (isToday ? clock : dayAndClock)(time);
 });
 
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
+export function size(bytes) {
+  const unit = Math.min(Math.floor(Math.log2(bytes || 1) / 10), BYTE_UNITS.length - 1);
+  return `${(bytes / 1024 ** unit).toFixed(unit && 1)} ${BYTE_UNITS[unit]}`;
+}
+
 export const secondsBetween = (start, end) => (new Date(end) - new Date(start)) / 1000;
 
 export const plural = (number, one, many = `${one}s`) =>

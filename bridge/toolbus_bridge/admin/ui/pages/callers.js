@@ -1,6 +1,6 @@
 // Who calls: on what terms, how it has gone, and what is under way.
 
-import { compact, cost, count, duration, moment } from "../core/format.js";
+import { compact, cost, count, duration, moment, size } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { href } from "../core/router.js";
 import { html } from "../core/view.js";
@@ -37,7 +37,8 @@ function rate({ calls_per_second: perSecond, burst }) {
 
 const turns = ({ terms }) =>
   terms
-    ? html`Share ${terms.share}, ${terms.priority}<small>${rate(terms)}</small>`
+    ? html`Share ${terms.share}, ${terms.priority}<small>${rate(terms)}</small>
+        ${terms.max_result && html`<small>Results up to ${size(terms.max_result)}</small>`}`
     : html`<span class="faint" title="It is not in this bridge's file, and no roles are on record">
         Unknown
       </span>`;

@@ -1,6 +1,6 @@
 // Each store's use of its room on the broker.
 
-import { moment, percent, words } from "../core/format.js";
+import { moment, percent, size, words } from "../core/format.js";
 import { useLive } from "../core/live.js";
 import { href } from "../core/router.js";
 import { html } from "../core/view.js";
@@ -10,14 +10,8 @@ import { Meter } from "../parts/chart.js";
 import { Card, Facts, Loaded, Notice, Page } from "../parts/layout.js";
 import { ToolLink, visible } from "../parts/text.js";
 
-const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const LEVELS = ["error", "warning", "ok", "off"];
 const STATES = { ok: "Has room", refusing: "Refusing some", broker_short: "Broker is short" };
-
-function size(bytes) {
-  const unit = Math.min(Math.floor(Math.log2(bytes || 1) / 10), UNITS.length - 1);
-  return `${(bytes / 1024 ** unit).toFixed(unit && 1)} ${UNITS[unit]}`;
-}
 
 function Use({ used, room, level }) {
   if (used === null) return html`<span class="faint">Never measured</span>`;

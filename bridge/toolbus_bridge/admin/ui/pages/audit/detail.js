@@ -48,6 +48,7 @@ function notes(record, calls) {
 function summary(record) {
   const { kind, action, count: calls, arguments: given } = record;
   const message = record.approval ? record.message?.replace(AGENTS_ADVICE, ".") : record.message;
+  if (kind === "summary" && record.tool === "toolbus_read_result") return plural(calls, "read");
   if (kind === "summary") return `${plural(calls, "call")}, only counted for lack of room`;
   if (message) return html`<span class="clamped">${prose(message)}</span>`;
   if (action || given === undefined) return null;

@@ -1,7 +1,7 @@
 // A tool's policy with the origin of each value, and the limits that can be changed live.
 
 import { change, path } from "../../core/api.js";
-import { duration } from "../../core/format.js";
+import { duration, size } from "../../core/format.js";
 import { html, useState } from "../../core/view.js";
 import { Action } from "../../parts/action.js";
 import { Card } from "../../parts/layout.js";
@@ -28,6 +28,7 @@ const LABELS = {
 function shown(key, value) {
   if ((value ?? "").length === 0) return "none";
   if (DURATIONS.includes(key)) return duration(value);
+  if (key === "max_result") return size(value);
   return typeof value === "object" ? JSON.stringify(value) : String(value);
 }
 

@@ -1,0 +1,30 @@
+"""Cut a result that is over its `max_result`, unless no model is going to read it."""
+
+from toolbus.concurrency.steps import only_if
+from toolbus.model.envelopes import TOOLS_CALL
+from toolbus_bridge.calls.fitting.cutter import Cutter
+from toolbus_bridge.calls.pickup import Fetch, Pickup
+from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.model.replies import Answer, Reply
+
+
+def _may_have_limit(submission: Submission) -> bool:
+    request, policy = submission.request, submission.tool.link.policy
+    if not (request.client.who.max_result or policy.max_result or policy.fallback):
+        return False
+    is_for_program = request.wants_whole_result or request.only_lists
+    return request.method == TOOLS_CALL and request.is_for_caller and not is_for_program
+
+
+@only_if(_may_have_limit)
+async def max_result(cutter: Cutter, below: Next, submission: Submission) -> Reply:
+    reply, request = await below(submission), submission.request
+    if not isinstance(reply, Answer) or submission.call.parent:
+        return reply
+    tool = submission.listed or submission.tool
+    return await cutter.fit(reply, request.client.who, tool, can_owe=request.waiter is not None)
+
+
+@only_if(lambda pickup: not (pickup.call.wants_whole_result or pickup.call.parent))
+async def max_result_of_task(cutter: Cutter, below: Fetch, pickup: Pickup) -> Answer:
+    return await cutter.fit(await below(pickup), pickup.client.who)
