@@ -76,17 +76,25 @@ class Chunks:
         if self._unpacked:
             data, self._unpacked = "".join(self._unpacked).encode(), []
             self.digest.update(data)
-            self.packed.append(self._compress(data))
+            # What zstandard gives still has the memory for the worst case, so it is copied.
+            self.packed.append(bytes(memoryview(self._compress(data))))
 
 
 class Place(NamedTuple):
     """What a result's keys say of it. So one listing tells what a caller holds."""
 
     caller: str
+    stored: int
+    """In milliseconds."""
     is_write: int
     size: int
     expires: int
     handle: str
+
+    @classmethod
+    def of(cls, key: str) -> "Place":
+        _, caller, stored, is_write, size, expires, handle, _ = key.split(".")
+        return cls(caller, int(stored), int(is_write), int(size), int(expires), handle)
 
     def key(self, last: object) -> str:
         return ".".join(map(str, ("results", *self, last)))
@@ -125,9 +133,8 @@ class KeptResults:
                 return True
             if not await self._make_room(caller, held, size):
                 return False
-            place = Place(
-                caller_token(caller), int(is_write), size, int(time.time() + KEEP), handle
-            )
+            now, token = time.time(), caller_token(caller)
+            place = Place(token, int(now * 1000), int(is_write), size, int(now + KEEP), handle)
             self._disk.add("payloads", size, (RESULT_READER, caller))
             try:
                 for last, data in parts:
@@ -159,12 +166,8 @@ class KeptResults:
 
     async def _places(self, caller: str, handle: str = "*") -> list[Place]:
         """Those that have not expired, the oldest first."""
-        places = []
-        for key in await self._bucket.keys(f"results.{caller_token(caller)}.*.*.*.{handle}.0"):
-            _, token, is_write, size, expires, own_handle, _ = key.split(".")
-            if int(expires) > time.time():
-                places.append(Place(token, int(is_write), int(size), int(expires), own_handle))
-        return sorted(places, key=lambda place: place.expires)
+        keys = await self._bucket.keys(f"results.{caller_token(caller)}.*.*.*.*.{handle}.0")
+        return sorted(each for each in map(Place.of, keys) if each.expires > time.time())
 
     async def _first_complete(self, places: list[Place]) -> tuple[Place, KeptResult] | None:
         for place in places:

@@ -176,7 +176,11 @@ async def test_what_an_older_bridge_stored_is_marked_in_the_api_and_the_cli(brid
         assert part in said
     status, said, _ = await module_rig.run("callers", *remote)
     assert status == 0
-    for part in ("former 10 unknown unknown", "nightly 1 low 10/s 25 0 20", "ada 3 high - - - -"):
+    for part in (
+        "former 10 unknown unknown",
+        "nightly 1 low 10/s - 25 0 20",
+        "ada 3 high - 1MB - - -",
+    ):
         assert part in " ".join(said.split())
     found = json.loads((await module_rig.run("callers", "--find", "ADA", "--json", *remote))[1])
     assert [each["caller"] for each in found["callers"]] == ["ada"]

@@ -51,6 +51,7 @@ async def test_callers_have_their_terms_and_lead_to_their_calls(console, bridge)
     await bridge.call("spend", {"amount": 1}, headers=bearer("nightly"))
     await console.go("Callers")
     await expect(console.row("ada")).to_contain_text("Share 3, high")
+    await expect(console.row("ada")).to_contain_text("Results up to 1.0 MiB")
     await expect(console.row("idle")).to_contain_text("20.00 left")
     for text in ("10/s, burst 5", "25.00 of 20.00 used", "Calls are refused, renews"):
         await expect(console.row("nightly")).to_contain_text(text)

@@ -20,7 +20,7 @@ agent = { tools = ["*"] }
 batch = { tools = ["*"], priority = "low", budget = "20/day", rate = "600/min", burst = 5 }
 [callers]
 root = { tokens = ["root"], roles = ["operator"] }
-ada = { tokens = ["ada"], roles = ["agent"], share = 3, priority = "high" }
+ada = { tokens = ["ada"], roles = ["agent"], share = 3, priority = "high", max_result = "1MB" }
 nightly = { tokens = ["nightly"], roles = ["batch"] }
 idle = { tokens = ["idle"], roles = ["batch"] }
 """

@@ -12,7 +12,7 @@ from toolbus_bridge.calls.fitting.whole import Mirror, Text, Whole
 from toolbus_bridge.model.results import starts_with
 
 _SMALL_FIELD = 24
-"""A field of up to this many bytes, such as `isError`, says how to read the result."""
+"""`isError` and an error's `code` stay whatever the room, if they have at most this many bytes."""
 _MOST_NAMED = 3
 
 

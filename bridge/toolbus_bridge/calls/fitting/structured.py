@@ -16,7 +16,7 @@ _SHORTEST_STRING = 200
 """No string is cut below this many bytes, since it may be an id or an address."""
 _MOST_FIELDS = 200
 """An object with more is a table, and loses its last entries as a list does."""
-_DEEPEST = 12
+_DEEPEST = 8
 """Each level reads all that is below it, so this bounds the time."""
 _decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
@@ -46,8 +46,8 @@ def shortened(json: Json, room: int, schema: Schema | None) -> Shortened | None:
     """None if nothing fits both the room and the schema. `json` must have no white space."""
     if len(json) <= room:
         return Shortened(json)
-    for keeps_tuples in (False, True):
-        short = _Shortener(keeps_tuples).value(json, room, ())
+    for shortener in (_Shortener(), _Shortener(keeps_tuples=True), _Shortener(drops_fields=True)):
+        short = shortener.value(json, room, ())
         if len(short.json) <= room and _fits(short.json, schema):
             return short
     return None
@@ -88,8 +88,10 @@ def _fits(json: Json, schema: Schema | None) -> bool:
 class _Shortener:
     """Its methods get as near to the room as they can, so what they give may still be too long."""
 
-    keeps_tuples: bool
+    keeps_tuples: bool = False
     """A short array keeps all its items, since its schema may demand each of them."""
+    drops_fields: bool = False
+    """Any object may lose its last fields, unless it is in a list, which can drop it whole."""
 
     def value(self, json: Json, room: int, path: Path) -> Shortened:
         if len(json) <= room or len(path) > _DEEPEST or not starts_with(json, b'"[{'):
@@ -100,9 +102,8 @@ class _Shortener:
         if total > _MOST_FIELDS or (is_array and not self.keeps_tuples):
             return self._first_items(json, total, room, path) if total else Shortened(json)
         short = self._every_item(json, room, path)
-        # A list should rather drop a record whole than have it lose fields.
-        is_in_list = any(isinstance(step, int) for step in path)
-        if len(short.json) <= room or is_array or is_in_list or not total:
+        may_drop = self.drops_fields and all(isinstance(step, str) for step in path)
+        if len(short.json) <= room or not may_drop:
             return short
         return self._first_items(json, total, room, path)
 
@@ -118,9 +119,8 @@ class _Shortener:
             short = self.value(members[name], room // (len(members) - done), (*path, name))
             members[name], trims = msgspec.Raw(short.json), [*short.trims, *trims]
             room -= len(short.json)
-        return Shortened(
-            msgspec.json.encode([*members.values()] if is_array else members), (*trims,)
-        )
+        json = msgspec.json.encode([*members.values()] if is_array else members)
+        return Shortened(json, tuple(trims))
 
     def _first_items(self, json: Json, total: int, room: int, path: Path) -> Shortened:
         view, is_array = memoryview(json), starts_with(json, b"[")

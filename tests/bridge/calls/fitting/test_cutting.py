@@ -219,6 +219,13 @@ def test_tuples_maps_and_one_large_item_are_cut_too():
     assert "the first 1 of 2 items, the first" in told and "45,000 characters of /0/body" in told
 
 
+def test_a_record_loses_fields_only_if_nothing_else_helps():
+    about = {f"field {n}": n for n in range(150)}
+    data = cut(mirrored({"about": about, "rows": ROWS}))[0]["structuredContent"]
+    assert data["about"] == about and data["rows"]
+    assert "of 150 fields" in notice(cut(mirrored(dict.fromkeys(about, "x" * 150)))[0])
+
+
 def test_data_that_cannot_be_cut_stays_whole_if_it_can_and_else_is_an_error():
     schema = {"type": "array", "minItems": 250}
     got = cut(mirrored(ROWS[:250]), schema=schema)[0]
@@ -258,7 +265,7 @@ def test_errors_stay_errors():
     "make",
     [
         lambda: {"content": [block("😀" + "a line of text\n" * 400_000)]},
-        lambda: {"structuredContent": {"rows": [{}] * 2_000_000}},
+        lambda: {"structuredContent": {"rows": [{}] * 1_000_000}},
         lambda: mirrored({"rows": [[0] * 1_500_000]}),
     ],
 )
@@ -267,6 +274,6 @@ def test_cutting_takes_little_more_memory_than_the_result(make):
     tracemalloc.start()
     try:
         Cutting("tool", 20_000, 19_000, None, False).cut(Whole(result, False, Chunks(100_000)))
-        assert tracemalloc.get_traced_memory()[1] < 2.5 * len(result)
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * len(result) + 5_000_000
     finally:
         tracemalloc.stop()

@@ -18,11 +18,14 @@ from tests.rig.docs import blocks
 from tests.rig.older import OlderClient
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
+from toolbus.model.tools import apps
 from toolbus.stores import kept_results
 
 READER, WHOLE, LIMIT = "toolbus_read_result", {"toolbus/whole-result": True}, 8192
+GUIDE = "docs/guides/long-results.md"
 CONFIG = f"""
 bridge.task_after = "200ms"
+tools."long_*".max_result = "8KB"
 encryption.keys = ["{base64.b64encode(bytes(32)).decode()}"]
 roles.all = {{ tools = ["*"], operator = true }}
 roles.tight = {{ max_result = "2KB" }}
@@ -50,8 +53,9 @@ def rig(tmp_path_factory, nats_server):
 async def bridges(rig):
     rig.config(CONFIG)
     rig.worker("long_tools.py")
+    rig.worker(rig.write("mcp.json", {"mcpServers": {"long": rig.server("long_server.py")}}))
     started = [rig.bridge(token="ann"), rig.bridge(token="ann")]
-    return [await each.offers("lines", "export") for each in started]
+    return [await each.offers("lines", "export", "long_story") for each in started]
 
 
 def size(result):
@@ -140,6 +144,23 @@ async def test_the_official_client_takes_cut_data(bridges, mode):
             assert page.content[0].text.startswith(f',{{"id":{len(rows)},')
             unfit = await client.call_tool("matrix")
             assert unfit.is_error and "matrix ran and succeeded" in unfit.content[-1].text
+            story = await client.call_tool("long_story")
+            assert story.structured_content == {
+                "result": f"{story.content[0].text}…",
+                "toolbus_notice": story.content[1].text,
+            }
+
+
+async def test_a_servers_own_error_is_cut_and_its_apps_calls_are_not(bridges):
+    bridge, story = bridges[0], "Once upon a time.\n" * 2000
+    error = (await rpc(bridge.url, "tools/call", {"name": "long_refuse"}, bridge.headers))["error"]
+    assert error["code"] == 4001 and size(error) <= LIMIT
+    start, _, told = error["message"].rpartition("\n\n")
+    assert await joined(bridge, {"content": [{"text": start}, {"text": told}]}) == story
+    host = {"io.modelcontextprotocol/clientCapabilities": apps.CAPABILITY}
+    assert await joined(bridge, await bridge.call("long_story", meta=host)) == story
+    for name in ("story", "long_draft"):
+        assert text(await bridge.call(name, meta=host)) == story
 
 
 async def test_a_search_finds_every_match_once(bridges):
@@ -264,9 +285,9 @@ async def test_the_limit_is_shown_and_the_readers_name_is_reserved(bridges, rig)
 
 
 async def test_a_bridge_tightens_a_limit_and_tells_its_client_on_stdio(bridges, rig):
-    keys, changes = CONFIG.splitlines()[2], []
-    free = f'{keys}\nroles.operator.tools = ["unlimited"]\n'
-    file = rig.write("stdio.toml", free)
+    keys, changes = CONFIG.splitlines()[3], []
+    own = 'roles.operator.tools = ["unlimited", "read_log"]\ntools.read_log.max_result = "3KB"'
+    file = rig.write("stdio.toml", f"{keys}\n{own}\n")
 
     async def hear(message):
         changes.append(getattr(message, "method", ""))
@@ -275,12 +296,12 @@ async def test_a_bridge_tightens_a_limit_and_tells_its_client_on_stdio(bridges, 
     async with Client(command, mode="legacy", message_handler=hear) as client:
         assert [each.name for each in (await client.list_tools()).tools] == ["unlimited"]
         changes.clear()
-        rig.write("stdio.toml", f'{free}tools.unlimited.max_result = "3KB"\n')
+        rig.worker(rig.write("log.py", blocks(GUIDE, "python")[0]))
         await wait_for(lambda: "notifications/tools/list_changed" in changes)
         assert READER in [each.name for each in (await client.list_tools()).tools]
-        cut = (await client.call_tool("unlimited", {"count": 900})).meta["toolbus/call"]["cut"]
+        cut = (await client.call_tool("read_log")).meta["toolbus/call"]["cut"]
         page = await client.call_tool(READER, {"handle": cut["handle"], "length": 6})
-        assert (cut["limit"], page.content[0].text) == (3072, "line 0")
+        assert (cut["limit"], page.content[0].text) == (3072, "order ")
 
 
 async def test_a_result_expires_and_is_swept(bridges, rig, monkeypatch):
@@ -301,7 +322,7 @@ async def test_a_result_expires_and_is_swept(bridges, rig, monkeypatch):
 
 
 async def test_the_guide(tmp_path):
-    page, port = "docs/guides/long-results.md", free_port()
+    page, port = GUIDE, free_port()
     lines = "".join(blocks(page, "sh")).splitlines()
     with Rig(tmp_path) as rig:
         rig.write("tools.py", blocks(page, "python")[0])
