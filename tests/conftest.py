@@ -57,6 +57,7 @@ SLOW_FILES = [
     "bridge/catalog/test_absent_tools.py",
     "bridge/access/test_approval_waits.py",
     "bridge/access/test_approved_calls.py",
+    "bridge/hooks/test_hook_files.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

@@ -23,6 +23,7 @@ import click
 from prometheus_client.parser import text_string_to_metric_families
 
 import toolbus
+import toolbus_bridge
 import toolbus_workers
 from tests.rig import ROOT, Rig, free_port, info
 from tests.rig.clients import http_client
@@ -35,6 +36,7 @@ from toolbus_workers.config.servers_file import read_entries
 LISTING = ROOT / "tests/surface.txt"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 MADE_BY_US = (toolbus_workers.Context, toolbus_workers.Section, testing.RunningBus, testing.Result)
+MADE_BY_US += (toolbus_bridge.ToolCall, toolbus_bridge.Proceed)
 """Users are handed these, so their constructors are not public."""
 
 SHARED_FLAGS = {
@@ -70,8 +72,8 @@ ANSWERS = {
     "GET /admin/audit": {
         "": "cursor end more",
         "records[].": """action adopted arguments arguments_bytes attempts_left_out bridge call_id
-            caller cost count decided_by decision kind message method number outcome risk seconds
-            served_by served_version time tool trace_id version""",
+            caller cost count decided_by decision hooks kind message method number outcome risk
+            seconds served_by served_version time tool trace_id version""",
         "records[].attempts[].": "cost kind reason seconds started tool worker",
         "records[].failures[].": "kind reason tool",
     },
@@ -154,7 +156,7 @@ def choices_in(complaint):
 
 
 def python():
-    for module in (toolbus, toolbus_workers, testing):
+    for module in (toolbus, toolbus_bridge, toolbus_workers, testing):
         yield from exports(module.__name__, module)
     try:
         toolbus_workers.Toolset().tool(**{UNKNOWN: 1})(choices_in)  # Any function will do.

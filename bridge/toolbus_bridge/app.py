@@ -76,6 +76,9 @@ class Bridge:
         self.path = path = CallPath(
             bus, catalog, own_lists, gate, waits, events, admit, acting, settings.task_after
         )
+        self.troubles.idle_hooks = lambda: path.hooks.idle_patterns(
+            {each.link.tool for each in catalog.known}
+        )
         tokens = path.subject_tokens
         self._exchanger = Exchanger(bus.process, bus.asks, tokens, lambda: gate.rules.issuers)
         self.front = Front(
@@ -133,8 +136,9 @@ class Bridge:
         )
 
     def reloader(self, config: Config, tls: Tls) -> Reloader:
+        rules, hooks = self.gate.rules, self.path.hooks
         reloader = Reloader(
-            config, tls, self.gate.rules, self._obey, self._auditor, self.bus.background
+            config, tls, rules, hooks, self._obey, self._auditor, self.bus.background
         )
         self.troubles.sources.append(reloader.problem)
         return reloader

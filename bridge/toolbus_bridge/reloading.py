@@ -1,4 +1,4 @@
-"""Follow changes to a bridge's file and to its certificate, without a restart."""
+"""Follow changes to a bridge's file, its hooks and its certificate, without a restart."""
 
 import contextlib
 import logging
@@ -15,6 +15,8 @@ from toolbus.config.values import MissingVariableError
 from toolbus.model.errors import BrokerError, SetupError, refused_values_hidden
 from toolbus.stores import audit
 from toolbus_bridge.access.rules import Rules
+from toolbus_bridge.hooks.in_force import HooksInForce
+from toolbus_bridge.hooks.loading import paths_in
 from toolbus_bridge.http.tls import Tls
 from toolbus_bridge.observers.audit.auditor import Auditor
 
@@ -41,11 +43,18 @@ def _check_for_restart(config: Config, read: Callable[[Config], object]) -> bool
     return True
 
 
+def _fixed(config: Config, section: str) -> dict[str, object]:
+    """What a section holds that only a start reads."""
+    table = config.sections.get(section, {})
+    return {key: value for key, value in table.items() if (section, key) != ("bridge", "hooks")}
+
+
 @dataclass(eq=False, repr=False)
 class Reloader:
     _config: Config
     _tls: Tls
     _rules: Rules
+    _hooks: HooksInForce
     _obey: Callable[[Rules, Config], None]
     _auditor: Auditor
     _background: Background
@@ -56,8 +65,9 @@ class Reloader:
         # The config may have changed since it was read, so it is read once more.
         self._watch.add([self._config.path])
         self._watch.add(self._tls.files, read_at=time.time())
+        self._watch.add(self._hooks.files, self._hooks.read_at)
         self.ask = self._watch.ask
-        self._rejected = {"rules": "", "certificate": ""}
+        self._rejected = {"rules": "", "hooks": "", "certificate": ""}
 
     def problem(self) -> str:
         """Why the bridge does not obey its files as they are now, if it does not."""
@@ -65,9 +75,11 @@ class Reloader:
 
     async def run(self) -> None:
         while True:
-            changed = await self._watch.changes()
+            changed, before = await self._watch.changes(), self._config
             if self._config.path in changed:
                 self._reload_rules(self._watch.was_asked)
+            if self._config is not before or changed & self._hooks.files:
+                self._reload_hooks()
             if changed.intersection(self._tls.files):
                 self._renew_certificate()
 
@@ -88,9 +100,10 @@ class Reloader:
             return
         self._config, self._rules = config, rules
         self._obey(rules, config)
-        self._background.spawn(self._record(rules))
+        counts = {"callers": len(rules.callers), "roles": len(rules.roles)}
+        self._background.spawn(self._record(counts))
         for name, read in _READ_AT_START.items():
-            has_changed = config.sections.get(name) != self._started_with.sections.get(name)
+            has_changed = _fixed(config, name) != _fixed(self._started_with, name)
             if has_changed and _check_for_restart(config, read):
                 log.warning("%s: the change to [%s] needs a restart.", path, name)
         _check_for_restart(config, Config.policies)  # The rules skip keys that are not theirs.
@@ -113,8 +126,23 @@ class Reloader:
         self._tls.check(rules)
         return rules
 
-    async def _record(self, rules: Rules) -> None:
-        details = {"callers": len(rules.callers), "roles": len(rules.roles)}
+    def _reload_hooks(self) -> None:
+        hooks, before, self._rejected["hooks"] = self._hooks, self._hooks.current, ""
+        if not (before.hooks or "hooks" in self._config.sections.get("bridge", ())):
+            return
+        try:
+            hooks.load(paths_in(self._config))
+        except (SetupError, OSError) as error:
+            with refused_values_hidden():
+                self._rejected["hooks"] = f"Keeping the old hooks. {error}"
+            log.error("%s", self._rejected["hooks"])
+        else:
+            log.info("Reloaded the hooks, of which there are %d.", len(hooks.current.hooks))
+            if hooks.current.digest != before.digest:
+                self._background.spawn(self._record({"hooks": len(hooks.current.hooks)}))
+        self._watch.add(hooks.files, hooks.read_at)
+
+    async def _record(self, details: dict[str, int]) -> None:
         try:
             await self._auditor.act("the configuration", "reload", details)
         except BrokerError as error:

@@ -15,6 +15,7 @@ from toolbus.model.errors import SetupError
 from toolbus_bridge.access.issuer import is_loopback
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.app import Bridge
+from toolbus_bridge.hooks.loading import paths_in
 from toolbus_bridge.http.own_origins import own_origins
 from toolbus_bridge.http.routes import App
 from toolbus_bridge.http.server import listen, serving
@@ -42,7 +43,9 @@ def build(
         policies = config.policies()
     except MissingVariableError:
         policies = Policies()  # Those sections are the workers', and so are their variables.
-    return Bridge(server.bus(config, "bridge"), settings, policies, Rules(config))
+    bridge = Bridge(server.bus(config, "bridge"), settings, policies, Rules(config))
+    bridge.path.hooks.load(paths_in(config))
+    return bridge
 
 
 @contextlib.asynccontextmanager

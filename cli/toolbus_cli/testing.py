@@ -11,7 +11,7 @@ import secrets
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +22,7 @@ import pytest
 if TYPE_CHECKING:
     from mcp import Client
 
+    from toolbus_bridge import Hooks
     from toolbus_workers import Toolset
 
 __all__ = ["Result", "RunningBus", "toolbus"]
@@ -64,11 +65,23 @@ def _result(raw: dict[str, Any]) -> Result:
 class RunningBus:
     """A bridge and a worker in this process, in a namespace of their own."""
 
-    def __init__(self, url: str, client: Client) -> None:
+    def __init__(
+        self,
+        url: str,
+        client: Client,
+        sign_in: Callable[[str], Coroutine[None, None, Client]],
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
         self.url = url
         """The bridge's MCP endpoint, for any client."""
         self._client = client
-        self._loop = asyncio.get_running_loop()
+        self._sign_in = sign_in
+        self._loop = loop
+
+    def as_caller(self, name: str) -> RunningBus:
+        """The same bus, for another of `[callers.*]`."""
+        client = asyncio.run_coroutine_threadsafe(self._sign_in(name), self._loop).result()
+        return RunningBus(self.url, client, self._sign_in, self._loop)
 
     def call(self, tool: str, arguments: Mapping[str, object] = {}, /, **more: object) -> Result:
         """Call a tool as an agent would, and wait for the result."""
@@ -85,26 +98,33 @@ class RunningBus:
 def toolbus(
     _toolbus_broker: str, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., RunningBus]]:
-    """`toolbus(tools, config="", credentials={})` serves Toolsets on a real bus for one test.
+    """`toolbus(tools, config="", credentials={}, hooks=None)` serves Toolsets for one test.
 
     `config` is the text of a toolbus.toml, or its Path. `credentials` are the secrets that the
-    test's caller has stored, by name.
+    test's caller has stored, by name. `hooks` run inside any that `config` names.
     """
 
     def start(
-        *toolsets: Toolset, config: str | Path = "", credentials: Mapping[str, str] = {}
+        *toolsets: Toolset,
+        config: str | Path = "",
+        credentials: Mapping[str, str] = {},
+        hooks: Hooks | None = None,
     ) -> RunningBus:
+        from toolbus_bridge import Hooks
         from toolbus_workers import Toolset
 
         if not toolsets or not all(isinstance(each, Toolset) for each in toolsets):
             raise TypeError(f"toolbus() takes one Toolset or more, not {toolsets!r}")
+        if not isinstance(hooks, Hooks | None):
+            raise TypeError(f"hooks= takes a Hooks, not {hooks!r}")
         if isinstance(config, str) and config.endswith(".toml") and "\n" not in config:
             config = Path(config)
         if isinstance(config, str):
             path = tmp_path_factory.mktemp("toolbus") / "toolbus.toml"
             path.write_text(config, encoding="utf-8")
             config = path
-        return stack.enter_context(_in_thread(_bus(_toolbus_broker, toolsets, config, credentials)))
+        bus = _bus(_toolbus_broker, toolsets, config, credentials, hooks)
+        return stack.enter_context(_in_thread(bus))
 
     with contextlib.ExitStack() as stack:
         yield start
@@ -128,33 +148,37 @@ def _toolbus_broker() -> Iterator[str]:
 
 @contextlib.asynccontextmanager
 async def _bus(
-    nats: str, toolsets: tuple[Toolset, ...], path: Path, credentials: Mapping[str, str]
+    nats: str,
+    toolsets: tuple[Toolset, ...],
+    path: Path,
+    credentials: Mapping[str, str],
+    hooks: Hooks | None,
 ) -> AsyncIterator[RunningBus]:
-    import httpx2
-
     from toolbus.concurrency.background import Background
     from toolbus.config.config_file import ANONYMOUS, Config
     from toolbus.stores.credentials.store import Held, Shelf, Slot
     from toolbus_bridge.access.rules import Rules
     from toolbus_bridge.http.server import listen
     from toolbus_cli.bridge import build, over_http, without_callers
-    from toolbus_cli.mcp_client import client_of
     from toolbus_cli.process import Server
     from toolbus_workers.runtime.worker import Worker
     from toolbus_workers.sources.python.function_source import Functions
 
     server, config = Server(nats, f"test-{secrets.token_hex(6)}", path, "info"), Config.load(path)
-    tokens = ((name, t) for name, each in Rules(config).callers.items() for t in each["tokens"])
-    caller, token = next(tokens, (ANONYMOUS, None))
+    callers = Rules(config).callers.items()
+    tokens = {name: each["tokens"][0] for name, each in callers if each["tokens"]}
+    caller = next(iter(tokens), ANONYMOUS)
     # Callers' credentials are kept only on a bus that has a key.
     key = {"encryption": {"keys": [secrets.token_hex(32)]}}
     config = Config(config.path, key | config.sections)
     # A test has no JWT and no certificate to show.
-    config = config if token else without_callers(config)
+    config = config if tokens else without_callers(config)
     policies = config.policies()
     functions = Functions(toolsets, policies, patience=_LONGEST_START)
     bridge, bus, background = build(server, config), server.bus(config, "worker"), Background()
     app = bridge.http_app()
+    if hooks:
+        bridge.path.hooks.add(hooks)
 
     def raise_lifespan_errors() -> None:
         for lifespan in functions.lifespans:
@@ -181,11 +205,36 @@ async def _bus(
             await asyncio.sleep(0.005)
         raise_lifespan_errors()
         app.has_started = True
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        # Plain HTTP on loopback: no certificates to load, and no proxy from the environment.
-        http = httpx2.AsyncClient(headers=headers, timeout=None, verify=False, trust_env=False)
-        await stack.enter_async_context(http)
-        yield RunningBus(url, await stack.enter_async_context(client_of(url, http)))
+        client = await stack.enter_async_context(_client(url, tokens.get(caller)))
+        stack.push_async_callback((others := Background()).cancel)
+
+        async def hold(token: str, opened: asyncio.Future[Client]) -> None:
+            """A client must be closed by the task that has opened it."""
+            async with _client(url, token) as other:
+                opened.set_result(other)
+                await asyncio.Event().wait()
+
+        async def sign_in(name: str) -> Client:
+            if name not in tokens:
+                raise ValueError(f"The config has no [callers.{name}] with a token.")
+            opened: asyncio.Future[Client] = asyncio.Future()
+            others.spawn(hold(tokens[name], opened))
+            return await asyncio.wait_for(opened, _LONGEST_START)
+
+        yield RunningBus(url, client, sign_in, asyncio.get_running_loop())
+
+
+@contextlib.asynccontextmanager
+async def _client(url: str, token: str | None) -> AsyncIterator[Client]:
+    import httpx2
+
+    from toolbus_cli.mcp_client import client_of
+
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    # Plain HTTP on loopback: no certificates to load, and no proxy from the environment.
+    http = httpx2.AsyncClient(headers=headers, timeout=None, verify=False, trust_env=False)
+    async with http, client_of(url, http) as client:
+        yield client
 
 
 @contextlib.contextmanager

@@ -86,6 +86,8 @@ class Approval(Record):
     """It went with a task that ended before its call `spent_on` could use it."""
     is_sensitive: bool = False
     """Its tool has sensitive fields, so its arguments are sealed in a bridge's memory."""
+    reason: str = ""
+    """Set if a hook has asked for it. It then allows one call, whatever the risk."""
 
     def __post_init__(self) -> None:
         if self.is_sensitive:
@@ -200,7 +202,9 @@ class Approvals:
     async def _past_keys(self) -> list[str]:
         return sorted(await self._bucket.keys(f"{_PAST}.>"), reverse=True)
 
-    async def open(self, key: str, call: Call, link: Link, json: bytes, seconds: float) -> Approval:
+    async def open(
+        self, key: str, call: Call, link: Link, json: bytes, seconds: float, reason: str = ""
+    ) -> Approval:
         """The request under `key`, made now unless one is open or this call has spent it."""
         while True:
             found = await self.read(key)
@@ -209,8 +213,8 @@ class Approvals:
             if found:
                 await self._remember(found)
             if len(await self._bucket.keys(f"{caller_token(call.caller)}.>")) >= MAX_PENDING:
-                reason = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
-                raise RefusedError(Kind.PERMISSION, reason)
+                too_many = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
+                raise RefusedError(Kind.PERMISSION, too_many)
             store = "payloads" if len(json) > self._payloads.inline_limit else "approvals"
             await self.take_space(store, call, len(json))
             now = time.time()
@@ -226,6 +230,7 @@ class Approvals:
                 expires=now + seconds,
                 revision=found.revision if found else 0,
                 is_sensitive=bool(link.policy.sensitive),
+                reason=reason,
             )
             if stored := await self._write(new):
                 return stored

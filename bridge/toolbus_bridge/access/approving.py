@@ -11,7 +11,8 @@ from toolbus.broker.connection import persist
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.policy import CONFIRMED_ONCE
-from toolbus.text.printable import plain_json
+from toolbus.stores.payloads import PayloadGoneError
+from toolbus.text.printable import plain_json, visible
 from toolbus_bridge.access.approval_waits import RENEW_EVERY, Waits
 from toolbus_bridge.access.approvals import Approval, Approvals, State, Status
 from toolbus_bridge.model.caller import USER, Caller
@@ -32,7 +33,7 @@ class NeedsApproverError(RefusedError):
     """The call's request for approval is open, and an approver can settle it."""
 
     def __init__(self, approval: Approval) -> None:
-        super().__init__(Kind.PERMISSION, _NEEDS)
+        super().__init__(Kind.PERMISSION, _needs(approval))
         self.approval = approval
         self.has_task = False
         """An equal call is held as a task, which runs by itself once it is approved."""
@@ -56,23 +57,28 @@ class Approving:
         self._waits = waits
 
     async def get(
-        self, request: Request, call: Call, link: Link, seconds: float
+        self, request: Request, call: Call, link: Link, seconds: float, reason: str
     ) -> str | InputNeeded:
         """Spend an approval on this call, and return who gave it, or else the question to ask.
 
         A request for approval stays open for `seconds`.
         """
         # The arguments have no name here, since it would keep them in the clear during the wait.
-        key, asked = self._approvals.key_of(call, link, _arguments(request)), ""
+        key, asked, taken = self._approvals.key_of(call, link, _identity(request)), "", ""
 
         async def settle() -> str | InputNeeded:
-            nonlocal asked
+            nonlocal asked, taken
             while True:
                 if request.approval:
                     approval = await self._awaited(request, key, call)
                 else:
-                    approval = await self._approvals.open(key, call, link, _json(request), seconds)
+                    approval = await self._approvals.open(
+                        key, call, link, _json(request), seconds, reason
+                    )
                 named, call.approval = PREFIX + approval.id, approval.id
+                if request.sent and taken != named and approval.state is not State.DENIED:
+                    await self._take_arguments(request, approval)
+                    taken = named
                 if approval.state is State.SPENT:
                     return approval.by
                 if approval.state is State.APPROVED:
@@ -113,6 +119,15 @@ class Approving:
             reason = "has changed since its approval was asked for"
             raise RefusedError(Kind.PERMISSION, reason, advice=_ASK_AGAIN)
         return found
+
+    async def _take_arguments(self, request: Request, approval: Approval) -> None:
+        """A hook may give other values each time, and only those that the approver saw may run."""
+        with contextlib.suppress(PayloadGoneError):
+            if approval.state is not State.SPENT:
+                json = await self._approvals.arguments(approval)
+                return request.change_arguments(json, request.changed_by)
+        reason = "was changed by a hook, and the arguments that its approver saw are no longer kept"
+        raise RefusedError(Kind.PERMISSION, reason, advice=_ASK_AGAIN)
 
     async def _refuse(self, approval: Approval) -> None:
         # A user may be asked again. An approver's no stands until it expires.
@@ -171,6 +186,15 @@ def _arguments(request: Request) -> object:
     return {name: value for name, value in request.params.items() if name != "_meta"}
 
 
+def _identity(request: Request) -> object:
+    """What a request for approval is for. Other hooks would not stand by the same change."""
+    return [request.sent_arguments, request.changed_by] if request.sent else _arguments(request)
+
+
+def _needs(approval: Approval) -> str:
+    return f"{_NEEDS} ({approval.reason.rstrip('.')})" if approval.reason else _NEEDS
+
+
 def _json(request: Request) -> bytes:
     return msgspec.json.encode(_arguments(request))
 
@@ -183,10 +207,11 @@ def _can_ask(request: Request) -> bool:
 
 
 def _question(approval: Approval, request: Request) -> dict[str, Any]:
-    is_once = approval.risk == CONFIRMED_ONCE
+    is_once = approval.risk == CONFIRMED_ONCE and not approval.reason
     reach = "You will not be asked about this tool again." if is_once else "This allows one call."
     message = (
         f"Allow {approval.tool} (risk {approval.risk}) to run with these arguments? {reach}\n\n"
+        + (f"{visible(approval.reason)}\n\n" if approval.reason else "")
         + plain_json(_arguments(request))
     )
     form = {"type": "object", "properties": {}}
@@ -195,6 +220,7 @@ def _question(approval: Approval, request: Request) -> dict[str, Any]:
 
 def _needs_an_approver(approval: Approval, who: Caller) -> RefusedError:
     if set(who.approved_by) <= {USER}:
-        advice = "use a client that supports elicitation, or ask an operator for a standing grant"
-        return RefusedError(Kind.PERMISSION, _NEEDS, advice=advice)
+        advice = "use a client that supports elicitation"
+        advice += "" if approval.reason else ", or ask an operator for a standing grant"
+        return RefusedError(Kind.PERMISSION, _needs(approval), advice=advice)
     return NeedsApproverError(approval)

@@ -26,21 +26,26 @@ class Gate:
         self.waits = waits
         self.approving = Approving(approvals, waits)
 
-    async def clear(self, request: Request, tool: CatalogEntry, call: Call) -> InputNeeded | None:
-        """Note in a call of risk 2 or more why it may run, or give the question to ask first."""
-        link = tool.link
+    async def clear(
+        self, request: Request, tool: CatalogEntry, call: Call, reason: str
+    ) -> InputNeeded | None:
+        """Note in a call why it may run, or give the question to ask first.
+
+        `reason` is set if a hook wants this very call approved.
+        """
+        link, needs_own = tool.link, request.approval or reason
         if _lacks_sandbox(tool):
             raise RefusedError(Kind.UNAVAILABLE, "has risk 4, and its worker declares no sandbox")
         if call.method not in READ_BY_CALLER or request.only_lists:
             call.decision = "only lists"
-        elif not request.approval and (standing := await self._standing(request.client.who, link)):
+        elif not needs_own and (standing := await self._standing(request.client.who, link)):
             call.decision, call.decided_by = standing
         else:
-            by = await self.approving.get(request, call, link, self.rules.approval_expires)
+            by = await self.approving.get(request, call, link, self.rules.approval_expires, reason)
             if isinstance(by, InputNeeded):
                 return by
             call.decision, call.decided_by = "approved", by
-            if link.policy.risk == CONFIRMED_ONCE:
+            if link.policy.risk == CONFIRMED_ONCE and not reason:
                 await self.consents.give(call.caller, link.tool, by)
         return None
 

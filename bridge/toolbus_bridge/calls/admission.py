@@ -42,6 +42,7 @@ class _Sort(NamedTuple):
     has_effects: bool
     is_audited: bool
     """Its records may not be summed up."""
+    has_hooks: bool
 
 
 class Admission:
@@ -190,6 +191,8 @@ class Admission:
             needs["keys"] += records
         if sort.may_be_task:
             needs["keys"] += size * ("calls" in sort.waits_in)
+            if sort.has_hooks:
+                needs["payloads"] += size
         if sort.has_effects:
             needs["unknown"] += records + size * ("calls" in sort.waits_in)
         if sort.is_audited:
@@ -229,6 +232,7 @@ class Admission:
             call.patient,
             has_effects,
             call.method in READ_BY_CALLER and risk >= (CONFIRMED_ONCE if is_read else AUDITED),
+            submission.hooks is not None,
         )
 
     def _on_ended(self, ended: Ended) -> None:

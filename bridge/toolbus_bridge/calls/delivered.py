@@ -57,6 +57,7 @@ class DeliveredResults:
 
     def drop(self, answer: Answer, waiter: int = 0) -> None:
         """With the number of a `waiter`, either `put_back` or `forget` must follow."""
+        answer = answer.as_stored or answer
         call, outcome, json = answer.call, answer.outcome, answer.json
         if not (json and len(json) > SMALL and (stored := outcome.answer)):
             return

@@ -8,11 +8,17 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
+from msgspec.structs import replace
+
 from toolbus.broker.notices import Log, Progress, Question
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.policy import STOP
+from toolbus.stores.disk import Disk
 from toolbus.stores.keys import Keys
+from toolbus.stores.ledger import SMALL
+from toolbus.stores.payloads import Payloads
 from toolbus_bridge.calls.questions import Questions, Round
 from toolbus_bridge.calls.submission import StartAfreshError, Submission
 from toolbus_bridge.calls.tracking.finisher import Finisher
@@ -34,6 +40,8 @@ class Dispatcher:
     keys: Keys
     events: Events
     task_after: float
+    payloads: Payloads
+    disk: Disk
 
     def begin(self, submission: Submission) -> Awaitable[Reply]:
         """Publish the request's own call."""
@@ -104,30 +112,42 @@ class Dispatcher:
         """None if the request will wait no longer."""
         request = submission.request
         if request.channel.takes_tasks and follower.call.kept:
-            has_task = request.channel.has_task
-            return self._task(follower) if has_task else self._outcome_or_task(follower)
+            wait = self._task if request.channel.has_task else self._outcome_or_task
+            return wait(submission, follower)
         return follower.run(pause_at=request.came + min(_limits(submission, follower)))
 
-    async def _task(self, follower: Follower) -> Task:
+    async def _task(self, submission: Submission, follower: Follower) -> Task:
         """The task is stored first, so a call whose bridge dies is either unsent or found."""
         try:
-            await self.keys.keep_task(await follower.packed())
+            await self._keep_task(submission, follower)
         except BrokerError:
             self.followers.let_go(follower)
             raise
         self.followers.continue_alone(follower)
         return Task(follower.call)
 
-    async def _outcome_or_task(self, follower: Follower) -> Outcome | Question | Task:
+    async def _outcome_or_task(
+        self, submission: Submission, follower: Follower
+    ) -> Outcome | Question | Task:
         seconds = self.task_after
         while not (ended := await follower.run(pause_at=time.time() + seconds)):
             seconds = 0.25
             if follower.state.was_accepted:
                 with contextlib.suppress(BrokerError):
-                    await self.keys.keep_task(await follower.packed())
+                    await self._keep_task(submission, follower)
                     self.followers.continue_alone(follower)
                     return Task(follower.call)
         return ended
+
+    async def _keep_task(self, submission: Submission, follower: Follower) -> None:
+        call, request = await follower.packed(), submission.request
+        # Hooks read the arguments whenever the result is fetched, and only small ones last so long.
+        if submission.hooks and (call.params.key or len(call.params.json) > SMALL):
+            json = bytes(request.unparsed or msgspec.json.encode(request.params))
+            kept = await self.payloads.pack(json, None, self.keys.kept_until(call), by=0, inline=0)
+            call = replace(call, kept_params=kept)
+            self.disk.add("payloads", len(json), (call.tool, call.caller))
+        await self.keys.keep_task(call)
 
     async def _pass_on(
         self, channel: Channel, round_: Round | None, notice: Progress | Log | Question

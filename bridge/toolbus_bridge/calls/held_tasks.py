@@ -74,7 +74,10 @@ class HeldTasks:
             # Its key and its trace may have come in headers.
             meta = request.meta | submission.call.trace
             meta |= {KEY: submission.key} if submission.key else {}
-            json = msgspec.json.encode({**request.whole, "_meta": meta})
+            # The hooks will run again, so they must not find their own changes.
+            json = msgspec.json.encode(
+                {**request.whole, "arguments": request.sent_arguments, "_meta": meta}
+            )
             store = "payloads" if len(json) > _INLINE else "keys"
             size = len(json) + len(msgspec.json.encode(submission.call))
             await self._gate.approvals.take_space(store, submission.call, size)

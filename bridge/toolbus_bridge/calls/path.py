@@ -46,6 +46,8 @@ from toolbus_bridge.calls.steps.earlier_call import earlier_call
 from toolbus_bridge.calls.steps.envelope import envelope
 from toolbus_bridge.calls.steps.exchange import exchange, exchange_for_fallbacks
 from toolbus_bridge.calls.steps.fallbacks import fallbacks
+from toolbus_bridge.calls.steps.hooks import hooks
+from toolbus_bridge.calls.steps.hooks_at_pickup import hooks_at_pickup
 from toolbus_bridge.calls.steps.idempotency_key import idempotency_key
 from toolbus_bridge.calls.steps.own_instance import own_instance
 from toolbus_bridge.calls.steps.own_listing import own_listing
@@ -69,6 +71,7 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.own_lists import OwnLists
 from toolbus_bridge.credentials.exchange_tokens import SubjectTokens
 from toolbus_bridge.credentials.sign_in_waits import SignInWaits
+from toolbus_bridge.hooks.in_force import HooksInForce
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.events import Events, RetiringToolCalled, UnknownToolCalled
 from toolbus_bridge.model.replies import Answer, Reply
@@ -86,6 +89,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     client_timeout,  # The call says when its caller is likely to give up.
     approver_wait,  # A call that needs an approver waits, or becomes a task, if it can.
     roles,  # The caller may use the tool.
+    hooks,  # The operator's own rules refuse or change the call, and its result.
     resume,  # An answer to a tool's question goes to the call that asked.
     earlier_call,  # A repeat is spared the checks below.
     credentials,  # The caller has the secrets and sign-ins that the tool needs.
@@ -107,7 +111,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     unparsed,  # Large arguments are kept only as JSON from here on.
 )
 
-PICKUP_STEPS: tuple[Callable[..., Awaitable[Answer]], ...] = ()
+PICKUP_STEPS: tuple[Callable[..., Awaitable[Answer]], ...] = (hooks_at_pickup,)
 """A task's result is fetched by a later request, so the steps that change a result come again."""
 
 
@@ -150,7 +154,14 @@ class CallPath:
         self.waiters = Waiters(process, bus.repeats, delivered, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
         dispatcher = Dispatcher(
-            followers, self.finisher, self.questions, bus.keys, events, task_after
+            followers,
+            self.finisher,
+            self.questions,
+            bus.keys,
+            events,
+            task_after,
+            payloads,
+            bus.disk,
         )
         background = self.finisher.background
         self.held = HeldTasks(
@@ -158,6 +169,7 @@ class CallPath:
         )
         self._stopping = asyncio.Event()
         self.subject_tokens = SubjectTokens(bus.credentials, bus.disk)
+        self.hooks = HooksInForce()
         parts = {
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
@@ -170,11 +182,13 @@ class CallPath:
             "gate": gate,
             "held": self.held,
             "holdings": sign_in_waits.holdings,
+            "hooks_in_force": self.hooks,
             "keys": IdempotencyKeys(bus.keys, bus.ledger, followers),
             "ledger": bus.ledger,
             "limiter": bus.limiter,
             "own_lists": own_lists,
             "pacing": self.pacing,
+            "payloads": payloads,
             "process": process,
             "questions": self.questions,
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),

@@ -103,4 +103,4 @@ class Questions:
 
 def _fingerprint(request: Request) -> str:
     target = request.given.get("name") or request.given.get("uri")
-    return fingerprint([request.client.caller, request.method, target, request.arguments])
+    return fingerprint([request.client.caller, request.method, target, request.sent_arguments])

@@ -4,9 +4,13 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+import msgspec
+
 from toolbus.model.envelopes import Call
 from toolbus.model.sealed_json import JsonBytes
+from toolbus.telemetry.masking import Secrets, current_secrets
 from toolbus_bridge.catalog.listing import CatalogEntry
+from toolbus_bridge.hooks.passage import Passage
 from toolbus_bridge.model.replies import Reply
 from toolbus_bridge.model.request import Request
 
@@ -32,6 +36,10 @@ class Submission:
     """A personal tool as it was listed for this caller, if it was. `own_listing` finds it."""
     fits_schema: bool = False
     """The `conversion` step has found that its arguments fit, so they need no second check."""
+    hooks: Passage | None = None
+    """Set by the `envelope` step, if a hook may have a say in the call."""
+    earlier: Call | None = None
+    """The call that it repeats, if the `hooks` step has had to find that."""
     approval_reason: str = ""
     """Set if a hook wants a person to approve the call, whatever its tool's risk."""
     is_followed: bool = False
@@ -41,6 +49,12 @@ class Submission:
     def judge(self) -> CatalogEntry | None:
         """Whose schema the arguments must fit. None leaves that to the tool's server."""
         return self.listed if self.tool.is_personal else self.tool
+
+    def take_changed_arguments(self) -> None:
+        """Have the tool get the arguments that the request has now, and logs mask their secrets."""
+        request, call = self.request, self.call
+        self.params = request.unparsed or msgspec.json.encode(request.params)
+        current_secrets.set(Secrets(self.params, lambda: call.sensitive))
 
     def restart_wait(self) -> None:
         """What a step has waited for is no part of the link's `max_wait`."""

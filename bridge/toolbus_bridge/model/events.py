@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from toolbus.model.envelopes import Call, Link, Outcome
+from toolbus.model.hook_marks import HookMark
 from toolbus.model.sealed_json import JsonBytes
+from toolbus_bridge.model.replies import Answer
 from toolbus_bridge.model.request import Request
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,15 @@ class Refused(Event, frozen=True):
     outcome: Outcome
     was_sent: bool
     """It has followed a call, which has an outcome of its own."""
+
+
+class Hooked(Event, frozen=True):
+    """Hooks have given this answer in place of a tool's. A task's polls say so each time."""
+
+    answer: Answer
+    marks: tuple[HookMark, ...]
+    request: Request | None = None
+    """Set if no call was sent, so that nothing else has its arguments."""
 
 
 class Repeated(Event, frozen=True):

@@ -32,6 +32,12 @@ class Answer(Struct):
     """What is left of the caller's budget."""
     link: str | None = None
     """Where the caller can sign in, if the call lacked that. It is for this request alone."""
+    as_stored: "Answer | None" = None
+    """Set if a step has changed the result: the answer that the broker has, and a repeat gets."""
+    sentence: str | None = None
+    """Set if a hook has reworded the failure."""
+    is_withheld: bool = False
+    """A hook has kept the outcome from its caller, to whom it is therefore still owed."""
 
     @property
     def is_still_running(self) -> bool:

@@ -11,8 +11,9 @@ import msgspec
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
+from toolbus.model import sent_arguments
 from toolbus.model.envelopes import TOOLS_CALL, Call
-from toolbus.model.sealed_json import JsonBytes
+from toolbus.model.sealed_json import JsonBytes, SealedJson
 from toolbus.model.versions import version_range
 from toolbus.telemetry import propagation
 from toolbus_bridge.model.client import Channel, Client
@@ -66,6 +67,10 @@ class Request:
     """It has counted against its caller's rate, which it does once however often it starts."""
     call_id: str = ""
     """Set if the id of its call was chosen beforehand."""
+    sent: JsonBytes = b""
+    """Set if hooks have changed its arguments: those that the caller sent, as JSON."""
+    changed_by: str = ""
+    """Then, a digest of the hooks' code."""
     meta: dict[str, Any] = field(init=False)
     _arguments: dict[str, Any] = field(init=False)
 
@@ -82,6 +87,11 @@ class Request:
         return self._arguments
 
     @property
+    def sent_arguments(self) -> dict[str, Any]:
+        """Those by which a repeat is known, since a hook may add a value that always differs."""
+        return msgspec.json.decode(bytes(self.sent)) if self.sent else self.arguments
+
+    @property
     def whole(self) -> Mapping[str, Any]:
         """`given`, with its arguments."""
         is_emptied = self.unparsed and self.given.get("arguments") is not None
@@ -93,9 +103,24 @@ class Request:
         self._arguments, self.given = arguments, {**self.given, "arguments": arguments}
         self.unparsed = b""  # A request that starts afresh may have been sealed with the old ones.
 
+    def change_arguments(self, json: bytes, by: str) -> None:
+        """Take the arguments that hooks have made. They are sealed if the old ones were."""
+        is_sealed = isinstance(self.unparsed, SealedJson)
+        self.sent, self.changed_by = self.sent or msgspec.json.encode(self.arguments), by
+        self.replace_arguments(msgspec.json.decode(json))
+        if is_sealed:
+            self.keep_only(SealedJson(msgspec.json.encode(self.params)))
+
+    def undo_change(self) -> None:
+        if self.sent:
+            self.replace_arguments(self.sent_arguments)
+            self.sent, self.changed_by = b"", ""
+
     def keep_only(self, params: JsonBytes) -> None:
         """Let go of the parsed arguments, which are large or sensitive."""
         self.unparsed = params
+        if self.sent and isinstance(params, SealedJson):
+            self.sent = SealedJson(bytes(self.sent))
         self._arguments.clear()  # In place, since every frame above refers to them.
 
     def with_params(self, method: str, **params: object) -> "Request":
@@ -174,7 +199,7 @@ class Request:
         meta = {name: self.meta[name] for name in filter(_is_passed_on, self.meta)}
         if key is not None:
             meta[KEY] = key
-        if self.method == TOOLS_CALL and given.keys() <= USUAL_PARAMS:
+        if self.method == TOOLS_CALL and given.keys() <= USUAL_PARAMS and not self.sent:
             return {"arguments": self.arguments, "_meta": meta}
         given = self.whole
         params = {name: given[name] for name in _PASSED_ON if given.get(name) is not None}
@@ -182,5 +207,8 @@ class Request:
             params.pop("inputResponses", None)  # They answer a question of ours.
         if self.method == TOOLS_CALL:
             params.pop("name", None)
+            if self.sent:
+                way_back = sent_arguments.difference(self.sent_arguments, self.arguments)
+                params[sent_arguments.KEY] = way_back
             return params | {"arguments": self.arguments, "_meta": meta}
         return params | {"method": self.method, "_meta": meta}

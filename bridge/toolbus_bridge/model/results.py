@@ -49,7 +49,7 @@ def render(reply: Answer | InputNeeded) -> dict[str, Any]:
     last += [_repeat_notice(call, outcome)] if reply.repeat is Repeat.BY_ARGUMENTS else []
     result: dict[str, Any]
     if reply.json is None:
-        content = [{"type": "text", "text": sentence(outcome, reply.link)}, *_blocks(last)]
+        content = [{"type": "text", "text": _failure_text(reply)}, *_blocks(last)]
         result = {"content": content, "isError": True}
     elif call.method == TOOLS_CALL:
         result = _tool_result(reply.json, _notices(call, outcome, ours) + last)
@@ -76,6 +76,14 @@ def rpc_error(answer: Answer) -> MCPError | None:
             code, sentence(answer.outcome, answer.link), {CALL_META: _call_meta(answer)}
         )
     return None
+
+
+def _failure_text(answer: Answer) -> str:
+    if answer.sentence is None:
+        return sentence(answer.outcome, answer.link)
+    if lack := answer.outcome.failure.lack:  # The hook has seen the sentence without a link.
+        return answer.sentence.replace(remedies.advice(lack), remedies.advice(lack, answer.link))
+    return answer.sentence
 
 
 def _call_meta(answer: Answer) -> dict[str, Any]:

@@ -73,6 +73,7 @@ class BridgeSettings:
     search_mode: Annotated[bool, values.flag] = False
     trace_url: Annotated[str, _trace_url] = ""
     public_url: Annotated[str, _public_url] = ""
+    hooks: Annotated[tuple[str, ...], values.each(values.text)] = ()
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import msgspec
 
 from toolbus.model.codec import Record
 from toolbus.model.envelopes import NO_JSON, Attempt, Failure
+from toolbus.model.hook_marks import HookMark
 
 GAPS = ("dropped", "unreadable")
-KINDS = ("call", "start", "refusal", "summary", "turned_away", "action", "result", *GAPS)
+KINDS = ("call", "start", "refusal", "hook", "summary", "turned_away", "action", "result", *GAPS)
 DONE, REFUSED = "done", "refused"
 """Outcomes of an action. Its other two are the error kinds `failed` and `outcome_unknown`."""
 
@@ -45,6 +46,7 @@ class AuditRecord(Record, gc=False):
     replayed_by: str = ""
     replay_of: str = ""
     action_number: int = 0
+    hooks: tuple[HookMark, ...] = ()
     end_missing: bool = False
     """A search sets this, as it does the outcome of an `action`. Neither is stored."""
     safe: bool | None = None

@@ -12,6 +12,7 @@ from toolbus.model.codec import Codec, Record
 from toolbus.model.credentials import Lack
 from toolbus.model.errors import FALL_BACK, Kind
 from toolbus.model.evidence import Evidence
+from toolbus.model.hook_marks import HookMark
 from toolbus.model.names import lane_of, queue_of, token
 from toolbus.model.policy import Policy
 from toolbus.model.sealed_json import SealedPayload
@@ -268,6 +269,10 @@ class Call(Record):
     """Its caller may be anyone, and so has none of the credentials that are kept for its name."""
     is_unasked: bool = False
     """A bridge has made it to list its caller's tools. Its failure is nobody's to mend."""
+    hooks: tuple[HookMark, ...] = ()
+    """What hooks did to it before it was sent."""
+    kept_params: Payload | None = None
+    """In a task's record, a copy of its params for hooks, if `params` will not last as long."""
     parent: str = ""
     """For an inner call, the id of the call whose tool made it."""
 

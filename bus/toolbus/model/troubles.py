@@ -31,3 +31,5 @@ class Troubles(Record):
     """Calls that were told that there is no such tool, though there has been one."""
     answered: dict[str, float] = {}
     """For the tools that have answered most lately, the seconds since they did."""
+    idle_hooks: list[str] = []
+    """A sentence on each pattern of a hook that matches no tool."""

@@ -95,6 +95,7 @@ def gist(entry: AuditRecord) -> list[str]:
 
 def _particulars(entry: AuditRecord) -> list[str]:
     texts = [entry.kind, entry.decision, _KINDS_SHOWN.get(entry.kind, "")]
+    texts += (f"{each.hook} {each.did.replace('_', ' ')} {each.fallback}" for each in entry.hooks)
     if entry.outcome == DONE:
         texts.append(_DECISIONS_SHOWN.get(entry.action, ""))
     if any(each.stopped for each in entry.failures):

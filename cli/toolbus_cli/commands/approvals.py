@@ -39,6 +39,8 @@ def _standing(approval: dict[str, Any]) -> str:
 def _described(approval: dict[str, Any], has_all: bool = False) -> str:
     heading = "{id}  {caller} calls {tool} {version} (risk {risk})".format_map(approval)
     heading = visible(f"{heading}, {_standing(approval)}")
+    if reason := approval.get("reason"):
+        heading += f"\nA hook asks: {visible(reason)}"
     if "arguments" in approval:
         return f"{heading}\n{plain_json(approval['arguments'])}"
     if has_all or approval["state"] != "pending":

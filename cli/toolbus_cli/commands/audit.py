@@ -24,7 +24,9 @@ _POLL_EVERY = 0.5
     "--outcome", metavar="NAME", help="success, tool_error, done, refused, or an error kind."
 )
 @click.option(
-    "--kind", metavar="NAME", help="call, start, refusal, summary, turned_away, action, result."
+    "--kind",
+    metavar="NAME",
+    help="call, start, refusal, hook, summary, turned_away, action, result.",
 )
 @click.option("--find", metavar="WORDS", help="Only records that have each of these words.")
 @click.option("--call-id", metavar="ID", help="Only the records of one call.")

@@ -38,6 +38,11 @@ def _what(record: Record) -> str:
     return tool if record.get("served_by", tool) == tool else f"{tool} -> {record['served_by']}"
 
 
+def _hook(mark: Record) -> str:
+    words = [mark["hook"], mark["did"].replace("_", " "), mark.get("fallback")]
+    return f"(hook {' '.join(filter(None, words))})"
+
+
 def _details(record: Record) -> str:
     if record["kind"] == "summary":
         return counted(record["count"], "call")
@@ -46,6 +51,7 @@ def _details(record: Record) -> str:
     letter = record.get("replay_of", "")[-8:]
     # Only an action's arguments name what it was done to.
     has_arguments = "message" not in record or ("action" in record and "arguments" in record)
+    has_arguments &= record["kind"] != "hook" or "arguments" in record
     details = [
         f"{record['count']} times:" if is_repeated else "",
         "(cancelled)" if any(each.get("stopped") for each in record.get("failures", ())) else "",
@@ -53,6 +59,7 @@ def _details(record: Record) -> str:
         "(for a repeat or a poll)" if record.get("adopted") else "",
         f"({record['decision']}{by})" if "decision" in record else "",
         f"(replay of {letter} by {record.get('replayed_by')})" if letter else "",
+        *map(_hook, record.get("hooks", ())),
         record.get("message"),
         json.dumps(record.get("arguments", {}), ensure_ascii=False) if has_arguments else "",
     ]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from toolbus.model.errors import refused_values_hidden
-from toolbus_cli.doctor import broker, collector, config, monitoring, mounts, tables
+from toolbus_cli.doctor import broker, collector, config, hooks, monitoring, mounts, tables
 from toolbus_cli.doctor.redaction import Redactor
 from toolbus_cli.doctor.report import AREAS, Area, show
 
@@ -42,6 +42,7 @@ def run_doctor(
             areas["mounts"], areas["config"], file, policies, targets, timeout, is_keyless
         )
         tables.check(areas["config"], policies, tools)
+        hooks.check(areas["config"], file, tools, bool(targets))
         config.conclude(areas["config"], file)
         collector.check(areas["collector"], patience)
     redact = Redactor(file, targets)

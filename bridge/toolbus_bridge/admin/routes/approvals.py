@@ -51,6 +51,8 @@ class ApprovalView(Struct, kw_only=True):
     tool: str
     version: str
     risk: int
+    reason: str | None
+    """Why a hook has asked for it. It then allows one call, whatever the risk."""
     state: Status
     asked: str
     expires: str
@@ -109,7 +111,7 @@ def _texts(it: Approval) -> tuple[str, ...]:
     """What its row shows. The console calls a spent request used."""
     shown = bytes(it.arguments.json).decode() if it.status is Status.PENDING else ""
     used = f"used {it.spent_on}" if it.spent_on else ""
-    return it.id, it.tool, it.caller, it.status, it.by, it.withdrawn_by, used, shown
+    return it.id, it.tool, it.caller, it.status, it.by, it.withdrawn_by, it.reason, used, shown
 
 
 async def _all(gate: Gate, with_past: bool) -> AsyncIterator[Approval | FormatError]:
@@ -253,6 +255,7 @@ def _described(
         tool=it.tool,
         version=it.version,
         risk=it.risk,
+        reason=it.reason or None,
         state=it.status,
         asked=timestamp(it.asked),
         expires=timestamp(it.changed_at if it.state is State.SPENT else it.expires),

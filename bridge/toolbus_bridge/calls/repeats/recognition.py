@@ -19,7 +19,7 @@ from toolbus.broker.connection import persist
 from toolbus.concurrency.timers import Alarms, Timeout
 from toolbus.model.bounds import too_deep
 from toolbus.model.codec import to_json
-from toolbus.model.envelopes import TOOLS_CALL, Call
+from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome, Payload
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.policy import Policy
 from toolbus.model.recent import Recent
@@ -109,7 +109,7 @@ class Recognition:
         """The earlier call that this one repeats, if any."""
         # Arguments that have no fingerprint have begun no call.
         with contextlib.suppress(UnicodeError):
-            if not too_deep(request.arguments):
+            if not too_deep(request.sent_arguments):
                 return await self._arrive(request, call, _Aim.FIND, by)
         return None
 
@@ -117,8 +117,16 @@ class Recognition:
         """The request answers a question of this call, and now waits for its outcome."""
         await self._arrive(request, call, _Aim.RESUME)
 
+    async def owe(self, request: Request, call: Call, outcome: Outcome) -> None:
+        """A task counted as delivered, but its outcome was withheld, so a repeat is to find it."""
+        if (now := time.time()) < outcome.ended + call.repeat_window:
+            bare = replace(call, params=Payload(), deadline=max(call.deadline, now + _PATIENCE))
+            await self._arrive(request, bare, _Aim.BEGIN)
+            if request.waiter:
+                self._waiters.move(request.waiter, WaiterState.GONE)
+
     async def _arrive(self, request: Request, call: Call, aim: _Aim, by: float = 0) -> Call | None:
-        name = self._records.name(call, request.arguments)
+        name = self._records.name(call, request.sent_arguments)
         equals = self._busy.get(name) or self._idle.pop(name, None) or _Equals(name)
         waiter = self._waiters.add(request.client, request.id, request.came)
         arrival = _Arrival(waiter, call, aim)

@@ -24,7 +24,8 @@ from toolbus_bridge.model.replies import Reply
 
 @only_if(
     lambda submission: (
-        submission.tool.link.policy.risk >= CONFIRMED_ONCE and submission.request.is_for_caller
+        (submission.tool.link.policy.risk >= CONFIRMED_ONCE or submission.hooks)
+        and submission.request.is_for_caller
     )
 )
 async def approver_wait(

@@ -15,6 +15,11 @@ _TOO_DEEP = f"they nest more than {MAX_DEPTH} levels deep"
 
 
 def arguments(below: Next, submission: Submission) -> Awaitable[Reply]:
+    check_arguments(submission)
+    return below(submission)
+
+
+def check_arguments(submission: Submission) -> None:
     request, params = submission.request, submission.request.params
     try:
         json = submission.params = request.unparsed or msgspec.json.encode(params)
@@ -34,7 +39,6 @@ def arguments(below: Next, submission: Submission) -> Awaitable[Reply]:
             raise RefusedError(Kind.PERMISSION, "has not been listed for you", advice=advice)
         if tool and not submission.fits_schema and (problems := schema.problems(request.arguments)):
             raise _invalid(problems)
-    return below(submission)
 
 
 def _invalid(problems: str) -> RefusedError:

@@ -12,6 +12,7 @@ async def delivery(waiters: Waiters, below: Next, submission: Submission) -> Rep
         try:
             reply = await below(submission)
         except StartAfreshError:
+            request.undo_change()
             submission = Submission(request, submission.tool, submission.key)
         finally:
             if request.waiter:
@@ -22,7 +23,7 @@ async def delivery(waiters: Waiters, below: Next, submission: Submission) -> Rep
 
 def _settle(waiters: Waiters, waiter: Waiter, reply: Reply | None) -> None:
     match reply:
-        case Answer(is_still_running=False):
+        case Answer(is_still_running=False, is_withheld=False):
             waiters.answer(waiter, reply)
         case Task():
             waiters.answer(waiter)

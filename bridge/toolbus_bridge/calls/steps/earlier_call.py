@@ -29,10 +29,13 @@ async def earlier_call(
     who = submission.request.client.who
     would_wait = (
         submission.tool.link.policy.risk >= CONFIRMED_ONCE
+        or submission.approval_reason
         or (submission.key is None and who.rates)
         or who.budget
     )
-    earlier = await find_earlier(keys, recognition, submission) if would_wait else None
+    earlier = submission.earlier
+    if would_wait and not earlier:
+        earlier = await find_earlier(keys, recognition, submission)
     if earlier and (announce := submission.request.announce):
         await announce(earlier)
     if not earlier:
@@ -54,7 +57,7 @@ async def find_earlier(
     """With `by`, it waits until then for a broker that is away."""
     request, call = submission.request, submission.call
     if submission.key:
-        return await keys.earlier_call(call, submission.key, request.arguments, by)
+        return await keys.earlier_call(call, submission.key, request.sent_arguments, by)
     policy = call.links[0].policy
     if window_for(request, policy, call.has_effects or bool(policy.fallback)):
         try:

@@ -13,11 +13,16 @@ from toolbus.telemetry.masking import Secrets, current_secrets
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.calls.tracking.timing import answer_margin
 from toolbus_bridge.credentials.holdings import Holdings
+from toolbus_bridge.hooks.in_force import HooksInForce
 from toolbus_bridge.model.replies import Reply
 
 
 def envelope(
-    process: str, holdings: Holdings, below: Next, submission: Submission
+    process: str,
+    holdings: Holdings,
+    hooks_in_force: HooksInForce,
+    below: Next,
+    submission: Submission,
 ) -> Awaitable[Reply]:
     request, link, channel = (
         submission.request,
@@ -58,6 +63,8 @@ def envelope(
         weight=request.client.who.weight,
     )
     submission.chain = (submission.tool,)
+    if hooks_in_force.current.hooks and request.method == TOOLS_CALL and not request.only_lists:
+        submission.hooks = hooks_in_force.passage(call, request.client.who)
     current_call.set(call)
     given = [request.arguments, request.meta, request.given.get("uri")]
     current_secrets.set(Secrets(given, lambda: call.sensitive))

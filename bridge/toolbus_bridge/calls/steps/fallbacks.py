@@ -23,7 +23,7 @@ async def fallbacks(
     submission: Submission,
 ) -> Reply:
     request, tool, call = submission.request, submission.tool, submission.call
-    who, by = request.client.who, submission.queue_by
+    who, by, hooks = request.client.who, submission.queue_by, submission.hooks
 
     async def may_stand_in(other: CatalogEntry, link: Link) -> bool:
         needs = other.definition.needs
@@ -33,7 +33,9 @@ async def fallbacks(
             own = await own_lists.as_listed(other, who.name)
             if own.arguments.problems(link.renamed(request.arguments)) if own else other.is_adapted:
                 return False
-        return await gate.lets_stand_in(who, other, call)
+        if not await gate.lets_stand_in(who, other, call):
+            return False
+        return not hooks or await hooks.lets_stand_in(link, call.deadline)
 
     chain, call.hop.failures = await chains.resolve(
         catalog,
@@ -45,6 +47,9 @@ async def fallbacks(
     )
     submission.chain, links = zip(*chain, strict=True)
     call.links = (*(link.giving_way() for link in links[:-1]), links[-1])
+    if hooks:
+        call.hooks = tuple(hooks.marks)
+        hooks.seal()
     if submission.judge:  # Otherwise it is another caller's.
         call.output_schema = tool.output_schema
     return await below(submission)

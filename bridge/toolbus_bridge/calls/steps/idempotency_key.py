@@ -16,7 +16,7 @@ async def idempotency_key(
     # Once the key points to the call, any request that joins it may send it.
     if announce := request.announce:
         await announce(call)
-    first = await keys.use(call, submission.params, submission.key, request.arguments)
+    first = await keys.use(call, submission.params, submission.key, request.sent_arguments)
     if first.id != call.id:
         if announce:
             await announce(first)

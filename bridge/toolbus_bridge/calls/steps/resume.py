@@ -11,6 +11,13 @@ from toolbus_bridge.calls.repeats.recognition import Recognition
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.credentials import sign_in_waits
 from toolbus_bridge.model.replies import Reply
+from toolbus_bridge.model.request import Request
+
+
+def answers_a_tool(request: Request) -> bool:
+    """As against a question of the bridge's own, or none."""
+    state = request.given.get("requestState")
+    return state is not None and not state.startswith((approving.PREFIX, sign_in_waits.PREFIX))
 
 
 @only_if(lambda submission: submission.request.given.get("requestState") is not None)
@@ -21,9 +28,9 @@ async def resume(
     below: Next,
     submission: Submission,
 ) -> Reply:
-    state = submission.request.given["requestState"]
-    if state.startswith((approving.PREFIX, sign_in_waits.PREFIX)):
+    if not answers_a_tool(submission.request):
         return await below(submission)
+    state = submission.request.given["requestState"]
     round_ = await questions.next_round(submission.request, state)
     if round_.call.repeat_window:
         with contextlib.suppress(BrokerError):  # The answer matters more.

@@ -6,15 +6,20 @@ import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 
+from msgspec.structs import astuple
+
 from toolbus.model.audit import DONE, AuditRecord
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.hook_marks import Did
 from toolbus.model.policy import CONFIRMED, CONFIRMED_ONCE
+from toolbus.model.recent import Recent
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.disk import Disk
 from toolbus_bridge.model.action_result import ActionResult
 from toolbus_bridge.model.events import (
     Events,
+    Hooked,
     LetGo,
     Started,
     UnknownToolCalled,
@@ -48,6 +53,8 @@ class Auditor:
         self._floods = Floods(self._keep)
         EndRecords(events, entries.has_end, self._keep, backlog.count_dropped)
         events.on(Started, self._on_started)
+        self._hooked: Recent[object, None] = Recent(20_000)
+        events.on(Hooked, self._on_hooked)
         events.on(LetGo, self._on_let_go)
         events.on(UnknownToolCalled, self._on_unknown_tool)
 
@@ -56,7 +63,8 @@ class Auditor:
         if entries.has_start(call):
             entry = entries.start(call, request.whole)
             # A spent approval is soon forgotten, so this is the lasting proof of who gave it.
-            if (entry.risk or 0) >= CONFIRMED:
+            was_asked = any(each.did is Did.ASKED_FOR_APPROVAL for each in call.hooks)
+            if (entry.risk or 0) >= CONFIRMED or was_asked:
                 await self._backlog.store(entry)
             else:
                 self._backlog.add(entry)
@@ -129,11 +137,18 @@ class Auditor:
             return True
         tools = (entry.tool, *(attempt.tool for attempt in entry.attempts))
         is_read = entry.method != TOOLS_CALL or all(map(self._is_read_only, tools))
-        return is_read and (entry.risk or 0) < CONFIRMED_ONCE
+        return is_read and (entry.risk or 0) < CONFIRMED_ONCE and not entry.decision
 
     def _on_started(self, started: Started) -> None:
         if not started.call.decision and entries.has_start(started.call):
             self._backlog.add(entries.start(started.call, started.request.whole))
+
+    def _on_hooked(self, hooked: Hooked) -> None:
+        """Polls and repeats add nothing while the hooks do the same."""
+        if (key := (hooked.answer.call.id, *map(astuple, hooked.marks))) not in self._hooked:
+            self._hooked.put(key, None)
+            params = hooked.request.whole if hooked.request else None
+            self._keep(entries.hooked(hooked.answer, hooked.marks, params))
 
     def _on_let_go(self, let_go: LetGo) -> None:
         """Nobody may ever ask for its outcome, so this may be its only record."""

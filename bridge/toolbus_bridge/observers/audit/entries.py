@@ -18,10 +18,12 @@ from toolbus.model.envelopes import (
     Outcome,
 )
 from toolbus.model.errors import Kind
+from toolbus.model.hook_marks import Did, HookMark
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.telemetry import masking, tracing
 from toolbus_bridge.model import results
+from toolbus_bridge.model.replies import Answer
 from toolbus_bridge.observers.audit import excerpts
 
 MAX_ATTEMPTS = 20
@@ -47,14 +49,14 @@ def is_audited(call: Call) -> bool:
         first.policy.risk >= AUDITED
         or first.tool != call.tool
         or risk(call.links) >= CONFIRMED_ONCE
-        or bool(call.replay_of)
+        or bool(call.replay_of or call.hooks)
     )
 
 
 def has_start(call: Call) -> bool:
     """Whether the call leaves a record before it runs, in case its bridge is killed."""
     for link in call.links:
-        if link.policy.risk >= CONFIRMED_ONCE or not link.policy.idempotent:
+        if link.policy.risk >= CONFIRMED_ONCE or not link.policy.idempotent or call.decision:
             return is_audited(call)
     return False
 
@@ -113,6 +115,20 @@ def end(kind: str, call: Call, params: Params, outcome: Outcome) -> AuditRecord:
     return entry
 
 
+def hooked(answer: Answer, marks: tuple[HookMark, ...], params: Params) -> AuditRecord:
+    """What hooks made of an outcome. The call's own record has what the tool gave."""
+    call, outcome = answer.call, answer.outcome
+    entry = _entry("hook", call, _arguments(call, params), call.links[: outcome.link + 1])
+    entry.hooks = marks
+    if answer.json is not None:
+        entry.outcome = "tool_error" if outcome.is_error else "success"
+    else:
+        entry.outcome = outcome.failure.kind.value
+        if marks[-1].did in (Did.REFUSED, Did.FAILED):  # It is masked, and quotes no tool.
+            entry.message = excerpts.text(results.sentence(outcome), MAX_MESSAGE)
+    return entry
+
+
 def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) -> AuditRecord:
     first = call.links[0]
     entry = AuditRecord(
@@ -131,7 +147,7 @@ def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) 
         entry.arguments, entry.arguments_bytes = excerpts.arguments(arguments, sensitive)
     if call.decision:
         entry.decision, entry.decided_by = call.decision, excerpts.text(call.decided_by, MAX_NAME)
-    entry.approval = call.approval
+    entry.approval, entry.hooks = call.approval, call.hooks
     if call.replay_of:
         entry.replay_of = call.replay_of
         entry.replayed_by = excerpts.text(call.replayed_by, MAX_NAME)

@@ -55,6 +55,9 @@ def of_bridges(fleet: FleetTroubles, presence: Presence) -> Iterator[Finding]:
     told = fleet.by_bridge
     for said in sorted({said for each in told.values() for said in each.limits}):
         yield Finding(kind="broker_limit", level="error", title="Broker", cause=said)
+    for said in sorted({said for each in told.values() for said in each.idle_hooks}):
+        advice = "Correct the pattern, or start that tool's worker."
+        yield Finding(kind="idle_hook", level="warning", title="Hooks", cause=said, advice=advice)
     for bridge, troubles in sorted(told.items()):
         for said in troubles.problems:
             yield Finding(kind="problem", level="error", title=bridge, cause=said)

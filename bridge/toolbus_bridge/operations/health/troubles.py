@@ -61,6 +61,7 @@ class TroubleExchange:
         self._setbacks = setbacks
         self.sources: list[Callable[[], str]] = []
         """Each gives a problem of this process that stands now, or nothing."""
+        self.idle_hooks: Callable[[], Iterable[str]] = tuple
         self._others = SharedRead(self._ask, FRESH_FOR)
 
     @property
@@ -72,6 +73,7 @@ class TroubleExchange:
         setbacks, is_blind = self._setbacks, not self._catalog.is_current
         told = Troubles(setbacks.refused, setbacks.failed, limits, problems, is_blind)
         told.missed, told.answered = setbacks.missed, setbacks.answered
+        told.idle_hooks = [said[:_LONGEST_PROBLEM] for said in self.idle_hooks()]
         return {self._process: told}
 
     async def of_all(self) -> FleetTroubles:

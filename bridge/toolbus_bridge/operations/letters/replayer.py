@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from toolbus.model import sent_arguments
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import Kind
 from toolbus.stores.dead_letters import DeadLetter, place_of
@@ -119,6 +120,8 @@ class Replayer:
         # It is a new call of the first caller's, under today's rules, and needs a new approval.
         who = self._gate.rules.again(call.caller, call.roles, claims=call.claims)
         params["name"] = call.tool
+        params["arguments"] = sent_arguments.restored(params)  # Today's hooks change them anew.
+        params.pop(sent_arguments.KEY, None)
         request = Request(call.id, TOOLS_CALL, params, Client(who, is_stand_in=True))
         # The doubt travels with the call, so whichever process writes its letter also writes that.
         request.doubted = (call.doubted or call.id) if is_in_doubt else ""

@@ -7,6 +7,7 @@ import msgspec
 
 from toolbus.broker.transport.pacing import time_to_cross
 from toolbus.concurrency.room import SMALL, NoRoomError, Rooms
+from toolbus.model import sent_arguments
 from toolbus.model.bounds import estimate_parsed
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
@@ -61,6 +62,7 @@ async def arguments(payloads: Payloads, rooms: Rooms, below: Next, job: Job) -> 
 
 def _bound(job: Job, json: JsonBytes) -> Run:
     params = msgspec.json.decode(bytes(json))
+    params.pop(sent_arguments.KEY, None)  # A hook may have changed them to keep something back.
     job.meta = params.get("_meta", {})
     if job.link.rename:
         params["arguments"] = job.link.renamed(params["arguments"])

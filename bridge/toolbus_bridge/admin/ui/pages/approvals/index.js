@@ -62,7 +62,7 @@ function Pending({ approvals, more, unreadable, find }) {
     ${
       !(approvals.length || unreadable) &&
       html`<${Card}><${Empty} icon="approvals" title=${none}>
-        Calls of tools with a risk of 2 or more appear here.
+        Calls of tools with a risk of 2 or more appear here, and those that a hook asks about.
       <//><//>`
     }
   `;

@@ -78,11 +78,15 @@ export function Request({ approval, isAlone }) {
         <${Outcome} approval=${approval} />
         ${state === "pending" && !may_decide && " Somebody else has to decide on it."}
       </p>
+      <${Reason} approval=${approval} />
       <${Given} approval=${approval} isAlone=${isAlone} />
       ${isAlone && session.value.role === "operator" && html`<${Records} id=${approval.id} />`}
     </div>
   </article>`;
 }
+
+const Reason = ({ approval: { reason } }) =>
+  reason && html`<p><b>A hook asks:</b> ${visible(reason)}</p>`;
 
 const send = (id, verb) => change("POST", path`admin/approvals/${id}/${verb}`);
 
@@ -101,9 +105,9 @@ function Withdraw({ approval: { id, caller, tool } }) {
 }
 
 function Decision({ approval }) {
-  const { id, caller, tool, risk } = approval;
+  const { id, caller, tool, risk, reason } = approval;
   const reach =
-    risk === CONFIRMED_ONCE
+    risk === CONFIRMED_ONCE && !reason
       ? html`<b>This also allows all later calls of this tool by ${visible(caller)}.</b>`
       : "This allows one call, with exactly these arguments.";
   // The list can move under the pointer, so the question repeats what is being approved.

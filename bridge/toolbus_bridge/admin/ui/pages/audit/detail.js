@@ -40,6 +40,10 @@ function notes(record, calls) {
     more && visible(more),
     decided_by && html`${words(decision)} by <strong>${visible(decided_by)}</strong>${request}`,
     replay_of && html`Replayed by <strong>${visible(replayed_by)}</strong>, from letter ${letter}`,
+    ...(record.hooks ?? []).map(
+      ({ hook, did, fallback = "" }) =>
+        html`Hook <strong>${visible(hook)}</strong> ${did.replaceAll("_", " ")} ${visible(fallback)}`,
+    ),
     record.adopted && "A repeat or a poll of an earlier call, not a new run",
     kind === "turned_away" && record.count > 1 && `${count(record.count)} times`,
   ];

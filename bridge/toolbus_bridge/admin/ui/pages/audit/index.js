@@ -16,7 +16,7 @@ import { callPages, IdLink } from "./links.js";
 import { Outcome } from "./outcome.js";
 
 const KINDS = [
-  ...["call", "start", "refusal", "summary", "turned_away", "action", "result"],
+  ...["call", "start", "refusal", "hook", "summary", "turned_away", "action", "result"],
   ...["dropped", "unreadable"],
 ];
 const OUTCOMES = ["success", "done", "refused", ...ERROR_KINDS];
