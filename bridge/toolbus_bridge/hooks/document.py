@@ -22,7 +22,9 @@ class Document:
     def settled(self) -> SupportsBytes:
         """Its JSON as it stands. Nothing that a hook does later can change what this gives."""
         fields, self._fields = self._fields, None
-        return self.json if fields is None else msgspec.json.encode(fields)
+        if fields is None or (json := msgspec.json.encode(fields)) == bytes(self.json):
+            return self.json
+        return json
 
 
 def differ(one: SupportsBytes, other: SupportsBytes) -> bool:

@@ -94,7 +94,7 @@ def _afresh(folders: set[Path], read: set[Path]) -> Iterator[None]:
             sys.path.remove(place)
         sys.path += [each for each in places if each not in sys.path]
         new = dict(_beside(folders, sys.modules.keys() - before))
-        read.update(new.values())
+        read.update(filter(Path.is_file, new.values()))
         _ours.clear()
         _ours.update(new if has_loaded else old)
         if not has_loaded:
@@ -106,7 +106,9 @@ def _afresh(folders: set[Path], read: set[Path]) -> Iterator[None]:
 def _beside(folders: set[Path], names: set[str]) -> Iterator[tuple[str, Path]]:
     """The modules that are the user's own. A virtual environment may lie in a folder as well."""
     for name in names:
-        if isinstance(file := getattr(sys.modules[name], "__file__", None), str):
+        variables = getattr(sys.modules[name], "__dict__", {})
+        # A package without an `__init__.py` has only its folder.
+        if file := variables.get("__file__") or next(iter(variables.get("__path__") or ()), None):
             path, package = Path(file), name.partition(".")[0]
             if any(path.parent == each or path.is_relative_to(each / package) for each in folders):
                 yield name, path

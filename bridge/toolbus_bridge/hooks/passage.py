@@ -70,8 +70,8 @@ class Passage:
                 self.mark(hook.name, Did.ANSWERED)
                 return done
             self._waiting.append(run)
-            if differ(done.arguments, self.arguments):
-                self._change(hook, self._kept(done.arguments), problems)
+            if differ(done.arguments.json, self.arguments):
+                self._change(hook, self._kept(done.arguments.json), problems)
             if done.approval:
                 self.reasons.append(done.approval)
                 self.mark(hook.name, Did.ASKED_FOR_APPROVAL)
@@ -181,7 +181,7 @@ class Passage:
                 return "answered in its place"
             if done.approval:
                 return "asked for approval"
-            if not differ(done.arguments, _renamed(after, link)):
+            if not differ(done.arguments.json, _renamed(after, link)):
                 return None
             objection = "would give it arguments of its own"
         return objection

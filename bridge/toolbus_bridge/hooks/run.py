@@ -11,7 +11,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass
-from typing import Any, NamedTuple, SupportsBytes
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -55,7 +55,8 @@ class StoppedError(Exception):
 
 
 class Proceeded(NamedTuple):
-    arguments: SupportsBytes
+    arguments: Document
+    """Its `json` counts, which `HookRun.seal` can reach here."""
     approval: str | None
 
 
@@ -147,7 +148,7 @@ class HookRun:
         self._documents[0].settled()  # Nothing stays parsed while the call waits.
         self._documents.append(passed)
         self._paused_at = time.monotonic()
-        self._reached.set_result(Proceeded(passed.json, approval and self._quoted(approval)))
+        self._reached.set_result(Proceeded(passed, approval and self._quoted(approval)))
         result = await self._result
         self._has_result = True
         return result

@@ -64,6 +64,16 @@ def test_a_file_may_have_a_byte_order_mark_and_windows_line_ends(tmp_path, monke
     assert sys.modules["json"] is json
 
 
+def test_a_folder_of_modules_beside_the_file_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "shared_rules").mkdir()
+    hook = "@hooks.around(names.TOOL)\nasync def cap(call, proceed): ..."
+    (tmp_path / "rules.py").write_text(f"{START}from shared_rules import names\n{hook}")
+    for tool in ("one", "two"):
+        (tmp_path / "shared_rules/names.py").write_text(f"TOOL = {tool!r}")
+        assert load([tmp_path / "rules.py"], set()).hooks[0].patterns == (tool,)
+
+
 async def test_a_bridge_does_not_start_without_its_hooks_and_the_doctor_says_so(rig):
     rig.config('bridge.hooks = ["rules.py"]')
     rig.write("rules.py", "import nowhere")
@@ -150,7 +160,8 @@ async def test_the_guide(rig):
     command, shown = blocks(GUIDE, "console")[0].splitlines()
     url = ["--url", f"127.0.0.1:{port}"]
     assert shown in "".join((await rig.run(*shlex.split(command)[2:], *url))[1:])
-    assert await rig.run("call", "pay", "amount=9", *url) == (0, "Paid 9 to [address].\n", "")
+    paid = await rig.run("call", "pay", '{"amount": 9}', *url)
+    assert paid == (0, "Paid 9 to [address].\n", "")
 
 
 async def test_the_examples_pass_their_own_tests(tmp_path):
