@@ -7,7 +7,7 @@ import pytest
 
 from tests.rig import probe, text, wait_for
 from tests.rig.clients import TASKS
-from tests.rig.setups.probed import TOOLS, Fleet
+from tests.rig.setups.probed import CONFIG, TOOLS, Fleet
 
 
 @pytest.fixture
@@ -39,6 +39,31 @@ async def test_when_inherited_and_relayed_to_a_busy_mount_and_after_its_end(rig,
     rig.write("go", "")
     await rig.noted(event="end", pin_code=marker)
     await fleet.assert_sealed(marker, fleet.ports)
+
+
+STAMPING = """
+from toolbus_bridge import Hooks
+hooks = Hooks()
+
+@hooks.around("*_paced", "plain_first")
+async def stamp(call, proceed):
+    return await proceed(call.replace(arguments={"tag": call.arguments["tag"] + "!"}))
+"""
+
+
+@pytest.mark.parametrize("tool", ["marked_paced", "plain_first"])
+async def test_while_a_hook_that_has_changed_them_waits(rig, marker, tool):
+    """Only its fallback marks the second tool's argument."""
+    fleet = Fleet(rig)
+    await fleet.bridge.offers(*TOOLS.split())
+    rig.write("rules.py", STAMPING)
+    rig.config(CONFIG.replace("[bridge]", '[bridge]\nhooks = ["rules.py"]'))
+    await fleet.bridge.logged("Reloaded the hooks")
+    assert text(await fleet.bridge.call(tool, {"tag": "first"})).endswith("first!")
+    call = fleet.bridge.begin(tool, {"tag": marker})
+    await fleet.waiting(tool, "turn", 1)
+    await fleet.assert_sealed(marker)
+    call.cancel()
 
 
 async def test_no_core_dump_after_the_first_such_call_nor_a_leak_without_a_worker(rig, marker):
