@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
 from toolbus.model.envelopes import Call, Failure, Link, Outcome, Payload
 from toolbus.model.errors import Kind
+from toolbus.model.policy import Policy
 from toolbus.model.tools.schemas import Schema, compiles
 from toolbus_bridge.hooks.run import StoppedError
 from toolbus_bridge.hooks.tool_result import Snapshot, ToolResult, result_of, snapshot_of
@@ -33,8 +34,11 @@ def shown_to_hooks(answer: Answer) -> Snapshot:
 def fallbacks_heard(answer: Answer) -> list[Link]:
     """The fallbacks whose words the answer can hold, the last first."""
     call, outcome = answer.call, answer.outcome
-    tools = {each.tool for each in outcome.failures} if answer.json is None else {outcome.tool}
-    return [each for each in reversed(call.links) if each.tool in tools - {call.tool}]
+    tools = [each.tool for each in outcome.failures] if answer.json is None else [outcome.tool]
+    links = {each.tool: each for each in call.links}
+    # An outcome need not have come by this call's own chain, and its hooks apply all the same.
+    heard = (each for each in dict.fromkeys(reversed(tools)) if each != call.tool)
+    return [links.get(each) or Link(each, "", Policy()) for each in heard]
 
 
 def changed(answer: Answer, snapshot: Snapshot) -> Answer:
