@@ -58,6 +58,7 @@ SLOW_FILES = [
     "bridge/access/test_approval_waits.py",
     "bridge/access/test_approved_calls.py",
     "bridge/calls/fitting/test_max_result.py",
+    "bridge/hooks/test_hook_files.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

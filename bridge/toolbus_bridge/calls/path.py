@@ -47,6 +47,8 @@ from toolbus_bridge.calls.steps.earlier_call import earlier_call
 from toolbus_bridge.calls.steps.envelope import envelope
 from toolbus_bridge.calls.steps.exchange import exchange, exchange_for_fallbacks
 from toolbus_bridge.calls.steps.fallbacks import fallbacks
+from toolbus_bridge.calls.steps.hooks import hooks
+from toolbus_bridge.calls.steps.hooks_at_pickup import hooks_at_pickup
 from toolbus_bridge.calls.steps.idempotency_key import idempotency_key
 from toolbus_bridge.calls.steps.max_result import max_result, max_result_of_task
 from toolbus_bridge.calls.steps.own_instance import own_instance
@@ -71,6 +73,7 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.own_lists import OwnLists
 from toolbus_bridge.credentials.exchange_tokens import SubjectTokens
 from toolbus_bridge.credentials.sign_in_waits import SignInWaits
+from toolbus_bridge.hooks.in_force import HooksInForce
 from toolbus_bridge.model.caller import Caller
 from toolbus_bridge.model.events import Events, RetiringToolCalled, UnknownToolCalled
 from toolbus_bridge.model.replies import Answer, Reply
@@ -89,6 +92,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     approver_wait,  # A call that needs an approver waits, or becomes a task, if it can.
     roles,  # The caller may use the tool.
     max_result,  # A result that is too long is cut, and its whole is kept for the caller.
+    hooks,  # The operator's own rules refuse or change the call, and its result.
     resume,  # An answer to a tool's question goes to the call that asked.
     earlier_call,  # A repeat is spared the checks below.
     credentials,  # The caller has the secrets and sign-ins that the tool needs.
@@ -110,7 +114,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     unparsed,  # Large arguments are kept only as JSON from here on.
 )
 
-PICKUP_STEPS: tuple[Callable[..., Awaitable[Answer]], ...] = (max_result_of_task,)
+PICKUP_STEPS: tuple[Callable[..., Awaitable[Answer]], ...] = (max_result_of_task, hooks_at_pickup)
 """A task's result is fetched by a later request, so the steps that change a result come again."""
 
 
@@ -153,7 +157,14 @@ class CallPath:
         self.waiters = Waiters(process, bus.repeats, delivered, signals, followers.supersede)
         self.pacing: dict[str, Pacing] = {}
         dispatcher = Dispatcher(
-            followers, self.finisher, self.questions, bus.keys, events, task_after
+            followers,
+            self.finisher,
+            self.questions,
+            bus.keys,
+            events,
+            task_after,
+            payloads,
+            bus.disk,
         )
         background = self.finisher.background
         self.held = HeldTasks(
@@ -161,6 +172,7 @@ class CallPath:
         )
         self._stopping = asyncio.Event()
         self.subject_tokens = SubjectTokens(bus.credentials, bus.disk)
+        self.hooks = HooksInForce()
         parts = {
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
@@ -174,11 +186,13 @@ class CallPath:
             "gate": gate,
             "held": self.held,
             "holdings": sign_in_waits.holdings,
+            "hooks_in_force": self.hooks,
             "keys": IdempotencyKeys(bus.keys, bus.ledger, followers),
             "ledger": bus.ledger,
             "limiter": bus.limiter,
             "own_lists": own_lists,
             "pacing": self.pacing,
+            "payloads": payloads,
             "process": process,
             "questions": self.questions,
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),

@@ -23,8 +23,6 @@ class Cut(Struct):
     json: bytes
     facts: dict[str, object] = {}
     """For `_meta`."""
-    is_owed: bool = False
-    """The rest could not be kept, so this is no delivery, and a repeat tries again."""
 
 
 class Answer(Struct):
@@ -43,6 +41,12 @@ class Answer(Struct):
     link: str | None = None
     """Where the caller can sign in, if the call lacked that. It is for this request alone."""
     cut: Cut | None = None
+    as_stored: "Answer | None" = None
+    """Set if a step has changed the result: the answer that the broker has, and a repeat gets."""
+    sentence: str | None = None
+    """Set if a hook has reworded the failure."""
+    is_owed: bool = False
+    """It is no delivery: a hook has withheld the outcome, or the rest of a cut one is not kept."""
 
     @property
     def is_still_running(self) -> bool:

@@ -66,7 +66,7 @@ class Cutter:
             cutting = replace(cutting, handle="", repeat_within=within)
             cut = await asyncio.to_thread(cutting.cut, whole)
         # It keeps its `json`, since a delivery that is undone must put back the whole.
-        return msgspec.structs.replace(answer, cut=cut)
+        return msgspec.structs.replace(answer, cut=cut, is_owed=bool(cutting.repeat_within))
 
     def _links(self, answer: Answer) -> Iterator[Link]:
         """The tool that was called and the one that served, with the policy that they have now."""

@@ -52,7 +52,7 @@ class Cutting:
         else:
             result["content"] = [*blocks, *([{"type": "text", "text": notice}] if notice else [])]
             result |= {"isError": True} if excerpt.is_unfit else {}
-        return Cut(msgspec.json.encode(result), facts, is_owed=bool(self.repeat_within))
+        return Cut(msgspec.json.encode(result), facts)
 
     def _facts(self, whole: Whole, excerpt: Excerpt) -> dict[str, object]:
         if not (excerpt.summary or excerpt.is_unfit):
