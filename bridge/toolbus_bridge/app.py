@@ -167,6 +167,7 @@ class Bridge:
                 partial(keep_up, bus.credentials, bus.disk),
                 bus.openings.serve,
                 bus.limiter.relay_pauses,
+                partial(every, 1.0, self._keep_cache_in_bounds, BrokerError),
                 partial(every, SWEEP_EVERY, self._sweep, jitter=0.5),
                 partial(every, SWEEP_EVERY, bus.retention.sweep, BrokerError, jitter=0.5),
             )
@@ -186,6 +187,10 @@ class Bridge:
         with contextlib.suppress(SetupError):  # They are only compared with the workers'.
             self.catalog.policies = config.policies()
         self.front.subscribers.turn_out(lambda who: not rules.treats_alike(before, who))
+
+    async def _keep_cache_in_bounds(self) -> None:
+        if self.catalog.index.cached:
+            await self.bus.cache.give_way()
 
     async def _sweep(self) -> None:
         """Remove what crashes leave behind. It does no harm if several bridges do."""

@@ -66,7 +66,7 @@ class Operations:
         """A route of the admin API gets those that it names by type."""
         self.work: list[Work] = []
         """What runs for as long as the bridge does."""
-        self.offer(bus.accounts, bus.audit, bus.breakers, bus.catalog, bus.disk)
+        self.offer(bus.accounts, bus.audit, bus.breakers, bus.cache, bus.catalog, bus.disk)
         self.offer(catalog, gate, path, reports, auditor, recorder, self._finder, self._finished)
         self._build_controls(reports, auditor)
         self._build_calls(recent_failures, trace_url)

@@ -25,6 +25,7 @@ from toolbus.model.catalog import Roster
 from toolbus.model.errors import BrokerError, DeniedError, SetupError
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.budgets import reservation_of
+from toolbus.stores.cache import Cache
 from toolbus.stores.catalog import Catalog
 from toolbus.stores.controls import Controls
 from toolbus.stores.credentials.asks import Asks
@@ -80,6 +81,7 @@ class Bus:
         self.alarms = connection.alarms
         subjects, cipher = Subjects(namespace), Cipher.of(config)
         self.subjects = subjects
+        self.blind = cipher.blind
         messenger = Messenger(connection, cipher)
         self.restore_mark = Stream(
             connection,
@@ -147,6 +149,7 @@ class Bus:
         self.disk = Disk(
             connection, capacity, self._all_stores, self.history, trimmer, self._is_bridge
         )
+        self.cache = Cache(keys, self.disk)
 
     async def _all_stores(self) -> list[tuple[str, Stream]]:
         return [*self._stores, *(("calls", each) for each in await self.queue.streams())]

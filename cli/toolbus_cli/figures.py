@@ -36,6 +36,7 @@ def print_figures(found: dict[str, Any]) -> None:
             ("Cancelled", _if_any(figures["cancelled"], "call")),
             ("Asked for an unknown tool", _if_any(figures["unknown_tool_calls"], "request")),
             ("Repeats recognised", _if_any(figures["repeats"], "request")),
+            ("Answered from the cache", _if_any(figures.get("cache_hits", 0), "request")),
             ("Callers on the newest version", output.share(figures["callers_on_newest"])),
             ("Calls to deprecated tools", output.share(figures["deprecated_calls"])),
         ]

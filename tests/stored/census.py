@@ -11,8 +11,9 @@ from tests.stored.clients import KEYS
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.config.config_file import Config
 from toolbus.model import catalog
+from toolbus.model.codec import Codec
 from toolbus.model.envelopes import call_codec
-from toolbus.stores import audit, controls, dead_letters, disk, keys, ledger, replay_marks
+from toolbus.stores import audit, cache, controls, dead_letters, disk, keys, ledger, replay_marks
 from toolbus.stores.credentials import store
 from toolbus.stores.limits import accounts, breaker, limiter, running_calls, suspects
 from toolbus_bridge.access import approval_waits, approvals
@@ -73,6 +74,8 @@ ADDED = {
     "catalog.departure.*": departures._records.decode,
     "credentials.*": store.held_codec.decode,
     "history.disk": disk._records.decode,
+    "keys.cache.*": cache.entry_codec.decode,
+    "keys.changed.*": Codec(float).decode,
     "keys.wait.*": approval_waits._waits.decode,
     "limits.letters.pushed-out": dead_letters._counts.decode,
     "limits.letters.replay.*": replay_marks.mark_codec.decode,

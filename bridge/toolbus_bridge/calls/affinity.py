@@ -112,6 +112,10 @@ class Affinity:
             links.append(replace(link, worker=worker) if worker else link)
         return tuple(links)
 
+    async def is_tied(self, link: Link, caller: str) -> bool:
+        """Whether the caller has, or is about to get, an instance of its own."""
+        return await self._clients.get_latest(self._copy_of(link, caller).key) is not None
+
     async def redirect(self, call: Call) -> None:
         """Tell the workers where a quiet call is to run, if its caller has had to move."""
         link = call.link

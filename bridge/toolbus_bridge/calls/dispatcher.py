@@ -20,7 +20,6 @@ from toolbus_bridge.calls.tracking.follower import Follower
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.calls.tracking.state import Interest
 from toolbus_bridge.calls.tracking.timing import answer_margin
-from toolbus_bridge.model.client import Channel
 from toolbus_bridge.model.events import Events, Repeated, Replied, Started
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import Answer, Repeat, Reply, Task
@@ -68,7 +67,7 @@ class Dispatcher:
     ) -> Reply:
         request, key = submission.request, submission.key
         submission.is_followed = True
-        follower.listener = partial(self._pass_on, request.channel, round_)
+        follower.listener = partial(self._pass_on, submission, round_)
         try:
             if round_:
                 await self.questions.reply_to(round_)
@@ -130,13 +129,15 @@ class Dispatcher:
         return ended
 
     async def _pass_on(
-        self, channel: Channel, round_: Round | None, notice: Progress | Log | Question
+        self, submission: Submission, round_: Round | None, notice: Progress | Log | Question
     ) -> bool:
+        channel = submission.request.channel
         if not isinstance(notice, Question):
             await channel.tell(notice)
         elif round_ and round_.question == notice.id:
             await self.questions.reply_to(round_)  # It was lost, or has crossed with this notice.
         else:
+            submission.has_asked = True
             return not await channel.relay(notice)
         return False
 

@@ -21,6 +21,10 @@ from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.admission import Admission
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.budgets import Budgets
+from toolbus_bridge.calls.cache.hits import Hits
+from toolbus_bridge.calls.cache.naming import Naming
+from toolbus_bridge.calls.cache.runs import Runs
+from toolbus_bridge.calls.cache.state_changes import StateChanges
 from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.held_tasks import Acting, HeldTasks
@@ -36,6 +40,7 @@ from toolbus_bridge.calls.steps.arguments import arguments
 from toolbus_bridge.calls.steps.at_most_once import at_most_once
 from toolbus_bridge.calls.steps.audit_first import audit_first
 from toolbus_bridge.calls.steps.budget import budget
+from toolbus_bridge.calls.steps.cache import cache
 from toolbus_bridge.calls.steps.caller_rate import Pacing, caller_rate
 from toolbus_bridge.calls.steps.client_timeout import client_timeout
 from toolbus_bridge.calls.steps.conversion import conversion
@@ -55,6 +60,7 @@ from toolbus_bridge.calls.steps.resume import resume
 from toolbus_bridge.calls.steps.roles import roles
 from toolbus_bridge.calls.steps.sealing import sealing
 from toolbus_bridge.calls.steps.sign_in import sign_in
+from toolbus_bridge.calls.steps.state_change import state_change
 from toolbus_bridge.calls.steps.trace import trace
 from toolbus_bridge.calls.steps.unparsed import unparsed
 from toolbus_bridge.calls.steps.version import version
@@ -91,6 +97,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     credentials,  # The caller has the secrets and sign-ins that the tool needs.
     version,  # The version is in range, and still runs.
     arguments,  # The arguments fit the limits and the tool's schema.
+    cache,  # A read gets the result of an equal one, and is spared the rest.
     caller_rate,  # The call waits for its caller's own turn.
     budget,  # The caller's budget is not spent, even counting its calls under way.
     exchange,  # The caller's token is kept, if the tool is to get another for it.
@@ -100,6 +107,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     exchange_for_fallbacks,  # The token is kept for those too.
     disk_space,  # The broker has space for what the call may leave there.
     own_instance,  # The call goes to the worker that has the caller's state.
+    state_change,  # What the cache has from that state is outdated by a write.
     at_most_once,  # The ledger will decide who runs a write.
     audit_first,  # An approval is on record before the tool can run.
     idempotency_key,  # A request whose key has been used joins the first call.
@@ -158,19 +166,23 @@ class CallPath:
         )
         self._stopping = asyncio.Event()
         self.subject_tokens = SubjectTokens(bus.credentials, bus.disk)
+        keys = IdempotencyKeys(bus.keys, bus.ledger, followers)
+        naming = Naming(bus.cache, catalog, sign_in_waits.holdings, affinity)
         parts = {
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
             "audit": audit,
             "budgets": Budgets(bus.accounts, events, lambda: gate.rules),
             "catalog": catalog,
+            "changes": StateChanges(bus.cache, catalog, events, background),
             "delivered": delivered,
             "events": events,
             "dispatcher": dispatcher,
             "gate": gate,
             "held": self.held,
+            "hits": Hits(bus.cache, bus.ledger, keys, dispatcher, events),
             "holdings": sign_in_waits.holdings,
-            "keys": IdempotencyKeys(bus.keys, bus.ledger, followers),
+            "keys": keys,
             "ledger": bus.ledger,
             "limiter": bus.limiter,
             "own_lists": own_lists,
@@ -179,6 +191,7 @@ class CallPath:
             "questions": self.questions,
             "recognition": Recognition(bus.repeats, payloads, bus.alarms, followers, self.waiters),
             "rooms": rooms,
+            "runs": Runs(bus.cache, naming, payloads, events, background),
             "stopping": self._stopping,
             "subject_tokens": self.subject_tokens,
             "timeouts": Recent(10_000),

@@ -36,6 +36,8 @@ class Submission:
     """Set if a hook wants a person to approve the call, whatever its tool's risk."""
     is_followed: bool = False
     """It has reached `Dispatcher`, so the tool may have run."""
+    has_asked: bool = False
+    """The tool has put a question to the request's client."""
 
     @property
     def judge(self) -> CatalogEntry | None:

@@ -12,7 +12,8 @@ log = logging.getLogger(__name__)
 def warn_of_disagreements(policies: Policies, definition: Definition) -> None:
     policies = policies.without_globs() if definition.is_library else policies
     name, version = definition.name, definition.version
-    if differences := policies.disagreement(name, version, definition.policy):
+    passed_over = definition.cache_obstacles.keys()
+    if differences := policies.disagreement(name, version, definition.policy, passed_over):
         said = "%s gives %s another policy than its workers did (%s). Theirs holds."
         log.warning(said, policies.path, name, differences)
     asked = {key for layer in policies.layers(name, version) for key in layer}

@@ -68,6 +68,9 @@ class CatalogIndex:
         """An entry of each server that lists for each caller."""
         self.connects = {each.provider.id: each for each in listed if each.is_connect}
         """The connect tool of each."""
+        self.cached = [each for each in listed if each.definition.caching]
+        self.cached_with_state = {e.provider.id for e in self.cached if e.provider.may_keep_state}
+        """The mounted servers in which a caller's write can outdate a cached result."""
         self.tools: dict[str, list[CatalogEntry]] = {}
         """Each tool's versions, the one that a call gets first."""
         tools = ((each.link.tool, each) for each in listed if not each.definition.is_library)

@@ -174,6 +174,10 @@ class LocalCatalog:
     def find(self, link: Link) -> CatalogEntry | None:
         return self._definitions.get(definition_key(link.tool, link.version, link.provider))
 
+    def revision_of(self, tool: CatalogEntry) -> int:
+        """The same on every bridge, and another each time that a definition is written."""
+        return self._revisions.get(tool.definition.key, 0)
+
     def find_unlisted(self, name: str) -> CatalogEntry | None:
         known = self.known_as(name)
         tool = max(known, key=lambda tool: tool.version, default=None)

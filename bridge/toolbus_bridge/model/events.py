@@ -66,6 +66,14 @@ class Repeated(Event, frozen=True):
     call: Call
 
 
+class CacheHit(Event, frozen=True):
+    """The cache has answered a request, whose call is never sent."""
+
+    call: Call
+    params: JsonBytes
+    outcome: Outcome
+
+
 class LetGo(Event, frozen=True):
     """This bridge stops following a call of its own, which any bridge may go on with, or none."""
 

@@ -88,6 +88,8 @@ def _call_meta(answer: Answer) -> dict[str, Any]:
         ours["budget"] = answer.balance._asdict()
     if answer.repeat:
         ours["repeat"] = True
+    if outcome.cache_age is not None:
+        ours |= {"cached": True, "age": round(outcome.cache_age, 3)}
     if answer.state_lost:
         ours["state_lost"] = True
     if answer.json is None:

@@ -93,6 +93,8 @@ def _origin(guards: Guards, tool: CatalogEntry, key: str) -> _Origin:
             return PolicySource.BRIDGE_FILE, f"{table} in the bridge's file"
         return PolicySource.PIN, "its stored pin"
     source = definition.sources.get(key)
+    if source not in _NOT_IN_A_FILE and (why := definition.cache_obstacles.get(key)):
+        return PolicySource.DEFAULT, f"the default: {source} passes over a tool that {why}"
     if source == HINT and key in ("timeout", "deadline"):  # MCP has no hint for these.
         return PolicySource.WORKER_FILE, "its server's entry"
     return _NOT_IN_A_FILE.get(source, (PolicySource.WORKER_FILE, f"{source} in the worker's file"))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -86,6 +86,8 @@ POLICY_KEYS: dict[str, values.Reader] = {
     "max_backoff": values.duration("0s", "1h"),
     "breaker_failures": values.count(0, 10**6),
     "breaker_cooldown": values.duration("1ms", "1h"),
+    "cache": values.duration("0s", "12h"),
+    "cache_shared": values.flag,
     "examples": lambda given: given,  # `read_layer` reads them, since it must not quote them.
     **GUARD_KEYS,
 }
@@ -154,6 +156,11 @@ class Policies:
         sources.pop("examples", None)
         return sources
 
+    def comes_from_glob(self, tool: str, version: str, key: str) -> bool:
+        """Whether the last word on a setting is that of a table which does not name the tool."""
+        tables = [name for name in self._matching(tool, version) if key in self.tools[name]]
+        return bool(tables) and tables[-1].partition("@")[0] != tool
+
     def _matching(self, tool: str, version: str | None) -> list[str]:
         names = [each for each in self._globs if fnmatchcase(tool, each)] + [tool]
         for table in self._ranged if version else ():
@@ -190,14 +197,16 @@ class Policies:
                 path = " -> ".join(cycle)
                 raise SetupError(f"{where}The fallbacks form a cycle: {path}. Remove one link.")
 
-    def disagreement(self, tool: str, version: str, actual: Policy) -> str:
+    def disagreement(
+        self, tool: str, version: str, actual: Policy, ignored: Iterable[str] = ()
+    ) -> str:
         """How `actual` differs from what this file says about `tool`, if it does."""
         said = {key for layer in self.layers(tool, version) for key in layer}
         try:
             ours = self.resolve(tool, {"idempotent": actual.idempotent}, version)
         except SetupError:
             return ""  # The file relies on something that the tool's decorator says.
-        said -= set(GUARD_KEYS)
+        said -= {*GUARD_KEYS, *ignored}
         fields = {key: getattr(ours, key) for key in said.intersection(ours.__struct_fields__)}
         paces = {(rate.scope, rate.interval) for rate in actual.rates}
         if any((rate.scope, rate.interval) not in paces for rate in ours.rates):

@@ -38,6 +38,15 @@ class Provider(msgspec.Struct, frozen=True, omit_defaults=True):
     """A caller has an instance of its own at least from its first call that is not read-only."""
 
 
+class Caching(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a bridge has to know of a tool that has `cache`."""
+
+    mark: str
+    """A digest of all in its worker's hands that shapes a result, such as `fixed` values."""
+    sees_client: bool = False
+    """The tool gets the request's `_meta`, and learns what the client can do."""
+
+
 def definition_key(tool: str, version: str, provider: str) -> str:
     return f"{tool_scope(tool)}.{version_token(version)}.{provider or PYTHON}"
 
@@ -65,6 +74,7 @@ class Definition(Record):
     """Null fits each of its optional arguments, though the listing does not say so."""
     needs: tuple[Need, ...] = ()
     """The caller's own credentials, without which it does not run."""
+    caching: Caching | None = None
 
     @property
     def key(self) -> str:
@@ -76,6 +86,15 @@ class Definition(Record):
         hints = self.listing.get("annotations")
         says_so = isinstance(hints, dict) and hints.get("readOnlyHint") is True
         return says_so and self.policy.idempotent
+
+    @property
+    def cache_obstacles(self) -> dict[str, str]:
+        """The settings of the cache that it cannot have, each with what it is or does instead."""
+        if self.is_library or not self.is_read_only:
+            return dict.fromkeys(("cache", "cache_shared"), "is not read-only")
+        if self.needs:
+            return {"cache_shared": "uses each caller's own credentials"}
+        return {"cache_shared": "keeps each caller's state"} if self.provider.is_stateful else {}
 
     def needs_own_instance(self, method: str) -> bool:
         """Whether a request gives its caller an instance of the server, if it has none yet."""

@@ -172,6 +172,10 @@ class Outcome(Record, tag="outcome"):
     """The answer is the tool's own error, of either sort."""
     instance: InstanceMark | None = None
     """Where the last attempt ran, if that was in a mounted server that can keep state."""
+    cache_mark: str = ""
+    """Set by a worker if the answer may be cached: `Caching.mark` of the definition that ran."""
+    cache_age: float | None = None
+    """Set if the cache gave the answer: how many seconds old it was."""
 
     @property
     def failure(self) -> Failure:

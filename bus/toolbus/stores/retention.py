@@ -21,6 +21,7 @@ from toolbus.model.codec import FormatError
 from toolbus.model.envelopes import Call, Outcome, Payload, call_codec
 from toolbus.model.errors import FullError
 from toolbus.model.names import lane_of
+from toolbus.stores.cache import entry_codec
 from toolbus.stores.keys import Keyed, Keys, keyed_codec
 from toolbus.stores.ledger import SMALL, Entry, Ledger
 from toolbus.stores.payloads import Payloads
@@ -152,6 +153,8 @@ class Retention:
         match key.partition(".")[0]:
             case "repeat":
                 due = max((each.expires for each in awaited_codec.decode(stored.data)), default=0)
+            case "cache":
+                due = entry_codec.decode(stored.data).expires
             case "round":
                 keyed = keyed_codec.decode(stored.data)
                 if keyed.call.has_key:

@@ -51,6 +51,7 @@ def _details(record: Record) -> str:
         "(cancelled)" if any(each.get("stopped") for each in record.get("failures", ())) else "",
         "(no end found)" if record.get("end_missing") else "",
         "(for a repeat or a poll)" if record.get("adopted") else "",
+        "(from the cache)" if record.get("cached") else "",
         f"({record['decision']}{by})" if "decision" in record else "",
         f"(replay of {letter} by {record.get('replayed_by')})" if letter else "",
         record.get("message"),

@@ -1,4 +1,4 @@
-"""`toolbus pause`, `resume`, `limit`, `reset-breaker`, `drain`, `forget` and `controls`."""
+"""The commands that control a running bus, such as `toolbus pause`, `limit` and `drain`."""
 
 from typing import Any
 
@@ -67,6 +67,20 @@ def reset_breaker(remote: Remote, tool: str) -> None:
     _report(remote, answer, f"The breaker of {tool} {was}.")
 
 
+@click.command("empty-cache", cls=options.RemoteCommand)
+@click.argument("tool", required=False)
+@click.option("--all", "of_all", is_flag=True, help="That of every tool.")
+def empty_cache(remote: Remote, tool: str | None, of_all: bool) -> None:
+    """Remove a tool's cached results, for all callers and on all bridges."""
+    if (tool is not None) == of_all:
+        raise click.UsageError("Give either a tool, or --all.")
+    whose = "/admin" if tool is None else _path("tool", tool)
+    answer = remote.ask("DELETE", f"{whose}/cache")
+    nothing = f"{tool} has no cache." if tool else "No tool has a cache."
+    names = ", ".join(answer["tools"])
+    _report(remote, answer, f"Emptied the cache of {names}." if names else nothing)
+
+
 @click.command(cls=options.RemoteCommand)
 @click.argument("worker")
 def drain(remote: Remote, worker: str) -> None:
@@ -109,4 +123,4 @@ def controls(remote: Remote) -> None:
     remote.show(found, table(rows) if found else "No tool is paused, and no limit is changed.")
 
 
-COMMANDS = (pause, resume, limit, reset_breaker, drain, forget, controls)
+COMMANDS = (pause, resume, limit, reset_breaker, empty_cache, drain, forget, controls)

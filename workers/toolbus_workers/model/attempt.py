@@ -53,5 +53,8 @@ class RunningAttempt(Protocol):
     def note_instance(self, number: int, is_common: bool) -> None:
         """Name in the outcome the instance of a server that may keep the caller's state."""
 
+    def keep_from_cache(self, because: str = "", *, only_if_shared: bool = False) -> None:
+        """The result depends on more than the call. `because` tells the operator, after "it"."""
+
     async def slow_down(self, seconds: float | None) -> None:
         """Have no worker start the tool for this long, or else for its backoff."""

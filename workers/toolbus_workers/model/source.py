@@ -16,6 +16,7 @@ from toolbus.model.names import TOOL_NAME
 from toolbus.model.tools import schemas
 from toolbus.model.tools.checksums import checksum
 from toolbus_workers.model.adapting.adapted_tool import AdaptedTool
+from toolbus_workers.model.caching import Blind, settle_cache
 from toolbus_workers.model.evidence import traced
 from toolbus_workers.model.keyring import Keyring
 from toolbus_workers.model.library import Library
@@ -90,7 +91,7 @@ async def run_source(source: Source, outlet: Outlet) -> None:
         outlet.pause(problem)
 
 
-def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
+def define(tool: Tool, policies: Policies, sandbox: str = "", blind: Blind = str) -> Definition:
     """The catalog's entry for a tool that `adapt` gave. Raises SetupError if it cannot serve."""
     if not TOOL_NAME.fullmatch(tool.name):
         allowed = "1 to 128 letters, digits, '_', '.' or '-'"
@@ -122,6 +123,7 @@ def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
         definition.checksum = checksum(tool.listing)
     except ValueError as error:
         raise SetupError(f"{tool.origin}: {tool.name} has no checksum ({error}).") from None
+    settle_cache(definition, tool, policies, blind)
     if len(codec.encode(definition)) > MAX_DEFINITION:
         limit = MAX_DEFINITION // 1024
         raise OversizeError(f"{tool.origin}: the definition of {tool.name} is over {limit} KiB.")

@@ -72,6 +72,8 @@ class Tool(ABC):
     """Where operators are told that `declared` comes from."""
     takes_null_for_nothing = False
     """Whether null, which models send for what they leave out, fits every optional argument."""
+    sees_client = True
+    """Whether its result may depend on the request's `_meta`, or on what the client can do."""
     needs: tuple[Need, ...] = ()
     """The caller's own credentials. A bridge sends no call of a caller who lacks one."""
     ailment = ""

@@ -54,6 +54,7 @@ class Attempts(list[Attempt]):
     last_failure: Failure | None = None
     instance: InstanceMark | None = None
     answered_for_another_schema = False
+    may_be_cached = True
 
     @property
     def may_have_changed(self) -> bool:
@@ -126,6 +127,12 @@ class Job:
     def may_be_spare(self) -> bool:
         """Whether it is a copy that has begun nothing, whose original another worker may have."""
         return self.call.is_copy and not self.attempts and not (self.lease and self.lease.since)
+
+    def cache_mark(self, answer: ToolAnswer) -> str:
+        """Empty unless the answer may be cached."""
+        caching = self.definitions.own.caching
+        is_result = not (answer.is_error or answer.is_rpc_error)
+        return caching.mark if caching and is_result and self.attempts.may_be_cached else ""
 
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
         """It is safe to repeat, unless a write has answered or may have taken effect."""

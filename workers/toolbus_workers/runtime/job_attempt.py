@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import logging
 import math
 import threading
 import time
@@ -20,9 +22,16 @@ from toolbus_workers.model.tool import printable
 from toolbus_workers.runtime.failures import LimitedAlone
 from toolbus_workers.runtime.job import Job
 
+log = logging.getLogger(__name__)
+
 _MAX_MESSAGE = 4000
 _EARLY_TIMER = 0.01
 """A timer may fire a little early, and before the deadline a call would still be handed over."""
+
+
+@functools.lru_cache(maxsize=1000)
+def _warn_once(tool: str, because: str) -> None:
+    log.warning("A result of %s is not cached, because it %s.", tool, because)
 
 
 class JobAttempt:
@@ -67,6 +76,7 @@ class JobAttempt:
     async def ask(self, requests: Requests) -> Responses:
         if self._job.attempts.running is not self._record:
             raise UnansweredError("The call that asked has ended.")
+        self.keep_from_cache()
         self._pauses += 1
         self.restart_timeout()
         asked, before = time.time(), self._record.asking
@@ -104,6 +114,12 @@ class JobAttempt:
 
     def note_instance(self, number: int, is_common: bool) -> None:
         self._job.attempts.instance = InstanceMark(self._record.worker, number, is_common)
+
+    def keep_from_cache(self, because: str = "", *, only_if_shared: bool = False) -> None:
+        if self.policy.cache and (self.policy.cache_shared or not only_if_shared):
+            self._job.attempts.may_be_cached = False
+            if because:
+                _warn_once(self._record.tool, because)
 
     async def slow_down(self, seconds: float | None) -> None:
         if isinstance(self._job.attempts.last_failure, LimitedAlone):

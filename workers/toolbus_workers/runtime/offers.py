@@ -18,6 +18,7 @@ from toolbus.model.evidence import Evidence
 from toolbus.model.policy import SANDBOXED
 from toolbus_workers.model.adapting.adapted_tool import adapt, original_of
 from toolbus_workers.model.adapting.idle_rules import idle_rules
+from toolbus_workers.model.caching import Blind
 from toolbus_workers.model.keyring import Keyring
 from toolbus_workers.model.source import News, define
 from toolbus_workers.model.tool import Tool
@@ -119,7 +120,7 @@ class SourceOutlet:
                 if (known := before.get(tool.name)) and _is_alike(known.tool, tool):
                     definition = known.definition
                 else:
-                    definition = define(tool, self._all.policies, self._all.sandbox)
+                    definition = self._all.define(tool)
                 _require_sandbox(tool, definition)
                 self._definitions[definition.link_on().queue] = definition
                 self.offers.append(Offer(tool, definition, self._definitions))
@@ -135,8 +136,10 @@ class Offers:
         policies: Policies,
         sandbox: str,
         keyring: Keyring,
+        blind: Blind,
     ) -> None:
         self.keyring = keyring
+        self._blind = blind
         self.signals = signals
         self.background = background
         self.policies = policies
@@ -150,6 +153,9 @@ class Offers:
         self.problems: Problems = {}
         self.changed = asyncio.Event()
         signals.on(Warm, self._warm)
+
+    def define(self, tool: Tool) -> Definition:
+        return define(tool, self.policies, self.sandbox, self._blind)
 
     def outlet(self) -> SourceOutlet:
         self._outlets.append(SourceOutlet(self))

@@ -192,6 +192,7 @@ class JobServer:
                 return ending
             outcome = call.answered(packed, job.history, verdict.is_rpc_error)
             outcome.is_error, outcome.instance = verdict.is_error, job.attempts.instance
+            outcome.cache_mark = job.cache_mark(verdict)
             return outcome
 
         if not job.lease:

@@ -63,7 +63,7 @@ class Worker:
         self._bus = bus
         self._sources = sources
         keyring = Keyring(bus.credentials, bus.asks)
-        self._offers = Offers(bus.signals, bus.background, policies, sandbox, keyring)
+        self._offers = Offers(bus.signals, bus.background, policies, sandbox, keyring, bus.blind)
         self._new_pullers = partial(
             weighted_pullers, bus.connection, bus.queue, slots=slots, weight=weight
         )

@@ -41,6 +41,8 @@ def _describe(span: Span, answer: Answer) -> None:
             "toolbus.attempts": len(outcome.attempts),
         }
     )
+    if outcome.cache_age is not None:
+        span.set_attribute("toolbus.cached", True)
     if answer.json is None:
         tracing.mark_failed(span, outcome.failure.kind, sentence(outcome))
     elif outcome.is_error:

@@ -8,7 +8,7 @@ from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import Kind
 from toolbus.model.recent import Recent
-from toolbus_bridge.model.events import Ended, Events, Refused
+from toolbus_bridge.model.events import CacheHit, Ended, Events, Refused
 from toolbus_bridge.observers.audit import entries
 
 _REMEMBERED = 20_000
@@ -29,6 +29,7 @@ class EndRecords:
         self._recorded: Recent[tuple[str, Kind | None], None] = Recent(_REMEMBERED)
         events.on(Refused, self._on_refused)
         events.on(Ended, self._on_ended)
+        events.on(CacheHit, self._on_hit)
 
     def _on_refused(self, refused: Refused) -> None:
         request, call, outcome = refused.request, refused.call, refused.outcome
@@ -55,6 +56,9 @@ class EndRecords:
             raise
         record.adopted = ended.adopted
         self._keep(record)
+
+    def _on_hit(self, hit: CacheHit) -> None:
+        self._on_ended(Ended(hit.call, hit.params, hit.outcome, adopted=False))
 
     def _is_news(self, call: Call, outcome: Outcome) -> bool:
         key = (call.id, None if outcome.answer else outcome.failure.kind)

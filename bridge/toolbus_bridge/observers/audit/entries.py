@@ -109,6 +109,7 @@ def end(kind: str, call: Call, params: Params, outcome: Outcome) -> AuditRecord:
         entry.message = _scrubbed(results.sentence(outcome), call, arguments, MAX_MESSAGE)
         return entry
     entry.served_by, entry.served_version = outcome.tool, outcome.version
+    entry.cached = outcome.cache_age is not None
     entry.outcome = "tool_error" if outcome.is_error else "success"
     return entry
 

@@ -19,6 +19,7 @@ from toolbus.stores.keys import Keys
 from toolbus.stores.payloads import too_slow
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.events import (
+    CacheHit,
     Ended,
     Events,
     LetGo,
@@ -55,6 +56,7 @@ class Counter:
         events.on(Ended, self._on_ended)
         events.on(Refused, self._on_refused)
         events.on(Repeated, self._on_repeated)
+        events.on(CacheHit, self._on_hit)
         events.on(LetGo, self._on_let_go)
         events.on(Overheard, self._on_overheard)
         events.on(UnknownToolCalled, self._on_unknown_tool)
@@ -62,6 +64,8 @@ class Counter:
         catalog.heartbeat.on_echo.append(lambda _, seconds: self._discovered("catalog", seconds))
 
     def _on_ended(self, ended: Ended) -> None:
+        if ended.outcome.cache_age is not None:
+            return  # A repeat has fetched a hit by its key.
         if ended.adopted or ended.call.kept:
             self._share(ended.call, ended.outcome, is_ours=not ended.adopted)
         else:
@@ -75,6 +79,9 @@ class Counter:
         if (call := repeated.call).method == TOOLS_CALL:
             self._fresh.tool(call.tool).repeats += 1
             self._fresh.caller(call.caller[:_MAX_NAME]).repeats += 1
+
+    def _on_hit(self, hit: CacheHit) -> None:
+        self._fresh.tool(hit.call.tool).cache_hits += 1
 
     def _on_let_go(self, let_go: LetGo) -> None:
         self._asking[let_go.call.id] = let_go.call

@@ -36,6 +36,8 @@ class ToolTally(Record):
     timed_out_at: tuple[float, ...] = ()
     repeats: int = 0
     """Requests that joined an earlier call. They are not among its calls."""
+    cache_hits: int = 0
+    """Nor are these, so that its latency and its failures stay those of the tool."""
 
     def add(self, other: "ToolTally") -> None:
         add_counts(self.outcomes, other.outcomes)
@@ -47,6 +49,7 @@ class ToolTally(Record):
         self.shed += other.shed
         self.deprecated += other.deprecated
         self.repeats += other.repeats
+        self.cache_hits += other.cache_hits
         self.cost += other.cost
         self.in_time_at = max(self.in_time_at, other.in_time_at)
         if self.timed_out_at or other.timed_out_at:

@@ -279,7 +279,8 @@ def _timeline(
     elif not is_live and summary.state is not CallState.UNKNOWN:
         began = began_at(summary.id) if CALL_ID.fullmatch(summary.id) else entry.time
         ended = timestamp(began + (entry.seconds or 0.0))
-        said = summary.cause if summary.kind else "Succeeded."
+        succeeded = "Answered from the cache." if entry.cached else "Succeeded."
+        said = summary.cause if summary.kind else succeeded
         events.append(TimelineEvent(time=ended, what="ended", text=said, kind=summary.kind))
         if entry.failures and not entry.served_by:
             events[-1].evidence = entry.failures[-1].evidence

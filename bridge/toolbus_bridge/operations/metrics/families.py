@@ -38,6 +38,7 @@ _OF_CALLS: list[tuple[str, MetricKind, str, Callable[[ToolTally], float | Histog
     ("timeouts", "counter", "Attempts that ran out of time", lambda t: t.timeouts),
     ("fallbacks", "counter", "Calls that went on to a fallback", lambda t: t.fallbacks),
     ("repeats", "counter", "Requests that joined an earlier call", lambda t: t.repeats),
+    ("cache_hits", "counter", "Requests that the cache answered", lambda t: t.cache_hits),
     ("deprecated_calls", "counter", "Calls to a version being retired", lambda t: t.deprecated),
     ("cost", "counter", "The cost that a tool reported", lambda t: t.cost),
 ]

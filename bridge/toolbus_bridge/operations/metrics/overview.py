@@ -37,6 +37,8 @@ class HealthFigures(Struct):
     cancelled: int
     repeats: int
     """Requests that were recognised as repeats, and joined an earlier call."""
+    cache_hits: int
+    """Requests that the cache answered. They are not among the calls."""
     unknown_tool_calls: int
     """Requests that named no listed tool. They are not among the calls."""
     unrecorded_seconds: float
@@ -78,6 +80,7 @@ class ToolCounts(Struct):
     """Some calls were stored without detail: the percentile may be several times off."""
     cancelled: int
     repeats: int
+    cache_hits: int
 
 
 class Cost(Struct):
@@ -139,6 +142,7 @@ def _health(coverage: Coverage, gauges: Gauges) -> HealthFigures:
         deprecated_calls=_share(total.deprecated, total.calls),
         cancelled=total.cancelled,
         repeats=total.repeats,
+        cache_hits=total.cache_hits,
         unknown_tool_calls=summary.unknown_tool_calls,
         unrecorded_seconds=coverage.unrecorded(),
         warnings=coverage.warnings,
@@ -189,6 +193,7 @@ def _counts(name: str, tally: ToolTally) -> ToolCounts:
         rough=tally.durations.is_rough,
         cancelled=tally.cancelled,
         repeats=tally.repeats,
+        cache_hits=tally.cache_hits,
     )
 
 

@@ -106,12 +106,19 @@ class AdaptedTool(Tool):
         self.declared_by, self.warnings = tool.declared_by, tool.warnings
         self.provider, self.sandbox, self.awake = tool.provider, tool.sandbox, tool.awake
         self.takes_null_for_nothing, self.needs = tool.takes_null_for_nothing, tool.needs
+        self.sees_client = tool.sees_client
         # A source offers a tool again whenever its ailment changes, so a copy stays true.
         self.ailment = tool.ailment
         self._restrictions = Restrictions(listing.get("inputSchema", {}), self.adapted)
         named = ({path[-1]: value} for path, value in plan.defaults.items())
         unlisted = [each for each in named if masked(each, sensitive) != each]
         self._secrets = list(_telling([*plan.fixed.values(), *unlisted]))
+
+    @property
+    def values_digest(self) -> str:
+        """Empty if it has no values. They may be secrets, so blind it before it leaves."""
+        values = [list(self._plan.fixed.items()), list(self._plan.defaults.items())]
+        return hashlib.sha256(msgspec.json.encode(values)).hexdigest() if any(values) else ""
 
     def bind(self, params: dict[str, Any]) -> Run:
         hide_too(self._secrets)

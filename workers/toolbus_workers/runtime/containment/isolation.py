@@ -143,6 +143,7 @@ class Isolation:
     async def _run(self, job: Job, attempt: RunningAttempt) -> ToolAnswer:
         *earlier, record = job.history
         delivery, self._is_busy = job.deliveries[0], True
+        attempt.keep_from_cache()  # Only the child knows what the tool reads of its caller.
         try:
             await self._channel.send(Order(job.call, delivery.subject, delivery.reply, earlier))
             # The child has the same timeout, so ours is only for a child that has seized up.

@@ -44,6 +44,8 @@ _HINTS_AND_POLICY: dict[int, tuple[dict[str, bool], dict[str, Any]]] = {
 
 
 class MethodTool(RemoteTool):
+    sees_client = False
+
     def __init__(
         self,
         connection: Connection,

@@ -51,6 +51,7 @@ class Api:
 
 class OperationTool(RemoteTool):
     takes_null_for_nothing = True
+    sees_client = False
 
     def __init__(self, api: Api, operation: Operation, name: str) -> None:
         """Raises UnservableError."""

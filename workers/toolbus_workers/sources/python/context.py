@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from toolbus.broker.notices import LOG_LEVELS
+from toolbus.model.envelopes import Call
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.questions import UnansweredError, can_ask, results_of
 from toolbus_workers.sources.python.credentials import OwnCredentials
@@ -40,18 +41,24 @@ class Context:
         self._thread = threading.get_ident()
         self.call_id: str = attempt.call.id
         """The same on every attempt and every fallback of this call."""
-        self.caller: str = attempt.call.caller
-        self.roles: tuple[str, ...] = attempt.call.caller_roles
-        """The caller's, whether its token or the bridge's file gives them."""
         self.attempt: int = attempt.number
         """1 on this tool's first attempt."""
         self.state: Any = state
         """What the Toolset's lifespan has yielded, or None without one."""
 
     @property
+    def caller(self) -> str:
+        return self._personal("caller").caller
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """The caller's, whether its token or the bridge's file gives them."""
+        return self._personal("roles").caller_roles
+
+    @property
     def claims(self) -> dict[str, Any]:
         """Those of the caller's JWT that its issuer's `claims` setting names."""
-        return dict(json.loads(self._attempt.call.claims or "{}"))
+        return dict(json.loads(self._personal("claims").claims or "{}"))
 
     @property
     def seconds_left(self) -> float:
@@ -136,8 +143,14 @@ class Context:
 
         return self._for_tool(asked())
 
+    def _personal(self, name: str) -> Call:
+        because = f"has cache_shared, and reads ctx.{name}"
+        self._attempt.keep_from_cache(because, only_if_shared=True)
+        return self._attempt.call
+
     async def _ask(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         request = {"method": method, "params": params}
+        self._attempt.keep_from_cache()  # Even that the client cannot answer shapes the result.
         if not can_ask(self._attempt.call.capabilities, request):
             raise UnansweredError(f"This needs {method}, which the client does not offer.")
         # A newer client may come back without the answer, and is then asked again.

@@ -54,6 +54,9 @@ class OwnCredentials:
 
     async def get(self, name: str) -> str:
         """The function has started, so no failure here proves that it has changed nothing."""
+        if all(need.name != name for need in self._attempt.definitions.own.needs):
+            # A bridge could not tell when this one is replaced or removed.
+            self._attempt.keep_from_cache("reads a credential that `credentials` does not declare")
         try:
             return (self._read.get(name) or await self._fetch(credential_name(name))).text()
         except (LackError, TransientError) as error:

@@ -18,6 +18,7 @@ from toolbus_workers.sources.python.signature import Signature
 
 class FunctionTool(Tool):
     declared_by = DECORATOR
+    sees_client = False
 
     def __init__(
         self, function: Callable[..., Any], origin: str, name: str, settings: Layer

@@ -18,6 +18,7 @@ const PLACES = {
   forget: toolAction("forget"),
   check: toolAction("check"),
   "reset-breaker": toolAction("reset-breaker"),
+  "empty-cache": toolAction("empty-cache"),
   // A shared limit is changed on the page of any tool that is under it.
   limit: (options, tool = options.about) => href("tools", tool, { tab: "policy" }),
   drain: (_, worker) => href("workers", "", { find: worker }),

@@ -49,6 +49,8 @@ class Roots:
         """`is_own` if the instance is this caller's, and `is_busy` if it is running other calls."""
         if (call := attempt.call).method not in READ_BY_CALLER:
             return
+        if self._holder:
+            attempt.keep_from_cache("comes from a server that remembers a client's roots")
         if not self._is_due(call, is_own, is_busy):
             self._keeps_requests = self._lock.locked()
             return

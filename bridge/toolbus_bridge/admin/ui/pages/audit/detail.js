@@ -41,6 +41,7 @@ function notes(record, calls) {
     decided_by && html`${words(decision)} by <strong>${visible(decided_by)}</strong>${request}`,
     replay_of && html`Replayed by <strong>${visible(replayed_by)}</strong>, from letter ${letter}`,
     record.adopted && "A repeat or a poll of an earlier call, not a new run",
+    record.cached && "Answered from the cache, not a new run",
     kind === "turned_away" && record.count > 1 && `${count(record.count)} times`,
   ];
 }

@@ -54,10 +54,11 @@ const Errors = ({ errors }) =>
     </small>
   </p>`;
 
-const Besides = ({ cancelled, repeats, unknown_tool_calls: unknown }) =>
-  cancelled + repeats + unknown > 0 &&
+const Besides = ({ cancelled, repeats, cache_hits: hits, unknown_tool_calls: unknown }) =>
+  cancelled + repeats + hits + unknown > 0 &&
   html`<p class="kinds">
     <span>Not in the success rate</span>
     ${chip("Cancelled", cancelled, href("calls", "", { state: "cancelled" }))}
     ${chip("Asked for an unknown tool", unknown)} ${chip("Repeats recognised", repeats)}
+    ${chip("Answered from the cache", hits)}
   </p>`;

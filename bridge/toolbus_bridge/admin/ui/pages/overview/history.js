@@ -65,11 +65,12 @@ function Busiest({ tools }) {
     ["Failed", counted("failures", "bad"), "number"],
     ["Cancelled", counted("cancelled"), "number minor"],
     ["Repeats", counted("repeats"), "number minor"],
+    ["Cached", counted("cache_hits"), "number minor"],
     ["p95", (each) => (each.rough ? "~" : "") + duration(each.p95_seconds), "number"],
     ["Slowest", (each) => duration(each.slowest_seconds), "number minor"],
   ];
   // A column of zeros would only crowd the others.
-  const has = { Cancelled: "cancelled", Repeats: "repeats" };
+  const has = { Cancelled: "cancelled", Repeats: "repeats", Cached: "cache_hits" };
   const used = columns.filter(([name]) => !has[name] || tools.some((each) => each[has[name]]));
   return html`<${Card} title="Busiest tools" flush>
     <${Table} columns=${used} rows=${tools} id=${(each) => each.tool}

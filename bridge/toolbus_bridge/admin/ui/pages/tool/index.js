@@ -64,7 +64,21 @@ function Forget({ name }) {
   return html`<${Action} name="forget" label="Forget" style="danger" ask=${ask} run=${run} />`;
 }
 
-function Controls({ tool: { name, paused, breaker, workers, queued, in_progress } }) {
+function EmptyCache({ name }) {
+  const ask = {
+    title: `Empty the cache of ${name}?`,
+    body: html`<p>Its results go, for all callers and on all bridges. The next calls run the tool.</p>`,
+  };
+
+  async function run() {
+    await change("DELETE", path`admin/tools/${name}/cache`);
+    return `The cache of ${name} is empty.`;
+  }
+
+  return html`<${Action} name="empty-cache" label="Empty cache" ask=${ask} run=${run} />`;
+}
+
+function Controls({ tool: { name, paused, breaker, workers, queued, in_progress, policy } }) {
   const order = (verb, said) => async (query) =>
     confirmed(await change("POST", path`admin/tools/${name}/${verb}`, { query }), said);
   const pause = {
@@ -95,6 +109,7 @@ function Controls({ tool: { name, paused, breaker, workers, queued, in_progress 
       ["open", "half_open"].includes(breaker.state) &&
       html`<${Action} name="reset-breaker" label="Reset breaker" ask=${reset} run=${order("reset-breaker", `The breaker of ${name} is closed.`)} />`
     }
+    ${policy.some(({ key, value }) => key === "cache" && value) && html`<${EmptyCache} name=${name} />`}
     <${Action} ...${toggle} />
     ${workers + queued + in_progress === 0 && html`<${Forget} name=${name} />`}
   `;

@@ -18,6 +18,7 @@ const DURATIONS = [
   "backoff",
   "max_backoff",
   "breaker_cooldown",
+  "cache",
 ];
 const LABELS = {
   rate: "Rate, such as 20/s or 600/min",

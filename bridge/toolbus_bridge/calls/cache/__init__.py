@@ -1,0 +1,1 @@
+"""Answers equal calls of a read-only tool from one run."""
