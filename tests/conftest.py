@@ -55,6 +55,9 @@ SLOW_FILES = [
     "workers/sources/mcp/test_failing_lists.py",
     "workers/sources/mcp/test_lost_sessions.py",
     "bridge/catalog/test_absent_tools.py",
+    "bridge/calls/cache/test_hits.py",
+    "bridge/calls/cache/test_emptying.py",
+    "bridge/calls/cache/test_runs.py",
     "bridge/access/test_approval_waits.py",
     "bridge/access/test_approved_calls.py",
 ]

@@ -162,6 +162,8 @@ async def test_real_answers_fit_the_description(rig):
         await ask("DELETE /admin/limits/{name}", "quota")
         for route in ("POST {}/resume", "POST {}/reset-breaker", "DELETE {}/limits"):
             await ask(route.format("/admin/tools/{tool}"), "plain")
+        await ask("DELETE /admin/tools/{tool}/cache", "plain")
+        await ask("DELETE /admin/cache")
         await ask("POST /admin/workers/{id}/drain", listed["/admin/workers"]["workers"][0]["id"])
         await ask("DELETE /admin/tools/{tool}", "old")
         await ask("DELETE /admin/credentials/{name}", "crm")

@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.rig.clients import TASKS
+from tests.rig.clients import TASKS, text
 from tests.rig.setups.console import actions
 
 
@@ -99,3 +99,18 @@ async def test_read_and_accept_a_changed_definition_and_test_it(console, bridge,
     await console.follow("Status")
     await console.act("Run test")
     await console.reports("The self-test of ping passed")
+
+
+async def test_empty_the_cache_of_a_tool_that_has_one(console, bridge, module_rig):
+    module_rig.worker("cached_tools.py")
+    await bridge.offers("own")
+    first = text(await bridge.call("own", {"tag": "cached"}))
+    assert text(await bridge.call("own", {"tag": "cached"})) == first
+    await console.open("tools/flaky")
+    await console.shows("Breaker")
+    await expect(console.main.get_by_role("button", name="Empty cache")).to_have_count(0)
+    await console.open("tools/own")
+    await console.act("Empty cache")
+    await console.reports("The cache of own is empty")
+    assert text(await bridge.call("own", {"tag": "cached"})) != first
+    assert ("root", "empty cache") in await actions(bridge)

@@ -4,6 +4,8 @@ import asyncio
 import shlex
 
 import pytest
+from mcp import Client
+from mcp_types import ListRootsResult, Root
 
 from tests.rig import error_kind, free_port, text, wait_for
 from tests.rig.clients import bearer
@@ -146,6 +148,21 @@ async def test_a_caller_reads_its_own_writes_to_a_mounted_server(rig, stateful, 
     rig.write("go", "")
     await slow
     assert [await notes("ada"), await notes("bob")] == [("a,b", False), ("", True)]
+
+
+async def test_a_server_that_remembers_roots_is_not_cached(rig):
+    rig.config('[tools.server_roots]\ncache = "5m"\n')
+    servers = {"server": rig.server("rooted_server.py", "server", stateful=True)}
+    rig.worker(rig.write("servers.json", {"mcpServers": servers}))
+    bridge = await rig.bridge().offers("server_roots")
+    for folder in ("file:///one", "file:///other"):
+
+        async def roots(context, folder=folder):
+            return ListRootsResult(roots=[Root(uri=folder)])
+
+        async with Client(bridge.url, mode="legacy", list_roots_callback=roots) as client:
+            for _ in range(2):
+                assert (await client.call_tool("server_roots", {})).content[0].text == folder
 
 
 async def test_a_full_cache_fails_no_call_and_gives_way_to_keys(tmp_path, nats_server):

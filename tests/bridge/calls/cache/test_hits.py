@@ -6,6 +6,7 @@ import pytest
 
 from tests.rig import error_kind, info, text, wait_for
 from tests.rig.clients import as_repeat
+from tests.rig.services.collector import Collector
 from tests.rig.setups.cached import KEY, admin, cached_bus, is_hit, read, runs, stored
 
 
@@ -177,6 +178,26 @@ async def test_a_check_really_runs(rig):
     before = runs(rig, "example")
     await rig.run(*command, bridge.base)
     assert runs(rig, "example") > before
+
+
+async def test_a_record_that_cannot_be_read_fails_no_call(rig):
+    bridge, before = rig.bridges[0], await stored(rig)
+    await read(bridge, "own", "damaged")
+    assert is_hit(await read(bridge, "own", "damaged"))
+    async with rig.broker.jetstream() as js:
+        for subject in await stored(rig) - before:
+            await js.publish(subject, b"nonsense")
+    assert not (await read(bridge, "own", "damaged"))["isError"] and runs(rig, "damaged") == 2
+
+
+async def test_a_hit_is_marked_in_a_trace_of_its_own(rig):
+    with Collector() as collector:
+        bridge = await rig.bridge(token="ops", env=collector.env).offers("shared")
+        first, hit = [await read(bridge, "shared", "traced", each) for each in ("ada", "bob")]
+        assert info(first)["trace_id"] != info(hit)["trace_id"]
+        [span] = await collector.trace(info(hit)["trace_id"], 1)
+        assert span.attributes["toolbus.cached"] and span.attributes["enduser.id"] == "bob"
+        await bridge.stop()
 
 
 async def test_the_broker_sees_neither_arguments_nor_results_and_they_are_swept(rig):

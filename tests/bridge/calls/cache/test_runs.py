@@ -4,9 +4,11 @@ import asyncio
 
 import nats
 import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 
 from tests.rig import error_kind, info, rpc, text, wait_for
-from tests.rig.clients import TASKS, bearer
+from tests.rig.clients import TASKS, bearer, http_client
 from tests.rig.setups.cached import admin, cached_bus, is_hit, read, runs
 
 ASKABLE = {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}}}
@@ -153,6 +155,25 @@ async def test_each_is_asked_its_own_question_and_no_answer_is_kept(rig):
 
     said = [*await asyncio.gather(answered("ada"), answered("bob")), await answered("ops")]
     assert [each.split("'")[3] for each in said] == ["ada", "bob", "ops"]
+
+
+async def test_nobody_waits_while_an_older_client_thinks_about_a_question(rig):
+    asked, arguments = asyncio.Event(), {"tag": "thinking", "do": "ask"}
+
+    async def thinks(context, params):
+        asked.set()
+        await asyncio.Future()
+
+    async with http_client(headers=bearer("bob")) as http:
+        transport = streamable_http_client(rig.bridges[0].url, http_client=http)
+        async with Client(transport, mode="legacy", elicitation_callback=thinks) as client:
+            leader = asyncio.ensure_future(client.call_tool("shared", arguments))
+            await asked.wait()
+            results = await asyncio.gather(*crowd(rig, 4, "shared", **arguments))
+            assert {text(each).split()[0] for each in results} == {"unasked"}
+            assert not leader.done()
+            leader.cancel()
+            await asyncio.wait([leader])
 
 
 async def test_a_run_from_before_an_emptying_does_not_refill_the_cache(rig):
