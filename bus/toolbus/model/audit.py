@@ -37,6 +37,7 @@ class AuditRecord(Record, gc=False):
     attempts_left_out: int = 0
     failures: tuple[Failure, ...] = ()
     adopted: bool = False
+    cached: bool = False
     action: str = ""
     count: int = 0
     bridge: str = ""
@@ -49,4 +50,3 @@ class AuditRecord(Record, gc=False):
     """A search sets this, as it does the outcome of an `action`. Neither is stored."""
     safe: bool | None = None
     """Of a failure: whether a repeat is safe. Older records lack it, and the API leaves it out."""
-    cached: bool = False
