@@ -38,6 +38,7 @@ class AuditRecord(Record, gc=False):
     attempts_left_out: int = 0
     failures: tuple[Failure, ...] = ()
     adopted: bool = False
+    cached: bool = False
     action: str = ""
     count: int = 0
     bridge: str = ""

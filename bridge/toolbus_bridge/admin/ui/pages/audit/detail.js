@@ -45,6 +45,7 @@ function notes(record, calls) {
         html`Hook <strong>${visible(hook)}</strong> ${did.replaceAll("_", " ")} ${visible(fallback)}`,
     ),
     record.adopted && "A repeat or a poll of an earlier call, not a new run",
+    record.cached && "Answered from the cache, not a new run",
     kind === "turned_away" && record.count > 1 && `${count(record.count)} times`,
   ];
 }
