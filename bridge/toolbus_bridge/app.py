@@ -145,6 +145,7 @@ class Bridge:
         bus, path, background = self.bus, self.path, Background()
         try:
             await bus.notices.listen(bus.process, path.followers.hear)
+            await bus.step_line.listen(bus.process, path.inner.hear)
             await bus.signals.join(BRIDGES)
             await bus.asks.join("*")
             await bus.repeats.answer_with(path.waiters.standing, background)
@@ -175,6 +176,7 @@ class Bridge:
             await self.catalog.loaded.wait()
             yield
         finally:
+            await path.inner.close()
             await path.followers.close()
             await background.cancel()
             await asyncio.gather(self._auditor.close(), self.recorder.close(), path.waiters.close())

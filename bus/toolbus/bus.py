@@ -17,6 +17,7 @@ from toolbus.broker.login import Login
 from toolbus.broker.messenger import Messenger
 from toolbus.broker.notices import Notices
 from toolbus.broker.signals import Signals
+from toolbus.broker.step_line import StepLine
 from toolbus.broker.stream import Stream
 from toolbus.broker.subjects import Subjects
 from toolbus.concurrency.background import Background, every
@@ -109,6 +110,7 @@ class Bus:
         self.limits = limits = bucket("limits", keep=31 * 24 * 3600, cipher=PLAIN)
         self.inquiries = Inquiries(messenger, subjects, self.signals, self.process)
         self.notices = Notices(messenger, subjects, self.signals)
+        self.step_line = StepLine(messenger, subjects)
         self.catalog = Catalog(bucket("catalog", cipher=PLAIN), cipher)
         self.ledger = Ledger(connection, bucket("ledger", keep_records), self.catalog.bucket)
         keys = bucket("keys", max(MAX_AGE, settings.keep_keys))

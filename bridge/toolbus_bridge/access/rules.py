@@ -12,8 +12,10 @@ from typing import Any
 
 from toolbus.config import values
 from toolbus.config.config_file import ANONYMOUS, Config
-from toolbus.config.policies import RATE_KEYS
+from toolbus.config.groups import read_reach
+from toolbus.config.policies import GUARD_KEYS, RATE_KEYS
 from toolbus.model.errors import SetupError
+from toolbus.model.fingerprints import fingerprint
 from toolbus.model.names import TOOL_NAME
 from toolbus.model.policy import SANDBOXED
 from toolbus.model.spending import CostBudget
@@ -92,6 +94,8 @@ class Rules:
 
     def __init__(self, config: Config) -> None:
         self.guards = Guards(config)
+        self.reach = read_reach(config)
+        self._common_terms = _common_terms(config)
         self.issuers = Issuer.read(config)
         self.roles = {OPERATOR: _OPERATOR}
         for name, table, where in config.tables("roles"):
@@ -197,7 +201,7 @@ class Rules:
         priority = max((role.priority for role in roles if role.priority), default=1.0)
         budgets = (role.budget for role in roles if role.budget)
         budget = max(budgets, key=lambda each: each.amount / each.period, default=None)
-        return Caller(
+        who = Caller(
             name,
             roles,
             grants=settings.get("grants", ()),
@@ -211,6 +215,9 @@ class Rules:
             priority=settings.get("priority", priority),
             budget=settings.get("budget", budget),
         )
+        if name == ANONYMOUS and not self._common_terms:
+            return who
+        return dataclasses.replace(who, terms=fingerprint([self._common_terms, repr(who)])[:12])
 
     def _read_caller(self, name: str, table: object, where: str) -> dict[str, Any]:
         settings = _read(name, table, CALLER_KEYS, where, reserved=ANONYMOUS)
@@ -246,6 +253,22 @@ class Rules:
             if name not in (*self.roles, *more):
                 hint = values.nearest(name, (*self.roles, *more))
                 raise SetupError(f"{where}: there is no role {name!r}. {hint}")
+
+
+def _common_terms(config: Config) -> dict[str, Any]:
+    """What the file holds every caller to."""
+    sections = config.sections
+    tools = ((name, table) for name, table in sections.get("tools", {}).items() if table)
+    terms = {
+        "hooks": sections.get("bridge", {}).get("hooks"),
+        "groups": sections.get("workers"),
+        "approval": sections.get("approval"),
+        "operator": sections.get("roles", {}).get(OPERATOR),
+        "guards": {
+            f"{name} {k}": table[k] for name, table in tools for k in table if k in GUARD_KEYS
+        },
+    }
+    return {name: value for name, value in terms.items() if value}
 
 
 def _has_role(who: Caller, names: Iterable[str]) -> bool:

@@ -68,6 +68,7 @@ class Dispatcher:
     ) -> Reply:
         request, key = submission.request, submission.key
         submission.is_followed = True
+        follower.token = request.client.who.token
         follower.listener = partial(self._pass_on, request.channel, round_)
         try:
             if round_:
@@ -166,6 +167,9 @@ def _after_leaving(submission: Submission, follower: Follower) -> Interest:
         return Interest.ATTEMPT_ONLY
     if submission.request.client.is_disconnected():
         return Interest.WANTED
+    if submission.request.parent:  # It will not come back, so its key changes nothing.
+        finishes = follower.call.link.policy.finishes_on_cancel
+        return Interest.IF_STARTED if finishes else Interest.NONE
     if follower.call.link.policy.on_cancel == STOP:
         return Interest.NONE
     return Interest.WANTED if follower.state.adopted else Interest.IF_STARTED

@@ -12,6 +12,7 @@ from toolbus.model.fingerprints import fingerprint
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.stores.keys import Keyed, KeyReading, Keys, key_name
 from toolbus.stores.ledger import Ledger
+from toolbus_bridge.calls.inner import step_keys
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.remedies import lack_of
@@ -23,12 +24,14 @@ class IdempotencyKeys:
     ledger: Ledger
     followers: Followers
 
-    async def use(self, call: Call, params: JsonBytes, key: str, arguments: dict[str, Any]) -> Call:
+    async def use(
+        self, call: Call, params: JsonBytes, key: str, arguments: dict[str, Any], outer: Call | None
+    ) -> Call:
         """The call that the key names, which is `call` if the key is free."""
         name, ours = key_name(call.caller, call.tool, key), Keyed(call, fingerprint(arguments))
         by = min(call.deadline, time.time() + call.link.policy.max_wait)
         try:
-            return await persist(lambda: self._first_call(name, ours, params), by)
+            return await persist(lambda: self._first_call(name, ours, params, outer), by)
         except FullError:
             raise RefusedError.disk_full() from None
         except BrokerError:
@@ -46,10 +49,14 @@ class IdempotencyKeys:
             outcome = await persist(lambda: self.followers.recorded(keyed.call), by)
         except BrokerError:
             raise _not_looked_up(call) from None
-        return None if outcome and _is_void(outcome) else keyed.call
+        return None if outcome and _is_void(keyed.call, outcome, call) else keyed.call
 
-    async def _first_call(self, name: str, ours: Keyed, params: JsonBytes) -> Call:
+    async def _first_call(
+        self, name: str, ours: Keyed, params: JsonBytes, outer: Call | None
+    ) -> Call:
         ours.call.generation = await self.ledger.generation()
+        if outer:
+            step_keys.check_records(outer, ours.call.generation)
         found = KeyReading(None, 0)
         while found.keyed is None or await self._is_free(found.keyed, ours, params):
             try:
@@ -66,16 +73,22 @@ class IdempotencyKeys:
         """A key is free again once its call has certainly not run, or has lacked a credential."""
         if keyed.fingerprint != ours.fingerprint:
             reason = "was first called with other arguments under this idempotency key"
-            raise RefusedError(Kind.VALIDATION, reason)
+            refusal = RefusedError(Kind.VALIDATION, reason)
+            raise step_keys.other_arguments() if ours.call.parent else refusal
         if keyed.call.id == ours.call.id:
             return False
         outcome = await self.followers.recorded(keyed.call)
         if outcome is None and keyed.call.deadline < time.time():
             outcome = await self.followers.settle(keyed.call, params)
-        return outcome is not None and _is_void(outcome)
+        if outcome is None or not _is_void(keyed.call, outcome, ours.call):
+            return False
+        step_keys.go_on_from(keyed.call, outcome, ours.call)
+        return True
 
 
-def _is_void(outcome: Outcome) -> bool:
+def _is_void(earlier: Call, outcome: Outcome, call: Call) -> bool:
+    if call.parent:
+        return step_keys.may_run_again(earlier, outcome, call)
     return outcome.never_ran or lack_of(outcome) is not None
 
 

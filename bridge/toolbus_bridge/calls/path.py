@@ -25,6 +25,10 @@ from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.held_tasks import Acting, HeldTasks
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
+from toolbus_bridge.calls.inner.desk import Desk
+from toolbus_bridge.calls.inner.outer_calls import OuterCalls
+from toolbus_bridge.calls.inner.sender import Sender
+from toolbus_bridge.calls.inner.waits import Waits
 from toolbus_bridge.calls.pickup import Pickup
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
@@ -47,6 +51,7 @@ from toolbus_bridge.calls.steps.envelope import envelope
 from toolbus_bridge.calls.steps.exchange import exchange, exchange_for_fallbacks
 from toolbus_bridge.calls.steps.fallbacks import fallbacks
 from toolbus_bridge.calls.steps.idempotency_key import idempotency_key
+from toolbus_bridge.calls.steps.inner_call import deadlock, parentage, reach
 from toolbus_bridge.calls.steps.own_instance import own_instance
 from toolbus_bridge.calls.steps.own_listing import own_listing
 from toolbus_bridge.calls.steps.refusals import refusals
@@ -80,11 +85,13 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     own_listing,  # A tool that is listed for each caller gets this caller's own schema.
     conversion,  # Text that stands for a list, a number or a flag becomes one.
     envelope,  # The call gets its id and its deadline.
+    parentage,  # An inner call names its outer call, and masks what that masks.
     sealing,  # Sensitive arguments are encrypted, and each step opens them for itself.
     sign_in,  # A caller who has to sign in to a server gets a link, and the call may wait for that.
     refusals,  # Any step below may refuse the call, by raising RefusedError.
     client_timeout,  # The call says when its caller is likely to give up.
     approver_wait,  # A call that needs an approver waits, or becomes a task, if it can.
+    reach,  # The tool that makes an inner call may call this one.
     roles,  # The caller may use the tool.
     resume,  # An answer to a tool's question goes to the call that asked.
     earlier_call,  # A repeat is spared the checks below.
@@ -98,6 +105,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     fallbacks,  # The call gets its chain: the tools that may stand in.
     sealing,  # So are those that only a fallback marks.
     exchange_for_fallbacks,  # The token is kept for those too.
+    deadlock,  # An inner call does not wait for places that may be waiting for it.
     disk_space,  # The broker has space for what the call may leave there.
     own_instance,  # The call goes to the worker that has the caller's state.
     at_most_once,  # The ledger will decide who runs a write.
@@ -158,6 +166,9 @@ class CallPath:
         )
         self._stopping = asyncio.Event()
         self.subject_tokens = SubjectTokens(bus.credentials, bus.disk)
+        outer_calls, inner_waits = OuterCalls(followers, bus.queue, bus.ledger, gate), Waits()
+        sender = Sender(gate, payloads, rooms.parsed, self.call_tool)
+        self.inner = Desk(process, signals, catalog, outer_calls, sender, inner_waits)
         parts = {
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,
@@ -170,9 +181,11 @@ class CallPath:
             "gate": gate,
             "held": self.held,
             "holdings": sign_in_waits.holdings,
+            "inner_waits": inner_waits,
             "keys": IdempotencyKeys(bus.keys, bus.ledger, followers),
             "ledger": bus.ledger,
             "limiter": bus.limiter,
+            "lines": lines,
             "own_lists": own_lists,
             "pacing": self.pacing,
             "process": process,

@@ -87,6 +87,8 @@ def successor(
     was, policy = link.policy, new.link.policy
     if (policy.risk, policy.idempotent) != (was.risk, was.idempotent):
         return None
+    if policy.resumable != was.resumable:
+        return None
     if policy.destructive and not was.destructive:
         return None
     policy = replace(policy, sensitive=tuple(dict.fromkeys((*was.sensitive, *policy.sensitive))))

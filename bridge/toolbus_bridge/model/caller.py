@@ -104,6 +104,8 @@ class Caller:
     """Those of its token that tools may read, as a JSON object."""
     lacks: str = ""
     """A clause that says why its token gives it no role, if that needs saying."""
+    terms: str = field(default="", compare=False, repr=False)
+    """A digest of what this bridge's file lets it do. Bridges that agree have the same."""
 
     @cached_property
     def role_names(self) -> tuple[str, ...]:

@@ -12,10 +12,12 @@ from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
 from toolbus.model.envelopes import TOOLS_CALL, Call
+from toolbus.model.lineage import NO_LINEAGE, STEP_PREFIX, Lineage
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.model.versions import version_range
 from toolbus.telemetry import propagation
 from toolbus_bridge.model.client import Channel, Client
+from toolbus_bridge.model.parent import Parent
 from toolbus_bridge.model.waiter import Waiter
 
 KEY = "toolbus/idempotency-key"
@@ -66,6 +68,9 @@ class Request:
     """It has counted against its caller's rate, which it does once however often it starts."""
     call_id: str = ""
     """Set if the id of its call was chosen beforehand."""
+    parent: Parent | None = None
+    """Set if a tool makes it, with `ctx.call`."""
+    lineage: Lineage = NO_LINEAGE
     meta: dict[str, Any] = field(init=False)
     _arguments: dict[str, Any] = field(init=False)
 
@@ -118,6 +123,8 @@ class Request:
             raise MCPError(INVALID_PARAMS, f"{KEY} must be a string that is not empty.")
         if header is not None and key != header:
             raise MCPError(INVALID_PARAMS, f"{KEY} differs from the Idempotency-Key header.")
+        if key and key.startswith(STEP_PREFIX) and not self.parent:
+            raise MCPError(INVALID_PARAMS, f"Keys that begin with {STEP_PREFIX} are the bus's own.")
         return key
 
     @property
@@ -149,7 +156,7 @@ class Request:
     @property
     def patience(self) -> float:
         """After how many seconds it would rather hear that its call is still running."""
-        return self.client.who.answer_within if self.is_for_caller else math.inf
+        return self.client.who.answer_within if self.is_for_caller and not self.parent else math.inf
 
     @property
     def ranges(self) -> tuple[str, ...]:

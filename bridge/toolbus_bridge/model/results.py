@@ -156,6 +156,8 @@ def sentence(outcome: Outcome, link: str | None = None) -> str:
     what = ", and its fallback ".join(f"{each.tool} {each.reason}" for each in outcome.failures)
     if failure.kind is Kind.STILL_RUNNING:
         return f"{what}; send the same call again, with the same arguments, to go on waiting."
+    if failure.is_half_done:
+        return f"{what}; a new call would do those steps again, so tell the user instead."
     if failure.lack and not failure.safe:
         remedy = remedies.advice(failure.lack, link)
         return f"{what}; it may have taken effect, so check that first; {remedy}."

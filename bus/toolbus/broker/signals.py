@@ -11,7 +11,7 @@ from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
 from toolbus.broker.subjects import Subjects
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import Call, Payload
+from toolbus.model.envelopes import Call, Failure, Payload
 from toolbus.model.names import tool_scope, worker_scope
 
 BRIDGES = "bridges"
@@ -168,6 +168,27 @@ class CallerAnswered(Record, tag="reply"):
     """Set for a newer client's next round, which is its whole reply and brings the call along."""
 
 
+class StepEnding(Record):
+    """How an inner call has ended: with an answer, or else with a failure."""
+
+    answer: Payload | None = None
+    is_error: bool = False
+    failure: Failure | None = None
+    """Its reason is the whole sentence."""
+    is_on_record: bool = False
+    """It was found or put under the step's key, and so speaks for earlier tries of the step too."""
+
+
+class StepNews(Record, tag="step-news"):
+    """A bridge's reply to a worker's word about an inner call. See `step_line.py`."""
+
+    key: str
+    ask: str
+    bridge: Annotated[str, msgspec.Meta(pattern=rf"\A{_PROCESS.pattern}\Z")]
+    only_reads: bool = False
+    ending: StepEnding | None = None
+
+
 class Received(Record, tag="received"):
     """The large outcome of this call has reached its bridge."""
 
@@ -268,7 +289,7 @@ class AskBridges(Record, tag="ask-bridges"):
         return cls(call_id="none", since=now, wants_troubles=True)
 
 
-ForJob = Cancel | CallerLeft | CallerBack | Follow | CallerAnswered
+ForJob = Cancel | CallerLeft | CallerBack | Follow | CallerAnswered | StepNews
 ForWorkers = ForJob | Nudge | Received | Watch | Warm | SlowDown | BreakerState | SuspectCalls
 ForRelays = Relay | Redirect | WhoServes | Serves
 Inquiry = AskWorkers | AskBridges
@@ -283,6 +304,8 @@ def _belongs(signal: Signal, scope: str) -> bool:
     """The right to speak on one scope, such as a shared limit, must give no say in another."""
     match signal:
         case Cancel() | CallerLeft() | CallerBack() | Follow() | CallerAnswered() | Redirect():
+            return scope == tool_scope(signal.key.partition(".")[0])
+        case StepNews():
             return scope == tool_scope(signal.key.partition(".")[0])
         case Nudge() | WhoServes() | Serves():
             return scope == tool_scope(signal.queue.partition(".")[0])

@@ -43,7 +43,15 @@ _KEYS = {
     "tools": values.each(_pattern),
     "limits": values.each(values.text),
     "credentials": values.each(_credential),
+    "calls": values.each(_pattern),
 }
+
+
+def read_reach(config: Config) -> dict[str, tuple[tuple[str, ...], tuple[str, ...]]]:
+    """For each group, its own tools, and the others that those may call. Both are globs."""
+    tables = config.tables("workers")
+    read = ((name, values.read_table(table, _KEYS, where)) for name, table, where in tables)
+    return {name: (each.get("tools", ()), each.get("calls", ())) for name, each in read}
 
 
 def read_groups(config: Config) -> list[Group]:

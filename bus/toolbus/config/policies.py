@@ -72,6 +72,7 @@ POLICY_KEYS: dict[str, values.Reader] = {
     "concurrency": values.count(1, 10**6),
     "concurrency_per_caller": values.count(1, 1000),
     "idempotent": values.flag,
+    "resumable": values.flag,
     "retry_if_error_matches": values.each(_pattern),
     "matched_errors_changed_nothing": values.flag,
     "fallback": values.each(_fallback),
@@ -228,6 +229,11 @@ class Policies:
         if "burst" in settings:
             raise SetupError(f"{where}: burst needs a rate.")
         resolved = Policy(rates=tuple(rates), **settings)
+        if resolved.resumable and resolved.idempotent:
+            raise SetupError(
+                f"{where}: a resumable tool is a write, which idempotent and read_only deny. "
+                "Keep resumable if it calls a tool that is not idempotent, and otherwise drop it."
+            )
         safe = resolved.idempotent or resolved.matched_errors_changed_nothing
         if resolved.retry_if_error_matches and not safe:
             raise SetupError(

@@ -83,6 +83,7 @@ def of_group(subjects: Subjects, group: Group) -> Rights:
         # The two forms of an ack. With a looser length, each would match others' of the other form.
         f"$JS.ACK.{queue}.*.*.*.*.*.*",
         f"$JS.ACK.*.*.{queue}.*.*.*.*.*.>",
+        # Notices, and inner calls. A bridge decides which tools the group may call.
         *(subjects.replies("*", each) for each in tools),
         *signals,
         subjects.signals(UPDATES),

@@ -49,3 +49,4 @@ class AuditRecord(Record, gc=False):
     """A search sets this, as it does the outcome of an `action`. Neither is stored."""
     safe: bool | None = None
     """Of a failure: whether a repeat is safe. Older records lack it, and the API leaves it out."""
+    parent: str = ""

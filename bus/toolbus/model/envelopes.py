@@ -12,6 +12,7 @@ from toolbus.model.codec import Codec, Record
 from toolbus.model.credentials import Lack
 from toolbus.model.errors import FALL_BACK, Kind
 from toolbus.model.evidence import Evidence
+from toolbus.model.lineage import NO_LINEAGE, Lineage
 from toolbus.model.names import lane_of, queue_of, token
 from toolbus.model.policy import Policy
 from toolbus.model.sealed_json import SealedPayload
@@ -130,6 +131,10 @@ class Failure(Record):
     """Only of a fault outside any attempt."""
     lack: Lack | None = None
     """Set if all that is wrong is that the caller has no credential that works."""
+    is_half_done: bool = False
+    """Some of its inner calls took effect, or may have."""
+    in_doubt: tuple[str, ...] = ()
+    """The ids of the inner calls, at any depth, whose unknown outcome ended it."""
 
 
 def evidence_size(*holders: Attempt | Failure) -> int:
@@ -270,6 +275,9 @@ class Call(Record):
     """A bridge has made it to list its caller's tools. Its failure is nobody's to mend."""
     parent: str = ""
     """For an inner call, the id of the call whose tool made it."""
+    lineage: Lineage = NO_LINEAGE
+    terms: str = ""
+    """`Caller.terms`, on which its bridge let it in."""
 
     @property
     def has_key(self) -> bool:

@@ -75,6 +75,27 @@ class RateLimitError(Exception):
         self.retry_after = None if seconds is None else max(0.0, float(seconds))
 
 
+class CallError(Exception):
+    """A `ctx.call` gave no result. The message is the sentence that an agent would have got.
+
+    Where one of the classes above fits, the error is of that class too.
+    """
+
+    def __init__(
+        self, message: str, tool: str, kind: Kind | None, retry_after: float | None = None
+    ) -> None:
+        Exception.__init__(self, message)
+        self.tool, self.retry_after = tool, retry_after
+        self.kind = kind
+        """None for the tool's own error."""
+        self.in_doubt: tuple[str, ...] = ()
+        """The ids of the calls that may have taken effect."""
+
+
+class OutcomeUnknownError(CallError):
+    """The inner call may have taken effect. It stays so, however often the outer tool runs."""
+
+
 def _seconds_in(header: str) -> float | None:
     """Retry-After holds seconds or a date. Anything else says nothing."""
     if re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", header.strip()):

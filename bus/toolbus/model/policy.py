@@ -99,6 +99,11 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.deprecated or self.sunset is not None or self.removed is not None
 
     @property
+    def may_run_again(self) -> bool:
+        """Whether one call may have a further attempt, after one that may have taken effect."""
+        return self.idempotent or self.resumable
+
+    @property
     def finishes_on_cancel(self) -> bool:
         return self.on_cancel == FINISH if self.on_cancel else not self.idempotent
 

@@ -34,6 +34,8 @@ class OpenCall(msgspec.Struct, array_like=True):
     """When no outcome can come any more."""
     paid: float | None = None
     """Set once it has ended, while its worker may still report a higher cost."""
+    depth: int = 0
+    """How many calls wait for this one, as their inner call."""
 
 
 class Charge(NamedTuple):
@@ -67,19 +69,27 @@ class Account(Record):
 
     def admit(self, calls: Iterable[tuple[str, OpenCall]], now: float) -> Iterator[str]:
         """Open the calls that may begin now, and give their ids."""
+        calls = list(calls)
+        for depth in sorted({call.depth for _, call in calls}, reverse=True):
+            yield from self._admit([each for each in calls if each[1].depth == depth], depth, now)
+
+    def _admit(self, calls: list[tuple[str, OpenCall]], depth: int, now: float) -> Iterator[str]:
         if not (left := self.balance(now).left):
             return
-        others = self.open.values()
+        # What outer calls hold comes free only after their inner calls, which cannot wait for it.
+        others = [each for each in self.open.values() if each.depth >= depth]
+        count = len(others)
         left -= sum(map(self._held_for, others))
         under_way = Counter(e.tool for e in others if e.paid is None and e.began > now - 60)
         for call_id, call in calls:
             if (name := call_id[-_ID_TAIL:]) not in self.open:
                 price = self.prices.get(call.tool)
-                if len(self.open) >= MAX_OPEN or (price != 0 and left < 1e-9):
+                if count >= MAX_OPEN or (price != 0 and left < 1e-9):
                     continue
                 if price is None and under_way[call.tool] >= UNPRICED_AT_ONCE:
                     continue
-                self.open[name] = OpenCall(call.tool, now, call.until)
+                self.open[name] = OpenCall(call.tool, now, call.until, depth=depth)
+                count += 1
                 under_way[call.tool] += 1
                 left -= price or 0.0
             yield call_id

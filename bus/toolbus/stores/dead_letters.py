@@ -18,6 +18,8 @@ from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import RETRIED, BrokerError, DeniedError, FullError, Kind
 from toolbus.model.evidence_scope import for_group, withheld
+from toolbus.model.half_done import can_resume
+from toolbus.model.lineage import Lineage
 from toolbus.model.names import group_token
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.stores.replay_marks import ReplayMarks
@@ -42,6 +44,8 @@ class DeadLetter(Record):
 
     def doubt(self, generation: str, key_kept_until: float) -> str | None:
         """Why a replay could repeat an effect, given the ledger's present generation."""
+        if not self.outcome.failure.safe and can_resume(self.call, self.outcome):
+            return self._doubt_of_steps(generation, key_kept_until)
         if not self.outcome.failure.safe:
             return "This call may already have taken effect."
         if self.call.doubted:
@@ -52,6 +56,27 @@ class DeadLetter(Record):
         if must_not_repeat and self.call.kept and key_kept_until < time.time():
             return "This call's key has expired, so a repeat since then may have taken effect."
         return None
+
+    def lineage_of_replay(self, generation: str, key_kept_until: float) -> Lineage:
+        """What makes a replay go on from the steps that were done. It must have been allowed."""
+        call, failure = self.call, self.outcome.failure
+        is_resumed = failure.is_half_done or (call.link.policy.resumable and not failure.safe)
+        is_on_record = is_resumed and not self._lost_steps(generation, key_kept_until)
+        expires = key_kept_until if is_on_record else 0.0
+        return Lineage(call.lineage.first or call.id, is_resumed, expires, failure.in_doubt)
+
+    def _doubt_of_steps(self, generation: str, key_kept_until: float) -> str | None:
+        if lost := self._lost_steps(generation, key_kept_until):
+            return f"{lost}, so a replay may run every step again. Any may have taken effect."
+        if in_doubt := self.outcome.failure.in_doubt:
+            step = f"the step in doubt, call {in_doubt[-1]}"
+            return f"A replay would run {step}, again. It may already have taken effect."
+        return None
+
+    def _lost_steps(self, generation: str, key_kept_until: float) -> str | None:
+        if self.call.generation != generation:
+            return "The broker has lost data since this call began"
+        return "The records of its steps have expired" if key_kept_until < time.time() else None
 
 
 class Place(NamedTuple):
@@ -82,7 +107,8 @@ def leaves_letter(call: Call, outcome: Outcome) -> bool:
     """Whether an accepted call with this outcome is kept."""
     if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
         return False
-    if call.is_unasked:
+    # An inner call is replayed through its outer call, which would otherwise make it once more.
+    if call.is_unasked or call.parent:
         return False
     if outcome.was_shed:
         return False  # There would be thousands, and they would hide the letters that matter.

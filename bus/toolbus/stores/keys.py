@@ -37,8 +37,12 @@ class Keys:
         self._keep = keep
 
     def kept_until(self, call: Call) -> float:
-        """A key or task is never forgotten while its call can still run."""
-        return max(call.accepted + self._keep, call.deadline)
+        """A key or task is never forgotten while its call, or one that waits for it, can run."""
+        return max(call.accepted + self._keep, call.deadline, call.lineage.root_deadline)
+
+    def known_until(self, call: Call) -> float:
+        """Until when its key, and those of the steps of all its runs, are surely kept."""
+        return call.lineage.expires or self.kept_until(call)
 
     def result_kept_until(self, call: Call) -> float:
         """Until when someone may ask for the call's result."""

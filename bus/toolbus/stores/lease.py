@@ -22,11 +22,14 @@ class LedgerLostError(Exception):
 class Lease:
     """Methods return None while the link is ours to run, and otherwise its recorded ending."""
 
-    def __init__(self, ledger: Ledger, call: Call, worker: str, idempotent: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, call: Call, worker: str, idempotent: bool, resumable: bool = False
+    ) -> None:
         self._ledger = ledger
         self._call = call
         self._worker = worker
         self._idempotent = idempotent
+        self._can_take_over = idempotent or resumable
         self.token = secrets.token_hex(6)
         self._began = time.time()
         self._lock = asyncio.Lock()
@@ -89,7 +92,7 @@ class Lease:
             if record.token == self.token:
                 return None, revision
             if silence.has_lasted(record.grace, revision):
-                if record.idempotent and self._idempotent:
+                if record.idempotent and self._can_take_over:
                     self.lost = record.lost_attempts(call)
                     return None, revision
                 # Whoever wins this write, the next read finds the truth.
@@ -99,7 +102,7 @@ class Lease:
 
     def _claim(self) -> Claim:
         since = self.since or time.time()
-        return Claim(self._worker, self.token, since, self._idempotent, tuple(self.lost))
+        return Claim(self._worker, self.token, since, self._can_take_over, tuple(self.lost))
 
     async def _write(self, build: Callable[[], Claim | Ending]) -> Ending | None:
         async with self._lock:

@@ -43,6 +43,7 @@ class Claim(Record, tag="claim"):
     """Lets a worker recognise a write of its own that the broker did not confirm."""
     since: float
     idempotent: bool
+    """Another worker may take over. That also holds for a resumable link."""
     lost: tuple[Attempt, ...] = ()
     """The attempts of earlier owners that went silent."""
 

@@ -1,6 +1,6 @@
 """All that a source sees of the worker while one of its tools runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -41,6 +41,14 @@ class RunningAttempt(Protocol):
 
     async def ask(self, requests: Requests) -> Responses:
         """The time that a person takes counts against the deadline, but not the timeout."""
+
+    def call_tool(
+        self, tool: str, arguments: bytes, step: str | None
+    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+        """Number an inner call, in any thread. Awaiting makes it, and may raise CallError.
+
+        Gives the JSON of its result, and whether that is the tool's own error.
+        """
 
     def add_cost(self, amount: float) -> None: ...
 

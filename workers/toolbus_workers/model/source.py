@@ -13,6 +13,7 @@ from toolbus.model.catalog import Definition
 from toolbus.model.errors import SetupError
 from toolbus.model.evidence import Evidence
 from toolbus.model.names import TOOL_NAME
+from toolbus.model.policy import DECORATOR
 from toolbus.model.tools import schemas
 from toolbus.model.tools.checksums import checksum
 from toolbus_workers.model.adapting.adapted_tool import AdaptedTool
@@ -104,6 +105,11 @@ def define(tool: Tool, policies: Policies, sandbox: str = "") -> Definition:
     policy = (policies.without_globs() if is_library else policies).resolve(
         tool.name, tool.declared, tool.version
     )
+    if policy.resumable and tool.declared_by != DECORATOR:
+        raise SetupError(
+            f"{tool.origin}: {tool.name} cannot be resumable, since only a Toolset's function has "
+            "ctx.call. Remove that setting, or call the tool from a function that is resumable."
+        )
     definition = Definition(
         tool.name, tool.version, tool.listing, policy, tool.provider, is_library
     )

@@ -31,6 +31,10 @@ class NoToken(Rejection, LimitedAlone):
     """How a `NoTokenError` ends its attempt. It opens no breaker, and slows down no other call."""
 
 
+class FromInnerCall(Rejection, LimitedAlone):
+    """How a `CallError` ends its attempt. The inner tool's breaker and limits have heard of it."""
+
+
 _OF_VALUES = (ValueError, TypeError, ArithmeticError, IndexError, AssertionError, re.error)
 # By name, so that no library is imported: these are DB-API's and the HTTP clients'.
 _NAMES_OF_VALUES = {"DataError", "IntegrityError", "ProgrammingError", "InvalidURL"}

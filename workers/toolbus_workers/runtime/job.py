@@ -10,11 +10,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbus.broker.notices import Held, Notices
-from toolbus.broker.signals import CallerAnswered, CallerBack, CallerLeft, Follow
+from toolbus.broker.signals import CallerAnswered, CallerBack, CallerLeft, Follow, StepNews
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, InstanceMark
 from toolbus.model.errors import Kind
+from toolbus.model.half_done import half_done
 from toolbus.stores.controls import Controls
 from toolbus.stores.lease import Lease
 from toolbus.stores.ledger import Ledger
@@ -22,6 +23,7 @@ from toolbus.stores.queues.pulling import Delivery
 from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.runtime.caller import CallerLine
+from toolbus_workers.runtime.effects import Effect, Effects
 
 
 class Pass(Enum):
@@ -35,7 +37,7 @@ class Pass(Enum):
 Verdict = ToolAnswer | Failure | Ending | Pass
 """An Ending is one that the ledger already holds."""
 Next = Callable[["Job"], Awaitable[Verdict]]
-FromCaller = CallerLeft | CallerBack | Follow | CallerAnswered
+FromCaller = CallerLeft | CallerBack | Follow | CallerAnswered | StepNews
 
 
 class Decided(BaseException):
@@ -100,6 +102,8 @@ class Job:
         if link.policy.idempotent and not definitions.own.policy.idempotent:
             # While workers disagree with the catalog, the careful one is right.
             self.link = replace(link, policy=replace(link.policy, idempotent=False))
+        if link.policy.resumable and not definitions.own.policy.resumable:
+            self.link = replace(link, policy=replace(link.policy, resumable=False))
         self.policy = controls.policy(self.link)
         idempotent = self.policy.idempotent
         # Stopping a link that must not repeat would gain the later links nothing.
@@ -107,7 +111,14 @@ class Job:
         self.deliveries = [delivery]
         self.is_repeat = delivery.is_repeat or call.is_copy
         claims = call.generation or self.is_repeat or not idempotent
-        self.lease = Lease(ledger, call, worker, idempotent) if claims else None
+        self.lease = (
+            Lease(ledger, call, worker, idempotent, self.policy.resumable) if claims else None
+        )
+        self.claim = self.lease.token if self.lease else ""
+        """Shows a bridge that the link is still this worker's."""
+        self.effects = Effects()
+        self.step_inboxes: dict[str, asyncio.Queue[StepNews | None]] = {}
+        """One for each inner call under way."""
         self.caller = CallerLine(call, notices)
         self.attempts = Attempts()
         self.waiting = Waiting()
@@ -127,9 +138,31 @@ class Job:
         """Whether it is a copy that has begun nothing, whose original another worker may have."""
         return self.call.is_copy and not self.attempts and not (self.lease and self.lease.since)
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether further attempts are worth making. A write that has started is finished."""
+        return not self.caller.is_gone or self._is_half_done
+
+    @property
+    def _is_half_done(self) -> bool:
+        if not (self.policy.resumable and self.policy.finishes_on_cancel and self.lease):
+            return False
+        return bool(self.effects or self.lease.lost or self.lease.is_awaiting_owner)
+
+    def with_its_steps(self, failure: Failure) -> Failure:
+        """The link's last failure, as its caller must hear it after what its inner calls did."""
+        if self.policy.idempotent:
+            return failure
+        ran, may_have_run = map(self.effects.named, (Effect.RAN, Effect.MAY_HAVE_RUN))
+        is_crashed = any(each.crashed for each in self.attempts)
+        has_unseen_run = self.policy.resumable and (is_crashed or (self.lease and self.lease.lost))
+        if self.effects or has_unseen_run or self.call.lineage.is_resumed:
+            return half_done(failure, ran, may_have_run)
+        return failure
+
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
         """It is safe to repeat, unless a write has answered or may have taken effect."""
-        safe = self.policy.idempotent or not self.attempts.may_have_changed
+        safe = self.policy.may_run_again or not self.attempts.may_have_changed
         return Failure(self.link.tool, kind, reason, safe, retry_after)
 
     def cannot_start(self, reason: str, retry_after: float | None = None) -> Failure:
@@ -140,7 +173,7 @@ class Job:
         """A failure in mid-attempt: `kind` if a repeat is safe, else an unknown outcome."""
         if self.attempts.running and kind is Kind.TIMEOUT:
             self.attempts.running.timed_out = True
-        if self.policy.idempotent:
+        if self.policy.may_run_again:
             return self.failure(kind, reason)
         return Failure(self.link.tool, Kind.OUTCOME_UNKNOWN, reason, safe=False)
 
@@ -158,7 +191,9 @@ class Job:
             case CallerLeft():
                 self.caller.repeat_due, self.caller.has_ever_left = signal.until, True
                 # A running attempt goes on if its tool is one that finishes. All else stops.
-                if not (self.attempts.running and self.policy.finishes_on_cancel):
+                if not (
+                    self.is_awaited or (self.attempts.running and self.policy.finishes_on_cancel)
+                ):
                     self.cancel()
             case CallerBack() if not self.cancelled:
                 self.caller.repeat_due = None
@@ -166,6 +201,8 @@ class Job:
                 self.follow(signal.bridge)
             case CallerAnswered():
                 self.caller.take_reply(signal)
+            case StepNews() if inbox := self.step_inboxes.get(signal.ask):
+                inbox.put_nowait(signal)
 
     def follow(self, bridge: str) -> None:
         if bridge not in self.caller.bridges:

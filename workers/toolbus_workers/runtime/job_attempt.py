@@ -5,7 +5,8 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any
 
 import msgspec
 
@@ -13,27 +14,30 @@ from toolbus.broker.notices import Log, Progress, is_wanted
 from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt, InstanceMark
 from toolbus.stores.limits.limiter import Limiter
-from toolbus.stores.payloads import Payloads
 from toolbus.telemetry import tracing
 from toolbus_workers.model.questions import Requests, Responses, UnansweredError
 from toolbus_workers.model.tool import printable
 from toolbus_workers.runtime.failures import LimitedAlone
+from toolbus_workers.runtime.inner_calls import AttemptCalls, Wiring
 from toolbus_workers.runtime.job import Job
 
 _MAX_MESSAGE = 4000
 _EARLY_TIMER = 0.01
 """A timer may fire a little early, and before the deadline a call would still be handed over."""
+_first_inner_call = threading.Lock()
 
 
 class JobAttempt:
     def __init__(
-        self, job: Job, record: Attempt, timeout: Timeout, limiter: Limiter, payloads: Payloads
+        self, job: Job, record: Attempt, timeout: Timeout, limiter: Limiter, wiring: Wiring
     ) -> None:
         self.call, self.meta, self.policy = job.call, job.meta, job.policy
         self.definitions = job.definitions
         self.number = len(job.history)
         self._job, self._record, self._timeout = job, record, timeout
-        self._limiter, self._payloads = limiter, payloads
+        self._limiter, self._payloads, self._wiring = limiter, wiring.payloads, wiring
+        self._calls: AttemptCalls | None = None
+        self._has_ended = False
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._active_at = record.started
@@ -67,15 +71,38 @@ class JobAttempt:
     async def ask(self, requests: Requests) -> Responses:
         if self._job.attempts.running is not self._record:
             raise UnansweredError("The call that asked has ended.")
-        self._pauses += 1
-        self.restart_timeout()
         asked, before = time.time(), self._record.asking
         try:
-            with tracing.span("ask the caller", {"gen_ai.tool.name": self._record.tool}):
+            with (
+                self._paused(),
+                tracing.span("ask the caller", {"gen_ai.tool.name": self._record.tool}),
+            ):
                 return await self._job.caller.ask(requests, self._payloads, self._job.stop_at)
         finally:
             # Questions can overlap, and their common time counts once.
             self._record.asking = max(self._record.asking, before + time.time() - asked)
+
+    def call_tool(
+        self, tool: str, arguments: bytes, step: str | None
+    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+        with _first_inner_call:
+            self._calls = self._calls or AttemptCalls(self._wiring, self._job, self._paused)
+        if self._has_ended:
+            self._calls.is_over = True
+        return self._calls.begin(tool, arguments, step)
+
+    def end(self) -> None:
+        self._has_ended = True
+        if self._calls:
+            self._calls.close()
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        self._pauses += 1
+        self.restart_timeout()
+        try:
+            yield
+        finally:
             self._pauses -= 1
             self.restart_timeout()
 

@@ -3,6 +3,7 @@
 import functools
 import logging
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -25,7 +26,9 @@ from toolbus_workers.model.tool import (
     printable,
     text_answer,
 )
+from toolbus_workers.runtime.effects import Effect
 from toolbus_workers.runtime.failures import (
+    FromInnerCall,
     LimitedAlone,
     NoToken,
     Unclear,
@@ -44,7 +47,11 @@ _MAX_REASON = 1000
 def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
     said = f" ({_quoted(error).rstrip('.')})" if str(error) else ""
     match error:
-        case LackError(lack=lack, changed_nothing=False) if not job.policy.idempotent:
+        case errors.CallError():
+            return _judge_inner(job, [error])
+        case BaseExceptionGroup() if inner := list(_inner_errors(error)):
+            return _judge_inner(job, inner)
+        case LackError(lack=lack, changed_nothing=False) if not job.policy.may_run_again:
             return Failure(job.link.tool, Kind.PERMISSION, lack.reason, safe=False, lack=lack)
         case RefusedWriteError():
             return Failure(job.link.tool, Kind.PERMISSION, str(error), safe=False)
@@ -76,7 +83,7 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             return job.failure(Kind.UNAVAILABLE, _quoted(error))
         case UnusableResultError():
             reason = f"ran, but {_quoted(error)}"
-            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.may_run_again)
         case _ if passing := passing_fault(error):
             # Not its repr, in which aiohttp has the request's headers.
             log.warning("%s raised %s%s.", job.link.tool, type(error).__name__, said)
@@ -87,12 +94,42 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             reason = described(error)
             params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
             failure = classify(error, params.get("arguments"))
-            return failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+            return failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.may_run_again)
+
+
+def _inner_errors(error: BaseException) -> Iterator[errors.CallError]:
+    if isinstance(error, errors.CallError):
+        yield error
+    for each in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        yield from _inner_errors(each)
+
+
+def _judge_inner(job: Job, inner: list[errors.CallError]) -> ToolAnswer | Failure:
+    """The tool has let these pass, so it has not said that it changed nothing itself."""
+    error = max(inner, key=lambda each: each.kind is Kind.OUTCOME_UNKNOWN)
+    ran, may_have_run = map(job.effects.named, (Effect.RAN, Effect.MAY_HAVE_RUN))
+    if error.kind is None and not may_have_run and job.call.method == TOOLS_CALL:
+        text = printable(error, MAX_PAYLOAD // 8)
+        if done := [each for each in ran if each != error.tool]:
+            text += f"\nThis is from {error.tool}. Other steps had run: {', '.join(done)}."
+        return text_answer(text, is_error=True)
+    # The outer call's arguments were not what was wrong, and nobody has cancelled it.
+    kind = error.kind or Kind.FAILED
+    kind = Kind.FAILED if kind in (Kind.VALIDATION, Kind.CANCELLED) else kind
+    reason = f"stopped at its call of {error.tool} ({_quoted(error).rstrip('.')})"
+    in_doubt = tuple(call_id for each in inner for call_id in each.in_doubt)
+    if job.policy.may_run_again:
+        return FromInnerCall(
+            job.link.tool, kind, reason, True, error.retry_after, in_doubt=in_doubt
+        )
+    # Any other kind would invite a caller to try again.
+    kind = kind if kind is Kind.OUTCOME_UNKNOWN else Kind.FAILED
+    return FromInnerCall(job.link.tool, kind, reason, safe=False, in_doubt=in_doubt)
 
 
 def _judge_fault(job: Job, fault: ServiceError) -> Failure:
     """Even a refused request proves nothing, since the function may have had an effect before."""
-    is_safe = job.policy.idempotent
+    is_safe = job.policy.may_run_again
     kind = fault.meaning.kind if is_safe else Kind.OUTCOME_UNKNOWN
     return Failure(job.link.tool, kind, fault.reason, is_safe, fault.meaning.retry_after)
 

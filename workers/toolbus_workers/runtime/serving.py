@@ -30,6 +30,7 @@ from toolbus_workers.model.evidence import traced
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.containment.isolation import Isolation
 from toolbus_workers.runtime.evidence_room import EvidenceRoom
+from toolbus_workers.runtime.inner_calls import Wiring
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.memory import new_rooms
 from toolbus_workers.runtime.peers import Peers
@@ -113,7 +114,8 @@ class JobServer:
             "suspects": bus.suspects,
         }
         self._evidence = room = EvidenceRoom(bus.connection)
-        last: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, bus.payloads, room)
+        wiring = Wiring(bus.connection, bus.step_line, bus.payloads, bus.background)
+        last: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, wiring, room)
         self._run_steps = chain(STEPS, last, parts)
         self.run_once = chain([arguments], last, parts)
         """For an isolated attempt, whose worker has taken the other steps."""
@@ -161,7 +163,7 @@ class JobServer:
         except Exception as error:
             # Without an ack the call would come back, and break the same way until its deadline.
             log.exception("A call broke in the worker.")
-            safe = job.policy.idempotent or not job.attempts
+            safe = job.policy.may_run_again or not job.attempts
             reason = "met an error in its worker"
             return Failure(job.link.tool, Kind.FAILED, reason, safe, evidence=traced(error))
 
@@ -182,11 +184,11 @@ class JobServer:
                 packed = await self._payloads.pack(verdict.json, tool, keep_until, math.inf, toward)
             except FullError:
                 reason = "ran, but the broker's disk has no room for its result"
-                verdict = Failure(tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+                verdict = Failure(tool, Kind.FAILED, reason, safe=job.policy.may_run_again)
 
         def ours() -> Ending:
             if isinstance(verdict, Failure):
-                ending = call.failed(verdict, job.history, time.time())
+                ending = call.failed(job.with_its_steps(verdict), job.history, time.time())
                 if isinstance(ending, Outcome):
                     ending.instance = job.attempts.instance
                 return ending

@@ -161,7 +161,7 @@ class Worker:
         await self._bus.signals.join(tool_scope(call.link.tool))
         offer = self._offers.by_queue[call.link.queue]
         job = self._jobs[call.key] = self._new_job(call.link.queue, offer, call, delivery)
-        job.lease = None
+        job.lease, job.claim = None, order.claim
         job.attempts += order.earlier
         current_call.set(call)
         try:

@@ -56,6 +56,8 @@ def envelope(
         replay_of=request.replay_of,
         replayed_by=request.replayed_by,
         weight=request.client.who.weight,
+        lineage=request.lineage,
+        terms=request.client.who.terms,
     )
     submission.chain = (submission.tool,)
     current_call.set(call)

@@ -13,7 +13,13 @@ from toolbus_bridge.credentials.holdings import Holdings
 from toolbus_bridge.model.replies import Reply
 
 
-@only_if(lambda it: it.tool.link.policy.fallback and not it.request.only_lists)
+def _may_fall_back(submission: Submission) -> bool:
+    request = submission.request
+    # A fallback would know nothing of the steps that a replay goes on from.
+    return not (request.only_lists or request.lineage.is_resumed)
+
+
+@only_if(lambda it: it.tool.link.policy.fallback and _may_fall_back(it))
 async def fallbacks(
     catalog: LocalCatalog,
     gate: Gate,
@@ -26,6 +32,8 @@ async def fallbacks(
     who, by = request.client.who, submission.queue_by
 
     async def may_stand_in(other: CatalogEntry, link: Link) -> bool:
+        if request.parent and request.parent.refusal_of(other.definition):
+            return False
         needs = other.definition.needs
         if (needs and call.is_stranger) or await holdings.missing(needs, who.name):
             return False

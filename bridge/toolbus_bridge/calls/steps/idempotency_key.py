@@ -16,7 +16,8 @@ async def idempotency_key(
     # Once the key points to the call, any request that joins it may send it.
     if announce := request.announce:
         await announce(call)
-    first = await keys.use(call, submission.params, submission.key, request.arguments)
+    outer = request.parent.call if request.parent else None
+    first = await keys.use(call, submission.params, submission.key, request.arguments, outer)
     if first.id != call.id:
         if announce:
             await announce(first)

@@ -44,6 +44,7 @@ from toolbus_bridge.calls.tracking.state import Interest, TrackedCall
 from toolbus_bridge.calls.turns.line import Place
 from toolbus_bridge.calls.turns.lines import Lines
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.model.signed_in import SignedIn
 
 _MAX_NOTICES = 10_000
 _FOR_THE_CLIENT = (Progress, Log, Question)
@@ -93,6 +94,8 @@ class Follower:
         self.listener: NoticeListener | None = None
         self.progress: Progress | None = None
         """The latest."""
+        self.token: SignedIn | None = None
+        """The caller's, which an inner call may have to exchange."""
         self._parts = parts
         self._on_outcome = on_outcome
         self._answer_by = timing.answer_by(state.call, state.was_accepted, state.entered)

@@ -12,6 +12,7 @@ from toolbus.broker.signals import CallerLeft, Cancel, Follow
 from toolbus.model.envelopes import Call, Ending, Failure, Hop, Link, Outcome
 from toolbus.model.errors import Kind
 from toolbus.model.evidence_scope import restored
+from toolbus.model.half_done import half_done
 from toolbus.stores.ledger import Claim
 from toolbus.stores.queues.queue import Ticket
 from toolbus_bridge.calls.tracking.messages import (
@@ -241,6 +242,10 @@ def _on_ledger(state: TrackedCall, read: LedgerRead, facts: LocalFacts, now: flo
         lost = _unknown(call, "was under way when the broker lost its data", now)
     # A claim from a backup does not show that no later link has run.
     elif claim.idempotent and not read.is_forgotten:
+        if call.link.policy.resumable and call.link.policy.finishes_on_cancel:
+            # It is a write that has started, so another worker finishes it, even for nobody.
+            has_left = state.interest in (Interest.ATTEMPT_ONLY, Interest.IF_STARTED)
+            state = replace(state, interest=Interest.WANTED) if has_left else state
         return _check_queue(state, now)
     else:
         lost = claim.abandoned(call, now)
@@ -292,6 +297,8 @@ def _withdraw(state: TrackedCall, failure: Failure, facts: LocalFacts, now: floa
         lost = claim.lost_attempts(call)
         if failure.kind is not Kind.CANCELLED:
             failure = Failure(failure.tool, Kind.TIMEOUT, "lost its worker")
+    if call.lineage.is_resumed or (lost and call.link.policy.resumable):
+        failure = half_done(failure)
     ending = call.failed(failure, lost, now)
     if call.generation:
         return state, (_write(state, ending, now, recalls=True),)

@@ -90,6 +90,13 @@ class Line:
             return False
         return self.all_out < self.part + int(LEAD * self._pace)
 
+    def is_full_for(self, caller: str) -> bool:
+        peers = self.peers.values()
+        own = sum(each.out for peer in peers for each in peer.callers if each.caller == caller)
+        if own + self.count(caller) >= self.per_caller:
+            return True
+        return self.all_out + sum(each.out for each in peers) + self.at_most_ahead() >= self.places
+
     def add(self, place: Place) -> Place:
         if place.on_turn:
             self.waiting.setdefault(place.caller, OrderedDict())[place] = None

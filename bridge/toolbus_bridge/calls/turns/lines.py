@@ -77,6 +77,10 @@ class Lines:
         self._deal_soon(line, has_news=True)
         return line.add(place)
 
+    def is_full_for(self, call: Call) -> bool:
+        """Whether the call could start only after another has ended."""
+        return self._line_of(call.link).is_full_for(caller_token(call.caller))
+
     def count_in(self, call: Call) -> Place:
         """The place of a link that is in its queue already."""
         line, caller = self._line_of(call.link), caller_token(call.caller)

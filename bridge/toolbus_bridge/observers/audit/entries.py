@@ -131,7 +131,7 @@ def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) 
         entry.arguments, entry.arguments_bytes = excerpts.arguments(arguments, sensitive)
     if call.decision:
         entry.decision, entry.decided_by = call.decision, excerpts.text(call.decided_by, MAX_NAME)
-    entry.approval = call.approval
+    entry.approval, entry.parent = call.approval, call.parent
     if call.replay_of:
         entry.replay_of = call.replay_of
         entry.replayed_by = excerpts.text(call.replayed_by, MAX_NAME)

@@ -13,6 +13,7 @@ from toolbus.model.call_ids import began_at
 from toolbus.model.envelopes import Call, Hop, Outcome, Payload
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.evidence_scope import has_withheld
+from toolbus.model.lineage import Lineage
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import SLACK, Filter, Page, Position, gist, search
 from toolbus.stores.dead_letters import DeadLetter, DeadLetters
@@ -93,7 +94,11 @@ class FinishedCalls:
 
     async def doubt(self, letter: DeadLetter) -> str | None:
         """Why a replay could repeat an effect, if it could."""
-        return letter.doubt(await self._ledger.generation(), self._keys.kept_until(letter.call))
+        return letter.doubt(await self._ledger.generation(), self._keys.known_until(letter.call))
+
+    async def lineage_of_replay(self, letter: DeadLetter) -> Lineage:
+        generation, until = await self._ledger.generation(), self._keys.known_until(letter.call)
+        return letter.lineage_of_replay(generation, until)
 
     async def params_of(self, letter: DeadLetter, by: float) -> Any:
         return msgspec.json.decode(await self._payloads.unpack(letter.call.params, by))

@@ -89,7 +89,7 @@ class LetterIndex:
             with contextlib.suppress(PayloadGoneError):
                 params = msgspec.json.decode(await self._payloads.unpack(call.params, 0))
         generation = await self._ledger.generation()
-        return row_of(letter, place, params, generation, self._keys.kept_until(call))
+        return row_of(letter, place, params, generation, self._keys.known_until(call))
 
     async def _find_changes(self) -> None:
         if (generation := await self._ledger.generation()) != self._generation:

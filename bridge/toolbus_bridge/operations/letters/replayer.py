@@ -82,6 +82,7 @@ class Replayer:
         params = await self._finished.params_of(letter, time.time() + 5)
         request = self._request(letter, params, operator, bool(doubt))
         request.announce = announce
+        request.lineage = await self._finished.lineage_of_replay(letter)
         # Under this key, two operators who replay at once run the tool once.
         ours = f"toolbus/replay/{call.id}"
         # The caller's own key is free again if nothing ran, and the caller may have used it since.

@@ -49,7 +49,8 @@ class Accounts:
     async def admit(self, call: Call, budget: CostBudget, by: float) -> Admission:
         """Wait until the call may begin, the budget is spent, or it is `by`. Raises BrokerError."""
         changes, answer = self._changes_of(call.caller, budget), asyncio.Future[Admission]()
-        changes.waiting[call.id] = OpenCall(call.tool, 0.0, call.deadline + 60), answer
+        opened = OpenCall(call.tool, 0.0, call.deadline + 60, depth=call.lineage.depth)
+        changes.waiting[call.id] = opened, answer
         try:
             # Even a call that may not wait needs the time to ask.
             await asyncio.wait([answer], timeout=max(by - time.time(), 0.5))

@@ -53,6 +53,12 @@ class Delivery:
         self.is_repeat = self.number != 1
         """Only a hint: after a broker crash, a call that has run can come as a first delivery."""
 
+    @property
+    def sequence(self) -> int:
+        """Where the call is in its stream."""
+        tokens = self.reply.split(".")
+        return int(tokens[5 if len(tokens) == 9 else 7])
+
     async def keep(self) -> None:
         await self._connection.publish(self.reply, b"+WPI")
 

@@ -222,6 +222,11 @@ class Queue:
         stored = await stream.get(seq=ticket.sequence)
         return stored is not None and call.id.encode() in stored.data
 
+    async def call_at(self, lane: str, sequence: int) -> Call | None:
+        """The call that is stored there. It stays until its worker has acked it."""
+        stored = await (await self._lanes.find(lane)).get(seq=sequence)
+        return call_codec.decode(stored.data) if stored else None
+
     async def _delete(self, stream: Stream, sequence: int) -> None:
         with contextlib.suppress(ApiError):
             await stream.delete_message(sequence)

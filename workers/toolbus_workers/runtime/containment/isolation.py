@@ -50,6 +50,7 @@ class Order(NamedTuple):
     subject: str
     reply: str
     earlier: list[Attempt]
+    claim: str
 
 
 class _Channel(NamedTuple):
@@ -83,6 +84,14 @@ class Isolation:
         self._is_busy = False
         """The child is at something that it may never finish."""
         self._idle: asyncio.TimerHandle | None = None
+        self._deeper: Isolation | None = None
+
+    def at_depth(self, depth: int) -> "Isolation":
+        """An inner call must not wait for the turn that its outer call holds."""
+        if not depth:
+            return self
+        self._deeper = self._deeper or Isolation(self._command, self._is_local, self._background)
+        return self._deeper.at_depth(depth - 1)
 
     def can_take(self, job: Job) -> bool:
         """A call that is tied to this worker needs the state that is in it."""
@@ -144,7 +153,8 @@ class Isolation:
         *earlier, record = job.history
         delivery, self._is_busy = job.deliveries[0], True
         try:
-            await self._channel.send(Order(job.call, delivery.subject, delivery.reply, earlier))
+            order = Order(job.call, delivery.subject, delivery.reply, earlier, job.claim)
+            await self._channel.send(order)
             # The child has the same timeout, so ours is only for a child that has seized up.
             while (report := await self._channel.receive()) is None:
                 attempt.restart_timeout()
@@ -153,7 +163,8 @@ class Isolation:
             status, record.crashed = await asyncio.shield(self._child), True
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise Decided(job.cut_off(f"crashed the process that ran it ({how})")) from None
-        verdict, attempts = report
+        verdict, attempts, effects = report
+        job.effects.update(effects)
         for theirs in attempts:
             record.cost, record.timed_out = theirs.cost, theirs.timed_out
             record.evidence = theirs.evidence
@@ -180,7 +191,7 @@ async def serve_worker(
             living = asyncio.create_task(every(_SIGN_OF_LIFE_EVERY, partial(channel.send, None)))
             job, verdict = await run(order)
             living.cancel()
-            await channel.send((verdict, job.attempts[len(order.earlier) :]))
+            await channel.send((verdict, job.attempts[len(order.earlier) :], job.effects))
 
 
 async def _has(offers: Offers, queue: str, checksum: str) -> bool:

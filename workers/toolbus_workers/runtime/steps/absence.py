@@ -10,7 +10,7 @@ from toolbus_workers.runtime.job import Job, Next, Verdict
 
 async def absence(below: Next, job: Job) -> Verdict:
     verdict = await below(job)
-    if job.caller.is_gone and isinstance(verdict, Failure) and verdict.safe:
+    if not job.is_awaited and isinstance(verdict, Failure) and verdict.safe:
         would_go_on = verdict.kind in (FALL_BACK if job.call.later_links else RETRIED)
         if would_go_on or verdict.kind is Kind.CANCELLED:
             return Failure(job.link.tool, Kind.CANCELLED, "was cancelled", caller_left=True)

@@ -9,13 +9,13 @@ from opentelemetry.trace import Span
 
 from toolbus.concurrency.timers import Alarms, Timeout
 from toolbus.model.envelopes import Attempt, Failure
-from toolbus.model.errors import Kind
+from toolbus.model.errors import CallError, Kind
 from toolbus.stores.limits.limiter import Limiter
-from toolbus.stores.payloads import Payloads
 from toolbus.telemetry import tracing
 from toolbus_workers.model.evidence import evidence_of, traced, where_it_waited
 from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
 from toolbus_workers.runtime.evidence_room import EvidenceRoom
+from toolbus_workers.runtime.inner_calls import Wiring
 from toolbus_workers.runtime.job import Decided, Job, Pass, Verdict
 from toolbus_workers.runtime.job_attempt import JobAttempt
 from toolbus_workers.runtime.judging import judge_answer, judge_exception
@@ -27,7 +27,7 @@ mend_task_groups()
 
 
 async def attempt(
-    process: str, alarms: Alarms, limiter: Limiter, payloads: Payloads, room: EvidenceRoom, job: Job
+    process: str, alarms: Alarms, limiter: Limiter, wiring: Wiring, room: EvidenceRoom, job: Job
 ) -> Verdict:
     # This process may have been frozen since the steps above looked at the clock.
     now, tool = time.time(), job.link.tool
@@ -41,7 +41,7 @@ async def attempt(
     with _span(job) if tracing.is_on() else tracing.NO_SPAN as span:
         try:
             timeout = job.timeout = Timeout(alarms, job.policy.timeout)
-            running = JobAttempt(job, record, timeout, limiter, payloads)
+            running = JobAttempt(job, record, timeout, limiter, wiring)
             verdict = await _run(job, running, timeout, span)
         except asyncio.CancelledError:
             tracing.mark_failed(span, Kind.CANCELLED if job.cancelled else Kind.TIMEOUT)
@@ -98,10 +98,12 @@ async def _run(job: Job, running: JobAttempt, timeout: Timeout, span: Span) -> T
         # A ToolError is the tool's answer, and answers are not kept.
         if isinstance(verdict, Failure):
             is_unexpected = verdict.kind is Kind.FAILED and not isinstance(
-                error, UnusableResultError
+                error, UnusableResultError | CallError
             )
             record.evidence = traced(error) if is_unexpected else evidence_of(error)
         return verdict
+    finally:
+        running.end()
 
 
 def _note_failure(job: Job, record: Attempt, failure: Failure, span: Span) -> None:

@@ -19,7 +19,7 @@ _USUALLY_CLEARED_IN = 1.0
 async def quarantine(suspects: Suspects, isolation: Isolation, below: Next, job: Job) -> Verdict:
     if not (job.is_repeat or job.call.hop.link or job.link.tool in suspects.by_tool):
         return await below(job)
-    before = len(job.attempts)
+    before, isolation = len(job.attempts), isolation.at_depth(job.call.lineage.depth)
     async with contextlib.AsyncExitStack() as stack:
         can_isolate = isolation.can_take(job)
         if _is_dangerous(job) or (can_isolate and await _is_like_a_suspect(suspects, job)):
@@ -49,7 +49,7 @@ async def _is_like_a_suspect(suspects: Suspects, job: Job) -> bool:
     while (suspect := suspects.like(job.call)) and not suspect.has_crashed:
         if job.is_repeat:
             return False  # It has lost the same worker, and must not wait for its twins.
-        if suspect.call == job.call.id and not job.policy.idempotent:
+        if suspect.call == job.call.id and not job.policy.may_run_again:
             return False  # It is a second copy of a write, which starts only once anyway.
         if not 0 < time.time() - suspect.since < _USUALLY_CLEARED_IN:
             break

@@ -8,13 +8,17 @@ import tenacity
 from toolbus.model.envelopes import Failure
 from toolbus.model.errors import RETRIED, Kind
 from toolbus.telemetry import tracing
+from toolbus_workers.runtime.failures import FromInnerCall
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
 
 async def retry(below: Next, job: Job) -> Verdict:
     def is_worth_a_retry(verdict: Verdict) -> bool:
         # Only an attempt's failure: a call that found no turn has waited all that it may.
-        if verdict is not job.attempts.last_failure or job.caller.is_gone:
+        if verdict is not job.attempts.last_failure or not job.is_awaited:
+            return False
+        # An inner call has had its own retries. Nor is it for the tool to say that one did nothing.
+        if isinstance(verdict, FromInnerCall) or (job.effects and not job.policy.may_run_again):
             return False
         if verdict.kind is Kind.TIMEOUT and job.policy.fallback_after and job.call.later_links:
             return False

@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 import threading
-from collections.abc import Awaitable, Coroutine, Generator
+from collections.abc import Awaitable, Coroutine, Generator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import msgspec
 from toolbus.broker.notices import LOG_LEVELS
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.questions import UnansweredError, can_ask, results_of
+from toolbus_workers.sources.python import inner_calls
 from toolbus_workers.sources.python.credentials import OwnCredentials
 from toolbus_workers.sources.python.hints.shapes import Shape
 from toolbus_workers.sources.python.results import encode
@@ -98,6 +99,17 @@ class Context:
         add one. With the name in the tool's `credentials`, that happens before the tool starts.
         """
         return self._for_tool(self._credentials.get(name))
+
+    def call(
+        self, tool: str, arguments: Mapping[str, object] | None = None, *, step: str | None = None
+    ) -> Any:
+        """Call another tool through the bus, with this caller's rights. An `async` tool awaits it.
+
+        Gives its structured result, or else its text. Raises CallError. If this tool runs again,
+        a finished step gives its stored outcome. `step` names it, where its order could vary.
+        """
+        answer = self._attempt.call_tool(tool, inner_calls.encoded(tool, arguments, step), step)
+        return self._for_tool(inner_calls.value_of(tool, answer))
 
     def elicit(self, message: str, form: type | dict[str, Any]) -> Any:
         """Ask the caller's user to fill in a form: a class with simple fields, or a JSON Schema.

@@ -1,0 +1,1 @@
+"""Calls that a running tool makes, with `ctx.call`."""

@@ -1,0 +1,156 @@
+"""Sends one inner call down the path, as the first caller, and says how it ended."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from mcp import MCPError
+from msgspec.structs import replace
+
+from toolbus.broker.signals import StepEnding
+from toolbus.broker.step_line import INLINE, Ask
+from toolbus.concurrency.room import SMALL, NoRoomError, Room
+from toolbus.model.bounds import MAX_MESSAGE, estimate_parsed
+from toolbus.model.envelopes import SELF_TEST, TOOLS_CALL, Call, Failure
+from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.lineage import MAX_NESTING, MAX_STEPS, Lineage
+from toolbus.model.names import tool_scope
+from toolbus.model.recent import Recent
+from toolbus.stores.payloads import PayloadGoneError, Payloads
+from toolbus_bridge.access.gate import Gate
+from toolbus_bridge.calls.inner.outer_calls import Found
+from toolbus_bridge.calls.inner.step_keys import step_key
+from toolbus_bridge.model import results
+from toolbus_bridge.model.client import Channel, Client
+from toolbus_bridge.model.parent import Parent
+from toolbus_bridge.model.replies import Answer, Reply
+from toolbus_bridge.model.request import KEY, WHOLE_RESULT, Request
+
+_TIME_TO_ANSWER = 0.05
+"""The outer tool hears of an inner call's timeout before its own deadline stops it."""
+
+
+class _InnerChannel(Channel):
+    """It takes no questions, so a tool that has one is told that its client does not."""
+
+    def __init__(self, outer: Call) -> None:
+        self.session, self.token_id = outer.session, outer.token_id
+
+
+def refused(ask: Ask, kind: Kind, reason: str) -> StepEnding:
+    """For an inner call that never reaches the path."""
+    return StepEnding(failure=Failure(ask.tool, kind, f"{ask.tool} was not called: {reason}."))
+
+
+@dataclass
+class Sender:
+    _gate: Gate
+    _payloads: Payloads
+    _parsed: Room
+    _call_tool: Callable[[Request], Awaitable[Reply]]
+    _steps: Recent[str, set[int]] = field(default_factory=lambda: Recent(10_000))
+    """By the id of an outermost call, the hashes of the keys of all steps below it."""
+    is_closing: bool = False
+    """The bridge stops, so a request that ends leaves its call to another bridge."""
+
+    async def send(self, ask: Ask, outer: Found) -> StepEnding:
+        """Raises BrokerError."""
+        key = step_key(outer.call, ask.tool, ask.step)
+        lineage = _lineage(outer.call, key, ask)
+        if lineage.depth > MAX_NESTING:
+            return refused(ask, Kind.VALIDATION, f"inner calls nest at most {MAX_NESTING} deep")
+        if not self._count(lineage.root, key):
+            return refused(ask, Kind.VALIDATION, f"a call makes at most {MAX_STEPS} inner calls")
+        try:
+            answer = await self._answer(ask, outer, key, lineage)
+            # It may have joined a call just as an attempt that is over was stopping that.
+            if answer.repeat and answer.outcome.was_cancelled:
+                answer = await self._answer(ask, outer, key, lineage)
+        except MCPError as error:
+            return StepEnding(failure=Failure(ask.tool, Kind.NOT_FOUND, error.error.message))
+        except (PayloadGoneError, msgspec.DecodeError, RecursionError):
+            return refused(ask, Kind.FAILED, "its arguments could not be read")
+        except NoRoomError:
+            return refused(ask, Kind.UNAVAILABLE, "the bridge was busy with other large calls")
+        except TimeoutError:
+            return refused(ask, Kind.TIMEOUT, f"the call of {ask.outer.tool} has no time left")
+        with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
+            await self._payloads.remove(ask.arguments)
+        return await self._ending(answer, outer.call)
+
+    def _count(self, root: str, key: str) -> bool:
+        self._steps.put(root, steps := self._steps.get(root, set()))
+        self._steps.move_to_end(root)
+        if len(steps) < MAX_STEPS:
+            steps.add(hash(key))
+        return hash(key) in steps
+
+    async def _answer(self, ask: Ask, outer: Found, key: str, lineage: Lineage) -> Answer:
+        call, is_check = outer.call, outer.call.caller == SELF_TEST
+        given: dict[str, Any] = {"name": ask.tool, "arguments": await self._arguments(ask, call)}
+        if (seconds := call.deadline - _TIME_TO_ANSWER - time.time()) <= 0:
+            raise TimeoutError
+        given["_meta"] = ask.trace | {
+            KEY: key,
+            WHOLE_RESULT: True,
+            "toolbus/deadline-seconds": seconds,
+        }
+        client = Client(outer.who, is_disconnected=lambda: self.is_closing)
+        request = Request(ask.ask, TOOLS_CALL, given, client, is_check, channel=_InnerChannel(call))
+        request.parent = Parent(call, ask.only_reads or is_check, self._gate.rules.reach)
+        request.lineage, request.is_stranger = lineage, call.is_stranger
+        reply = await self._call_tool(request)
+        assert isinstance(reply, Answer)  # Its channel takes neither tasks nor questions.
+        return reply
+
+    async def _arguments(self, ask: Ask, outer: Call) -> dict[str, Any]:
+        payload, tool = ask.arguments, ask.outer.tool
+        # The worker must not have us read what it could not read itself.
+        if payload.key and not (
+            payload.key.startswith(f"{tool_scope(tool)}.") and 0 < payload.size <= MAX_MESSAGE
+        ):
+            raise PayloadGoneError
+        seconds = min(outer.link.policy.max_wait, outer.deadline - time.time())
+        if payload.size > SMALL:
+            await self._parsed.take(outer.caller, ask.tool, payload.size, seconds)
+        json = await self._payloads.unpack(payload, time.time() + seconds)
+        if len(json) > SMALL:
+            await self._parsed.take(outer.caller, ask.tool, estimate_parsed(json).size, seconds)
+        return msgspec.json.decode(json, type=dict[str, Any])
+
+    async def _ending(self, answer: Answer, outer: Call) -> StepEnding:
+        call, outcome, json = answer.call, answer.outcome, answer.json
+        if json is None:
+            # No link to sign in goes along, since that is for the caller alone.
+            failure = replace(outcome.failure, reason=results.sentence(outcome), evidence=None)
+        else:
+            if error := results.rpc_error(answer):
+                json = msgspec.json.encode({"content": [{"type": "text", "text": str(error)}]})
+            try:
+                until = outer.deadline
+                packed = await self._payloads.pack(
+                    json, outer.link.tool, until, until, inline=INLINE
+                )
+                return StepEnding(packed, outcome.is_error, is_on_record=True)
+            except FullError:
+                said = f"{call.tool} ran, but the broker's disk has no room for its result."
+                failure = Failure(call.tool, Kind.FAILED, said, call.is_safe_to_repeat)
+        failure.safe &= not answer.is_still_running
+        if not failure.safe and (failure.in_doubt or not failure.is_half_done):
+            failure.in_doubt = (call.id, *failure.in_doubt)
+        return StepEnding(failure=failure, is_on_record=bool(call.generation))
+
+
+def _lineage(outer: Call, key: str, ask: Ask) -> Lineage:
+    return replace(
+        outer.lineage,
+        first=key,
+        is_resumed=False,
+        ancestors=(*outer.lineage.ancestors, outer.link.tool),
+        root=outer.lineage.root or outer.id,
+        root_deadline=outer.lineage.root_deadline or outer.deadline,
+        ask=ask.ask,
+    )

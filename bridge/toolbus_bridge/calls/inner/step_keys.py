@@ -1,0 +1,58 @@
+"""The idempotency key of an inner call, and when its step may run again. There is no I/O here."""
+
+import time
+
+from msgspec.structs import replace
+
+from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.errors import Kind
+from toolbus.model.fingerprints import fingerprint
+from toolbus.model.half_done import can_resume
+from toolbus.model.lineage import STEP_PREFIX
+from toolbus_bridge.model.refusal import RefusedError
+
+
+def step_key(outer: Call, tool: str, step: str | int) -> str:
+    """The outer link counts too, since a fallback's steps are its own."""
+    first = outer.lineage.first or outer.id
+    return STEP_PREFIX + fingerprint([first, outer.link.tool, tool, step])[:32]
+
+
+def may_run_again(earlier: Call, outcome: Outcome, call: Call) -> bool:
+    """Whether `call` may take the step's key from an earlier call that has ended."""
+    if outcome.answer:
+        return False
+    if earlier.lineage.ask == call.lineage.ask:
+        # Two bridges were asked for one `ctx.call`, whose tool may have acted on the failure.
+        return outcome.caller_left
+    if outcome.failure.safe:
+        return True
+    is_same_tool = call.link.tool == outcome.tool
+    return is_same_tool and (earlier.id in call.lineage.redo or can_resume(earlier, outcome))
+
+
+def go_on_from(earlier: Call, outcome: Outcome, call: Call) -> None:
+    """Have `call` know that the earlier one may have done some of its own steps."""
+    failure = outcome.failure
+    if failure.is_half_done or (not failure.safe and can_resume(earlier, outcome)):
+        call.lineage, call.links = replace(call.lineage, is_resumed=True), call.links[:1]
+
+
+def check_records(outer: Call, generation: str) -> None:
+    """Refuse a step whose key may be free only because it was lost. Raises RefusedError."""
+    if outer.link.policy.idempotent:
+        return
+    if outer.generation != generation:
+        cause = "the broker has lost data"
+    elif 0 < outer.lineage.expires < time.time():
+        cause = "their records have expired"
+    else:
+        return
+    reason = f"may be among the steps that {outer.link.tool} has done, since {cause}"
+    raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False)
+
+
+def other_arguments() -> RefusedError:
+    reason = "was given other arguments for this step than when it was first called"
+    advice = "have the tool that calls it give each step the same arguments on every run"
+    return RefusedError(Kind.VALIDATION, reason, advice=advice)

@@ -1,0 +1,45 @@
+"""The failure of a call whose inner calls have, or may have, taken effect."""
+
+from collections.abc import Sequence
+
+from toolbus.model.envelopes import Call, Failure, Outcome
+from toolbus.model.errors import Kind
+
+_MOST_NAMED = 10
+
+
+def half_done(
+    failure: Failure, ran: Sequence[str] = (), may_have_run: Sequence[str] = ()
+) -> Failure:
+    """`failure`, but such that nothing retries it, falls back from it, or frees its key.
+
+    With no steps named, it says that some may have run.
+    """
+    said = [
+        f"{_listed(steps)} {what}"
+        for steps, what in ((ran, "ran"), (may_have_run, "may have run"))
+        if steps
+    ]
+    steps = f"of its steps, {' and '.join(said)}" if said else "some of its steps may have run"
+    is_known = ran and not may_have_run and failure.kind is not Kind.OUTCOME_UNKNOWN
+    return Failure(
+        failure.tool,
+        Kind.FAILED if is_known else Kind.OUTCOME_UNKNOWN,
+        f"{failure.reason}; {steps}",
+        safe=False,
+        stopped=failure.stopped or failure.kind is Kind.CANCELLED,
+        evidence=failure.evidence,
+        is_half_done=True,
+        in_doubt=failure.in_doubt,
+    )
+
+
+def can_resume(call: Call, outcome: Outcome) -> bool:
+    """Whether a new call of the same tool, with the same steps, would repeat no effect."""
+    link = call.links[outcome.link]
+    return link.policy.resumable and link.tool == call.tool
+
+
+def _listed(steps: Sequence[str]) -> str:
+    more = len(steps) - _MOST_NAMED
+    return ", ".join(steps[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

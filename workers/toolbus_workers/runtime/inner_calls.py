@@ -1,0 +1,210 @@
+"""The inner calls of one attempt. Each goes to a bridge, and to another if that falls silent."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from toolbus.broker.connection import Connection
+from toolbus.broker.signals import StepEnding, StepNews
+from toolbus.broker.step_line import (
+    ASK_EVERY,
+    EVERY_BRIDGE,
+    INLINE,
+    SILENT_AFTER,
+    Ask,
+    Outer,
+    Seek,
+    StepLine,
+    Stop,
+)
+from toolbus.concurrency.background import Background
+from toolbus.model.bounds import MAX_PAYLOAD
+from toolbus.model.envelopes import Failure, Payload
+from toolbus.model.errors import BrokerError, CallError, Kind
+from toolbus.model.fingerprints import fingerprint_of_json
+from toolbus.model.lineage import MAX_AT_ONCE, MAX_STEPS
+from toolbus.stores.payloads import PayloadGoneError, Payloads
+from toolbus.telemetry import tracing
+from toolbus_workers.model.call_errors import error_for
+from toolbus_workers.runtime.effects import Effect, Step
+from toolbus_workers.runtime.job import Job
+
+_NO_BRIDGE = (
+    "no bridge took the call. That needs one of a release that has ctx.call, and either the "
+    "bridge that {} came through, or one whose file has the same rules for its caller"
+)
+_Inbox = asyncio.Queue[StepNews | None]
+
+
+@dataclass
+class Wiring:
+    """What all inner calls of a worker use."""
+
+    connection: Connection
+    line: StepLine
+    payloads: Payloads
+    background: Background
+
+
+class AttemptCalls:
+    def __init__(
+        self, wiring: Wiring, job: Job, paused: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """In a block of `paused`, the attempt's timeout does not run."""
+        self._wiring, self._job, self._paused = wiring, job, paused
+        self._lock = threading.Lock()
+        self._counts = Counter[str]()
+        self._arguments: dict[Step, str] = {}
+        self._places = asyncio.Semaphore(MAX_AT_ONCE)
+        self._bridge = ""
+        self.is_over = False
+
+    def begin(
+        self, tool: str, json: bytes, name: str | None
+    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+        """Number the step, in any thread. So its key does not depend on when it is awaited."""
+        if len(json) > MAX_PAYLOAD:
+            raise _not_called(tool, f"its arguments are over the limit of {MAX_PAYLOAD >> 20} MiB")
+        digest = fingerprint_of_json(json) if name else ""
+        with self._lock:
+            self._counts[tool] += not name
+            step = (tool, name or self._counts[tool])
+            if step not in self._arguments and len(self._arguments) >= MAX_STEPS:
+                raise _not_called(tool, f"a call makes at most {MAX_STEPS} inner calls")
+            if self._arguments.setdefault(step, digest) != digest:
+                raise _not_called(tool, f"the step {name!r} has had other arguments")
+        return self._call(step, json)
+
+    def close(self) -> None:
+        """The attempt has ended, though a thread or a task of its tool may live on."""
+        self.is_over = True
+        for inbox in self._job.step_inboxes.values():
+            inbox.put_nowait(None)
+
+    async def _call(self, step: Step, json: bytes) -> tuple[bytes, bool]:
+        tool, job, ask_id = step[0], self._job, secrets.token_hex(8)
+        self._refuse_if_over(tool)
+        with self._paused():
+            async with self._places:
+                inbox = job.step_inboxes[ask_id] = _Inbox()
+                try:
+                    ending = await self._ending(step, json, ask_id, inbox)
+                finally:
+                    del job.step_inboxes[ask_id]
+                if ending.failure:
+                    raise error_for(tool, ending.failure)
+                assert ending.answer
+                return await self._result(tool, ending.answer), ending.is_error
+
+    async def _ending(self, step: Step, json: bytes, ask_id: str, inbox: _Inbox) -> StepEnding:
+        effects = self._job.effects
+        before = effects.get(step)
+        while True:
+            self._refuse_if_over(step[0])
+            if not (bridge := self._bridge or await self._seek(step[0], ask_id, inbox)):
+                raise self._without_bridge(step)
+            ask = await self._ask(step, json, ask_id)
+            effects.setdefault(step, Effect.MAY_HAVE_RUN)
+            if news := await self._follow(bridge, ask, step, inbox):
+                assert news.ending
+                if not news.only_reads:
+                    effects.note(step, news.ending, before)
+                return news.ending
+            # That bridge may have sent the call, which a refusal by the next would not undo.
+            before, self._bridge = effects.get(step), ""
+
+    async def _seek(self, tool: str, ask_id: str, inbox: _Inbox) -> str:
+        """The outer call's own bridges are asked first, and alone."""
+        job, connection = self._job, self._wiring.connection
+        began, patience = time.time(), max(SILENT_AFTER, job.policy.max_wait)
+        for bridges in itertools.chain([[*job.caller.bridges]], itertools.repeat([EVERY_BRIDGE])):
+            for bridge in bridges:
+                await self._wiring.line.send(bridge, Seek(self._outer(), ask_id))
+            if news := await self._next(tool, inbox):
+                self._bridge = news.bridge
+                return news.bridge
+            if connection.is_up and time.time() > max(began, connection.connected_at) + patience:
+                break
+        return ""
+
+    async def _ask(self, step: Step, json: bytes, ask_id: str) -> Ask:
+        job, call = self._job, self._job.call
+        try:
+            arguments = await self._wiring.payloads.pack(
+                json, job.link.tool, call.deadline, job.stop_at, inline=INLINE
+            )
+        except BrokerError as error:
+            why = f"the broker did not take its arguments ({error})"
+            raise _not_called(step[0], why, Kind.UNAVAILABLE) from None
+        self._refuse_if_over(step[0])
+        only_reads, trace = not job.definitions.is_write, tracing.carrier(call.trace)
+        return Ask(self._outer(), ask_id, *step, arguments, job.claim, only_reads, trace)
+
+    async def _follow(self, bridge: str, ask: Ask, step: Step, inbox: _Inbox) -> StepNews | None:
+        """The news that has the ending. None if the bridge has fallen silent."""
+        line, heard, ask_at = self._wiring.line, time.monotonic(), 0.0
+        try:
+            while (now := time.monotonic()) < heard + SILENT_AFTER:
+                if now >= ask_at:
+                    ask_at = now + ASK_EVERY
+                    await line.send(bridge, ask)
+                news = await self._next(ask.tool, inbox, ask_at - now)
+                if news and news.only_reads:
+                    self._job.effects.reset(step, None)
+                if news and news.ending:
+                    return news
+                if news and news.bridge == bridge:
+                    heard = time.monotonic()
+        except (asyncio.CancelledError, CallError):
+            self._wiring.background.spawn(line.send(bridge, Stop(ask.outer, ask.ask)))
+            raise
+        return None
+
+    async def _next(self, tool: str, inbox: _Inbox, seconds: float = ASK_EVERY) -> StepNews | None:
+        news = None
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                news = await inbox.get()
+        if self.is_over:
+            said = f"{tool} was given up, since the attempt that called it has ended."
+            raise CallError(said, tool, Kind.CANCELLED)
+        return news
+
+    async def _result(self, tool: str, answer: Payload) -> bytes:
+        payloads = self._wiring.payloads
+        try:
+            json = await payloads.unpack(answer, self._job.stop_at)
+        except (PayloadGoneError, BrokerError):
+            said = f"{tool} ran, but its result could not be fetched."
+            raise CallError(said, tool, Kind.FAILED) from None
+        if not self._wiring.connection.group:  # A confined worker leaves it to the sweep.
+            with contextlib.suppress(BrokerError):
+                await payloads.remove(answer)
+        return json
+
+    def _outer(self) -> Outer:
+        job = self._job
+        return Outer(job.call.id, job.link.tool, job.link.group, job.deliveries[-1].sequence)
+
+    def _refuse_if_over(self, tool: str) -> None:
+        if self.is_over:
+            raise _not_called(tool, "the attempt that calls it has ended", Kind.CANCELLED)
+
+    def _without_bridge(self, step: Step) -> CallError:
+        tool, why = step[0], _NO_BRIDGE.format(self._job.link.tool)
+        if step not in self._job.effects:
+            return _not_called(tool, why, Kind.UNAVAILABLE)
+        said = f"{tool} may have run, but then {why}."
+        return error_for(tool, Failure(tool, Kind.OUTCOME_UNKNOWN, said, safe=False))
+
+
+def _not_called(tool: str, why: str, kind: Kind = Kind.VALIDATION) -> CallError:
+    return error_for(tool, Failure(tool, kind, f"{tool} was not called: {why}."))

@@ -1,0 +1,45 @@
+"""The arguments and the result of `ctx.call`, as a Python function has them."""
+
+from collections.abc import Awaitable, Mapping
+from typing import Any
+
+import msgspec
+
+from toolbus.model.names import TOOL_NAME
+from toolbus_workers.model.call_errors import InnerToolError
+from toolbus_workers.sources.python.results import encode
+
+_MAX_STEP = 200
+
+
+def encoded(tool: object, arguments: object, step: object) -> bytes:
+    """Raises TypeError or ValueError, as for any other slip in the function's code."""
+    if not (isinstance(tool, str) and TOOL_NAME.fullmatch(tool)):
+        raise ValueError(f"ctx.call takes the name of a tool, not {tool!r:.200}")
+    is_a_name = isinstance(step, str) and step.isprintable() and 0 < len(step) <= _MAX_STEP
+    if not (step is None or is_a_name):
+        raise ValueError(f"a step is named by 1 to {_MAX_STEP} printable characters")
+    if not (arguments is None or isinstance(arguments, Mapping)):
+        raise TypeError(f"ctx.call takes a dict of arguments, not a {type(arguments).__name__}")
+    return encode(dict(arguments or {}))
+
+
+async def value_of(tool: str, answer: Awaitable[tuple[bytes, bool]]) -> Any:
+    json, is_error = await answer
+    result = msgspec.json.decode(json)
+    blocks = result.get("content") if isinstance(result.get("content"), list) else []
+    texts = [each["text"] for each in blocks if _is_text(each)]
+    if is_error:
+        raise InnerToolError("\n".join(texts), tool, None)
+    if "structuredContent" in result:
+        return result["structuredContent"]
+    if len(texts) < len(blocks):
+        return blocks
+    return "\n".join(texts) if texts else None
+
+
+def _is_text(block: object) -> bool:
+    match block:
+        case {"type": "text", "text": str()}:
+            return True
+    return False
