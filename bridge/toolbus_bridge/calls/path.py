@@ -25,10 +25,10 @@ from toolbus_bridge.calls.delivered import DeliveredResults
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.held_tasks import Acting, HeldTasks
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
-from toolbus_bridge.calls.inner.desk import Desk
 from toolbus_bridge.calls.inner.outer_calls import OuterCalls
 from toolbus_bridge.calls.inner.sender import Sender
-from toolbus_bridge.calls.inner.waits import Waits
+from toolbus_bridge.calls.inner.server import InnerCallServer
+from toolbus_bridge.calls.inner.waits import ToolWaits
 from toolbus_bridge.calls.pickup import Pickup
 from toolbus_bridge.calls.questions import Questions
 from toolbus_bridge.calls.repeats.recognition import Recognition
@@ -166,9 +166,9 @@ class CallPath:
         )
         self._stopping = asyncio.Event()
         self.subject_tokens = SubjectTokens(bus.credentials, bus.disk)
-        outer_calls, inner_waits = OuterCalls(followers, bus.queue, bus.ledger, gate), Waits()
+        outer_calls, inner_waits = OuterCalls(followers, bus.queue, bus.ledger, gate), ToolWaits()
         sender = Sender(gate, payloads, rooms.parsed, self.call_tool)
-        self.inner = Desk(process, signals, catalog, outer_calls, sender, inner_waits)
+        self.inner = InnerCallServer(process, signals, catalog, outer_calls, sender, inner_waits)
         parts = {
             "admission": Admission(bus.disk, payloads, events),
             "affinity": affinity,

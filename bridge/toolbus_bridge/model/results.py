@@ -150,10 +150,13 @@ def identify(call: Call) -> dict[str, Any]:
     return {"id": call.id} | ({"trace_id": trace_id} if trace_id else {})
 
 
+def what_happened(outcome: Outcome) -> str:
+    return ", and its fallback ".join(f"{each.tool} {each.reason}" for each in outcome.failures)
+
+
 def sentence(outcome: Outcome, link: str | None = None) -> str:
     """What happened, whether it took effect, and what to do next."""
-    failure = outcome.failure
-    what = ", and its fallback ".join(f"{each.tool} {each.reason}" for each in outcome.failures)
+    failure, what = outcome.failure, what_happened(outcome)
     if failure.kind is Kind.STILL_RUNNING:
         return f"{what}; send the same call again, with the same arguments, to go on waiting."
     if failure.is_half_done:

@@ -174,7 +174,9 @@ class StepEnding(Record):
     answer: Payload | None = None
     is_error: bool = False
     failure: Failure | None = None
-    """Its reason is the whole sentence."""
+    """Its reason begins with the tool's name."""
+    sentence: str = ""
+    """What an agent would be told of the failure, if that is more than its reason."""
     is_on_record: bool = False
     """It was found or put under the step's key, and so speaks for earlier tries of the step too."""
 

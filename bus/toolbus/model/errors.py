@@ -88,8 +88,6 @@ class CallError(Exception):
         self.tool, self.retry_after = tool, retry_after
         self.kind = kind
         """None for the tool's own error."""
-        self.in_doubt: tuple[str, ...] = ()
-        """The ids of the calls that may have taken effect."""
 
 
 class OutcomeUnknownError(CallError):

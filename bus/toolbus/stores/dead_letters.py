@@ -44,8 +44,11 @@ class DeadLetter(Record):
 
     def doubt(self, generation: str, key_kept_until: float) -> str | None:
         """Why a replay could repeat an effect, given the ledger's present generation."""
-        if not self.outcome.failure.safe and can_resume(self.call, self.outcome):
-            return self._doubt_of_steps(generation, key_kept_until)
+        if self._may_have_steps and (lost := self._lost_steps(generation, key_kept_until)):
+            return f"{lost}, so a replay may run every step again. Any may have taken effect."
+        if self._may_have_steps and can_resume(self.call, self.outcome):
+            in_doubt = "A replay would run the step in doubt again, which may have taken effect."
+            return in_doubt if self.outcome.failure.in_doubt else None
         if not self.outcome.failure.safe:
             return "This call may already have taken effect."
         if self.call.doubted:
@@ -59,19 +62,15 @@ class DeadLetter(Record):
 
     def lineage_of_replay(self, generation: str, key_kept_until: float) -> Lineage:
         """What makes a replay go on from the steps that were done. It must have been allowed."""
-        call, failure = self.call, self.outcome.failure
-        is_resumed = failure.is_half_done or (call.link.policy.resumable and not failure.safe)
+        call, is_resumed = self.call, self._may_have_steps
         is_on_record = is_resumed and not self._lost_steps(generation, key_kept_until)
-        expires = key_kept_until if is_on_record else 0.0
-        return Lineage(call.lineage.first or call.id, is_resumed, expires, failure.in_doubt)
+        expires, redo = key_kept_until if is_on_record else 0.0, self.outcome.failure.in_doubt
+        return Lineage(call.lineage.first or call.id, is_resumed, expires, redo)
 
-    def _doubt_of_steps(self, generation: str, key_kept_until: float) -> str | None:
-        if lost := self._lost_steps(generation, key_kept_until):
-            return f"{lost}, so a replay may run every step again. Any may have taken effect."
-        if in_doubt := self.outcome.failure.in_doubt:
-            step = f"the step in doubt, call {in_doubt[-1]}"
-            return f"A replay would run {step}, again. It may already have taken effect."
-        return None
+    @property
+    def _may_have_steps(self) -> bool:
+        failure = self.outcome.failure
+        return failure.is_half_done or (self.call.link.policy.resumable and not failure.safe)
 
     def _lost_steps(self, generation: str, key_kept_until: float) -> str | None:
         if self.call.generation != generation:

@@ -55,9 +55,9 @@ async def attempt(bridge, *calls, at_once=False):
 
 async def cancel(bridge, rig, tag):
     """As an operator does."""
-    calls = (await bridge.get("/admin/calls?state=running&tool=order")).json()["calls"]
+    calls = (await bridge.get("/admin/calls?state=running&tool=order")).json()["live"]
     assert len(calls) == 1, (tag, calls)
-    assert (await rig.run("calls", calls[0]["id"], "--cancel", "--url", bridge.url))[0] == 0
+    assert (await rig.run("calls", "cancel", calls[0]["id"], "--url", bridge.url))[0] == 0
 
 
 async def test_it_gives_what_the_inner_function_returned(bridge):
@@ -125,7 +125,8 @@ async def test_a_replay_of_a_replay_goes_on_where_it_stopped(rig, bridge):
     key = {"toolbus/idempotency-key": "replayed"}
     result = await bridge.call("order_or_spare", {"tag": "replayed"}, key)
     assert text(result) == (
-        "order_or_spare stopped at its call of ship (ship hit a temporary fault (not connected yet); a repeat would do no harm; try again later); of its steps, charge ran; "
+        "order_or_spare stopped at its call of ship (ship hit a temporary fault "
+        "(not connected yet)); of its steps, charge ran; "
         "a new call would do those steps again, so tell the user instead."
     )
     # Only the inner call was retried, and neither the fallback nor the key's repeat runs.
@@ -134,7 +135,8 @@ async def test_a_replay_of_a_replay_goes_on_where_it_stopped(rig, bridge):
     assert count(rig, "replayed", "start") == {"order_or_spare": 1, "charge": 1, "ship": 4}
 
     async def letter():
-        letters = (await bridge.get("/admin/dead-letters?q=replayed")).json()["letters"]
+        letters = (await bridge.get("/admin/dead")).json()["dead_letters"]
+        letters = [each for each in letters if "replayed" in each["excerpt"]]
         assert len(letters) == 1, letters
         return letters[0]["id"]
 
@@ -279,7 +281,7 @@ async def test_the_audit_log_names_the_parent_and_the_trace_goes_on(bridge):
     outer = info(await bridge.call("order", {"tag": "audited"}, trace))["id"]
 
     async def children():
-        records = (await bridge.get("/admin/audit?kind=call&q=audited")).json()["entries"]
+        records = (await bridge.get("/admin/audit?find=audited&kind=call")).json()["records"]
         found = {e["tool"]: e["trace_id"] for e in records if e.get("parent") == outer}
         return len(found) == len(STEPS) and found
 

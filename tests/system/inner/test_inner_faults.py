@@ -181,10 +181,13 @@ async def test_a_call_that_no_worker_takes_over_is_not_harmless_and_can_be_repla
 async def test_no_step_runs_again_after_the_broker_has_come_back_empty(lone_rig):
     rig = lone_rig
     rig.config('[tools.order]\nretries = 100\nbackoff = "100ms"\nmax_backoff = "200ms"')
-    rig.worker("orders.py")
+    worker = rig.worker("orders.py")
     bridge = await rig.bridge().offers("order", *STEPS)
     call = await held(rig, bridge, "a", "before-ship")
+    rig.broker.kill()
     rig.broker.wipe()
+    rig.broker.start()
+    await bridge.logged("Reconnected")
 
     async def serves():
         return not (await bridge.call("echo", {"value": 1})).get("isError")
@@ -192,6 +195,6 @@ async def test_no_step_runs_again_after_the_broker_has_come_back_empty(lone_rig)
     await bridge.offers("echo")
     await wait_for(serves)
     tell(rig, "a", "before-ship", "transient")
-    result = await call
-    assert error_kind(result) == "outcome_unknown"
+    await worker.logged("the broker has lost data")
+    assert error_kind(await call) == "outcome_unknown"
     assert step_starts(rig, "a") == {"charge": 1}

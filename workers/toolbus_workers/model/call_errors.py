@@ -25,6 +25,7 @@ class InnerTransientError(CallError, errors.TransientError):
     changed_nothing = True
 
 
+_ATTRIBUTE = "_toolbus_failure"
 _HARMLESS: dict[Kind, type[CallError]] = {
     Kind.PERMISSION: InnerPermissionError,
     Kind.NOT_FOUND: InnerNotFoundError,
@@ -33,13 +34,19 @@ _HARMLESS: dict[Kind, type[CallError]] = {
 }
 
 
-def error_for(tool: str, failure: Failure) -> CallError:
-    """`failure.reason` is the whole sentence."""
+def error_for(failure: Failure, tool: str, sentence: str = "") -> CallError:
+    """`failure.reason` begins with the tool's name."""
     kind, cls = failure.kind, CallError
     if failure.safe:
         cls = _HARMLESS.get(kind, CallError)
     elif not failure.is_half_done or kind is Kind.OUTCOME_UNKNOWN:
         kind, cls = Kind.OUTCOME_UNKNOWN, OutcomeUnknownError
-    error = cls(failure.reason, tool, kind, failure.retry_after)
-    error.in_doubt = failure.in_doubt
+    error = cls(sentence or failure.reason, tool, kind, failure.retry_after)
+    vars(error)[_ATTRIBUTE] = failure
     return error
+
+
+def failure_in(error: CallError) -> Failure:
+    """Its reason leaves out what a repeat would do, which need not hold for the outer call."""
+    failure: Failure | None = vars(error).get(_ATTRIBUTE)
+    return failure or Failure(error.tool, error.kind or Kind.FAILED, str(error))

@@ -100,7 +100,7 @@ class AttemptCalls:
                 finally:
                     del job.step_inboxes[ask_id]
                 if ending.failure:
-                    raise error_for(tool, ending.failure)
+                    raise error_for(ending.failure, tool, ending.sentence)
                 assert ending.answer
                 return await self._result(tool, ending.answer), ending.is_error
 
@@ -203,8 +203,8 @@ class AttemptCalls:
         if step not in self._job.effects:
             return _not_called(tool, why, Kind.UNAVAILABLE)
         said = f"{tool} may have run, but then {why}."
-        return error_for(tool, Failure(tool, Kind.OUTCOME_UNKNOWN, said, safe=False))
+        return error_for(Failure(tool, Kind.OUTCOME_UNKNOWN, said, safe=False), tool)
 
 
 def _not_called(tool: str, why: str, kind: Kind = Kind.VALIDATION) -> CallError:
-    return error_for(tool, Failure(tool, kind, f"{tool} was not called: {why}."))
+    return error_for(Failure(tool, kind, f"{tool} was not called: {why}."), tool)

@@ -15,6 +15,7 @@ from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.model.errors import Kind
 from toolbus.model.tools.schemas import Schema
 from toolbus.telemetry.masking import hidden, hide_credentials, hide_too
+from toolbus_workers.model.call_errors import failure_in
 from toolbus_workers.model.keyring import LackError
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.no_token import NoTokenError, RefusedWriteError
@@ -113,18 +114,17 @@ def _judge_inner(job: Job, inner: list[errors.CallError]) -> ToolAnswer | Failur
         if done := [each for each in ran if each != error.tool]:
             text += f"\nThis is from {error.tool}. Other steps had run: {', '.join(done)}."
         return text_answer(text, is_error=True)
-    # The outer call's arguments were not what was wrong, and nobody has cancelled it.
+    cause, is_safe = failure_in(error), job.policy.may_run_again
     kind = error.kind or Kind.FAILED
-    kind = Kind.FAILED if kind in (Kind.VALIDATION, Kind.CANCELLED) else kind
-    reason = f"stopped at its call of {error.tool} ({_quoted(error).rstrip('.')})"
-    in_doubt = tuple(call_id for each in inner for call_id in each.in_doubt)
-    if job.policy.may_run_again:
-        return FromInnerCall(
-            job.link.tool, kind, reason, True, error.retry_after, in_doubt=in_doubt
-        )
-    # Any other kind would invite a caller to try again.
-    kind = kind if kind is Kind.OUTCOME_UNKNOWN else Kind.FAILED
-    return FromInnerCall(job.link.tool, kind, reason, safe=False, in_doubt=in_doubt)
+    # The outer call's arguments were right, nobody has cancelled it, and it may not be repeatable.
+    if kind in (Kind.VALIDATION, Kind.CANCELLED) or not (is_safe or kind is Kind.OUTCOME_UNKNOWN):
+        kind = Kind.FAILED
+    reason = f"stopped at its call of {error.tool} ({_quoted(cause.reason).rstrip('.')})"
+    failure = FromInnerCall(job.link.tool, kind, reason, is_safe)
+    failure.in_doubt = tuple(call_id for each in inner for call_id in failure_in(each).in_doubt)
+    if is_safe:
+        failure.retry_after, failure.advice = cause.retry_after, cause.advice
+    return failure
 
 
 def _judge_fault(job: Job, fault: ServiceError) -> Failure:

@@ -16,6 +16,7 @@ from toolbus.concurrency.room import SMALL, NoRoomError, Room
 from toolbus.model.bounds import MAX_MESSAGE, estimate_parsed
 from toolbus.model.envelopes import SELF_TEST, TOOLS_CALL, Call, Failure
 from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.half_done import can_resume
 from toolbus.model.lineage import MAX_NESTING, MAX_STEPS, Lineage
 from toolbus.model.names import tool_scope
 from toolbus.model.recent import Recent
@@ -23,7 +24,7 @@ from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.inner.outer_calls import Found
 from toolbus_bridge.calls.inner.step_keys import step_key
-from toolbus_bridge.model import results
+from toolbus_bridge.model import remedies, results
 from toolbus_bridge.model.client import Channel, Client
 from toolbus_bridge.model.parent import Parent
 from toolbus_bridge.model.replies import Answer, Reply
@@ -122,26 +123,30 @@ class Sender:
         return msgspec.json.decode(json, type=dict[str, Any])
 
     async def _ending(self, answer: Answer, outer: Call) -> StepEnding:
-        call, outcome, json = answer.call, answer.outcome, answer.json
-        if json is None:
-            # No link to sign in goes along, since that is for the caller alone.
-            failure = replace(outcome.failure, reason=results.sentence(outcome), evidence=None)
-        else:
-            if error := results.rpc_error(answer):
-                json = msgspec.json.encode({"content": [{"type": "text", "text": str(error)}]})
-            try:
-                until = outer.deadline
-                packed = await self._payloads.pack(
-                    json, outer.link.tool, until, until, inline=INLINE
-                )
-                return StepEnding(packed, outcome.is_error, is_on_record=True)
-            except FullError:
-                said = f"{call.tool} ran, but the broker's disk has no room for its result."
-                failure = Failure(call.tool, Kind.FAILED, said, call.is_safe_to_repeat)
-        failure.safe &= not answer.is_still_running
-        if not failure.safe and (failure.in_doubt or not failure.is_half_done):
-            failure.in_doubt = (call.id, *failure.in_doubt)
-        return StepEnding(failure=failure, is_on_record=bool(call.generation))
+        if (json := answer.json) is None:
+            return _failed(answer)
+        if error := results.rpc_error(answer):
+            json = msgspec.json.encode({"content": [{"type": "text", "text": str(error)}]})
+        call, until = answer.call, outer.deadline
+        try:
+            packed = await self._payloads.pack(json, outer.link.tool, until, until, inline=INLINE)
+        except FullError:
+            said = f"{call.tool} ran, but the broker's disk has no room for its result."
+            return StepEnding(failure=Failure(call.tool, Kind.FAILED, said, call.is_safe_to_repeat))
+        return StepEnding(packed, answer.outcome.is_error, is_on_record=True)
+
+
+def _failed(answer: Answer) -> StepEnding:
+    """No link to sign in goes along, since that is for the caller alone."""
+    call, outcome = answer.call, answer.outcome
+    failure = replace(outcome.failure, reason=results.what_happened(outcome), evidence=None)
+    failure.safe &= not answer.is_still_running
+    if failure.lack and not failure.advice:
+        failure.advice = remedies.advice(failure.lack)
+    # A resumable call goes on by itself when its step comes again. Any other needs an operator.
+    if not failure.safe and (failure.in_doubt or not can_resume(call, outcome)):
+        failure.in_doubt = (call.id, *failure.in_doubt)
+    return StepEnding(None, False, failure, results.sentence(outcome), bool(call.generation))
 
 
 def _lineage(outer: Call, key: str, ask: Ask) -> Lineage:

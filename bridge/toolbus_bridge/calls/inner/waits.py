@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 
-class Waits:
+class ToolWaits:
     def __init__(self) -> None:
         self._pairs = Counter[tuple[str, str]]()
 

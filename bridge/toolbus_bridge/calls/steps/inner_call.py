@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from toolbus.concurrency.steps import only_if
 from toolbus.model.errors import Kind
-from toolbus_bridge.calls.inner.waits import Waits
+from toolbus_bridge.calls.inner.waits import ToolWaits
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.calls.turns.lines import Lines
 from toolbus_bridge.model.refusal import RefusedError
@@ -34,7 +34,7 @@ def reach(below: Next, submission: Submission) -> Awaitable[Reply]:
 
 @only_if(lambda submission: submission.request.parent)
 def deadlock(
-    lines: Lines, inner_waits: Waits, below: Next, submission: Submission
+    lines: Lines, inner_waits: ToolWaits, below: Next, submission: Submission
 ) -> Awaitable[Reply]:
     """The calls that fill the tool's places may all be waiting for calls such as this one."""
     call = submission.call

@@ -16,7 +16,7 @@ from toolbus.model.names import token, tool_scope
 from toolbus.model.recent import Recent
 from toolbus_bridge.calls.inner.outer_calls import Found, OuterCalls
 from toolbus_bridge.calls.inner.sender import Sender, refused
-from toolbus_bridge.calls.inner.waits import Waits
+from toolbus_bridge.calls.inner.waits import ToolWaits
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 
 _MOST_FOR_ONE_CALL = 4 * MAX_AT_ONCE
@@ -25,14 +25,14 @@ _Name = tuple[str, str, str]
 
 
 @dataclass(slots=True)
-class _Errand:
+class _OpenAsk:
     task: asyncio.Task[None] = field(init=False)
     heard: float = field(default_factory=time.monotonic)
     news: StepNews | None = None
     """The latest, for a worker that asks again."""
 
 
-class Desk:
+class InnerCallServer:
     def __init__(
         self,
         process: str,
@@ -40,7 +40,7 @@ class Desk:
         catalog: LocalCatalog,
         outer_calls: OuterCalls,
         sender: Sender,
-        waits: Waits,
+        waits: ToolWaits,
     ) -> None:
         self._process = process
         self._signals = signals
@@ -49,7 +49,7 @@ class Desk:
         self._sender = sender
         self._waits = waits
         self._background = Background()
-        self._errands: dict[_Name, _Errand] = {}
+        self._open: dict[_Name, _OpenAsk] = {}
         self._ended = Recent[_Name, StepNews | None](2000)
         """An ask can cross with its ending, or come again because that was lost."""
         self._under_way = Counter[str]()
@@ -66,45 +66,45 @@ class Desk:
 
     def _hear(self, word: Word) -> None:
         name = _name(word)
-        errand = self._errands.get(name)
+        opened = self._open.get(name)
         match word:
             case Seek():
                 self._background.spawn(self._offer(word))
             case Stop():
                 self._ended.put(name, None)
-                if errand:
-                    errand.task.cancel()
-            case Ask() if errand or name in self._ended:
-                if errand:
-                    errand.heard = time.monotonic()
-                if news := errand.news if errand else self._ended[name]:
+                if opened:
+                    opened.task.cancel()
+            case Ask() if opened or name in self._ended:
+                if opened:
+                    opened.heard = time.monotonic()
+                if news := opened.news if opened else self._ended[name]:
                     self._background.spawn(self._tell(word, news))
             case Ask():
-                errand = self._errands[name] = _Errand()
-                errand.task = self._background.spawn(self._serve(word, errand))
-                errand.task.add_done_callback(lambda _: self._errands.pop(name))
+                opened = self._open[name] = _OpenAsk()
+                opened.task = self._background.spawn(self._serve(word, opened))
+                opened.task.add_done_callback(lambda _: self._open.pop(name))
 
     async def _offer(self, seek: Seek) -> None:
         with contextlib.suppress(BrokerError):
             if await self._outer_calls.find(seek.outer):
                 await self._tell(seek, self._news(seek))
 
-    async def _serve(self, ask: Ask, errand: _Errand) -> None:
+    async def _serve(self, ask: Ask, opened: _OpenAsk) -> None:
         with contextlib.suppress(BrokerError):  # The worker asks again.
             if not (outer := await self._outer_calls.find(ask.outer)):
                 return
             tool = self._catalog.index.tool(ask.tool, outer.who.ranges_for(ask.tool))
-            news = errand.news = self._news(ask)
+            news = opened.news = self._news(ask)
             news.only_reads = bool(
                 tool and tool.definition.is_read_only and not tool.link.policy.fallback
             )
             await self._tell(ask, news)
-            if ending := await self._ending(ask, outer, errand):
+            if ending := await self._ending(ask, outer, opened):
                 news.ending = ending
                 self._ended.put(_name(ask), news)
                 await self._tell(ask, news)
 
-    async def _ending(self, ask: Ask, outer: Found, errand: _Errand) -> StepEnding | None:
+    async def _ending(self, ask: Ask, outer: Found, opened: _OpenAsk) -> StepEnding | None:
         if not await self._outer_calls.is_held_with(outer.call, ask.claim):
             return refused(
                 ask, Kind.CANCELLED, f"this worker has lost the call of {ask.outer.tool}"
@@ -116,7 +116,7 @@ class Desk:
         try:
             with self._waits.of(ask.outer.tool, ask.tool):
                 while not (await asyncio.wait([sending], timeout=ASK_EVERY))[0]:
-                    if await self._is_abandoned(ask, errand):
+                    if await self._is_abandoned(ask, opened):
                         return None
             return sending.result()
         finally:
@@ -125,10 +125,10 @@ class Desk:
             if not self._under_way[outer.call.id]:
                 del self._under_way[outer.call.id]
 
-    async def _is_abandoned(self, ask: Ask, errand: _Errand) -> bool:
+    async def _is_abandoned(self, ask: Ask, opened: _OpenAsk) -> bool:
         """While the outer call lasts, another worker may take it over and join the inner one."""
         with contextlib.suppress(BrokerError):
-            if time.monotonic() > errand.heard + SILENT_AFTER:
+            if time.monotonic() > opened.heard + SILENT_AFTER:
                 return not await self._outer_calls.find(ask.outer)
         return False
 
