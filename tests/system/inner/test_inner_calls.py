@@ -17,6 +17,7 @@ from tests.rig.setups.orders import (
     tell,
     value,
 )
+from toolbus.model.catalog import DEFAULT_SLOTS
 from toolbus.model.lineage import MAX_NESTING, MAX_STEPS
 
 CONFIG = f"""
@@ -27,6 +28,7 @@ breaker_failures = 0
 [tools]
 order_or_spare = {{ fallback = ["spare"], breaker_failures = 2, timeout = "500ms" }}
 single = {{ concurrency = 1, max_wait = "1h" }}
+relay = {{ max_wait = "1h" }}
 per_caller = {{ concurrency_per_caller = 1, max_wait = "1h" }}
 east = {{ concurrency = 1, max_wait = "1h" }}
 west = {{ concurrency = 1, max_wait = "1h" }}
@@ -265,6 +267,17 @@ async def test_depth_and_fan_out_are_bounded(bridge):
 async def test_a_tool_that_would_wait_for_itself_gets_an_error(bridge, via):
     result = await bridge.call(via[0], {"tag": "circle", "via": via[1:]})
     assert error_kind(result) == "unavailable" and "has no free place" in text(result)
+
+
+async def test_calls_that_fill_every_slot_of_a_tool_and_come_back_to_it_all_end(rig, bridge):
+    tell(rig, "crowd", "relay", "hold")
+    arguments = {"tag": "crowd", "via": ["east", "relay"]}
+    calls = [bridge.begin("relay", arguments) for _ in range(80)]
+    await rig.noted(DEFAULT_SLOTS, tag="crowd", point="relay")
+    mend(rig, "crowd", "relay")
+    said = [text(await each) for each in calls]
+    assert "arrived" in said and "relay has no free place" in "".join(said)
+    assert all(each == "arrived" or "has no free place" in each for each in said)
 
 
 async def test_two_tools_that_would_wait_for_each_other_do_not(rig, bridge):
