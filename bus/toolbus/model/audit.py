@@ -45,8 +45,8 @@ class AuditRecord(Record, gc=False):
     replayed_by: str = ""
     replay_of: str = ""
     action_number: int = 0
+    parent: str = ""
     end_missing: bool = False
     """A search sets this, as it does the outcome of an `action`. Neither is stored."""
     safe: bool | None = None
     """Of a failure: whether a repeat is safe. Older records lack it, and the API leaves it out."""
-    parent: str = ""
