@@ -13,10 +13,12 @@ from mcp_types import INVALID_PARAMS
 
 from toolbus.model import sent_arguments
 from toolbus.model.envelopes import TOOLS_CALL, Call
+from toolbus.model.lineage import NO_LINEAGE, STEP_PREFIX, Lineage
 from toolbus.model.sealed_json import JsonBytes, SealedJson
 from toolbus.model.versions import version_range
 from toolbus.telemetry import propagation
 from toolbus_bridge.model.client import Channel, Client
+from toolbus_bridge.model.parent import Parent
 from toolbus_bridge.model.waiter import Waiter
 
 KEY = "toolbus/idempotency-key"
@@ -71,6 +73,9 @@ class Request:
     """Set if hooks have changed its arguments: those that the caller sent, as JSON."""
     changed_by: str = ""
     """Then, a digest of the hooks' code."""
+    parent: Parent | None = None
+    """Set if a tool makes it, with `ctx.call`."""
+    lineage: Lineage = NO_LINEAGE
     meta: dict[str, Any] = field(init=False)
     _arguments: dict[str, Any] = field(init=False)
 
@@ -143,6 +148,8 @@ class Request:
             raise MCPError(INVALID_PARAMS, f"{KEY} must be a string that is not empty.")
         if header is not None and key != header:
             raise MCPError(INVALID_PARAMS, f"{KEY} differs from the Idempotency-Key header.")
+        if key and key.startswith(STEP_PREFIX) and not self.parent:
+            raise MCPError(INVALID_PARAMS, f"Keys that begin with {STEP_PREFIX} are the bus's own.")
         return key
 
     @property
@@ -174,7 +181,7 @@ class Request:
     @property
     def patience(self) -> float:
         """After how many seconds it would rather hear that its call is still running."""
-        return self.client.who.answer_within if self.is_for_caller else math.inf
+        return self.client.who.answer_within if self.is_for_caller and not self.parent else math.inf
 
     @property
     def ranges(self) -> tuple[str, ...]:

@@ -48,6 +48,7 @@ class AuditRecord(Record, gc=False):
     replay_of: str = ""
     action_number: int = 0
     hooks: tuple[HookMark, ...] = ()
+    parent: str = ""
     end_missing: bool = False
     """A search sets this, as it does the outcome of an `action`. Neither is stored."""
     safe: bool | None = None

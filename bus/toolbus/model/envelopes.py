@@ -13,6 +13,7 @@ from toolbus.model.credentials import Lack
 from toolbus.model.errors import FALL_BACK, Kind
 from toolbus.model.evidence import Evidence
 from toolbus.model.hook_marks import HookMark
+from toolbus.model.lineage import NO_LINEAGE, Lineage
 from toolbus.model.names import lane_of, queue_of, token
 from toolbus.model.policy import Policy
 from toolbus.model.sealed_json import SealedPayload
@@ -131,6 +132,10 @@ class Failure(Record):
     """Only of a fault outside any attempt."""
     lack: Lack | None = None
     """Set if all that is wrong is that the caller has no credential that works."""
+    is_half_done: bool = False
+    """Some of its inner calls took effect, or may have."""
+    in_doubt: tuple[str, ...] = ()
+    """The ids of the inner calls, at any depth, whose unknown outcome ended it."""
 
 
 def evidence_size(*holders: Attempt | Failure) -> int:
@@ -281,6 +286,9 @@ class Call(Record):
     """In a task's record, a copy of its params for hooks, if `params` will not last as long."""
     parent: str = ""
     """For an inner call, the id of the call whose tool made it."""
+    lineage: Lineage = NO_LINEAGE
+    terms: str = ""
+    """`Caller.terms`, on which its bridge let it in."""
 
     @property
     def has_key(self) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.model.errors import Kind
 from toolbus.model.tools.schemas import Schema
 from toolbus.telemetry.masking import hidden, hide_credentials, hide_too
+from toolbus_workers.model.call_errors import failure_in
 from toolbus_workers.model.keyring import LackError
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.no_token import NoTokenError, RefusedWriteError
@@ -25,7 +27,9 @@ from toolbus_workers.model.tool import (
     printable,
     text_answer,
 )
+from toolbus_workers.runtime.effects import Effect
 from toolbus_workers.runtime.failures import (
+    FromInnerCall,
     LimitedAlone,
     NoToken,
     Unclear,
@@ -44,7 +48,11 @@ _MAX_REASON = 1000
 def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
     said = f" ({_quoted(error).rstrip('.')})" if str(error) else ""
     match error:
-        case LackError(lack=lack, changed_nothing=False) if not job.policy.idempotent:
+        case errors.CallError():
+            return _judge_inner(job, [error])
+        case BaseExceptionGroup() if inner := list(_inner_errors(error)):
+            return _judge_inner(job, inner)
+        case LackError(lack=lack, changed_nothing=False) if not job.policy.may_run_again:
             return Failure(job.link.tool, Kind.PERMISSION, lack.reason, safe=False, lack=lack)
         case RefusedWriteError():
             return Failure(job.link.tool, Kind.PERMISSION, str(error), safe=False)
@@ -76,7 +84,7 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             return job.failure(Kind.UNAVAILABLE, _quoted(error))
         case UnusableResultError():
             reason = f"ran, but {_quoted(error)}"
-            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+            return Failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.may_run_again)
         case _ if passing := passing_fault(error):
             # Not its repr, in which aiohttp has the request's headers.
             log.warning("%s raised %s%s.", job.link.tool, type(error).__name__, said)
@@ -87,12 +95,41 @@ def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
             reason = described(error)
             params = msgspec.json.decode(job.call.params.json) or {}  # Large ones are not at hand.
             failure = classify(error, params.get("arguments"))
-            return failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.idempotent)
+            return failure(job.link.tool, Kind.FAILED, reason, safe=job.policy.may_run_again)
+
+
+def _inner_errors(error: BaseException) -> Iterator[errors.CallError]:
+    if isinstance(error, errors.CallError):
+        yield error
+    for each in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        yield from _inner_errors(each)
+
+
+def _judge_inner(job: Job, inner: list[errors.CallError]) -> ToolAnswer | Failure:
+    """The tool has let these pass, so it has not said that it changed nothing itself."""
+    error = max(inner, key=lambda each: each.kind is Kind.OUTCOME_UNKNOWN)
+    ran, may_have_run = map(job.effects.named, (Effect.RAN, Effect.MAY_HAVE_RUN))
+    if error.kind is None and not may_have_run and job.call.method == TOOLS_CALL:
+        text = printable(error, MAX_PAYLOAD // 8)
+        if done := [each for each in ran if each != error.tool]:
+            text += f"\nThis is from {error.tool}. Other steps had run: {', '.join(done)}."
+        return text_answer(text, is_error=True)
+    cause, is_safe = failure_in(error), job.policy.may_run_again
+    kind = error.kind or Kind.FAILED
+    # The outer call's arguments were right, nobody has cancelled it, and it may not be repeatable.
+    if kind in (Kind.VALIDATION, Kind.CANCELLED) or not (is_safe or kind is Kind.OUTCOME_UNKNOWN):
+        kind = Kind.FAILED
+    reason = f"stopped at its call of {error.tool} ({_quoted(cause.reason).rstrip('.')})"
+    failure = FromInnerCall(job.link.tool, kind, reason, is_safe)
+    failure.in_doubt = tuple(call_id for each in inner for call_id in failure_in(each).in_doubt)
+    if is_safe:
+        failure.retry_after, failure.advice = cause.retry_after, cause.advice
+    return failure
 
 
 def _judge_fault(job: Job, fault: ServiceError) -> Failure:
     """Even a refused request proves nothing, since the function may have had an effect before."""
-    is_safe = job.policy.idempotent
+    is_safe = job.policy.may_run_again
     kind = fault.meaning.kind if is_safe else Kind.OUTCOME_UNKNOWN
     return Failure(job.link.tool, kind, fault.reason, is_safe, fault.meaning.retry_after)
 

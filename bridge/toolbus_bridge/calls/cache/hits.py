@@ -31,7 +31,7 @@ class Hits:
             # The ending comes first, so whoever finds the call under its key finds it ended.
             if not await self._record(submission, outcome):
                 return None
-            first = await self._keys.use(call, submission.params, submission.key, request.arguments)
+            first = await self._keys.use(call, submission.params, submission.key, request)
             if first.id != call.id:
                 return await self._dispatcher.join(submission, first)
         self._events.tell_soon(CacheHit(call, submission.params, outcome))

@@ -62,6 +62,8 @@ def envelope(
         replay_of=request.replay_of,
         replayed_by=request.replayed_by,
         weight=request.client.who.weight,
+        lineage=request.lineage,
+        terms=request.client.who.terms,
     )
     submission.chain = (submission.tool,)
     if hooks_in_force.current.hooks and request.method == TOOLS_CALL and not request.only_lists:

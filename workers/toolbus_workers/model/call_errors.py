@@ -1,0 +1,52 @@
+"""The errors of `ctx.call`, each also of the class that a tool would raise for its kind."""
+
+from toolbus.model import errors
+from toolbus.model.envelopes import Failure
+from toolbus.model.errors import CallError, Kind, OutcomeUnknownError
+
+
+class InnerToolError(CallError, errors.ToolError):
+    """The inner tool's own answer that something is wrong."""
+
+
+class InnerPermissionError(CallError, errors.PermissionDeniedError):
+    pass
+
+
+class InnerNotFoundError(CallError, errors.NotFoundError):
+    pass
+
+
+class InnerRateLimitError(CallError, errors.RateLimitError):
+    only_this_call = True
+
+
+class InnerTransientError(CallError, errors.TransientError):
+    changed_nothing = True
+
+
+_ATTRIBUTE = "_toolbus_failure"
+_HARMLESS: dict[Kind, type[CallError]] = {
+    Kind.PERMISSION: InnerPermissionError,
+    Kind.NOT_FOUND: InnerNotFoundError,
+    Kind.RATE_LIMIT: InnerRateLimitError,
+    **dict.fromkeys((Kind.TRANSIENT, Kind.TIMEOUT, Kind.UNAVAILABLE), InnerTransientError),
+}
+
+
+def error_for(failure: Failure, tool: str, sentence: str = "") -> CallError:
+    """`failure.reason` begins with the tool's name."""
+    kind, cls = failure.kind, CallError
+    if failure.safe:
+        cls = _HARMLESS.get(kind, CallError)
+    elif not failure.is_half_done or kind is Kind.OUTCOME_UNKNOWN:
+        kind, cls = Kind.OUTCOME_UNKNOWN, OutcomeUnknownError
+    error = cls(sentence or failure.reason, tool, kind, failure.retry_after)
+    vars(error)[_ATTRIBUTE] = failure
+    return error
+
+
+def failure_in(error: CallError) -> Failure:
+    """Its reason leaves out what a repeat would do, which need not hold for the outer call."""
+    failure: Failure | None = vars(error).get(_ATTRIBUTE)
+    return failure or Failure(error.tool, error.kind or Kind.FAILED, str(error))
