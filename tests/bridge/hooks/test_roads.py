@@ -80,6 +80,18 @@ async def repeat_by_arguments(hooked, tag):
     return lambda: hooked.call(tag, on=hooked.other)
 
 
+@road
+async def cache_hit(hooked, tag):
+    await hooked.call(tag, "pay_quote")
+    assert info(await hooked.call(tag, "pay_quote", on=hooked.other))["cached"]
+    return lambda: hooked.call(tag, "pay_quote", on=hooked.other)
+
+
+@road
+async def inner_call(hooked, tag):
+    return lambda: hooked.call(tag, "compose")
+
+
 @pytest.mark.parametrize("travel", ROADS)
 async def test_a_refusing_hook_stops_the_tool(hooked, tag, travel):
     last_step = await travel(hooked, tag)
@@ -89,8 +101,9 @@ async def test_a_refusing_hook_stops_the_tool(hooked, tag, travel):
     assert error_kind(result) == "permission"
     assert "the hook inner refused (Not for" in text(result) and ADDRESS not in str(result)
     assert hooked.runs(tag) == before
-    has_run = before and travel is not replay
-    assert ("it may have taken effect" if has_run else "it did not run") in text(result)
+    has_run = before and travel not in (replay, cache_hit)
+    harmless = "a repeat would do no harm" if travel is inner_call else "it did not run"
+    assert ("it may have taken effect" if has_run else harmless) in text(result)
 
 
 @pytest.mark.parametrize("travel", ROADS)
@@ -99,7 +112,8 @@ async def test_a_result_is_changed_once(hooked, tag, travel):
     hooked.tell(tag, outer="sign", inner="redact")
     result = await last_step()
     assert result["structuredContent"]["to"] == "[gone]" and ADDRESS not in str(result)
-    assert text(result).count(" /pay") == 1
+    # An outer tool takes only the structured result.
+    assert text(result).count(" /pay") == (travel is not inner_call)
 
 
 @pytest.mark.parametrize("tool", ["pay_main", "plain_main"])
