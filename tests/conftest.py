@@ -8,6 +8,7 @@ from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 
 SLOW_FILES = [
+    "cli/test_batch_at_scale.py",
     "workers/sources/mcp/test_affinity_faults.py",
     "system/verdict/test_random_outages.py",
     "system/test_long_calls.py",
@@ -57,6 +58,9 @@ SLOW_FILES = [
     "bridge/catalog/test_absent_tools.py",
     "bridge/access/test_approval_waits.py",
     "bridge/access/test_approved_calls.py",
+    "cli/test_batch_faults.py",
+    "cli/test_batch_pace.py",
+    "cli/test_batch.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

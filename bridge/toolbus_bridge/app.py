@@ -18,6 +18,7 @@ from toolbus_bridge.access.approvals import Approvals, Consents
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.admin.api import admin_app
+from toolbus_bridge.calls.own_tasks import OwnTasks
 from toolbus_bridge.calls.path import CallPath
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.own_lists import OwnLists
@@ -94,6 +95,7 @@ class Bridge:
             settings.trace_url,
         )
         self._operations.offer(self._retiring_callers, holdings, sign_ins, own_lists)
+        self._operations.offer(bus.keys, bus.ledger, OwnTasks(bus.keys, path.followers, path.held))
         self.metrics = self._operations.metrics
 
     def _build_observers(self, events: Events) -> None:

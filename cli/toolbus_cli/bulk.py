@@ -6,7 +6,6 @@ pages/dead-letters/run.js follows the same rules.
 
 import asyncio
 import contextlib
-import signal
 import sys
 import time
 from collections import Counter
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from toolbus_cli.interrupts import on_interrupt
 from toolbus_cli.output import echo, one_line
 from toolbus_cli.remote import Remote, segment
 
@@ -57,10 +57,7 @@ class Run:
     async def through(self, letters: list[Letter]) -> None:
         self._total, self._told_at = len(letters) + len(self.skipped), time.monotonic()
         self._next_turn, pending = time.monotonic(), iter(letters)
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self._interrupt)
-        async with self.remote.async_client() as http:
+        async with on_interrupt(self._interrupt), self.remote.async_client() as http:
             self._lanes = [
                 asyncio.create_task(self._work(http, pending)) for _ in range(self.concurrency)
             ]

@@ -20,7 +20,9 @@ def bridge(module_rig):
 def test_every_other_command_works_and_text_stays_as_it_is(bridge, module_rig):
     lines = """tools, versions, status, calls list, check, export anthropic, dead list, audit,
         approvals list, pins list, pause echo, resume echo, limit echo --rate 9/s, controls,
-        reset-breaker echo, callers, storage, credentials list, drain --help, forget --help"""
+        reset-breaker echo, callers, storage, credentials list, drain --help, forget --help,
+        batch calls.jsonl, tasks"""
+    module_rig.write("calls.jsonl", {"tool": "echo", "arguments": {"text": AWKWARD}})
     commands = [["call", "echo", json.dumps({"text": AWKWARD})], *map(str.split, lines.split(","))]
     commands = [*([*each, "--url", bridge.url] for each in commands), ["nats-config"]]
     assert {each[0] for each in commands} == main.commands.keys() - {*NEED_UNIX, "connect"}

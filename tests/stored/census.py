@@ -11,6 +11,7 @@ from tests.stored.clients import KEYS
 from toolbus.broker.cipher import PLAIN, Cipher
 from toolbus.config.config_file import Config
 from toolbus.model import catalog
+from toolbus.model.codec import Codec
 from toolbus.model.envelopes import call_codec
 from toolbus.stores import audit, controls, dead_letters, disk, keys, ledger, replay_marks
 from toolbus.stores.credentials import store
@@ -73,6 +74,7 @@ ADDED = {
     "catalog.departure.*": departures._records.decode,
     "credentials.*": store.held_codec.decode,
     "history.disk": disk._records.decode,
+    "keys.owner.*": Codec(str).decode,
     "keys.wait.*": approval_waits._waits.decode,
     "limits.letters.pushed-out": dead_letters._counts.decode,
     "limits.letters.replay.*": replay_marks.mark_codec.decode,

@@ -19,7 +19,7 @@ from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Call, Link, Payload, sealed
-from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.errors import BrokerError, Cause, FullError, Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.names import caller_token, token
 from toolbus.model.recent import Recent
@@ -210,7 +210,7 @@ class Approvals:
                 await self._remember(found)
             if len(await self._bucket.keys(f"{caller_token(call.caller)}.>")) >= MAX_PENDING:
                 reason = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
-                raise RefusedError(Kind.PERMISSION, reason)
+                raise RefusedError(Kind.PERMISSION, reason, cause=Cause.APPROVAL)
             store = "payloads" if len(json) > self._payloads.inline_limit else "approvals"
             await self.take_space(store, call, len(json))
             now = time.time()

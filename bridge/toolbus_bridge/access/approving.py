@@ -9,7 +9,7 @@ import msgspec
 
 from toolbus.broker.connection import persist
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
-from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.errors import BrokerError, Cause, Kind
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.text.printable import plain_json
 from toolbus_bridge.access.approval_waits import RENEW_EVERY, Waits
@@ -32,7 +32,7 @@ class NeedsApproverError(RefusedError):
     """The call's request for approval is open, and an approver can settle it."""
 
     def __init__(self, approval: Approval) -> None:
-        super().__init__(Kind.PERMISSION, _NEEDS)
+        super().__init__(Kind.PERMISSION, _NEEDS, cause=Cause.APPROVAL)
         self.approval = approval
         self.has_task = False
         """An equal call is held as a task, which runs by itself once it is approved."""
@@ -196,5 +196,5 @@ def _question(approval: Approval, request: Request) -> dict[str, Any]:
 def _needs_an_approver(approval: Approval, who: Caller) -> RefusedError:
     if set(who.approved_by) <= {USER}:
         advice = "use a client that supports elicitation, or ask an operator for a standing grant"
-        return RefusedError(Kind.PERMISSION, _NEEDS, advice=advice)
+        return RefusedError(Kind.PERMISSION, _NEEDS, advice=advice, cause=Cause.APPROVAL)
     return NeedsApproverError(approval)

@@ -124,6 +124,8 @@ class Dispatcher:
             seconds = 0.25
             if follower.state.was_accepted:
                 with contextlib.suppress(BrokerError):
+                    call = follower.call
+                    await self.keys.note_owner(call.caller, call.id, call.accepted)
                     await self.keys.keep_task(await follower.packed())
                     self.followers.continue_alone(follower)
                     return Task(follower.call)

@@ -82,6 +82,7 @@ class HeldTasks:
             params = await self._payloads.pack(json, None, until, by=0, inline=_INLINE)
             first = replace(submission.call, params=params)
             held = Wait(approval.id, WaitState.HELD, task=first, revision=wait.revision)
+            await self._keys.note_owner(first.caller, approval.id, approval.asked)
             if await waits.write(replace(held, has_had_turn=request.has_had_turn)):
                 return HeldTask(first, approval.id, waits_for(approval), approval.expires)
         if wait.is_over or (await self._request(wait)).key != submission.key:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbus.broker.connection import persist
+from toolbus.model.batches import KeyTerms
 from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call, Outcome
-from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.errors import BrokerError, Cause, FullError, Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.stores.keys import Keyed, KeyReading, Keys, key_name
@@ -23,12 +24,19 @@ class IdempotencyKeys:
     ledger: Ledger
     followers: Followers
 
-    async def use(self, call: Call, params: JsonBytes, key: str, arguments: dict[str, Any]) -> Call:
+    async def use(
+        self,
+        call: Call,
+        params: JsonBytes,
+        key: str,
+        arguments: dict[str, Any],
+        first_sent: KeyTerms | None,
+    ) -> Call:
         """The call that the key names, which is `call` if the key is free."""
         name, ours = key_name(call.caller, call.tool, key), Keyed(call, fingerprint(arguments))
         by = min(call.deadline, time.time() + call.link.policy.max_wait)
         try:
-            return await persist(lambda: self._first_call(name, ours, params), by)
+            return await persist(lambda: self._first_call(name, ours, params, first_sent), by)
         except FullError:
             raise RefusedError.disk_full() from None
         except BrokerError:
@@ -48,8 +56,12 @@ class IdempotencyKeys:
             raise _not_looked_up(call) from None
         return None if outcome and _is_void(outcome) else keyed.call
 
-    async def _first_call(self, name: str, ours: Keyed, params: JsonBytes) -> Call:
-        ours.call.generation = await self.ledger.generation()
+    async def _first_call(
+        self, name: str, ours: Keyed, params: JsonBytes, first_sent: KeyTerms | None
+    ) -> Call:
+        generation = ours.call.generation = await self.ledger.generation()
+        if first_sent and not self.keys.terms(ours.call.caller, generation).covers(first_sent):
+            return await self._surviving_call(name, ours, params)
         found = KeyReading(None, 0)
         while found.keyed is None or await self._is_free(found.keyed, ours, params):
             try:
@@ -61,6 +73,14 @@ class IdempotencyKeys:
                     raise
             found = await self.keys.find(name)
         return found.keyed.call
+
+    async def _surviving_call(self, name: str, ours: Keyed, params: JsonBytes) -> Call:
+        """The key may have been forgotten, so one that is free proves nothing."""
+        keyed = (await self.keys.find(name)).keyed
+        if keyed and not await self._is_free(keyed, ours, params):
+            return keyed.call
+        reason = "may have run under an idempotency key that has expired or was lost"
+        raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False, cause=Cause.KEY_LOST)
 
     async def _is_free(self, keyed: Keyed, ours: Keyed, params: JsonBytes) -> bool:
         """A key is free again once its call has certainly not run, or has lacked a credential."""
@@ -82,4 +102,4 @@ def _is_void(outcome: Outcome) -> bool:
 def _not_looked_up(call: Call) -> RefusedError:
     reason = "could not look up its idempotency key, because the broker is away"
     kind = Kind.TRANSIENT if call.is_safe_to_repeat else Kind.OUTCOME_UNKNOWN
-    return RefusedError(kind, reason, retry_after=5.0, never_ran=False)
+    return RefusedError(kind, reason, retry_after=5.0, never_ran=False, cause=Cause.BROKER)

@@ -35,6 +35,7 @@ from toolbus_bridge.calls.steps.approver_wait import approver_wait
 from toolbus_bridge.calls.steps.arguments import arguments
 from toolbus_bridge.calls.steps.at_most_once import at_most_once
 from toolbus_bridge.calls.steps.audit_first import audit_first
+from toolbus_bridge.calls.steps.batch import batch
 from toolbus_bridge.calls.steps.budget import budget
 from toolbus_bridge.calls.steps.caller_rate import Pacing, caller_rate
 from toolbus_bridge.calls.steps.client_timeout import client_timeout
@@ -80,6 +81,7 @@ STEPS: tuple[Callable[..., Awaitable[Reply]], ...] = (
     own_listing,  # A tool that is listed for each caller gets this caller's own schema.
     conversion,  # Text that stands for a list, a number or a flag becomes one.
     envelope,  # The call gets its id and its deadline.
+    batch,  # A batch sends again what did not run, and is told enough to pace itself.
     sealing,  # Sensitive arguments are encrypted, and each step opens them for itself.
     sign_in,  # A caller who has to sign in to a server gets a link, and the call may wait for that.
     refusals,  # Any step below may refuse the call, by raising RefusedError.

@@ -27,6 +27,7 @@ class RefusedError(Exception):
     """False if an earlier request with the same key may have run."""
     advice: str = ""
     lack: Lack | None = None
+    cause: str = ""
 
     def __str__(self) -> str:
         return self.reason
@@ -50,7 +51,7 @@ class RefusedError(Exception):
     def outcome(self, call: Call) -> Outcome:
         safe = self.kind is not Kind.OUTCOME_UNKNOWN
         failure = Failure(call.tool, self.kind, self.reason, safe, self.retry_after, self.advice)
-        failure.lack = self.lack
+        failure.lack, failure.cause = self.lack, self.cause
         version = call.link.version if call.link.tool == call.tool else ""
         return Outcome(
             0, call.tool, version, time.time(), failures=(failure,), never_ran=self.never_ran

@@ -32,6 +32,8 @@ class Answer(Struct):
     """What is left of the caller's budget."""
     link: str | None = None
     """Where the caller can sign in, if the call lacked that. It is for this request alone."""
+    in_batch: bool = False
+    """Its request is told what a batch needs to find its pace, and to tell errors apart."""
 
     @property
     def is_still_running(self) -> bool:

@@ -11,6 +11,7 @@ import msgspec
 from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
+from toolbus.model.batches import BATCH, FIRST_SENT, KeyTerms
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.model.versions import version_range
@@ -23,6 +24,7 @@ APPROVAL_WAIT = "toolbus/approval-wait-seconds"
 WHOLE_RESULT = "toolbus/whole-result"
 USUAL_PARAMS = {"name", "arguments", "_meta"}
 _OURS_TO_SET = "|".join(("progressToken", APPROVAL_WAIT, WHOLE_RESULT, *propagation.KEY_PATTERNS))
+_OURS_TO_SET += f"|{BATCH}|{FIRST_SENT}"
 _is_passed_on = re.compile(rf"(?!(?:{_OURS_TO_SET})\Z|io\.modelcontextprotocol/)").match
 _PASSED_ON = ("name", "arguments", "uri", "cursor", "ref", "argument", "context", "inputResponses")
 NO_DEADLINE = 1e9
@@ -119,6 +121,15 @@ class Request:
         if header is not None and key != header:
             raise MCPError(INVALID_PARAMS, f"{KEY} differs from the Idempotency-Key header.")
         return key
+
+    @property
+    def first_sent(self) -> KeyTerms | None:
+        """Set if an earlier request with its key may have run: how keys were kept at that time."""
+        try:
+            terms: KeyTerms | None = msgspec.convert(self.meta.get(FIRST_SENT), KeyTerms | None)
+        except msgspec.ValidationError:
+            raise MCPError(INVALID_PARAMS, f"{FIRST_SENT} must be terms from /own/keys.") from None
+        return terms
 
     @property
     def seconds(self) -> float:

@@ -69,7 +69,10 @@ def rpc_error(answer: Answer) -> MCPError | None:
     """Set if the answer is no result: a server's own error, or the failure of a library."""
     if answer.json is not None and answer.outcome.is_rpc_error:
         error = msgspec.json.decode(answer.json)
-        return MCPError(error["code"], error["message"], error.get("data"))
+        data = error.get("data")
+        if answer.in_batch:  # Nothing else tells a server's error from one of the bridge's own.
+            data = {CALL_META: _call_meta(answer), "data": data}
+        return MCPError(error["code"], error["message"], data)
     if answer.json is None and answer.call.method != TOOLS_CALL:
         code = INVALID_PARAMS if answer.outcome.failure.kind is Kind.PERMISSION else INTERNAL_ERROR
         return MCPError(
@@ -90,10 +93,14 @@ def _call_meta(answer: Answer) -> dict[str, Any]:
         ours["repeat"] = True
     if answer.state_lost:
         ours["state_lost"] = True
+    if answer.in_batch:
+        ours["run_seconds"] = round(sum(attempt.seconds for attempt in outcome.attempts), 3)
     if answer.json is None:
         failure = outcome.failure
         wait = {} if failure.retry_after is None else {"retry_after": round(failure.retry_after, 3)}
         ours["error"] = {"kind": failure.kind.value, **wait}
+        if answer.in_batch:
+            ours["error"] |= {"never_ran": outcome.never_ran, "cause": failure.told_cause or None}
         if lack := failure.lack:
             link = {"link": answer.link} if answer.link else {}
             ours["credential"] = {"name": lack.need.name, "way": lack.need.way.value, **link}

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from toolbus.model.envelopes import READ_BY_CALLER, Call, Outcome
-from toolbus.model.errors import Kind
+from toolbus.model.errors import Cause, Kind
 from toolbus.model.troubles import Setbacks
 from toolbus_bridge.model.events import Ended, Events, Refused, UnknownToolCalled
 
@@ -102,6 +102,8 @@ class RecentSetbacks:
         failure = outcome.failure
         if call.method not in READ_BY_CALLER or call.is_unasked:
             return
+        if call.in_batch and outcome.never_ran and failure.told_cause in (Cause.BUSY, Cause.PAUSED):
+            return  # That is how a batch finds its pace.
         if failure.kind in (Kind.UNAVAILABLE, Kind.RATE_LIMIT):
             self._refused.setdefault(call.tool, _Run()).add(failure.reason)
         elif failure.kind in FAULTS and not _was_cut_short(call, outcome):

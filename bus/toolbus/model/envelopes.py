@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from toolbus.model.call_ids import began_at
 from toolbus.model.codec import Codec, Record
 from toolbus.model.credentials import Lack
-from toolbus.model.errors import FALL_BACK, Kind
+from toolbus.model.errors import FALL_BACK, Cause, Kind
 from toolbus.model.evidence import Evidence
 from toolbus.model.names import lane_of, queue_of, token
 from toolbus.model.policy import Policy
@@ -130,6 +130,14 @@ class Failure(Record):
     """Only of a fault outside any attempt."""
     lack: Lack | None = None
     """Set if all that is wrong is that the caller has no credential that works."""
+    cause: str = ""
+    """A `Cause`. It is stored as text, so that a later release can add more."""
+
+    @property
+    def told_cause(self) -> str:
+        """Its cause, also where that follows from its other fields."""
+        is_busy = self.shed or self.kind is Kind.RATE_LIMIT
+        return self.cause or (Cause.BUSY if is_busy else "")
 
 
 def evidence_size(*holders: Attempt | Failure) -> int:
@@ -270,6 +278,8 @@ class Call(Record):
     """A bridge has made it to list its caller's tools. Its failure is nobody's to mend."""
     parent: str = ""
     """For an inner call, the id of the call whose tool made it."""
+    in_batch: bool = False
+    """Its caller sends it again if it does not run, so that is nobody else's to mend."""
 
     @property
     def has_key(self) -> bool:

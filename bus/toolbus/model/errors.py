@@ -26,6 +26,19 @@ class Kind(StrEnum):
     """Ends a request, but not its call."""
 
 
+class Cause(StrEnum):
+    """What a failure's kind leaves open, for a program that decides whether to call again."""
+
+    BUSY = "busy"
+    PAUSED = "paused"
+    BROKER = "broker"
+    """The broker was away, or gave no word in time. A repeat with the key learns more."""
+    BUDGET = "budget"
+    ROLE = "role"
+    APPROVAL = "approval"
+    KEY_LOST = "key_lost"
+
+
 RETRIED = frozenset({Kind.TRANSIENT, Kind.RATE_LIMIT, Kind.TIMEOUT})
 FALL_BACK = RETRIED | {Kind.NOT_FOUND, Kind.UNAVAILABLE, Kind.FAILED}
 

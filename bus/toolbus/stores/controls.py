@@ -22,7 +22,7 @@ from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Failure, Link
-from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.errors import BrokerError, Cause, Kind
 from toolbus.model.names import tool_scope
 from toolbus.model.policy import Policy, Rate
 
@@ -66,7 +66,8 @@ class _LiveRate(Rate, frozen=True):
 
 def paused(link: Link) -> Failure:
     advice = "try again later, or tell the user"
-    return Failure(link.tool, Kind.UNAVAILABLE, "was paused by an operator", advice=advice)
+    reason = "was paused by an operator"
+    return Failure(link.tool, Kind.UNAVAILABLE, reason, advice=advice, cause=Cause.PAUSED)
 
 
 def scopes_of(link: Link) -> set[str]:

@@ -82,7 +82,7 @@ def leaves_letter(call: Call, outcome: Outcome) -> bool:
     """Whether an accepted call with this outcome is kept."""
     if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
         return False
-    if call.is_unasked:
+    if call.is_unasked or (call.in_batch and outcome.never_ran):
         return False
     if outcome.was_shed:
         return False  # There would be thousands, and they would hide the letters that matter.

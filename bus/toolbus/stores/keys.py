@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
+from toolbus.model.batches import KeyTerms
 from toolbus.model.codec import Codec, Record
 from toolbus.model.envelopes import Call, call_codec
 from toolbus.model.fingerprints import fingerprint
-from toolbus.model.names import token
+from toolbus.model.names import caller_token, token
 
 
 class Keyed(Record):
@@ -46,6 +47,9 @@ class Keys:
             return self.kept_until(call)
         return call.deadline + call.repeat_window
 
+    def terms(self, caller: str, generation: str) -> KeyTerms:
+        return KeyTerms(fingerprint([caller, generation])[:16], time.time(), self._keep)
+
     async def find(self, name: str) -> KeyReading:
         keyed, revision = await self.bucket.read_latest(name, keyed_codec)
         is_kept = keyed and time.time() < self.kept_until(keyed.call)
@@ -74,6 +78,17 @@ class Keys:
 
     async def keep_task(self, call: Call) -> None:
         await self.bucket.put(f"task.{call.id}", codec.encode(call))
+
+    async def note_owner(self, caller: str, task_id: str, began: float) -> None:
+        """Put a task on its caller's list. The key says it all, so listing reads no record."""
+        place = f"{round(began * 1000):012x}.{task_id}"
+        await self.bucket.put(f"owner.{caller_token(caller)}.{place}", codec.encode(task_id))
+
+    async def task_places(self, caller: str) -> list[str]:
+        """`<time>.<id>` of each task on the caller's list, newest first. Some may have expired."""
+        prefix = f"owner.{caller_token(caller)}."
+        keys = await self.bucket.keys(f"{prefix}>")
+        return sorted((key.removeprefix(prefix) for key in keys), reverse=True)
 
     async def find_task(self, task_id: str) -> Call | None:
         if not _ID.fullmatch(task_id):

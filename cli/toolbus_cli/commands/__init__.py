@@ -11,6 +11,7 @@ from toolbus.model.errors import SetupError
 from toolbus_cli.commands import (
     approvals,
     audit,
+    batch,
     callers,
     calls,
     check,
@@ -23,6 +24,7 @@ from toolbus_cli.commands import (
     servers,
     status,
     storage,
+    tasks,
     tools,
     windows,
 )
@@ -68,6 +70,7 @@ def _keep_summaries_whole(group: click.Group) -> None:
 for command in (
     *(servers.demo, servers.dev, servers.bridge, servers.worker, check.lint),
     *(tools.tools, tools.call, servers.connect, tools.versions, credentials.credentials),
+    *(batch.batch, tasks.tasks),
     *(status.status, calls.calls, callers.callers, storage.storage),
     *(check.check, export.export),
     *controls.COMMANDS,

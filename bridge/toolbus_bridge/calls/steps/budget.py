@@ -5,7 +5,7 @@ import time
 
 from toolbus.concurrency.steps import only_if
 from toolbus.model.envelopes import READ_BY_CALLER
-from toolbus.model.errors import Kind
+from toolbus.model.errors import Cause, Kind
 from toolbus.model.spending import Balance, Charge
 from toolbus_bridge.calls.budgets import Budgets
 from toolbus_bridge.calls.submission import Next, Submission
@@ -51,4 +51,5 @@ def _refusal(balance: Balance) -> RefusedError:
         f"was refused, because your budget of {balance.amount:.10g} is spent",
         balance.renews_in,
         advice=f"call no tool until the budget renews at {renews}Z, and tell the user",
+        cause=Cause.BUDGET,
     )

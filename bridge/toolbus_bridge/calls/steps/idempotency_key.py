@@ -16,7 +16,8 @@ async def idempotency_key(
     # Once the key points to the call, any request that joins it may send it.
     if announce := request.announce:
         await announce(call)
-    first = await keys.use(call, submission.params, submission.key, request.arguments)
+    key, first_sent = submission.key, request.first_sent
+    first = await keys.use(call, submission.params, key, request.arguments, first_sent)
     if first.id != call.id:
         if announce:
             await announce(first)

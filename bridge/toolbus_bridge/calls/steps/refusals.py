@@ -1,6 +1,6 @@
 """Turn a refusal by any step below into an answer, and tell the observers."""
 
-from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.errors import BrokerError, Cause, FullError, Kind
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.events import Events, Refused
 from toolbus_bridge.model.refusal import BROKER_AWAY, RefusedError
@@ -17,6 +17,7 @@ async def refusals(events: Events, below: Next, submission: Submission) -> Reply
             raise
         # Under a key, an earlier request may have run.
         away = RefusedError(Kind.UNAVAILABLE, BROKER_AWAY, 5.0, submission.key is None)
+        away.cause = Cause.BROKER
         refusal = RefusedError.disk_full() if isinstance(error, FullError) else away
     outcome = refusal.outcome(submission.call)
     if submission.is_followed and outcome.never_ran:

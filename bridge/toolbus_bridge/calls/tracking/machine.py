@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.signals import CallerLeft, Cancel, Follow
 from toolbus.model.envelopes import Call, Ending, Failure, Hop, Link, Outcome
-from toolbus.model.errors import Kind
+from toolbus.model.errors import Cause, Kind
 from toolbus.model.evidence_scope import restored
 from toolbus.stores.ledger import Claim
 from toolbus.stores.queues.queue import Ticket
@@ -328,5 +328,5 @@ def _overdue(state: TrackedCall, now: float) -> Outcome:
         outcome = call.given_up(Failure(call.link.tool, Kind.TIMEOUT, reason), [], now)
     else:
         outcome = _unknown(call, reason, now)
-    outcome.never_ran = not state.may_be_stored
+    outcome.never_ran, outcome.failures[-1].cause = not state.may_be_stored, Cause.BROKER
     return outcome

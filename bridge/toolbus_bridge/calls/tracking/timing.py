@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from toolbus.model.envelopes import Call, Failure, Link
-from toolbus.model.errors import Kind
+from toolbus.model.errors import Cause, Kind
 from toolbus.stores.controls import paused
 from toolbus.stores.ledger import OWNER_GRACE, RECONNECT_GRACE, Claim
 from toolbus.stores.queues.queue import ACK_WAIT
@@ -80,7 +80,9 @@ def reason_to_withdraw(state: TrackedCall, facts: LocalFacts, now: float) -> Fai
     if state.held_at and not call.generation:
         return Failure(link.tool, Kind.TIMEOUT, "lost its worker, and no other took over")
     if not facts.connection.is_up:
-        return Failure(link.tool, Kind.UNAVAILABLE, BROKER_AWAY, retry_after=5.0)
+        return Failure(
+            link.tool, Kind.UNAVAILABLE, BROKER_AWAY, retry_after=5.0, cause=Cause.BROKER
+        )
     if is_paused:
         return paused(link)
     if not is_live:
@@ -89,4 +91,5 @@ def reason_to_withdraw(state: TrackedCall, facts: LocalFacts, now: float) -> Fai
     if facts.has_rate(link):
         reason = "is at its rate limit, with no turn free in time"
         return Failure(link.tool, Kind.RATE_LIMIT, reason, retry_after=again)
-    return Failure(link.tool, Kind.UNAVAILABLE, "had no free worker in time", retry_after=again)
+    reason = "had no free worker in time"
+    return Failure(link.tool, Kind.UNAVAILABLE, reason, retry_after=again, cause=Cause.BUSY)

@@ -1,7 +1,7 @@
 """Refuse at once a call that would only wait in vain. These functions are pure."""
 
 from toolbus.model.envelopes import Call, Failure, Link
-from toolbus.model.errors import Kind
+from toolbus.model.errors import Cause, Kind
 from toolbus.model.policy import Rate
 from toolbus_bridge.calls.turns.line import Place
 
@@ -11,7 +11,7 @@ _ENOUGH_RUNS = 3
 
 def full_queue(link: Link) -> Failure:
     reason = "has no room in its queue for more of your calls"
-    return Failure(link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0)
+    return Failure(link.tool, Kind.UNAVAILABLE, reason, retry_after=1.0, cause=Cause.BUSY)
 
 
 def too_long_a_wait(

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.steps import only_if
-from toolbus.model.errors import Kind
+from toolbus.model.errors import Cause, Kind
 from toolbus.stores.limits.running_calls import RunningCalls
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 
@@ -25,7 +25,9 @@ async def caller_concurrency(
         if call.is_copy:
             return Pass.NOT_NEEDED  # The original may be among those that run.
         reason = f"runs only {limit} of your calls at once, and none of them ended in time"
-        return job.failure(Kind.UNAVAILABLE, reason, max(1.0, job.policy.max_wait))
+        failure = job.failure(Kind.UNAVAILABLE, reason, max(1.0, job.policy.max_wait))
+        failure.cause = Cause.BUSY
+        return failure
     try:
         return await below(job)
     finally:

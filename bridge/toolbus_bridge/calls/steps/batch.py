@@ -1,0 +1,18 @@
+"""Mark the call of a batch, and its answer.
+
+Such a call leaves no dead letter if it did not run, since its caller sends it again.
+"""
+
+from toolbus.concurrency.steps import only_if
+from toolbus.model.batches import BATCH
+from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.model.replies import Answer, Reply
+
+
+@only_if(lambda submission: submission.request.meta.get(BATCH) is True)
+async def batch(below: Next, submission: Submission) -> Reply:
+    submission.call.in_batch = True
+    reply = await below(submission)
+    if isinstance(reply, Answer):
+        reply.in_batch = True
+    return reply

@@ -1,0 +1,1 @@
+"""`toolbus batch`. Start at `run.py`."""
