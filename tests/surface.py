@@ -344,7 +344,8 @@ async def routes(bridge):
 
 async def results_and_metrics(bridge):
     meta = {"toolbus/idempotency-key": "k", "traceparent": f"00-{'1' * 32}-{'1' * 16}-01"}
-    for tool, given in (("old", meta), ("old", meta), ("busy", {}), ("slow", {})):
+    batch = {"toolbus/batch": True}
+    for tool, given in (("old", meta), ("old", meta), ("busy", batch), ("slow", {})):
         for path in paths_in(info(await bridge.call(tool, {}, given)), "_meta toolbus/call"):
             yield path
     for family in text_string_to_metric_families((await bridge.get("/metrics")).text):

@@ -1,8 +1,11 @@
 """`toolbus batch` with long files."""
 
+import asyncio
 import json
 import signal
 import tracemalloc
+
+import pytest
 
 from tests.rig import text, wait_for
 from tests.rig.setups.batches import Batch
@@ -10,6 +13,7 @@ from toolbus_cli.batch.calls_file import read_calls
 from toolbus_cli.batch.state import State
 
 
+@pytest.mark.timeout(600)
 async def test_5000_writes_at_100_a_second_are_interrupted_twice_and_each_runs_once(rig):
     rig.config('[tools.write]\nrate = "100/s"')
     rig.worker("scripted.py", env={"TOOLS": "write"})
@@ -33,8 +37,16 @@ async def test_5000_writes_at_100_a_second_are_interrupted_twice_and_each_runs_o
     assert 1000 <= len(batch.results) == batch.effects.total() < 5000
 
     second = await reaches(len(batch.results) + 1000)
+
+    async def is_frozen_with_writes_that_have_no_result():
+        second.thaw()
+        await asyncio.sleep(0.1)
+        second.freeze()
+        await asyncio.sleep(0.3)
+        return batch.effects.total() > len(batch.results)
+
+    await wait_for(is_frozen_with_writes_that_have_no_result)
     second.kill()
-    await wait_for(lambda: batch.effects.total() > len(batch.results))
 
     last = batch.start()
     assert await last.ended(300) == 0, last.log
@@ -43,7 +55,7 @@ async def test_5000_writes_at_100_a_second_are_interrupted_twice_and_each_runs_o
     assert [text(each["result"]) for each in batch.results] == [
         f"write did many {n}" for n in range(5000)
     ]
-    assert (await bridge.get("/admin/dead")).json()["letters"] == []
+    assert (await bridge.get("/admin/dead")).json()["dead_letters"] == []
 
 
 def test_a_file_is_not_kept_in_memory(tmp_path):

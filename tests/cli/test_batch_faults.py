@@ -88,7 +88,7 @@ async def test_a_tool_without_a_worker_is_left_for_the_next_start(rig):
     await wait_for(lambda: batch.results)
     await worker.stop()
     assert await running.ended() == 3 and "Stopped: " in running.log
-    assert (await batch.bridge.get("/admin/dead")).json()["letters"] == []
+    assert (await batch.bridge.get("/admin/dead")).json()["dead_letters"] == []
     worker.start()
     await batch.bridge.sees_workers(1)
     await batch.bridge.offers("write")

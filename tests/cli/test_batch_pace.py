@@ -19,8 +19,8 @@ root = { tokens = ["root"], roles = ["operator"] }
 ada = { tokens = ["ada"], roles = ["agent"] }
 paced = { tokens = ["paced"], roles = ["agent"], rate = "2/s" }
 [tools]
-hurried = { rate = "50/s", deadline = "1s" }
-flooded = { rate = "50/s", deadline = "1s" }
+hurried = { rate = "50/s", deadline = "2s" }
+flooded = { rate = "50/s", deadline = "2s" }
 rare = { rate = "1/s", max_wait = "100ms" }
 single = { concurrency = 1, max_wait = "100ms" }
 held = { max_wait = "100ms" }
@@ -41,7 +41,7 @@ def batch(module_rig, bridge, request):
 
 
 async def assert_no_trace(bridge, tool):
-    assert (await bridge.get(f"/admin/dead?tool={tool}")).json()["letters"] == []
+    assert (await bridge.get(f"/admin/dead?tool={tool}")).json()["dead_letters"] == []
     assert (await bridge.get(f"/admin/tools/{tool}")).json()["level"] != "error"
 
 
@@ -56,9 +56,9 @@ async def test_a_backlog_that_outlasts_the_deadline_fails_as_tasks_but_not_as_a_
             reply = (await rpc(bridge.url, "tasks/get", params, bearer("root")))["result"]
         return error_kind(reply.get("result", reply))
 
-    assert any(await asyncio.gather(*(as_task({"tag": f"task {n}"}) for n in range(300))))
-    assert (await batch.write(batch.lines("hurried", 300)).run())[0] == 0
-    batch.assert_each_ran_once(300)
+    assert any(await asyncio.gather(*(as_task({"tag": f"task {n}"}) for n in range(400))))
+    assert (await batch.write(batch.lines("hurried", 400)).run())[0] == 0
+    batch.assert_each_ran_once(400)
     await assert_no_trace(bridge, "hurried")
 
 
