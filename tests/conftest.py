@@ -8,6 +8,7 @@ from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 
 SLOW_FILES = [
+    "cli/test_batch_at_scale.py",
     "workers/sources/mcp/test_affinity_faults.py",
     "system/verdict/test_random_outages.py",
     "system/test_long_calls.py",
@@ -65,6 +66,9 @@ SLOW_FILES = [
     "bridge/access/test_approved_calls.py",
     "bridge/calls/fitting/test_max_result.py",
     "bridge/hooks/test_hook_files.py",
+    "cli/test_batch_faults.py",
+    "cli/test_batch_pace.py",
+    "cli/test_batch.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

@@ -77,6 +77,7 @@ ADDED = {
     "history.disk": disk._records.decode,
     "keys.cache.*": cache.entry_codec.decode,
     "keys.changed.*": Codec(float).decode,
+    "keys.owner.*": Codec(str).decode,
     "keys.wait.*": approval_waits._waits.decode,
     "limits.letters.pushed-out": dead_letters._counts.decode,
     "limits.letters.replay.*": replay_marks.mark_codec.decode,

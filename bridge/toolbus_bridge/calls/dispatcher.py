@@ -134,6 +134,8 @@ class Dispatcher:
             seconds = 0.25
             if follower.state.was_accepted:
                 with contextlib.suppress(BrokerError):
+                    call = follower.call
+                    await self.keys.note_owner(call.caller, call.id, call.accepted)
                     await self._keep_task(submission, follower)
                     self.followers.continue_alone(follower)
                     return Task(follower.call)

@@ -47,6 +47,8 @@ class Answer(Struct):
     """Set if a hook has reworded the failure."""
     is_owed: bool = False
     """It is no delivery: a hook has withheld the outcome, or the rest of a cut one is not kept."""
+    in_batch: bool = False
+    """Its request is told what a batch needs to find its pace, and to tell errors apart."""
 
     @property
     def is_still_running(self) -> bool:

@@ -12,6 +12,7 @@ from mcp import MCPError
 from mcp_types import INVALID_PARAMS
 
 from toolbus.model import sent_arguments
+from toolbus.model.batches import BATCH, FIRST_SENT, KeyTerms
 from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.lineage import NO_LINEAGE, STEP_PREFIX, Lineage
 from toolbus.model.sealed_json import JsonBytes, SealedJson
@@ -26,6 +27,7 @@ APPROVAL_WAIT = "toolbus/approval-wait-seconds"
 WHOLE_RESULT = "toolbus/whole-result"
 USUAL_PARAMS = {"name", "arguments", "_meta"}
 _OURS_TO_SET = "|".join(("progressToken", APPROVAL_WAIT, WHOLE_RESULT, *propagation.KEY_PATTERNS))
+_OURS_TO_SET += f"|{BATCH}|{FIRST_SENT}"
 _is_passed_on = re.compile(rf"(?!(?:{_OURS_TO_SET})\Z|io\.modelcontextprotocol/)").match
 _PASSED_ON = ("name", "arguments", "uri", "cursor", "ref", "argument", "context", "inputResponses")
 NO_DEADLINE = 1e9
@@ -151,6 +153,15 @@ class Request:
         if key and key.startswith(STEP_PREFIX) and not self.parent:
             raise MCPError(INVALID_PARAMS, f"Keys that begin with {STEP_PREFIX} are the bus's own.")
         return key
+
+    @property
+    def first_sent(self) -> KeyTerms | None:
+        """Set if an earlier request with its key may have run: how keys were kept at that time."""
+        try:
+            terms: KeyTerms | None = msgspec.convert(self.meta.get(FIRST_SENT), KeyTerms | None)
+        except msgspec.ValidationError:
+            raise MCPError(INVALID_PARAMS, f"{FIRST_SENT} must be terms from /own/keys.") from None
+        return terms
 
     @property
     def seconds(self) -> float:

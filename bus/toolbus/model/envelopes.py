@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from toolbus.model.call_ids import began_at
 from toolbus.model.codec import Codec, Record
 from toolbus.model.credentials import Lack
-from toolbus.model.errors import FALL_BACK, Kind
+from toolbus.model.errors import FALL_BACK, Cause, Kind
 from toolbus.model.evidence import Evidence
 from toolbus.model.hook_marks import HookMark
 from toolbus.model.lineage import NO_LINEAGE, Lineage
@@ -136,6 +136,14 @@ class Failure(Record):
     """Some of its inner calls took effect, or may have."""
     in_doubt: tuple[str, ...] = ()
     """The ids of the inner calls, at any depth, whose unknown outcome ended it."""
+    cause: str = ""
+    """A `Cause`. It is stored as text, so that a later release can add more."""
+
+    @property
+    def told_cause(self) -> str:
+        """Its cause, also where that follows from its other fields."""
+        is_busy = self.shed or self.kind is Kind.RATE_LIMIT
+        return self.cause or (Cause.BUSY if is_busy else "")
 
 
 def evidence_size(*holders: Attempt | Failure) -> int:
@@ -289,6 +297,8 @@ class Call(Record):
     lineage: Lineage = NO_LINEAGE
     terms: str = ""
     """`Caller.terms`, on which its bridge let it in."""
+    in_batch: bool = False
+    """Its caller sends it again if it does not run, so that is nobody else's to mend."""
 
     @property
     def has_key(self) -> bool:

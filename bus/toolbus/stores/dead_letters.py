@@ -107,7 +107,7 @@ def leaves_letter(call: Call, outcome: Outcome) -> bool:
     if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
         return False
     # An inner call is replayed through its outer call, which would otherwise make it once more.
-    if call.is_unasked or call.parent:
+    if call.is_unasked or call.parent or (call.in_batch and outcome.never_ran):
         return False
     if outcome.was_shed:
         return False  # There would be thousands, and they would hide the letters that matter.
