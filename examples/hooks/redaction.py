@@ -8,4 +8,5 @@ async def hide_addresses(call, proceed):
     result = await proceed(call)
     if "support" in call.roles:
         return result
-    return result.redact(r"[\w.+-]{1,64}@[\w-]{1,63}(\.[\w-]{1,63})+", "[address]")
+    # The look-behind and `++` keep its time linear, which matters for a long result.
+    return result.redact(r"(?<![\w.+-])([\w.+-]++@[\w-]++(\.[\w-]++)+)+", "[address]")

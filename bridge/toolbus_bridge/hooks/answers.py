@@ -1,6 +1,5 @@
 """Between an answer and the result that hooks see, which has one form for all its three sorts."""
 
-import functools
 import time
 from typing import Any
 
@@ -10,12 +9,15 @@ from msgspec.structs import replace
 from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
 from toolbus.model.envelopes import Call, Failure, Link, Outcome, Payload
 from toolbus.model.errors import Kind
+from toolbus.model.hook_marks import Did
 from toolbus.model.policy import Policy
-from toolbus.model.tools.schemas import Schema, compiles
-from toolbus_bridge.hooks.run import StoppedError
+from toolbus.model.tools.schemas import compiled
+from toolbus_bridge.hooks.run import StoppedError, quoted
 from toolbus_bridge.hooks.tool_result import Snapshot, ToolResult, result_of, snapshot_of
 from toolbus_bridge.model import results
 from toolbus_bridge.model.replies import Answer
+
+_NO_ANSWER = "gave no answer"
 
 
 def shown_to_hooks(answer: Answer) -> Snapshot:
@@ -45,7 +47,7 @@ def changed(answer: Answer, snapshot: Snapshot) -> Answer:
     """An error stays of its sort, unless a hook has made a success of it."""
     result, outcome, json = result_of(snapshot), answer.outcome, snapshot.json
     if result.is_error and answer.json is None:
-        return replace(answer, sentence=result.text)
+        return replace(answer, outcome=_reworded(outcome, result.text))
     if is_rpc_error := result.is_error and outcome.is_rpc_error:
         code = msgspec.json.decode(answer.json or b"")["code"]
         json = msgspec.json.encode(
@@ -53,10 +55,19 @@ def changed(answer: Answer, snapshot: Snapshot) -> Answer:
         )
     failures = outcome.failures if answer.json is not None else ()
     if failures:
-        failures = (replace(failures[0], reason=snapshot.aside or "gave no answer"), *failures[1:])
+        failures = (replace(failures[0], reason=snapshot.aside or _NO_ANSWER), *failures[1:])
     outcome = replace(outcome, answer=outcome.answer or Payload(), failures=failures)
     outcome.is_error, outcome.is_rpc_error = result.is_error, is_rpc_error
     return replace(answer, json=json, outcome=outcome, as_stored=answer.as_stored or answer)
+
+
+def _reworded(outcome: Outcome, text: str) -> Outcome:
+    """The old words leave the outcome, so that no reader of it can pass them on."""
+    failures = tuple(
+        replace(each, reason=_NO_ANSWER, advice=each.advice if each.advice in text else "")
+        for each in outcome.failures
+    )
+    return replace(outcome, failures=failures, reworded=text)
 
 
 def own(call: Call, snapshot: Snapshot) -> Answer:
@@ -64,6 +75,13 @@ def own(call: Call, snapshot: Snapshot) -> Answer:
     outcome = Outcome(0, call.tool, call.link.version, time.time(), Payload(), never_ran=True)
     outcome.is_error = result_of(snapshot).is_error
     return Answer(call, outcome, snapshot.json)
+
+
+def as_refusal(hook: str, snapshot: Snapshot) -> StoppedError:
+    """For a hook's own answer where that cannot pass for the tool's."""
+    said = quoted(result_of(snapshot).text).rstrip(".")
+    what = f"answered in its place ({said})" if said else "answered in its place"
+    return StoppedError(hook, Did.REFUSED, what)
 
 
 def withheld(answer: Answer, stopped: StoppedError) -> Answer:
@@ -104,11 +122,12 @@ def flaw_in(snapshot: Snapshot, output_schema: dict[str, Any] | None) -> str | N
         return "its content is no list of content blocks"
     if not isinstance(is_error := fields.get("isError") or False, bool):
         return "is_error is neither True nor False"
-    schema = output_schema and not is_error and _compiled(msgspec.json.encode(output_schema))
+    schema, structured = compiled(output_schema), fields.get("structuredContent")
+    if is_error or not schema or schema.fits(structured):
+        return None
     # The problems would quote the result's keys, which may be what is to be withheld.
-    if schema and not schema.fits(fields.get("structuredContent")):
-        return "it does not fit the tool's output schema"
-    return None
+    advice = ", so the hook has to pass structured= beside its text, or is_error=True"
+    return f"it does not fit the tool's output schema{advice if structured is None else ''}"
 
 
 def _is_block(block: object) -> bool:
@@ -118,9 +137,3 @@ def _is_block(block: object) -> bool:
         case {"type": str()}:
             return True
     return False
-
-
-@functools.lru_cache(maxsize=256)
-def _compiled(json: bytes) -> Schema | None:
-    schema = msgspec.json.decode(json)
-    return Schema(schema) if compiles(schema) else None

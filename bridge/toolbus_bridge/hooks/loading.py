@@ -33,7 +33,9 @@ def load(paths: Sequence[Path], read: set[Path]) -> HookSet:
     with _afresh({each.parent for each in paths}, read):
         # One file may import the Hooks of another.
         hooks = dict.fromkeys(hook for path in paths for hook in _hooks_in(path, read))
-    code = sorted(hashlib.sha256(each.read_bytes()).hexdigest() for each in read)
+    hashes = {each: hashlib.sha256(each.read_bytes()).hexdigest() for each in read}
+    # Their order counts, but not their folder, which may differ between bridges.
+    code = [*(hashes[each] for each in paths), *sorted(hashes.values())]
     return HookSet(tuple(hooks), hashlib.sha256("".join(code).encode()).hexdigest())
 
 

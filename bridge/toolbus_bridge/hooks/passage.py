@@ -54,6 +54,8 @@ class Passage:
         self.reasons: list[str] = []
         """Why hooks want the call approved."""
         self.marks: list[HookMark] = []
+        self.answered_by = ""
+        """The name of the hook that has answered without `proceed`, if one has."""
 
     @property
     def has_changed_arguments(self) -> bool:
@@ -67,8 +69,7 @@ class Passage:
         for hook in self._hooks_of(self._call.tool):
             run = self._run(hook, None, self.arguments)
             if isinstance(done := await run.begin(self._background, by), Snapshot):
-                self.mark(hook.name, Did.ANSWERED)
-                return done
+                return self._answered(hook, done)
             self._waiting.append(run)
             if differ(done.arguments.json, self.arguments):
                 self._change(hook, self._kept(done.arguments.json), problems)
@@ -81,18 +82,14 @@ class Passage:
         return None
 
     async def come_out(self, result: Snapshot, fallbacks: Sequence[Link] = ()) -> Snapshot:
-        """Take a result through the hooks of the `fallbacks` that it is from, and then the rest."""
-        has_changed: set[Hook] = set()
-        for link in fallbacks:
-            for hook in reversed(self._hooks_of(link.tool)):
-                if hook not in has_changed:
-                    run = self._run(hook, link, _renamed(self._given_to(hook), link))
-                    done = await run.begin(self._background)
-                    after = done if isinstance(done, Snapshot) else await run.finish(result)
-                    result = self._note(hook, result, after, has_changed)
-        for run in reversed(self._waiting):
-            if run.hook not in has_changed:
-                result = self._note(run.hook, result, await run.finish(result), has_changed)
+        """Take a result through the called tool's hooks, and those of the `fallbacks` in it."""
+        waiting = {run.hook: run for run in self._waiting}
+        for hook in reversed(self._hooks):
+            after = await waiting.pop(hook).finish(result) if hook in waiting else result
+            links = [each for each in fallbacks if hook.matches(each.tool)]
+            if (after := await self._add_changes(hook, links, result, after)).differs_from(result):
+                self.mark(hook.name, Did.CHANGED_RESULT)
+                result = after
         return result
 
     async def lets_stand_in(self, link: Link, by: float) -> bool:
@@ -154,12 +151,33 @@ class Passage:
                 what = f"gave it invalid arguments ({found})"
                 raise StoppedError(hook.name, Did.FAILED, what, Kind.VALIDATION)
 
-    def _note(self, hook: Hook, before: Snapshot, after: Snapshot, changed: set[Hook]) -> Snapshot:
-        if not after.differs_from(before):
-            return before
-        changed.add(hook)
-        self.mark(hook.name, Did.CHANGED_RESULT)
+    def _answered(self, hook: Hook, answer: Snapshot) -> Snapshot:
+        self.answered_by = hook.name
+        self.mark(hook.name, Did.ANSWERED)
+        return answer
+
+    async def _add_changes(
+        self, hook: Hook, fallbacks: Sequence[Link], before: Snapshot, after: Snapshot
+    ) -> Snapshot:
+        """Add to `after` what the hook makes of `before` for each fallback.
+
+        It may decide by the tool's name, so it is asked for each. Yet a change such as cents to
+        dollars must not be made twice, so only one that is new is added.
+        """
+        seen = [before, after]
+        for link in fallbacks:
+            alone = await self._run_for(hook, link, before)
+            if all(map(alone.differs_from, seen)):
+                seen.append(alone)
+                is_first = not after.differs_from(before)
+                after = alone if is_first else await self._run_for(hook, link, after)
         return after
+
+    async def _run_for(self, hook: Hook, fallback: Link, result: Snapshot) -> Snapshot:
+        run = self._run(hook, fallback, _renamed(self._given_to(hook), fallback))
+        if isinstance(done := await run.begin(self._background), Snapshot):
+            return self._answered(hook, done)
+        return await run.finish(result)
 
     def _given_to(self, hook: Hook) -> SupportsBytes:
         """A hook that has changed the arguments would change its own work a second time."""

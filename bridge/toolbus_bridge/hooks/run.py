@@ -187,18 +187,22 @@ class HookRun:
         return StoppedError(self.hook.name, Did.REFUSED, what, kind, retry_after)
 
     def _quoted(self, text: str) -> str:
-        """A hook's words, for a text that is stored. They are masked before the cut."""
-        return contextvars.copy_context().run(self._masked, text)[:_MAX_SAID]
+        return contextvars.copy_context().run(self._masked, text)
 
     def _masked(self, text: str) -> str:
         self._learn_secrets()
-        return hidden(text.encode(errors="replace").decode())
+        return quoted(text)
 
     def _learn_secrets(self) -> None:
         """An earlier hook may have changed the arguments, so the call's secrets lack some."""
         known = [*map(_readable, self._documents)]
         others = (secrets := current_secrets.get()) and secrets.values
         current_secrets.set(Secrets(known, lambda: self._sensitive).with_others(others or ()))
+
+
+def quoted(text: str) -> str:
+    """A hook's words, for a text that is stored. They are masked before the cut."""
+    return hidden(text.encode(errors="replace").decode())[:_MAX_SAID]
 
 
 def _readable(document: Document) -> object:

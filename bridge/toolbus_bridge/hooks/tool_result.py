@@ -1,19 +1,18 @@
 """A result, as a hook sees it."""
 
+import json
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from toolbus_bridge.hooks.document import Document, differ
+from toolbus_bridge.hooks.redaction import Change, Redaction
 
 _SAME: Any = msgspec.UNSET
 _NO_TEXT = frozenset({"type", "data", "blob", "mimeType", "annotations", "icons", "size"})
 """The fields of a content block that no client would take with other words in them."""
-
-Change = Callable[[str], str]
 
 
 class Snapshot(NamedTuple):
@@ -50,7 +49,7 @@ class ToolResult:
     @property
     def text(self) -> str:
         """The text blocks, joined by newlines."""
-        return "\n".join(each["text"] for each in self.content if each.get("type") == "text")
+        return _text_of(self.content)
 
     @property
     def structured(self) -> Any:
@@ -73,12 +72,17 @@ class ToolResult:
         structured: Any = _SAME,
         is_error: bool | None = None,
     ) -> "ToolResult":
-        """A copy with these parts replaced. `text` takes the place of all the content."""
+        """A copy with these parts replaced. `text` takes the place of all the content.
+
+        Without `structured`, new content leaves no data there that it has taken from the text.
+        """
         content = content if text is None else _as_content(text)
+        if structured is _SAME:
+            structured = self.structured if content is None else self._structured_beside(content)
         document = _document(
             self._document.fields | ({} if is_error is None else {"isError": is_error}),
             self.content if content is None else content,
-            self.structured if structured is _SAME else structured,
+            structured,
         )
         # A hook that rewrites the content has not seen the aside, which may say the same.
         return _made(document, self._error_kind, self._aside if content is None else "")
@@ -90,13 +94,23 @@ class ToolResult:
 
         In place of a pattern, a function may be given each text, and return what is to stand.
         """
-        change = pattern if callable(pattern) else partial(re.compile(pattern).sub, replacement)
+        change = Redaction(pattern, replacement)
         fields = dict(self._document.fields)
         fields["content"] = [_changed_block(each, change) for each in self.content]
         for name in fields.keys() - {"content", "resultType"}:
             fields[name] = _changed(fields[name], change)
         aside = self._aside and change(self._aside)
         return _made(Document(msgspec.json.encode(fields)), self._error_kind, aside)
+
+    def _structured_beside(self, content: Sequence[dict[str, Any]]) -> Any:
+        structured, old, new = self.structured, self.text, _text_of(content)
+        if structured is None or (self.content and all(each in content for each in self.content)):
+            return structured
+        if structured == old:
+            return new
+        if structured == {"result": old}:  # That is how MCP's SDKs wrap a string.
+            return {"result": new}
+        return structured if _spells_out(new, structured) else None
 
 
 def result_of(snapshot: Snapshot) -> ToolResult:
@@ -122,6 +136,23 @@ def _document(rest: dict[str, Any], content: Sequence[object], structured: objec
 
 def _as_content(text: str) -> list[dict[str, Any]]:
     return [{"type": "text", "text": text}]
+
+
+def _text_of(content: Sequence[object]) -> str:
+    """Blocks that are malformed are reported when the hook has returned them."""
+    blocks = (each for each in content if isinstance(each, dict) and each.get("type") == "text")
+    return "\n".join(each["text"] for each in blocks)
+
+
+def _spells_out(text: str, value: object) -> bool:
+    """Whether the text holds the value as JSON, with or without words around it."""
+    compact = msgspec.json.encode(value).decode()
+    if compact in text:
+        return True
+    try:
+        return bool(json.JSONDecoder().raw_decode(text, text.index(compact[0]))[0] == value)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _changed_block(block: dict[str, Any], change: Change) -> dict[str, Any]:

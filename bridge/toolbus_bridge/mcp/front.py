@@ -68,7 +68,8 @@ class Front:
         self._own_lists = own_lists
         self.forwarder = Forwarder(path, sessions, self.tasks, approving)
         self._first_lists = first_lists = FirstLists(catalog, own_lists, path, bus.background)
-        self._reader = reader = ResultReader(catalog, Reader(catalog, bus.kept_results), events)
+        pages = Reader(catalog, bus.kept_results, path.hooks)
+        self._reader = reader = ResultReader(catalog, pages, events)
         own_tools = OwnTools(catalog, own_lists, first_lists, self.forwarder, reader)
         self._own_tools = own_tools
         self.libraries = Libraries(catalog, own_lists, self.forwarder, path.links)

@@ -43,8 +43,6 @@ class Answer(Struct):
     cut: Cut | None = None
     as_stored: "Answer | None" = None
     """Set if a step has changed the result: the answer that the broker has, and a repeat gets."""
-    sentence: str | None = None
-    """Set if a hook has reworded the failure."""
     is_owed: bool = False
     """It is no delivery: a hook has withheld the outcome, or the rest of a cut one is not kept."""
     in_batch: bool = False

@@ -49,7 +49,7 @@ def render(reply: Answer | InputNeeded) -> dict[str, Any]:
     last += [_repeat_notice(call, outcome)] if reply.repeat is Repeat.BY_ARGUMENTS else []
     result: dict[str, Any]
     if reply.json is None:
-        content = [{"type": "text", "text": _failure_text(reply)}, *_blocks(last)]
+        content = [{"type": "text", "text": sentence(outcome, reply.link)}, *_blocks(last)]
         result = {"content": content, "isError": True}
     elif call.method == TOOLS_CALL:
         json = reply.cut.json if reply.cut else reply.json
@@ -80,14 +80,6 @@ def rpc_error(answer: Answer) -> MCPError | None:
             code, sentence(answer.outcome, answer.link), {CALL_META: _call_meta(answer)}
         )
     return None
-
-
-def _failure_text(answer: Answer) -> str:
-    if answer.sentence is None:
-        return sentence(answer.outcome, answer.link)
-    if lack := answer.outcome.failure.lack:  # The hook has seen the sentence without a link.
-        return answer.sentence.replace(remedies.advice(lack), remedies.advice(lack, answer.link))
-    return answer.sentence
 
 
 def _call_meta(answer: Answer) -> dict[str, Any]:
@@ -171,27 +163,37 @@ def identify(call: Call) -> dict[str, Any]:
 
 
 def what_happened(outcome: Outcome) -> str:
+    if outcome.reworded is not None:
+        return outcome.reworded.removesuffix(f"; {_what_follows(outcome)}.")
     return ", and its fallback ".join(f"{each.tool} {each.reason}" for each in outcome.failures)
 
 
 def sentence(outcome: Outcome, link: str | None = None) -> str:
     """What happened, whether it took effect, and what to do next."""
-    failure, what = outcome.failure, what_happened(outcome)
+    if outcome.reworded is None:
+        return f"{what_happened(outcome)}; {_what_follows(outcome, link)}."
+    if lack := outcome.failure.lack:  # The hook has seen the sentence without a link.
+        return outcome.reworded.replace(remedies.advice(lack), remedies.advice(lack, link))
+    return outcome.reworded
+
+
+def _what_follows(outcome: Outcome, link: str | None = None) -> str:
+    failure = outcome.failure
     if failure.kind is Kind.STILL_RUNNING:
-        return f"{what}; send the same call again, with the same arguments, to go on waiting."
+        return "send the same call again, with the same arguments, to go on waiting"
     if failure.is_half_done:
-        return f"{what}; a new call would do those steps again, so tell the user instead."
+        return "a new call would do those steps again, so tell the user instead"
     if failure.lack and not failure.safe:
         remedy = remedies.advice(failure.lack, link)
-        return f"{what}; it may have taken effect, so check that first; {remedy}."
+        return f"it may have taken effect, so check that first; {remedy}"
     if not failure.safe:
-        return f"{what}; it may have taken effect, so check that before you call it again."
+        return "it may have taken effect, so check that before you call it again"
     when = "later" if failure.retry_after is None else f"in {math.ceil(failure.retry_after)} s"
     did_not_run = outcome.never_ran or failure.kind is Kind.VALIDATION
     effect = "it did not run" if did_not_run else "a repeat would do no harm"
     usual = _NEXT_STEP.get(failure.kind, f"try again {when}")
     advice = failure.advice or (remedies.advice(failure.lack, link) if failure.lack else usual)
-    return f"{what}; {effect}; {advice}."
+    return f"{effect}; {advice}"
 
 
 def timestamp(seconds: float) -> str:

@@ -190,6 +190,8 @@ class Outcome(Record, tag="outcome"):
     """Set by a worker if the answer may be cached: `Caching.mark` of the definition that ran."""
     cache_age: float | None = None
     """Set if the cache gave the answer: how many seconds old it was."""
+    reworded: str | None = None
+    """What a hook has made of the failure's sentence. The failures then quote no tool."""
 
     @property
     def failure(self) -> Failure:

@@ -47,6 +47,8 @@ class KeptResult(Record):
     length: int
     chunk_length: int
     """These two are in characters."""
+    hooks: str = ""
+    """The digest of the hooks under which it was made. Under any others it cannot be read."""
 
 
 kept_codec: Codec[KeptResult] = Codec(KeptResult)
@@ -116,7 +118,7 @@ class KeptResults:
     def handle_for(self, chunks: Chunks, kept: KeptResult) -> str:
         """The same for equal results on every bridge, so a repeat or a poll stores nothing."""
         digest = chunks.digest.copy()
-        digest.update(codec.encode([kept.limit, [link.tool for link in kept.links]]))
+        digest.update(codec.encode([kept.limit, kept.hooks, [link.tool for link in kept.links]]))
         return self._bucket.stream.cipher.blind(digest.hexdigest())[:16]
 
     async def keep(

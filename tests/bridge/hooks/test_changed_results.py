@@ -9,7 +9,6 @@ from tests.rig.clients import bearer
 from tests.rig.older import OlderClient
 from tests.rig.services.collector import Collector
 from tests.rig.setups.hooked import ADDRESS, Hooked, marks
-from toolbus_bridge import ToolResult
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +46,40 @@ async def test_a_fallbacks_own_hook_covers_what_it_says(hooked, tag, tool, spare
     assert f"{tool} hit a temporary fault (no word from [gone])" in str(result)
 
 
-async def test_a_hook_of_both_tools_changes_a_fallbacks_result_once(hooked, tag):
-    hooked.tell(tag, outer="sign", inner__pay_main="redact", pay_main="fail")
+@pytest.mark.parametrize(
+    ("main", "spare", "amount", "to"),
+    [
+        ("double", "double", 2, ADDRESS),
+        ("double", "", 2, ADDRESS),
+        ("", "double", 2, ADDRESS),
+        ("redact", "double", 2, "[gone]"),
+        ("double", "redact", 2, "[gone]"),
+    ],
+)
+async def test_a_hook_of_both_tools_makes_each_change_once(hooked, tag, main, spare, amount, to):
+    hooked.tell(tag, outer__pay_main=main, outer__pay_spare=spare, pay_main="fail")
     result = await hooked.call(tag, "pay_main")
-    assert text(result).endswith("} /pay_spare") and ADDRESS not in str(result)
+    assert result["structuredContent"] == {"by": "pay_spare", "amount": amount, "to": to}
+
+
+async def test_a_hook_that_changes_a_fallbacks_result_may_still_withhold_it(hooked, tag):
+    hooked.tell(tag, outer__pay_main="then_refuse", outer__pay_spare="sign", pay_main="fail")
+    result = await hooked.call(tag, "pay_main")
+    assert error_kind(result) == "permission" and ADDRESS not in str(result)
+
+
+async def test_a_redacted_failure_stays_so_for_an_outer_tool(hooked, tag):
+    hooked.tell(tag, inner="redact", pay="fail")
+    result = await hooked.call(tag, "compose")
+    assert "its call of pay (pay hit a temporary fault (no word from [gone]))" in text(result)
+    assert ADDRESS not in str(result)
+
+
+async def test_new_text_alone_fails_closed_under_an_output_schema(hooked, tag):
+    hooked.tell(tag, outer="blank")
+    result = await hooked.call(tag)
+    assert "has to pass structured= beside its text, or is_error=True" in text(result)
+    assert result["isError"] and ADDRESS not in str(result)
 
 
 async def test_a_hook_may_answer_by_itself_inside_the_outer_hooks(hooked, tag):
@@ -98,13 +127,3 @@ async def test_each_hook_has_a_span(hooked, collector, tag):
     call, outer, inner = (spans[each] for each in ("tools/call pay", "hook outer", "hook inner"))
     assert outer.parent_id == inner.parent_id == call.id
     assert (outer.has_failed, inner.attributes["error.type"]) == (False, "permission")
-
-
-def test_redact_reaches_keys_numbers_and_resources_and_spares_binary_data():
-    image = {"type": "image", "data": "4111", "mimeType": "image/png"}
-    page = {"type": "resource", "resource": {"uri": "card://4111", "text": "No. 4111"}}
-    structured = {"4111": 1, "4222": [4111, 7, True, None]}
-    result = ToolResult(structured=structured).replace(content=[image, page]).redact(r"4\d+", "#")
-    assert result.structured == {"#": 1, "# 1": ["#", 7, True, None]}
-    assert result.content == [image, page | {"resource": {"uri": "card://#", "text": "No. #"}}]
-    assert ToolResult("Kim").redact(str.lower).text == "kim"

@@ -13,7 +13,7 @@ import sys
 import pytest
 from mcp import Client
 
-from tests.rig import ROOT, free_port, text, wait_for
+from tests.rig import ROOT, error_kind, free_port, info, text, wait_for
 from tests.rig.docs import blocks
 from tests.rig.processes import clean_environment
 from toolbus.model.errors import SetupError
@@ -132,6 +132,36 @@ async def test_hooks_reload_and_a_bad_edit_keeps_the_old_ones(rig):
     await status_says("Keeping the old hooks.")
     rig.write("etc/toolbus.toml", "[bridge]")
     await signs("")
+
+
+async def test_a_change_of_hooks_ends_the_results_that_were_kept(rig):
+    config = signing(rig)
+    rig.write("etc/toolbus.toml", f'{config.read_text()}\ntools.read.max_result = "2KB"')
+    shutil.copytree(rig.folder / "etc", rig.folder / "copy")
+    one, other = (rig.bridge("--config", f"{each}/toolbus.toml") for each in ("etc", "copy"))
+    await asyncio.gather(one.offers("read"), other.offers("read"))
+
+    async def keep():
+        return info(await one.call("read", {"tag": "x" * 3000}))["cut"]["handle"]
+
+    async def is_gone(bridge, handle):
+        read = await bridge.call("toolbus_read_result", {"handle": handle})
+        return error_kind(read) == "not_found"
+
+    old = await keep()
+    assert not (await is_gone(one, old) or await is_gone(other, old))
+    rig.write("etc/rules.py", f"{SIGNING}# The result stays the same.")
+    await wait_for(lambda: is_gone(one, old))
+    new = await keep()
+    assert not await is_gone(one, new) and await is_gone(other, new)
+
+
+def test_the_order_of_the_files_is_part_of_the_digest(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    paths = [tmp_path / "first_rules.py", tmp_path / "second_rules.py"]
+    for path in paths:
+        path.write_text(f"{START}@hooks.around('*')\nasync def {path.stem}(call, proceed): ...")
+    assert load(paths, set()).digest != load(paths[::-1], set()).digest
 
 
 async def test_a_bridge_on_stdio_has_hooks_which_may_print(rig):

@@ -4,6 +4,8 @@ A road is a function that brings a call to where a hook is next to see it, and g
 To cover another road, add one under `@road`.
 """
 
+import asyncio
+
 import pytest
 
 from tests.rig import error_kind, info, text
@@ -104,6 +106,36 @@ async def test_a_refusing_hook_stops_the_tool(hooked, tag, travel):
     has_run = before and travel not in (replay, cache_hit)
     harmless = "a repeat would do no harm" if travel is inner_call else "it did not run"
     assert ("it may have taken effect" if has_run else harmless) in text(result)
+
+
+@pytest.mark.parametrize("travel", ROADS)
+async def test_a_hooks_own_answer_hides_no_write(hooked, tag, travel):
+    last_step = await travel(hooked, tag)
+    before = hooked.runs(tag)
+    hooked.tell(tag, outer="redact", inner="close")
+    said = text(await last_step())
+    assert "Closed, so ask [gone]" in said and hooked.runs(tag) == before
+    has_run = bool(before) and travel not in (replay, cache_hit)
+    assert ("it may have taken effect" in said) == has_run
+    if has_run and travel is not repeat_by_key:
+        hooked.tell(tag, inner="")
+        assert info(await hooked.call(tag))["repeat"] and hooked.runs(tag) == before
+
+
+async def test_a_hook_may_answer_for_an_earlier_read(hooked, tag):
+    await hooked.call(tag, "pay_quote", {KEY: tag})
+    task = await hooked.task(tag, "pay_report")
+    hooked.tell(tag, inner="answer", pay_report="")
+    for result in (await hooked.call(tag, "pay_quote", {KEY: tag}), await hooked.result_of(task)):
+        assert result["structuredContent"]["by"] == "a hook"
+
+
+async def test_a_fallbacks_hook_that_answers_late_hides_no_write(hooked, tag):
+    hooked.tell(tag, plain_main="fail", pay_spare="wait")
+    calling = asyncio.ensure_future(hooked.call(tag, "plain_main"))
+    await hooked.rig.noted(tag=tag, tool="pay_spare")
+    hooked.tell(tag, inner="close", pay_spare="")
+    assert "ran, but its result is withheld" in text(await calling)
 
 
 @pytest.mark.parametrize("travel", ROADS)

@@ -1,6 +1,9 @@
 """Hooks, the cache, `max_result` and inner calls on one call."""
 
+import asyncio
+
 from tests.rig import error_kind, info, text
+from tests.rig.setups.batches import Batch
 from tests.rig.setups.hooked import ADDRESS, KEY, approval_in
 
 LONG = "x" * 2000
@@ -57,6 +60,25 @@ async def test_a_step_whose_result_is_withheld_counts_as_done(hooked, tag):
     assert error_kind(result) in ("failed", "outcome_unknown")
     assert "no harm" not in text(result) and "did not run" not in text(result)
     assert hooked.runs(tag) == ["pay"]
+
+
+async def test_a_hooks_own_answer_does_not_hide_a_finished_step(hooked, tag):
+    hooked.tell(tag, pay="wait")
+    calling = asyncio.ensure_future(hooked.call(tag, "compose", runs=2))
+    await hooked.rig.noted(tag=tag)
+    hooked.tell(tag, inner="close", pay="")
+    said = text(await calling)
+    assert "pay was already called" in said and "Closed" in said and "no harm" not in said
+    assert hooked.runs(tag) == ["pay"]
+
+
+async def test_a_batch_gets_whole_results_through_the_hooks(hooked, tag):
+    hooked.tell(tag, inner="redact")
+    batch = Batch(hooked.rig, hooked.bridge, "whole", "ann")
+    batch.write([{"tool": "pay_report", "arguments": {"tag": tag, "pad": LONG}}])
+    assert (await batch.run())[0] == 0
+    assert batch.results[0]["result"]["structuredContent"]["to"] == f"[gone]{LONG}"
+    assert "cut" in info(await hooked.call(tag, "pay_report", pad=LONG))
 
 
 async def test_an_inner_result_is_whole_and_what_is_made_of_it_is_not_cached(hooked, tag):

@@ -11,7 +11,7 @@ import msgspec
 from toolbus.concurrency.room import SMALL, Room
 from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError
-from toolbus.model.tools.schemas import Schema, compiles
+from toolbus.model.tools.schemas import Schema, compiled
 from toolbus.stores.kept_results import Chunks, KeptResult, KeptResults
 from toolbus_bridge.calls.fitting.cutting import Cutting
 from toolbus_bridge.calls.fitting.raw_json import size_of
@@ -38,9 +38,17 @@ class Cutter:
     _room: Room
 
     async def fit(
-        self, answer: Answer, who: Caller, tool: CatalogEntry | None = None, can_owe: bool = False
+        self,
+        answer: Answer,
+        who: Caller,
+        hooks: str,
+        tool: CatalogEntry | None = None,
+        can_owe: bool = False,
     ) -> Answer:
-        """`tool` is as the caller knows it. With `can_owe`, an equal call could get the outcome."""
+        """`hooks` is the digest of those in force for the answer.
+
+        `tool` is as the caller knows it. With `can_owe`, an equal call could get the outcome.
+        """
         call, json = answer.call, answer.json
         links = tuple(self._links(answer))
         limits = (who.max_result, *(link.policy.max_result for link in links))
@@ -55,7 +63,7 @@ class Cutter:
             self._room.cover(call.caller, call.tool, 2 * len(json))
         chunks = self._kept.new_chunks()
         whole = await asyncio.to_thread(Whole, json, answer.outcome.is_rpc_error, chunks)
-        kept = KeptResult(links, limit, chunks.length, chunks.chunk_length)
+        kept = KeptResult(links, limit, chunks.length, chunks.chunk_length, hooks)
         handle, is_write = self._kept.handle_for(chunks, kept), call.has_effects
         schema = None if whole.is_error else _schema(answer, tool)
         cutting = Cutting(call.tool, limit, room, schema, is_write, handle)
@@ -104,5 +112,4 @@ def _added_to(answer: Answer) -> int:
 def _schema(answer: Answer, tool: CatalogEntry | None) -> Schema | None:
     """What a client checks a result against, unless that is an error."""
     given = msgspec.json.decode(answer.call.output_schema)
-    schema = tool.listing().get("outputSchema") if tool else given
-    return Schema(schema) if schema and compiles(schema) else None
+    return compiled(tool.listing().get("outputSchema") if tool else given)

@@ -14,6 +14,7 @@ from toolbus_bridge.calls.fitting.cutter import FOR_THE_REVISION
 from toolbus_bridge.calls.fitting.cutting import read_from
 from toolbus_bridge.calls.fitting.raw_json import size_of
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
+from toolbus_bridge.hooks.in_force import HooksInForce
 from toolbus_bridge.model.caller import Caller
 
 LONGEST_FIND = 200
@@ -116,12 +117,15 @@ class Opened:
 class Reader:
     _catalog: LocalCatalog
     _store: KeptResults
+    _hooks: HooksInForce
 
     async def open(self, who: Caller, handle: str) -> Opened:
         """Raises PayloadGoneError, also for what is not this caller's to read, or BrokerError."""
         if not (found := await self._store.find(who.name, handle)):
             raise PayloadGoneError
         place, kept = found
+        if kept.hooks != self._hooks.current.digest:  # Today's hooks have not seen it.
+            raise PayloadGoneError
         links = [tool.link if (tool := self._catalog.find(each)) else each for each in kept.links]
         if not all(map(who.may_use, links)):
             raise PayloadGoneError

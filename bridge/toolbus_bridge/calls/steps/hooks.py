@@ -86,10 +86,11 @@ async def _go_in(
         problems = None
     own = await passage.go_in(msgspec.json.encode(request.arguments), problems, call.deadline)
     if own is not None:
-        if request.channel.has_task:  # A task's record has no place for a result.
-            what = "answered in its place, which it cannot for a task that has waited"
-            raise StoppedError(passage.marks[-1].hook, Did.FAILED, what)
-        return answers.own(call, _fit_to_send(passage, await passage.come_out(own), tool))
+        own, first = await passage.come_out(own), await earlier()
+        # A held task's record has no place for a result, and a write that began must not be hidden.
+        if request.channel.has_task or (first and _may_write(first, tool)):
+            raise _as_refusal(passage, own)
+        return answers.own(call, _fit_to_send(passage, own, tool))
     if passage.has_changed_arguments:
         request.change_arguments(bytes(passage.arguments), passage.digest)
         submission.take_changed_arguments()
@@ -112,6 +113,8 @@ async def come_out(
             result = await passage.come_out(shown, answers.fallbacks_heard(answer))
         else:
             result = await passage.come_out(own)
+        if passage.answered_by and _may_write(answer.call, tool) and not answer.outcome.never_ran:
+            raise _as_refusal(passage, result)
         if not passage.marks[before:]:
             return answer
         answer = answers.changed(answer, _fit_to_send(passage, result, tool))
@@ -120,6 +123,16 @@ async def come_out(
         answer = answers.withheld(answer, stopped)
     events.tell(Hooked(answer, tuple(passage.marks[before:])))
     return answer
+
+
+def _may_write(call: Call, tool: CatalogEntry | None) -> bool:
+    """A link does not say whether it only reads, so any fallback counts as a write."""
+    return call.has_effects or len(call.links) > 1 or not (tool and tool.definition.is_read_only)
+
+
+def _as_refusal(passage: Passage, own: Snapshot) -> StoppedError:
+    """Only its text is used, so it need not fit the output schema."""
+    return answers.as_refusal(passage.answered_by, _fit_to_send(passage, own, None))
 
 
 def _fit_to_send(passage: Passage, result: Snapshot, tool: CatalogEntry | None) -> Snapshot:

@@ -5,6 +5,7 @@ from toolbus.model.envelopes import TOOLS_CALL
 from toolbus_bridge.calls.fitting.cutter import Cutter
 from toolbus_bridge.calls.pickup import Fetch, Pickup
 from toolbus_bridge.calls.submission import Next, Submission
+from toolbus_bridge.hooks.in_force import HooksInForce
 from toolbus_bridge.model.replies import Answer, Reply
 
 
@@ -17,14 +18,22 @@ def _may_have_limit(submission: Submission) -> bool:
 
 
 @only_if(_may_have_limit)
-async def max_result(cutter: Cutter, below: Next, submission: Submission) -> Reply:
+async def max_result(
+    cutter: Cutter, hooks_in_force: HooksInForce, below: Next, submission: Submission
+) -> Reply:
+    hooks = (submission.hooks or hooks_in_force.current).digest  # They may be reloaded meanwhile.
     reply, request = await below(submission), submission.request
     if not isinstance(reply, Answer) or submission.call.parent:
         return reply
     tool = submission.listed or submission.tool
-    return await cutter.fit(reply, request.client.who, tool, can_owe=request.waiter is not None)
+    return await cutter.fit(
+        reply, request.client.who, hooks, tool, can_owe=request.waiter is not None
+    )
 
 
 @only_if(lambda pickup: not (pickup.call.wants_whole_result or pickup.call.parent))
-async def max_result_of_task(cutter: Cutter, below: Fetch, pickup: Pickup) -> Answer:
-    return await cutter.fit(await below(pickup), pickup.client.who)
+async def max_result_of_task(
+    cutter: Cutter, hooks_in_force: HooksInForce, below: Fetch, pickup: Pickup
+) -> Answer:
+    hooks = hooks_in_force.current.digest
+    return await cutter.fit(await below(pickup), pickup.client.who, hooks)

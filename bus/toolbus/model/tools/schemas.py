@@ -1,10 +1,12 @@
 """JSON Schema checks, with messages that a model can act on."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import jsonschema_rs
+import msgspec
 
 from toolbus.text.json_pointer import objects_in
 
@@ -104,6 +106,17 @@ def compiles(schema: dict[str, Any]) -> bool:
     except (ValueError, jsonschema_rs.ReferencingError):
         return False
     return True
+
+
+def compiled(schema: dict[str, Any] | None) -> Schema | None:
+    """None for a schema that is missing or not valid, since no client can hold a result to it."""
+    return _compiled(msgspec.json.encode(schema)) if schema else None
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(json: bytes) -> Schema | None:
+    schema = msgspec.json.decode(json)
+    return Schema(schema) if compiles(schema) else None
 
 
 def flaw(schema: object) -> str | None:
