@@ -220,7 +220,7 @@ class Rules:
         )
         if name == ANONYMOUS and not self._common_terms:
             return who
-        return dataclasses.replace(who, terms=fingerprint([self._common_terms, repr(who)])[:12])
+        return dataclasses.replace(who, terms=fingerprint([self._common_terms, _rights(who)])[:12])
 
     def _read_caller(self, name: str, table: object, where: str) -> dict[str, Any]:
         settings = _read(name, table, CALLER_KEYS, where, reserved=ANONYMOUS)
@@ -259,7 +259,7 @@ class Rules:
 
 
 def _common_terms(config: Config) -> dict[str, Any]:
-    """What the file holds every caller to."""
+    """What the file holds every caller to. A hook's code may change, as it may in a reload."""
     sections = config.sections
     tools = ((name, table) for name, table in sections.get("tools", {}).items() if table)
     terms = {
@@ -272,6 +272,20 @@ def _common_terms(config: Config) -> dict[str, Any]:
         },
     }
     return {name: value for name, value in terms.items() if value}
+
+
+def _rights(who: Caller) -> dict[str, Any]:
+    """Each is named, and left out if unset, so that releases agree for as long as files do."""
+    rights = {
+        "name": who.name,
+        "roles": {e.name: [sorted(e.tools), e.max_risk, sorted(e.grants)] for e in who.roles},
+        "grants": sorted(who.grants),
+        "approved_by": sorted(who.approved_by),
+        "versions": who.versions,
+        "pace": who.pace,
+        "budget": who.budget and [who.budget.amount, who.budget.period],
+    }
+    return {name: value for name, value in rights.items() if value}
 
 
 def _has_role(who: Caller, names: Iterable[str]) -> bool:

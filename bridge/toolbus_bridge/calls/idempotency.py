@@ -55,11 +55,11 @@ class IdempotencyKeys:
         self, name: str, ours: Keyed, params: JsonBytes, request: Request
     ) -> Call:
         generation = ours.call.generation = await self.ledger.generation()
-        if request.parent:
-            step_keys.check_records(request.parent.call, generation)
-        first_sent = request.first_sent
-        if first_sent and not self.keys.terms(ours.call.caller, generation).covers(first_sent):
-            return await self._surviving_call(name, ours, params)
+        if loss := self._possible_loss(ours.call.caller, generation, request):
+            keyed = (await self.keys.find(name)).keyed
+            if keyed and not await self._is_free(keyed, ours, params):
+                return keyed.call
+            raise RefusedError(Kind.OUTCOME_UNKNOWN, loss, never_ran=False, cause=Cause.KEY_LOST)
         found = KeyReading(None, 0)
         while found.keyed is None or await self._is_free(found.keyed, ours, params):
             try:
@@ -72,13 +72,13 @@ class IdempotencyKeys:
             found = await self.keys.find(name)
         return found.keyed.call
 
-    async def _surviving_call(self, name: str, ours: Keyed, params: JsonBytes) -> Call:
-        """The key may have been forgotten, so one that is free proves nothing."""
-        keyed = (await self.keys.find(name)).keyed
-        if keyed and not await self._is_free(keyed, ours, params):
-            return keyed.call
-        reason = "may have run under an idempotency key that has expired or was lost"
-        raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False, cause=Cause.KEY_LOST)
+    def _possible_loss(self, caller: str, generation: str, request: Request) -> str | None:
+        """Why the key may have been forgotten, so that one that is free proves nothing."""
+        if request.parent:
+            return step_keys.loss_of_records(request.parent.call, generation)
+        if (sent := request.first_sent) and not self.keys.terms(caller, generation).covers(sent):
+            return "may have run under an idempotency key that has expired or was lost"
+        return None
 
     async def _is_free(self, keyed: Keyed, ours: Keyed, params: JsonBytes) -> bool:
         """A key is free again once its call has certainly not run, or has lacked a credential."""

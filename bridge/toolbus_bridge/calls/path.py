@@ -33,6 +33,8 @@ from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.inner.outer_calls import OuterCalls
 from toolbus_bridge.calls.inner.sender import Sender
 from toolbus_bridge.calls.inner.server import InnerCallServer
+from toolbus_bridge.calls.inner.step_counts import StepCounts
+from toolbus_bridge.calls.inner.step_records import StepRecords
 from toolbus_bridge.calls.inner.waits import ToolWaits
 from toolbus_bridge.calls.pickup import Pickup
 from toolbus_bridge.calls.questions import Questions
@@ -87,7 +89,7 @@ from toolbus_bridge.credentials.exchange_tokens import SubjectTokens
 from toolbus_bridge.credentials.sign_in_waits import SignInWaits
 from toolbus_bridge.hooks.in_force import HooksInForce
 from toolbus_bridge.model.caller import Caller
-from toolbus_bridge.model.events import Events, RetiringToolCalled, UnknownToolCalled
+from toolbus_bridge.model.events import Ended, Events, RetiringToolCalled, UnknownToolCalled
 from toolbus_bridge.model.replies import Answer, Reply
 from toolbus_bridge.model.request import Request
 
@@ -194,7 +196,9 @@ class CallPath:
         keys = IdempotencyKeys(bus.keys, bus.ledger, followers)
         naming = Naming(bus.cache, catalog, sign_in_waits.holdings, affinity)
         outer_calls, inner_waits = OuterCalls(followers, bus.queue, bus.ledger, gate), ToolWaits()
-        sender = Sender(gate, payloads, rooms.parsed, self.call_tool)
+        records, counts = StepRecords(bus.keys, bus.ledger, bus.disk), StepCounts()
+        events.on(Ended, lambda ended: counts.release(ended.call.id))
+        sender = Sender(gate, payloads, rooms.parsed, self.call_tool, records, counts)
         self.inner = InnerCallServer(process, signals, catalog, outer_calls, sender, inner_waits)
         parts = {
             "admission": Admission(bus.disk, payloads, events),

@@ -179,6 +179,20 @@ class StepEnding(Record):
     """What an agent would be told of the failure, if that is more than its reason."""
     is_on_record: bool = False
     """It was found or put under the step's key, and so speaks for earlier tries of the step too."""
+    call_id: str = ""
+    """The inner call that it tells of, if any."""
+    has_run: bool = False
+    """The failure is only that the tool's answer cannot be given."""
+    is_pinned: bool = False
+    """An earlier run has gone on past it, so every run gets it."""
+    has_pinned: bool = False
+    """All that the ask said its tool had gone on past is pinned."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a later run could get another ending. A hook's large answer is not pinned."""
+        is_stored = self.answer and (self.is_on_record or self.answer.key)
+        return not (self.is_pinned or is_stored)
 
 
 class StepNews(Record, tag="step-news"):

@@ -11,6 +11,7 @@ import msgspec
 
 from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
+from toolbus.broker.signals import StepEnding
 from toolbus.broker.subjects import Subjects
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import Payload
@@ -42,6 +43,14 @@ class Seek(_Word, tag="seek"):
     """Reply if you would make this call's inner calls."""
 
 
+class Passed(msgspec.Struct):
+    """An open ending that a tool had heard when it made a further call."""
+
+    tool: _Tool
+    step: str | int
+    ending: StepEnding
+
+
 class Ask(_Word, tag="ask"):
     """Make this inner call, unless you are at it or have made it."""
 
@@ -53,6 +62,8 @@ class Ask(_Word, tag="ask"):
     only_reads: bool
     """The outer tool says that it is read-only."""
     trace: dict[str, str]
+    passed: Payload | None = None
+    """A JSON list of `Passed`, which must be pinned before this call is sent."""
 
 
 class Stop(_Word, tag="stop"):

@@ -9,11 +9,14 @@ _MOST_NAMED = 10
 
 
 def half_done(
-    failure: Failure, ran: Sequence[str] = (), may_have_run: Sequence[str] = ()
+    failure: Failure,
+    ran: Sequence[str] = (),
+    may_have_run: Sequence[str] = (),
+    is_all: bool = False,
 ) -> Failure:
     """`failure`, but such that nothing retries it, falls back from it, or frees its key.
 
-    With no steps named, it says that some may have run.
+    Unless the steps named are all, it says that others may have run.
     """
     said = [
         f"{_listed(steps)} {what}"
@@ -21,7 +24,9 @@ def half_done(
         if steps
     ]
     steps = f"of its steps, {' and '.join(said)}" if said else "some of its steps may have run"
-    is_known = ran and not may_have_run and failure.kind is not Kind.OUTCOME_UNKNOWN
+    if said and not is_all:
+        steps += ", and later steps may have run"
+    is_known = is_all and ran and not may_have_run and failure.kind is not Kind.OUTCOME_UNKNOWN
     return Failure(
         failure.tool,
         Kind.FAILED if is_known else Kind.OUTCOME_UNKNOWN,

@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from toolbus.broker.bucket import Bucket
+from toolbus.broker.signals import StepEnding
 from toolbus.model import codec
 from toolbus.model.batches import KeyTerms
 from toolbus.model.codec import Codec, Record
@@ -17,6 +18,8 @@ class Keyed(Record):
     call: Call
     """Without its params, which a repeat brings along."""
     fingerprint: str
+    pinned: StepEnding | None = None
+    """Set if the key's step has ended for good. `call` is then its outer call."""
 
 
 class KeyReading(NamedTuple):

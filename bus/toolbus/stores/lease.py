@@ -41,6 +41,9 @@ class Lease:
         """When this worker first won the link."""
         self.lost: list[Attempt] = []
         """The attempts of earlier owners that went silent."""
+        self.follows_another = False
+        """An earlier owner has handed the link back."""
+        self._is_handed_back = False
 
     @property
     def is_fresh(self) -> bool:
@@ -67,6 +70,15 @@ class Lease:
             return await self.hold()
         return None
 
+    async def hand_back(self) -> None:
+        """Let the next worker take over at once, and not count this one as lost."""
+        self._is_handed_back = True
+        await self.renew()
+
+    async def was_handed_back(self) -> bool:
+        record, _ = await persist(lambda: self._ledger.read_latest(self._call))
+        return isinstance(record, Claim) and record.is_handed_back
+
     async def end(self, ending: Callable[[], Ending]) -> Ending:
         """Record an ending, unless there is one. It is built late, once `lost` is known."""
         recorded = await self._write(ending)
@@ -91,6 +103,9 @@ class Lease:
                 return record, revision
             if record.token == self.token:
                 return None, revision
+            if record.is_handed_back and self._can_take_over:
+                self.lost, self.follows_another = list(record.lost), True
+                return None, revision
             if silence.has_lasted(record.grace, revision):
                 if record.idempotent and self._can_take_over:
                     self.lost = record.lost_attempts(call)
@@ -102,7 +117,8 @@ class Lease:
 
     def _claim(self) -> Claim:
         since = self.since or time.time()
-        return Claim(self._worker, self.token, since, self._can_take_over, tuple(self.lost))
+        lost, is_over = tuple(self.lost), self._is_handed_back
+        return Claim(self._worker, self.token, since, self._can_take_over, lost, is_over)
 
     async def _write(self, build: Callable[[], Claim | Ending]) -> Ending | None:
         async with self._lock:

@@ -46,11 +46,16 @@ class Claim(Record, tag="claim"):
     """Another worker may take over. That also holds for a resumable link."""
     lost: tuple[Attempt, ...] = ()
     """The attempts of earlier owners that went silent."""
+    is_handed_back: bool = False
+    """Its worker is stopping, and has left the link to the next."""
 
     @property
     def grace(self) -> float:
         """How long its owner may be silent."""
         return 3.0 if self.idempotent else OWNER_GRACE
+
+    def is_held_with(self, token: str) -> bool:
+        return self.token == token and not self.is_handed_back
 
     def lost_attempts(self, call: Call) -> list[Attempt]:
         kind = Kind.TRANSIENT if self.idempotent else Kind.OUTCOME_UNKNOWN

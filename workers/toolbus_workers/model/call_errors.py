@@ -34,12 +34,12 @@ _HARMLESS: dict[Kind, type[CallError]] = {
 }
 
 
-def error_for(failure: Failure, tool: str, sentence: str = "") -> CallError:
-    """`failure.reason` begins with the tool's name."""
+def error_for(failure: Failure, tool: str, sentence: str = "", has_run: bool = False) -> CallError:
+    """`failure.reason` begins with the tool's name. What `has_run` is not in doubt."""
     kind, cls = failure.kind, CallError
     if failure.safe:
         cls = _HARMLESS.get(kind, CallError)
-    elif not failure.is_half_done or kind is Kind.OUTCOME_UNKNOWN:
+    elif not (has_run or failure.is_half_done) or kind is Kind.OUTCOME_UNKNOWN:
         kind, cls = Kind.OUTCOME_UNKNOWN, OutcomeUnknownError
     error = cls(sentence or failure.reason, tool, kind, failure.retry_after)
     vars(error)[_ATTRIBUTE] = failure

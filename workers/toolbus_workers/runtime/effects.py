@@ -17,13 +17,17 @@ class Effect(Enum):
 class Effects(dict[Step, Effect]):
     """Steps that only read, or that changed nothing, are not in it."""
 
+    is_partial = False
+    """An attempt in another process has not said what it did."""
+
     def named(self, effect: Effect) -> list[str]:
         return [_label(*step) for step, its in self.items() if its is effect]
 
     def note(self, step: Step, ending: StepEnding, before: Effect | None) -> None:
         """`before` is what stands if this try of the step was turned away."""
         failure = ending.failure
-        if not failure or (failure.is_half_done and failure.kind is not Kind.OUTCOME_UNKNOWN):
+        is_half_done = failure and failure.is_half_done and failure.kind is not Kind.OUTCOME_UNKNOWN
+        if not failure or ending.has_run or is_half_done:
             self[step] = Effect.RAN
         elif not failure.safe:
             self[step] = before or Effect.MAY_HAVE_RUN

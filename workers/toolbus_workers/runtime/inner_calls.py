@@ -12,6 +12,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from toolbus.broker.connection import Connection
 from toolbus.broker.signals import StepEnding, StepNews
 from toolbus.broker.step_line import (
@@ -21,6 +23,7 @@ from toolbus.broker.step_line import (
     SILENT_AFTER,
     Ask,
     Outer,
+    Passed,
     Seek,
     StepLine,
     Stop,
@@ -33,7 +36,7 @@ from toolbus.model.fingerprints import fingerprint_of_json
 from toolbus.model.lineage import MAX_AT_ONCE, MAX_STEPS
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.telemetry import tracing
-from toolbus_workers.model.call_errors import error_for
+from toolbus_workers.model.call_errors import error_for, failure_in
 from toolbus_workers.runtime.effects import Effect, Step
 from toolbus_workers.runtime.job import Job
 
@@ -65,6 +68,8 @@ class AttemptCalls:
         self._arguments: dict[Step, str] = {}
         self._places = asyncio.Semaphore(MAX_AT_ONCE)
         self._bridge = ""
+        self._heard: dict[Step, Passed] = {}
+        """The open endings that the tool has been given, until a bridge has pinned them."""
         self.is_over = False
 
     def begin(
@@ -92,34 +97,66 @@ class AttemptCalls:
     async def _call(self, step: Step, json: bytes) -> tuple[bytes, bool]:
         tool, job, ask_id = step[0], self._job, secrets.token_hex(8)
         self._refuse_if_over(tool)
+        # To call a named step again is to try it again. And a call that waits for a place was made
+        # before the tool could act on what it hears meanwhile.
+        self._heard.pop(step, None)
+        passed = [*self._heard.values()] if job.definitions.is_write else []
         with self._paused():
             async with self._places:
                 inbox = job.step_inboxes[ask_id] = _Inbox()
+                job.awaited[ask_id] = tool, time.time()
                 try:
-                    ending = await self._ending(step, json, ask_id, inbox)
+                    ending = await self._ending(step, json, passed, ask_id, inbox)
+                    if ending.has_pinned:
+                        self._note_pinned(passed)
+                    result = await self._result(tool, ending.answer) if ending.answer else b""
+                except CallError as error:
+                    has_run = job.effects.get(step) is Effect.RAN
+                    self._hear(step, StepEnding(failure=failure_in(error), has_run=has_run))
+                    raise
                 finally:
-                    del job.step_inboxes[ask_id]
-                if ending.failure:
-                    raise error_for(ending.failure, tool, ending.sentence)
-                assert ending.answer
-                return await self._result(tool, ending.answer), ending.is_error
+                    del job.step_inboxes[ask_id], job.awaited[ask_id]
+        self._hear(step, ending)
+        if ending.failure:
+            raise error_for(ending.failure, tool, ending.sentence, ending.has_run)
+        return result, ending.is_error
 
-    async def _ending(self, step: Step, json: bytes, ask_id: str, inbox: _Inbox) -> StepEnding:
+    def _hear(self, step: Step, ending: StepEnding) -> None:
+        if ending.is_open:
+            self._heard[step] = Passed(*step, ending)
+        elif ending.failure:
+            self._job.passed.append(ending.failure)
+
+    def _note_pinned(self, passed: list[Passed]) -> None:
+        for each in passed:
+            if self._heard.get(step := (each.tool, each.step)) is each:
+                del self._heard[step]
+                self._job.passed += filter(None, [each.ending.failure])
+
+    async def _ending(
+        self, step: Step, json: bytes, passed: list[Passed], ask_id: str, inbox: _Inbox
+    ) -> StepEnding:
         effects = self._job.effects
         before = effects.get(step)
         while True:
             self._refuse_if_over(step[0])
             if not (bridge := self._bridge or await self._seek(step[0], ask_id, inbox)):
                 raise self._without_bridge(step)
-            ask = await self._ask(step, json, ask_id)
+            ask = await self._ask(step, json, passed, ask_id)
             effects.setdefault(step, Effect.MAY_HAVE_RUN)
-            if news := await self._follow(bridge, ask, step, inbox):
-                assert news.ending
+            epoch = self._wiring.connection.epoch
+            news = await self._follow(bridge, ask, step, inbox)
+            if news and news.ending:
                 if not news.only_reads:
                     effects.note(step, news.ending, before)
                 return news.ending
-            # That bridge may have sent the call, which a refusal by the next would not undo.
-            before, self._bridge = effects.get(step), ""
+            self._bridge, connection = "", self._wiring.connection
+            if news or not connection.is_up or connection.epoch != epoch:
+                # That bridge may have sent the call, which a refusal by the next would not undo.
+                before = effects.get(step)
+            else:
+                # A bridge replies before it sends a call, and we would have heard that.
+                effects.reset(step, before)
 
     async def _seek(self, tool: str, ask_id: str, inbox: _Inbox) -> str:
         """The outer call's own bridges are asked first, and alone."""
@@ -135,22 +172,28 @@ class AttemptCalls:
                 break
         return ""
 
-    async def _ask(self, step: Step, json: bytes, ask_id: str) -> Ask:
+    async def _ask(self, step: Step, json: bytes, passed: list[Passed], ask_id: str) -> Ask:
         job, call = self._job, self._job.call
         try:
-            arguments = await self._wiring.payloads.pack(
-                json, job.link.tool, call.deadline, job.stop_at, inline=INLINE
-            )
+            arguments = await self._pack(json)
+            pins = await self._pack(msgspec.json.encode(passed)) if passed else None
         except BrokerError as error:
             why = f"the broker did not take its arguments ({error})"
             raise _not_called(step[0], why, Kind.UNAVAILABLE) from None
         self._refuse_if_over(step[0])
         only_reads, trace = not job.definitions.is_write, tracing.carrier(call.trace)
-        return Ask(self._outer(), ask_id, *step, arguments, job.claim, only_reads, trace)
+        return Ask(self._outer(), ask_id, *step, arguments, job.claim, only_reads, trace, pins)
+
+    async def _pack(self, json: bytes) -> Payload:
+        job, payloads = self._job, self._wiring.payloads
+        return await payloads.pack(
+            json, job.link.tool, job.call.deadline, job.stop_at, inline=INLINE
+        )
 
     async def _follow(self, bridge: str, ask: Ask, step: Step, inbox: _Inbox) -> StepNews | None:
-        """The news that has the ending. None if the bridge has fallen silent."""
+        """The news that has the ending, or else the last before the bridge fell silent."""
         line, heard, ask_at = self._wiring.line, time.monotonic(), 0.0
+        last = None
         try:
             while (now := time.monotonic()) < heard + SILENT_AFTER:
                 if now >= ask_at:
@@ -162,11 +205,12 @@ class AttemptCalls:
                 if news and news.ending:
                     return news
                 if news and news.bridge == bridge:
-                    heard = time.monotonic()
+                    heard, last = time.monotonic(), news
         except (asyncio.CancelledError, CallError):
-            self._wiring.background.spawn(line.send(bridge, Stop(ask.outer, ask.ask)))
+            if not self._job.is_handed_back:
+                self._wiring.background.spawn(line.send(bridge, Stop(ask.outer, ask.ask)))
             raise
-        return None
+        return last
 
     async def _next(self, tool: str, inbox: _Inbox, seconds: float = ASK_EVERY) -> StepNews | None:
         news = None
@@ -195,14 +239,17 @@ class AttemptCalls:
         return Outer(job.call.id, job.link.tool, job.link.group, job.deliveries[-1].sequence)
 
     def _refuse_if_over(self, tool: str) -> None:
-        if self.is_over:
+        if self.is_over or self._job.is_handed_back:
             raise _not_called(tool, "the attempt that calls it has ended", Kind.CANCELLED)
 
     def _without_bridge(self, step: Step) -> CallError:
         tool, why = step[0], _NO_BRIDGE.format(self._job.link.tool)
-        if step not in self._job.effects:
+        if step in self._job.effects:
+            said = f"{tool} may have run, but then {why}."
+        elif self._job.has_unseen_run:
+            said = f"{tool} may have run earlier, but now {why}."
+        else:
             return _not_called(tool, why, Kind.UNAVAILABLE)
-        said = f"{tool} may have run, but then {why}."
         return error_for(Failure(tool, Kind.OUTCOME_UNKNOWN, said, safe=False), tool)
 
 

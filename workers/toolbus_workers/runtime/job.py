@@ -1,6 +1,7 @@
 """One link of one call, while a worker holds it."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -24,6 +25,8 @@ from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.runtime.caller import CallerLine
 from toolbus_workers.runtime.effects import Effect, Effects
+
+_LONGEST_HAND_BACK = 2.0
 
 
 class Pass(Enum):
@@ -120,6 +123,11 @@ class Job:
         self.effects = Effects()
         self.step_inboxes: dict[str, asyncio.Queue[StepNews | None]] = {}
         """One for each inner call under way."""
+        self.awaited: dict[str, tuple[str, float]] = {}
+        """For each of those, its tool and when it began."""
+        self.passed: list[Failure] = []
+        """The failures of steps that the tool has gone on past, which every run gets."""
+        self.is_handed_back = False
         self.caller = CallerLine(call, notices)
         self.attempts = Attempts()
         self.waiting = Waiting()
@@ -154,17 +162,22 @@ class Job:
     def _is_half_done(self) -> bool:
         if not (self.policy.resumable and self.policy.finishes_on_cancel and self.lease):
             return False
-        return bool(self.effects or self.lease.lost or self.lease.is_awaiting_owner)
+        return bool(self.effects or self.has_unseen_run or self.lease.is_awaiting_owner)
+
+    @property
+    def has_unseen_run(self) -> bool:
+        """Whether steps may have run of which `effects` knows nothing."""
+        had_owner = self.lease and (self.lease.lost or self.lease.follows_another)
+        was_elsewhere = self.policy.resumable and (had_owner or self.effects.is_partial)
+        return bool(was_elsewhere or self.call.lineage.is_resumed)
 
     def with_its_steps(self, failure: Failure) -> Failure:
         """The link's last failure, as its caller must hear it after what its inner calls did."""
         if self.policy.idempotent:
             return failure
         ran, may_have_run = map(self.effects.named, (Effect.RAN, Effect.MAY_HAVE_RUN))
-        is_crashed = any(each.crashed for each in self.attempts)
-        has_unseen_run = self.policy.resumable and (is_crashed or (self.lease and self.lease.lost))
-        if self.effects or has_unseen_run or self.call.lineage.is_resumed:
-            return half_done(failure, ran, may_have_run)
+        if self.effects or self.has_unseen_run:
+            return half_done(failure, ran, may_have_run, is_all=not self.has_unseen_run)
         return failure
 
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
@@ -187,6 +200,15 @@ class Job:
     def cut_off(self, reason: str) -> Failure:
         """A failure in mid-attempt that a retry would only repeat."""
         return self.interrupted(Kind.FAILED, reason)
+
+    async def hand_back(self) -> None:
+        """Leave a resumable call to another worker, which joins the steps that are under way."""
+        assert self.lease
+        with contextlib.suppress(TimeoutError):  # The next worker then waits out the claim.
+            async with asyncio.timeout(_LONGEST_HAND_BACK):
+                await self.lease.hand_back()
+        for delivery in self.deliveries:
+            await delivery.hand_back()
 
     def cancel(self) -> None:
         self.cancelled = True

@@ -120,8 +120,11 @@ def _judge_inner(job: Job, inner: list[errors.CallError]) -> ToolAnswer | Failur
     if kind in (Kind.VALIDATION, Kind.CANCELLED) or not (is_safe or kind is Kind.OUTCOME_UNKNOWN):
         kind = Kind.FAILED
     reason = f"stopped at its call of {error.tool} ({_quoted(cause.reason).rstrip('.')})"
+    still_open = [e for e in map(failure_in, inner) if not any(e is one for one in job.passed)]
+    if not still_open:
+        reason += " after it had acted on that failure, so a replay would end the same way"
     failure = FromInnerCall(job.link.tool, kind, reason, is_safe)
-    failure.in_doubt = tuple(call_id for each in inner for call_id in failure_in(each).in_doubt)
+    failure.in_doubt = tuple(call_id for each in still_open for call_id in each.in_doubt)
     if is_safe:
         failure.retry_after, failure.advice = cause.retry_after, cause.advice
     return failure

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, get_args
@@ -28,6 +27,7 @@ from toolbus_workers.model.tool import Tool
 from toolbus_workers.runtime.containment.isolation import Command, Isolation, Order, serve_worker
 from toolbus_workers.runtime.containment.stand_in import stand_in
 from toolbus_workers.runtime.containment.watchdog import Watchdog
+from toolbus_workers.runtime.draining import Draining
 from toolbus_workers.runtime.inquiries import HoldingsReporter
 from toolbus_workers.runtime.job import FromCaller, Job, Pass, Verdict
 from toolbus_workers.runtime.offers import Offer, Offers
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 KEEP_ALIVE_EVERY = 1.0
 _REMEMBERED_CANCELS = 10_000
 _LONGEST_WITHDRAWAL = 2.0
-_LONGEST_DRAIN_FOR_A_TURN = 30.0
+_LOOK_WHILE_DRAINING = 0.1
 
 
 class Worker:
@@ -125,11 +125,12 @@ class Worker:
             await asyncio.wait(causes, return_when=asyncio.FIRST_COMPLETED)
             for task in tasks:
                 task.cancel()
+            offers = {queue: self._served[queue] for queue in self._pullers}
             await self._stop_pulling()
             await self._registration.leave(draining := bool(self._jobs))
             say_draining = partial(self._registration.leave, draining=True)
             beating = self._background.spawn(every(BEAT_EVERY, say_draining))
-            await self._drain()
+            await self._drain(offers)
             beating.cancel()
             if draining:
                 await self._registration.leave()
@@ -269,6 +270,10 @@ class Worker:
                     raise
                 log.exception("%s raised an exception.", job.link.tool)
                 await self._server.serve(job, job.cut_off("raised GeneratorExit"))
+            except asyncio.CancelledError:
+                if not job.is_handed_back:
+                    raise
+                await job.hand_back()
             finally:
                 del self._jobs[key]
                 puller.release()
@@ -319,17 +324,15 @@ class Worker:
                 await job.keep_alive(self._bus.background)
             await self._waiting_room.keep_alive()
 
-    async def _drain(self) -> None:
-        began = time.time()
+    async def _drain(self, offers: dict[str, Offer]) -> None:
+        draining = Draining(self._jobs.values())
         if self._jobs:
             log.info("Stopping once the calls in hand have finished (%d).", len(self._jobs))
         while self._jobs:
-            await asyncio.wait([job.task for job in self._jobs.values()], timeout=1)
-            now = time.time()
-            for job in self._jobs.values():
-                # Left without an ack, these go to another worker.
-                far_from_starting = job.waiting.is_for_turn and not (job.lease and job.lease.since)
-                if far_from_starting and now > began + _LONGEST_DRAIN_FOR_A_TURN:
-                    job.task.cancel()
-                if now > job.call.deadline + 15:
-                    job.task.cancel()
+            tasks = [job.task for job in self._jobs.values()]
+            await asyncio.wait(tasks, timeout=_LOOK_WHILE_DRAINING)
+            if (needed := draining.needed(offers)).keys() != self._pullers.keys():
+                self._pull_for(needed)
+            draining.let_go()
+            if not self._jobs:
+                await self._stop_pulling()

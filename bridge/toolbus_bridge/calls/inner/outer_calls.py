@@ -43,15 +43,16 @@ class OuterCalls:
     async def find(self, outer: Outer) -> Found | None:
         """None if it is over, or if this bridge must not act for it.
 
-        A bridge stands in for another only if its file gives the caller the same terms. So one
-        without callers or hooks is no way round them, whichever bridge a worker turns to.
+        A bridge acts for a call that it has let in, or whose caller waits here with a repeat.
+        Otherwise its file must give the caller the same terms. So one without callers or hooks is
+        no way round them, whichever bridge a worker turns to.
         """
         followers = self._followers.of(outer.id)
         followed = next((e.call for e in followers if e.call.link.tool == outer.tool), None)
         if not (call := followed or await self._queued(outer)):
             return None
         call = replace(call, params=Payload())
-        is_own = any(not (each.state.adopted or each.state.is_inherited) for each in followers)
+        is_own = any(e.listener or not (e.state.adopted or e.state.is_inherited) for e in followers)
         if call.caller == SELF_TEST:
             return Found(call, _SELF_TEST) if is_own else None
         who = self._gate.rules.again(call.caller, call.roles, claims=call.claims)
@@ -63,7 +64,7 @@ class OuterCalls:
     async def is_held_with(self, call: Call, claim: str) -> bool:
         """False for a worker that was taken for dead, and has woken up."""
         record = (await self._ledger.read_latest(call)).record if call.generation else None
-        return record is None or (isinstance(record, Claim) and record.token == claim)
+        return record is None or (isinstance(record, Claim) and record.is_held_with(claim))
 
     async def _queued(self, outer: Outer) -> Call | None:
         with contextlib.suppress(FormatError):

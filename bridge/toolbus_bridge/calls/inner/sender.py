@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -11,19 +11,20 @@ from mcp import MCPError
 from msgspec.structs import replace
 
 from toolbus.broker.signals import StepEnding
-from toolbus.broker.step_line import INLINE, Ask
+from toolbus.broker.step_line import INLINE, Ask, Passed
 from toolbus.concurrency.room import SMALL, NoRoomError, Room
 from toolbus.model.bounds import MAX_MESSAGE, estimate_parsed
-from toolbus.model.envelopes import SELF_TEST, TOOLS_CALL, Call, Failure
+from toolbus.model.envelopes import SELF_TEST, TOOLS_CALL, Call, Failure, Payload
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.half_done import can_resume
 from toolbus.model.lineage import MAX_NESTING, MAX_STEPS, Lineage
 from toolbus.model.names import tool_scope
-from toolbus.model.recent import Recent
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.inner.outer_calls import Found
+from toolbus_bridge.calls.inner.step_counts import StepCounts
 from toolbus_bridge.calls.inner.step_keys import step_key
+from toolbus_bridge.calls.inner.step_records import StepRecords
 from toolbus_bridge.model import remedies, results
 from toolbus_bridge.model.client import Channel, Client
 from toolbus_bridge.model.parent import Parent
@@ -32,6 +33,8 @@ from toolbus_bridge.model.request import KEY, WHOLE_RESULT, Request
 
 _TIME_TO_ANSWER = 0.05
 """The outer tool hears of an inner call's timeout before its own deadline stops it."""
+_LARGEST_PIN = 4 * INLINE
+_TOO_MANY = f"a call makes at most {MAX_STEPS} inner calls"
 
 
 class _InnerChannel(Channel):
@@ -52,8 +55,8 @@ class Sender:
     _payloads: Payloads
     _parsed: Room
     _call_tool: Callable[[Request], Awaitable[Reply]]
-    _steps: Recent[str, set[int]] = field(default_factory=lambda: Recent(10_000))
-    """By the id of an outermost call, the hashes of the keys of all steps below it."""
+    _records: StepRecords
+    _counts: StepCounts
     is_closing: bool = False
     """The bridge stops, so a request that ends leaves its call to another bridge."""
 
@@ -61,33 +64,56 @@ class Sender:
         """Raises BrokerError."""
         key = step_key(outer.call, ask.tool, ask.step)
         lineage = _lineage(outer.call, key, ask)
+        is_on_a_path, has_pinned = not ask.only_reads, False
+        try:
+            if not (ending := await self._pin_passed(ask, outer.call, lineage)):
+                has_pinned = True
+                ending = (
+                    await self._records.pinned(outer.call, ask.tool, key) if is_on_a_path else None
+                )
+            ending = ending or await self._sent(ask, outer, key, lineage)
+        except MCPError as error:
+            ending = StepEnding(failure=Failure(ask.tool, Kind.NOT_FOUND, error.error.message))
+        except (PayloadGoneError, msgspec.DecodeError, RecursionError):
+            ending = refused(ask, Kind.FAILED, "its arguments could not be read")
+        except NoRoomError:
+            ending = refused(ask, Kind.UNAVAILABLE, "the bridge was busy with other large calls")
+        except FullError:
+            ending = refused(ask, Kind.UNAVAILABLE, "the broker's disk is full")
+        except TimeoutError:
+            ending = refused(ask, Kind.TIMEOUT, f"the call of {ask.outer.tool} has no time left")
+        if is_on_a_path and ending.failure and not ending.is_pinned:
+            ending = await self._records.checked(outer.call, ask.tool, key, ask.ask, ending)
+        for payload in filter(None, (ask.arguments, ask.passed)):
+            if _is_its_own(payload, ask):
+                with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
+                    await self._payloads.remove(payload)
+        return replace(ending, has_pinned=has_pinned)
+
+    async def _pin_passed(self, ask: Ask, outer: Call, lineage: Lineage) -> StepEnding | None:
+        """Gives a refusal unless all that the tool has gone on past is now pinned."""
+        json = await self._fetch(ask.passed, ask, outer) if ask.passed else b"[]"
+        for each in msgspec.json.decode(json, type=list[Passed]):
+            key, answer = step_key(outer, each.tool, each.step), each.ending.answer
+            if not self._counts.admits(lineage, key):
+                return refused(ask, Kind.VALIDATION, _TOO_MANY)
+            if (answer and answer.key) or len(msgspec.json.encode(each)) > _LARGEST_PIN:
+                return refused(ask, Kind.FAILED, f"what {each.tool} gave is too large to be kept")
+            if not await self._records.pin(outer, each.tool, key, each.ending):
+                why = f"this run of {outer.link.tool} has not had the outcome of {each.tool}"
+                return refused(ask, Kind.FAILED, f"{why}, and so may be on another path")
+        return None
+
+    async def _sent(self, ask: Ask, outer: Found, key: str, lineage: Lineage) -> StepEnding:
         if lineage.depth > MAX_NESTING:
             return refused(ask, Kind.VALIDATION, f"inner calls nest at most {MAX_NESTING} deep")
-        if not self._count(lineage.root, key):
-            return refused(ask, Kind.VALIDATION, f"a call makes at most {MAX_STEPS} inner calls")
-        try:
+        if not self._counts.admits(lineage, key):
+            return refused(ask, Kind.VALIDATION, _TOO_MANY)
+        answer = await self._answer(ask, outer, key, lineage)
+        # It may have joined a call just as an attempt that is over was stopping that.
+        if answer.repeat and answer.outcome.was_cancelled:
             answer = await self._answer(ask, outer, key, lineage)
-            # It may have joined a call just as an attempt that is over was stopping that.
-            if answer.repeat and answer.outcome.was_cancelled:
-                answer = await self._answer(ask, outer, key, lineage)
-        except MCPError as error:
-            return StepEnding(failure=Failure(ask.tool, Kind.NOT_FOUND, error.error.message))
-        except (PayloadGoneError, msgspec.DecodeError, RecursionError):
-            return refused(ask, Kind.FAILED, "its arguments could not be read")
-        except NoRoomError:
-            return refused(ask, Kind.UNAVAILABLE, "the bridge was busy with other large calls")
-        except TimeoutError:
-            return refused(ask, Kind.TIMEOUT, f"the call of {ask.outer.tool} has no time left")
-        with contextlib.suppress(BrokerError):  # The sweep finds what this leaves.
-            await self._payloads.remove(ask.arguments)
-        return await self._ending(answer, outer.call)
-
-    def _count(self, root: str, key: str) -> bool:
-        self._steps.put(root, steps := self._steps.get(root, set()))
-        self._steps.move_to_end(root)
-        if len(steps) < MAX_STEPS:
-            steps.add(hash(key))
-        return hash(key) in steps
+        return replace(await self._ending(answer, outer.call), call_id=answer.call.id)
 
     async def _answer(self, ask: Ask, outer: Found, key: str, lineage: Lineage) -> Answer:
         call, is_check = outer.call, outer.call.caller == SELF_TEST
@@ -108,11 +134,11 @@ class Sender:
         return reply
 
     async def _arguments(self, ask: Ask, outer: Call) -> dict[str, Any]:
-        payload, tool = ask.arguments, ask.outer.tool
-        # The worker must not have us read what it could not read itself.
-        if payload.key and not (
-            payload.key.startswith(f"{tool_scope(tool)}.") and 0 < payload.size <= MAX_MESSAGE
-        ):
+        json = await self._fetch(ask.arguments, ask, outer)
+        return msgspec.json.decode(json, type=dict[str, Any])
+
+    async def _fetch(self, payload: Payload, ask: Ask, outer: Call) -> bytes:
+        if not _is_its_own(payload, ask):
             raise PayloadGoneError
         seconds = min(outer.link.policy.max_wait, outer.deadline - time.time())
         if payload.size > SMALL:
@@ -120,7 +146,7 @@ class Sender:
         json = await self._payloads.unpack(payload, time.time() + seconds)
         if len(json) > SMALL:
             await self._parsed.take(outer.caller, ask.tool, estimate_parsed(json).size, seconds)
-        return msgspec.json.decode(json, type=dict[str, Any])
+        return json
 
     async def _ending(self, answer: Answer, outer: Call) -> StepEnding:
         if (json := answer.json) is None:
@@ -133,7 +159,9 @@ class Sender:
         except FullError:
             said = f"{call.tool} ran, but the broker's disk has no room for its result."
             return StepEnding(failure=Failure(call.tool, Kind.FAILED, said, call.is_safe_to_repeat))
-        return StepEnding(packed, answer.outcome.is_error, is_on_record=True)
+        stored = answer.as_stored or answer
+        is_a_hooks = stored.json is None or stored.outcome.never_ran
+        return StepEnding(packed, answer.outcome.is_error, is_on_record=not is_a_hooks)
 
 
 def _failed(answer: Answer) -> StepEnding:
@@ -147,6 +175,12 @@ def _failed(answer: Answer) -> StepEnding:
     if not failure.safe and (failure.in_doubt or not can_resume(call, outcome)):
         failure.in_doubt = (call.id, *failure.in_doubt)
     return StepEnding(None, False, failure, results.sentence(outcome), bool(call.generation))
+
+
+def _is_its_own(payload: Payload, ask: Ask) -> bool:
+    """The worker must not have us read or remove what it could not read itself."""
+    scope = f"{tool_scope(ask.outer.tool)}."
+    return not payload.key or (payload.key.startswith(scope) and 0 < payload.size <= MAX_MESSAGE)
 
 
 def _lineage(outer: Call, key: str, ask: Ask) -> Lineage:

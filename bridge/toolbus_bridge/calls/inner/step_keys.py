@@ -38,18 +38,17 @@ def go_on_from(earlier: Call, outcome: Outcome, call: Call) -> None:
         call.lineage, call.links = replace(call.lineage, is_resumed=True), call.links[:1]
 
 
-def check_records(outer: Call, generation: str) -> None:
-    """Refuse a step whose key may be free only because it was lost. Raises RefusedError."""
+def loss_of_records(outer: Call, generation: str) -> str | None:
+    """Why a step's key may be free although the step has run, as a refusal's reason."""
     if outer.link.policy.idempotent:
-        return
+        return None
     if outer.generation != generation:
         cause = "the broker has lost data"
     elif 0 < outer.lineage.expires < time.time():
         cause = "their records have expired"
     else:
-        return
-    reason = f"may be among the steps that {outer.link.tool} has done, since {cause}"
-    raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False)
+        return None
+    return f"may be among the steps that {outer.link.tool} has done, since {cause}"
 
 
 def other_arguments() -> RefusedError:

@@ -153,6 +153,7 @@ class Isolation:
         *earlier, record = job.history
         delivery, self._is_busy = job.deliveries[0], True
         attempt.keep_from_cache()  # Only the child knows what the tool reads of its caller.
+        was_partial, job.effects.is_partial = job.effects.is_partial, True
         try:
             order = Order(job.call, delivery.subject, delivery.reply, earlier, job.claim)
             await self._channel.send(order)
@@ -166,6 +167,7 @@ class Isolation:
             raise Decided(job.cut_off(f"crashed the process that ran it ({how})")) from None
         verdict, attempts, effects = report
         job.effects.update(effects)
+        job.effects.is_partial = was_partial
         for theirs in attempts:
             record.cost, record.timed_out = theirs.cost, theirs.timed_out
             record.evidence = theirs.evidence

@@ -16,7 +16,8 @@ _CLOCKS_MAY_DIFFER = 1.0
 async def recall(suspects: Suspects, below: Next, job: Job) -> Verdict:
     if not (job.is_repeat and job.lease):
         return await below(job)
-    if is_suspect := _may_have_lost_a_worker(job):
+    is_handed_back = job.policy.resumable and await job.lease.was_handed_back()
+    if is_suspect := not is_handed_back and _may_have_lost_a_worker(job):
         await suspects.add(job.call)
     if ending := await job.lease.await_owner():
         if isinstance(ending, Outcome) and ending.answer:
