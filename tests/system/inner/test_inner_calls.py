@@ -155,7 +155,7 @@ async def test_a_rerun_with_other_arguments_is_an_error(rig, bridge):
     tell(rig, "changed", "detail", "something else")
     status, said = await replay(rig, bridge, first)
     assert status and "charge was given other arguments" in said
-    assert "some of its steps may have run" in said
+    assert "charge ran, and later steps may have run" in said
     assert step_starts(rig, "changed") == {"charge": 1, "ship": 1}
 
 

@@ -5,6 +5,7 @@ import random
 import time
 
 from tests.rig import error_kind, info, text, wait_for
+from tests.rig.clients import http_client
 from tests.rig.setups.orders import ONCE_EACH, QUICK, STEPS, count, held, mend, replay, tell, value
 from toolbus.config.config_file import Config
 from toolbus.model.lineage import Lineage
@@ -198,6 +199,24 @@ async def test_stopping_workers_hand_back_a_call_that_waits_and_a_stopping_bridg
     mend(rig, "a", "ship")
     assert set(value(await call)) == set(STEPS) and info(await call)["attempts"] == 1
     assert count(rig, "a", "start") == ONCE_EACH | {"order": 2}
+    await stopping
+
+
+async def test_a_stopping_bridge_does_not_refuse_a_step_that_waits_for_an_approver(rig):
+    rig.config("[tools.ship]\nrisk = 3")
+    rig.worker("sagas.py")
+    old, new = [await each.offers("saga", *STEPS) for each in (rig.bridge(), rig.bridge())]
+    call = old.begin("saga", {"tag": "a"})
+
+    async def waiting():
+        return (await new.get("/admin/approvals")).json()["approvals"]
+
+    [approval] = await wait_for(waiting)
+    stopping = asyncio.ensure_future(old.stop())
+    await asyncio.sleep(1)
+    async with http_client() as http:
+        await http.post(f"{new.base}/admin/approvals/{approval['id']}/approve")
+    assert not (await call).get("isError") and count(rig, "a") == {"charge": 1, "ship": 1}
     await stopping
 
 

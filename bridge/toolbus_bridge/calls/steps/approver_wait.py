@@ -33,6 +33,9 @@ async def approver_wait(
 ) -> Reply:
     request = submission.request
     takes_task = request.approval_wait != 0 and request.channel.takes_tasks
+    if request.parent:
+        # Its tool would take a stop for a refusal. Should we go, its worker asks another bridge.
+        stopping = asyncio.Event()
     try:
         return await below(submission)
     except NeedsApproverError as error:
