@@ -178,6 +178,29 @@ async def test_a_call_that_no_worker_takes_over_is_not_harmless_and_can_be_repla
     assert count(rig, "a") == ONCE_EACH
 
 
+async def test_a_run_that_stops_short_of_a_lost_one_does_not_leave_its_steps_out(rig):
+    first, _ = rig.worker("orders.py", env=OUTER), rig.worker("orders.py", env=INNER)
+    bridge = await rig.bridge().offers("order", *STEPS)
+    call = await held(rig, bridge, "a", "before-mail")
+    caught_up = await held(rig, bridge, "b", "before-ship")
+    first.kill()
+    mend(rig, "b", "before-ship")
+    tell(rig, "b", "ship", "denied")
+    tell(rig, "a", "before-ship", "denied")
+    rig.worker("orders.py", env=OUTER)
+    # No earlier run can have got past a step that fails under its own key.
+    assert error_kind(await caught_up) == "failed"
+    assert "of its steps, charge ran;" in text(await caught_up)
+    result = await call
+    assert count(rig, "a") == {"charge": 1, "ship": 1}
+    assert "of its steps, charge ran and others may have run" in text(result)
+    assert error_kind(result) == "outcome_unknown"
+    for point in ("before-ship", "before-mail"):
+        mend(rig, "a", point)
+    assert (await replay(rig, bridge, info(result)["id"]))[0] == 0
+    assert step_starts(rig, "a") == ONCE_EACH
+
+
 async def test_no_step_runs_again_after_the_broker_has_come_back_empty(lone_rig):
     rig = lone_rig
     rig.config('[tools.order]\nretries = 100\nbackoff = "100ms"\nmax_backoff = "200ms"')

@@ -17,12 +17,16 @@ class Effect(Enum):
 class Effects(dict[Step, Effect]):
     """Steps that only read, or that changed nothing, are not in it."""
 
+    has_caught_up = False
+    """The last step's failure speaks for its earlier tries too, so no earlier run got past it."""
+
     def named(self, effect: Effect) -> list[str]:
         return [_label(*step) for step, its in self.items() if its is effect]
 
     def note(self, step: Step, ending: StepEnding, before: Effect | None) -> None:
         """`before` is what stands if this try of the step was turned away."""
         failure = ending.failure
+        self.has_caught_up = bool(failure) and ending.is_on_record
         if not failure or (failure.is_half_done and failure.kind is not Kind.OUTCOME_UNKNOWN):
             self[step] = Effect.RAN
         elif not failure.safe:

@@ -24,6 +24,7 @@ from toolbus_workers.model.definition_check import DefinitionCheck
 from toolbus_workers.model.tool import Run, Tool, ToolAnswer
 from toolbus_workers.runtime.caller import CallerLine
 from toolbus_workers.runtime.effects import Effect, Effects
+from toolbus_workers.runtime.failures import FromInnerCall
 
 
 class Pass(Enum):
@@ -163,9 +164,12 @@ class Job:
         ran, may_have_run = map(self.effects.named, (Effect.RAN, Effect.MAY_HAVE_RUN))
         is_crashed = any(each.crashed for each in self.attempts)
         has_unseen_run = self.policy.resumable and (is_crashed or (self.lease and self.lease.lost))
-        if self.effects or has_unseen_run or self.call.lineage.is_resumed:
-            return half_done(failure, ran, may_have_run)
-        return failure
+        if not (has_unseen_run or self.call.lineage.is_resumed):
+            return half_done(failure, ran, may_have_run) if self.effects else failure
+        # We know only the steps that we have come to, and the earlier run may have got further.
+        if self.effects and not (isinstance(failure, FromInnerCall) and self.effects.has_caught_up):
+            may_have_run.append("others")
+        return half_done(failure, ran, may_have_run)
 
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
         """It is safe to repeat, unless a write has answered or may have taken effect."""

@@ -166,6 +166,7 @@ class Isolation:
             raise Decided(job.cut_off(f"crashed the process that ran it ({how})")) from None
         verdict, attempts, effects = report
         job.effects.update(effects)
+        job.effects.has_caught_up = effects.has_caught_up
         for theirs in attempts:
             record.cost, record.timed_out = theirs.cost, theirs.timed_out
             record.evidence = theirs.evidence
