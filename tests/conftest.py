@@ -14,6 +14,7 @@ SLOW_FILES = [
     "system/inner/test_inner_faults.py",
     "system/inner/test_inner_rules.py",
     "system/inner/test_inner_calls.py",
+    "system/inner/test_inner_restore.py",
     "system/verdict/test_lost_tools.py",
     "system/verdict/test_full_broker.py",
     "system/verdict/test_verdict.py",
