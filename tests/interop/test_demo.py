@@ -65,7 +65,7 @@ async def test_the_demo_shows_every_scene_whatever_the_users_settings(start, tmp
     assert not any(map(is_alive, processes))
     assert not list((tmp_path / "tmp").iterdir())
 
-    _, burst, retry, fallback, trace, kill, api = re.split(r"(?m)^\d\. ", demo.log)
+    _, burst, retry, fallback, trace, kill, api, order = re.split(r"(?m)^\d\. ", demo.log)
     assert sum(map(int, re.findall(r"(\d+) starts", burst))) == 40
     assert float(re.search(r"40 calls succeeded, .* ([\d.]+) a second", burst)[1]) <= 10.5
     assert re.findall(r"attempt (\d)  (\w+)", retry) == [("1", "503"), ("2", "503"), ("3", "Sunny")]
@@ -81,6 +81,12 @@ async def test_the_demo_shows_every_scene_whatever_the_users_settings(start, tmp
     arrivals = list(map(float, re.findall(r"([\d.]+) s  GET /parcels/\d  in trace \w{32}", api)))
     assert len(arrivals) == 6 and arrivals[-1] >= 0.8
     assert re.search(r"└ GET /parcels/\{id\} +worker-3", api) and "6 of 6 requests carried" in api
+    workers, tools = zip(*re.findall(r"(worker-\d) starts (\w+)", order), strict=True)
+    assert tools == ("place_order", "charge", "place_order", "ship", "mail")
+    pid = re.search(rf"starts charge\n.* kill -9 (\d+) \({workers[0]}\)", order)[1]
+    assert re.search(rf"{workers[0]} +pid {pid} ", demo.log) and workers[0] not in workers[2:]
+    assert "One teapot: paid, shipped and confirmed" in order
+    assert "place_order 2, charge 1, ship 1, mail 1." in order
     assert demo.log.split()[-3:] == ["toolbus", "dev", "tools.py"]
 
 

@@ -1,4 +1,4 @@
-"""What the demo shows. Every figure comes from a result, a progress report, a span or a clock."""
+"""What the demo shows. Every figure comes from a result, a tool's own notes, a span or a clock."""
 
 import asyncio
 import shutil
@@ -10,7 +10,7 @@ import click
 from mcp_types import CallToolResult, TextContent
 
 from toolbus.model.errors import SetupError
-from toolbus_cli.demo import parcels, tools, waterfall
+from toolbus_cli.demo import parcels, shop, tools, waterfall
 from toolbus_cli.demo.receiver import Span
 from toolbus_cli.demo.stage import API_WORKER, WORKERS, Stage
 from toolbus_workers.sources.python.toolset import tools_of
@@ -26,6 +26,7 @@ def introduce(stage: Stage) -> None:
     roles = {"broker": "nats-server with JetStream", "bridge": f"MCP at {stage.url}"}
     for name, toolset in WORKERS.items():
         roles[name] = ", ".join(tool.name for tool in tools_of(getattr(tools, toolset)))
+        roles[name] += ", shop.py"
     roles[API_WORKER] += ", parcels.yaml"
     click.echo()
     for name, role in roles.items():
@@ -122,9 +123,7 @@ async def kill_a_worker(stage: Stage) -> None:
         _event(began, f"{worker} writes page {page:g} of {tools.PAGES}")
         if worker and page >= tools.FATAL_PAGE and not killed:
             killed.append(worker)
-            victim = stage.processes[worker]
-            victim.kill()
-            _event(began, click.style(f"kill -9 {victim.pid} ({worker})", fg="red", bold=True))
+            _kill(stage, worker, began)
 
     result = await _call(stage, "build_report", {}, progress_callback=on_page)
     answer = _texts(result)[0]
@@ -150,6 +149,40 @@ async def call_a_rest_api(stage: Stage) -> None:
     await _draw(stage, _info(results[-1]))
     joined = sum(e.structured_content["trace_id"] == _info(e)["trace_id"] for e in results)
     _conclude(f"{joined} of {_PARCELS} requests carried the trace of their call.")
+
+
+async def finish_an_order(stage: Stage) -> None:
+    _heading(
+        "7. Charge, ship, mail: each once, though a worker dies",
+        "place_order is resumable, and makes these three writes with ctx.call.",
+    )
+    began, journal = time.monotonic(), stage.folder / shop.JOURNAL
+    order = asyncio.ensure_future(_call(stage, "place_order", {"item": "One teapot"}))
+    starts, shown = Counter[str](), 0
+    try:
+        while not order.done():
+            await asyncio.wait([order], timeout=0.05)
+            lines = journal.read_text().split("\n")[:-1] if journal.exists() else []
+            for worker, what in map(str.split, lines[shown:]):
+                if what == shop.LINGERS:
+                    _kill(stage, worker, began)
+                else:
+                    starts[what] += 1
+                    _event(began, f"{worker} starts {what}")
+            shown = len(lines)
+    finally:
+        order.cancel()
+    _event(began, click.style(_texts(order.result())[0], fg="green"))
+    counts = ", ".join(f"{step} {starts[step]}" for step in shop.STEPS)
+    if any(starts[step] != 1 for step in shop.STEPS):
+        raise SetupError(f"each step should have run once, but the counts are {counts}.")
+    _conclude(f"Runs, as the tools counted them: place_order {starts['place_order']}, {counts}.")
+
+
+def _kill(stage: Stage, worker: str, began: float) -> None:
+    victim = stage.processes[worker]
+    victim.kill()
+    _event(began, click.style(f"kill -9 {victim.pid} ({worker})", fg="red", bold=True))
 
 
 async def _call(

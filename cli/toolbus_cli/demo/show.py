@@ -27,6 +27,7 @@ def run_demo() -> None:
             await scenes.draw_trace(stage, await scenes.fall_back(stage))
             await scenes.kill_a_worker(stage)
             await scenes.call_a_rest_api(stage)
+            await scenes.finish_an_order(stage)
         is_over = True
 
     run("demo", main)

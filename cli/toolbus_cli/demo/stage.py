@@ -17,13 +17,13 @@ from mcp import Client
 from toolbus.concurrency.parent_watchdog import watched_child
 from toolbus.model.errors import SetupError
 from toolbus_cli.broker import free_port, local_broker
-from toolbus_cli.demo import parcels, tools
+from toolbus_cli.demo import parcels, shop, tools
 from toolbus_cli.demo.receiver import Span, receiving
 from toolbus_cli.mcp_client import client_of, first_error
 from toolbus_workers.sources.python.toolset import tools_of
 
 WORKERS = {"worker-1": "primary", "worker-2": "primary", "worker-3": "standby"}
-"""Each worker's Toolset in tools.py."""
+"""Each worker's Toolset in tools.py. They all serve that of shop.py too."""
 API_WORKER = "worker-3"
 """It also serves the REST API's one tool."""
 _LONGEST_START = 60.0
@@ -35,6 +35,7 @@ class Stage:
     client: Client
     processes: dict[str, Process]
     spans: list[Span]
+    folder: Path
 
 
 @contextlib.asynccontextmanager
@@ -51,7 +52,8 @@ async def set_stage() -> AsyncIterator[Stage]:
         processes = {"broker": await enter(local_broker(nats_port, None))}
         port = free_port()
         commands = {"bridge": ["bridge", "--port", str(port)]}
-        commands |= {name: ["worker", f"{tools.__name__}:{of}"] for name, of in WORKERS.items()}
+        for name, toolset in WORKERS.items():
+            commands[name] = ["worker", f"{tools.__name__}:{toolset}", f"{shop.__name__}:tools"]
         commands[API_WORKER].append("parcels.yaml")
         for name, arguments in commands.items():
             env = os.environ | {
@@ -74,7 +76,7 @@ async def set_stage() -> AsyncIterator[Stage]:
         url = f"{base}/mcp"
         try:
             async with client_of(url, http) as client:
-                yield Stage(url, client, processes, spans)
+                yield Stage(url, client, processes, spans, folder)
         except ExceptionGroup as errors:
             error = first_error(errors)
             raise SetupError(f"The demo could not go on: {str(error) or repr(error)}") from None
@@ -84,7 +86,7 @@ async def _wait_until_ready(
     http: httpx2.AsyncClient, processes: dict[str, Process], folder: Path
 ) -> None:
     give_up = time.monotonic() + _LONGEST_START
-    tool_count = len(tools_of(tools.primary)) + len(tools_of(tools.standby)) + 1
+    tool_count = sum(len(tools_of(each)) for each in (tools.primary, tools.standby, shop.tools)) + 1
     while time.monotonic() < give_up:
         for name, process in processes.items():
             if process.returncode is not None:
