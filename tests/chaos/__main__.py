@@ -24,7 +24,7 @@ from tests.chaos.callers import Callers, plan_calls
 from tests.chaos.checker import check
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import BROKERS, Fleet
-from tests.chaos.history import MIXED, Call, Finding, History, runs_in
+from tests.chaos.history import MIXED, SETTLING, Call, Finding, History, runs_in
 from tests.chaos.schedule import EVERY, KINDS, plan_faults
 from tests.rig.tracebacks import watch
 
@@ -38,7 +38,7 @@ async def run(setup, folder, options):
     began, history = time.monotonic(), History([], [], [])
     # What a hoard leaves of the ledger's budget has room for the outcomes of the ordinary calls.
     with Fleet(disk=100_000_000 + 16_000 * options.calls) as fleet:
-        await fleet.start(folder, setup, options.without_claim, options.without_recognition)
+        await fleet.start(folder, setup, options)
         idle = await footprint.measure(fleet)
         try:
             await make_history(history, fleet, options)
@@ -69,8 +69,8 @@ async def make_history(history, fleet, options):
     """Fills in `history` as it goes, so that a run which is cut short leaves one too."""
     ports = {name: bridge.port for name, bridge in fleet.named("bridge").items()}
     callers = Callers(ports, options.seed)
-    faults = Faults(fleet, callers, history)
     async with asyncio.TaskGroup() as group:
+        faults = Faults(fleet, callers, history, group)
         # The first fault leaves nothing to chance: it kills a worker in the middle of a write.
         history.calls.append(first := Call("call-first", "write", seconds=3, keyed=True))
         group.create_task(callers.send(first))
@@ -79,6 +79,11 @@ async def make_history(history, fleet, options):
         victim = next(name for name, worker in workers.items() if worker.pid == start["pid"])
         if "kill" in options.kinds:
             await faults.inflict("kill", victim, 0)
+        # Nor does the second, which has the time to meet an order at every point.
+        if "aimed-kill" in options.kinds and len(history.faults) < options.faults:
+            await asyncio.sleep(SETTLING)
+            await fleet.is_whole()
+            await faults.aim_kill(victim, 4, patience=20)
         survivors = {"bridge 0", "worker 1" if victim == "worker 0" else "worker 0"}
         count, names = options.faults - len(history.faults), list(fleet.processes)
         pace = (options.every, max(3.0, fleet.disk / _FILLS_A_SECOND))
@@ -132,6 +137,7 @@ def parse():
     add(
         "--without-recognition", action="store_true", help="set repeat_window = 0: it must fail too"
     )
+    add("--without-step-keys", action="store_true", help="forget an order's steps: so must this")
     options = parser.parse_args()
     if set(options.kinds) == {"partition"} and options.setup != "cluster":
         parser.error("a partition needs --setup cluster")

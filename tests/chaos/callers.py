@@ -9,7 +9,16 @@ import random
 import secrets
 import time
 
-from tests.chaos.history import CUT_OFF, DEADLINE, SHARED_LIMIT, Answer, Call, Request, secret_of
+from tests.chaos.history import (
+    CUT_OFF,
+    DEADLINE,
+    ORDER,
+    SHARED_LIMIT,
+    Answer,
+    Call,
+    Request,
+    secret_of,
+)
 from tests.rig.clients import ACCEPT, TASKS, bearer, error_kind, info, modern, text
 
 MIX = {
@@ -23,8 +32,11 @@ MIX = {
     "read_or_write": 7,
     "write_or_read": 6,
     "write_or_write": 7,
+    ORDER: 6,
 }
 LARGE = 1_200_000
+_FOR_GOOD = 99
+"""More refusals than a step has attempts, so that its order stops halfway."""
 PATIENCE = 2 * DEADLINE
 _ASKS_FOR = 5 * DEADLINE
 """Its own timeouts and the kills of bridges can cut one request after another short."""
@@ -47,6 +59,8 @@ def plan_calls(seed, count, seconds):
         is_slow = chance.random() < (0.5 if call.takes_tasks else 0.05)
         call.seconds = round(chance.uniform(1, 4) if is_slow else chance.uniform(0, 0.3), 3)
         call.refusals = chance.choice([0, 1, 2])
+        if tool == ORDER and chance.random() < 0.06:
+            call.refusals = _FOR_GOOD
         call.padding = LARGE if number % large_every == 100 else 0
         call.keyed = chance.random() < 0.5
         if call.keyed and chance.random() < 0.25:

@@ -5,15 +5,17 @@ import itertools
 import math
 from collections import Counter, defaultdict
 
-from tests.chaos import fairness
+from tests.chaos import fairness, steps
 from tests.chaos.history import (
     CROWDED_LIMIT,
     DEADLINE,
     ELECTION,
     MIXED,
     NOT_IDEMPOTENT,
+    ORDER,
     OWN_LIMIT,
     SHARED_LIMIT,
+    STEPS,
     Finding,
 )
 
@@ -28,6 +30,8 @@ RECORDING = 2.0
 """How long a worker may need to store an outcome, while it and the brokers are well."""
 MOVING = 6.0
 """How long a worker may need to leave a node that is cut off from its peers."""
+MOST_LOSSES = 3
+"""A call that has lost this many workers is given up."""
 
 
 def check(history):
@@ -36,11 +40,12 @@ def check(history):
     for run in sorted(history.runs, key=lambda run: run.started):
         runs[run.token].append(run)
     for call in history.calls:
-        for rule in _RULES:
+        for rule in _RULES + steps.RULES * (call.tool == ORDER):
             found = rule(call, runs[call.token], history.faults)
             findings += [Finding(kind, f"{call.token} ({call.tool}) {why}") for kind, why in found]
     for limit in (SHARED_LIMIT, OWN_LIMIT, CROWDED_LIMIT):
         findings += _over_the_rate(limit, history)
+    findings += steps.missed_points(history)
     return [*findings, *fairness.unfairness(history), *_few_successes(history), *_idle(history)]
 
 
@@ -76,7 +81,8 @@ def _idle(history):
 
 def repeats(history):
     """How the writes that were sent again without a key have fared."""
-    effects = Counter(run.token for run in history.runs if _took_effect(run))
+    firsts = (run for run in history.runs if run.tool not in STEPS[1:])
+    effects = Counter(run.token for run in firsts if _took_effect(run))
     calls = [c for c in history.calls if c.was_repeated_without_key and effects[c.token]]
     crossed = [c for c in calls if any(request.ending == "crossed" for request in c.requests)]
     twice = sum(effects[call.token] > 1 for call in calls)
@@ -123,10 +129,13 @@ def _found_again(call, runs, faults):
 
 def _started_once(call, runs, faults):
     writes = [run for run in runs if run.tool in NOT_IDEMPOTENT]
-    for first, again in itertools.pairwise(writes):
+    # The links of a chain do one write between them, and each step of an order does its own.
+    alike = [[r for r in writes if r.tool == s] for s in STEPS] if call.tool == ORDER else [writes]
+    for first, again in itertools.chain(*map(itertools.pairwise, alike)):
         if first.changed_nothing:
             continue
-        where = f"started in process {first.pid}, then in {again.pid}"
+        step = f"{first.tool} " * (call.tool == ORDER)
+        where = f"started {step}in process {first.pid}, then in {again.pid}"
         if first.call_id == again.call_id or not call.was_repeated_without_key:
             yield "second start", where
         elif not _went_unread(call, first, again.started, faults):
@@ -165,7 +174,8 @@ def _did_not_run_is_true(call, runs, faults):
             ran = [run for run in ran if _speaks_for(call, request, run, faults)]
         writes = [run for run in ran if run.tool in NOT_IDEMPOTENT]
         is_final = answer.error and answer.error != "still_running"
-        is_called_harmless = is_final and "may have taken effect" not in answer.text
+        admits_effects = answer.is_half_done or "may have taken effect" in answer.text
+        is_called_harmless = is_final and not admits_effects
         # A chain's kind is that of its last link.
         last = [r for r in writes if r.tool != call.tool or "its fallback" not in answer.text]
         if (answer.says_did_not_run and ran) or (answer.error == "unavailable" and last):
@@ -260,10 +270,17 @@ def _unknown_is_explained(call, runs, faults):
         sent = call.sent
         meanwhile = [fault for fault in faults if sent <= fault.began <= request.ended]
         losses = [fault for fault in meanwhile if _loses_a_worker(fault, faults)]
+        tool = answer.served_by
+        if tool == ORDER:
+            if len(losses) >= MOST_LOSSES and not answer.steps_that("ran"):
+                continue
+            # An order's lost worker is replaced, so only that of a step leaves a doubt.
+            in_doubt = answer.steps_that("may have run")
+            tool = in_doubt.pop() if len(in_doubt) == 1 else ORDER
         # With no start, nothing tells which worker had claimed the link.
-        if own := [run for run in runs if run.tool == answer.served_by]:
+        if own := [run for run in runs if run.tool == tool]:
             losses = [fault for fault in losses if _interrupted(own[-1], fault, faults)]
-        if not losses or answer.served_by not in NOT_IDEMPOTENT:
+        if not losses or tool not in NOT_IDEMPOTENT:
             yield "unexplained unknown", f"was told: {answer.text}"
             return
 

@@ -5,10 +5,11 @@ import contextlib
 import itertools
 import time
 
+from tests.chaos.ambush import Ambush
 from tests.chaos.foreign import foreign_stream
-from tests.chaos.history import CROWDED_TOOLS, Call, Fault
+from tests.chaos.history import CROWDED_TOOLS, ORDER, Call, Fault
 from tests.chaos.links import SLOW
-from tests.chaos.schedule import CALM
+from tests.chaos.schedule import AIMING, CALM
 
 BULKY = 400_000
 _FLOOD, _FLOODS_WITHIN = 600, 3.0
@@ -18,8 +19,10 @@ _HOARDERS = 4
 
 
 class Faults:
-    def __init__(self, fleet, callers, history):
-        self._fleet, self._callers = fleet, callers
+    def __init__(self, fleet, callers, history, group):
+        """The faults, and the calls that they bring, become tasks of `group`."""
+        self._fleet, self._callers, self._group = fleet, callers, group
+        self._keyed = itertools.cycle([True, False])
         self._numbers = itertools.count()
         self._crowded = itertools.cycle(CROWDED_TOOLS)
         self._hoards_left = 0
@@ -29,19 +32,32 @@ class Faults:
     async def inflict_all(self, planned):
         began = time.monotonic()
         self._hoards_left = sum(each.action == "hoard" for each in planned)
-        async with asyncio.TaskGroup() as self._group:
-            for at, *fault in planned:
-                await asyncio.sleep(began + at - time.monotonic())
-                self._group.create_task(self.inflict(*fault))
+        for at, action, *details in planned:
+            await asyncio.sleep(began + at - time.monotonic())
+            is_aimed = action == "aimed-kill"
+            self._group.create_task(
+                self.aim_kill(*details) if is_aimed else self.inflict(action, *details)
+            )
 
-    async def inflict(self, action, target, seconds):
+    async def aim_kill(self, target, seconds, patience=AIMING):
+        def send_order():
+            call = self._call("ambushed", ORDER, keyed=next(self._keyed))
+            self._group.create_task(self._callers.send(call))
+            return call
+
+        journal, pid = self._fleet.rig.folder / "journal", self._fleet.processes[target].pid
+        with contextlib.closing(Ambush(journal, pid, send_order)) as ambush:
+            await ambush.close_in(patience)
+            await self.inflict("kill", target, seconds, is_aimed=True)
+
+    async def inflict(self, action, target, seconds, is_aimed=False):
         pid = 0
         if process := self._fleet.processes.get(target):
             status, pid = process.popen.poll(), process.pid
             assert status is None, (
                 f"{target} ended by itself, with {status}:\n{process.log[-3000:]}"
             )
-        fault = Fault(action, target, pid, time.time(), time.time() + seconds)
+        fault = Fault(action, target, pid, time.time(), time.time() + seconds, is_aimed=is_aimed)
         self._history.faults.append(fault)
         harm = {
             "kill": self._kill,

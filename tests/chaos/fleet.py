@@ -40,16 +40,17 @@ class Fleet:
     def named(self, role):
         return {name: each for name, each in self.processes.items() if name.startswith(role)}
 
-    async def start(self, folder, setup, without_claim, without_recognition):
+    async def start(self, folder, setup, options):
         (self._start_cluster if setup == "cluster" else self._start_single)(folder)
         brokers = list(self.named("broker").values())
         self.rig = rig = Rig(folder, brokers[0])
-        window = "[tools.write]\nrepeat_window = 0" if without_recognition else ""
+        window = "[tools.write]\nrepeat_window = 0" if options.without_recognition else ""
         rig.config(f"[bus]\nreplicas = {len(brokers)}\n{_CONFIG}{window}")
         paths = [os.environ.get("PYTHONPATH"), str(_HERE.parent.parent)]
         env = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         env["CHAOS_RUN"] = str(os.getpid())
-        env["CHAOS_WITHOUT_CLAIM"] = "1" if without_claim else ""
+        env["CHAOS_WITHOUT_CLAIM"] = "1" if options.without_claim else ""
+        env["CHAOS_WITHOUT_STEP_KEYS"] = "1" if options.without_step_keys else ""
         for role, count in (("bridge", BRIDGES), ("worker", WORKERS)):
             for name in (f"{role} {number}" for number in range(count)):
                 rig.nats = ",".join(self.links.to(broker.port, name) for broker in brokers)

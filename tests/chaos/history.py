@@ -1,15 +1,25 @@
 """All that the checker may know about a run. None of it is read from the bus's own records."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 DEADLINE = 60.0
 NOT_IDEMPOTENT = {"write", "careful_write", "paced_write", "write_or_read", "write_or_write"}
-NOT_IDEMPOTENT |= {"crowded_write", "hoard_results"}
+ORDER, STEPS = "order", ("charge", "ship", "mail")
+"""A resumable tool, and the writes that it calls."""
+NOT_IDEMPOTENT |= {"crowded_write", "hoard_results", *STEPS}
+AIMS = {
+    f"{when} {step}": f"{point}-{step}"
+    for step in STEPS
+    for when, point in (("before", "before"), ("awaiting", "during"), ("during", "during"))
+} | {"after mail": "after-mail"}
+"""When a kill can meet an order, and the point at which that is held for it. A kill during a step
+takes the step's worker. One while the order awaits it takes only the order's."""
 CUT_OFF = ("dropped", "timed out", "crossed")
 """The endings of a request after which its client calls again."""
 MIXED = "mixed"
-CALLERS = (MIXED, "flood", "quiet", "hoarder", "bulky")
+CALLERS = (MIXED, "flood", "quiet", "hoarder", "bulky", "ambushed")
 """The first makes the ordinary calls. Those of the others are part of a fault."""
 CROWDED_TOOLS = {"crowded_write": 0.0, "crowded_read": 0.2}
 """The tools that are flooded, one under a rate and one under a concurrency, and their seconds."""
@@ -55,6 +65,19 @@ class Answer:
     @property
     def says_did_not_run(self):
         return bool(self.error) and "did not run" in self.text
+
+    @property
+    def is_half_done(self):
+        return bool(self.error) and "of its steps" in self.text
+
+    def steps_that(self, what):
+        """The steps of which it says that they `ran`, or that they `may have run`."""
+        said = self.text.partition("of its steps")[2].partition(";")[0]
+        match = re.search(rf"(?:^|, | and )((?:\w+, )*\w+) {what}", said)
+        named = set(match[1].split(", ")) if match else set()
+        if said == f" {what}" or "others" in named:
+            return set(STEPS) - self.steps_that("ran")
+        return named
 
     @property
     def says_could_not_look(self):
@@ -104,6 +127,8 @@ class Call:
     repeat_after: float | None = None
     timeout: float | None = None
     """After how long its client gives up on the first request. It waits twice as long each time."""
+    aim: str = ""
+    """Which of AIMS it was at when an aimed kill came."""
     requests: list[Request] = field(default_factory=list)
 
     @property
@@ -137,6 +162,7 @@ class Run:
     token: str
     tool: str
     call_id: str
+    """For a step, that of its order."""
     pid: int
     started: float
     ended: float | None = None
@@ -156,6 +182,8 @@ class Fault:
     """When the process was started again or thawed, or the trouble was otherwise over."""
     bit: bool = True
     """False if it left no trace, like a cut of a link over which nothing was sent."""
+    is_aimed: bool = False
+    """It is a kill that waited for orders to reach each of their points."""
 
 
 @dataclass
@@ -171,7 +199,7 @@ def runs_in(journal):
         if line["event"] == "start":
             started = (line[key] for key in ("token", "tool", "call_id", "worker", "at"))
             runs[line["run"]] = Run(*started)
-        else:
+        elif line["event"] != "held":
             run = runs[line["run"]]
             run.ended, run.digest = line["at"], line.get("digest")
             run.changed_nothing = line["event"] == "changed nothing"

@@ -8,7 +8,7 @@ import msgspec
 
 from tests.chaos.checker import repeats, tally
 from tests.chaos.fairness import floods
-from tests.chaos.history import CALLERS, MIXED
+from tests.chaos.history import AIMS, CALLERS, MIXED, ORDER
 
 _SHOWN, _TOLD = 8, 40
 """How many findings of each kind are printed, and kept with their call's story."""
@@ -18,7 +18,7 @@ def figures(history):
     kinds = defaultdict(list)
     for fault in history.faults:
         role = f"{fault.target.split()[0]} " if fault.pid else ""
-        kinds[role + fault.action].append(fault.bit)
+        kinds[role + "aimed-" * fault.is_aimed + fault.action].append(fault.bit)
     counted = (
         f"{len(bit)} {kind}" + f" ({sum(bit)} bit)" * (not all(bit))
         for kind, bit in sorted(kinds.items())
@@ -29,6 +29,12 @@ def figures(history):
         results = Counter(call.result for call in history.calls if call.caller == caller)
         if results and caller != MIXED:
             yield f"calls of {caller}, besides: {listed(results)}"
+    orders = [call for call in history.calls if call.tool == ORDER]
+    if results := Counter(call.result for call in orders if call.caller == MIXED):
+        yield f"orders among the calls: {listed(results)}"
+    for aim in AIMS:
+        if results := Counter(call.result for call in orders if call.aim == aim):
+            yield f"orders killed {aim}: {listed(results)}"
     yield f"sent again without a key: {repeats(history)}"
     if waits := [wait for flood in floods(history) for wait in flood.waits]:
         backlog = statistics.median(wait.backlog for wait in waits)

@@ -8,6 +8,8 @@ from tests.chaos.history import RECOVERY, SETTLING
 EVERY = 1.5
 CALM = 7.0
 """For how long a flood is the only fault, so that its unfairness has no excuse."""
+AIMING = 5.0
+"""For how long an aimed kill may wait for orders to reach their points."""
 _FLOOD_LASTS = 35.0
 
 
@@ -22,6 +24,7 @@ class Card(NamedTuple):
 _EACH = [
     Card("bus", "flood"),
     Card("worker", "kill", 0, 2),
+    Card("worker", "aimed-kill", 0, 4),
     Card("worker", "freeze", 0.2, 7),
     Card("worker", "freeze", 14, 18),
     Card("worker", "black-hole", 14, 18),
@@ -78,9 +81,8 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS, every=EVERY, filling
 
     def targets(role, action):
         # A fault that needs a working bus to bite does not begin while a broker is ill.
-        if action in ("slow-link", "hoard", "full-disk", "partition") and any(
-            well_at[name] > now for name in brokers
-        ):
+        needs_a_bus = action in ("aimed-kill", "slow-link", "hoard", "full-disk", "partition")
+        if needs_a_bus and any(well_at[name] > now for name in brokers):
             return []
         if role in ("bus", "brokers"):
             return [role]
@@ -90,7 +92,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS, every=EVERY, filling
         needed = 1 if role != "broker" or chance.random() < 0.15 else 2
         if len(well) <= min(needed, len(peers) - 1):
             return []
-        return [name for name in well if action != "kill" or name not in survivors]
+        return [name for name in well if not action.endswith("kill") or name not in survivors]
 
     while len(planned) < count:
         now += chance.uniform(0.1, 1.9) * every
@@ -105,6 +107,7 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS, every=EVERY, filling
             planned.append(fault := Planned(now, card.action, chance.choice(found), seconds))
             cards.remove(card)
             ended = now + seconds + filling * (card.action in ("hoard", "full-disk"))
+            ended += AIMING * (card.action == "aimed-kill")
             for name in brokers if card.role == "brokers" else [fault.target]:
                 well_at[name] = ended + RECOVERY
             calm_at = max(calm_at, ended + SETTLING)

@@ -298,12 +298,12 @@ def test_a_seed_fixes_the_schedule_and_spares_the_survivors():
     assert planned != plan_faults(2, 100, NAMES, {"worker 0"})
     suffered = {fault.action for fault in planned if fault.target == "worker 0"}
     assert "freeze" in suffered
-    assert "kill" not in suffered
-    assert len({(fault.action, fault.target.split()[0]) for fault in planned}) == 14
+    assert not {"kill", "aimed-kill"} & suffered
+    assert len({(fault.action, fault.target.split()[0]) for fault in planned}) == 15
 
 
 def test_a_short_run_meets_every_kind_and_only_those_that_are_chosen():
-    assert {fault.action for fault in plan_faults(1, 15, NAMES, set())} == set(KINDS)
+    assert {fault.action for fault in plan_faults(1, 16, NAMES, set())} == set(KINDS)
     chosen = ["flood", "partition"]
     assert {fault.action for fault in plan_faults(1, 9, NAMES, set(), chosen)} == set(chosen)
     assert "partition" not in {fault.action for fault in plan_faults(1, 99, NAMES[2:], set())}

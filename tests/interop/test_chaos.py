@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.chaos.history import AIMS
 from tests.rig import ROOT
 
 pytestmark = pytest.mark.timeout(400)
@@ -25,10 +26,12 @@ def chaos(folder, *args):
 
 @pytest.mark.parametrize("setup", ["single", "cluster"])
 def test_the_promises_hold_under_faults(tmp_path, setup):
-    """Sixteen faults are one of each kind."""
-    status, output = chaos(tmp_path, "--setup", setup, "--calls", "800", "--faults", "16")
+    """Eighteen faults are the two that open a run, and one of each kind."""
+    status, output = chaos(tmp_path, "--setup", setup, "--calls", "800", "--faults", "18")
     assert status == 0, output
     assert f"{setup}: passed" in output
+    for aim in AIMS:
+        assert f"orders killed {aim}: " in output
 
 
 def test_without_the_claim_a_write_starts_twice(tmp_path):
@@ -37,6 +40,14 @@ def test_without_the_claim_a_write_starts_twice(tmp_path):
     assert status == 1, output
     assert "FOUND second start" in output
     assert "call-first (write) started in process" in output
+
+
+def test_without_the_keys_of_its_steps_an_order_charges_twice(tmp_path):
+    size = ["--calls", "2", "--faults", "1", "--kinds", "aimed-kill"]
+    status, output = chaos(tmp_path, "--setup", "single", *size, "--without-step-keys")
+    assert status == 1, output
+    assert "FOUND second start" in output
+    assert "(order) started charge in process" in output
 
 
 def test_without_recognition_a_repeat_runs_again(tmp_path):
