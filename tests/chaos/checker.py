@@ -274,6 +274,9 @@ def _unknown_is_explained(call, runs, faults):
         if tool == ORDER:
             if len(losses) >= MOST_LOSSES and not answer.steps_that("ran"):
                 continue
+            # A worker that comes back to find its successor lost too ends the order.
+            if len(losses) >= 2 and "this worker has lost the call" in answer.text:
+                continue
             # An order's lost worker is replaced, so only that of a step leaves a doubt.
             in_doubt = answer.steps_that("may have run")
             tool = in_doubt.pop() if len(in_doubt) == 1 else ORDER

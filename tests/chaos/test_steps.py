@@ -110,6 +110,13 @@ def test_an_unknown_outcome_takes_the_loss_of_a_steps_worker_or_of_three():
     assert not found(SOME, [LOST, CHARGE], [worker("kill", n, pid=n) for n in (1, 3, 4)])
 
 
+def test_a_worker_that_was_taken_for_dead_ends_an_order_only_if_another_was_lost_too():
+    answer = replace(SOME, text=f"this worker has lost the call of order; {SOME.text}")
+    hole = worker("black-hole", 3, seconds=14)
+    assert found(answer, [LOST, CHARGE], [hole]) == {"unexplained unknown"}
+    assert not found(answer, [LOST, CHARGE], [hole, worker("kill", 20, pid=3)])
+
+
 def test_an_order_that_lost_only_its_own_worker_is_finished():
     stopped = error("failed", "of its steps, charge ran")
     runs, faults = [LOST, CHARGE], [KILL_OF_ORDER]
