@@ -83,7 +83,7 @@ async def make_history(history, fleet, options):
         if "aimed-kill" in options.kinds and len(history.faults) < options.faults:
             await asyncio.sleep(SETTLING)
             await fleet.is_whole()
-            await faults.aim_kill(victim, 4, patience=20)
+            await faults.aim_kill(victim, 4, patience=24)
         survivors = {"bridge 0", "worker 1" if victim == "worker 0" else "worker 0"}
         count, names = options.faults - len(history.faults), list(fleet.processes)
         pace = (options.every, max(3.0, fleet.disk / _FILLS_A_SECOND))

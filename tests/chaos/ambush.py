@@ -7,8 +7,6 @@ from pathlib import Path
 
 from tests.chaos.history import AIMS, ORDER
 
-_REACHED_WITHIN = 1.5
-
 
 def hold_file(journal, token, point):
     """An order stays at `point` for as long as this file exists."""
@@ -35,7 +33,7 @@ class Ambush:
             if len(caught) == len(AIMS) or time.monotonic() > give_up:
                 break
             for aim in (aim for aim in AIMS if aim not in caught):
-                if aim in self._held and self._has_missed(aim):
+                if aim in self._held and self._has_missed(aim, seconds / 3):
                     self._release(aim)
                 if aim not in self._held:
                     self._hold(aim)
@@ -53,9 +51,9 @@ class Ambush:
             return workers.get(ORDER) == self._pid != workers.get("held", self._pid)
         return workers.get("held") == self._pid
 
-    def _has_missed(self, aim):
+    def _has_missed(self, aim, patience):
         """Its order is held on another worker, or some other fault keeps it from its point."""
-        is_overdue = time.monotonic() > self._sent[aim] + _REACHED_WITHIN
+        is_overdue = time.monotonic() > self._sent[aim] + patience
         return is_overdue or "held" in self._workers[self._held[aim].token]
 
     def _hold(self, aim):
