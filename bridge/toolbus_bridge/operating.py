@@ -18,6 +18,7 @@ from toolbus_bridge.operations.controls import ControlPublisher
 from toolbus_bridge.operations.diagnosis.calls import CallInspector
 from toolbus_bridge.operations.diagnosis.estimates import Estimator
 from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
+from toolbus_bridge.operations.diagnosis.inner_calls import InnerCallFinder
 from toolbus_bridge.operations.diagnosis.inquiries import InquiryResponder
 from toolbus_bridge.operations.diagnosis.live_calls import LiveCallFinder
 from toolbus_bridge.operations.diagnosis.workers import WorkerInspector
@@ -101,11 +102,13 @@ class Operations:
             path.followers,
             catalog,
             self._gate.approvals,
+            self._gate.waits,
             bus.queue,
             bus.background,
             trace_url,
             Estimator(bus.limiter),
         )
+        self.offer(InnerCallFinder(calls, self._finished))
         responder = InquiryResponder(
             bus.process,
             bus.inquiries,

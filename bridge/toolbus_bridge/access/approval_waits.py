@@ -59,6 +59,10 @@ class Wait(Record):
     """The id under which the task's call runs, chosen before any bridge starts it."""
     outcome: Outcome | None = None
     revision: int = 0
+    parent: str = ""
+    """If the request that came last is an inner call, the id of the call that has made it."""
+    ancestors: tuple[str, ...] = ()
+    """The tools that wait for that request, the outermost first."""
 
     @property
     def is_over(self) -> bool:

@@ -8,6 +8,7 @@ import time
 
 from msgspec.structs import replace
 
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access.approval_waits import LEASE, RENEW_EVERY, Wait, WaitState
 from toolbus_bridge.access.approvals import Approval, Status
@@ -50,7 +51,7 @@ async def is_approved_in_time(
     if (until := submission.request.came + seconds) <= time.time():
         return False
     try:
-        wait = await _take_place(gate, approval.id, submission.call.id, is_stated)
+        wait = await _take_place(gate, approval.id, submission.call, is_stated)
     except BrokerError:
         return False
     if not wait:
@@ -66,7 +67,7 @@ async def is_approved_in_time(
             await _renew(gate, approval.id, wait.holder, 0.0, state)
 
 
-async def _take_place(gate: Gate, approval_id: str, holder: str, is_stated: bool) -> Wait | None:
+async def _take_place(gate: Gate, approval_id: str, call: Call, is_stated: bool) -> Wait | None:
     """Only the latest of equal requests waits, since a client may time out without a word.
 
     If the one before it did not stay to be told, this one would probably time out as well. So
@@ -75,7 +76,8 @@ async def _take_place(gate: Gate, approval_id: str, holder: str, is_stated: bool
     while not (last := await gate.waits.read(approval_id)).task:
         may_wait = is_stated or last.state in (WaitState.NEW, WaitState.TOLD)
         until = time.time() + LEASE if may_wait else 0.0
-        mine = replace(last, holder=holder, until=until, state=WaitState.KEPT_OPEN)
+        mine = replace(last, holder=call.id, until=until, state=WaitState.KEPT_OPEN)
+        mine.parent, mine.ancestors = call.parent, call.lineage.ancestors
         if written := await gate.waits.write(mine):
             return written if may_wait else None
     return None

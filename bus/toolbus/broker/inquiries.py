@@ -89,6 +89,7 @@ class Live(Record, gc=False):
     start_by: float = 0.0
     caller_rates: tuple[Rate, ...] = ()
     """Those under which it has yet to book its caller's own turn."""
+    parent: str = ""
 
 
 Item = Holding | Slots | Live | AuditRecord

@@ -49,6 +49,9 @@ class DeadLetter(Record):
         if self._may_have_steps and can_resume(self.call, self.outcome):
             in_doubt = "A replay would run the step in doubt again, which may have taken effect."
             return in_doubt if self.outcome.failure.in_doubt else None
+        if self.outcome.failure.is_half_done:
+            again = "A replay would repeat no step that finished, but the tool is not resumable"
+            return f"{again}, and whatever else it did may have taken effect."
         if not self.outcome.failure.safe:
             return "This call may already have taken effect."
         if self.call.doubted:

@@ -39,6 +39,11 @@ def _standing(approval: dict[str, Any]) -> str:
 def _described(approval: dict[str, Any], has_all: bool = False) -> str:
     heading = "{id}  {caller} calls {tool} {version} (risk {risk})".format_map(approval)
     heading = visible(f"{heading}, {_standing(approval)}")
+    if step_of := approval.get("step_of"):
+        tool, *above = reversed(step_of["tools"])
+        tools = ", which is a step of ".join([f"{tool} (call {step_of['id']})", *above])
+        verb = "is" if approval["waiting"] else "was"
+        heading += f"\nIt {verb} a step of {visible(tools)}."
     if reason := approval.get("reason"):
         heading += f"\nA hook asks: {visible(reason)}"
     if "arguments" in approval:

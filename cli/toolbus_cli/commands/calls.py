@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections import OrderedDict
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import click
@@ -12,12 +12,11 @@ import click
 from toolbus.model.call_ids import tail_in
 from toolbus.model.errors import SetupError
 from toolbus_cli import output
+from toolbus_cli.call_rows import Call, call_table, print_calls, print_inner_calls, state_of, took
 from toolbus_cli.commands import options
 from toolbus_cli.evidence import print_evidence
 from toolbus_cli.output import echo, echo_json
 from toolbus_cli.remote import Remote
-
-Call = dict[str, Any]
 
 _POLL_EVERY = 1.0
 _PAGE = 1000
@@ -73,13 +72,13 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
     if not (query or follow) and _sees_only_own(remote):
         return _list_own(remote)
     listing = remote.ask("GET", "/admin/calls", limit=limit, **query)
-    table = output.Table("BEGAN", "TOOL", "CALLER", "STATE", "TOOK", "ID")
+    table = call_table()
     if follow:
         _follow(remote, query, limit, listing, table)
     elif remote.as_json:
         echo_json(listing)
     else:
-        _print(table, found := _in_order(listing))
+        print_calls(table, found := _in_order(listing))
         if not found:
             echo("No calls match." if query else "No calls.")
         if listing["waiting"] or listing["running"]:
@@ -95,21 +94,23 @@ def list_calls(remote: Remote, limit: int, follow: bool, **filters: str | None) 
 @calls.command()
 @click.argument("call_id")
 def show(remote: Remote, call_id: str) -> None:
-    """Explain one call: why it waits or failed, its timeline, tracebacks and arguments."""
+    """Explain one call: why it waits or failed, timeline, inner calls, tracebacks, arguments."""
     call = remote.ask("GET", _path(call_id))
     if remote.as_json:
         echo_json(call)
         return
     name = f"{call['tool']} {call['version']}"
-    output.explanation(name, _state(call), call["state"], call["cause"], call["advice"])
+    output.explanation(name, state_of(call), call["state"], call["cause"], call["advice"])
     is_live, arguments = call["state"] in ("waiting", "running"), call["arguments"]
     output.fields(
         [
             ("id", call["id"]),
             ("caller", call["caller"]),
+            ("step of", " ".join(filter(None, (call.get("parent_tool"), call.get("parent"))))),
+            ("replay of", call.get("replay_of")),
             ("cancelled by", call.get("cancelled_by")),
             ("began", call["began"]),
-            ("so far" if is_live else "took", _took(call)),
+            ("so far" if is_live else "took", took(call)),
             ("waits until", call["until"]),
             ("deadline", call["deadline"]),
             ("bridge", call["bridge"] or ("none follows it" if call["can_cancel"] else None)),
@@ -122,6 +123,7 @@ def show(remote: Remote, call_id: str) -> None:
     output.heading("Timeline")
     began = datetime.fromisoformat(call["began"])
     output.fields([(_offset(event, began), _told(event)) for event in call["timeline"]])
+    print_inner_calls(call)
     for event in call["timeline"]:
         print_evidence(event["text"], event.get("evidence"))
 
@@ -185,12 +187,12 @@ def _follow(
 ) -> None:
     seen: OrderedDict[str, str] = OrderedDict()
     while True:
-        news = [each for each in _in_order(listing) if seen.get(each["id"]) != _state(each)]
-        seen.update((each["id"], _state(each)) for each in news)
+        news = [each for each in _in_order(listing) if seen.get(each["id"]) != state_of(each)]
+        seen.update((each["id"], state_of(each)) for each in news)
         while len(seen) > _REMEMBERED:
             seen.popitem(last=False)
         if not remote.as_json:
-            _print(table, news)
+            print_calls(table, news)
         elif news:
             echo("\n".join(map(json.dumps, news)))
         # After the first answer, `more` means that we have fallen behind.
@@ -203,33 +205,6 @@ def _follow(
 
 def _in_order(listing: dict[str, Any]) -> list[Call]:
     return [*reversed(listing["finished"]), *listing["live"]]
-
-
-def _print(table: output.Table, found: list[Call]) -> None:
-    rows = [_row(call) for call in found]
-    table.fit(rows)
-    for call, row, following in zip(found, rows, [*found[1:], None], strict=False):
-        table.print(row, call["state"], column=3)
-        # A run of calls with one cause gives it once, at its end.
-        if not (following and following["cause"] == call["cause"]):
-            output.sentence(call["cause"], indent=4)
-
-
-def _row(call: Call) -> list[str]:
-    tool, today = call["tool"], datetime.now(UTC).date().isoformat()
-    if call["served_by"] not in (None, tool):
-        tool += f" -> {call['served_by']}"
-    began = f"{call['began'][:19].removeprefix(f'{today}T')}Z"
-    return [began, tool, call["caller"], _state(call), _took(call), call["id"]]
-
-
-def _took(call: Call) -> str:
-    return output.duration(None if call["state"] == "unknown" else call["seconds"])
-
-
-def _state(call: Call) -> str:
-    detail = call["why"] or call["kind"]
-    return f"{call['state']} ({detail})" if detail not in (None, call["state"]) else call["state"]
 
 
 def _offset(event: dict[str, Any], began: datetime) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from toolbus.model.errors import SetupError
+from toolbus_cli.call_rows import print_inner_calls
 from toolbus_cli.commands import options
 from toolbus_cli.evidence import print_evidence
 from toolbus_cli.output import cell, counted, echo, echo_json, echo_result, one_line, table
@@ -27,6 +28,15 @@ _FILTERS = {
     "--find": ("WORDS", "Only the letters whose row has all these words."),
 }
 _COLUMNS = ("ID", "ENDED", "TOOL", "KIND", "ATTEMPTS", "NEEDS_FORCE", "CALLER", "ARGUMENTS")
+_TOLD_OTHERWISE = (
+    "excerpt",
+    "cancelled",
+    "half_done",
+    "tool_gone",
+    "doubt",
+    "inner_calls",
+    "warnings",
+)
 _SOME_SKIPPED = 3
 
 
@@ -39,7 +49,8 @@ def _needs_force(letter: Letter) -> str:
 
 
 def _kind(letter: Letter) -> str:
-    return f"{letter['kind']}{' (cancelled)' * letter['cancelled']}"
+    notes = [name.replace("_", " ") for name in ("cancelled", "half_done") if letter.get(name)]
+    return f"{letter['kind']} ({', '.join(notes)})" if notes else letter["kind"]
 
 
 def _replay(letter: Letter) -> str:
@@ -112,7 +123,7 @@ def _row(letter: Letter) -> list[str]:
 @dead.command()
 @click.argument("call_id")
 def show(remote: Remote, call_id: str) -> None:
-    """Show a dead letter's arguments, attempts and trace id."""
+    """Show a dead letter's arguments, attempts, inner calls and trace id."""
     letter = remote.ask("GET", _path(call_id))
     if remote.as_json:
         echo_json(letter)
@@ -123,13 +134,14 @@ def show(remote: Remote, call_id: str) -> None:
     letter["kind"] = _kind(letter)
     if letter["tool_gone"]:
         letter["tool"] += " (gone, so the letter cannot be replayed)"
-    for name in ("excerpt", "cancelled", "tool_gone"):
-        del letter[name]
-    rows = [[name, value or "-"] for name, value in letter.items()]
+    if letter.get("doubt"):
+        letter["needs_force"] += f". {letter['doubt']}"
+    rows = [[name, value or "-"] for name, value in letter.items() if name not in _TOLD_OTHERWISE]
     for number, each in enumerate(attempts, 1):
         where = f"{each['tool']} on {each['worker'] or 'a worker'}"
         rows.append([f"attempt {number}", f"{each['started']}  {where}: {each['reason']}"])
     echo(table(rows))
+    print_inner_calls(letter)
     for number, each in enumerate(attempts, 1):
         print_evidence(f"Attempt {number}", each.get("evidence"))
 

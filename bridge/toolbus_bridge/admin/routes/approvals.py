@@ -12,7 +12,7 @@ from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model.codec import FormatError
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import TOOL_NAME
-from toolbus_bridge.access.approval_waits import Waiting
+from toolbus_bridge.access.approval_waits import Wait, Waiting
 from toolbus_bridge.access.approvals import Approval, State, Status
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.admin.routing import (
@@ -43,6 +43,14 @@ _QUERY = {
 _NOT_OWN = "You have no such request for approval."
 
 
+class StepOf(Struct):
+    """The call whose tool has made the call to be approved."""
+
+    id: str
+    tools: tuple[str, ...]
+    """Its tool comes last, after those of the calls that it is a step of in turn."""
+
+
 class ApprovalView(Struct, kw_only=True):
     """Its arguments are not masked. A request that is denied or over has none."""
 
@@ -63,6 +71,8 @@ class ApprovalView(Struct, kw_only=True):
     withdrawn_by: str | None
     waiting: Waiting | None = None
     """What will go on by itself once it is approved. Otherwise the call must be sent again."""
+    step_of: StepOf | None = None
+    """Set while the request is open, if the last call to wait for it was an inner call."""
     call_id: str | None
     """The call that has spent it."""
     call_state: CallState | UnsetType = UNSET
@@ -196,11 +206,11 @@ async def _decide(request: AdminRequest, gate: Gate, path: CallPath, yes: bool) 
     if not gate.rules.may_approve(request.who, approval.caller):
         reason = f"You are not among those who may approve the calls of {approval.caller}."
         raise HTTPException(403, reason)
-    waiting = (await gate.waits.read(approval.id)).waiting
+    wait = await gate.waits.read(approval.id)
     if not (decided := await gate.approvals.decide(approval, request.who, yes, as_user=False)):
         raise await _too_late(gate, approval)
     await path.held.move_on(decided)
-    return _described(request, gate, decided, waiting)
+    return _described(request, gate, decided, wait)
 
 
 async def _withdraw(
@@ -240,15 +250,13 @@ async def _find(request: AdminRequest, gate: Gate, or_operator: bool = False) ->
 async def _view(
     request: AdminRequest, gate: Gate, it: Approval, arguments: object = UNSET
 ) -> ApprovalView:
-    waiting = (await gate.waits.read(it.id)).waiting if it.can_be_withdrawn else None
-    view = _described(request, gate, it, waiting)
+    wait = await gate.waits.read(it.id) if it.can_be_withdrawn else None
+    view = _described(request, gate, it, wait)
     view.arguments = arguments
     return view
 
 
-def _described(
-    request: AdminRequest, gate: Gate, it: Approval, waiting: Waiting | None
-) -> ApprovalView:
+def _described(request: AdminRequest, gate: Gate, it: Approval, wait: Wait | None) -> ApprovalView:
     return ApprovalView(
         id=it.id,
         caller=it.caller,
@@ -262,10 +270,16 @@ def _described(
         changed=timestamp(it.changed_at),
         decided_by=it.by or None,
         withdrawn_by=it.withdrawn_by or None,
-        waiting=waiting,
+        waiting=wait.waiting if wait else None,
+        step_of=_step_of(wait) if wait else None,
         call_id=it.spent_on or None,
         may_decide=gate.rules.may_approve(request.who, it.caller),
     )
+
+
+def _step_of(wait: Wait) -> StepOf | None:
+    """An inner call is never a task, so a task has taken its place."""
+    return StepOf(wait.parent, wait.ancestors) if wait.parent and not wait.task else None
 
 
 class Revoked(Struct):

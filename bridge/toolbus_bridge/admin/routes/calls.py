@@ -11,9 +11,11 @@ from toolbus.stores.audit_search import Position
 from toolbus_bridge.access.approvals import APPROVAL_ID
 from toolbus_bridge.admin.routing import FIND, SHARED_TAIL, AdminRequest, Needs, Route, parameter
 from toolbus_bridge.calls.path import CallPath
+from toolbus_bridge.operations.diagnosis.audit_facts import with_later_hooks
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
 from toolbus_bridge.operations.diagnosis.calls import CallInspector, CallList, Cursor
-from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState
+from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState, FinishedCalls
+from toolbus_bridge.operations.diagnosis.inner_calls import InnerCallFinder
 from toolbus_bridge.operations.diagnosis.waiting import Why
 
 _STATES = [each.value for each in CallState if each is not CallState.UNKNOWN]
@@ -35,7 +37,8 @@ _MOST_OWN = 1000
 _NOT_OWN = "You have no such call under way."
 _NO_SUCH_CALL = (
     "There is no such call under way, and no record of one was found. A call of risk 0 that "
-    "succeeds leaves none. If the log is long, search all of it: `toolbus audit --call-id ID`."
+    "succeeds leaves none, whether its tool or the cache answers. "
+    "If the log is long, search all of it: `toolbus audit --call-id ID`."
 )
 
 
@@ -57,8 +60,14 @@ async def list_calls(request: AdminRequest, calls: CallInspector) -> CallList:
 
 
 @Route("GET", "/admin/calls/{id}", query={"ended": _ENDED}, errors=_MISSING | SHARED_TAIL)
-async def show_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
+async def show_call(
+    request: AdminRequest, calls: CallInspector, inner: InnerCallFinder, finished: FinishedCalls
+) -> CallDetail:
     """Explain a call: its timeline, and why it waits or failed. Its id's last 8 digits will do."""
+    return await with_later_hooks(await inner.add_to(await _named(request, calls)), finished)
+
+
+async def _named(request: AdminRequest, calls: CallInspector) -> CallDetail:
     ended = request.moment("ended", 0.0)
     return _found(await calls.find(await request.call_id(calls.ids_for), ended))
 
@@ -66,7 +75,7 @@ async def show_call(request: AdminRequest, calls: CallInspector) -> CallDetail:
 @Route("POST", "/admin/calls/{id}/cancel", action="cancel", errors=_MISSING | _TOO_LATE)
 async def cancel_call(request: AdminRequest, calls: CallInspector, path: CallPath) -> CallDetail:
     """Stop a call, even a write that has started. Answers with what became of it."""
-    call = await show_call(request, calls)
+    call = await _named(request, calls)
     request.result.tool = call.tool
     if call.why is Why.APPROVAL:
         return await _withdrawn(call, request, path)
@@ -143,7 +152,7 @@ async def _own_id(request: AdminRequest, calls: CallInspector) -> dict[str, obje
 async def cancel_own_call(request: AdminRequest, calls: CallInspector, path: CallPath) -> OwnCall:
     """Stop one of your own calls, even a write that has started. Answers with what became of it."""
     if APPROVAL_ID.fullmatch(request.path_params["id"]):
-        return _own(await _withdrawn(await show_call(request, calls), request, path))
+        return _own(await _withdrawn(await _named(request, calls), request, path))
     if call := await calls.cancel(request.path_params["id"]):
         return _own(_noted(request, call))
     raise HTTPException(404, _NOT_OWN)

@@ -30,7 +30,9 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.mcp.revisions import modern_result
 from toolbus_bridge.model.replies import Answer
 from toolbus_bridge.model.results import timestamp
+from toolbus_bridge.operations.diagnosis.call_views import CallSummary
 from toolbus_bridge.operations.diagnosis.finished import FinishedCalls
+from toolbus_bridge.operations.diagnosis.inner_calls import InnerCallFinder, Run
 from toolbus_bridge.operations.letters.index import LetterIndex
 from toolbus_bridge.operations.letters.replayer import ConflictError, Replayer
 from toolbus_bridge.operations.letters.replays import Replay, Replays, ReplayState
@@ -70,13 +72,15 @@ class LetterBrief(Struct):
 class LetterSummary(LetterBrief):
     """`excerpt` has the masked arguments, shortened. It is null if they are gone or very large.
 
-    A write that was `cancelled` while it ran has the `kind` `outcome_unknown`.
+    A write that was `cancelled` while it ran has the `kind` `outcome_unknown`. One that is
+    `half_done` failed after some of its inner calls took effect, or may have.
     """
 
     caller: str
     ended: str
     kind: Kind
     cancelled: bool
+    half_done: bool
     message: str
     excerpt: str | None
     trace_id: str | None
@@ -84,9 +88,13 @@ class LetterSummary(LetterBrief):
 
 
 class LetterDetail(LetterSummary):
-    """Its arguments are masked."""
+    """Its arguments are masked. `inner_calls` and `warnings` are as for a call."""
 
     arguments: dict[str, Any]
+    doubt: str | None
+    """Why it `needs_force`."""
+    inner_calls: list[CallSummary]
+    warnings: list[str]
 
 
 class LetterCount(Struct):
@@ -212,6 +220,7 @@ async def show(
     index: LetterIndex,
     replays: Replays,
     catalog: LocalCatalog,
+    inner: InnerCallFinder,
 ) -> LetterDetail:
     """One dead letter, with its arguments. Its id's last 8 digits will do."""
     letter = await _find(request, index)
@@ -219,7 +228,14 @@ async def show(
     row = await index.row_of(letter, place_of(letter))
     under_way, gone = await replays.by_letter(row.id), _gone_tools([row], catalog)
     summary = msgspec.structs.asdict(_summary(row, letter, under_way, gone))
-    return LetterDetail(**summary, arguments=masking.masked(arguments, letter.call.sensitive))
+    steps = await inner.of(Run(row.id, row.caller, row.ended, letter.call.replay_of))
+    return LetterDetail(
+        **summary,
+        arguments=masking.masked(arguments, letter.call.sensitive),
+        doubt=await finished.doubt(letter),
+        inner_calls=steps.calls,
+        warnings=steps.warnings,
+    )
 
 
 @Route("GET", "/admin/dead/{id}/replay", errors=_MISSING | SHARED_TAIL)
@@ -316,6 +332,7 @@ def _summary(
         ended=timestamp(row.ended),
         kind=row.kind,
         cancelled=row.cancelled,
+        half_done=row.half_done,
         message=row.message,
         excerpt=row.excerpt,
         trace_id=tracing.trace_id(letter.call.trace),

@@ -103,7 +103,7 @@ def end(kind: str, call: Call, params: Params, outcome: Outcome) -> AuditRecord:
     if len(attempts) > 1 or not outcome.answer or (attempts and attempts[0].reason):
         attempts = _with_scrubbed_reasons(attempts, call, arguments)
     entry.attempts = attempts
-    says_more = any(each.stopped or each.evidence for each in outcome.failures)
+    says_more = any(each.stopped or each.evidence or each.is_half_done for each in outcome.failures)
     if says_more or len(outcome.failures) > (0 if outcome.answer else 1):
         entry.failures = _with_scrubbed_reasons(outcome.failures, call, arguments)
     if not outcome.answer:

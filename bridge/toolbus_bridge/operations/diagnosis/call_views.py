@@ -13,9 +13,15 @@ from toolbus.model.call_ids import CALL_ID, began_at
 from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import Kind
 from toolbus.model.evidence import Evidence
+from toolbus.model.hook_marks import Did, HookMark
 from toolbus_bridge.access.approvals import Approval, Status
 from toolbus_bridge.model.results import timestamp
-from toolbus_bridge.operations.diagnosis.finished import CallState, state_of
+from toolbus_bridge.operations.diagnosis.finished import (
+    CallState,
+    hook_that,
+    is_half_done,
+    state_of,
+)
 from toolbus_bridge.operations.diagnosis.waiting import Reason, Why
 
 _LOOK_AT_TOOL = "See how the tool is now: `toolbus status {tool}`."
@@ -27,6 +33,15 @@ _ADVICE: dict[str, str] = {
     Kind.OUTCOME_UNKNOWN: "Find out whether it took effect before anything repeats it.",
     **dict.fromkeys((Kind.TRANSIENT, Kind.TIMEOUT, Kind.RATE_LIMIT), _LOOK_AT_TOOL),
     Kind.UNAVAILABLE: _LOOK_AT_TOOL,
+}
+_HOOK_DID = {
+    Did.REFUSED: "refused it",
+    Did.FAILED: "failed",
+    Did.ANSWERED: "answered in the tool's place",
+    Did.CHANGED_ARGUMENTS: "changed its arguments",
+    Did.ASKED_FOR_APPROVAL: "asked for approval",
+    Did.DROPPED_FALLBACK: "dropped the fallback {}",
+    Did.CHANGED_RESULT: "changed its result",
 }
 
 
@@ -55,11 +70,17 @@ class CallSummary(Struct, kw_only=True):
     """The tool that has the call now, or that answered it."""
     in_doubt: bool = False
     """It has no answer, and may have taken effect."""
+    half_done: bool = False
+    """It failed after some of its inner calls took effect, or may have. `cause` names them."""
     dead_letter: bool = False
     needs_force: bool = False
     """A replay of its dead letter could repeat an effect."""
     approval: str | None = None
     """The id of its request for approval, if it needed one and that is known."""
+    parent: str | None = None
+    """For an inner call, the id of the call whose tool made it."""
+    depth: int = 0
+    """In a list that nests, how many of the calls before it are its ancestors."""
 
 
 class TimelineEvent(Struct, kw_only=True):
@@ -67,7 +88,7 @@ class TimelineEvent(Struct, kw_only=True):
 
     time: str
     what: str
-    """`began`, `attempt`, `fallback`, `waiting`, `cancelled`, `gap` or `ended`."""
+    """`began`, `hook`, `attempt`, `fallback`, `waiting`, `cancelled`, `gap` or `ended`."""
     text: str
     tool: str | None = None
     worker: str | None = None
@@ -97,6 +118,16 @@ class CallDetail(CallSummary, kw_only=True):
     """An operator, or the call's own caller. Null also if the audit log cannot say who it was."""
     in_audit: bool = False
     """A record of it was found in the audit log."""
+    withheld_by: str | None = None
+    """The hook that gave its caller an error in place of its outcome."""
+    parent_tool: str | None = None
+    """Null also if the parent has left no record."""
+    replay_of: str | None = None
+    """The id of the call whose dead letter it replays."""
+    inner_calls: list[CallSummary] = []
+    """Nested, oldest first. One of depth 0 whose `parent` is another call is a replayed call's."""
+    warnings: list[str] = []
+    """What `inner_calls` may lack, and why."""
 
 
 def of_live(live: Live, reason: Reason) -> CallSummary:
@@ -114,10 +145,11 @@ def of_live(live: Live, reason: Reason) -> CallSummary:
         limit=reason.limit,
         until=timestamp(reason.until) if time.time() < reason.until < 1e11 else None,
         served_by=live.link,
+        parent=live.parent or None,
     )
 
 
-def of_approval(approval: Approval) -> CallSummary:
+def of_approval(approval: Approval, parent: str = "") -> CallSummary:
     """A request for approval, as the call that it stands for."""
     pending = CallSummary(
         id=approval.id,
@@ -131,6 +163,7 @@ def of_approval(approval: Approval) -> CallSummary:
         why=Why.APPROVAL,
         until=timestamp(approval.expires),
         approval=approval.id,
+        parent=parent or None,
     )
     if approval.status is Status.PENDING:
         return pending
@@ -163,11 +196,7 @@ def _what_became_of(approval: Approval) -> tuple[CallState, Kind | None, str]:
 
 def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSummary:
     state = state_of(entry)
-    advice = _ADVICE.get(entry.outcome, "").format(tool=entry.tool)
-    if entry.approval and entry.outcome == Kind.PERMISSION and not entry.decision:
-        advice = _SEE_REQUEST.format(entry.approval)
-    if (needs_force or _is_in_doubt(entry)) and entry.outcome != Kind.OUTCOME_UNKNOWN:
-        advice += f" {_ADVICE[Kind.OUTCOME_UNKNOWN]}"
+    advice = _advice(entry, has_letter, needs_force)
     if has_letter:
         command = f"toolbus dead replay {entry.call_id}{' --force' * needs_force}"
         advice += f" If it should still run, replay it: `{command}`."
@@ -183,19 +212,44 @@ def of_record(entry: AuditRecord, has_letter: bool, needs_force: bool) -> CallSu
         kind=entry.outcome if state in (CallState.FAILED, CallState.CANCELLED) else None,
         served_by=entry.served_by or None,
         in_doubt=_is_in_doubt(entry),
+        half_done=is_half_done(entry),
         dead_letter=has_letter,
         needs_force=needs_force,
         approval=entry.approval or None,
+        parent=entry.parent or None,
     )
 
 
+def _advice(entry: AuditRecord, has_letter: bool, needs_force: bool) -> str:
+    if is_half_done(entry):
+        if needs_force:
+            return "Nothing was undone. A replay could repeat an effect, so see its steps first."
+        return f"Nothing was undone.{' A replay goes on where it stopped.' * has_letter}"
+    if hook := hook_that(entry, Did.REFUSED):
+        return f"If such calls should be allowed, change the hook {hook}."
+    if hook := hook_that(entry, Did.FAILED):
+        return f"Mend the hook {hook}. The bridge's log says more."
+    advice = _ADVICE.get(entry.outcome, "").format(tool=entry.tool)
+    if entry.approval and entry.outcome == Kind.PERMISSION and not entry.decision:
+        advice = _SEE_REQUEST.format(entry.approval)
+    if (needs_force or _is_in_doubt(entry)) and entry.outcome != Kind.OUTCOME_UNKNOWN:
+        advice += f" {_ADVICE[Kind.OUTCOME_UNKNOWN]}"
+    return advice
+
+
 def _is_in_doubt(entry: AuditRecord) -> bool:
-    return entry.safe is False or entry.outcome == Kind.OUTCOME_UNKNOWN
+    is_unsafe = entry.safe is False and not is_half_done(entry)
+    return is_unsafe or entry.outcome == Kind.OUTCOME_UNKNOWN
 
 
 def _cause(entry: AuditRecord, state: CallState) -> str:
     if state is CallState.UNKNOWN:
         return "No bridge has recorded how it ended."
+    if hook := hook_that(entry, Did.ANSWERED):
+        how = " with an error" * (entry.outcome != "success")
+        return f"The hook {hook} answered{how}, so {entry.tool} did not run."
+    if entry.cached:
+        return f"The cache answered, so {entry.tool} did not run."
     if entry.outcome == "tool_error":
         return f"{entry.served_by} answered with an error of its own, which only its caller saw."
     if state is not CallState.SUCCEEDED:
@@ -211,6 +265,8 @@ def _failure(entry: AuditRecord) -> str:
     if not entry.message:  # Without the arguments at hand, it could not be masked.
         is_cancelled = state_of(entry) is CallState.CANCELLED
         what = f"{entry.tool} was cancelled" if is_cancelled else entry.outcome.replace("_", " ")
+    if is_half_done(entry):  # Its message names the steps.
+        return f"{what}." if entry.message else f"{what}; some of its steps may have run."
     # In an older record of this kind, only that clause says whether it may have taken effect.
     if not what or (entry.safe is None and entry.outcome == Kind.FAILED):
         return f"{entry.message.removesuffix('.') or entry.outcome}."
@@ -234,7 +290,13 @@ def in_detail(
         trace_id=entry.trace_id or None,
         trace_url=trace_url.replace("{trace_id}", entry.trace_id) if is_linked else None,
         in_audit=bool(entry.number),
+        replay_of=entry.replay_of or None,
     )
+
+
+def hook_event(mark: HookMark, at: str) -> TimelineEvent:
+    said = f"The hook {mark.hook} {_HOOK_DID[mark.did].format(mark.fallback)}."
+    return TimelineEvent(time=at, what="hook", text=said)
 
 
 def _timeline(
@@ -243,6 +305,7 @@ def _timeline(
     decided = f" ({entry.decision} by {entry.decided_by})" if entry.decided_by else ""
     said = f"{summary.caller} called {summary.tool}{decided}."
     events, at = [TimelineEvent(time=summary.began, what="began", text=said)], summary.began
+    events += (hook_event(each, at) for each in entry.hooks)
     is_live = summary.state in (CallState.WAITING, CallState.RUNNING)
     # The failure of the last link is the call's own, and hands nothing over.
     handed_over = entry.failures if is_live or entry.served_by else entry.failures[:-1]

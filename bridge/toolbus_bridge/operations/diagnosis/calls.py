@@ -20,16 +20,22 @@ from toolbus.model.errors import BrokerError
 from toolbus.stores.audit_search import Position
 from toolbus.stores.queues.queue import Queue
 from toolbus.stores.queues.reader import Queued
+from toolbus_bridge.access.approval_waits import Waiting, Waits
 from toolbus_bridge.access.approvals import Approval, Approvals, Status
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.observers.audit import excerpts
-from toolbus_bridge.operations.diagnosis import call_views, waiting
+from toolbus_bridge.operations.diagnosis import call_views, nesting, waiting
 from toolbus_bridge.operations.diagnosis.audit_facts import with_audit_facts
 from toolbus_bridge.operations.diagnosis.call_views import CallDetail, CallSummary
 from toolbus_bridge.operations.diagnosis.estimates import Estimator, limit_of
-from toolbus_bridge.operations.diagnosis.finished import CallFilter, CallState, FinishedCalls
+from toolbus_bridge.operations.diagnosis.finished import (
+    CallFilter,
+    CallState,
+    FinishedCalls,
+    one_for_each_call,
+)
 from toolbus_bridge.operations.diagnosis.live_calls import FoundCalls, Holdings, LiveCallFinder
 
 LIVE = (CallState.WAITING, CallState.RUNNING)
@@ -41,6 +47,7 @@ _BADGES: dict[waiting.Why | None, str] = {
     waiting.Why.CONCURRENCY: "at its limit",
     waiting.Why.TURN: "awaits a turn",
     waiting.Why.CALLER_RATE: "caller's rate",
+    waiting.Why.INNER_CALL: "awaits a step",
 }
 """What the console calls these reasons, so that a search for a row's badge finds it."""
 
@@ -59,7 +66,7 @@ class CallList(Struct, kw_only=True):
     """The calls that match."""
 
     live: list[CallSummary]
-    """Oldest first."""
+    """Oldest first, but an inner call follows its parent."""
     finished: list[CallSummary]
     """Newest first."""
     waiting: int
@@ -73,13 +80,20 @@ class CallList(Struct, kw_only=True):
     """What this answer may lack, and why. With any, the counts may be too low."""
 
 
-def _is_found(wanted: CallFilter, live: Live, reason: waiting.Reason, holdings: Holdings) -> bool:
-    """Whether a call passes the filters that need its workers' answers."""
-    is_held = not wanted.worker or live.id in holdings.by_worker[wanted.worker]
-    state = CallState.WAITING if reason.why else CallState.RUNNING
-    badge = (state, reason.why, _BADGES.get(reason.why))
-    texts = (live.id, live.tool, live.link, live.caller, reason.cause, *badge)
-    return is_held and wanted.keywords.match(*texts)
+def _is_found(wanted: CallFilter, call: CallSummary, holdings: Holdings) -> bool:
+    """Whether a call under way passes the filters."""
+    link, badge = call.served_by or call.tool, (call.state, call.why, _BADGES.get(call.why))
+    return (
+        wanted.takes(call.caller, call.tool, link)
+        and (not wanted.worker or call.id in holdings.by_worker[wanted.worker])
+        and wanted.keywords.match(call.id, call.tool, link, call.caller, call.cause, *badge)
+    )
+
+
+def _with_inner_calls(wanted: list[Live], calls: FoundCalls) -> list[Live]:
+    """A filter may leave out the inner calls that say why one of `wanted` waits."""
+    ids, callers = {each.id for each in wanted}, {each.caller for each in wanted}
+    return [e for e in calls.live.values() if e.id in ids or (e.parent and e.caller in callers)]
 
 
 @dataclass
@@ -89,6 +103,7 @@ class CallInspector:
     _followers: Followers
     _catalog: LocalCatalog
     _approvals: Approvals
+    _waits: Waits
     _queue: Queue
     _background: Background
     _trace_url: str
@@ -99,35 +114,38 @@ class CallInspector:
         calls = await self._finder.ask_bridges(AskBridges(since=cursor.time if cursor else 0))
         await self._finder.add_unfollowed(calls, wanted.tool)
         taken = [e for e in calls.live.values() if wanted.takes(e.caller, e.tool, e.link)]
-        explained = await self._explain(calls, taken)
+        pending = await self._pending(wanted.caller, calls)
+        under_way = await self._under_way(calls, _with_inner_calls(taken, calls))
         remembered = [each for each in calls.failed if each.time <= now]
         ended, position, more = await self._ended(wanted, limit, cursor, remembered)
-        for entry in ended:
-            explained.pop(entry.call_id, None)
-        reasons = [
-            (live, explained[live.id])
-            for live in sorted(taken, key=lambda each: each.id)
-            if live.id in explained and _is_found(wanted, live, explained[live.id], calls.holdings)
-        ]
-        running = [each for each in reasons if not each[1].why]
-        pending = await self._pending(wanted)
-        live: list[CallSummary] = []
-        if not wanted.outcome and wanted.state in (None, *LIVE):
-            shown = running if wanted.state is CallState.RUNNING else reasons
-            shown = [each for each in shown if each[1].why or wanted.state is not CallState.WAITING]
-            live = [call_views.of_live(*each) for each in shown[:limit]]
-            live += (
-                [] if wanted.state is CallState.RUNNING else map(call_views.of_approval, pending)
-            )
+        over = {each.call_id for each in ended}
+        live = nesting.with_waits([e for e in (*under_way, *pending) if e.id not in over])
+        live = [each for each in live if _is_found(wanted, each, calls.holdings)]
+        running = sum(each.state is CallState.RUNNING for each in live)
+        shown = [each for each in live if not wanted.outcome and wanted.state in (None, each.state)]
         return CallList(
-            live=sorted(live, key=lambda each: each.began)[:limit],
+            live=nesting.nested(sorted(shown, key=lambda each: (each.began, each.id))[:limit]),
             finished=await in_batches(self._summary, ended),
-            waiting=len(reasons) - len(running) + len(pending),
-            running=len(running),
+            waiting=len(live) - running,
+            running=running,
             more=more,
             cursor=str(Cursor(position, now)),
             warnings=calls.warnings,
         )
+
+    async def inner_under_way(
+        self, caller: str, since: float
+    ) -> tuple[list[CallSummary], list[AuditRecord], list[str]]:
+        """A caller's inner calls: those under way, and failures that bridges only remember.
+
+        The last part is the warnings.
+        """
+        calls = await self._finder.ask_bridges(AskBridges(since=since))
+        await self._finder.add_unfollowed(calls, "")
+        inner = [each for each in calls.live.values() if each.parent and each.caller == caller]
+        pending = [each for each in await self._pending(caller, calls) if each.parent]
+        live = await self._under_way(calls, inner) if inner else []
+        return [*live, *pending], [each for each in calls.failed if each.parent], calls.warnings
 
     async def ids_for(self, tail: str) -> set[str]:
         """Ids among which to look for one with this tail: all at hand, or else from the log."""
@@ -135,7 +153,7 @@ class CallInspector:
         await self._finder.add_unfollowed(calls, "")
         ids = {*calls.live, *await self._finished.letters.ids()}
         ids.update(each.call_id for each in calls.failed)
-        ids.update(each.id for each in await self._pending(CallFilter()))
+        ids.update(each.id for each in await self._pending("", calls))
         if any(each.endswith(tail) for each in ids):
             return ids
         await asyncio.sleep(_RECORDED_WITHIN)
@@ -211,7 +229,8 @@ class CallInspector:
         if approval.spent_on and (call := await self.find(approval.spent_on)):
             call.approval = approval.id
             return call
-        summary = call_views.of_approval(approval)
+        wait = await self._waits.read(approval.id)
+        summary = call_views.of_approval(approval, "" if wait.task else wait.parent)
         entry = AuditRecord(approval.asked, "start", version=approval.version)
         entry.seconds = summary.seconds
         # Which fields are secret is known only from the tool.
@@ -250,17 +269,23 @@ class CallInspector:
         await self._estimator.add_to(reasons, calls, links)
         return reasons
 
-    async def _pending(self, wanted: CallFilter) -> list[Approval]:
+    async def _under_way(self, calls: FoundCalls, wanted: list[Live]) -> list[CallSummary]:
+        reasons = await self._explain(calls, wanted)
+        return [call_views.of_live(each, reasons[each.id]) for each in wanted if each.id in reasons]
+
+    async def _pending(self, caller: str, calls: FoundCalls) -> list[CallSummary]:
+        """The requests for approval of `caller`, or of anyone."""
+        with_calls = {each.caller for each in calls.live.values()}
+
+        async def summary(approval: Approval) -> CallSummary:
+            wait = await self._waits.read(approval.id) if approval.caller in with_calls else None
+            is_awaited = wait and wait.waiting is Waiting.REQUEST
+            return call_views.of_approval(approval, wait.parent if wait and is_awaited else "")
+
         return [
-            each
-            async for each in self._approvals.each()
-            if isinstance(each, Approval)
-            and each.status is Status.PENDING
-            and wanted.takes(each.caller, each.tool)
-            and wanted.keywords.match(
-                each.id, each.tool, each.caller, CallState.WAITING, waiting.Why.APPROVAL
-            )
-            and not wanted.worker
+            await summary(each)
+            async for each in self._approvals.each(caller)
+            if isinstance(each, Approval) and each.status is Status.PENDING
         ]
 
     async def _ended(
@@ -274,8 +299,7 @@ class CallInspector:
         if not cursor:
             since = page.entries[-1].time if len(page.entries) == limit else 0.0
             found = [*await self._finished.from_letters(wanted, since, limit), *found]
-        # Several bridges can record one call. That of the first request has the arguments.
-        records = sorted(page.entries, key=lambda each: not each.adopted)
+        records = one_for_each_call(page.entries).values()
         ended = sorted({e.call_id: e for e in (*found, *records)}.values(), key=lambda e: -e.time)
         if cursor:
             return ended, page.cursor, page.more

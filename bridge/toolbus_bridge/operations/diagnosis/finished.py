@@ -2,17 +2,20 @@
 
 import contextlib
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from toolbus.model.audit import REFUSED, AuditRecord
 from toolbus.model.call_ids import began_at
-from toolbus.model.envelopes import Call, Hop, Outcome, Payload
+from toolbus.model.envelopes import NO_JSON, Call, Hop, Outcome, Payload
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.evidence_scope import has_withheld
+from toolbus.model.hook_marks import Did
 from toolbus.model.lineage import Lineage
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import SLACK, Filter, Page, Position, gist, search
@@ -24,8 +27,8 @@ from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.observers.audit import entries
 from toolbus_bridge.observers.audit.auditor import Auditor
 
-ENDINGS = ("call", "refusal")
-_SEARCH_FOR = 1.5
+_ENDINGS = ("call", "refusal")
+SEARCH_FOR = 1.5
 _CLOCK_SKEW = 1.0
 
 
@@ -39,8 +42,31 @@ class CallState(StrEnum):
     """It began, and its bridge stopped before it recorded the end."""
 
 
+def hook_that(entry: AuditRecord, *did: Did) -> str | None:
+    return next((each.hook for each in entry.hooks if each.did in did), None)
+
+
+def is_ending(entry: AuditRecord) -> bool:
+    """A call that a hook has answered has no record but the hook's."""
+    return entry.kind in _ENDINGS or (entry.kind == "hook" and bool(hook_that(entry, Did.ANSWERED)))
+
+
+def is_half_done(entry: AuditRecord) -> bool:
+    return not entry.served_by and any(each.is_half_done for each in entry.failures)
+
+
+def one_for_each_call(records: Iterable[AuditRecord]) -> dict[str, AuditRecord]:
+    """By call id, the record that says most, and the last of those that say as much.
+
+    Several bridges can record one call. That of the first request has the arguments.
+    """
+    own = (each for each in records if each.kind == "start" or is_ending(each))
+    ranked = sorted(own, key=lambda e: (is_ending(e), e.kind != "hook", not e.adopted))
+    return {each.call_id: each for each in ranked}
+
+
 def state_of(entry: AuditRecord) -> CallState:
-    if entry.kind not in ENDINGS:
+    if not is_ending(entry):
         return CallState.UNKNOWN
     if entry.outcome == "success":
         return CallState.SUCCEEDED
@@ -68,7 +94,7 @@ class CallFilter(Filter):
 
     def matches(self, entry: AuditRecord, stored: float) -> bool:
         return (
-            entry.kind in ENDINGS
+            is_ending(entry)
             and self.state in (None, state_of(entry))
             and (not self.worker or any(each.worker == self.worker for each in entry.attempts))
             and super().matches(entry, stored)
@@ -76,7 +102,7 @@ class CallFilter(Filter):
 
     def _texts(self, entry: AuditRecord) -> list[str]:
         """A list of calls shows neither their arguments nor their kind of record."""
-        return [*gist(entry), state_of(entry)]
+        return [*gist(entry), state_of(entry), "half done" * is_half_done(entry)]
 
 
 @dataclass
@@ -106,7 +132,7 @@ class FinishedCalls:
     async def from_audit(self, wanted: CallFilter, limit: int, after: Position | None) -> Page:
         """The newest records, or the first ones `after` a position."""
         await self._auditor.flush()
-        until = time.monotonic() + _SEARCH_FOR
+        until = time.monotonic() + SEARCH_FOR
         page = await search(self._log, wanted, limit, after, backwards=after is None)
         while page.more and len(page.entries) < limit and time.monotonic() < until:
             room = limit - len(page.entries)
@@ -121,7 +147,7 @@ class FinishedCalls:
         # Only the audit log has the evidence of a chain that ran in several groups of workers.
         if has_withheld(letter.outcome):
             entry = await self._logged(call_id, letter.outcome.ended)
-            if entry and entry.kind in ENDINGS:
+            if entry and is_ending(entry):
                 return entry
         return await self._from_letter(letter, with_large_arguments=True)
 
@@ -132,15 +158,32 @@ class FinishedCalls:
         # On a busy bus, the margin for other clocks would take longer to read than the rest.
         likely = Position(await self._log.seek((ended or began) - _CLOCK_SKEW, kept))
         for backwards in (False, True):
-            cursor, more, until = likely, True, time.monotonic() + _SEARCH_FOR
+            cursor, more, until = likely, True, time.monotonic() + SEARCH_FOR
             while more and time.monotonic() < until:
                 page = await search(self._log, wanted, 1, cursor, backwards)
                 cursor, more = page.cursor, page.more
                 for entry in page.entries:
-                    if entry.kind in ENDINGS:
+                    if is_ending(entry):
                         return entry
                     start = entry if entry.kind == "start" else start
         return start
+
+    async def between(
+        self, since: float, until: float, is_wanted: Callable[[AuditRecord], bool], stop_at: float
+    ) -> tuple[list[AuditRecord], bool]:
+        """The records stored in that time, without arguments and attempts, and whether that is all.
+
+        It reads no other part of the log, and stops when the monotonic clock reaches `stop_at`.
+        """
+        await self._auditor.flush()
+        kept, found = await self._log.sequences(), list[AuditRecord]()
+        start = await self._log.seek(since - _CLOCK_SKEW, kept)
+        async for _, batch in self._log.batches(range(start, await self._log.seek(until, kept))):
+            if time.monotonic() > stop_at:
+                return found, False
+            wanted = filter(is_wanted, self._log.entries(batch) if batch else ())
+            found += (replace(each, arguments=NO_JSON, attempts=()) for each in wanted)
+        return found, True
 
     async def has_record(self, call_id: str) -> bool:
         """Whether the log has one from near the call's start. It looks no further than a page."""
@@ -156,7 +199,7 @@ class FinishedCalls:
         kept, began = await self._log.sequences(), began_at(call_id)
         wanted = Filter(kind="action", call_id=object_id, since=began - _CLOCK_SKEW)
         cursor = Position(await self._log.seek(ended + _CLOCK_SKEW, kept))
-        more, until = True, time.monotonic() + _SEARCH_FOR
+        more, until = True, time.monotonic() + SEARCH_FOR
         while more and time.monotonic() < until:
             page = await search(self._log, wanted, 100, cursor, backwards=True, with_endings=True)
             cursor, more = page.cursor, page.more
@@ -185,6 +228,7 @@ class FinishedCalls:
                     entry = entries.end("call", call, None, outcome)
                     entry.time, entry.bridge = outcome.ended, start.bridge
                     entry.arguments, entry.trace_id = start.arguments, start.trace_id
+                    entry.parent, entry.replay_of = start.parent, start.replay_of
                     return entry
         return start
 

@@ -25,7 +25,7 @@ def live_of(
     live = Live(
         call.id, call.tool, caller, link.tool, link.version, link.provider, link.worker, sequence
     )
-    live.weight, live.entered = call.weight, call.hop.entered
+    live.weight, live.entered, live.parent = call.weight, call.hop.entered, call.parent
     live.start_by = call.start_by(live.entered)
     if in_full:
         given = entries.given(call, params)

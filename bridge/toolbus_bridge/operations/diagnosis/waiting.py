@@ -30,6 +30,7 @@ class Why(StrEnum):
     PAUSED = "paused"
     CALLER_RATE = "caller_rate"
     QUESTION = "question"
+    INNER_CALL = "inner_call"
     LOST_WORKER = "lost_worker"
     STARTING = "starting"
 

@@ -26,6 +26,7 @@ class Row(msgspec.Struct, gc=False):
     caller: str
     kind: Kind
     cancelled: bool
+    half_done: bool
     ended: float
     message: str
     excerpt: str | None
@@ -52,6 +53,7 @@ def row_of(
         message=sys.intern(message),
         kind=outcome.failure.kind,
         cancelled=outcome.was_cancelled,
+        half_done=outcome.failure.is_half_done,
         ended=outcome.ended,
         excerpt=_excerpt(params["arguments"], call.sensitive) if params else None,
         in_doubt_from=-math.inf if doubt else by_key,
@@ -97,5 +99,6 @@ class LetterFilter:
                 row.message,
                 row.excerpt,
                 Kind.CANCELLED * row.cancelled,
+                "half done" * row.half_done,
             )
         )

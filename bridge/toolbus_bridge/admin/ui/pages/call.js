@@ -8,6 +8,7 @@ import { html } from "../core/view.js";
 import { Action } from "../parts/action.js";
 import { advice } from "../parts/advice.js";
 import { CallState, levelOf } from "../parts/badge.js";
+import { InnerCalls } from "../parts/inner-calls.js";
 import { Card, Empty, Facts, Loaded, Notice, Page } from "../parts/layout.js";
 import { Replay } from "../parts/replay.js";
 import { CallLink, ExternalLink, Json, prose, Time, ToolLink, visible } from "../parts/text.js";
@@ -17,17 +18,30 @@ export function Call({ name: id, query: { ended } }) {
   const live = useLive(path`admin/calls/${id}`, { ended });
   const call = live.data;
   return html`<${Page} title=${call ? `Call of ${call.tool}` : "Call"} above=${["Calls", href("calls")]}
-    badge=${call && html`<${CallState} call=${call} />`} about=${html`<span class="id">${visible(call?.id ?? id)}</span>`}
+    badge=${call && html`<${CallState} call=${call} />`} about=${html`<span class="id">${visible(call?.id ?? id)}</span>${call?.parent && stepOf(call)}`}
     actions=${call && html`<${Controls} call=${call} />`}>
     <${Loaded} from=${live}>${() => html`<${Story} call=${call} />`}<//>
   <//>`;
 }
 
-function whatBecameOf({ state, cause, in_doubt: isInDoubt, can_cancel: isLive }) {
+/** A parent that has left no record has no page to link to. */
+const stepOf = ({ parent, parent_tool: tool }) =>
+  tool
+    ? html`<br />A step of <a href=${href("calls", parent)}>a call of ${visible(tool)}</a>`
+    : html`<br />A step of <span class="id">${parent}</span>, of which no record was found`;
+
+function whatBecameOf({
+  state,
+  cause,
+  in_doubt: isInDoubt,
+  half_done: isHalfDone,
+  can_cancel: isLive,
+}) {
   const warning = (text) => ({ level: "warning", text });
   if (isLive) return warning("It has been told to stop, but has not stopped yet.");
   if (state !== "cancelled") return warning(html`It ended first: ${words(state)}. ${prose(cause)}`);
   const said = "The call is cancelled.";
+  if (isHalfDone) return warning(prose(cause));
   return isInDoubt ? warning(`${said} It had started, so it may have taken effect.`) : said;
 }
 
@@ -61,6 +75,7 @@ function Story({ call }) {
       call.served_by !== call.tool &&
       html`<${ToolLink} name=${call.served_by} />`,
     Caller: html`<a href=${href("calls", "", { caller: call.caller })}>${visible(call.caller)}</a>`,
+    "Replay of": call.replay_of && html`<${CallLink} id=${call.replay_of} />`,
     State: words(call.state),
     "Cancelled by": call.cancelled_by && visible(call.cancelled_by),
     Began: time(call.began),
@@ -75,12 +90,13 @@ function Story({ call }) {
     "Dead letter": call.dead_letter && html`<a href=${href("dead", call.id)}>Kept for a replay</a>`,
     Record: call.in_audit && html`<a href=${inAudit}>In the audit log</a>`,
   };
-  // A call that succeeded has a cause only if its tool failed, and a fallback stood in.
-  const level = call.state === "succeeded" ? "warning" : levelOf(call);
+  const isAmiss = call.withheld_by || call.timeline.some(({ what }) => what === "fallback");
+  const level = call.state === "succeeded" && isAmiss ? "warning" : levelOf(call);
   const whatToDo = call.advice && advice(call.advice, call.tool);
   const aboutArguments = `Secrets are masked${call.arguments_cut ? ", and long values cut" : ""}`;
   return html`
     ${call.cause && html`<${Notice} level=${level} title=${call.cause}>${whatToDo}<//>`}
+    <${InnerCalls} of=${call} />
     <div class="columns uneven">
       <div class="stack">
         <${Card} title="Timeline"><${Timeline} call=${call} /><//>

@@ -23,16 +23,20 @@ const WAITS = {
   concurrency: "At its limit",
   turn: "Awaits a turn",
   caller_rate: "Caller's rate",
+  inner_call: "Awaits a step",
 };
 
-/** A cancelled call that may have taken effect still needs a look. */
+/** A cancelled call that has, or may have, taken effect still needs a look. */
 export const levelOf = (call) =>
-  call.state === "cancelled" && call.in_doubt ? "warning" : (LEVELS[call.state] ?? "off");
+  call.state === "cancelled" && (call.in_doubt || call.half_done)
+    ? "warning"
+    : (LEVELS[call.state] ?? "off");
 export const waitsFor = (why) => WAITS[why] ?? words(why);
 
 /** A call that waits is labelled with the reason, and one that failed with the kind of error. */
 export function CallState({ call }) {
-  const detail = call.state === "failed" && call.kind;
+  const detail =
+    call.state === "failed" && (call.half_done && !call.in_doubt ? "half_done" : call.kind);
   const label = call.why ? waitsFor(call.why) : words(detail || call.state);
   return html`<${Badge} level=${levelOf(call)}>${label}<//>`;
 }

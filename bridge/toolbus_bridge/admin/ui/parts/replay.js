@@ -11,17 +11,19 @@ import { prose, visible } from "./text.js";
  * is for the `Action`.
  */
 export function Replay({ letter, then, ...button }) {
-  const { id, tool, caller, needs_force: isInDoubt } = letter;
+  const { id, tool, caller, needs_force: isInDoubt, half_done: isHalfDone } = letter;
+  const [doubt, check] = isHalfDone
+    ? [
+        "A replay could repeat an effect.",
+        "It stopped halfway. Its dead letter says what to check.",
+      ]
+    : ["It may already have taken effect.", "Check that it did not, or it will happen twice."];
   const ask = {
     title: html`Replay this call of ${visible(tool)}?`,
     style: isInDoubt ? "danger" : "primary",
     body: html`
-      ${
-        isInDoubt &&
-        html`<${Notice} level="warning" title="It may already have taken effect.">
-        Check that it did not, or it will happen twice.
-      <//>`
-      }
+      ${isInDoubt && html`<${Notice} level="warning" title=${doubt}>${check}<//>`}
+      ${isHalfDone && !isInDoubt && html`<p>It goes on where it stopped, and repeats no step that finished.</p>`}
       <p>It runs as a new call of ${visible(caller)}, with the same arguments, under today's rules.</p>
     `,
   };

@@ -10,6 +10,7 @@ import { prose, visible } from "./text.js";
 /** An event's colour, and its shape. */
 const LOOKS = {
   began: ["off", "calls"],
+  hook: ["off", "audit"],
   fallback: ["warning", "fallback"],
   waiting: ["waiting", "waiting"],
   cancelled: ["off", "close"],

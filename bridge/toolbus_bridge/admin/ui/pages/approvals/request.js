@@ -1,14 +1,14 @@
 // One request for approval, with its exact arguments and what can be done about it.
 
 import { change, path } from "../../core/api.js";
-import { duration, secondsBetween } from "../../core/format.js";
+import { duration, secondsBetween, shortId } from "../../core/format.js";
 import { pretty } from "../../core/json.js";
 import { href } from "../../core/router.js";
 import { session } from "../../core/session.js";
 import { html } from "../../core/view.js";
 import { Action } from "../../parts/action.js";
 import { Notice } from "../../parts/layout.js";
-import { hasUnseen, Json, Time, visible } from "../../parts/text.js";
+import { CallLink, hasUnseen, Json, Time, visible } from "../../parts/text.js";
 import { Outcome, Status } from "./outcome.js";
 
 const CONFIRMED_ONCE = 2;
@@ -78,11 +78,27 @@ export function Request({ approval, isAlone }) {
         <${Outcome} approval=${approval} />
         ${state === "pending" && !may_decide && " Somebody else has to decide on it."}
       </p>
+      <${StepOf} approval=${approval} />
       <${Reason} approval=${approval} />
       <${Given} approval=${approval} isAlone=${isAlone} />
       ${isAlone && session.value.role === "operator" && html`<${Records} id=${approval.id} />`}
     </div>
   </article>`;
+}
+
+/** Only an operator can open the call. */
+function StepOf({ approval: { step_of: parent, waiting } }) {
+  if (!parent) return null;
+  const call =
+    session.value.role === "operator"
+      ? html`<${CallLink} id=${parent.id} />`
+      : html`<span class="id" title=${parent.id}>${shortId(parent.id)}</span>`;
+  const [tool, ...above] = parent.tools.toReversed();
+  return html`<p>
+    It ${waiting ? "is" : "was"} a step of <b>${visible(tool)}</b> (call ${call})${above.map(
+      (each) => html`, which is a step of <b>${visible(each)}</b>`,
+    )}.
+  </p>`;
 }
 
 const Reason = ({ approval: { reason } }) =>

@@ -53,7 +53,14 @@ export function Controls({ letter, name, onReplayed, onDropped }) {
     title: html`Drop this call of ${visible(letter.tool)}?`,
     body: html`
       ${
+        letter.half_done &&
+        html`<${Notice} level="warning" title="It stopped halfway through its steps.">
+          Nothing undoes those that ran, and this letter is the reminder.
+        <//>`
+      }
+      ${
         letter.needs_force &&
+        !letter.half_done &&
         html`<${Notice} level="warning" title="It may have taken effect.">
           Check whether it did, since this letter is the reminder.
         <//>`

@@ -6,6 +6,7 @@ import { useLive } from "../../core/live.js";
 import { href, route } from "../../core/router.js";
 import { html } from "../../core/view.js";
 import { Evidence } from "../../parts/evidence.js";
+import { InnerCalls } from "../../parts/inner-calls.js";
 import { Card, Empty, Facts, Loaded, Notice, Page } from "../../parts/layout.js";
 import { Table } from "../../parts/table.js";
 import { CallLink, Json, prose, Time, visible } from "../../parts/text.js";
@@ -32,7 +33,9 @@ const factsOf = ({ id, tool, tool_gone, caller, ended, replay }) => ({
 });
 
 const draw = (letter) => html`
-  <${Notice} level="error" title=${letter.message} />
+  <${Notice} level="error" title=${letter.message}>
+    ${letter.half_done && !letter.needs_force && "Nothing was undone. A replay goes on where it stopped."}
+  <//>
   ${
     letter.tool_gone &&
     html`<${Notice} level="warning" title="It cannot be replayed, since its tool is gone.">
@@ -42,9 +45,10 @@ const draw = (letter) => html`
   ${
     letter.needs_force &&
     html`<${Notice} level="warning" title="A replay could repeat an effect.">
-      Look in the system that the tool acts on first.
+      ${letter.half_done && html`${prose(letter.doubt)} `}Look in the system that the tool acts on first.
     <//>`
   }
+  <${InnerCalls} of=${letter} />
   <div class="columns uneven">
     <div class="stack">
       <${Card} title="Attempts" flush>

@@ -7,9 +7,12 @@ import { Table } from "../../parts/table.js";
 import { CallLink, prose, Time, visible } from "../../parts/text.js";
 import { badgesOf, Controls, ReplayLink, toolOf } from "./controls.js";
 
+const doubt = (letter) => (letter.half_done ? "Check before a replay" : "May have taken effect");
+
 const state = (letter) => html`<div class="badges">
   ${badgesOf(letter)}
-  ${letter.needs_force && html`<${Badge} level="warning">May have taken effect<//>`}
+  ${letter.half_done && html`<${Badge} level="warning">Half done<//>`}
+  ${letter.needs_force && html`<${Badge} level="warning">${doubt(letter)}<//>`}
   ${letter.replay && html`<${ReplayLink} replay=${letter.replay} />`}
 </div>`;
 
