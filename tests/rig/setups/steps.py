@@ -10,9 +10,7 @@ by = ["operator", "lead"]
 [tools]
 "*" = { backoff = "10ms" }
 bank_pay = { risk = 3 }
-echo = { risk = 1 }
-fan = { risk = 1 }
-look = { risk = 1, cache = "1m" }
+look = { cache = "1m" }
 [roles]
 clerk = { tools = ["*"], max_risk = 3 }
 lead = {}
