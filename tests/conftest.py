@@ -69,6 +69,7 @@ SLOW_FILES = [
     "cli/test_batch_faults.py",
     "cli/test_batch_pace.py",
     "cli/test_batch.py",
+    "cli/test_batch_setbacks.py",
 ]
 """Those that take 15 seconds or more, roughly the longest first."""
 

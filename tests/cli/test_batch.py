@@ -81,7 +81,10 @@ async def test_each_line_gets_its_result_and_a_finished_batch_does_nothing(batch
         ]
     )
     status, said = await batch.run()
-    assert status == 1 and "3 of 6 succeeded, 2 failed, 1 with unknown outcome" in said
+    assert (
+        status == 1
+        and "3 of 6 succeeded, 1 failed, 1 failed but may have taken effect, 1 with" in said
+    )
     assert batch.kinds == [None, None, None, "tool_error", "validation", "outcome_unknown"]
     first, _, _, refused, *_ = results = batch.results
     assert (first["id"], first["tool"]) == ("first", "write")

@@ -9,6 +9,7 @@ from toolbus.model.batches import KeyTerms
 from toolbus.model.errors import SetupError
 from toolbus_cli.batch import calls_file
 from toolbus_cli.batch.calls_file import BatchCall, read_calls
+from toolbus_cli.batch.progress import checking
 from toolbus_cli.batch.results_file import ResultsFile
 
 FIRST = '{"tool": "a", "arguments": {"text": "é\u2028\x85", "n": 123456789012345678901234567890}}'
@@ -103,3 +104,11 @@ def test_keys_count_as_kept_for_a_little_less_than_the_shorter_setting():
     assert not KeyTerms("bus", 1091, 9999).covers(then)
     assert not KeyTerms("bus", 1050, 10).covers(then)
     assert not KeyTerms("another", 1000, 100).covers(then)
+
+
+def test_a_long_file_gives_signs_of_life_while_it_is_checked(capsys):
+    assert sum(1 for _ in checking(range(100_001), "calls.jsonl")) == 100_001
+    assert capsys.readouterr().err.splitlines() == [
+        "Checked 50,000 lines of calls.jsonl.",
+        "Checked 100,000 lines of calls.jsonl.",
+    ]

@@ -127,6 +127,11 @@ class Approval(Record):
 _approvals: Codec[Approval] = Codec(Approval)
 
 
+def cause_of(reason: str) -> Cause:
+    """Only a hook gives a reason for an approval."""
+    return Cause.HOOK_APPROVAL if reason else Cause.APPROVAL
+
+
 class Approvals:
     def __init__(self, bucket: Bucket, payloads: Payloads, disk: Disk) -> None:
         self._disk = disk
@@ -214,7 +219,7 @@ class Approvals:
                 await self._remember(found)
             if len(await self._bucket.keys(f"{caller_token(call.caller)}.>")) >= MAX_PENDING:
                 too_many = f"needs approval, and {MAX_PENDING} of your calls already wait for one"
-                raise RefusedError(Kind.PERMISSION, too_many, cause=Cause.APPROVAL)
+                raise RefusedError(Kind.PERMISSION, too_many, cause=cause_of(reason))
             store = "payloads" if len(json) > self._payloads.inline_limit else "approvals"
             await self.take_space(store, call, len(json))
             now = time.time()

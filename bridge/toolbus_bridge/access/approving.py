@@ -9,12 +9,12 @@ import msgspec
 
 from toolbus.broker.connection import persist
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
-from toolbus.model.errors import BrokerError, Cause, Kind
+from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.stores.payloads import PayloadGoneError
 from toolbus.text.printable import plain_json, visible
 from toolbus_bridge.access.approval_waits import RENEW_EVERY, Waits
-from toolbus_bridge.access.approvals import Approval, Approvals, State, Status
+from toolbus_bridge.access.approvals import Approval, Approvals, State, Status, cause_of
 from toolbus_bridge.model.caller import USER, Caller
 from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import InputNeeded
@@ -33,7 +33,7 @@ class NeedsApproverError(RefusedError):
     """The call's request for approval is open, and an approver can settle it."""
 
     def __init__(self, approval: Approval) -> None:
-        super().__init__(Kind.PERMISSION, _needs(approval), cause=Cause.APPROVAL)
+        super().__init__(Kind.PERMISSION, _needs(approval), cause=cause_of(approval.reason))
         self.approval = approval
         self.has_task = False
         """An equal call is held as a task, which runs by itself once it is approved."""
@@ -222,5 +222,6 @@ def _needs_an_approver(approval: Approval, who: Caller) -> RefusedError:
     if set(who.approved_by) <= {USER}:
         advice = "use a client that supports elicitation"
         advice += "" if approval.reason else ", or ask an operator for a standing grant"
-        return RefusedError(Kind.PERMISSION, _needs(approval), advice=advice, cause=Cause.APPROVAL)
+        cause = cause_of(approval.reason)
+        return RefusedError(Kind.PERMISSION, _needs(approval), advice=advice, cause=cause)
     return NeedsApproverError(approval)

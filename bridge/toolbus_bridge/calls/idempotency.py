@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbus.broker.connection import persist
+from toolbus.model.batches import is_sent_again
 from toolbus.model.bounds import too_deep
 from toolbus.model.envelopes import Call, Outcome
 from toolbus.model.errors import BrokerError, Cause, FullError, Kind
@@ -81,7 +82,7 @@ class IdempotencyKeys:
         raise RefusedError(Kind.OUTCOME_UNKNOWN, reason, never_ran=False, cause=Cause.KEY_LOST)
 
     async def _is_free(self, keyed: Keyed, ours: Keyed, params: JsonBytes) -> bool:
-        """A key is free again once its call has certainly not run, or has lacked a credential."""
+        """A key is free if its call did not run, lacked a credential, or is a batch's to repeat."""
         if keyed.fingerprint != ours.fingerprint:
             reason = "was first called with other arguments under this idempotency key"
             refusal = RefusedError(Kind.VALIDATION, reason)
@@ -100,7 +101,7 @@ class IdempotencyKeys:
 def _is_void(earlier: Call, outcome: Outcome, call: Call) -> bool:
     if call.parent:
         return step_keys.may_run_again(earlier, outcome, call)
-    return outcome.never_ran or lack_of(outcome) is not None
+    return outcome.never_ran or lack_of(outcome) is not None or is_sent_again(earlier, outcome)
 
 
 def _not_looked_up(call: Call) -> RefusedError:

@@ -91,7 +91,7 @@ def withheld_unseen(call: Call, stopped: StoppedError) -> Answer:
 def _failure(call: Call, stopped: StoppedError, reason: str, safe: bool) -> Failure:
     # Any other kind would say that nothing has changed.
     kind = Kind.PERMISSION if stopped.kind is Kind.PERMISSION else Kind.FAILED
-    return Failure(call.tool, kind, reason, safe)
+    return Failure(call.tool, kind, reason, safe, cause=stopped.cause)
 
 
 def flaw_in(snapshot: Snapshot, output_schema: dict[str, Any] | None) -> str | None:

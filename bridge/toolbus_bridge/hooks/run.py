@@ -17,7 +17,7 @@ import msgspec
 
 from toolbus.concurrency.background import Background
 from toolbus.model import errors
-from toolbus.model.errors import Kind
+from toolbus.model.errors import RETRIED, Cause, Kind
 from toolbus.model.hook_marks import Did
 from toolbus.model.sealed_json import SealedJson
 from toolbus.telemetry import tracing
@@ -52,6 +52,11 @@ class StoppedError(Exception):
 
     def __str__(self) -> str:
         return f"the hook {self.hook} {self.what}"
+
+    @property
+    def cause(self) -> str:
+        """Empty if the hook has refused for good."""
+        return Cause.HOOK if self.did is Did.FAILED or self.kind in RETRIED else ""
 
 
 class Proceeded(NamedTuple):

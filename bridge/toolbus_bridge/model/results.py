@@ -10,6 +10,7 @@ import msgspec
 from mcp import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, SERVER_INFO_META_KEY
 
+from toolbus.model.batches import cause_for_batch
 from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
 from toolbus.model.errors import Kind
 from toolbus.telemetry import tracing
@@ -108,18 +109,27 @@ def _call_meta(answer: Answer) -> dict[str, Any]:
         ours["cut"] = answer.cut.facts
     if answer.in_batch:
         ours["run_seconds"] = round(sum(attempt.seconds for attempt in outcome.attempts), 3)
+        ours["safe"] = _is_safe_to_repeat(answer)
     if answer.json is None:
         failure = outcome.failure
         wait = {} if failure.retry_after is None else {"retry_after": round(failure.retry_after, 3)}
         ours["error"] = {"kind": failure.kind.value, **wait}
         if answer.in_batch:
-            ours["error"] |= {"never_ran": outcome.never_ran, "cause": failure.told_cause or None}
+            cause = cause_for_batch(answer.call, outcome) or None
+            ours["error"] |= {"never_ran": outcome.never_ran, "cause": cause}
         if lack := failure.lack:
             link = {"link": answer.link} if answer.link else {}
             ours["credential"] = {"name": lack.need.name, "way": lack.need.way.value, **link}
         if answer.call.approval:
             ours["approval"] = answer.call.approval
     return ours
+
+
+def _is_safe_to_repeat(answer: Answer) -> bool:
+    """A tool's own error does not say what the tool had done by then."""
+    if answer.json is None:
+        return answer.outcome.failure.safe
+    return answer.outcome.never_ran or not answer.call.has_effects
 
 
 def _notices(call: Call, outcome: Outcome, ours: dict[str, Any]) -> list[str]:

@@ -2,10 +2,14 @@
 
 from msgspec import Struct
 
+from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.errors import RETRIED, Cause, Kind
+
 BATCH = "toolbus/batch"
 """In a request's `_meta`, true if its caller sends again whatever did not run."""
 FIRST_SENT = "toolbus/first-sent"
 """In the `_meta` of a repeat, the KeyTerms from before the first request with its key."""
+MAY_PASS = RETRIED | {Kind.UNAVAILABLE}
 _CLOCKS_MAY_DIFFER = 300.0
 
 
@@ -24,3 +28,25 @@ class KeyTerms(Struct, frozen=True):
         keep = min(self.keep, earlier.keep)
         keep -= min(_CLOCKS_MAY_DIFFER, keep / 10)
         return self.scope == earlier.scope and self.at < earlier.at + keep
+
+
+class OwnKeys(Struct):
+    caller: str
+    terms: KeyTerms
+
+
+def is_sent_again(call: Call, outcome: Outcome) -> bool:
+    """Whether a batch will repeat the call. Then its key is free, and it leaves no dead letter.
+
+    The two go together, or a replay and the batch could each take effect.
+    """
+    if not call.in_batch or outcome.answer:
+        return False
+    is_safe = all(each.safe for each in outcome.failures)
+    return outcome.never_ran or (is_safe and outcome.failure.kind in MAY_PASS)
+
+
+def cause_for_batch(call: Call, outcome: Outcome) -> str:
+    failure = outcome.failure
+    was_tried = not outcome.never_ran and failure.cause != Cause.BROKER
+    return Cause.PASSING if was_tried and is_sent_again(call, outcome) else failure.told_cause

@@ -36,6 +36,12 @@ class Cause(StrEnum):
     BUDGET = "budget"
     ROLE = "role"
     APPROVAL = "approval"
+    HOOK_APPROVAL = "hook_approval"
+    """A hook wants this very call approved. Others of its tool may need no approval."""
+    HOOK = "hook"
+    """A hook has failed, or has said "not now". A repeat with the key gets what is owed."""
+    PASSING = "passing"
+    """The tool was tried, and met a fault that may pass. Its key is free again."""
     KEY_LOST = "key_lost"
 
 

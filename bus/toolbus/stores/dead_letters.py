@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import persist
 from toolbus.model import codec
+from toolbus.model.batches import is_sent_again
 from toolbus.model.codec import Codec, FormatError, Record
 from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
 from toolbus.model.errors import RETRIED, BrokerError, DeniedError, FullError, Kind
@@ -107,7 +108,7 @@ def leaves_letter(call: Call, outcome: Outcome) -> bool:
     if call.method != TOOLS_CALL or outcome.answer or outcome.failure.kind not in _KEPT:
         return False
     # An inner call is replayed through its outer call, which would otherwise make it once more.
-    if call.is_unasked or call.parent or (call.in_batch and outcome.never_ran):
+    if call.is_unasked or call.parent or is_sent_again(call, outcome):
         return False
     if outcome.was_shed:
         return False  # There would be thousands, and they would hide the letters that matter.

@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 import msgspec
 
-from toolbus.model.batches import BATCH, FIRST_SENT, KeyTerms
+from toolbus.model.batches import BATCH, FIRST_SENT, KeyTerms, OwnKeys
 from toolbus_cli import rpc
 from toolbus_cli.batch.state import Line
 from toolbus_cli.batch.verdicts import Ended, Next, NotEnded, verdict_on
@@ -21,25 +21,13 @@ _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
 _TURNED_AWAY = (401, 403, 421)
 
 
-class OwnKeys(msgspec.Struct):
-    caller: str
-    terms: KeyTerms
-
-
 class Caller:
-    def __init__(
-        self, remote: Remote, terms: KeyTerms, schemas: Mapping[str, Any], wait: bool
-    ) -> None:
+    def __init__(self, remote: Remote, terms: KeyTerms, schemas: Mapping[str, Any]) -> None:
         self.terms = terms
         """The latest that a bridge has given. No local clock counts, since it may be wrong."""
         self.http = remote.async_client(timeout=_TIMEOUT, limits=_LIMITS)
         self._remote = remote
         self._schemas = schemas
-        self._meta: dict[str, object] = {
-            BATCH: True,
-            "toolbus/whole-result": True,
-            "toolbus/approval-wait-seconds": _LONGEST_APPROVAL if wait else 0,
-        }
 
     async def follow_terms(self) -> None:
         """Keep `terms` fresh. Returns once the bus no longer has the batch's keys."""
@@ -53,9 +41,15 @@ class Caller:
                     return
                 self.terms = terms
 
-    async def send(self, line: Line, key: str) -> Ended | NotEnded:
+    async def send(self, line: Line, key: str, wait: bool) -> Ended | NotEnded:
+        """With `wait`, a call that needs an approver waits for the decision."""
         call, remote = line.call, self._remote
-        meta = self._meta | {"toolbus/idempotency-key": call.key or key}
+        meta: dict[str, object] = {
+            BATCH: True,
+            "toolbus/whole-result": True,
+            "toolbus/approval-wait-seconds": _LONGEST_APPROVAL if wait else 0,
+            "toolbus/idempotency-key": call.key or key,
+        }
         meta |= {FIRST_SENT: line.first_sent} if line.first_sent else {}
         params = {"name": call.tool, "arguments": call.arguments, "_meta": meta}
         try:
@@ -68,7 +62,9 @@ class Caller:
             return NotEnded(Next.STOP, remote.refusal(status, reply.content), may_have_run=False)
         if status == 413:
             message = "It is larger than the bridge, or a proxy before it, takes. It did not run."
-            return Ended(error={"kind": "validation", "message": message})
+            return Ended(
+                error={"kind": "validation", "message": message, "safe": not line.first_sent}
+            )
         if response := rpc.response_in(reply):
             return verdict_on(response, was_in_doubt=line.first_sent is not None)
         reason = f"{remote.url} ended a request with no answer (HTTP {status})."

@@ -5,8 +5,10 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
 import click
 
@@ -15,6 +17,17 @@ from toolbus_cli.output import echo, one_line
 
 _LOG_EVERY = 10.0
 _NOTE_EVERY = 60.0
+_CHECKED_EVERY = 50_000
+
+T = TypeVar("T")
+
+
+def checking(lines: Iterable[T], path: Path) -> Iterator[T]:
+    """The same lines, with a sign of life every few seconds."""
+    for count, line in enumerate(lines, 1):
+        yield line
+        if count % _CHECKED_EVERY == 0:
+            echo(f"Checked {count:,} lines of {path}.", err=True)
 
 
 @dataclass
@@ -22,16 +35,23 @@ class Tally:
     total: int
     succeeded: int
     failed: int
+    unsafe: int
+    """These failed too, but may have taken effect."""
     unknown: int
     left: int
 
     @classmethod
     def of(cls, counts: Mapping[str | None, int]) -> "Tally":
-        endings = (Ending.SUCCEEDED, Ending.FAILED, Ending.UNKNOWN, None)
+        endings = (Ending.SUCCEEDED, Ending.FAILED, Ending.UNSAFE, Ending.UNKNOWN, None)
         return cls(sum(counts.values()), *(counts.get(each, 0) for each in endings))
 
     def __str__(self) -> str:
-        others = {"failed": self.failed, "with unknown outcome": self.unknown, "left": self.left}
+        others = {
+            "failed": self.failed,
+            "failed but may have taken effect": self.unsafe,
+            "with unknown outcome": self.unknown,
+            "left": self.left,
+        }
         told = (f", {number:,} {what}" for what, number in others.items() if number)
         return f"{self.succeeded:,} of {self.total:,} succeeded{''.join(told)}"
 

@@ -17,6 +17,7 @@ _START = b'{"line":'
 
 class _Error(msgspec.Struct):
     kind: str
+    safe: bool = False
 
 
 class _Record(msgspec.Struct):
@@ -24,10 +25,12 @@ class _Record(msgspec.Struct):
     error: _Error | None = None
 
 
-def _ending(kind: str | None) -> Ending:
-    if kind is None:
+def _ending(error: _Error | None) -> Ending:
+    if error is None:
         return Ending.SUCCEEDED
-    return Ending.UNKNOWN if kind == Kind.OUTCOME_UNKNOWN else Ending.FAILED
+    if error.kind == Kind.OUTCOME_UNKNOWN:
+        return Ending.UNKNOWN
+    return Ending.FAILED if error.safe else Ending.UNSAFE
 
 
 class ResultsFile:
@@ -48,7 +51,7 @@ class ResultsFile:
                 if record := _record_in(text):
                     if not is_ours(record.ref):
                         raise self._foreign(number)
-                    yield record.ref, _ending(record.error.kind if record.error else None)
+                    yield record.ref, _ending(record.error)
                 elif _is_torn(text, whole):
                     self._file.truncate(whole)
                     return
@@ -73,7 +76,7 @@ class ResultsFile:
         except OSError:
             self._file.truncate(whole)
             raise
-        return _ending(error["kind"] if error else None)
+        return _ending(_Error(error["kind"], error["safe"]) if error else None)
 
     def close(self) -> None:
         with self._file, contextlib.suppress(OSError):  # What is lost is asked for again.

@@ -15,12 +15,12 @@ from pathlib import Path
 import msgspec
 
 from toolbus.config import values
-from toolbus.model.batches import KeyTerms
+from toolbus.model.batches import KeyTerms, OwnKeys
 from toolbus.model.errors import Kind, SetupError
 from toolbus_cli import mcp_client
-from toolbus_cli.batch.caller import Caller, OwnKeys
+from toolbus_cli.batch.caller import Caller
 from toolbus_cli.batch.calls_file import read_calls
-from toolbus_cli.batch.progress import Progress, Tally
+from toolbus_cli.batch.progress import Progress, Tally, checking
 from toolbus_cli.batch.results_file import ResultsFile
 from toolbus_cli.batch.sender import Sender
 from toolbus_cli.batch.state import State
@@ -28,9 +28,12 @@ from toolbus_cli.output import cell, counted, echo, one_line
 from toolbus_cli.remote import Remote
 
 _MOST_NAMED = 50
+_MOST_SET_ASIDE = 100
+"""As many as a caller can have requests for approval."""
 _SKIPPED = {
     "kind": Kind.OUTCOME_UNKNOWN,
     "message": "It may have been sent, and its key is gone. Check whether it took effect.",
+    "safe": False,
 }
 
 
@@ -70,7 +73,7 @@ class Batch:
         """None if there is nothing to send. A new batch that is refused leaves no file behind."""
         state = self._state
         self._check_paths()
-        state.add_lines(read_calls(self.calls))
+        state.add_lines(checking(read_calls(self.calls), self.calls))
         results = self._open(files) if self._state_path.exists() else None
         if not Tally.of(state.counts()).left:
             return None
@@ -81,8 +84,9 @@ class Batch:
         self._check_caller(own.caller)
         self._settle_doubts(own.terms, results)
         state.belongs_to(own.caller, own.terms.scope)
-        caller = Caller(self.remote, own.terms, schemas, self.wait)
-        return Sender(caller, state, results, Progress(state.counts()), self.patience)
+        state.put_off_troubled()
+        caller = Caller(self.remote, own.terms, schemas)
+        return Sender(caller, state, results, Progress(state.counts()), self.patience, self.wait)
 
     def _check_paths(self) -> None:
         calls, output, state = self.calls, self.output, self._state_path
@@ -102,14 +106,15 @@ class Batch:
         state = self._state
         state.attach(self._state_path)
         results = files.enter_context(closing(ResultsFile(self.output)))
-        for ref, ending in results.recover(is_ours=state.was_sent):
+        for ref, ending in checking(results.recover(is_ours=state.was_sent), self.output):
             state.note_ended(ref, ending)
         if numbers := state.vanished():
             raise SetupError(
                 f"{self.calls} has lost or changed {counted(len(numbers), 'line')} that may have "
                 f"taken effect, numbered {_ranges(numbers)} when sent. A changed line would run as "
                 "a new call, so put them back. You can add and move lines, and change those that "
-                f"failed or were not sent. {self._how_to_start_afresh}"
+                "were not sent, or whose error is `safe`. A call that is half done goes on with "
+                f"`toolbus dead replay`. {self._how_to_start_afresh}"
             )
         return results
 
@@ -182,9 +187,26 @@ class Batch:
         reasons = reasons if reasons and tally.left else []
         for reason in reasons:
             echo(f"Stopped: {one_line(reason)}", err=True)
-        facts = dataclasses.asdict(tally) | {"output": str(self.output), "stopped": reasons}
-        self.remote.show(facts, said)
+        facts = {
+            "output": str(self.output),
+            "stopped": reasons,
+            "set_aside": self._name_set_aside(),
+        }
+        self.remote.show(dataclasses.asdict(tally) | facts, said)
         return tally
+
+    def _name_set_aside(self) -> list[dict[str, object]]:
+        """Print the first lines that were left one by one, and return the same for a program."""
+        rows = self._state.why_set_aside()
+        by_reason: dict[str, list[int]] = {}
+        for number, reason in itertools.islice(rows, _MOST_SET_ASIDE):
+            by_reason.setdefault(reason, []).append(number)
+        for reason, numbers in by_reason.items():
+            lines = "lines" if numbers[1:] else "line"
+            echo(f"Left {lines} {_ranges(numbers)}: {one_line(reason)}", err=True)
+        if more := sum(1 for _ in rows):
+            echo(f"Left {more:,} more.", err=True)
+        return [{"lines": numbers, "reason": reason} for reason, numbers in by_reason.items()]
 
 
 def _ranges(numbers: Iterable[int]) -> str:

@@ -23,6 +23,8 @@ _SHORTEST_PAUSE = 0.25
 _LONGEST_PAUSE = 60.0
 """An operator may raise a limit meanwhile."""
 _LONGEST_RETRY_PAUSE = 5.0
+_MOST_PUT_OFF = 20
+"""When so many in a row are put off, the fault seems to be their tool's and not their own."""
 _KEYS_LOST = "The bus no longer has this batch's keys: its broker lost its data, or was restored."
 
 
@@ -33,8 +35,11 @@ class _Lane:
     out: int = 0
     last_taken: int = 0
     """The number of the last line that it has had from the file."""
+    has_fresh: bool = True
     again: deque[Line] = field(default_factory=deque)
     troubled_since: float | None = None
+    put_off_in_a_row: int = 0
+    needs_approver: bool = False
     is_stopped: bool = False
 
 
@@ -46,9 +51,10 @@ class Sender:
         results: ResultsFile,
         progress: Progress,
         patience: float,
+        wait: bool,
     ) -> None:
         self._caller, self._state, self._results = caller, state, results
-        self.progress, self._patience = progress, patience
+        self.progress, self._patience, self._wait = progress, patience, wait
         self._lanes = deque(_Lane(tool) for tool, _ in state.tools())
         self._out: dict[asyncio.Task[None], int] = {}
         """The lines that are under way or in a pause, with their sizes."""
@@ -56,7 +62,7 @@ class Sender:
         self._stopped = asyncio.Event()
         self._is_interrupted = False
         self.reasons: list[str] = []
-        """Why lines were left."""
+        """Why it stopped, or left all the lines of a tool."""
 
     async def run(self) -> None:
         async with on_interrupt(self._interrupt), self._caller.http:
@@ -93,7 +99,7 @@ class Sender:
         terms = self._caller.terms
         self._state.note_sending([line for _, line in taken], terms)
         for lane, line in taken:
-            task = asyncio.create_task(self._send(lane, line, terms))
+            task = asyncio.create_task(self._send_when_due(lane, line, terms))
             task.add_done_callback(lambda _: self._changed.set())
             self._out[task] = len(line.json)
 
@@ -120,30 +126,74 @@ class Sender:
     def _next_line(self, lane: _Lane) -> Line | None:
         if lane.again:
             return lane.again.popleft()
-        if line := self._state.next_line(lane.tool, lane.last_taken):
+        if lane.has_fresh and (line := self._state.next_line(lane.tool, lane.last_taken)):
             lane.last_taken = line.number
-        return line
+            return line
+        lane.has_fresh = False
+        return self._state.next_put_off(lane.tool)
+
+    async def _send_when_due(self, lane: _Lane, line: Line, terms: KeyTerms) -> None:
+        if is_early := line.due > time.monotonic():
+            await self._pause(line.due - time.monotonic())
+        if is_early and self._stopped.is_set():
+            self._note_not_run(line)
+        else:
+            await self._send(lane, line, terms)
+        lane.out -= 1
 
     async def _send(self, lane: _Lane, line: Line, terms: KeyTerms) -> None:
         out, began = lane.out, time.monotonic()
-        verdict = await self._caller.send(line, self._state.key_of(line))
+        # A line that waits for an approver takes up a place, so those that need none go first.
+        waits = self._wait and (lane.needs_approver or not lane.has_fresh)
+        verdict = await self._caller.send(line, self._state.key_of(line), waits)
         took = time.monotonic() - began
         if isinstance(verdict, Ended):
-            ending = self._results.add(line, verdict.result, verdict.error)
-            self._state.note_ended(line.ref, ending)
-            self.progress.add(ending)
-            if verdict.ran is not None:
-                lane.window.note_answer(out, took, verdict.ran)
-                lane.troubled_since = None
+            self._end(lane, line, verdict, out, took)
+            return
+        if verdict.may_have_run:
+            line.first_sent = line.first_sent or terms
+        self._note_not_run(line)
+        could_wait = self._wait and not waits
+        if verdict.next is Next.PUT_OFF:
+            await self._put_off(lane, line, verdict, took)
+        elif verdict.next is Next.ASK and could_wait:
+            self._state.put_off(line, lane.tool)
+        elif verdict.next is Next.ASK:
+            self._state.set_aside(line, verdict.reason)
+        elif verdict.next is Next.STOP_TOOL and could_wait:
+            lane.needs_approver = True
+            lane.again.append(line)
         else:
-            if verdict.may_have_run:
-                line.first_sent = line.first_sent or terms
-            elif not line.first_sent:
-                self._state.note_unsent(line.ref)
-                self._state.commit()
             await self._pause(self._react(lane, verdict, took))
             lane.again.append(line)
-        lane.out -= 1
+
+    def _end(self, lane: _Lane, line: Line, verdict: Ended, out: int, took: float) -> None:
+        ending = self._results.add(line, verdict.result, verdict.error)
+        self._state.note_ended(line.ref, ending)
+        self.progress.add(ending)
+        if verdict.ran is not None:
+            lane.window.note_answer(out, took, verdict.ran)
+            lane.troubled_since, lane.put_off_in_a_row = None, 0
+
+    def _note_not_run(self, line: Line) -> None:
+        """A line that is in doubt stays so, whatever became of its latest request."""
+        if not line.first_sent:
+            self._state.note_unsent(line.ref)
+            self._state.commit()
+
+    async def _put_off(self, lane: _Lane, line: Line, verdict: NotEnded, took: float) -> None:
+        now = time.monotonic()
+        since = line.troubled_since = line.troubled_since or now
+        line.due = now + max(_SHORTEST_PAUSE, verdict.retry_after, (now - since) / 2)
+        self._state.note_trouble(line.ref)
+        if line.due < since + self._patience:
+            self._state.put_off(line, lane.tool)
+            self.progress.note((lane.tool, Next.PUT_OFF), f"Putting off: {verdict.reason}")
+        else:
+            self._state.set_aside(line, verdict.reason)
+        lane.put_off_in_a_row += 1
+        if lane.put_off_in_a_row >= _MOST_PUT_OFF:
+            await self._pause(self._react(lane, verdict, took))
 
     def _react(self, lane: _Lane, verdict: NotEnded, took: float) -> float:
         """Returns the seconds to pause for. The time that the call has waited counts as pause."""
@@ -154,7 +204,7 @@ class Sender:
                 lane.window.note_refusal()
                 self.progress.note((lane.tool, Next.WAIT), f"Waiting: {verdict.reason}")
             return min(pause, _LONGEST_PAUSE)
-        if verdict.next is Next.RETRY:
+        if verdict.next in (Next.RETRY, Next.PUT_OFF):
             lane.troubled_since = lane.troubled_since or now
             if (lasted := now - lane.troubled_since) < self._patience:
                 lane.window.note_refusal()

@@ -1,7 +1,9 @@
 """What a batch knows of its lines, in SQLite, so that a long file takes no memory.
 
 The lines and what became of them are read anew at each start, into a temporary database. Only the
-state file lasts. It has the batch's id and each line that may have been sent, and is the lock.
+state file lasts. It has the batch's id, each line that may have been sent and each that was put
+off, and is the lock.
+
 A line is known by its *ref*: a digest of its call, and its number among equal ones. So it keeps
 its key wherever an edit moves it.
 """
@@ -10,7 +12,7 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -26,11 +28,15 @@ _TEMPORARY = """
     CREATE INDEX equal_lines ON lines (digest, nth);
     CREATE INDEX lines_of_tool ON lines (tool, number);
     CREATE TABLE ended (ref PRIMARY KEY, ending) WITHOUT ROWID;
+    CREATE TABLE later (number, tool, due, since);
+    CREATE INDEX later_of_tool ON later (tool, due);
+    CREATE TABLE set_aside (number INTEGER PRIMARY KEY, reason);
     CREATE VIEW unfinished AS SELECT * FROM lines WHERE ref NOT IN (SELECT ref FROM ended);
 """
 _LASTING = (
     "CREATE TABLE state.batch (id, caller, scope)",
     "CREATE TABLE state.sent (ref PRIMARY KEY, number, scope, at, keep) WITHOUT ROWID",
+    "CREATE TABLE state.put_off (ref UNIQUE)",
 )
 _ADD_LINE = """
     INSERT INTO lines SELECT :number, :digest, nth, :digest || '-' || nth, :tool, :json
@@ -45,6 +51,8 @@ _UNFINISHED = """
 class Ending(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    UNSAFE = "unsafe"
+    """It failed, but may have taken effect."""
     UNKNOWN = "unknown"
 
 
@@ -55,6 +63,9 @@ class Line:
     json: bytes
     first_sent: KeyTerms | None
     """Set if it is in doubt: a request may have run it, under keys that were kept like this."""
+    due: float = 0.0
+    """If it was put off, when to send it. This and the next are by the monotonic clock."""
+    troubled_since: float | None = None
 
     @property
     def call(self) -> BatchCall:
@@ -125,6 +136,27 @@ class State:
     def note_ended(self, ref: str, ending: Ending) -> None:
         self._db.execute("INSERT OR REPLACE INTO ended VALUES (?, ?)", (ref, ending.value))
 
+    def put_off(self, line: Line, tool: str) -> None:
+        """Have `next_put_off` give the line."""
+        row = (line.number, tool, line.due, line.troubled_since)
+        self._db.execute("INSERT INTO later VALUES (?, ?, ?, ?)", row)
+
+    def note_trouble(self, ref: str) -> None:
+        """The next start sends it last, so lines that always fail cannot keep the rest back."""
+        self._db.execute("INSERT OR REPLACE INTO put_off VALUES (?)", (ref,))
+
+    def put_off_troubled(self) -> None:
+        self._db.execute(
+            """INSERT INTO later SELECT number, tool, 0, NULL
+            FROM put_off JOIN unfinished USING (ref) ORDER BY put_off.rowid"""
+        )
+
+    def set_aside(self, line: Line, reason: str) -> None:
+        self._db.execute("INSERT INTO set_aside VALUES (?, ?)", (line.number, reason))
+
+    def why_set_aside(self) -> Iterator[tuple[int, str]]:
+        return self._db.execute("SELECT number, reason FROM set_aside ORDER BY 1")
+
     def commit(self) -> None:
         self._db.commit()
 
@@ -144,8 +176,19 @@ class State:
         return self._db.execute("SELECT tool, min(number) FROM unfinished GROUP BY tool ORDER BY 2")
 
     def next_line(self, tool: str, after: int) -> Line | None:
-        query = f"{_UNFINISHED} WHERE tool = ? AND unfinished.number > ? ORDER BY 1 LIMIT 1"
+        """Of those that were never put off."""
+        query = f"""{_UNFINISHED} WHERE tool = ? AND unfinished.number > ?
+            AND ref NOT IN (SELECT ref FROM put_off) ORDER BY 1 LIMIT 1"""
         return next(self._lines(query, tool, after), None)
+
+    def next_put_off(self, tool: str) -> Line | None:
+        """Take the one that is due first."""
+        query = "SELECT rowid, number, due, since FROM later WHERE tool = ? ORDER BY due, 1 LIMIT 1"
+        if not (row := self._db.execute(query, (tool,)).fetchone()):
+            return None
+        place, number, due, since = row
+        self._db.execute("DELETE FROM later WHERE rowid = ?", (place,))
+        return replace(self.line(number), due=due, troubled_since=since)
 
     def line(self, number: int) -> Line:
         return next(self._lines(f"{_UNFINISHED} WHERE unfinished.number = ?", number))

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from mcp_types import INVALID_PARAMS
 
+from toolbus.model.batches import MAY_PASS
 from toolbus.model.errors import Cause, Kind
 from toolbus_cli.rpc import Response, RpcError
 
@@ -17,6 +18,8 @@ _LONGEST_MESSAGE = 2000
 class Next(Enum):
     WAIT = "The tool has no room for the call now, or is paused. That is no fault."
     RETRY = "Something is away. It may come back, so the batch keeps trying for a while."
+    PUT_OFF = "This line met a fault that may pass. The other lines of its tool go first."
+    ASK = "This line needs an approver. The other lines of its tool may not."
     STOP_TOOL = "No line of this tool can run until somebody acts."
     STOP = "No line at all can."
 
@@ -47,6 +50,7 @@ class _Failure(msgspec.Struct):
 class _CallMeta(msgspec.Struct):
     id: str | None = None
     run_seconds: float = 0.0
+    safe: bool = False
     error: _Failure | None = None
     credential: Any = None
 
@@ -75,26 +79,33 @@ class _Result(msgspec.Struct, rename="camel"):
 def verdict_on(response: Response, was_in_doubt: bool) -> Ended | NotEnded:
     """`was_in_doubt` says that an earlier request with the same key may have run."""
     if response.error:
-        return _on_rpc_error(response.error)
+        return _on_rpc_error(response.error, was_in_doubt)
     result = msgspec.json.decode(response.result, type=_Result)
     call = result.meta.call
     if call.error:
         return _on_failure(call, call.error, result.text, was_in_doubt)
     if result.result_type != "complete":
         message = "It asked a question, which a batch cannot answer. It may have taken effect."
-        return Ended(error={"kind": Kind.OUTCOME_UNKNOWN, "message": message, "call": call.id})
-    error = None
-    if result.is_error:
-        error = {"kind": "tool_error", "message": result.text, "call": call.id}
+        return Ended(error=_error(Kind.OUTCOME_UNKNOWN, message, call, safe=False))
+    error = _tool_error(result.text, call, was_in_doubt) if result.is_error else None
     return Ended(response.result, error, call.run_seconds)
 
 
-def _on_rpc_error(error: RpcError) -> Ended | NotEnded:
+def _error(kind: str, message: str, call: _CallMeta, safe: bool) -> dict[str, Any]:
+    return {"kind": kind, "message": message, "call": call.id, "safe": safe}
+
+
+def _tool_error(message: str, call: _CallMeta, was_in_doubt: bool) -> dict[str, Any]:
+    # A hook may have answered a repeat by itself, which says nothing of the first request.
+    return _error("tool_error", message, call, call.safe and not was_in_doubt)
+
+
+def _on_rpc_error(error: RpcError, was_in_doubt: bool) -> Ended | NotEnded:
     if not (isinstance(error.data, dict) and _CALL_META in error.data):
         # It is the bridge's own, such as that for a tool which has lost its last worker.
         return NotEnded(Next.RETRY, error.message, may_have_run=error.code != INVALID_PARAMS)
     call = msgspec.convert(error.data[_CALL_META], _CallMeta)
-    told = {"kind": "tool_error", "message": error.message, "call": call.id, "code": error.code}
+    told = _tool_error(error.message, call, was_in_doubt) | {"code": error.code}
     return Ended(None, told | {"data": error.data.get("data")}, call.run_seconds)
 
 
@@ -102,13 +113,15 @@ def _on_failure(
     call: _CallMeta, failure: _Failure, message: str, was_in_doubt: bool
 ) -> Ended | NotEnded:
     if step := _next_step(failure, lacks_credential=call.credential is not None):
-        return NotEnded(step, message, not failure.never_ran, failure.retry_after)
-    kind = failure.kind
-    # Arguments are refused only after the key was looked up. A hook refuses before.
+        is_void = failure.never_ran or failure.cause == Cause.PASSING
+        return NotEnded(step, message, not is_void, failure.retry_after)
+    kind, safe = failure.kind, call.safe
+    # A refusal shows that the key is free, but not that it was never lost. Arguments that do not
+    # fit would have stopped the earlier request too, and a cancellation is its own outcome.
     if was_in_doubt and failure.never_ran and kind not in (Kind.VALIDATION, Kind.CANCELLED):
-        kind = Kind.OUTCOME_UNKNOWN
+        kind, safe = Kind.OUTCOME_UNKNOWN, False
         message = f"An earlier request may have run it. Its repeat was refused: {message}"
-    return Ended(error={"kind": kind, "message": message, "call": call.id})
+    return Ended(error=_error(kind, message, call, safe))
 
 
 def _next_step(failure: _Failure, lacks_credential: bool) -> Next | None:
@@ -117,12 +130,18 @@ def _next_step(failure: _Failure, lacks_credential: bool) -> Next | None:
         return Next.STOP
     if failure.cause in (Cause.ROLE, Cause.APPROVAL):
         return Next.STOP_TOOL
+    if failure.cause == Cause.HOOK_APPROVAL:
+        return Next.ASK
     if lacks_credential and failure.kind != Kind.OUTCOME_UNKNOWN:
         return Next.STOP_TOOL
     if failure.cause == Cause.BROKER:
         return Next.RETRY
+    if failure.cause in (Cause.HOOK, Cause.PASSING):
+        return Next.PUT_OFF
     if failure.kind == Kind.STILL_RUNNING:
         return Next.WAIT
     if failure.never_ran and failure.cause in (Cause.BUSY, Cause.PAUSED):
         return Next.WAIT
-    return Next.RETRY if failure.never_ran and failure.kind == Kind.UNAVAILABLE else None
+    if failure.never_ran and failure.kind in MAY_PASS:
+        return Next.RETRY if failure.kind == Kind.UNAVAILABLE else Next.PUT_OFF
+    return None

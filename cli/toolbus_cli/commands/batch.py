@@ -21,7 +21,7 @@ _REFUSED, _UNFINISHED = 2, 3
     help="Where results go. [default: calls.results.jsonl, for calls.jsonl]",
 )
 @click.option("--wait", is_flag=True, help="If a call needs an approver, wait for the decision.")
-@options.timeout(60, "How long to keep trying a bridge or a tool that is away.")
+@options.timeout(60, "How long to keep trying what is away, or fails for now.")
 @click.option(
     "--in-doubt",
     type=click.Choice(["skip", "send"]),

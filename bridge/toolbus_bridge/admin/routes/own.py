@@ -1,19 +1,12 @@
 """`/own/tasks` and `/own/keys`: what lets any caller find its calls again."""
 
-from msgspec import Struct
-
-from toolbus.model.batches import KeyTerms
+from toolbus.model.batches import OwnKeys
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger
 from toolbus_bridge.admin.routing import BAD_LIMIT, LIMIT, AdminRequest, Needs, Route, parameter
 from toolbus_bridge.calls.own_tasks import OwnTaskList, OwnTasks
 
 _QUERY = {"limit": LIMIT, "cursor": parameter("That of an earlier answer, to get older tasks.")}
-
-
-class OwnKeys(Struct):
-    caller: str
-    terms: KeyTerms
 
 
 @Route("GET", "/own/tasks", Needs.CALLER, query=_QUERY, errors=BAD_LIMIT)

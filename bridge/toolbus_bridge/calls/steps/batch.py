@@ -1,6 +1,6 @@
 """Mark the call of a batch, and its answer.
 
-Such a call leaves no dead letter if it did not run, since its caller sends it again.
+Such a call leaves no dead letter if its caller is going to send it again.
 """
 
 from toolbus.concurrency.steps import only_if

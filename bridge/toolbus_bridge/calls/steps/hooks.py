@@ -132,4 +132,6 @@ def _fit_to_send(passage: Passage, result: Snapshot, tool: CatalogEntry | None) 
 def _refusal(stopped: StoppedError) -> RefusedError:
     advice = _NOT_THE_CALLERS if stopped.did is Did.FAILED else ""
     reason = f"was stopped, because {stopped}"
-    return RefusedError(stopped.kind, reason, stopped.retry_after, advice=advice)
+    return RefusedError(
+        stopped.kind, reason, stopped.retry_after, advice=advice, cause=stopped.cause
+    )
