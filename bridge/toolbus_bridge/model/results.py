@@ -94,6 +94,8 @@ def _call_meta(answer: Answer) -> dict[str, Any]:
         ours["repeat"] = True
     if outcome.cache_age is not None:
         ours |= {"cached": True, "age": round(outcome.cache_age, 3)}
+    if outcome.had_effects:
+        ours["had_effects"] = True
     if answer.state_lost:
         ours["state_lost"] = True
     if answer.cut and answer.cut.facts:

@@ -187,6 +187,10 @@ class StepEnding(Record):
     """An earlier run has gone on past it, so every run gets it."""
     has_pinned: bool = False
     """All that the ask said its tool had gone on past is pinned."""
+    had_effects: bool = False
+    """As in `Outcome`."""
+    erred: tuple[str, ...] = ()
+    """The ids of the inner calls that must run again for a stored error to change."""
 
     @property
     def is_open(self) -> bool:

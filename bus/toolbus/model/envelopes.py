@@ -135,7 +135,7 @@ class Failure(Record):
     is_half_done: bool = False
     """Some of its inner calls took effect, or may have."""
     in_doubt: tuple[str, ...] = ()
-    """The ids of the inner calls, at any depth, whose unknown outcome ended it."""
+    """The ids of the inner calls, at any depth, whose unknown outcome or own error ended it."""
     cause: str = ""
     """A `Cause`. It is stored as text, so that a later release can add more."""
 
@@ -192,6 +192,10 @@ class Outcome(Record, tag="outcome"):
     """Set if the cache gave the answer: how many seconds old it was."""
     reworded: str | None = None
     """What a hook has made of the failure's sentence. The failures then quote no tool."""
+    had_effects: bool = False
+    """The answer is an error, but some of its inner calls took effect, or may have."""
+    passed_on: tuple[str, ...] = ()
+    """The ids of the inner calls, at any depth, whose error the answer only repeats."""
 
     @property
     def failure(self) -> Failure:

@@ -18,25 +18,29 @@ def half_done(
 
     Unless the steps named are all, it says that others may have run.
     """
-    said = [
-        f"{_listed(steps)} {what}"
-        for steps, what in ((ran, "ran"), (may_have_run, "may have run"))
-        if steps
-    ]
-    steps = f"of its steps, {' and '.join(said)}" if said else "some of its steps may have run"
-    if said and not is_all:
-        steps += ", and later steps may have run"
     is_known = is_all and ran and not may_have_run and failure.kind is not Kind.OUTCOME_UNKNOWN
     return Failure(
         failure.tool,
         Kind.FAILED if is_known else Kind.OUTCOME_UNKNOWN,
-        f"{failure.reason}; {steps}",
+        f"{failure.reason}; {steps_done(ran, may_have_run, is_all)}",
         safe=False,
         stopped=failure.stopped or failure.kind is Kind.CANCELLED,
         evidence=failure.evidence,
         is_half_done=True,
         in_doubt=failure.in_doubt,
     )
+
+
+def steps_done(ran: Sequence[str], may_have_run: Sequence[str], is_all: bool) -> str:
+    said = [
+        f"{_listed(steps)} {what}"
+        for steps, what in ((ran, "ran"), (may_have_run, "may have run"))
+        if steps
+    ]
+    if not said:
+        return "some of its steps may have run"
+    later = "" if is_all else ", and later steps may have run"
+    return f"of its steps, {' and '.join(said)}{later}"
 
 
 def can_resume(call: Call, outcome: Outcome) -> bool:

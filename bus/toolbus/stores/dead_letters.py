@@ -30,6 +30,10 @@ _INLINE = 32 * 1024
 """A safe letter's larger arguments are stored apart, because every bridge reads every such one."""
 _PUSHED_OUT = "letters.pushed-out"
 _KEPT = RETRIED | {Kind.UNAVAILABLE, Kind.FAILED, Kind.OUTCOME_UNKNOWN}
+_STEP_IN_DOUBT = (
+    "A replay would end the same way unless it ran the step in doubt again, "
+    "which may have taken effect."
+)
 
 
 class DeadLetter(Record):
@@ -47,8 +51,7 @@ class DeadLetter(Record):
         if self._may_have_steps and (lost := self._lost_steps(generation, key_kept_until)):
             return f"{lost}, so a replay may run every step again. Any may have taken effect."
         if self._may_have_steps and can_resume(self.call, self.outcome):
-            in_doubt = "A replay would run the step in doubt again, which may have taken effect."
-            return in_doubt if self.outcome.failure.in_doubt else None
+            return _STEP_IN_DOUBT if self.outcome.failure.in_doubt else None
         if not self.outcome.failure.safe:
             return "This call may already have taken effect."
         if self.call.doubted:

@@ -192,8 +192,8 @@ async def test_a_tool_that_is_not_resumable_is_not_retried_after_a_step(rig, bri
 async def test_an_inner_tools_own_error_reaches_the_caller_with_what_was_done(rig, bridge):
     tell(rig, "stock", "ship", "no")
     result = await bridge.call("order", {"tag": "stock"})
-    assert result["isError"] and error_kind(result) is None
-    assert text(result) == "out of stock\nThis is from ship. Other steps had run: charge."
+    assert error_kind(result) == "failed"
+    assert "at its call of ship (out of stock); of its steps, charge, ship ran;" in text(result)
 
 
 async def test_a_tool_calls_only_what_is_as_harmless_as_it_claims_to_be(rig, bridge):

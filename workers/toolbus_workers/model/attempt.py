@@ -44,7 +44,7 @@ class RunningAttempt(Protocol):
 
     def call_tool(
         self, tool: str, arguments: bytes, step: str | None
-    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+    ) -> Coroutine[Any, Any, bytes]:
         """Number an inner call, in any thread. Awaiting makes it, and may raise CallError.
 
         Gives the JSON of its result, and whether that is the tool's own error.

@@ -1,12 +1,18 @@
 """The errors of `ctx.call`, each also of the class that a tool would raise for its kind."""
 
+import msgspec
+
+from toolbus.broker.signals import StepEnding
 from toolbus.model import errors
 from toolbus.model.envelopes import Failure
 from toolbus.model.errors import CallError, Kind, OutcomeUnknownError
+from toolbus_workers.model.tool import blocks_of, texts_of
 
 
 class InnerToolError(CallError, errors.ToolError):
     """The inner tool's own answer that something is wrong."""
+
+    step: tuple[str, str | int] | None = None
 
 
 class InnerPermissionError(CallError, errors.PermissionDeniedError):
@@ -43,6 +49,17 @@ def error_for(failure: Failure, tool: str, sentence: str = "", has_run: bool = F
         kind, cls = Kind.OUTCOME_UNKNOWN, OutcomeUnknownError
     error = cls(sentence or failure.reason, tool, kind, failure.retry_after)
     vars(error)[_ATTRIBUTE] = failure
+    return error
+
+
+def error_in(json: bytes, step: tuple[str, str | int], ending: StepEnding) -> InnerToolError:
+    """For a result that is the tool's own error."""
+    tool, text = step[0], "\n".join(texts_of(blocks_of(msgspec.json.decode(json))))
+    error = InnerToolError(text, tool, None)
+    error.step = step
+    vars(error)[_ATTRIBUTE] = Failure(
+        tool, Kind.FAILED, text, is_half_done=ending.had_effects, in_doubt=ending.erred
+    )
     return error
 
 

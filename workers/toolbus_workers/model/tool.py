@@ -33,6 +33,8 @@ class ToolAnswer:
     """What is known of an error beyond the answer itself."""
     secrets: frozenset[str] = frozenset()
     """What an error may repeat of its server's settings, and the bus must not when it quotes it."""
+    passed_on: tuple[str, ...] = ()
+    """Set if it only repeats a step's error: `StepEnding.erred` of that step."""
 
 
 Run = Callable[[RunningAttempt], Awaitable[ToolAnswer]]
@@ -42,6 +44,16 @@ Run = Callable[[RunningAttempt], Awaitable[ToolAnswer]]
 def text_answer(text: str, is_error: bool = False) -> ToolAnswer:
     result = {"content": [{"type": "text", "text": text}], "isError": is_error}
     return ToolAnswer(msgspec.json.encode(result), is_error)
+
+
+def blocks_of(result: dict[str, Any]) -> list[Any]:
+    content = result.get("content")
+    return content if isinstance(content, list) else []
+
+
+def texts_of(blocks: list[Any]) -> list[str]:
+    texts = (b.get("text") for b in blocks if isinstance(b, dict) and b.get("type") == "text")
+    return [each for each in texts if isinstance(each, str)]
 
 
 def printable(text: object, limit: int) -> str:

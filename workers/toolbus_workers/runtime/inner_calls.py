@@ -36,7 +36,7 @@ from toolbus.model.fingerprints import fingerprint_of_json
 from toolbus.model.lineage import MAX_AT_ONCE, MAX_STEPS
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.telemetry import tracing
-from toolbus_workers.model.call_errors import error_for, failure_in
+from toolbus_workers.model.call_errors import error_for, error_in, failure_in
 from toolbus_workers.runtime.effects import Effect, Step
 from toolbus_workers.runtime.job import Job
 
@@ -70,11 +70,11 @@ class AttemptCalls:
         self._bridge = ""
         self._heard: dict[Step, Passed] = {}
         """The open endings that the tool has been given, until a bridge has pinned them."""
+        self._errors: list[tuple[Step, Failure]] = []
+        """The tools' own errors that it has been given since it last made a call."""
         self.is_over = False
 
-    def begin(
-        self, tool: str, json: bytes, name: str | None
-    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+    def begin(self, tool: str, json: bytes, name: str | None) -> Coroutine[Any, Any, bytes]:
         """Number the step, in any thread. So its key does not depend on when it is awaited."""
         if len(json) > MAX_PAYLOAD:
             raise _not_called(tool, f"its arguments are over the limit of {MAX_PAYLOAD >> 20} MiB")
@@ -94,12 +94,14 @@ class AttemptCalls:
         for inbox in self._job.step_inboxes.values():
             inbox.put_nowait(None)
 
-    async def _call(self, step: Step, json: bytes) -> tuple[bytes, bool]:
+    async def _call(self, step: Step, json: bytes) -> bytes:
         tool, job, ask_id = step[0], self._job, secrets.token_hex(8)
         self._refuse_if_over(tool)
         # To call a named step again is to try it again. And a call that waits for a place was made
         # before the tool could act on what it hears meanwhile.
         self._heard.pop(step, None)
+        job.passed += [each for its, each in self._errors if its != step]
+        self._errors.clear()
         passed = [*self._heard.values()] if job.definitions.is_write else []
         with self._paused():
             async with self._places:
@@ -119,7 +121,11 @@ class AttemptCalls:
         self._hear(step, ending)
         if ending.failure:
             raise error_for(ending.failure, tool, ending.sentence, ending.has_run)
-        return result, ending.is_error
+        if ending.is_error:
+            answered = error_in(result, step, ending)
+            self._errors.append((step, failure_in(answered)))
+            raise answered
+        return result
 
     def _hear(self, step: Step, ending: StepEnding) -> None:
         if ending.is_open:

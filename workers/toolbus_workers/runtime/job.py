@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import math
 import time
 from collections.abc import Awaitable, Callable
 from enum import Enum
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from toolbus.broker.notices import Held, Notices
@@ -16,13 +18,13 @@ from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Timeout
 from toolbus.model.envelopes import Attempt, Call, Ending, Failure, InstanceMark
 from toolbus.model.errors import Kind
-from toolbus.model.half_done import half_done
+from toolbus.model.half_done import half_done, steps_done
 from toolbus.stores.controls import Controls
 from toolbus.stores.lease import Lease
 from toolbus.stores.ledger import Ledger
 from toolbus.stores.queues.pulling import Delivery
 from toolbus_workers.model.definition_check import DefinitionCheck
-from toolbus_workers.model.tool import Run, Tool, ToolAnswer
+from toolbus_workers.model.tool import Run, Tool, ToolAnswer, blocks_of
 from toolbus_workers.runtime.caller import CallerLine
 from toolbus_workers.runtime.effects import Effect, Effects
 
@@ -173,12 +175,28 @@ class Job:
 
     def with_its_steps(self, failure: Failure) -> Failure:
         """The link's last failure, as its caller must hear it after what its inner calls did."""
-        if self.policy.idempotent:
-            return failure
-        ran, may_have_run = map(self.effects.named, (Effect.RAN, Effect.MAY_HAVE_RUN))
-        if self.effects or self.has_unseen_run:
-            return half_done(failure, ran, may_have_run, is_all=not self.has_unseen_run)
-        return failure
+        return half_done(failure, *self._steps) if self._has_effects else failure
+
+    def errs_after_effects(self, answer: ToolAnswer) -> bool:
+        return answer.is_error and not answer.passed_on and self._has_effects
+
+    def with_a_warning(self, error: ToolAnswer) -> ToolAnswer:
+        """The tool may have undone its steps, so its error stands. Hooks get to see the names."""
+        result = msgspec.json.decode(error.json)
+        said = f"[toolbus] Before this error, {steps_done(*self._steps)}; a new call would do those"
+        warning = {"type": "text", "text": f"{said} steps again."}
+        result["content"] = [*blocks_of(result), warning]
+        return dataclasses.replace(error, json=msgspec.json.encode(result))
+
+    @property
+    def _has_effects(self) -> bool:
+        return not self.policy.idempotent and bool(self.effects or self.has_unseen_run)
+
+    @property
+    def _steps(self) -> tuple[list[str], list[str], bool]:
+        """Those that ran, those that may have, and whether that is all."""
+        named = self.effects.named
+        return named(Effect.RAN), named(Effect.MAY_HAVE_RUN), not self.has_unseen_run
 
     def failure(self, kind: Kind, reason: str, retry_after: float | None = None) -> Failure:
         """It is safe to repeat, unless a write has answered or may have taken effect."""

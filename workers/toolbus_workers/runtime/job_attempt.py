@@ -94,7 +94,7 @@ class JobAttempt:
 
     def call_tool(
         self, tool: str, arguments: bytes, step: str | None
-    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+    ) -> Coroutine[Any, Any, bytes]:
         # What they give depends on the caller's rights, and on hooks that a hit would not pass.
         self.keep_from_cache("calls other tools")
         with _first_inner_call:

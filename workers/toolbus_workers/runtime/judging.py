@@ -1,5 +1,6 @@
 """What a tool's answer or exception means: the table of error kinds, from the tool's side."""
 
+import dataclasses
 import functools
 import logging
 import re
@@ -15,7 +16,7 @@ from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
 from toolbus.model.errors import Kind
 from toolbus.model.tools.schemas import Schema
 from toolbus.telemetry.masking import hidden, hide_credentials, hide_too
-from toolbus_workers.model.call_errors import failure_in
+from toolbus_workers.model.call_errors import InnerToolError, failure_in
 from toolbus_workers.model.keyring import LackError
 from toolbus_workers.model.library import INTERNAL_ERROR, rpc_error
 from toolbus_workers.model.no_token import NoTokenError, RefusedWriteError
@@ -27,7 +28,6 @@ from toolbus_workers.model.tool import (
     printable,
     text_answer,
 )
-from toolbus_workers.runtime.effects import Effect
 from toolbus_workers.runtime.failures import (
     FromInnerCall,
     LimitedAlone,
@@ -108,26 +108,31 @@ def _inner_errors(error: BaseException) -> Iterator[errors.CallError]:
 def _judge_inner(job: Job, inner: list[errors.CallError]) -> ToolAnswer | Failure:
     """The tool has let these pass, so it has not said that it changed nothing itself."""
     error = max(inner, key=lambda each: each.kind is Kind.OUTCOME_UNKNOWN)
-    ran, may_have_run = map(job.effects.named, (Effect.RAN, Effect.MAY_HAVE_RUN))
-    if error.kind is None and not may_have_run and job.call.method == TOOLS_CALL:
-        text = printable(error, MAX_PAYLOAD // 8)
-        if done := [each for each in ran if each != error.tool]:
-            text += f"\nThis is from {error.tool}. Other steps had run: {', '.join(done)}."
-        return text_answer(text, is_error=True)
     cause, is_safe = failure_in(error), job.policy.may_run_again
+    still_open = [e for e in map(failure_in, inner) if not any(e is one for one in job.passed)]
+    in_doubt = tuple(call_id for each in still_open for call_id in each.in_doubt)
+    if isinstance(error, InnerToolError) and _is_all_that_happened(job, error):
+        answer = text_answer(printable(error, MAX_PAYLOAD // 8), is_error=True)
+        return dataclasses.replace(answer, passed_on=in_doubt)
     kind = error.kind or Kind.FAILED
     # The outer call's arguments were right, nobody has cancelled it, and it may not be repeatable.
     if kind in (Kind.VALIDATION, Kind.CANCELLED) or not (is_safe or kind is Kind.OUTCOME_UNKNOWN):
         kind = Kind.FAILED
     reason = f"stopped at its call of {error.tool} ({_quoted(cause.reason).rstrip('.')})"
-    still_open = [e for e in map(failure_in, inner) if not any(e is one for one in job.passed)]
     if not still_open:
         reason += " after it had acted on that failure, so a replay would end the same way"
     failure = FromInnerCall(job.link.tool, kind, reason, is_safe)
-    failure.in_doubt = tuple(call_id for each in still_open for call_id in each.in_doubt)
+    failure.in_doubt = in_doubt
     if is_safe:
         failure.retry_after, failure.advice = cause.retry_after, cause.advice
     return failure
+
+
+def _is_all_that_happened(job: Job, error: InnerToolError) -> bool:
+    """Whether the caller is no worse off than if it had called that step itself."""
+    has_others = job.has_unseen_run or job.effects.keys() - {error.step}
+    is_half_done = not job.policy.idempotent and (has_others or failure_in(error).is_half_done)
+    return job.call.method == TOOLS_CALL and not is_half_done
 
 
 def _judge_fault(job: Job, fault: ServiceError) -> Failure:

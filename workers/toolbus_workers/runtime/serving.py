@@ -177,6 +177,8 @@ class JobServer:
         if isinstance(verdict, Failure):
             verdict = self._evidence.fitted(job, verdict)
         if isinstance(verdict, ToolAnswer):
+            if had_effects := job.errs_after_effects(verdict):
+                verdict = job.with_a_warning(verdict)
             self._sizes.note(job, verdict)
             keep_until = self._keys.result_kept_until(call) + 60
             toward = (call.bridge, call.id)
@@ -195,6 +197,7 @@ class JobServer:
             outcome = call.answered(packed, job.history, verdict.is_rpc_error)
             outcome.is_error, outcome.instance = verdict.is_error, job.attempts.instance
             outcome.cache_mark = job.cache_mark(verdict)
+            outcome.had_effects, outcome.passed_on = had_effects, verdict.passed_on
             return outcome
 
         if not job.lease:

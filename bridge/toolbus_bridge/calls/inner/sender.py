@@ -161,7 +161,11 @@ class Sender:
             return StepEnding(failure=Failure(call.tool, Kind.FAILED, said, call.is_safe_to_repeat))
         stored = answer.as_stored or answer
         is_a_hooks = stored.json is None or stored.outcome.never_ran
-        return StepEnding(packed, answer.outcome.is_error, is_on_record=not is_a_hooks)
+        ending = StepEnding(packed, answer.outcome.is_error, is_on_record=not is_a_hooks)
+        if stored.outcome.is_error and not is_a_hooks:
+            ending.had_effects = stored.outcome.had_effects
+            ending.erred = (call.id, *stored.outcome.passed_on)
+        return ending
 
 
 def _failed(answer: Answer) -> StepEnding:

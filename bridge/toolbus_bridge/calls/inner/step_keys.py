@@ -21,7 +21,9 @@ def step_key(outer: Call, tool: str, step: str | int) -> str:
 def may_run_again(earlier: Call, outcome: Outcome, call: Call) -> bool:
     """Whether `call` may take the step's key from an earlier call that has ended."""
     if outcome.answer:
-        return False
+        # A fallback's steps are its own, so a new call would not find them done.
+        keeps_its_steps = call.link.tool == outcome.tool or not outcome.had_effects
+        return outcome.is_error and earlier.id in call.lineage.redo and keeps_its_steps
     if earlier.lineage.ask == call.lineage.ask:
         # Two bridges were asked for one `ctx.call`, whose tool may have acted on the failure.
         return outcome.caller_left
@@ -33,8 +35,12 @@ def may_run_again(earlier: Call, outcome: Outcome, call: Call) -> bool:
 
 def go_on_from(earlier: Call, outcome: Outcome, call: Call) -> None:
     """Have `call` know that the earlier one may have done some of its own steps."""
-    failure = outcome.failure
-    if failure.is_half_done or (not failure.safe and can_resume(earlier, outcome)):
+    if outcome.answer:
+        may_have_steps = outcome.had_effects
+    else:
+        failure = outcome.failure
+        may_have_steps = failure.is_half_done or (not failure.safe and can_resume(earlier, outcome))
+    if may_have_steps:
         call.lineage, call.links = replace(call.lineage, is_resumed=True), call.links[:1]
 
 

@@ -116,7 +116,7 @@ class Context:
         a finished step gives its stored outcome. `step` names it, where its order could vary.
         """
         answer = self._attempt.call_tool(tool, inner_calls.encoded(tool, arguments, step), step)
-        return self._for_tool(inner_calls.value_of(tool, answer))
+        return self._for_tool(inner_calls.value_of(answer))
 
     def elicit(self, message: str, form: type | dict[str, Any]) -> Any:
         """Ask the caller's user to fill in a form: a class with simple fields, or a JSON Schema.

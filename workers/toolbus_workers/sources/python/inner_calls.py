@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from toolbus.model.names import TOOL_NAME
-from toolbus_workers.model.call_errors import InnerToolError
+from toolbus_workers.model.tool import blocks_of, texts_of
 from toolbus_workers.sources.python.results import encode
 
 _MAX_STEP = 200
@@ -24,22 +24,11 @@ def encoded(tool: object, arguments: object, step: object) -> bytes:
     return encode(dict(arguments or {}))
 
 
-async def value_of(tool: str, answer: Awaitable[tuple[bytes, bool]]) -> Any:
-    json, is_error = await answer
-    result = msgspec.json.decode(json)
-    blocks = result.get("content") if isinstance(result.get("content"), list) else []
-    texts = [each["text"] for each in blocks if _is_text(each)]
-    if is_error:
-        raise InnerToolError("\n".join(texts), tool, None)
+async def value_of(answer: Awaitable[bytes]) -> Any:
+    result = msgspec.json.decode(await answer)
     if "structuredContent" in result:
         return result["structuredContent"]
+    texts = texts_of(blocks := blocks_of(result))
     if len(texts) < len(blocks):
         return blocks
     return "\n".join(texts) if texts else None
-
-
-def _is_text(block: object) -> bool:
-    match block:
-        case {"type": "text", "text": str()}:
-            return True
-    return False

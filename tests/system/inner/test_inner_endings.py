@@ -1,0 +1,44 @@
+"""However an outer call ends, its caller hears what its steps did, and it can be finished."""
+
+from tests.rig import error_kind, info, text
+from tests.rig.setups.orders import ONCE_EACH, QUICK, STEPS, count, mend, replay, tell
+
+
+async def serving(rig, config=""):
+    rig.config(config + QUICK)
+    rig.worker("sagas.py")
+    outer = ("order", "saga", "apology", "forgetful", "shipper")
+    return await rig.bridge().offers(*outer, "refund", *STEPS)
+
+
+async def test_a_steps_own_error_leaves_a_letter_that_force_finishes(rig):
+    bridge = await serving(rig)
+
+    async def failed(tag, tool="order", **arguments):
+        tell(rig, tag, "ship", "no")
+        result = await bridge.call(tool, {"tag": tag, **arguments})
+        mend(rig, tag, "ship")
+        return result
+
+    result = await failed("plain")
+    assert error_kind(result) == "failed" and "would do those steps again" in text(result)
+    status, said = await replay(rig, bridge, info(result)["id"])
+    assert status and "would end the same way" in said and "--force" in said
+    assert (await replay(rig, bridge, info(result)["id"], "--force"))[0] == 0
+    assert count(rig, "plain") == ONCE_EACH and count(rig, "plain", "start")["ship"] == 2
+
+    nested = await failed("nested", steps=["charge", "shipper"])
+    assert (await replay(rig, bridge, info(nested)["id"], "--force"))[0] == 0
+    assert count(rig, "nested") == {"charge": 1, "ship": 1}
+
+    refunded = await failed("refunded", "saga")
+    assert (await replay(rig, bridge, info(refunded)["id"], "--force"))[0]
+    assert count(rig, "refunded") == {"charge": 1, "refund": 1}
+
+    alone = await failed("alone", steps=["ship"])
+    assert text(alone) == "out of stock" and not {"error", "had_effects"} & set(info(alone))
+
+    own = await bridge.call("apology", {"tag": "own"})
+    assert own["isError"] and error_kind(own) is None and info(own)["had_effects"]
+    answer, warning = (each["text"] for each in own["content"])
+    assert answer == "sorry" and "of its steps, charge ran;" in warning
