@@ -11,7 +11,7 @@ import secrets
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -98,7 +98,7 @@ class RunningBus:
 def toolbus(
     _toolbus_broker: str, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., RunningBus]]:
-    """`toolbus(tools, config="", credentials={}, hooks=None)` serves Toolsets for one test.
+    """`toolbus(tools, config="", credentials={}, hooks=[])` serves Toolsets for one test.
 
     `config` is the text of a toolbus.toml, or its Path. `credentials` are the secrets that the
     test's caller has stored, by name. `hooks` run inside any that `config` names.
@@ -108,22 +108,23 @@ def toolbus(
         *toolsets: Toolset,
         config: str | Path = "",
         credentials: Mapping[str, str] = {},
-        hooks: Hooks | None = None,
+        hooks: Hooks | Sequence[Hooks] = (),
     ) -> RunningBus:
         from toolbus_bridge import Hooks
         from toolbus_workers import Toolset
 
         if not toolsets or not all(isinstance(each, Toolset) for each in toolsets):
             raise TypeError(f"toolbus() takes one Toolset or more, not {toolsets!r}")
-        if not isinstance(hooks, Hooks | None):
-            raise TypeError(f"hooks= takes a Hooks, not {hooks!r}")
+        in_order = [*hooks] if isinstance(hooks, Sequence) else [hooks]
+        if not all(isinstance(each, Hooks) for each in in_order):
+            raise TypeError(f"hooks= takes a Hooks, or a list of them, not {hooks!r}")
         if isinstance(config, str) and config.endswith(".toml") and "\n" not in config:
             config = Path(config)
         if isinstance(config, str):
             path = tmp_path_factory.mktemp("toolbus") / "toolbus.toml"
             path.write_text(config, encoding="utf-8")
             config = path
-        bus = _bus(_toolbus_broker, toolsets, config, credentials, hooks)
+        bus = _bus(_toolbus_broker, toolsets, config, credentials, in_order)
         return stack.enter_context(_in_thread(bus))
 
     with contextlib.ExitStack() as stack:
@@ -152,7 +153,7 @@ async def _bus(
     toolsets: tuple[Toolset, ...],
     path: Path,
     credentials: Mapping[str, str],
-    hooks: Hooks | None,
+    hooks: Sequence[Hooks],
 ) -> AsyncIterator[RunningBus]:
     from toolbus.concurrency.background import Background
     from toolbus.config.config_file import ANONYMOUS, Config
@@ -177,8 +178,8 @@ async def _bus(
     functions = Functions(toolsets, policies, patience=_LONGEST_START)
     bridge, bus, background = build(server, config), server.bus(config, "worker"), Background()
     app = bridge.http_app()
-    if hooks:
-        bridge.path.hooks.add(hooks)
+    for each in hooks:
+        bridge.path.hooks.add(each)
 
     def raise_lifespan_errors() -> None:
         for lifespan in functions.lifespans:

@@ -133,7 +133,8 @@ class Passage:
             tool, sensitive = fallback.tool, sensitive.union(fallback.policy.sensitive)
             sensitive |= {new for old, new in fallback.rename.items() if old in sensitive}
         claims = msgspec.json.decode(who.claims or "{}")
-        call = ToolCall(who.name, who.role_names, claims, tool, Document(arguments))
+        outer = next(reversed(self._call.lineage.ancestors), None)
+        call = ToolCall(who.name, who.role_names, claims, tool, outer, Document(arguments))
         self._runs.append(run := HookRun(hook, call, sensitive))
         return run
 

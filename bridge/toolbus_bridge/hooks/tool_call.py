@@ -16,6 +16,8 @@ class ToolCall:
     claims: Mapping[str, Any] = dataclasses.field(repr=False)
     """Those of the caller's token that `claims` in `[jwt]` names."""
     tool: str
+    outer: str | None
+    """The tool that has made this call with `ctx.call`, and so gets its result."""
     _arguments: Document = dataclasses.field(repr=False)
 
     @property
