@@ -1,7 +1,7 @@
 """However an outer call ends, its caller hears what its steps did, and it can be finished."""
 
 from tests.rig import error_kind, info, text
-from tests.rig.setups.orders import ONCE_EACH, QUICK, STEPS, count, mend, replay, tell
+from tests.rig.setups.orders import ONCE_EACH, QUICK, STEPS, count, held, mend, replay, tell
 
 
 async def serving(rig, config=""):
@@ -42,3 +42,24 @@ async def test_a_steps_own_error_leaves_a_letter_that_force_finishes(rig):
     assert own["isError"] and error_kind(own) is None and info(own)["had_effects"]
     answer, warning = (each["text"] for each in own["content"])
     assert answer == "sorry" and "of its steps, charge ran;" in warning
+
+
+async def test_a_tool_that_returns_before_its_call_has_ended_fails(rig):
+    bridge = await serving(rig)
+    forgot = await bridge.call("forgetful", {"tag": "unawaited", "how": "unawaited"})
+    assert error_kind(forgot) == "failed" and not count(rig, "unawaited", "start")
+    assert "without awaiting its ctx.call of ship, which was not made" in text(forgot)
+
+    async def returned(how):
+        tell(rig, how, "ship", "hold")
+        call = await held(rig, bridge, how, "end", "forgetful", how=how)
+        await rig.noted(tag=how, point="ship")
+        mend(rig, how, "end")
+        result = await call
+        mend(rig, how, "ship")
+        return result
+
+    early = await returned("early")
+    assert error_kind(early) == "outcome_unknown" and "ship may have run" in text(early)
+    assert "returned while its ctx.call of ship was under way" in text(early)
+    assert text(await returned("cancelled")) == "done"

@@ -72,6 +72,8 @@ class AttemptCalls:
         """The open endings that the tool has been given, until a bridge has pinned them."""
         self._errors: list[tuple[Step, Failure]] = []
         """The tools' own errors that it has been given since it last made a call."""
+        self._unfinished: dict[str, tuple[str, asyncio.Task[Any] | None]] = {}
+        """For each call that has not ended, its tool and the task that awaits it, if any does."""
         self.is_over = False
 
     def begin(self, tool: str, json: bytes, name: str | None) -> Coroutine[Any, Any, bytes]:
@@ -86,7 +88,19 @@ class AttemptCalls:
                 raise _not_called(tool, f"a call makes at most {MAX_STEPS} inner calls")
             if self._arguments.setdefault(step, digest) != digest:
                 raise _not_called(tool, f"the step {name!r} has had other arguments")
-        return self._call(step, json)
+            self._unfinished[ask_id := secrets.token_hex(8)] = tool, None
+        return self._awaited(step, json, ask_id)
+
+    def left_behind(self) -> str | None:
+        """Why the tool should not have returned yet, as a failure's reason."""
+        with self._lock:
+            unfinished = [*self._unfinished.values()]
+        for tool, task in unfinished:
+            if not task:
+                return f"returned without awaiting its ctx.call of {tool}, which was not made"
+            if not task.cancelling():
+                return f"returned while its ctx.call of {tool} was under way, and must await it"
+        return None
 
     def close(self) -> None:
         """The attempt has ended, though a thread or a task of its tool may live on."""
@@ -94,8 +108,16 @@ class AttemptCalls:
         for inbox in self._job.step_inboxes.values():
             inbox.put_nowait(None)
 
-    async def _call(self, step: Step, json: bytes) -> bytes:
-        tool, job, ask_id = step[0], self._job, secrets.token_hex(8)
+    async def _awaited(self, step: Step, json: bytes, ask_id: str) -> bytes:
+        self._unfinished[ask_id] = step[0], asyncio.current_task()
+        try:
+            return await self._call(step, json, ask_id)
+        finally:
+            with self._lock:
+                del self._unfinished[ask_id]
+
+    async def _call(self, step: Step, json: bytes, ask_id: str) -> bytes:
+        tool, job = step[0], self._job
         self._refuse_if_over(tool)
         # To call a named step again is to try it again. And a call that waits for a place was made
         # before the tool could act on what it hears meanwhile.

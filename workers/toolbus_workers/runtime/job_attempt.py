@@ -103,6 +103,9 @@ class JobAttempt:
             self._calls.is_over = True
         return self._calls.begin(tool, arguments, step)
 
+    def left_behind(self) -> str | None:
+        return self._calls.left_behind() if self._calls else None
+
     def end(self) -> None:
         self._has_ended = True
         if self._calls:

@@ -77,6 +77,8 @@ async def _run(job: Job, running: JobAttempt, timeout: Timeout, span: Span) -> T
     try:
         with timeout:
             answer = await job.run(running)
+            if mistake := running.left_behind():
+                return Failure(job.link.tool, Kind.FAILED, mistake, job.policy.may_run_again)
             record.evidence = answer.evidence
             return judge_answer(job, answer)
     except GeneratorExit:
