@@ -55,15 +55,22 @@ async def is_approved_in_time(
         return False
     if not wait:
         return False
-    has_stayed = False
+    request, has_stayed, is_unwanted = submission.request, False, False
     try:
-        is_approved = await _watch(gate, stopping, submission, approval, until)
-        has_stayed = not submission.request.client.is_disconnected()
+        await request.channel.begin_wait()
+        if is_approved := await _watch(gate, stopping, submission, approval, until):
+            await request.channel.end_wait()
+        has_stayed = not request.client.is_disconnected()
         return is_approved and has_stayed
+    except asyncio.CancelledError:
+        # A client may send its call again, but nobody would use an approval for this step.
+        is_unwanted = bool(request.parent) and not request.client.is_disconnected()
+        raise
     finally:
         with contextlib.suppress(BrokerError):  # Its lease runs out by itself.
             state = WaitState.TOLD if has_stayed else WaitState.KEPT_OPEN
-            await _renew(gate, approval.id, wait.holder, 0.0, state)
+            if await _renew(gate, approval.id, wait.holder, 0.0, state) and is_unwanted:
+                await gate.approvals.withdraw(approval, approval.caller)
 
 
 async def _take_place(gate: Gate, approval_id: str, holder: str, is_stated: bool) -> Wait | None:

@@ -53,7 +53,12 @@ class Conversation(Channel):
             self.log_level = "debug"  # Its own is in its session, read only if a message comes.
 
     async def tell(self, notice: Progress | Log) -> None:
-        await (self._progress(notice) if isinstance(notice, Progress) else self._log(notice))
+        if isinstance(notice, Log):
+            await self._log(notice)
+        elif not notice.is_of_wait:
+            await self._progress(notice)
+        elif notice.message:
+            await self.tell_of_wait(notice.message)
 
     async def tell_of_wait(self, message: str) -> None:
         # Progress must rise, and yet stay below whatever the tool will report.

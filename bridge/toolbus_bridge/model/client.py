@@ -80,6 +80,12 @@ class Channel:
     async def tell_of_wait(self, message: str) -> None:
         """Say, as progress, what the call waits for before it can start."""
 
+    async def begin_wait(self) -> None:
+        """The call waits for an approver, and will not start before `end_wait` has returned."""
+
+    async def end_wait(self) -> None:
+        """Returns once the call, which an approver has allowed, may start."""
+
     async def relay(self, question: Question) -> bool:
         """Pass on a tool's question. False if the client only takes one as a request's reply."""
         return False

@@ -35,6 +35,8 @@ class Progress(_FromTool, tag="progress"):
     progress: float
     total: float | None = None
     message: str | None = None
+    is_of_wait: bool = False
+    """It only says what an inner call waits for, or without a message, that the wait is over."""
 
 
 class Log(_FromTool, tag="log"):

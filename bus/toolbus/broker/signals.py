@@ -207,6 +207,12 @@ class StepNews(Record, tag="step-news"):
     bridge: Annotated[str, msgspec.Meta(pattern=rf"\A{_PROCESS.pattern}\Z")]
     only_reads: bool = False
     ending: StepEnding | None = None
+    waits_for: str = ""
+    """What the first caller is told while this call, or one below it, waits for an approver."""
+    is_held: bool = False
+    """It is not sent until an `Ask` has said that its worker knows of the end of this hold."""
+    holds: int = 0
+    """How many holds have ended."""
 
 
 class Received(Record, tag="received"):

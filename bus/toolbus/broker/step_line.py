@@ -64,6 +64,8 @@ class Ask(_Word, tag="ask"):
     trace: dict[str, str]
     passed: Payload | None = None
     """A JSON list of `Passed`, which must be pinned before this call is sent."""
+    holds: int = 0
+    """The last `StepNews.holds` that the worker has heard."""
 
 
 class Stop(_Word, tag="stop"):

@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from toolbus.broker.connection import Connection
+from toolbus.broker.notices import Progress
 from toolbus.broker.signals import StepEnding, StepNews
 from toolbus.broker.step_line import (
     ASK_EVERY,
@@ -173,7 +175,7 @@ class AttemptCalls:
             ask = await self._ask(step, json, passed, ask_id)
             effects.setdefault(step, Effect.MAY_HAVE_RUN)
             epoch = self._wiring.connection.epoch
-            news = await self._follow(bridge, ask, step, inbox)
+            news = await self._follow(bridge, ask, step, before, inbox)
             if news and news.ending:
                 if not news.only_reads:
                     effects.note(step, news.ending, before)
@@ -218,10 +220,12 @@ class AttemptCalls:
             json, job.link.tool, job.call.deadline, job.stop_at, inline=INLINE
         )
 
-    async def _follow(self, bridge: str, ask: Ask, step: Step, inbox: _Inbox) -> StepNews | None:
+    async def _follow(
+        self, bridge: str, ask: Ask, step: Step, before: Effect | None, inbox: _Inbox
+    ) -> StepNews | None:
         """The news that has the ending, or else the last before the bridge fell silent."""
         line, heard, ask_at = self._wiring.line, time.monotonic(), 0.0
-        last = None
+        last, effects = None, self._job.effects
         try:
             while (now := time.monotonic()) < heard + SILENT_AFTER:
                 if now >= ask_at:
@@ -229,16 +233,31 @@ class AttemptCalls:
                     await line.send(bridge, ask)
                 news = await self._next(ask.tool, inbox, ask_at - now)
                 if news and news.only_reads:
-                    self._job.effects.reset(step, None)
+                    effects.reset(step, None)
+                elif news and news.bridge == bridge and news.is_held:
+                    effects.reset(step, before)
+                elif news and news.bridge == bridge:
+                    effects.setdefault(step, Effect.MAY_HAVE_RUN)
                 if news and news.ending:
                     return news
                 if news and news.bridge == bridge:
+                    if news.waits_for or (last and last.waits_for):
+                        self._tell_of_wait(news.waits_for)
+                    if news.holds > ask.holds:  # The bridge sends the call once it has this.
+                        ask, ask_at = replace(ask, holds=news.holds), 0.0
                     heard, last = time.monotonic(), news
         except (asyncio.CancelledError, CallError):
             if not self._job.is_handed_back:
                 self._wiring.background.spawn(line.send(bridge, Stop(ask.outer, ask.ask)))
             raise
+        finally:
+            if last and last.waits_for:
+                self._tell_of_wait("")
         return last
+
+    def _tell_of_wait(self, message: str) -> None:
+        if self._job.call.wants_progress or self._job.call.parent:
+            self._job.caller.tell(Progress(0.0, message=message or None, is_of_wait=True))
 
     async def _next(self, tool: str, inbox: _Inbox, seconds: float = ASK_EVERY) -> StepNews | None:
         news = None

@@ -37,13 +37,6 @@ _LARGEST_PIN = 4 * INLINE
 _TOO_MANY = f"a call makes at most {MAX_STEPS} inner calls"
 
 
-class _InnerChannel(Channel):
-    """It takes no questions, so a tool that has one is told that its client does not."""
-
-    def __init__(self, outer: Call) -> None:
-        self.session, self.token_id = outer.session, outer.token_id
-
-
 def refused(ask: Ask, kind: Kind, reason: str) -> StepEnding:
     """For an inner call that never reaches the path."""
     return StepEnding(failure=Failure(ask.tool, kind, f"{ask.tool} was not called: {reason}."))
@@ -60,7 +53,7 @@ class Sender:
     is_closing: bool = False
     """The bridge stops, so a request that ends leaves its call to another bridge."""
 
-    async def send(self, ask: Ask, outer: Found) -> StepEnding:
+    async def send(self, ask: Ask, outer: Found, channel: Channel) -> StepEnding:
         """Raises BrokerError."""
         key = step_key(outer.call, ask.tool, ask.step)
         lineage = _lineage(outer.call, key, ask)
@@ -71,7 +64,7 @@ class Sender:
                 ending = (
                     await self._records.pinned(outer.call, ask.tool, key) if is_on_a_path else None
                 )
-            ending = ending or await self._sent(ask, outer, key, lineage)
+            ending = ending or await self._sent(ask, outer, key, lineage, channel)
         except MCPError as error:
             ending = StepEnding(failure=Failure(ask.tool, Kind.NOT_FOUND, error.error.message))
         except (PayloadGoneError, msgspec.DecodeError, RecursionError):
@@ -104,18 +97,22 @@ class Sender:
                 return refused(ask, Kind.FAILED, f"{why}, and so may be on another path")
         return None
 
-    async def _sent(self, ask: Ask, outer: Found, key: str, lineage: Lineage) -> StepEnding:
+    async def _sent(
+        self, ask: Ask, outer: Found, key: str, lineage: Lineage, channel: Channel
+    ) -> StepEnding:
         if lineage.depth > MAX_NESTING:
             return refused(ask, Kind.VALIDATION, f"inner calls nest at most {MAX_NESTING} deep")
         if not self._counts.admits(lineage, key):
             return refused(ask, Kind.VALIDATION, _TOO_MANY)
-        answer = await self._answer(ask, outer, key, lineage)
+        answer = await self._answer(ask, outer, key, lineage, channel)
         # It may have joined a call just as an attempt that is over was stopping that.
         if answer.repeat and answer.outcome.was_cancelled:
-            answer = await self._answer(ask, outer, key, lineage)
+            answer = await self._answer(ask, outer, key, lineage, channel)
         return replace(await self._ending(answer, outer.call), call_id=answer.call.id)
 
-    async def _answer(self, ask: Ask, outer: Found, key: str, lineage: Lineage) -> Answer:
+    async def _answer(
+        self, ask: Ask, outer: Found, key: str, lineage: Lineage, channel: Channel
+    ) -> Answer:
         call, is_check = outer.call, outer.call.caller == SELF_TEST
         given: dict[str, Any] = {"name": ask.tool, "arguments": await self._arguments(ask, call)}
         if (seconds := call.deadline - _TIME_TO_ANSWER - time.time()) <= 0:
@@ -126,7 +123,7 @@ class Sender:
             "toolbus/deadline-seconds": seconds,
         }
         client = Client(outer.who, is_disconnected=lambda: self.is_closing)
-        request = Request(ask.ask, TOOLS_CALL, given, client, is_check, channel=_InnerChannel(call))
+        request = Request(ask.ask, TOOLS_CALL, given, client, is_check, channel=channel)
         request.parent = Parent(call, ask.only_reads or is_check, self._gate.rules.reach)
         request.lineage, request.is_stranger = lineage, call.is_stranger
         reply = await self._call_tool(request)

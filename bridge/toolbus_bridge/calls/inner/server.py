@@ -14,6 +14,7 @@ from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.lineage import MAX_AT_ONCE
 from toolbus.model.names import token, tool_scope
 from toolbus.model.recent import Recent
+from toolbus_bridge.calls.inner.channel import InnerChannel
 from toolbus_bridge.calls.inner.outer_calls import Found, OuterCalls
 from toolbus_bridge.calls.inner.sender import Sender, refused
 from toolbus_bridge.calls.inner.waits import ToolWaits
@@ -28,8 +29,8 @@ _Name = tuple[str, str, str]
 class _OpenAsk:
     task: asyncio.Task[None] = field(init=False)
     heard: float = field(default_factory=time.monotonic)
-    news: StepNews | None = None
-    """The latest, for a worker that asks again."""
+    channel: InnerChannel | None = None
+    """It has the latest news, for a worker that asks again."""
 
 
 class InnerCallServer:
@@ -75,9 +76,13 @@ class InnerCallServer:
                 if opened:
                     opened.task.cancel()
             case Ask() if opened or name in self._ended:
+                news = None if opened else self._ended[name]
                 if opened:
                     opened.heard = time.monotonic()
-                if news := opened.news if opened else self._ended[name]:
+                if opened and opened.channel:
+                    opened.channel.hear(word.holds)
+                    news = opened.channel.news
+                if news:
                     self._background.spawn(self._tell(word, news))
             case Ask():
                 opened = self._open[name] = _OpenAsk()
@@ -94,17 +99,20 @@ class InnerCallServer:
             if not (outer := await self._outer_calls.find(ask.outer)):
                 return
             tool = self._catalog.index.tool(ask.tool, outer.who.ranges_for(ask.tool))
-            news = opened.news = self._news(ask)
+            news = self._news(ask)
+            channel = opened.channel = InnerChannel(outer.call, news, lambda: self._tell(ask, news))
             news.only_reads = bool(
                 tool and tool.definition.is_read_only and not tool.link.policy.fallback
             )
             await self._tell(ask, news)
-            if ending := await self._ending(ask, outer, opened):
+            if ending := await self._ending(ask, outer, opened, channel):
                 news.ending = ending
                 self._ended.put(_name(ask), news)
                 await self._tell(ask, news)
 
-    async def _ending(self, ask: Ask, outer: Found, opened: _OpenAsk) -> StepEnding | None:
+    async def _ending(
+        self, ask: Ask, outer: Found, opened: _OpenAsk, channel: InnerChannel
+    ) -> StepEnding | None:
         if not await self._outer_calls.is_held_with(outer.call, ask.claim):
             return refused(
                 ask, Kind.CANCELLED, f"this worker has lost the call of {ask.outer.tool}"
@@ -112,7 +120,7 @@ class InnerCallServer:
         if self._under_way[outer.call.id] >= _MOST_FOR_ONE_CALL:
             return refused(ask, Kind.UNAVAILABLE, "too many inner calls are under way")
         self._under_way[outer.call.id] += 1
-        sending = asyncio.create_task(self._sender.send(ask, outer))
+        sending = asyncio.create_task(self._sender.send(ask, outer, channel))
         try:
             with self._waits.of(ask.outer.tool, ask.tool):
                 while not (await asyncio.wait([sending], timeout=ASK_EVERY))[0]:
