@@ -13,6 +13,7 @@ from toolbus_cli.output import echo
 from toolbus_cli.remote import Remote
 
 _PAGE = 1000
+_SHORTEST_ID = 20
 _TAKES_TASKS: dict[str, Any] = {
     "io.modelcontextprotocol/clientCapabilities": {
         "extensions": {"io.modelcontextprotocol/tasks": {}}
@@ -24,7 +25,7 @@ class _Tasks(options.RemoteGroup):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
             args = ["list", *args]
-        elif re.fullmatch(r"[0-9a-f]{20,}", args[0]):
+        elif re.fullmatch(r"[0-9a-f]+", args[0]):
             args = ["show", *args]
         return super().parse_args(ctx, args)
 
@@ -100,6 +101,10 @@ async def _ask(remote: Remote, method: str, task_id: str) -> Any:
 
     if not re.fullmatch(r"[0-9a-f]+", task_id):
         raise SetupError(f"{task_id[:64]!r} is not the id of a task. `toolbus tasks` lists yours.")
+    if len(task_id) < _SHORTEST_ID:
+        raise SetupError(
+            f"This needs a task's whole id, not {task_id}. `toolbus tasks` lists yours."
+        )
     try:
         async with remote.async_client() as http:
             reply = await rpc.send(http, method, {"taskId": task_id, "_meta": _TAKES_TASKS})

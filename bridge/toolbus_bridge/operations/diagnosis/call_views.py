@@ -119,6 +119,8 @@ def of_live(live: Live, reason: Reason) -> CallSummary:
 
 def of_approval(approval: Approval) -> CallSummary:
     """A request for approval, as the call that it stands for."""
+    by_hook = approval.reason and f"a hook asked for it ({approval.reason.rstrip('.')})"
+    since = by_hook or f"{approval.tool} has risk {approval.risk}"
     pending = CallSummary(
         id=approval.id,
         tool=approval.tool,
@@ -126,7 +128,7 @@ def of_approval(approval: Approval) -> CallSummary:
         state=CallState.WAITING,
         began=timestamp(approval.asked),
         seconds=_rounded(time.time() - approval.asked),
-        cause=f"Waits for a person's approval, since {approval.tool} has risk {approval.risk}.",
+        cause=f"Waits for a person's approval, since {since}.",
         advice=f"Have an approver decide: `toolbus approvals approve {approval.id}`.",
         why=Why.APPROVAL,
         until=timestamp(approval.expires),
