@@ -98,7 +98,7 @@ class RunningBus:
 def toolbus(
     _toolbus_broker: str, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., RunningBus]]:
-    """`toolbus(tools, config="", credentials={}, hooks=[])` serves Toolsets for one test.
+    """`toolbus(tools, config="", credentials={}, hooks=None)` serves Toolsets for one test.
 
     `config` is the text of a toolbus.toml, or its Path. `credentials` are the secrets that the
     test's caller has stored, by name. `hooks` run inside any that `config` names.
@@ -108,14 +108,15 @@ def toolbus(
         *toolsets: Toolset,
         config: str | Path = "",
         credentials: Mapping[str, str] = {},
-        hooks: Hooks | Sequence[Hooks] = (),
+        hooks: Hooks | Sequence[Hooks] | None = None,
     ) -> RunningBus:
         from toolbus_bridge import Hooks
         from toolbus_workers import Toolset
 
         if not toolsets or not all(isinstance(each, Toolset) for each in toolsets):
             raise TypeError(f"toolbus() takes one Toolset or more, not {toolsets!r}")
-        in_order = [*hooks] if isinstance(hooks, Sequence) else [hooks]
+        given = () if hooks is None else hooks
+        in_order = [*given] if isinstance(given, Sequence) else [given]
         if not all(isinstance(each, Hooks) for each in in_order):
             raise TypeError(f"hooks= takes a Hooks, or a list of them, not {hooks!r}")
         if isinstance(config, str) and config.endswith(".toml") and "\n" not in config:
