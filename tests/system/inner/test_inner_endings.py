@@ -59,9 +59,8 @@ async def test_a_tool_that_returns_before_its_call_has_ended_fails(rig):
         mend(rig, how, "ship")
         return result
 
-    expect_traceback(
-        "CallError: ship was given up"
-    )  # Nobody takes the error of the task left behind.
+    # Nobody takes the error of the task that is left behind.
+    expect_traceback("toolbus.model.errors.CallError: ship was given up...")
     early = await returned("early")
     assert error_kind(early) == "outcome_unknown" and "ship may have run" in text(early)
     assert "returned while its ctx.call of ship was under way" in text(early)
