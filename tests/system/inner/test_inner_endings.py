@@ -1,6 +1,6 @@
 """However an outer call ends, its caller hears what its steps did, and it can be finished."""
 
-from tests.rig import error_kind, expect_traceback, info, text
+from tests.rig import error_kind, info, text
 from tests.rig.setups.orders import ONCE_EACH, QUICK, STEPS, count, held, mend, replay, tell
 
 
@@ -59,8 +59,6 @@ async def test_a_tool_that_returns_before_its_call_has_ended_fails(rig):
         mend(rig, how, "ship")
         return result
 
-    # Nobody takes the error of the task that is left behind.
-    expect_traceback("toolbus.model.errors.CallError: ship was given up...")
     early = await returned("early")
     assert error_kind(early) == "outcome_unknown" and "ship may have run" in text(early)
     assert "returned while its ctx.call of ship was under way" in text(early)

@@ -1,6 +1,6 @@
 """All that a source sees of the worker while one of its tools runs."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -44,10 +44,10 @@ class RunningAttempt(Protocol):
 
     def call_tool(
         self, tool: str, arguments: bytes, step: str | None
-    ) -> Coroutine[Any, Any, bytes]:
-        """Number an inner call, in any thread. Awaiting makes it, and may raise CallError.
+    ) -> Callable[[], Awaitable[bytes]]:
+        """Number an inner call, in any thread. It is made when the returned function is called.
 
-        Gives the JSON of its result, and whether that is the tool's own error.
+        That gives the JSON of its result, or raises CallError.
         """
 
     def add_cost(self, amount: float) -> None: ...

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -78,7 +79,7 @@ class AttemptCalls:
         """For each call that has not ended, its tool and the task that awaits it, if any does."""
         self.is_over = False
 
-    def begin(self, tool: str, json: bytes, name: str | None) -> Coroutine[Any, Any, bytes]:
+    def begin(self, tool: str, json: bytes, name: str | None) -> Callable[[], Awaitable[bytes]]:
         """Number the step, in any thread. So its key does not depend on when it is awaited."""
         if len(json) > MAX_PAYLOAD:
             raise _not_called(tool, f"its arguments are over the limit of {MAX_PAYLOAD >> 20} MiB")
@@ -91,7 +92,7 @@ class AttemptCalls:
             if self._arguments.setdefault(step, digest) != digest:
                 raise _not_called(tool, f"the step {name!r} has had other arguments")
             self._unfinished[ask_id := secrets.token_hex(8)] = tool, None
-        return self._awaited(step, json, ask_id)
+        return functools.partial(self._awaited, step, json, ask_id)
 
     def left_behind(self) -> str | None:
         """Why the tool should not have returned yet, as a failure's reason."""

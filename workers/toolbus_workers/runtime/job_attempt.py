@@ -7,8 +7,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
 
 import msgspec
 
@@ -94,7 +93,7 @@ class JobAttempt:
 
     def call_tool(
         self, tool: str, arguments: bytes, step: str | None
-    ) -> Coroutine[Any, Any, bytes]:
+    ) -> Callable[[], Awaitable[bytes]]:
         # What they give depends on the caller's rights, and on hooks that a hit would not pass.
         self.keep_from_cache("calls other tools")
         with _first_inner_call:

@@ -115,8 +115,8 @@ class Context:
         Gives its structured result, or else its text. Raises CallError. If this tool runs again,
         a finished step gives its stored outcome. `step` names it, where its order could vary.
         """
-        answer = self._attempt.call_tool(tool, inner_calls.encoded(tool, arguments, step), step)
-        return self._for_tool(inner_calls.value_of(answer))
+        make = self._attempt.call_tool(tool, inner_calls.encoded(tool, arguments, step), step)
+        return self._for_tool(inner_calls.value_of(make))
 
     def elicit(self, message: str, form: type | dict[str, Any]) -> Any:
         """Ask the caller's user to fill in a form: a class with simple fields, or a JSON Schema.

@@ -1,6 +1,6 @@
 """The arguments and the result of `ctx.call`, as a Python function has them."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -24,8 +24,8 @@ def encoded(tool: object, arguments: object, step: object) -> bytes:
     return encode(dict(arguments or {}))
 
 
-async def value_of(answer: Awaitable[bytes]) -> Any:
-    result = msgspec.json.decode(await answer)
+async def value_of(make: Callable[[], Awaitable[bytes]]) -> Any:
+    result = msgspec.json.decode(await make())
     if "structuredContent" in result:
         return result["structuredContent"]
     texts = texts_of(blocks := blocks_of(result))
