@@ -2,19 +2,22 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from toolbus.broker.connection import Connection
+from toolbus.broker.notices import Progress
 from toolbus.broker.signals import StepEnding, StepNews
 from toolbus.broker.step_line import (
     ASK_EVERY,
@@ -36,7 +39,7 @@ from toolbus.model.fingerprints import fingerprint_of_json
 from toolbus.model.lineage import MAX_AT_ONCE, MAX_STEPS
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.telemetry import tracing
-from toolbus_workers.model.call_errors import error_for, failure_in
+from toolbus_workers.model.call_errors import error_for, error_in, failure_in
 from toolbus_workers.runtime.effects import Effect, Step
 from toolbus_workers.runtime.job import Job
 
@@ -70,11 +73,13 @@ class AttemptCalls:
         self._bridge = ""
         self._heard: dict[Step, Passed] = {}
         """The open endings that the tool has been given, until a bridge has pinned them."""
+        self._errors: list[tuple[Step, Failure]] = []
+        """The tools' own errors that it has been given since it last made a call."""
+        self._unfinished: dict[str, tuple[str, asyncio.Task[Any] | None]] = {}
+        """For each call that has not ended, its tool and the task that awaits it, if any does."""
         self.is_over = False
 
-    def begin(
-        self, tool: str, json: bytes, name: str | None
-    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+    def begin(self, tool: str, json: bytes, name: str | None) -> Callable[[], Awaitable[bytes]]:
         """Number the step, in any thread. So its key does not depend on when it is awaited."""
         if len(json) > MAX_PAYLOAD:
             raise _not_called(tool, f"its arguments are over the limit of {MAX_PAYLOAD >> 20} MiB")
@@ -86,7 +91,19 @@ class AttemptCalls:
                 raise _not_called(tool, f"a call makes at most {MAX_STEPS} inner calls")
             if self._arguments.setdefault(step, digest) != digest:
                 raise _not_called(tool, f"the step {name!r} has had other arguments")
-        return self._call(step, json)
+            self._unfinished[ask_id := secrets.token_hex(8)] = tool, None
+        return functools.partial(self._awaited, step, json, ask_id)
+
+    def left_behind(self) -> str | None:
+        """Why the tool should not have returned yet, as a failure's reason."""
+        with self._lock:
+            unfinished = [*self._unfinished.values()]
+        for tool, task in unfinished:
+            if not task:
+                return f"returned without awaiting its ctx.call of {tool}, which was not made"
+            if not task.cancelling():
+                return f"returned while its ctx.call of {tool} was under way, and must await it"
+        return None
 
     def close(self) -> None:
         """The attempt has ended, though a thread or a task of its tool may live on."""
@@ -94,12 +111,22 @@ class AttemptCalls:
         for inbox in self._job.step_inboxes.values():
             inbox.put_nowait(None)
 
-    async def _call(self, step: Step, json: bytes) -> tuple[bytes, bool]:
-        tool, job, ask_id = step[0], self._job, secrets.token_hex(8)
+    async def _awaited(self, step: Step, json: bytes, ask_id: str) -> bytes:
+        self._unfinished[ask_id] = step[0], asyncio.current_task()
+        try:
+            return await self._call(step, json, ask_id)
+        finally:
+            with self._lock:
+                del self._unfinished[ask_id]
+
+    async def _call(self, step: Step, json: bytes, ask_id: str) -> bytes:
+        tool, job = step[0], self._job
         self._refuse_if_over(tool)
         # To call a named step again is to try it again. And a call that waits for a place was made
         # before the tool could act on what it hears meanwhile.
         self._heard.pop(step, None)
+        job.passed += [each for its, each in self._errors if its != step]
+        self._errors.clear()
         passed = [*self._heard.values()] if job.definitions.is_write else []
         with self._paused():
             async with self._places:
@@ -119,7 +146,11 @@ class AttemptCalls:
         self._hear(step, ending)
         if ending.failure:
             raise error_for(ending.failure, tool, ending.sentence, ending.has_run)
-        return result, ending.is_error
+        if ending.is_error:
+            answered = error_in(result, step, ending)
+            self._errors.append((step, failure_in(answered)))
+            raise answered
+        return result
 
     def _hear(self, step: Step, ending: StepEnding) -> None:
         if ending.is_open:
@@ -145,7 +176,7 @@ class AttemptCalls:
             ask = await self._ask(step, json, passed, ask_id)
             effects.setdefault(step, Effect.MAY_HAVE_RUN)
             epoch = self._wiring.connection.epoch
-            news = await self._follow(bridge, ask, step, inbox)
+            news = await self._follow(bridge, ask, step, before, inbox)
             if news and news.ending:
                 if not news.only_reads:
                     effects.note(step, news.ending, before)
@@ -190,10 +221,12 @@ class AttemptCalls:
             json, job.link.tool, job.call.deadline, job.stop_at, inline=INLINE
         )
 
-    async def _follow(self, bridge: str, ask: Ask, step: Step, inbox: _Inbox) -> StepNews | None:
+    async def _follow(
+        self, bridge: str, ask: Ask, step: Step, before: Effect | None, inbox: _Inbox
+    ) -> StepNews | None:
         """The news that has the ending, or else the last before the bridge fell silent."""
         line, heard, ask_at = self._wiring.line, time.monotonic(), 0.0
-        last = None
+        last, effects = None, self._job.effects
         try:
             while (now := time.monotonic()) < heard + SILENT_AFTER:
                 if now >= ask_at:
@@ -201,16 +234,31 @@ class AttemptCalls:
                     await line.send(bridge, ask)
                 news = await self._next(ask.tool, inbox, ask_at - now)
                 if news and news.only_reads:
-                    self._job.effects.reset(step, None)
+                    effects.reset(step, None)
+                elif news and news.bridge == bridge and news.is_held:
+                    effects.reset(step, before)
+                elif news and news.bridge == bridge:
+                    effects.setdefault(step, Effect.MAY_HAVE_RUN)
                 if news and news.ending:
                     return news
                 if news and news.bridge == bridge:
+                    if news.waits_for or (last and last.waits_for):
+                        self._tell_of_wait(news.waits_for)
+                    if news.holds > ask.holds:  # The bridge sends the call once it has this.
+                        ask, ask_at = replace(ask, holds=news.holds), 0.0
                     heard, last = time.monotonic(), news
         except (asyncio.CancelledError, CallError):
             if not self._job.is_handed_back:
                 self._wiring.background.spawn(line.send(bridge, Stop(ask.outer, ask.ask)))
             raise
+        finally:
+            if last and last.waits_for:
+                self._tell_of_wait("")
         return last
+
+    def _tell_of_wait(self, message: str) -> None:
+        if self._job.call.wants_progress or self._job.call.parent:
+            self._job.caller.tell(Progress(0.0, message=message or None, is_of_wait=True))
 
     async def _next(self, tool: str, inbox: _Inbox, seconds: float = ASK_EVERY) -> StepNews | None:
         news = None

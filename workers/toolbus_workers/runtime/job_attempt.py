@@ -7,8 +7,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
 
 import msgspec
 
@@ -94,7 +93,7 @@ class JobAttempt:
 
     def call_tool(
         self, tool: str, arguments: bytes, step: str | None
-    ) -> Coroutine[Any, Any, tuple[bytes, bool]]:
+    ) -> Callable[[], Awaitable[bytes]]:
         # What they give depends on the caller's rights, and on hooks that a hit would not pass.
         self.keep_from_cache("calls other tools")
         with _first_inner_call:
@@ -102,6 +101,9 @@ class JobAttempt:
         if self._has_ended:
             self._calls.is_over = True
         return self._calls.begin(tool, arguments, step)
+
+    def left_behind(self) -> str | None:
+        return self._calls.left_behind() if self._calls else None
 
     def end(self) -> None:
         self._has_ended = True
