@@ -1,7 +1,9 @@
 import time
 
 from toolbus.model.call_ids import new_call_id
-from toolbus.model.envelopes import Call, Hop, Link, Payload
+from toolbus.model.envelopes import Call, Link
+from toolbus.model.outcomes import Hop
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy
 
 

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
+from toolbus.model.outcomes import Outcome
 
 RENEW_EVERY = 4.0
 LEASE = 10.0

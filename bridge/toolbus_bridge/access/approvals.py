@@ -18,10 +18,11 @@ from msgspec.structs import replace
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import Call, Link, Payload, sealed
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError, Cause, FullError, Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.names import caller_token, token
+from toolbus.model.payload import Payload, sealed
 from toolbus.model.recent import Recent
 from toolbus.stores.disk import Disk
 from toolbus.stores.payloads import Payloads

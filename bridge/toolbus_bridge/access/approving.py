@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from toolbus.broker.connection import persist
-from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
+from toolbus.model.envelopes import TOOLS_CALL, Call, Link
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus.stores.payloads import PayloadGoneError
 from toolbus.text.printable import plain_json, visible

@@ -10,8 +10,9 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from toolbus.broker.transport.pacing import BULK
-from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL, Call, evidence_size
+from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL, Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import evidence_size
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.model.recent import Recent
 from toolbus.stores.dead_letters import leaves_letter

@@ -22,9 +22,10 @@ from toolbus.broker.signals import Redirect, Signals
 from toolbus.model import codec
 from toolbus.model.catalog import DEAD_AFTER
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import TOOLS_CALL, Call, InstanceMark, Link, Outcome
+from toolbus.model.envelopes import TOOLS_CALL, Call, Link
 from toolbus.model.errors import BrokerError, FullError
 from toolbus.model.names import caller_token, tool_scope
+from toolbus.model.outcomes import InstanceMark, Outcome
 from toolbus.model.recent import Recent
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog

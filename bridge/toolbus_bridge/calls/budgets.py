@@ -7,8 +7,9 @@ any other that follows the call hears of it. The account sees to it that each ca
 import asyncio
 from collections.abc import Callable
 
-from toolbus.model.envelopes import READ_BY_CALLER, Outcome
+from toolbus.model.envelopes import READ_BY_CALLER
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.model.recent import Recent
 from toolbus.model.spending import Balance, Charge, CostBudget
 from toolbus.stores.limits.accounts import Accounts

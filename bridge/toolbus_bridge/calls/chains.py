@@ -7,8 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolbus.model.bounds import MAX_LINKS
-from toolbus.model.envelopes import Failure, Link
+from toolbus.model.envelopes import Link
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
 from toolbus.model.policy import DEFAULTS, Adapted
 from toolbus.model.tools.restrictions import way_round
 from toolbus.stores.controls import paused

@@ -16,8 +16,10 @@ from msgspec.structs import replace
 
 from toolbus.broker.connection import persist
 from toolbus.concurrency.bulk_reads import in_batches
-from toolbus.model.envelopes import Call, Outcome, Payload
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
+from toolbus.model.outcomes import Outcome
+from toolbus.model.payload import Payload
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import SMALL, Ledger
 from toolbus.stores.payloads import Payloads

@@ -12,8 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from toolbus.broker.notices import Log, Progress, Question
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.model.policy import STOP
 from toolbus.stores.disk import Disk
 from toolbus.stores.keys import Keys

@@ -19,8 +19,10 @@ from msgspec.structs import replace
 from toolbus.concurrency.background import Background, every
 from toolbus.model.call_ids import new_call_id
 from toolbus.model.codec import FormatError
-from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome, Payload
+from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.outcomes import Outcome
+from toolbus.model.payload import Payload
 from toolbus.model.recent import Recent
 from toolbus.stores.keys import Keys
 from toolbus.stores.ledger import Ledger

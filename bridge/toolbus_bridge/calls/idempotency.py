@@ -7,9 +7,10 @@ from typing import Any
 from toolbus.broker.connection import persist
 from toolbus.model.batches import is_sent_again
 from toolbus.model.bounds import too_deep
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, Cause, FullError, Kind
 from toolbus.model.fingerprints import fingerprint
+from toolbus.model.outcomes import Outcome
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.stores.keys import Keyed, KeyReading, Keys, key_name
 from toolbus.stores.ledger import Ledger

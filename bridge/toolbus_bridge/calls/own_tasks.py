@@ -7,8 +7,9 @@ from functools import partial
 from msgspec import Struct
 
 from toolbus.concurrency.bulk_reads import in_batches
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.stores.keys import Keys
 from toolbus_bridge.calls.held_tasks import HeldTasks
 from toolbus_bridge.calls.tracking.followers import Followers

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
+from toolbus.model.outcomes import Outcome
 from toolbus_bridge.model.client import Client
 from toolbus_bridge.model.replies import Answer
 

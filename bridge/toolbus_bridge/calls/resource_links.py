@@ -14,9 +14,10 @@ import msgspec
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus.model.fingerprints import fingerprint
+from toolbus.model.outcomes import Outcome
 from toolbus_bridge.catalog import resource_owners
 from toolbus_bridge.catalog.index import library_id
 from toolbus_bridge.catalog.listing import CatalogEntry

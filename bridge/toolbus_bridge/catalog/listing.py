@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from toolbus.config.adaptations import ADAPTING_KEYS
 from toolbus.model.catalog import Definition
-from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
 from toolbus.model.fingerprints import fingerprint
+from toolbus.model.payload import NO_JSON
 from toolbus.model.policy import Policy
 from toolbus.model.recent import Recent
 from toolbus.model.tools import checksums

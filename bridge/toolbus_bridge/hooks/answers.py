@@ -7,9 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
-from toolbus.model.envelopes import Call, Failure, Link, Outcome, Payload
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import Kind
 from toolbus.model.hook_marks import Did
+from toolbus.model.outcomes import Failure, Outcome
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy
 from toolbus.model.tools.schemas import compiled
 from toolbus_bridge.hooks.run import StoppedError, quoted

@@ -18,8 +18,9 @@ from mcp_types import INTERNAL_ERROR, INVALID_PARAMS
 
 from toolbus.broker.connection import persist
 from toolbus.model.call_ids import began_at
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.stores.keys import Keys
 from toolbus_bridge.access.approvals import APPROVAL_ID
 from toolbus_bridge.calls.held_tasks import HeldTasks

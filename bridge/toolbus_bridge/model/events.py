@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from toolbus.model.envelopes import Call, Link, Outcome
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.hook_marks import HookMark
+from toolbus.model.outcomes import Outcome
 from toolbus.model.sealed_json import JsonBytes
 from toolbus_bridge.model.replies import Answer
 from toolbus_bridge.model.request import Request

@@ -8,8 +8,9 @@ from mcp_types import INTERNAL_ERROR
 
 from toolbus.broker.limits import size
 from toolbus.model.credentials import Lack
-from toolbus.model.envelopes import Call, Failure, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure, Outcome
 from toolbus.stores.budgets import SHARES
 from toolbus.stores.disk import Disk
 

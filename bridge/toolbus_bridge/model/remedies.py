@@ -1,7 +1,7 @@
 """What a caller who lacks a credential can do about it."""
 
 from toolbus.model.credentials import Lack, Way
-from toolbus.model.envelopes import Outcome
+from toolbus.model.outcomes import Outcome
 
 NO_ADDRESS = (
     "this bridge does not know at which address a browser reaches it, so an operator has to set "

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.model.spending import Balance
 
 

@@ -11,8 +11,9 @@ from mcp import MCPError
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, SERVER_INFO_META_KEY
 
 from toolbus.model.batches import cause_for_batch
-from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
+from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.telemetry import tracing
 from toolbus_bridge.model import remedies, retirement
 from toolbus_bridge.model.replies import Answer, InputNeeded, Repeat

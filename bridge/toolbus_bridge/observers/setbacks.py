@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from toolbus.model.envelopes import READ_BY_CALLER, Call, Outcome
+from toolbus.model.envelopes import READ_BY_CALLER, Call
 from toolbus.model.errors import Cause, Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.model.troubles import Setbacks
 from toolbus_bridge.model.events import Ended, Events, Refused, UnknownToolCalled
 

@@ -19,9 +19,9 @@ from toolbus.broker.signals import BRIDGES, AskBridges, AskWorkers, Inquiry, Sig
 from toolbus.broker.subjects import Subjects
 from toolbus.model.audit import AuditRecord
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import BrokerError
 from toolbus.model.names import tool_path, tool_scope
+from toolbus.model.outcomes import Attempt
 from toolbus.model.policy import Rate
 from toolbus.model.troubles import Troubles
 

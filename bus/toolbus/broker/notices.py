@@ -12,8 +12,10 @@ from toolbus.broker.signals import Received, Signals
 from toolbus.broker.subjects import Subjects
 from toolbus.broker.transport.pacing import BULK
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Call, Hop, Outcome, Payload
+from toolbus.model.envelopes import Call
 from toolbus.model.names import tool_path, tool_scope
+from toolbus.model.outcomes import Hop, Outcome
+from toolbus.model.payload import Payload
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,10 @@ from toolbus.broker.connection import Message
 from toolbus.broker.messenger import Messenger
 from toolbus.broker.subjects import Subjects
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import Call, Failure, Payload
+from toolbus.model.envelopes import Call
 from toolbus.model.names import tool_scope, worker_scope
+from toolbus.model.outcomes import Failure
+from toolbus.model.payload import Payload
 
 BRIDGES = "bridges"
 UPDATES = "bridges.updates"

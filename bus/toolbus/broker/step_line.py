@@ -14,8 +14,8 @@ from toolbus.broker.messenger import Messenger
 from toolbus.broker.signals import StepEnding
 from toolbus.broker.subjects import Subjects
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import Payload
 from toolbus.model.names import GROUP_NAME, TOOL_NAME, tool_path
+from toolbus.model.payload import Payload
 
 EVERY_BRIDGE = "all"
 ASK_EVERY = 1.0

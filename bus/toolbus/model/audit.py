@@ -3,8 +3,9 @@
 import msgspec
 
 from toolbus.model.codec import Record
-from toolbus.model.envelopes import NO_JSON, Attempt, Failure
 from toolbus.model.hook_marks import HookMark
+from toolbus.model.outcomes import Attempt, Failure
+from toolbus.model.payload import NO_JSON
 
 GAPS = ("dropped", "unreadable")
 KINDS = ("call", "start", "refusal", "hook", "summary", "turned_away", "action", "result", *GAPS)

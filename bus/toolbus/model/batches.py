@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import RETRIED, Cause, Kind
+from toolbus.model.outcomes import Outcome
 
 BATCH = "toolbus/batch"
 """In a request's `_meta`, true if its caller sends again whatever did not run."""

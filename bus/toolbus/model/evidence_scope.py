@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Hop, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.evidence import ELSEWHERE
+from toolbus.model.outcomes import Attempt, Ending, Failure, Hop, Outcome
 
 E = TypeVar("E", Hop, Outcome, Ending)
 H = TypeVar("H", Attempt, Failure)

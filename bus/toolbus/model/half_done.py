@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from toolbus.model.envelopes import Call, Failure, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure, Outcome
 
 _MOST_NAMED = 10
 

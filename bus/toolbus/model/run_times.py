@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from toolbus.model.envelopes import Attempt
+from toolbus.model.outcomes import Attempt
 
 GRACE = 0.25
 """A call that is younger than this has not waited, however little time it has."""

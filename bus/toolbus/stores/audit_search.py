@@ -9,8 +9,8 @@ import msgspec
 
 from toolbus.model.audit import DONE, GAPS, REFUSED, AuditRecord
 from toolbus.model.call_ids import CALL_ID, ID_TAIL, began_at
-from toolbus.model.envelopes import NO_JSON
 from toolbus.model.errors import Kind
+from toolbus.model.payload import NO_JSON
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_endings import Endings
 from toolbus.text.keywords import Keywords

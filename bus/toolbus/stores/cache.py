@@ -13,9 +13,9 @@ import msgspec
 from toolbus.broker.bucket import Bucket
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import NO_JSON
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.names import token
+from toolbus.model.payload import NO_JSON
 from toolbus.stores.disk import Disk
 from toolbus.stores.disk_usage import Party
 

@@ -21,9 +21,10 @@ from toolbus.broker.signals import Controlled, Signals
 from toolbus.concurrency.background import Background
 from toolbus.model import codec
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import Failure, Link
+from toolbus.model.envelopes import Link
 from toolbus.model.errors import BrokerError, Cause, Kind
 from toolbus.model.names import tool_scope
+from toolbus.model.outcomes import Failure
 from toolbus.model.policy import Policy, Rate
 
 log = logging.getLogger(__name__)

@@ -16,12 +16,13 @@ from toolbus.broker.connection import persist
 from toolbus.model import codec
 from toolbus.model.batches import is_sent_again
 from toolbus.model.codec import Codec, FormatError, Record
-from toolbus.model.envelopes import TOOLS_CALL, Call, Link, Outcome
+from toolbus.model.envelopes import TOOLS_CALL, Call, Link
 from toolbus.model.errors import RETRIED, BrokerError, DeniedError, FullError, Kind
 from toolbus.model.evidence_scope import for_group, withheld
 from toolbus.model.half_done import can_resume
 from toolbus.model.lineage import Lineage
 from toolbus.model.names import group_token
+from toolbus.model.outcomes import Outcome
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.stores.replay_marks import ReplayMarks
 

@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 
 from toolbus.broker.connection import RETRY_PAUSE, persist
-from toolbus.model.envelopes import Attempt, Call, Ending
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.outcomes import Attempt, Ending
 from toolbus.stores.ledger import Claim, Ledger, Silence
 
 _FRESH = 2.0

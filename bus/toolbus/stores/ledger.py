@@ -17,10 +17,12 @@ from toolbus.broker.connection import LINK_CHECKED_EVERY, Connection
 from toolbus.broker.limits import LimitError
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Attempt, Call, Ending, Failure, Hop, Outcome, Payload
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.evidence_scope import withheld
 from toolbus.model.names import group_token
+from toolbus.model.outcomes import Attempt, Ending, Failure, Hop, Outcome
+from toolbus.model.payload import Payload
 
 OWNER_GRACE = 12.0
 """Long enough for a worker to notice a frozen server and reconnect to another."""

@@ -20,9 +20,10 @@ from toolbus.broker.bucket import Bucket
 from toolbus.broker.connection import RETRY_PAUSE, Connection, persist
 from toolbus.broker.stream import Stored
 from toolbus.broker.transport.pacing import BULK, PIECE, rank_of
-from toolbus.model.envelopes import Failure, Payload
 from toolbus.model.errors import BrokerError, DeniedError, FullError, Kind
 from toolbus.model.names import tool_scope
+from toolbus.model.outcomes import Failure
+from toolbus.model.payload import Payload
 from toolbus.model.recent import Recent
 
 _CHUNK = 512 * 1024

@@ -7,8 +7,9 @@ from toolbus.broker.bucket import Bucket
 from toolbus.concurrency.bulk_reads import in_batches
 from toolbus.model import codec
 from toolbus.model.codec import Codec, Record
-from toolbus.model.envelopes import Call, Payload
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
+from toolbus.model.payload import Payload
 
 _PREFIX = "letters.replay"
 

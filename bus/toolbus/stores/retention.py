@@ -18,9 +18,11 @@ from toolbus.broker.connection import ApiError, Connection
 from toolbus.broker.stream import Stored
 from toolbus.model import codec
 from toolbus.model.codec import FormatError
-from toolbus.model.envelopes import Call, Outcome, Payload, call_codec
+from toolbus.model.envelopes import Call, call_codec
 from toolbus.model.errors import FullError
 from toolbus.model.names import lane_of
+from toolbus.model.outcomes import Outcome
+from toolbus.model.payload import Payload
 from toolbus.stores.cache import entry_codec
 from toolbus.stores.keys import Keyed, Keys, keyed_codec
 from toolbus.stores.ledger import SMALL, Entry, Ledger

@@ -15,8 +15,10 @@ from toolbus.config.config_file import Config
 from toolbus.model import codec
 from toolbus.model.call_ids import new_call_id
 from toolbus.model.catalog import Definition, Heartbeat
-from toolbus.model.envelopes import Call, Hop, Outcome, Payload
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind, SetupError
+from toolbus.model.outcomes import Hop, Outcome
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy
 from toolbus.model.tools.checksums import checksum
 from toolbus_bridge.catalog.guards import Guards

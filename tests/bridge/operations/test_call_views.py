@@ -5,8 +5,10 @@ import pytest
 
 from toolbus.model.audit import AuditRecord
 from toolbus.model.call_ids import new_call_id
-from toolbus.model.envelopes import Call, Failure, Hop, Link, Payload
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure, Hop
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy
 from toolbus_bridge.observers.audit import entries
 from toolbus_bridge.operations.diagnosis.call_views import of_record

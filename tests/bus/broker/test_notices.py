@@ -6,7 +6,7 @@ from tests.rig import wait_for
 from tests.rig.calls import new_call
 from toolbus.broker.notices import Held, Progress
 from toolbus.model import codec
-from toolbus.model.envelopes import Payload
+from toolbus.model.payload import Payload
 
 
 async def listening(bus):

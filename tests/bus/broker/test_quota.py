@@ -19,8 +19,9 @@ from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.maintenance import backups
 from toolbus.maintenance.backup_folder import BackupFolder
-from toolbus.model.envelopes import Failure, Link
+from toolbus.model.envelopes import Link
 from toolbus.model.errors import Kind, SetupError
+from toolbus.model.outcomes import Failure
 from toolbus.model.policy import Policy
 from toolbus.stores.ledger import Claim
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from toolbus.model.envelopes import Attempt
+from toolbus.model.outcomes import Attempt
 from toolbus.model.run_times import RunTimes
 
 

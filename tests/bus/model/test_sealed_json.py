@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from tests.rig.calls import new_call
 from tests.rig.probe import search
 from toolbus.model import codec
-from toolbus.model.envelopes import Link, Payload, call_codec
+from toolbus.model.envelopes import Link, call_codec
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy
 from toolbus.model.sealed_json import SealedJson
 from toolbus.telemetry.masking import Secrets, scrub

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from tests.rig.calls import new_call
-from toolbus.model.envelopes import Failure, Payload
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
+from toolbus.model.payload import Payload
 from toolbus.stores.lease import Lease
 
 

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from tests.rig import Broker, Rig
 from tests.rig.calls import new_call
 from toolbus.model import codec
-from toolbus.model.envelopes import Failure, Payload
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
+from toolbus.model.payload import Payload
 from toolbus.stores.dead_letters import DeadLetter
 from toolbus.stores.letter_trimmer import LetterTrimmer
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.rig import Broker, Rig, wait_for
 from tests.rig.calls import new_call
 from toolbus.model import codec
-from toolbus.model.envelopes import Payload
+from toolbus.model.payload import Payload
 from toolbus.stores.keys import Keyed
 from toolbus.stores.lease import Lease, LedgerLostError
 from toolbus.stores.ledger import Claim

@@ -23,9 +23,11 @@ from toolbus.broker.connection import persist
 from toolbus.broker.signals import Cancel, SlowDown
 from toolbus.model import codec
 from toolbus.model.catalog import Definition, Heartbeat
-from toolbus.model.envelopes import Call, Hop, Link, Payload
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError, DeniedError
 from toolbus.model.names import lane_of
+from toolbus.model.outcomes import Hop
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy, Rate
 
 

@@ -6,7 +6,7 @@ test_breaker.py follows some of each kind through the bus.
 import pytest
 
 from tests.fixtures.picky_tools import ACTS
-from toolbus.model.envelopes import Failure
+from toolbus.model.outcomes import Failure
 from toolbus_workers.runtime.failures import Outage, Rejection, classify
 
 OF_VALUES = ["number", "key", "zone", "zero", "json", "file", "row", "404", "wrapped"]

@@ -4,8 +4,8 @@ import msgspec
 
 from toolbus.broker.signals import StepEnding
 from toolbus.model import errors
-from toolbus.model.envelopes import Failure
 from toolbus.model.errors import CallError, Kind, OutcomeUnknownError
+from toolbus.model.outcomes import Failure
 from toolbus_workers.model.tool import blocks_of, texts_of
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from toolbus.broker.connection import Connection
-from toolbus.model.envelopes import Call, Failure, evidence_size
+from toolbus.model.envelopes import Call
 from toolbus.model.evidence import Evidence, room_in
+from toolbus.model.outcomes import Failure, evidence_size
 from toolbus.model.recent import Recent
 from toolbus_workers.runtime.job import Job
 

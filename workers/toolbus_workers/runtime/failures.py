@@ -5,8 +5,8 @@ import re
 import ssl
 from collections.abc import Iterator
 
-from toolbus.model.envelopes import Failure
 from toolbus.model.errors import RETRIED
+from toolbus.model.outcomes import Failure
 from toolbus_workers.model.statuses import Blame
 from toolbus_workers.runtime.service_errors import ServiceError, class_names, service_error
 

@@ -33,10 +33,11 @@ from toolbus.broker.step_line import (
 )
 from toolbus.concurrency.background import Background
 from toolbus.model.bounds import MAX_PAYLOAD
-from toolbus.model.envelopes import Failure, Payload
 from toolbus.model.errors import BrokerError, CallError, Kind
 from toolbus.model.fingerprints import fingerprint_of_json
 from toolbus.model.lineage import MAX_AT_ONCE, MAX_STEPS
+from toolbus.model.outcomes import Failure
+from toolbus.model.payload import Payload
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus.telemetry import tracing
 from toolbus_workers.model.call_errors import error_for, error_in, failure_in

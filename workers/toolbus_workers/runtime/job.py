@@ -16,9 +16,10 @@ from toolbus.broker.notices import Held, Notices
 from toolbus.broker.signals import CallerAnswered, CallerBack, CallerLeft, Follow, StepNews
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Timeout
-from toolbus.model.envelopes import Attempt, Call, Ending, Failure, InstanceMark
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
 from toolbus.model.half_done import half_done, steps_done
+from toolbus.model.outcomes import Attempt, Ending, Failure, InstanceMark
 from toolbus.stores.controls import Controls
 from toolbus.stores.lease import Lease
 from toolbus.stores.ledger import Ledger

@@ -13,7 +13,7 @@ import msgspec
 
 from toolbus.broker.notices import Log, Progress, is_wanted
 from toolbus.concurrency.timers import Timeout
-from toolbus.model.envelopes import Attempt, InstanceMark
+from toolbus.model.outcomes import Attempt, InstanceMark
 from toolbus.stores.limits.limiter import Limiter
 from toolbus.telemetry import tracing
 from toolbus_workers.model.questions import Requests, Responses, UnansweredError

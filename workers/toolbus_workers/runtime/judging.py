@@ -12,8 +12,10 @@ from msgspec.structs import astuple, replace
 
 from toolbus.model import errors
 from toolbus.model.bounds import MAX_MESSAGE, MAX_PAYLOAD
-from toolbus.model.envelopes import NO_JSON, TOOLS_CALL, Failure
+from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
+from toolbus.model.payload import NO_JSON
 from toolbus.model.tools.schemas import Schema
 from toolbus.telemetry.masking import hidden, hide_credentials, hide_too
 from toolbus_workers.model.call_errors import InnerToolError, failure_in

@@ -21,8 +21,8 @@ from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.transport.pacing import BULK
 from toolbus.bus import Bus
 from toolbus.concurrency.steps import chain
-from toolbus.model.envelopes import Ending, Failure, Hop, Outcome
 from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.outcomes import Ending, Failure, Hop, Outcome
 from toolbus.stores.lease import LedgerLostError
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
 from toolbus.model.run_times import RunTimes
 from toolbus_workers.runtime.job import Job
 

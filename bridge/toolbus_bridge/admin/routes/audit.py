@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 
 from toolbus.model.audit import DONE, KINDS, REFUSED, AuditRecord
 from toolbus.model.call_ids import tail_in
-from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import Kind
 from toolbus.model.evidence import Evidence
+from toolbus.model.outcomes import Attempt
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import Filter, Position, search
 from toolbus_bridge.admin.routing import FIND, LIMIT, AdminRequest, Route, parameter

@@ -3,8 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from toolbus.model.envelopes import Outcome, Payload
 from toolbus.model.errors import BrokerError
+from toolbus.model.outcomes import Outcome
+from toolbus.model.payload import Payload
 from toolbus.stores.cache import Cache, CacheEntry
 from toolbus.stores.ledger import Ledger
 from toolbus_bridge.calls.dispatcher import Dispatcher

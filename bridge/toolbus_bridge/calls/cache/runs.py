@@ -15,8 +15,9 @@ from msgspec.structs import replace
 
 from toolbus.concurrency.background import Background
 from toolbus.model.codec import FormatError
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
+from toolbus.model.outcomes import Outcome
 from toolbus.stores.cache import Cache, CacheEntry
 from toolbus.stores.payloads import Payloads
 from toolbus_bridge.calls.cache.lookout import Lookout

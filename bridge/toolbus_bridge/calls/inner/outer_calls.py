@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from toolbus.broker.step_line import Outer
 from toolbus.model.codec import FormatError
-from toolbus.model.envelopes import SELF_TEST, Call, Payload
+from toolbus.model.envelopes import SELF_TEST, Call
 from toolbus.model.names import lane_of, token
+from toolbus.model.payload import Payload
 from toolbus.stores.ledger import Claim, Ledger
 from toolbus.stores.queues.queue import Queue
 from toolbus_bridge.access.gate import Gate

@@ -14,11 +14,13 @@ from toolbus.broker.signals import StepEnding
 from toolbus.broker.step_line import INLINE, Ask, Passed
 from toolbus.concurrency.room import SMALL, NoRoomError, Room
 from toolbus.model.bounds import MAX_MESSAGE, estimate_parsed
-from toolbus.model.envelopes import SELF_TEST, TOOLS_CALL, Call, Failure, Payload
+from toolbus.model.envelopes import SELF_TEST, TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.half_done import can_resume
 from toolbus.model.lineage import MAX_NESTING, MAX_STEPS, Lineage
 from toolbus.model.names import tool_scope
+from toolbus.model.outcomes import Failure
+from toolbus.model.payload import Payload
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.inner.outer_calls import Found

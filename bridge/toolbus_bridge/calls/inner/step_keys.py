@@ -4,11 +4,12 @@ import time
 
 from msgspec.structs import replace
 
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
 from toolbus.model.fingerprints import fingerprint
 from toolbus.model.half_done import can_resume
 from toolbus.model.lineage import STEP_PREFIX
+from toolbus.model.outcomes import Outcome
 from toolbus_bridge.model.refusal import RefusedError
 
 

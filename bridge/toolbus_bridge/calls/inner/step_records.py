@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from toolbus.broker.signals import StepEnding
 from toolbus.model import codec
-from toolbus.model.envelopes import Call, Failure, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure, Outcome
 from toolbus.stores.disk import Disk
 from toolbus.stores.keys import Keyed, KeyReading, Keys, key_name
 from toolbus.stores.ledger import Ledger

@@ -19,8 +19,10 @@ from toolbus.broker.connection import persist
 from toolbus.concurrency.timers import Alarms, Timeout
 from toolbus.model.bounds import too_deep
 from toolbus.model.codec import to_json
-from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome, Payload
+from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import BrokerError, FullError, Kind
+from toolbus.model.outcomes import Outcome
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy
 from toolbus.model.recent import Recent
 from toolbus.stores.payloads import Payloads

@@ -5,8 +5,8 @@ import time
 from toolbus.broker.connection import persist
 from toolbus.concurrency.steps import only_if
 from toolbus.model.credentials import Lack
-from toolbus.model.envelopes import Outcome
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Outcome
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.credentials.holdings import Holdings
 from toolbus_bridge.model.refusal import RefusedError

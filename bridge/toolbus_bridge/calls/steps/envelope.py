@@ -6,7 +6,9 @@ from collections.abc import Awaitable
 from msgspec.structs import replace
 
 from toolbus.model.call_ids import new_call_id
-from toolbus.model.envelopes import TOOLS_CALL, Call, Hop, Payload
+from toolbus.model.envelopes import TOOLS_CALL, Call
+from toolbus.model.outcomes import Hop
+from toolbus.model.payload import Payload
 from toolbus.telemetry import tracing
 from toolbus.telemetry.logs import current_call
 from toolbus.telemetry.masking import Secrets, current_secrets

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.room import NoRoomError, Rooms
-from toolbus.model.envelopes import Call, Failure, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.outcomes import Failure, Outcome
 from toolbus.stores.dead_letters import DeadLetters
 from toolbus.stores.payloads import PayloadGoneError, Payloads
 from toolbus_bridge.calls.affinity import Affinity

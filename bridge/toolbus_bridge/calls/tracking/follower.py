@@ -16,9 +16,10 @@ from toolbus.broker.signals import Signals
 from toolbus.broker.transport.pacing import BULK, time_to_cross
 from toolbus.concurrency.background import Background
 from toolbus.concurrency.timers import Alarm, Timeout
-from toolbus.model.envelopes import Attempt, Call, Failure, Hop, Link, Outcome
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import BrokerError, FullError, Kind, NotStoredError
 from toolbus.model.names import tool_scope
+from toolbus.model.outcomes import Attempt, Failure, Hop, Outcome
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.stores.controls import Controls
 from toolbus.stores.ledger import Ledger, Silence

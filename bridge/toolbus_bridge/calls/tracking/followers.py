@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from toolbus.broker.notices import Notice
 from toolbus.broker.signals import CallerBack
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.names import tool_scope
+from toolbus.model.outcomes import Outcome
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.stores.queues.queue import Ticket
 from toolbus_bridge.calls.tracking import machine

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.signals import CallerLeft, Cancel, Follow
-from toolbus.model.envelopes import Call, Ending, Failure, Hop, Link, Outcome
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import Cause, Kind
 from toolbus.model.evidence_scope import restored
 from toolbus.model.half_done import half_done
+from toolbus.model.outcomes import Ending, Failure, Hop, Outcome
 from toolbus.stores.ledger import Claim
 from toolbus.stores.queues.queue import Ticket
 from toolbus_bridge.calls.tracking.messages import (

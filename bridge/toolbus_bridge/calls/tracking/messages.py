@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.signals import Signal
-from toolbus.model.envelopes import Ending, Failure, Link, Outcome
+from toolbus.model.envelopes import Link
+from toolbus.model.outcomes import Ending, Failure, Outcome
 from toolbus.stores.ledger import Reading
 from toolbus.stores.queues.queue import Ticket
 from toolbus_bridge.calls.tracking.state import Interest

@@ -4,7 +4,8 @@ from enum import Enum
 
 from msgspec import Struct
 
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
+from toolbus.model.outcomes import Outcome
 from toolbus.stores.ledger import Reading
 from toolbus.stores.queues.queue import Ticket
 

@@ -2,8 +2,9 @@
 
 from typing import Protocol
 
-from toolbus.model.envelopes import Call, Failure, Link
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import Cause, Kind
+from toolbus.model.outcomes import Failure
 from toolbus.stores.controls import paused
 from toolbus.stores.ledger import OWNER_GRACE, RECONNECT_GRACE, Claim
 from toolbus.stores.queues.queue import ACK_WAIT

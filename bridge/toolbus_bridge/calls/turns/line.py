@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from toolbus.broker.signals import Contender, LineState
-from toolbus.model.envelopes import Attempt
+from toolbus.model.outcomes import Attempt
 from toolbus.model.run_times import RunTimes
 
 LEAD = 0.1

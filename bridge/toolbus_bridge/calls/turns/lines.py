@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from toolbus.broker.signals import TURNS, LineState, Signals
 from toolbus.concurrency.background import Background, every
 from toolbus.model.catalog import DEFAULT_SLOTS
-from toolbus.model.envelopes import Attempt, Call, Failure, Link
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.names import caller_token
+from toolbus.model.outcomes import Attempt, Failure
 from toolbus_bridge.calls.turns.line import Line, Place
 from toolbus_bridge.calls.turns.refusal import full_queue, too_long_a_wait
 from toolbus_bridge.catalog.local_catalog import LocalCatalog

@@ -1,7 +1,8 @@
 """Refuse at once a call that would only wait in vain. These functions are pure."""
 
-from toolbus.model.envelopes import Call, Failure, Link
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import Cause, Kind
+from toolbus.model.outcomes import Failure
 from toolbus.model.policy import Rate
 from toolbus_bridge.calls.turns.line import Place
 

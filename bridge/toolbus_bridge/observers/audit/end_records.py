@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from toolbus.model.audit import AuditRecord
 from toolbus.model.bounds import too_deep
-from toolbus.model.envelopes import Call, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.model.recent import Recent
 from toolbus_bridge.model.events import CacheHit, Ended, Events, Refused
 from toolbus_bridge.observers.audit import entries

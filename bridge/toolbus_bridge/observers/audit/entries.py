@@ -8,17 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import (
-    READ_BY_CALLER,
-    TOOLS_CALL,
-    Attempt,
-    Call,
-    Failure,
-    Link,
-    Outcome,
-)
+from toolbus.model.envelopes import READ_BY_CALLER, TOOLS_CALL, Call, Link
 from toolbus.model.errors import Kind
 from toolbus.model.hook_marks import Did, HookMark
+from toolbus.model.outcomes import Attempt, Failure, Outcome
 from toolbus.model.policy import AUDITED, CONFIRMED_ONCE
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.telemetry import masking, tracing

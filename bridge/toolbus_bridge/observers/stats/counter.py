@@ -12,8 +12,9 @@ import time
 from typing import NamedTuple
 
 from toolbus.concurrency.bulk_reads import in_batches
-from toolbus.model.envelopes import TOOLS_CALL, Call, Outcome
+from toolbus.model.envelopes import TOOLS_CALL, Call
 from toolbus.model.errors import FullError
+from toolbus.model.outcomes import Outcome
 from toolbus.model.recent import Recent
 from toolbus.stores.keys import Keys
 from toolbus.stores.payloads import too_slow

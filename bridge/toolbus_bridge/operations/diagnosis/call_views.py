@@ -10,10 +10,10 @@ from msgspec.structs import asdict, replace
 from toolbus.broker.inquiries import Live
 from toolbus.model.audit import AuditRecord
 from toolbus.model.call_ids import CALL_ID, began_at
-from toolbus.model.envelopes import Attempt
 from toolbus.model.errors import Kind
 from toolbus.model.evidence import Evidence
 from toolbus.model.hook_marks import Did, HookMark
+from toolbus.model.outcomes import Attempt
 from toolbus_bridge.access.approvals import Approval, Status
 from toolbus_bridge.model.results import timestamp
 from toolbus_bridge.operations.diagnosis.finished import (

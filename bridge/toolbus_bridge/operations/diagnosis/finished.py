@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from toolbus.model.audit import REFUSED, AuditRecord
 from toolbus.model.call_ids import began_at
-from toolbus.model.envelopes import NO_JSON, Call, Hop, Outcome, Payload
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.model.evidence_scope import has_withheld
 from toolbus.model.hook_marks import Did
 from toolbus.model.lineage import Lineage
+from toolbus.model.outcomes import Hop, Outcome
+from toolbus.model.payload import NO_JSON, Payload
 from toolbus.stores.audit import AuditLog
 from toolbus.stores.audit_search import SLACK, Filter, Page, Position, gist, search
 from toolbus.stores.dead_letters import DeadLetter, DeadLetters

@@ -9,7 +9,8 @@ from toolbus.broker.inquiries import Inquiries, Live, Statement
 from toolbus.broker.signals import AskBridges
 from toolbus.concurrency.background import Background
 from toolbus.model.audit import AuditRecord
-from toolbus.model.envelopes import NO_JSON, READ_BY_CALLER, Call
+from toolbus.model.envelopes import READ_BY_CALLER, Call
+from toolbus.model.payload import NO_JSON
 from toolbus.model.sealed_json import JsonBytes
 from toolbus.stores.limits.limiter import Limiter
 from toolbus_bridge.calls.steps.caller_rate import Pacing

@@ -13,7 +13,8 @@ from toolbus.broker.signals import AskBridges
 from toolbus.model.audit import AuditRecord
 from toolbus.model.call_ids import began_at
 from toolbus.model.catalog import definition_key
-from toolbus.model.envelopes import READ_BY_CALLER, Call, Hop, Link, Outcome
+from toolbus.model.envelopes import READ_BY_CALLER, Call, Link
+from toolbus.model.outcomes import Hop, Outcome
 from toolbus.model.policy import Policy
 from toolbus.stores.ledger import Ledger
 from toolbus.stores.queues.reader import Queued, QueueReader, QueueState

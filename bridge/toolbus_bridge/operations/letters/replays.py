@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from toolbus.broker.signals import AskBridges
 from toolbus.concurrency.bulk_reads import in_batches
-from toolbus.model.envelopes import Call, Failure, Hop, Outcome
+from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError, Kind
+from toolbus.model.outcomes import Failure, Hop, Outcome
 from toolbus.stores.ledger import Claim, Ledger
 from toolbus.stores.queues.queue import Queue, Ticket
 from toolbus.stores.replay_marks import ReplayMark, ReplayMarks

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from toolbus.broker.notices import HandedOver, Held
-from toolbus.model.envelopes import Attempt, Call, Failure, Hop, Link, Outcome, Payload
+from toolbus.model.envelopes import Call, Link
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Attempt, Failure, Hop, Outcome
+from toolbus.model.payload import Payload
 from toolbus.model.policy import Policy
 from toolbus.stores.ledger import Claim, Reading
 from toolbus.stores.queues.queue import Ticket

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from tests.rig.calls import new_call
 from toolbus.config.config_file import Config
 from toolbus.config.policies import Policies
-from toolbus.model.envelopes import Failure, Link
+from toolbus.model.envelopes import Link
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
 from toolbus.model.policy import Policy
 from toolbus_bridge.access.rules import Rules
 from toolbus_bridge.app import Bridge

@@ -7,8 +7,8 @@ import pytest
 from tests.bridge.calls.tracking.simulation import START, TURNED_AWAY, Simulation, World, call_to
 from tests.rig import ROOT
 from toolbus.broker.signals import CallerLeft, Cancel
-from toolbus.model.envelopes import Payload
 from toolbus.model.errors import Kind
+from toolbus.model.payload import Payload
 from toolbus.stores.ledger import Claim, Reading
 from toolbus.stores.queues.queue import Ticket
 from toolbus_bridge.calls.tracking.machine import begin, transition

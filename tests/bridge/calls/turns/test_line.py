@@ -9,7 +9,7 @@ from collections import Counter, deque
 
 import pytest
 
-from toolbus.model.envelopes import Attempt
+from toolbus.model.outcomes import Attempt
 from toolbus_bridge.calls.turns.line import Line, Place
 
 

@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 
 from toolbus.concurrency.background import Background, every
 from toolbus.concurrency.parent_watchdog import watched_child
-from toolbus.model.envelopes import Attempt, Call, Failure
+from toolbus.model.envelopes import Call
+from toolbus.model.outcomes import Attempt, Failure
 from toolbus_workers.model.attempt import RunningAttempt
 from toolbus_workers.model.tool import Tool, ToolAnswer, UnavailableError
 from toolbus_workers.runtime.job import Decided, Job, Verdict

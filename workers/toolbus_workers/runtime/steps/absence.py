@@ -3,8 +3,8 @@
 Nothing has changed then, so a repeat starts afresh, and no slot is held in case one comes.
 """
 
-from toolbus.model.envelopes import Failure
 from toolbus.model.errors import FALL_BACK, RETRIED, Kind
+from toolbus.model.outcomes import Failure
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
 

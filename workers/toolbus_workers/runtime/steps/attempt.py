@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from opentelemetry.trace import Span
 
 from toolbus.concurrency.timers import Alarms, Timeout
-from toolbus.model.envelopes import Attempt, Failure
 from toolbus.model.errors import CallError, Kind
+from toolbus.model.outcomes import Attempt, Failure
 from toolbus.stores.limits.limiter import Limiter
 from toolbus.telemetry import tracing
 from toolbus_workers.model.evidence import evidence_of, traced, where_it_waited

@@ -1,7 +1,7 @@
 """Refuse calls while the tool's breaker is open, and tell the breaker how the others went."""
 
-from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
 from toolbus.stores.limits.breaker import Breakers
 from toolbus_workers.model.tool import ToolAnswer
 from toolbus_workers.runtime.failures import Outage, Rejection, Unclear

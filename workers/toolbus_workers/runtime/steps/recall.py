@@ -2,8 +2,8 @@
 
 import time
 
-from toolbus.model.envelopes import Outcome
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Outcome
 from toolbus.stores.limits.suspects import Suspects
 from toolbus.stores.queues.queue import ACK_WAIT
 from toolbus_workers.runtime.job import Job, Next, Verdict

@@ -5,8 +5,8 @@ import time
 
 import tenacity
 
-from toolbus.model.envelopes import Failure
 from toolbus.model.errors import RETRIED, Kind
+from toolbus.model.outcomes import Failure
 from toolbus.telemetry import tracing
 from toolbus_workers.runtime.failures import FromInnerCall
 from toolbus_workers.runtime.job import Job, Next, Verdict

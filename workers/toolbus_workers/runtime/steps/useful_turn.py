@@ -3,8 +3,8 @@
 import time
 
 from toolbus.concurrency.steps import only_if
-from toolbus.model.envelopes import Failure
 from toolbus.model.errors import Kind
+from toolbus.model.outcomes import Failure
 from toolbus_workers.runtime.job import Job, Next, Verdict
 from toolbus_workers.runtime.shedding import Shedders
 

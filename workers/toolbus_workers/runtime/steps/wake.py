@@ -1,6 +1,6 @@
 """Start a lazy server before the claim, so that the call can still move if it has changed."""
 
-from toolbus.model.envelopes import Failure
+from toolbus.model.outcomes import Failure
 from toolbus.model.versions import Version, is_in
 from toolbus_workers.model.evidence import evidence_of
 from toolbus_workers.model.tool import UnavailableError

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from toolbus.model.envelopes import NO_JSON
+from toolbus.model.payload import NO_JSON
 from toolbus_workers.outbound.faults import (
     TooLargeError,
     UnreadableError,
