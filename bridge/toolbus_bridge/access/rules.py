@@ -95,7 +95,6 @@ class Rules:
 
     def __init__(self, config: Config) -> None:
         self.guards = Guards(config)
-        self.reach = read_reach(config)
         self._common_terms = _common_terms(config)
         self.issuers = Issuer.read(config)
         self.roles = {OPERATOR: _OPERATOR}
@@ -122,6 +121,7 @@ class Rules:
             self.callers[name] = self._read_caller(name, table, where)
         own = (settings.get("approved_by", ()) for settings in self.callers.values())
         self._approvers = set(self._approved_by).union(*own)
+        self.reach = read_reach(config)
         self.is_open = not (self.callers or self.issuers)
         """Whether a request needs no credentials."""
         self.anonymous = self._build(ANONYMOUS, {"roles": (OPERATOR,)}, ())

@@ -29,9 +29,9 @@ class Redaction:
 
     def __call__(self, text: str) -> str:
         """Only the values that change are written anew, so spacing and numbers stay exact."""
-        if not _OPENS_JSON.match(text):
+        if not (_OPENS_JSON.match(text) or "\\" in text):
             return self._in_text(text)
-        # JSON Lines, or JSON with a line added, is not valid, but its strings have escapes too.
+        # JSON Lines, or a sentence that quotes JSON, is not valid, but has escapes too.
         is_valid = _is_json(text)
         text = _STRING_OR_NUMBER.sub(partial(self._value, is_valid), text)
         # A pattern may span a key and its value.

@@ -39,6 +39,8 @@ def test_redact_reaches_keys_numbers_and_resources_and_spares_binary_data():
         (r"\d{4}", r'{"it\u2019s": 4111}', r'{"it\u2019s": "#"}'),
         (r'(?<="pin": ")[^"]+', '{"pin": "1234"}', '{"pin": "#"}'),
         (MAIL, r"[INFO] C:\kim@example.com", r"[INFO] C:\#"),
+        (NUMBER, r'ship failed ({"a": "\n123-45-6789"})', r'ship failed ({"a": "\n#"})'),
+        (r"\d+", r'See "C:\new" or D:\7', r'See "C:\new" or D:\#'),
         (r"\d+", "[INFO] 7", "[INFO] #"),
     ],
 )

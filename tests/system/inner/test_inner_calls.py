@@ -57,7 +57,7 @@ async def attempt(bridge, *calls, at_once=False):
 
 async def cancel(bridge, rig, tag):
     """As an operator does."""
-    calls = (await bridge.get("/admin/calls?state=running&tool=order")).json()["live"]
+    calls = (await bridge.get("/admin/calls?tool=order")).json()["live"]
     assert len(calls) == 1, (tag, calls)
     assert (await rig.run("calls", "cancel", calls[0]["id"], "--url", bridge.url))[0] == 0
 

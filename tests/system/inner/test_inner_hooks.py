@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+from toolbus import TransientError
 from toolbus_bridge import Hooks
 from toolbus_workers import Context, Toolset
 
@@ -34,3 +35,16 @@ def test_the_shipped_redaction_hides_from_the_caller_but_not_from_the_next_step(
     assert bus.call("order").text == "Told [address]" and mailed == ["ann@example.com"]
     assert seen == {"order": None, "charge": "order", "mail": "order"}
     assert bus.call("charge").text == "[address]"
+
+
+def test_a_long_error_is_not_cut_inside_what_a_hook_would_redact(toolbus):
+    own = Toolset()
+
+    @own.tool
+    def complain(filler: int) -> None:
+        raise TransientError("x " * filler + "kim.lee@example.com", changed_nothing=True)
+
+    hooks = runpy.run_path(str(REDACTION))["hooks"]
+    bus = toolbus(own, hooks=hooks, config="[tools.complain]\nretries = 0")
+    assert "[address]" in bus.call("complain", filler=480).text
+    assert "kim" not in bus.call("complain", filler=493).text

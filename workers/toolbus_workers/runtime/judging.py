@@ -45,6 +45,7 @@ from toolbus_workers.runtime.service_errors import ServiceError
 log = logging.getLogger(__name__)
 
 _MAX_REASON = 1000
+_LONGEST_WORD = 200
 
 
 def judge_exception(job: Job, error: BaseException) -> ToolAnswer | Failure:
@@ -167,7 +168,12 @@ def judge_answer(job: Job, answer: ToolAnswer) -> ToolAnswer | Failure:
 
 def _quoted(said: object) -> str:
     """A tool's words, for a reason that is logged and stored. They are masked before the cut."""
-    return hidden(printable(said, 2 * _MAX_REASON))[:_MAX_REASON]
+    words = hidden(printable(said, 2 * _MAX_REASON))
+    if len(words) <= _MAX_REASON:
+        return words
+    # Half of an address or a number would get past a hook that redacts whole ones.
+    end = words.rfind(" ", _MAX_REASON - _LONGEST_WORD, _MAX_REASON + 1)
+    return words[: end if end > 0 else _MAX_REASON]
 
 
 def _error_text(error: dict[str, Any]) -> str:
