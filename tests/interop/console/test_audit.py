@@ -16,11 +16,22 @@ from toolbus.model.audit import KINDS, AuditRecord
 from toolbus.model.call_ids import new_call_id
 
 SELF_APPROVER = 'both = { tokens = ["both"], roles = ["agent", "lead"] }\n'
+HOOKS = """
+from toolbus_bridge import Hooks, ToolResult
+
+hooks = Hooks()
+
+@hooks.around("metered")
+async def closed(call, proceed):
+    return ToolResult("We are closed.", is_error=True)
+"""
 
 
 @pytest.fixture(scope="module")
 async def bridge(module_rig):
-    module_rig.config(CONFIG.replace("[tools]", "[tools]\nsearch = { risk = 0 }") + SELF_APPROVER)
+    config = CONFIG.replace("[tools]", "[tools]\nsearch = { risk = 0 }") + SELF_APPROVER
+    module_rig.write("hooks.py", HOOKS)
+    module_rig.config(config.replace("[bridge]", '[bridge]\nhooks = ["hooks.py"]'))
     module_rig.worker("scripted.py", env={"TOOLS": " ".join(SCRIPTED)})
     return await module_rig.bridge(token="root").offers(*SCRIPTED)
 
@@ -84,6 +95,7 @@ async def ids(bridge, module_rig):
         assert await act(bridge, path) == 404
     assert await act(bridge, "tools/slow/pause?reason=maintenance") == 200
     await rpc(bridge.url, "tools/call", {"name": "nothing"}, AGENT)
+    await bridge.call("metered", {"tag": "closed"}, headers=AGENT)
     return ids
 
 
@@ -107,6 +119,11 @@ async def test_rows_say_who_approved_and_who_replayed(console, ids):
     await console.shows(f"Replayed by root, from letter …{ids['letter'][-8:]}")
     await console.open("audit?kind=action&tool=search")
     await expect(console.row("Replay a letter of search")).to_contain_text("ended in an error")
+
+
+async def test_a_row_says_which_hook_answered(console, ids):
+    await console.open("audit?kind=hook")
+    await expect(console.row("metered")).to_contain_text("Hook closed answered")
 
 
 async def test_rows_show_neither_commands_nor_raw_flags(console, bridge, ids):
