@@ -277,8 +277,15 @@ def _unknown_is_explained(call, runs, faults):
             # A worker that comes back to find its successor lost too ends the order.
             if len(losses) >= 2 and "this worker has lost the call" in answer.text:
                 continue
-            # An order's lost worker is replaced, so only that of a step leaves a doubt.
-            in_doubt = answer.steps_that("may have run")
+            # An order's lost worker is replaced, so only that of a step leaves a doubt. But a
+            # second run that a step's failure ends cannot know how far the first one got.
+            in_doubt = answer.steps_that("may have run", by_name=True)
+            if answer.doubts_later_steps:
+                orders = [run for run in runs if run.tool == ORDER]
+                if not any(_interrupted(run, f, faults) for run in orders for f in losses):
+                    in_doubt = set()
+                elif not in_doubt and "stopped at its call of" in answer.text:
+                    continue
             tool = in_doubt.pop() if len(in_doubt) == 1 else ORDER
         # With no start, nothing tells which worker had claimed the link.
         if own := [run for run in runs if run.tool == tool]:

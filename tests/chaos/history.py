@@ -70,10 +70,16 @@ class Answer:
     def is_half_done(self):
         return bool(self.error) and "of its steps" in self.text
 
-    def steps_that(self, what):
+    @property
+    def doubts_later_steps(self):
+        return "later steps may have run" in self.text
+
+    def steps_that(self, what, by_name=False):
         """The steps of which it says that they `ran`, or that they `may have run`."""
         said = self.text.partition("of its steps")[2].partition(";")[0]
-        if said == f" {what}" or said.endswith(f"later steps {what}"):
+        if by_name:
+            said = said.removesuffix(", and later steps may have run")
+        elif said == f" {what}" or said.endswith(f"later steps {what}"):
             return set(STEPS) - self.steps_that("ran")
         match = re.search(rf"(?:^|, | and )((?:\w+, )*\w+) {what}", said)
         return set(match[1].split(", ")) if match else set()

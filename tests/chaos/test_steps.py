@@ -110,6 +110,23 @@ def test_an_unknown_outcome_takes_the_loss_of_a_steps_worker_or_of_three():
     assert not found(SOME, [LOST, CHARGE], [worker("kill", n, pid=n) for n in (1, 3, 4)])
 
 
+def test_later_steps_are_in_doubt_only_after_the_order_has_lost_its_worker():
+    def stopped(steps):
+        said = f"order stopped at its call of ship; of its steps, {steps}"
+        return replace(SOME, text=f"{said}, and later steps may have run; so tell the user.")
+
+    in_ship, at_ship = stopped("charge ran and ship may have run"), stopped("charge ran")
+    runs = [LOST, CHARGE, CUT_SHIP]
+    assert not found(in_ship, runs, [KILL_OF_ORDER, KILL_OF_SHIP])
+    assert not found(at_ship, [LOST, CHARGE], [KILL_OF_ORDER])
+    for answer, kill in (
+        (in_ship, KILL_OF_ORDER),
+        (in_ship, KILL_OF_SHIP),
+        (at_ship, KILL_OF_SHIP),
+    ):
+        assert found(answer, runs, [kill]) == {"unexplained unknown"}
+
+
 def test_a_worker_that_was_taken_for_dead_ends_an_order_only_if_another_was_lost_too():
     answer = replace(SOME, text=f"this worker has lost the call of order; {SOME.text}")
     hole = worker("black-hole", 3, seconds=14)
