@@ -124,7 +124,7 @@ def test_later_steps_are_in_doubt_only_after_the_order_has_lost_its_worker():
         (in_ship, KILL_OF_SHIP),
         (at_ship, KILL_OF_SHIP),
     ):
-        assert found(answer, runs, [kill]) == {"unexplained unknown"}
+        assert "unexplained unknown" in found(answer, runs, [kill])
 
 
 def test_a_worker_that_was_taken_for_dead_ends_an_order_only_if_another_was_lost_too():

@@ -165,7 +165,10 @@ class Job:
     def _is_half_done(self) -> bool:
         if not (self.policy.resumable and self.policy.finishes_on_cancel and self.lease):
             return False
-        return bool(self.effects or self.has_unseen_run or self.lease.is_awaiting_owner)
+        # A bridge says that the caller has left only once it has seen a claim. If we have none
+        # yet, that was an earlier owner's.
+        is_anothers = self.lease.since is None or self.lease.is_awaiting_owner
+        return bool(self.effects or self.has_unseen_run or is_anothers)
 
     @property
     def has_unseen_run(self) -> bool:
