@@ -14,7 +14,9 @@ from toolbus_bridge.catalog.own_lists import NO_VIEW, View
 from toolbus_bridge.model.caller import Caller
 
 _MOST_ASKED = 3
-_RELIST_PATIENCE = 5.0
+_RELIST_PATIENCE = 15.0
+"""A program may have to start first, which takes several seconds through `npx` or `uvx`."""
+_UNTRIED = " Its server has not answered yet, so it may still refuse it."
 
 
 @dataclass
@@ -72,7 +74,7 @@ class Servers:
             await asyncio.gather(*asked, return_exceptions=True)
 
     async def announce(self, need: Need, caller: str) -> str:
-        """Have a new credential take effect. Returns a sentence if its server has refused it."""
+        """Have a new credential take effect. Returns a sentence unless its server took it."""
         mounts = [each for each in self._needing(need) if each.is_personal]
         try:
             for worker in self._workers(mounts)[:1]:
@@ -80,7 +82,7 @@ class Servers:
         except AskError as error:
             return f" But its tools could not be listed: {error}."
         except (TimeoutError, BrokerError):
-            pass  # The list follows by itself.
+            return _UNTRIED  # The list follows by itself.
         finally:  # Only now, so that a call that waits for this finds the caller's list.
             await self.asks.tell(need.name, Changed(caller))
         return ""

@@ -1,5 +1,6 @@
 """Programs that take each caller's own key from their environment."""
 
+import asyncio
 import json
 
 import psutil
@@ -76,6 +77,15 @@ async def test_each_caller_has_its_own_process_and_sees_only_its_own_words(rig, 
     await worker.logged("*** is not a key")
     assert not any(key in worker.log + bridge.log for key in (ADAS, BOBS, NEW, "wrong-31415926"))
     assert (await whoami(bridge, "ada"))[0] == "ann"
+
+
+async def test_a_key_is_not_called_good_before_a_slow_server_has_tried_it(rig):
+    _, bridge = await accounts(rig)
+    storing = asyncio.ensure_future(store_secret(bridge, "bob", "account", "slow-27182818"))
+    await asyncio.sleep(6)
+    rig.write("slow-27182818", "")
+    assert "could not start" in await storing
+    assert "may still refuse it" in await store_secret(bridge, "bob", "account", "slow-16180339")
 
 
 async def test_arguments_are_judged_only_by_the_callers_own_listing(rig):
