@@ -4,7 +4,7 @@ import asyncio
 
 import mcp_types as types
 import pytest
-from mcp import Client, MCPError
+from mcp import Client
 
 from tests.rig import text
 from tests.rig.setups.repeats import is_repeat
@@ -61,10 +61,13 @@ async def test_an_open_question_is_cancelled_when_the_window_ends(bridges, modul
     assert "the caller has gone" in unsigned["why"]
 
 
-async def test_a_timeout_after_a_round_of_questions(bridges, module_rig, tag, events):
+async def test_giving_up_after_a_round_of_questions(bridges, module_rig, tag, events):
     async with Client(bridges[0].url, mode="auto", elicitation_callback=signs) as client:
-        with pytest.raises(MCPError):
-            await client.call_tool("sign", {"tag": tag}, read_timeout_seconds=3)
+        first = asyncio.ensure_future(client.call_tool("sign", {"tag": tag}))
+        await module_rig.noted(event="signed", tag=tag)
+        first.cancel()
+        # The SDK closes its connection a moment later, and an answer until then is a delivery.
+        await module_rig.noted(event="caller left", tag=tag)
         module_rig.write(tag, "")
         assert is_repeat((await client.call_tool("sign", {"tag": tag})).model_dump(by_alias=True))
-    assert events() == ["charge", "receipt"]
+    assert events() == ["charge", "signed", "caller left", "receipt"]
