@@ -239,9 +239,14 @@ def _could_not_hear(request, runs, faults):
 
 
 def _was_not_kept(call, runs, faults):
-    """Whether it was asked for again, and had ended on a broker that others had filled."""
+    """Whether it was asked for again, and its outcome came to a broker that others had filled."""
+
+    def arrived_by(run):
+        slow = (f for f in faults if f.action == "slow-link" and f.pid == run.pid)
+        return run.ended + RECORDING * any(f.began <= run.ended <= f.ended for f in slow)
+
     return len(call.requests) > 1 and any(
-        fault.action == "full-disk" and fault.began <= run.ended <= fault.ended
+        fault.action == "full-disk" and fault.began <= arrived_by(run) and run.ended <= fault.ended
         for run in runs
         if run.ended
         for fault in faults
@@ -277,6 +282,8 @@ def _unknown_is_explained(call, runs, faults):
             # A worker that comes back to find its successor lost too ends the order.
             if len(losses) >= 2 and "this worker has lost the call" in answer.text:
                 continue
+            if _was_refused_after_a_lost_bridge(request, faults):
+                continue
             # An order's lost worker is replaced, so only that of a step leaves a doubt. But a
             # second run that a step's failure ends cannot know how far the first one got.
             in_doubt = answer.steps_that("may have run", by_name=True)
@@ -293,6 +300,17 @@ def _unknown_is_explained(call, runs, faults):
         if not losses or tool not in NOT_IDEMPOTENT:
             yield "unexplained unknown", f"was told: {answer.text}"
             return
+
+
+def _was_refused_after_a_lost_bridge(request, faults):
+    """That bridge may still send the step for which the next one has no room."""
+    during = [f for f in faults if f.began <= request.ended and request.sent <= f.ended]
+    return (
+        "has no room left on the broker's disk" in request.answer.text
+        and len(request.answer.steps_that("may have run", by_name=True)) == 1
+        and any(f.action == "full-disk" for f in during)
+        and any(f.target.startswith("bridge") and f.action != "slow-link" for f in during)
+    )
 
 
 def _loses_a_worker(fault, faults):

@@ -163,11 +163,16 @@ def test_a_repeat_gets_the_same_outcome():
 
 
 def test_an_outcome_is_kept_unless_it_came_while_others_had_filled_the_broker():
-    def findings(fault):
-        return found([answered(), answered(UNKNOWN)], [RAN], [fault], keyed=True)
+    def findings(*faults):
+        return found([answered(), answered(UNKNOWN)], [RAN], faults, keyed=True)
 
-    assert not findings(FULL_DISK)
-    assert findings(HOARD) == findings(replace(FULL_DISK, began=3)) != set()
+    just_after, slow = replace(FULL_DISK, began=3), worker("slow-link", 0, seconds=10)
+    assert not findings(FULL_DISK) and not findings(just_after, slow)
+    assert findings(HOARD) == findings(just_after) != set()
+    assert findings(just_after, replace(slow, pid=2))
+    assert findings(
+        replace(FULL_DISK, began=5), slow
+    )
 
 
 def test_a_repeat_that_cannot_reach_the_broker_speaks_only_for_itself():

@@ -7,7 +7,7 @@ import pytest
 
 from tests.chaos.checker import check
 from tests.chaos.history import AIMS, ORDER, STEPS, Answer, Call, History, Request, Run
-from tests.chaos.test_checker import BRIDGE_KILL, DROPPED, answered, worker
+from tests.chaos.test_checker import BRIDGE_KILL, DROPPED, FULL_DISK, answered, worker
 
 
 def digest(text):
@@ -132,6 +132,14 @@ def test_a_worker_that_was_taken_for_dead_ends_an_order_only_if_another_was_lost
     hole = worker("black-hole", 3, seconds=14)
     assert found(answer, [LOST, CHARGE], [hole]) == {"unexplained unknown"}
     assert not found(answer, [LOST, CHARGE], [hole, worker("kill", 20, pid=3)])
+
+
+def test_a_step_that_finds_no_room_is_in_doubt_only_after_a_bridge_was_lost():
+    answer = replace(IN_DOUBT, text=f"ship has no room left on the broker's disk; {IN_DOUBT.text}")
+    assert not found(answer, [LOST, CHARGE], [BRIDGE_KILL, FULL_DISK])
+    for faults in ([BRIDGE_KILL], [FULL_DISK]):
+        assert found(answer, [LOST, CHARGE], faults) == {"unexplained unknown"}
+    assert found(IN_DOUBT, [LOST, CHARGE], [BRIDGE_KILL, FULL_DISK]) == {"unexplained unknown"}
 
 
 def test_an_order_that_lost_only_its_own_worker_is_finished():
