@@ -5,10 +5,11 @@ import json
 
 import pytest
 
-from tests.rig import FIXTURES, Broker, Rig, error_kind, info, rpc, text, wait_for
+from tests.rig import FIXTURES, error_kind, info, rpc, text, wait_for
 from tests.rig.clients import TASKS
 from tests.rig.older import OlderClient
 from tests.rig.setups.confinement import as_, confined_rig
+from tests.rig.setups.limited import limited_rig
 from tests.rig.setups.repeats import is_repeat
 
 CONFIG = """
@@ -23,11 +24,9 @@ KEY = "toolbus/idempotency-key"
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory, nats_server):
+async def rig(tmp_path_factory, nats_server):
     folder = tmp_path_factory.mktemp("rig")
-    broker = Broker(folder / "broker", nats_server, jetstream="max_file_store: 30MB")
-    with Rig(folder, broker) as rig:
-        rig.adopt(broker)
+    async with limited_rig(folder, nats_server, "", "max_file_store: 30MB") as rig:
         yield rig
 
 

@@ -12,10 +12,11 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.fixtures.long_tools import lines_of, noise_of
-from tests.rig import Broker, Rig, error_kind, free_port, info, rpc, text, wait_for
+from tests.rig import Rig, error_kind, free_port, info, rpc, text, wait_for
 from tests.rig.clients import TASKS, bearer, http_client
 from tests.rig.docs import blocks
 from tests.rig.older import OlderClient
+from tests.rig.setups.limited import limited_rig
 from toolbus.bus import Bus
 from toolbus.config.config_file import Config
 from toolbus.model.tools import apps
@@ -41,11 +42,9 @@ callers.seeker = {{ tokens = ["seeker"], roles = ["all"], search_mode = true }}
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory, nats_server):
+async def rig(tmp_path_factory, nats_server):
     folder = tmp_path_factory.mktemp("rig")
-    broker = Broker(folder / "broker", nats_server, jetstream="max_file_store: 60MB")
-    with Rig(folder, broker) as rig:
-        rig.adopt(broker)
+    async with limited_rig(folder, nats_server, "", "max_file_store: 60MB") as rig:
         yield rig
 
 
