@@ -86,6 +86,11 @@ class Lease:
         assert recorded is not None
         return recorded
 
+    async def end_if_ours(self, ending: Ending) -> None:
+        """One try to record an ending over our own claim. Raises BrokerError."""
+        async with self._lock:
+            await self._swap(ending)
+
     async def await_owner(self) -> Ending | None:
         """Wait while another worker holds the link. A redelivery does not prove that it is dead."""
         self.is_awaiting_owner = True

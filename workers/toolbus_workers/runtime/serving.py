@@ -32,6 +32,7 @@ from toolbus_workers.runtime.containment.isolation import Isolation
 from toolbus_workers.runtime.evidence_room import EvidenceRoom
 from toolbus_workers.runtime.inner_calls import Wiring
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
+from toolbus_workers.runtime.late_outcomes import LateOutcomes
 from toolbus_workers.runtime.memory import new_rooms
 from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.relaying import Relays
@@ -121,6 +122,7 @@ class JobServer:
         """For an isolated attempt, whose worker has taken the other steps."""
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
         self._dead_letters = bus.dead_letters
+        self._late = LateOutcomes(bus.background)
         self._is_confined = bool(bus.group)
 
     async def serve(self, job: Job, verdict: Verdict | None = None) -> None:
@@ -206,8 +208,11 @@ class JobServer:
             return await job.lease.end(ours)
         except FullError:
             # With the claim, we alone know the outcome. Without it, the bridge decides.
-            log.error("The broker's disk is full, so the outcome of %s is not kept.", tool)
-            return ours() if job.lease.since or not call.generation else None
+            log.error("The broker's disk is full, so the outcome of %s is not kept yet.", tool)
+            ending = ours() if job.lease.since or not call.generation else None
+            if job.lease.since and isinstance(ending, Outcome):
+                self._late.keep(job.lease, ending)
+            return ending
 
     async def _hand_over(self, job: Job, hop: Hop) -> int | None:
         """Queue the call for its next link. Failing that, its bridge tries, or withdraws it."""
