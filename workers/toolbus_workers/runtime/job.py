@@ -179,10 +179,10 @@ class Job:
 
     def with_its_steps(self, failure: Failure) -> Failure:
         """The link's last failure, as its caller must hear it after what its inner calls did."""
-        return half_done(failure, *self._steps) if self._has_effects else failure
+        return half_done(failure, *self._steps) if self.has_effects else failure
 
     def errs_after_effects(self, answer: ToolAnswer) -> bool:
-        return answer.is_error and not answer.passed_on and self._has_effects
+        return answer.is_error and not answer.passed_on and self.has_effects
 
     def with_a_warning(self, error: ToolAnswer) -> ToolAnswer:
         """The tool may have undone its steps, so its error stands. Hooks get to see the names."""
@@ -193,7 +193,8 @@ class Job:
         return dataclasses.replace(error, json=msgspec.json.encode(result))
 
     @property
-    def _has_effects(self) -> bool:
+    def has_effects(self) -> bool:
+        """Whether its inner calls may have changed something."""
         return not self.policy.idempotent and bool(self.effects or self.has_unseen_run)
 
     @property

@@ -27,6 +27,8 @@ class Shedder:
         self._warned_at = -math.inf
 
     def latest_start(self, job: Job, now: float) -> float:
+        if job.has_effects:
+            return math.inf  # To refuse it would leave it half done. Each step is judged by itself.
         call, latest_start = job.call, self.run_times.latest_start
         entered, is_first = call.hop.entered, not (job.attempts or job.is_repeat)
         if job.policy.idempotent:
@@ -44,7 +46,7 @@ class Shedder:
 
     def _is_a_blind_risk(self, job: Job, now: float) -> bool:
         """Until the tool has answered, only one write at a time starts with little time left."""
-        if job.policy.idempotent or not self.running:
+        if job.policy.idempotent or job.has_effects or not self.running:
             return False
         is_short = job.stop_at - now < min(now - job.call.hop.entered, job.policy.timeout)
         return is_short and self.run_times.mean(now) is None
