@@ -288,8 +288,7 @@ def _unknown_is_explained(call, runs, faults):
             # second run that a step's failure ends cannot know how far the first one got.
             in_doubt = answer.steps_that("may have run", by_name=True)
             if answer.doubts_later_steps:
-                orders = [run for run in runs if run.tool == ORDER]
-                if not any(_interrupted(run, f, faults) for run in orders for f in losses):
+                if not _was_taken_over([r for r in runs if r.tool == ORDER], losses, faults):
                     in_doubt = set()
                 elif not in_doubt and "stopped at its call of" in answer.text:
                     continue
@@ -300,6 +299,15 @@ def _unknown_is_explained(call, runs, faults):
         if not losses or tool not in NOT_IDEMPOTENT:
             yield "unexplained unknown", f"was told: {answer.text}"
             return
+
+
+def _was_taken_over(orders, losses, faults):
+    """An order is taken over after a few seconds of silence, so a partition is enough."""
+    return any(_interrupted(run, loss, faults) for run in orders for loss in losses) or any(
+        fault.action == "partition" and first.started <= fault.ended and fault.began <= then.started
+        for first, then in itertools.pairwise(orders)
+        for fault in faults
+    )
 
 
 def _was_refused_after_a_lost_bridge(request, faults):

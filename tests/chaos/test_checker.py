@@ -170,9 +170,7 @@ def test_an_outcome_is_kept_unless_it_came_while_others_had_filled_the_broker():
     assert not findings(FULL_DISK) and not findings(just_after, slow)
     assert findings(HOARD) == findings(just_after) != set()
     assert findings(just_after, replace(slow, pid=2))
-    assert findings(
-        replace(FULL_DISK, began=5), slow
-    )
+    assert findings(replace(FULL_DISK, began=5), slow)
 
 
 def test_a_repeat_that_cannot_reach_the_broker_speaks_only_for_itself():

@@ -7,7 +7,7 @@ import pytest
 
 from tests.chaos.checker import check
 from tests.chaos.history import AIMS, ORDER, STEPS, Answer, Call, History, Request, Run
-from tests.chaos.test_checker import BRIDGE_KILL, DROPPED, FULL_DISK, answered, worker
+from tests.chaos.test_checker import BRIDGE_KILL, DROPPED, FULL_DISK, PARTITION, answered, worker
 
 
 def digest(text):
@@ -119,6 +119,9 @@ def test_later_steps_are_in_doubt_only_after_the_order_has_lost_its_worker():
     runs = [LOST, CHARGE, CUT_SHIP]
     assert not found(in_ship, runs, [KILL_OF_ORDER, KILL_OF_SHIP])
     assert not found(at_ship, [LOST, CHARGE], [KILL_OF_ORDER])
+    again = [*runs, replace(LOST, pid=3, started=15)]
+    assert not found(in_ship, again, [PARTITION, KILL_OF_SHIP])
+    assert found(in_ship, runs, [PARTITION, KILL_OF_SHIP]) and found(in_ship, again, [KILL_OF_SHIP])
     for answer, kill in (
         (in_ship, KILL_OF_ORDER),
         (in_ship, KILL_OF_SHIP),
