@@ -313,11 +313,12 @@ def _was_taken_over(orders, losses, faults):
 def _was_refused_after_a_lost_bridge(request, faults):
     """That bridge may still send the step for which the next one has no room."""
     during = [f for f in faults if f.began <= request.ended and request.sent <= f.ended]
+    lost = [f for f in during if f.target.startswith("bridge") and f.action != "slow-link"]
+    fills = [f for f in during if f.action == "full-disk"]
     return (
         "has no room left on the broker's disk" in request.answer.text
         and len(request.answer.steps_that("may have run", by_name=True)) == 1
-        and any(f.action == "full-disk" for f in during)
-        and any(f.target.startswith("bridge") and f.action != "slow-link" for f in during)
+        and any(loss.began <= full.ended for loss in lost for full in fills)
     )
 
 

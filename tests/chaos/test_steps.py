@@ -140,7 +140,11 @@ def test_a_worker_that_was_taken_for_dead_ends_an_order_only_if_another_was_lost
 def test_a_step_that_finds_no_room_is_in_doubt_only_after_a_bridge_was_lost():
     answer = replace(IN_DOUBT, text=f"ship has no room left on the broker's disk; {IN_DOUBT.text}")
     assert not found(answer, [LOST, CHARGE], [BRIDGE_KILL, FULL_DISK])
-    for faults in ([BRIDGE_KILL], [FULL_DISK]):
+    for faults in (
+        [BRIDGE_KILL],
+        [FULL_DISK],
+        [FULL_DISK, replace(BRIDGE_KILL, began=25, ended=26)],
+    ):
         assert found(answer, [LOST, CHARGE], faults) == {"unexplained unknown"}
     assert found(IN_DOUBT, [LOST, CHARGE], [BRIDGE_KILL, FULL_DISK]) == {"unexplained unknown"}
 

@@ -35,6 +35,8 @@ class Lease:
         self._began = time.time()
         self._lock = asyncio.Lock()
         self._revision = 0
+        self._own_revision = 0
+        """That of our last claim. `_revision` can be that of another's record."""
         self._confirmed = 0.0
         self._ending: Ending | None = None
         self.is_awaiting_owner = False
@@ -88,8 +90,7 @@ class Lease:
 
     async def end_if_ours(self, ending: Ending) -> None:
         """One try to record an ending over our own claim. Raises BrokerError."""
-        async with self._lock:
-            await self._swap(ending)
+        await self._ledger.write(self._call, ending, self._own_revision)
 
     async def await_owner(self) -> Ending | None:
         """Wait while another worker holds the link. A redelivery does not prove that it is dead."""
@@ -145,7 +146,7 @@ class Lease:
             return False
         self._revision, self._confirmed = revision, asked
         if isinstance(record, Claim):
-            self.since = record.since
+            self.since, self._own_revision = record.since, revision
         else:
             self._ending = record
         return True

@@ -33,3 +33,14 @@ async def test_a_worker_that_stops_waiting_cannot_write_over_the_owners_claim(bu
     await asyncio.wait([giving_up], timeout=0.5)
     ending = await owner.end(lambda: call.answered(Payload(), [], False))
     assert ending.answer and await giving_up == ending
+
+
+async def test_a_late_outcome_does_not_replace_the_ending_that_another_has_recorded(bus):
+    call = new_call()
+    lease = Lease(bus.ledger, call, "worker", idempotent=False)
+    await lease.hold()
+    claim, revision = await bus.ledger.read(call)
+    await bus.ledger.write(call, claim.abandoned(call, call.accepted), revision)
+    given_up = await lease.renew()
+    await lease.end_if_ours(call.answered(Payload(), [], False))
+    assert not given_up.answer and await bus.ledger.outcome(call) == given_up

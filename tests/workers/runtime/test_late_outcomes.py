@@ -25,7 +25,7 @@ async def test_a_repeat_gets_an_outcome_that_had_to_wait_for_room(tmp_path, nats
             rig.write(tag, "")
         results = await asyncio.gather(*calls)
         assert not any(map(error_kind, results))
-        await worker.logged("the outcome of pay is not kept yet")
+        await worker.logged("the outcome of pay is not kept now")
         await empty_broker(rig, **NEIGHBOUR)
         repeats = await asyncio.gather(*map(pay, TAGS))
         assert [text(each) for each in repeats] == [text(each) for each in results]

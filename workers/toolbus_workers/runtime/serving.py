@@ -208,10 +208,11 @@ class JobServer:
             return await job.lease.end(ours)
         except FullError:
             # With the claim, we alone know the outcome. Without it, the bridge decides.
-            log.error("The broker's disk is full, so the outcome of %s is not kept yet.", tool)
+            log.error("The broker's disk is full, so the outcome of %s is not kept now.", tool)
             ending = ours() if job.lease.since or not call.generation else None
-            if job.lease.since and isinstance(ending, Outcome):
-                self._late.keep(job.lease, ending)
+            # An idempotent link may be run again meanwhile, or give way to a fallback.
+            if job.lease.since and isinstance(ending, Outcome) and not job.policy.idempotent:
+                self._late.keep(call, job.lease, ending)
             return ending
 
     async def _hand_over(self, job: Job, hop: Hop) -> int | None:
