@@ -163,6 +163,11 @@ class Call(Record):
         return began_at(self.id)
 
     @property
+    def time_began(self) -> float:
+        """An inner call has only what is left of its outermost call's time."""
+        return began_at(self.lineage.root or self.id)
+
+    @property
     def link(self) -> Link:
         return self.links[self.hop.link]
 

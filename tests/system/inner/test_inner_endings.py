@@ -1,5 +1,7 @@
 """However an outer call ends, its caller hears what its steps did, and it can be finished."""
 
+import asyncio
+
 from tests.rig import error_kind, info, text
 from tests.rig.setups.orders import ONCE_EACH, QUICK, STEPS, count, held, mend, replay, tell
 
@@ -63,3 +65,20 @@ async def test_a_tool_that_returns_before_its_call_has_ended_fails(rig):
     assert error_kind(early) == "outcome_unknown" and "ship may have run" in text(early)
     assert "returned while its ctx.call of ship was under way" in text(early)
     assert text(await returned("cancelled")) == "done"
+
+
+async def test_a_step_that_the_deadline_would_cut_off_does_not_start(rig):
+    bridge = await serving(rig)
+    usual = await held(rig, bridge, "usual", "ship")
+    await asyncio.sleep(3)
+    mend(rig, "usual", "ship")
+    await usual
+
+    late = await held(rig, bridge, "late", "before-ship", meta={"toolbus/deadline-seconds": 12})
+    await asyncio.sleep(6)
+    mend(rig, "late", "before-ship")
+    result = await late
+    assert error_kind(result) == "failed" and "unlikely to finish" in text(result)
+    assert count(rig, "late", "start")["ship"] == 0
+    assert (await replay(rig, bridge, info(result)["id"]))[0] == 0
+    assert count(rig, "late") == ONCE_EACH

@@ -35,8 +35,8 @@ class Shedder:
             # It is harmless to cut off, so a second chance is worth even odds.
             latest = latest_start(entered, job.stop_at, now, 0.01 if is_first else 0.5)
         else:
-            # Earlier links and approvals have used up its time just as a queue would.
-            latest = latest_start(call.accepted, job.stop_at, now)
+            # Earlier links, steps and approvals have used up its time just as a queue would.
+            latest = latest_start(call.time_began, job.stop_at, now)
         if is_first and now < call.wanted_by + _EVIDENTLY_WAITING:
             return min(latest, latest_start(entered, call.wanted_by, now))
         return latest

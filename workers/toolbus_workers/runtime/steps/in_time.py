@@ -15,7 +15,7 @@ from toolbus_workers.runtime.shedding import Shedders
 
 async def in_time(shedders: Shedders, below: Next, job: Job) -> Verdict:
     shedder, now = shedders[job.link.queue], time.time()
-    if now > job.call.accepted + GRACE and shedder.is_too_late(job, now):
+    if now > job.call.time_began + GRACE and shedder.is_too_late(job, now):
         return shedder.refuse(job, now)
     shedder.running += 1
     try:
