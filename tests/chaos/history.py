@@ -72,7 +72,7 @@ class Answer:
 
     @property
     def doubts_later_steps(self):
-        return "later steps may have run" in self.text
+        return bool(re.search("(later|some of its) steps may have run", self.text))
 
     def steps_that(self, what, by_name=False):
         """The steps of which it says that they `ran`, or that they `may have run`."""

@@ -122,6 +122,8 @@ def test_later_steps_are_in_doubt_only_after_the_order_has_lost_its_worker():
     again = [*runs, replace(LOST, pid=3, started=15)]
     assert not found(in_ship, again, [PARTITION, KILL_OF_SHIP])
     assert found(in_ship, runs, [PARTITION, KILL_OF_SHIP]) and found(in_ship, again, [KILL_OF_SHIP])
+    at_charge = replace(SOME, text=f"order stopped at its call of charge; {SOME.text}")
+    assert not found(at_charge, [LOST], [KILL_OF_ORDER]) and found(at_charge, [LOST])
     for answer, kill in (
         (in_ship, KILL_OF_ORDER),
         (in_ship, KILL_OF_SHIP),
