@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, MCPError
 
 from tests.rig.docs import blocks
-from tests.rig.processes import clean_environment
+from tests.rig.users_pytest import run_pytest
 from toolbus import ToolError, TransientError
 from toolbus.model.errors import SetupError
 from toolbus_workers import Context, Toolset
@@ -59,21 +59,6 @@ def no_thread_is_left():
 def pytest_unconfigure():
     assert not psutil.Process().children()
 """
-
-
-def run_pytest(folder, **env):
-    (scratch := folder / "scratch").mkdir()
-    options = ["-p", "no:asyncio", "-p", "no:anyio", "-W", "error", "--basetemp", folder / "base"]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", *options],
-        cwd=folder,
-        env=clean_environment() | {"TMPDIR": str(scratch)} | env,
-        capture_output=True,
-        text=True,
-        timeout=100,
-    )
-    assert not list(scratch.iterdir())
-    return done.returncode, done.stdout + done.stderr
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -15,7 +14,7 @@ from mcp import Client
 
 from tests.rig import ROOT, error_kind, free_port, info, text, wait_for
 from tests.rig.docs import blocks
-from tests.rig.processes import clean_environment
+from tests.rig.users_pytest import run_pytest
 from toolbus.model.errors import SetupError
 from toolbus_bridge.hooks.loading import load
 
@@ -194,18 +193,11 @@ async def test_the_guide(rig):
     assert paid == (0, "Paid 9 to [address].\n", "")
 
 
-async def test_the_examples_pass_their_own_tests(tmp_path):
+def test_the_examples_pass_their_own_tests(tmp_path):
     assert blocks(GUIDE, "python")[-1] in (ROOT / "examples/hooks/test_payments.py").read_text()
-    shutil.copytree(ROOT / "examples/hooks", tmp_path, dirs_exist_ok=True)
-    ran = await asyncio.to_thread(
-        subprocess.run,
-        [sys.executable, "-m", "pytest", "-q"],
-        cwd=tmp_path,
-        env=clean_environment(),
-        capture_output=True,
-        text=True,
-    )
-    assert re.search(r"^2 passed", ran.stdout, re.MULTILINE), ran.stdout
+    project = shutil.copytree(ROOT / "examples/hooks", tmp_path / "project")
+    status, printed = run_pytest(project)
+    assert status == 0 and "= 2 passed" in printed, printed
 
 
 def test_importing_hooks_loads_no_bridge():
