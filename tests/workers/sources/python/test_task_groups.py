@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from toolbus_bridge.calls.tracking import timing
 from toolbus_workers import Context, Toolset
 
 
@@ -53,10 +54,13 @@ async def hangs_in_the_group() -> None:
         (hangs_in_the_group, "timeout", "timeout", "timed out"),
     ],
 )
-def test_the_call_ends_as_what_happened(toolbus, function, limit, kind, said):
+def test_the_call_ends_as_what_happened(toolbus, monkeypatch, function, limit, kind, said):
+    # The worker's answer is under test. The bridge would give its own a moment after the deadline.
+    monkeypatch.setattr(timing, "answer_by", lambda call, *_: call.deadline + 30)
     tools = Toolset()
     tools.tool(name="it", read_only=True, retries=0)(function)
-    config = f'[tools.it]\n{limit} = "0.7s"\n' if kind == "timeout" else ""
+    seconds = 3 if limit == "deadline" else 0.7  # A deadline runs before the call has started.
+    config = f'[tools.it]\n{limit} = "{seconds}s"\n' if kind == "timeout" else ""
     result = toolbus(tools, config=config).call("it")
     assert (result.error_kind, result.attempts) == (kind, 1) and said in result.text
 
