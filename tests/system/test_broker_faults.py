@@ -91,7 +91,7 @@ def test_a_pull_can_be_withdrawn_just_as_the_socket_closes(rig):
         bus = Bus(rig.nats, rig.namespace, Config(), "worker")
         connection = bus.connection
         await connection.open(None)
-        await connection.subscribe(inbox := connection.new_inbox(), asyncio.Queue().put)
+        await connection.subscribe(inbox := connection.new_inbox(), asyncio.Queue().put_nowait)
         connection.client._transport._io_writer.transport.abort()
         await asyncio.sleep(0)  # The socket is closed, and nats-py has yet to notice.
         await connection.unsubscribe(inbox)

@@ -193,11 +193,11 @@ async def test_neither_a_request_nor_a_ping_times_out_behind_bytes_that_arrive(
     bus, wired_bus, wire
 ):
     connection, heard = wired_bus.connection, asyncio.Queue()
-    await connection.subscribe(inbox := connection.new_inbox(), heard.put)
+    await connection.subscribe(inbox := connection.new_inbox(), heard.put_nowait)
     await connection.client.flush()
     wire.rate = 250e3
     for _ in range(4):
-        await bus.connection.publish(inbox, bytes(SIZE))
+        bus.connection.publish(inbox, bytes(SIZE))
     await bus.connection.client.flush()
     assert await wired_bus.catalog.bucket.get("generation")
     assert heard.qsize() == 4 and connection.epoch == 0
@@ -207,7 +207,7 @@ async def test_a_black_hole_is_noticed_though_the_socket_is_full(wired_bus, wire
     connection = wired_bus.connection
     wire.stall()
     for _ in range(50):
-        await connection.publish(connection.new_inbox(), bytes(SIZE))
+        connection.publish(connection.new_inbox(), bytes(SIZE))
     with pytest.raises(BrokerError):
         await wired_bus.catalog.bucket.get("generation")
     await wait_for(lambda: connection.epoch)

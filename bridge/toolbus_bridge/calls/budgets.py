@@ -34,12 +34,12 @@ class Budgets:
     def charge(
         self, call_id: str, outcome: Outcome, caller: str, budget: CostBudget
     ) -> asyncio.Future[Balance]:
-        cost = sum(attempt.cost for attempt in outcome.attempts)
         has_worked = bool(outcome.answer) and not outcome.is_error
         is_final = bool(
             outcome.answer or outcome.never_ran or outcome.failures[-1].kind not in _MAY_STILL_RUN
         )
-        return self.accounts.settle(caller, budget, Charge(call_id, cost, has_worked, is_final))
+        charge = Charge(call_id, outcome.cost, has_worked, is_final)
+        return self.accounts.settle(caller, budget, charge)
 
     def _on_started(self, started: Started) -> None:
         who = started.request.client.who

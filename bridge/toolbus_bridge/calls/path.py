@@ -3,6 +3,7 @@
 A request goes down STEPS to `Dispatcher`, which publishes its call and waits for a worker to take
 it through the steps of `toolbus_workers.runtime.serving`. Each step wraps the ones below it. A step
 that finds an earlier call for the request goes straight to `Dispatcher`, past those in between.
+Below `envelope`, a call meets only the steps that its `Traits` ask for.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from mcp_types import INVALID_PARAMS
 
 from toolbus.bus import Bus
 from toolbus.concurrency.room import MIB, Room, Rooms
-from toolbus.concurrency.steps import chain
+from toolbus.concurrency.steps import chain, chain_by_traits
 from toolbus.config import values
 from toolbus.model.envelopes import Call
 from toolbus.model.recent import Recent
@@ -81,6 +82,7 @@ from toolbus_bridge.calls.tracking.finisher import Finisher
 from toolbus_bridge.calls.tracking.follower import FollowerParts
 from toolbus_bridge.calls.tracking.followers import Followers
 from toolbus_bridge.calls.tracking.orphans import Orphans
+from toolbus_bridge.calls.traits import traits_of
 from toolbus_bridge.calls.turns.lines import Lines
 from toolbus_bridge.catalog.listing import CatalogEntry
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
@@ -235,7 +237,7 @@ class CallPath:
             "waiters": self.waiters,
             "waits": sign_in_waits,
         }
-        self._run = chain(STEPS, dispatcher.begin, parts)
+        self._run = chain_by_traits(STEPS, dispatcher.begin, parts, traits_of)
         self.pick_up = chain(PICKUP_STEPS, self._fetch, parts)
 
     def _fetch(self, pickup: Pickup) -> Awaitable[Answer]:

@@ -127,7 +127,6 @@ class _Protocol(WatchedProtocol):
         self.make_way(self._most_connections)
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         while True:
             try:
                 self.parser.feed_data(data)
@@ -181,8 +180,6 @@ async def serving(
         proxy_headers=False,
         server_header=False,
         backlog=4096,
-        # Longer than the idle timeout of common proxies, so that they are the side that closes.
-        timeout_keep_alive=75,
     )
     server = _Server(config)
     async with app.endpoint.sdk.run():

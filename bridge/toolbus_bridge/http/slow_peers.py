@@ -14,6 +14,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD = 128 * 1024
 MAX_PIPELINED = 100
+MAX_IDLE = 75
+"""In seconds. Longer than that of common proxies, so that they are the side that closes."""
 
 
 class Pace(NamedTuple):
@@ -33,14 +35,24 @@ class WatchedProtocol(HttpToolsProtocol):
     """At most how many bytes of headers or trailers have come in a row."""
     _behind = 0.0
     _idle_rounds = 0
+    _is_between_requests = False
 
     def on_body(self, body: bytes) -> None:
         self._head = 0
         super().on_body(body)
 
+    def on_response_complete(self) -> None:
+        """uvicorn would set a timer for an idle connection, after every response."""
+        if self.pipeline:
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+            self._is_between_requests, self._idle_rounds = True, 0
+
     def note_data(self, size: int) -> None:
         """Call this once the data has been parsed."""
         self._received += size
+        self._is_between_requests = False
         cycle = self.cycle
         if self._head > MAX_HEAD or len(self.pipeline) > MAX_PIPELINED:
             self.transport.abort()  # The parser would keep any amount of these.
@@ -61,6 +73,8 @@ class WatchedProtocol(HttpToolsProtocol):
             self._behind = max(0.0, self._behind + 1 - moved / pace.bytes_a_second)
             if self._behind > pace.patience:
                 self.transport.abort()
+        elif self._idle_rounds > MAX_IDLE:
+            self.transport.close()
         elif not self.flow.read_paused:
             self._behind = 0.0
 
@@ -71,7 +85,7 @@ class WatchedProtocol(HttpToolsProtocol):
     @property
     def _owes_input(self) -> bool:
         if (cycle := self.cycle) is None or cycle.response_complete:
-            return self.timeout_keep_alive_task is None
+            return not self._is_between_requests
         is_held_up = self.flow.read_paused or self.pipeline or cycle.waiting_for_100_continue
         return cycle.more_body and not is_held_up
 

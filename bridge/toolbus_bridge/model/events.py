@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import itertools
 import logging
 import time
 from collections import defaultdict
@@ -136,14 +137,16 @@ class Events:
     def on(self, kind: type[E], observer: Callable[[E], None]) -> None:
         self._observers[kind].append(observer)
 
-    def tell(self, event: Event) -> None:
-        for observer in self._observers[type(event)]:
-            try:
-                observer(event)
-            except Exception:
-                call = getattr(event, "call", None)
-                about = f"call {call.id}" if call else "a request"
-                log.exception("Could not count or audit %s", about)
+    def tell(self, *events: Event) -> None:
+        """They must be of one kind. An observer hears all in a row, which is quicker."""
+        for observer in self._observers[type(events[0])]:
+            for event in events:
+                try:
+                    observer(event)
+                except Exception:
+                    call = getattr(event, "call", None)
+                    about = f"call {call.id}" if call else "a request"
+                    log.exception("Could not count or audit %s", about)
 
     def tell_soon(self, event: Event) -> None:
         """Tell it on the event loop's next turn, so that the caller's answer goes out first."""
@@ -153,8 +156,8 @@ class Events:
 
     def flush(self) -> None:
         untold, self._untold = self._untold, []
-        for event in untold:
-            self.tell(event)
+        for _, alike in itertools.groupby(untold, type):
+            self.tell(*alike)
 
     @contextlib.contextmanager
     def listing(self, is_listing: bool) -> Iterator[None]:

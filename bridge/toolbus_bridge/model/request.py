@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -35,8 +34,7 @@ NO_DEADLINE = 1e9
 _TO_NOBODY = Channel()
 
 
-@dataclass(slots=True)
-class Request:
+class Request(msgspec.Struct, eq=False):
     """Its properties raise MCPError for a `_meta` value that is not what its key asks for."""
 
     id: str | int
@@ -58,7 +56,7 @@ class Request:
     channel: Channel = _TO_NOBODY
     announce: Callable[[Call], Awaitable[None]] | None = None
     """For a replay. It is told of the call before anything can send that, and may refuse it."""
-    came: float = field(init=False)
+    came: float = msgspec.field(default_factory=time.time)
     waiter: Waiter | None = None
     """Set from when a repeat could take its place, until it is answered."""
     unparsed: JsonBytes = b""
@@ -78,11 +76,11 @@ class Request:
     parent: Parent | None = None
     """Set if a tool makes it, with `ctx.call`."""
     lineage: Lineage = NO_LINEAGE
-    meta: dict[str, Any] = field(init=False)
-    _arguments: dict[str, Any] = field(init=False)
+    meta: dict[str, Any] = {}
+    """This and `_arguments` are taken from `given`."""
+    _arguments: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        self.came = time.time()
         self.meta = self.given.get("_meta") or {}
         self._arguments = self.given.get("arguments") or {}
 
@@ -143,6 +141,8 @@ class Request:
     @property
     def key(self) -> str | None:
         header = self.client.headers.get("idempotency-key")
+        if header is None and KEY not in self.meta:
+            return None
         if header is not None:
             header = header.encode("latin-1").decode(errors="backslashreplace")
         key = self.meta.get(KEY, header)
@@ -165,7 +165,7 @@ class Request:
 
     @property
     def seconds(self) -> float:
-        seconds = self.meta.get("toolbus/deadline-seconds", float("inf"))
+        seconds = self.meta.get("toolbus/deadline-seconds", NO_DEADLINE)
         if type(seconds) not in (int, float) or not seconds > 0:
             raise MCPError(INVALID_PARAMS, "toolbus/deadline-seconds must be a number above 0.")
         return float(min(seconds, NO_DEADLINE))

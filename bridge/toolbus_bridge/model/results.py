@@ -61,10 +61,11 @@ def render(reply: Answer | InputNeeded) -> dict[str, Any]:
     # A server cannot know that roles decide who gets its answer, so no cache may share it.
     if "cacheScope" in result:
         result["cacheScope"] = "private"
-    theirs: Any = result.get("_meta")
-    meta: dict[str, Any] = _fields(theirs) if starts_with(theirs, b"{") else {}
-    meta.pop(SERVER_INFO_META_KEY, None)
-    result["_meta"] = meta | {CALL_META: ours}
+    meta: dict[str, Any] = {}
+    if starts_with(result.get("_meta"), b"{"):
+        meta = _fields(result["_meta"])
+        meta.pop(SERVER_INFO_META_KEY, None)
+    meta[CALL_META], result["_meta"] = ours, meta
     return result
 
 
@@ -86,9 +87,9 @@ def rpc_error(answer: Answer) -> MCPError | None:
 
 def _call_meta(answer: Answer) -> dict[str, Any]:
     outcome, ours = answer.outcome, identify(answer.call)
-    ours |= {"served_by": outcome.tool, "version": outcome.version}
+    ours["served_by"], ours["version"] = outcome.tool, outcome.version
     ours["attempts"] = len(outcome.attempts)
-    if cost := sum(attempt.cost for attempt in outcome.attempts):
+    if cost := outcome.cost:
         ours["cost"] = cost
     if answer.balance:
         ours["budget"] = answer.balance._asdict()
@@ -172,7 +173,7 @@ def starts_with(json: Any, characters: bytes) -> bool:
 
 def identify(call: Call) -> dict[str, Any]:
     trace_id = tracing.trace_id(call.trace) if call.trace else None
-    return {"id": call.id} | ({"trace_id": trace_id} if trace_id else {})
+    return {"id": call.id, "trace_id": trace_id} if trace_id else {"id": call.id}
 
 
 def what_happened(outcome: Outcome) -> str:

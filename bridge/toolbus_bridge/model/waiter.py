@@ -1,8 +1,9 @@
 """A request that is owed an outcome, and whose place a repeat may take."""
 
 import math
-from dataclasses import dataclass
 from enum import Enum
+
+from msgspec import Struct
 
 from toolbus_bridge.model.client import Client
 
@@ -23,8 +24,7 @@ class WaiterState(Enum):
     """Nothing is owed to it any more."""
 
 
-@dataclass(slots=True, eq=False)
-class Waiter:
+class Waiter(Struct, eq=False):
     number: int
     came: float
     client: Client | None

@@ -70,7 +70,7 @@ class Bucket:
         if "Status" in headers:
             raise BrokerError(headers.get("Description", "the read failed"))
         if padding.HEADER in headers and self._connection.group:
-            self._connection.pads = True  # A confined worker may not look at a stream's settings.
+            self._connection.pad()  # A confined worker may not look at a stream's settings.
         data = self._cipher.open(message.data, self._prefix + key)
         return Stored(data, int(headers["Nats-Sequence"]))
 

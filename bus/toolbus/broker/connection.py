@@ -70,9 +70,10 @@ class Connection(CoreConnection):
         self.quorum = Quorum()
         self._replicas = replicas
 
-    @property
-    def max_size(self) -> int:
-        return super().max_size - self.pads * 2 * padding.BLOCK
+    def pad(self) -> None:
+        if not self.pads:
+            self.pads = True
+            self._overhead += 2 * padding.BLOCK
 
     @property
     def server(self) -> Server:
@@ -89,10 +90,10 @@ class Connection(CoreConnection):
         data = b"" if body is None else msgspec.json.encode(body)
         answer = await self.request(f"{self.api_prefix}.{method}", data, timeout=timeout)
         try:
-            return self.unwrap(answer, ignore)
+            return self.unwrap(answer.data, ignore)
         except LimitError:
             await self.read_account()  # The error is to name the limit's value as it is now.
-            return self.unwrap(answer)
+            return self.unwrap(answer.data)
 
     async def store(
         self,
@@ -102,7 +103,9 @@ class Connection(CoreConnection):
         timeout: float = REQUEST_TIMEOUT,
     ) -> int:
         """Publish to a stream, and return the sequence number under which it was stored."""
-        address, headers = self.addressed(subject, data, headers)
+        address = subject
+        if self.pads or self.domain:
+            address, headers = self.addressed(subject, data, headers)
         if len(data) <= BULK:
             answer = await self.request(address, data, headers, timeout)
         else:
@@ -110,7 +113,7 @@ class Connection(CoreConnection):
                 answer = await self.request(address, data, headers, timeout)
             self.client.confirmed_bytes += len(data)
         try:
-            sequence = int(self.unwrap(answer)["seq"])
+            sequence = int(self.unwrap(answer.data)["seq"])
         except FullError as error:
             self.quorum.note_write(subject, self.epoch)
             if isinstance(error, LimitError):
@@ -139,7 +142,7 @@ class Connection(CoreConnection):
     async def read_account(self) -> Account:
         """A user who may not ask goes on as if there were no limits."""
         with contextlib.suppress(DeniedError):
-            info = self.unwrap(await self.request(f"{self.api_prefix}.INFO"))
+            info = self.unwrap((await self.request(f"{self.api_prefix}.INFO")).data)
             self.account = Account.of(info, self._replicas)
         return self.account
 
@@ -152,8 +155,8 @@ class Connection(CoreConnection):
             if not page["streams"] or len(names) >= page["total"]:
                 return names
 
-    def unwrap(self, message: Message, ignore: Container[int] = ()) -> dict[str, Any]:
-        body: dict[str, Any] = msgspec.json.decode(message.data)
+    def unwrap(self, answer: bytes, ignore: Container[int] = ()) -> dict[str, Any]:
+        body: dict[str, Any] = msgspec.json.decode(answer)
         if not (error := body.get("error")):
             return body
         code, description = error.get("err_code", 0), error.get("description", "")

@@ -75,6 +75,7 @@ async def _try(connection: Connection, server: Srv, subject: str) -> Srv | None:
     with contextlib.suppress(nats.errors.Error, OSError, BrokerError):
         async with connection.visit(server) as visitor:
             if visitor.cluster == connection.client.cluster:
-                connection.unwrap(await visitor.request(subject, b"", _PATIENCE, headers=headers))
+                answer = await visitor.request(subject, b"", _PATIENCE, headers=headers)
+                connection.unwrap(answer.data)
                 return server
     return None

@@ -143,7 +143,7 @@ class Inquiries:
 
     async def answer(self, asker: str, statement: Statement) -> None:
         for part in self._parts(statement):
-            await self._messenger.send(self._subject(asker, statement.tool), part)
+            self._messenger.send(self._subject(asker, statement.tool), part)
 
     def _parts(self, statement: Statement) -> Iterator[msgspec.Raw]:
         json = msgspec.json.encode(statement)

@@ -1,7 +1,7 @@
 """Records that go from one process to another, sealed, without being stored."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from toolbus.broker.cipher import Cipher
 from toolbus.broker.connection import Connection, Message
@@ -16,16 +16,16 @@ class Messenger:
         self.connection = connection
         self.cipher = cipher
 
-    def send(self, subject: str, record: object, reply: str = "") -> Awaitable[None]:
+    def send(self, subject: str, record: object, reply: str = "") -> None:
         data = self.cipher.seal(codec.encode(record), subject)
-        return self.connection.publish(subject, data, reply)
+        self.connection.publish(subject, data, reply)
 
     async def listen(
         self, subject: str, records: Codec[T], on_record: Callable[[T, Message], object], what: str
     ) -> None:
         """`on_record` may refuse one by raising FormatError. `what` names it in the log."""
 
-        async def on_message(message: Message) -> None:
+        def on_message(message: Message) -> None:
             try:
                 on_record(records.decode(self.cipher.open(message.data, message.subject)), message)
             except FormatError as error:

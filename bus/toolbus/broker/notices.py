@@ -83,34 +83,33 @@ class Notices:
         signals.on(Received, lambda signal: messenger.connection.pacing.confirm(signal.call_id))
         self._subjects = subjects
         self._unsent: dict[tuple[str, str], list[msgspec.Raw]] = {}
-        self._sender: asyncio.Task[None] | None = None
 
     def send(self, call: Call, notice: Notice, bridges: Iterable[str]) -> None:
         notice.tool = tool = call.link.tool
         encoded = msgspec.Raw(msgspec.json.encode((call.id, notice)))
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._send_all)
         for bridge in bridges:
             unsent = self._unsent.setdefault((bridge, tool), [])
             if len(unsent) < _MAX_UNSENT or not isinstance(notice, Progress | Log):
                 unsent.append(encoded)
-        if not self._sender or self._sender.done():
-            self._sender = asyncio.create_task(self._send_all())
 
-    async def _send_all(self) -> None:
+    def _send_all(self) -> None:
         most = min(_BATCH_BYTES, self._messenger.connection.max_size // 2)
-        while self._unsent:
-            unsent, self._unsent = self._unsent, {}
-            for (bridge, tool), notices in unsent.items():
-                subject = self._subjects.replies(bridge, tool_path(tool))
-                for batch in _in_batches(notices, most):
-                    await self._messenger.send(subject, batch)
+        unsent, self._unsent = self._unsent, {}
+        for (bridge, tool), notices in unsent.items():
+            subject = self._subjects.replies(bridge, tool_path(tool))
+            for batch in _in_batches(notices, most):
+                self._messenger.send(subject, batch)
 
     async def listen(self, bridge: str, on_notice: Callable[[str, Notice], None]) -> None:
         def hear(batch: list[msgspec.Raw], message: Message) -> None:
             subject, connection = message.subject, self._messenger.connection
+            speaker = subject.removeprefix(self._subjects.replies(bridge, ""))
             for encoded in batch:
                 try:
                     call_id, notice = _decode(encoded)
-                    if subject != self._subjects.replies(bridge, tool_path(notice.tool)):
+                    if tool_path(notice.tool) != speaker:
                         raise ValueError(f"it came on {subject}, but speaks for another tool")
                 except (ValueError, RecursionError) as error:
                     log.warning("Ignored a notice: %s.", error)

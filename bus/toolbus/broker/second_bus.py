@@ -50,7 +50,7 @@ async def _count_streams(connection: Connection, subject: str, enough: int) -> i
     """How many take the subject, in all the domains that are linked to ours now."""
     inbox, count, is_done = connection.new_inbox(), 0, asyncio.Event()
 
-    async def on_answer(message: Message) -> None:
+    def on_answer(message: Message) -> None:
         nonlocal count
         count += bool(message.data)
         # If nobody listens, the broker says so at once, in an empty message.
@@ -59,7 +59,7 @@ async def _count_streams(connection: Connection, subject: str, enough: int) -> i
 
     await connection.subscribe(inbox, on_answer)
     try:
-        await connection.publish(subject, b"", inbox, REFUSED)
+        connection.publish(subject, b"", inbox, REFUSED)
         await asyncio.wait_for(is_done.wait(), _WAIT)
     except TimeoutError:
         pass

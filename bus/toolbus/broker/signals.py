@@ -376,12 +376,12 @@ class Signals:
 
     async def send(self, scope: str, signal: Signal) -> None:
         subject = self._subjects.signals(UPDATES if isinstance(signal, Update) else scope)
-        await self._messenger.send(subject, signal)
+        self._messenger.send(subject, signal)
 
     def _hear(self, signal: Signal, message: Message) -> None:
         if not _belongs(signal, message.subject.removeprefix(self._subjects.signals(""))):
             raise FormatError(f"it does not belong on {message.subject}")
-        if type(signal) is Relay and signal.call.seal():
-            message.data = b""  # nats-py keeps a message until the next one comes.
+        if type(signal) is Relay:
+            signal.call.seal()
         for handler in self._handlers[type(signal)]:
             handler(signal)

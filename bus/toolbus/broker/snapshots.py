@@ -21,7 +21,7 @@ async def take(connection: Connection, stream: str, file: BinaryIO) -> dict[str,
     inbox, epoch = connection.new_inbox(), connection.epoch
     chunks: asyncio.Queue[Message] = asyncio.Queue()
     request = {"deliver_subject": inbox, "no_consumers": True, "jsck": True, "chunk_size": _CHUNK}
-    await connection.subscribe(inbox, chunks.put)
+    await connection.subscribe(inbox, chunks.put_nowait)
     try:
         described = await connection.api(f"STREAM.SNAPSHOT.{stream}", request, _WHOLE_STREAM)
         number = 0
@@ -32,7 +32,7 @@ async def take(connection: Connection, stream: str, file: BinaryIO) -> dict[str,
                 raise BrokerError("a part of the snapshot was lost on its way")
             file.write(chunk.data)
             if chunk.reply:
-                await connection.publish(chunk.reply, b"")
+                connection.publish(chunk.reply, b"")
     except TimeoutError:
         raise BrokerError("the broker stopped sending the snapshot") from None
     finally:
@@ -53,4 +53,4 @@ async def load(connection: Connection, described: dict[str, Any], file: BinaryIO
         send = partial(connection.request, subject, chunk, timeout=_SILENCE)
         if said := (await persist(send, time.time() + _STALL, after=NotStoredError)).data:
             raise BrokerError(said.decode(errors="replace"))
-    connection.unwrap(await connection.request(subject, timeout=_WHOLE_STREAM))
+    connection.unwrap((await connection.request(subject, timeout=_WHOLE_STREAM)).data)

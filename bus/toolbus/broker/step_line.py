@@ -82,7 +82,7 @@ class StepLine:
         self._subjects = subjects
 
     async def send(self, bridge: str, word: Word) -> None:
-        await self._messenger.send(self._subject(bridge, tool_path(word.outer.tool)), word)
+        self._messenger.send(self._subject(bridge, tool_path(word.outer.tool)), word)
 
     async def listen(self, bridge: str, on_word: Callable[[Word], None]) -> None:
         def hear(word: Word, message: Message) -> None:

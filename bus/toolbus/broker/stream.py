@@ -130,7 +130,7 @@ class Stream:
     def _heed(self, config: dict[str, Any]) -> None:
         must_refuse = config["max_bytes"] > 0 and config["discard"] == "new"
         if must_refuse and self._connection.server.version < (2, 11):
-            self._connection.pads = True
+            self._connection.pad()
 
     async def check_ready(self, subject: str) -> None:
         """Raises BrokerError if it is too early for a consumer. `subject` is one of the stream's.

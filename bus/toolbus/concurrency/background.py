@@ -37,7 +37,7 @@ class Background:
     def spawn(
         self, work: Coroutine[Any, Any, T], context: contextvars.Context | None = None
     ) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, context=context)
+        task = asyncio.get_running_loop().create_task(work, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         return task

@@ -1,26 +1,29 @@
 """Joins a list of steps into one function, in the bridge and in a worker alike."""
 
+import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+import itertools
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 Step = TypeVar("Step", bound=Callable[..., Any])
 Run = Callable[[Work], Awaitable[Result]]
+Condition = Callable[[Any], object]
 
-_conditions: dict[Callable[..., Any], Callable[[Any], object]] = {}
+_for_traits: dict[Callable[..., Any], Condition] = {}
+_for_work: dict[Callable[..., Any], Condition] = {}
 
 
-def only_if(condition: Callable[[Any], object]) -> Callable[[Step], Step]:
-    """Skip a step for work that it has nothing to do with, which spares that work a coroutine."""
+def only_for(condition: Condition) -> Callable[[Step], Step]:
+    """Leave a step out for all work whose traits fail the condition, which then costs nothing."""
+    return functools.partial(_mark, _for_traits, condition)
 
-    def mark(step: Step) -> Step:
-        _conditions[step] = condition
-        return step
 
-    return mark
+def only_if(condition: Condition) -> Callable[[Step], Step]:
+    """Skip a step by what the work is like when it gets there, which spares it a coroutine."""
+    return functools.partial(_mark, _for_work, condition)
 
 
 def chain(
@@ -32,9 +35,35 @@ def chain(
     below = last
     for step in reversed(steps):
         *names, _below, _work = inspect.signature(step).parameters
-        bound = partial(step, *(parts[name] for name in names), below)
-        below = _either(_conditions[step], bound, below) if step in _conditions else bound
+        bound = functools.partial(step, *(parts[name] for name in names), below)
+        below = _either(_for_work[step], bound, below) if step in _for_work else bound
     return below
+
+
+def chain_by_traits(
+    steps: Sequence[Callable[..., Awaitable[Result]]],
+    last: Run[Work, Result],
+    parts: Mapping[str, object],
+    traits_of: Callable[[Work], Hashable],
+) -> Run[Work, Result]:
+    """The same, but from the first step that is `only_for` some work, each kind has its own chain.
+
+    The traits are read when the work gets to that step, and must hold from there on.
+    """
+    for_all = [*itertools.takewhile(lambda step: step not in _for_traits, steps)]
+
+    @functools.lru_cache(maxsize=256)
+    def chain_for(traits: Hashable) -> Run[Work, Result]:
+        rest = steps[len(for_all) :]
+        needed = [step for step in rest if step not in _for_traits or _for_traits[step](traits)]
+        return chain(needed, last, parts)
+
+    return chain(for_all, lambda work: chain_for(traits_of(work))(work), parts)
+
+
+def _mark(marks: dict[Callable[..., Any], Condition], condition: Condition, step: Step) -> Step:
+    marks[step] = condition
+    return step
 
 
 def _either(

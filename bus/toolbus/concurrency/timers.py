@@ -1,7 +1,7 @@
 """Timers and timeouts that cost little to set and to cancel.
 
 A call sets half a dozen, and nearly always cancels them within milliseconds. So an alarm starts as
-a member of a set, and gets one of the event loop's timers only if it is still there a moment later.
+a member of a set, and gets one of the event loop's timers only if it outlasts a whole MOMENT.
 """
 
 import asyncio
@@ -33,15 +33,16 @@ class Alarms:
     """For one event loop. An action must not depend on context variables."""
 
     def __init__(self) -> None:
-        self._unarmed: set[Alarm] = set()
+        self._young: set[Alarm] = set()
+        self._older: set[Alarm] = set()
         self._will_arm = False
 
     def after(self, seconds: float, action: Callable[[], object]) -> Alarm:
-        alarm = Alarm(time.monotonic() + seconds, action, self._unarmed)
-        if seconds < MOMENT:
+        alarm = Alarm(time.monotonic() + seconds, action, self._young)
+        if seconds < 2 * MOMENT:
             alarm.timer = asyncio.get_running_loop().call_later(seconds, action)
             return alarm
-        self._unarmed.add(alarm)
+        self._young.add(alarm)
         if not self._will_arm:
             self._will_arm = True
             asyncio.get_running_loop().call_later(MOMENT, self._arm, context=contextvars.Context())
@@ -49,10 +50,16 @@ class Alarms:
 
     def _arm(self) -> None:
         loop, now = asyncio.get_running_loop(), time.monotonic()
-        for alarm in self._unarmed:
+        # This may run late, and must not make an alarm wait for the next round as well.
+        pressed = {alarm for alarm in self._young if alarm.due < now + 2 * MOMENT}
+        self._young -= pressed
+        for alarm in self._older | pressed:
             alarm.timer = loop.call_later(alarm.due - now, alarm.action)
-        self._unarmed.clear()
-        self._will_arm = False
+        self._older.clear()
+        self._young, self._older = self._older, self._young
+        if self._older:
+            loop.call_later(MOMENT, self._arm)
+        self._will_arm = bool(self._older)
 
 
 class Timeout:

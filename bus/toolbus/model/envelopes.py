@@ -210,7 +210,7 @@ class Call(Record):
     @property
     def key(self) -> str:
         """Names this link of this call, in the ledger and among a worker's jobs."""
-        return self.key_at(self.link)
+        return self.key_at(self.links[self.hop.link])
 
     def key_at(self, link: Link) -> str:
         return f"{token(link.tool)}.{self.id}"
@@ -218,7 +218,7 @@ class Call(Record):
     @property
     def end_by(self) -> float:
         """When this link gives way, so that later ones get their timeout or an equal share."""
-        if not (later := self.later_links):
+        if len(self.links) == 1 or not (later := self.later_links):
             return self.deadline
         share = (self.deadline - self.hop.entered) * len(later) / (len(later) + 1)
         return self.deadline - min(share, sum(link.policy.timeout for link in later))

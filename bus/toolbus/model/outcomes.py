@@ -1,5 +1,7 @@
 """What becomes of a call: its attempts, its failures and its end. Times are Unix seconds."""
 
+import operator
+
 import msgspec
 
 from toolbus.model.codec import Record
@@ -7,6 +9,8 @@ from toolbus.model.credentials import Lack
 from toolbus.model.errors import Cause, Kind
 from toolbus.model.evidence import Evidence
 from toolbus.model.payload import Payload
+
+_cost = operator.attrgetter("cost")
 
 
 class Attempt(Record):
@@ -117,6 +121,11 @@ class Outcome(Record, tag="outcome"):
     """The answer is an error, but some of its inner calls took effect, or may have."""
     passed_on: tuple[str, ...] = ()
     """The ids of the inner calls, at any depth, whose error the answer only repeats."""
+
+    @property
+    def cost(self) -> float:
+        cost: float = sum(map(_cost, self.attempts))
+        return cost
 
     @property
     def failure(self) -> Failure:

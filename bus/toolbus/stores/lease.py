@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import secrets
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from toolbus.broker.connection import RETRY_PAUSE, persist
 from toolbus.model.envelopes import Call
@@ -31,7 +31,7 @@ class Lease:
         self._worker = worker
         self._idempotent = idempotent
         self._can_take_over = idempotent or resumable
-        self.token = secrets.token_hex(6)
+        self.token = os.urandom(6).hex()
         self._began = time.time()
         self._lock = asyncio.Lock()
         self._revision = 0
@@ -64,9 +64,9 @@ class Lease:
         lost.reason = "lost its worker"
         self.lost = self.lost or [lost]
 
-    async def hold(self) -> Ending | None:
+    def hold(self) -> Awaitable[Ending | None]:
         """Claim the link, or confirm the claim."""
-        return await self._write(self._claim)
+        return self._write(self._claim)
 
     async def renew(self) -> Ending | None:
         with contextlib.suppress(FullError):

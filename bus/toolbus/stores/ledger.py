@@ -7,6 +7,7 @@ changes but to give up its result, and no record is deleted while its call could
 import contextlib
 import secrets
 import time
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 import msgspec
@@ -134,9 +135,9 @@ class Ledger:
             call = call.at(record)
         return record if isinstance(record, Outcome) else None
 
-    async def write(self, call: Call, record: Claim | Ending, revision: int) -> int | None:
+    def write(self, call: Call, record: Claim | Ending, revision: int) -> Awaitable[int | None]:
         """Replace the record at `revision` (0: none). None means that someone else was first."""
-        return await self._store(call, _entry(call, record), revision)
+        return self._store(call, _entry(call, record), revision)
 
     async def drop_result(self, call: Call, outcome: Outcome) -> None:
         """Keep only the ending. `outcome` must be the one with which the current link ended."""

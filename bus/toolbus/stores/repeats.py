@@ -116,12 +116,12 @@ class RepeatRecords:
         """From now on, answer the other bridges' queries."""
 
         async def answer(query: WaiterQuery, to: str) -> None:
-            await self._messenger.send(to, await standing(query))
+            self._messenger.send(to, await standing(query))
 
         def on_query(query: WaiterQuery, message: Message) -> None:
             background.spawn(answer(query, message.reply))
 
-        async def on_answer(message: Message) -> None:
+        def on_answer(message: Message) -> None:
             if (asked := self._asked.get(message.subject)) and not asked.done():
                 asked.set_result(message)
 
@@ -135,7 +135,7 @@ class RepeatRecords:
         asked = self._asked[reply] = asyncio.Future()
         try:
             with contextlib.suppress(TimeoutError, FormatError):
-                await self._messenger.send(self._subject(bridge), query, reply)
+                self._messenger.send(self._subject(bridge), query, reply)
                 # If nobody listens, the broker says so at once, in an empty message.
                 if data := (await asyncio.wait_for(asked, _PATIENCE)).data:
                     return _standings.decode(self._messenger.cipher.open(data, reply))

@@ -37,5 +37,5 @@ async def test_a_flood_of_progress_is_cut_but_the_outcome_arrives(bus):
 async def test_a_notice_of_a_later_release_costs_the_others_nothing(rig, bus):
     heard, held = await listening(bus), Held(0, tool="write")
     batch = codec.encode([("1", msgspec.Raw(b'{"type": "newer"}')), ("2", held)])
-    await bus.connection.publish(f"{rig.namespace}.reply.b.write", batch)
+    bus.connection.publish(f"{rig.namespace}.reply.b.write", batch)
     assert await wait_for(lambda: heard) == [held]

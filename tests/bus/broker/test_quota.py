@@ -198,13 +198,13 @@ async def test_a_refused_subscription_is_named_and_made_once_there_is_room(
     async with limited_rig(tmp_path, nats_server, tight) as rig, opened(rig) as bus:
         connection = bus.connection
         for subject in "abc":
-            await connection.subscribe(subject, heard.put)
+            await connection.subscribe(subject, heard.put_nowait)
         await wait_for(lambda: "max_subscriptions" in connection.problems.current.values())
         assert await bus.audit.stream.info()
         await rig.broker.reload(account(connections="max_subscriptions: 30"))
 
         async def hears():
-            await connection.publish("c", b"")
+            connection.publish("c", b"")
             return not heard.empty()
 
         await wait_for(hears)

@@ -259,7 +259,7 @@ async def test_a_worker_cannot_touch_what_is_not_its_own(rig, bridge):
 async def test_a_worker_overhears_nothing_of_other_tools(rig, bridge, caplog):
     heard = []
 
-    async def hear(message):
+    def hear(message):
         heard.append(message.subject)
 
     subjects = [">", "bus.>", "bus.reply.>", "bus.signal.tool.bank_.pay", "_INBOX.>", "$KV.>"]
@@ -299,7 +299,7 @@ async def test_a_worker_cannot_answer_or_stop_a_call_of_another_tool(rig, bridge
 async def test_an_answer_of_the_broker_stays_within_the_rights_of_who_asked(rig, bridge):
     async with joined(rig, "bridge") as bus, joined(rig, "shop") as shop:
         own = direct_get("catalog", "tool.shop_.find.0_0_0.python")
-        await shop.connection.publish(own, b"", reply="$KV.bus_consents.planted")
+        shop.connection.publish(own, b"", reply="$KV.bus_consents.planted")
         assert (await shop.connection.request(own)).data
         assert await bus.consents.get_latest("planted") is None
 

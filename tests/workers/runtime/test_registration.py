@@ -78,7 +78,7 @@ class Stage:
         self.catalog = await self.bridge()
         self.bucket = self.buses[0].catalog.bucket
 
-        async def note(message):
+        def note(message):
             self.writes.append((message.subject.split(".", 2)[2], message.data))
 
         await self.buses[0].connection.subscribe(f"$KV.{self.rig.namespace}_catalog.>", note)

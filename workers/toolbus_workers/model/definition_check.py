@@ -1,15 +1,15 @@
 """Compares a tool as its call was checked with the tool as it is on this worker."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from toolbus.model.catalog import Definition, destructive
 from toolbus.model.envelopes import Link
 from toolbus.model.policy import Adapted
 
 
-@dataclass(slots=True)
-class DefinitionCheck:
+class DefinitionCheck(Struct):
     _link: Link
     own: Definition
     """This worker's when the call arrived, which need not be the one in the catalog."""

@@ -231,7 +231,7 @@ class Job:
             async with asyncio.timeout(_LONGEST_HAND_BACK):
                 await self.lease.hand_back()
         for delivery in self.deliveries:
-            await delivery.hand_back()
+            delivery.hand_back()
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -268,10 +268,10 @@ class Job:
         for question in self.caller.questions.values():
             self.caller.tell(question.notice)
 
-    async def keep_alive(self, background: Background) -> None:
+    def keep_alive(self, background: Background) -> None:
         """Tell the broker, the bridge and the ledger that this worker still has the call."""
         for delivery in self.deliveries:
-            await delivery.keep()
+            delivery.keep()
         self._say_where_it_stands()
         self.caller.end_hopeless_questions()
         if self.lease and self.lease.since and (not self._renewal or self._renewal.done()):

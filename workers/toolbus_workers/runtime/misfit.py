@@ -17,10 +17,6 @@ class Misfit(Enum):
     INVALID = "ours refuses a value"
 
 
-def is_for_another_definition(job: Job) -> bool:
-    return job.link.checksum != job.definitions.own.checksum
-
-
 async def misfit_of(job: Job, payloads: Payloads, rollout: Rollout) -> Misfit | None:
     if not (ours := job.definitions.own.listing.get("inputSchema")):
         return None

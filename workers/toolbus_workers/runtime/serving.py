@@ -5,6 +5,7 @@ which runs the tool. Each step wraps the ones below it and returns a verdict. `s
 that: it records the ending, tells the bridge or hands over to the next link, and acks.
 
 A step is `async def step(below, job)`. Before `below`, it may name parts that `JobServer` has.
+A job meets only the steps that its `Traits` ask for.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from toolbus.broker.connection import persist
 from toolbus.broker.notices import HandedOver, Held
 from toolbus.broker.transport.pacing import BULK
 from toolbus.bus import Bus
-from toolbus.concurrency.steps import chain
+from toolbus.concurrency.steps import chain, chain_by_traits
 from toolbus.model.errors import BrokerError, FullError, Kind
 from toolbus.model.outcomes import Ending, Failure, Hop, Outcome
 from toolbus.stores.lease import LedgerLostError
@@ -60,6 +61,7 @@ from toolbus_workers.runtime.steps.risk import risk
 from toolbus_workers.runtime.steps.turn import turn
 from toolbus_workers.runtime.steps.useful_turn import useful_turn
 from toolbus_workers.runtime.steps.wake import wake
+from toolbus_workers.runtime.traits import traits_of
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +119,7 @@ class JobServer:
         self._evidence = room = EvidenceRoom(bus.connection)
         wiring = Wiring(bus.connection, bus.step_line, bus.payloads, bus.background)
         last: Next = partial(attempt, bus.process, bus.alarms, bus.limiter, wiring, room)
-        self._run_steps = chain(STEPS, last, parts)
+        self._run_steps = chain_by_traits(STEPS, last, parts, traits_of)
         self.run_once = chain([arguments], last, parts)
         """For an isolated attempt, whose worker has taken the other steps."""
         self._keys, self._payloads, self._queue = bus.keys, bus.payloads, bus.queue
@@ -155,7 +157,7 @@ class JobServer:
                 async with asyncio.timeout(call.deadline - time.time()):
                     await job.tool.stopped(call.id)
         for delivery in job.deliveries:
-            await delivery.ack()
+            delivery.ack()
 
     async def _verdict(self, job: Job) -> Verdict:
         try:

@@ -35,16 +35,15 @@ class WaitingRoom:
         del self._slots[queue]
         self._waiting.pop(queue, None)
 
-    def keeps(self, arrival: Arrival) -> bool:
-        """Returns False if there is a slot for the call now."""
-        queue = arrival.queue
-        if queue not in self._slots or self._running[queue] < self._slots[queue]:
-            return False
-        waiting = self._waiting.setdefault(queue, {})
+    def is_full(self, queue: str) -> bool:
+        """Whether a call would have to wait for a slot."""
+        return queue in self._slots and self._running[queue] >= self._slots[queue]
+
+    def keep(self, arrival: Arrival) -> None:
+        waiting = self._waiting.setdefault(arrival.queue, {})
         if earlier := waiting.get(arrival.call.key):
             earlier.puller.release()
         waiting[arrival.call.key] = arrival
-        return True
 
     def note_start(self, queue: str) -> None:
         self._running[queue] += 1
@@ -60,6 +59,6 @@ class WaitingRoom:
             if arrival := waiting.pop(key, None):
                 self._start(arrival)
 
-    async def keep_alive(self) -> None:
+    def keep_alive(self) -> None:
         for arrival in [each for waiting in self._waiting.values() for each in waiting.values()]:
-            await arrival.delivery.keep()
+            arrival.delivery.keep()

@@ -244,7 +244,9 @@ class Worker:
             self._admit(Arrival(link.queue, puller, relay.call, delivery))
 
     def _admit(self, arrival: Arrival) -> None:
-        if self._needs_no_slot(arrival.call) or not self._waiting_room.keeps(arrival):
+        if self._waiting_room.is_full(arrival.queue) and not self._needs_no_slot(arrival.call):
+            self._waiting_room.keep(arrival)
+        else:
             self._start(arrival)
 
     def _needs_no_slot(self, call: Call) -> bool:
@@ -261,27 +263,26 @@ class Worker:
             return
         job = self._new_job(queue, self._served[queue], call, delivery)
         job.cancelled = key in self._cancelled
-
-        async def work() -> None:
-            try:
-                await self._server.serve(job)
-            except GeneratorExit:
-                if not (job.attempts.running and job.task.get_loop().is_running()):
-                    raise
-                log.exception("%s raised an exception.", job.link.tool)
-                await self._server.serve(job, job.cut_off("raised GeneratorExit"))
-            except asyncio.CancelledError:
-                if not job.is_handed_back:
-                    raise
-                await job.hand_back()
-            finally:
-                del self._jobs[key]
-                puller.release()
-                self._waiting_room.note_end(queue)
-
         self._waiting_room.note_start(queue)
-        job.task = self._background.spawn(work())
+        job.task = self._background.spawn(self._work(job, key, queue, puller))
         self._jobs[key] = job
+
+    async def _work(self, job: Job, key: str, queue: str, puller: Puller) -> None:
+        try:
+            await self._server.serve(job)
+        except GeneratorExit:
+            if not (job.attempts.running and job.task.get_loop().is_running()):
+                raise
+            log.exception("%s raised an exception.", job.link.tool)
+            await self._server.serve(job, job.cut_off("raised GeneratorExit"))
+        except asyncio.CancelledError:
+            if not job.is_handed_back:
+                raise
+            await job.hand_back()
+        finally:
+            del self._jobs[key]
+            puller.release()
+            self._waiting_room.note_end(queue)
 
     def _new_job(self, queue: str, offer: Offer, call: Call, delivery: Delivery) -> Job:
         bus, (tool, definition, current) = self._bus, offer
@@ -321,8 +322,8 @@ class Worker:
     async def _keep_alive(self) -> None:
         if self._bus.connection.is_up:
             for job in list(self._jobs.values()):
-                await job.keep_alive(self._bus.background)
-            await self._waiting_room.keep_alive()
+                job.keep_alive(self._bus.background)
+            self._waiting_room.keep_alive()
 
     async def _drain(self, offers: dict[str, Offer]) -> None:
         draining = Draining(self._jobs.values())

@@ -9,7 +9,6 @@ import contextlib
 import math
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
 from enum import Enum
 
 import msgspec
@@ -54,24 +53,22 @@ class _Aim(Enum):
     RESUME = "go on with the call whose question it answers"
 
 
-@dataclass(slots=True, eq=False)
-class _Arrival:
+class _Arrival(msgspec.Struct, eq=False):
     waiter: Waiter
     call: Call
     aim: _Aim
     placed: Awaited | None = None
-    tried: dict[bytes, Awaited] = field(default_factory=dict)
+    tried: dict[bytes, Awaited] = {}
     """What it has tried to take over, by call. An unconfirmed write may yet be stored."""
 
 
-@dataclass(slots=True)
-class _Equals:
+class _Equals(msgspec.Struct):
     """What this bridge last saw of one record, and the requests that wait to get into it."""
 
     name: str
-    calls: list[Awaited] = field(default_factory=list)
+    calls: list[Awaited] = []
     revision: int = 0
-    arrivals: dict[_Arrival, None] = field(default_factory=dict)
+    arrivals: dict[_Arrival, None] = {}
     is_placing: bool = False
     placed: asyncio.Event | None = None
 
@@ -192,8 +189,9 @@ class Recognition:
 
     async def _place(self, equals: _Equals) -> None:
         # A request that came much later than another may be its repeat, so it has to come after it.
-        until = min(each.waiter.came for each in equals.arrivals) + SOONEST_TIMEOUT
-        batch = [each for each in equals.arrivals if each.waiter.came < until]
+        if len(batch := [*equals.arrivals]) > 1:
+            until = min(each.waiter.came for each in batch) + SOONEST_TIMEOUT
+            batch = [each for each in batch if each.waiter.came < until]
         records = self._records
         # What we remember of the record is tried first, since the write fails if it has changed.
         is_fresh = any(each.aim is not _Aim.BEGIN for each in batch)

@@ -3,13 +3,14 @@
 A hook can ask for the approval, whatever the risk, and then no grant will do.
 """
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
 
 
+@only_for(lambda traits: traits.may_need_approval)
 @only_if(
     lambda submission: (
         submission.tool.link.policy.risk >= CONFIRMED_ONCE

@@ -10,9 +10,8 @@ import time
 
 from msgspec.structs import replace
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.errors import BrokerError
-from toolbus.model.policy import CONFIRMED_ONCE
 from toolbus_bridge.access.approval_waits import Waiting
 from toolbus_bridge.access.approving import NeedsApproverError
 from toolbus_bridge.access.gate import Gate
@@ -22,12 +21,8 @@ from toolbus_bridge.calls.submission import Next, StartAfreshError, Submission
 from toolbus_bridge.model.replies import Reply
 
 
-@only_if(
-    lambda submission: (
-        (submission.tool.link.policy.risk >= CONFIRMED_ONCE or submission.hooks)
-        and submission.request.is_for_caller
-    )
-)
+@only_for(lambda traits: traits.may_need_approval)
+@only_if(lambda submission: submission.request.is_for_caller)
 async def approver_wait(
     gate: Gate, held: HeldTasks, stopping: asyncio.Event, below: Next, submission: Submission
 ) -> Reply:

@@ -1,7 +1,7 @@
 """Put a call under the ledger if it must not run twice, or its outcome may be asked for."""
 
 from toolbus.broker.connection import persist
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.stores.ledger import Ledger
 from toolbus_bridge.calls.repeats.recognition import window_for
 from toolbus_bridge.calls.submission import Next, Submission
@@ -19,6 +19,7 @@ def _window(submission: Submission) -> float:
     return window_for(submission.request, submission.tool.link.policy, submission.call.has_effects)
 
 
+@only_for(lambda traits: traits.may_have_record or traits.may_need_approval or traits.takes_tasks)
 @only_if(_needs_ledger)
 async def at_most_once(ledger: Ledger, below: Next, submission: Submission) -> Reply:
     call = submission.call

@@ -3,13 +3,12 @@
 Such a call leaves no dead letter if its caller is going to send it again.
 """
 
-from toolbus.concurrency.steps import only_if
-from toolbus.model.batches import BATCH
+from toolbus.concurrency.steps import only_for
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Answer, Reply
 
 
-@only_if(lambda submission: submission.request.meta.get(BATCH) is True)
+@only_for(lambda traits: traits.in_batch)
 async def batch(below: Next, submission: Submission) -> Reply:
     submission.call.in_batch = True
     reply = await below(submission)

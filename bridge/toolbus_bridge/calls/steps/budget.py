@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.envelopes import READ_BY_CALLER
 from toolbus.model.errors import Cause, Kind
 from toolbus.model.spending import Balance, Charge
@@ -14,6 +14,7 @@ from toolbus_bridge.model.replies import Answer, Reply
 from toolbus_bridge.model.results import timestamp
 
 
+@only_for(lambda traits: traits.has_caller_limit)
 @only_if(
     lambda submission: (
         submission.request.client.who.budget

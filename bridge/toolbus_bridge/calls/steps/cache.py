@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.errors import BrokerError, Kind
 from toolbus.stores.cache import CacheEntry
 from toolbus_bridge.access.gate import Gate
@@ -24,8 +24,6 @@ _TOO_LATE = 1.0
 
 def _may_use_cache(submission: Submission) -> bool:
     """A check or a replay is there to run the tool, and what a person approves is a run too."""
-    if not submission.tool.definition.caching:
-        return False
     request = submission.request
     is_for_approval = submission.approval_reason or request.approval
     is_further_round = request.given.get("requestState") or request.given.get("inputResponses")
@@ -33,6 +31,7 @@ def _may_use_cache(submission: Submission) -> bool:
     return request.is_for_caller and not is_special
 
 
+@only_for(lambda traits: traits.is_cached)
 @only_if(_may_use_cache)
 async def cache(
     runs: Runs,

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import NamedTuple
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.envelopes import READ_BY_CALLER, Call
 from toolbus.model.errors import Kind
 from toolbus.model.policy import Rate
@@ -28,6 +28,7 @@ class Pacing(NamedTuple):
             self.scope.reschedule(0)
 
 
+@only_for(lambda traits: traits.has_caller_limit)
 @only_if(
     lambda submission: (
         submission.request.client.who.rates

@@ -3,7 +3,7 @@
 import time
 
 from toolbus.broker.connection import persist
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus.model.credentials import Lack
 from toolbus.model.errors import Kind
 from toolbus.model.outcomes import Outcome
@@ -19,7 +19,7 @@ _NOTHING = {
 """A host asks these by itself, so they are no occasion to turn to its user."""
 
 
-@only_if(lambda submission: submission.tool.definition.needs)
+@only_for(lambda traits: traits.needs_credentials)
 async def credentials(holdings: Holdings, below: Next, submission: Submission) -> Reply:
     request, call, needs = submission.request, submission.call, submission.tool.definition.needs
     missing = await persist(lambda: holdings.missing(needs, call.caller), submission.queue_by)

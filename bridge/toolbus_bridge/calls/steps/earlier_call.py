@@ -6,6 +6,7 @@ would make the request wait, or has refused it.
 
 import msgspec
 
+from toolbus.concurrency.steps import only_for
 from toolbus.model.envelopes import Call
 from toolbus.model.errors import BrokerError
 from toolbus.model.policy import CONFIRMED_ONCE
@@ -17,6 +18,7 @@ from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import Reply
 
 
+@only_for(lambda traits: traits.may_have_record or traits.has_hooks)
 async def earlier_call(
     keys: IdempotencyKeys,
     recognition: Recognition,

@@ -26,11 +26,8 @@ def envelope(
     below: Next,
     submission: Submission,
 ) -> Awaitable[Reply]:
-    request, link, channel = (
-        submission.request,
-        submission.tool.link,
-        submission.request.channel,
-    )
+    request, link = submission.request, submission.tool.link
+    channel, who = request.channel, request.client.who
     now, seconds = time.time(), min(link.policy.deadline, request.seconds - request.waited)
     ranges = request.ranges if request.method == TOOLS_CALL else ()
     call = submission.call = Call(
@@ -41,7 +38,7 @@ def envelope(
         params=Payload(),
         deadline=now + seconds - answer_margin(seconds),
         bridge=process,
-        caller=request.client.caller,
+        caller=who.name,
         kept=channel.takes_tasks or submission.key is not None,
         keyless=channel.takes_tasks and submission.key is None,
         patient=channel.takes_tasks,
@@ -53,23 +50,23 @@ def envelope(
         session=channel.session,
         roots_changed=channel.roots_changed,
         trace=tracing.carrier(request.trace),
-        roles=request.client.who.claimed,
-        caller_roles=request.client.who.role_names,
-        claims=request.client.who.claims,
-        is_stranger=request.is_stranger or holdings.is_stranger(request.client.caller),
+        roles=who.claimed,
+        caller_roles=who.role_names,
+        claims=who.claims,
+        is_stranger=request.is_stranger or holdings.is_stranger(who.name),
         is_unasked=request.only_lists and request.is_check,
         wants_whole_result=channel.takes_tasks and request.wants_whole_result,
         approval=request.approval,
         doubted=request.doubted,
         replay_of=request.replay_of,
         replayed_by=request.replayed_by,
-        weight=request.client.who.weight,
+        weight=who.weight,
         lineage=request.lineage,
-        terms=request.client.who.terms,
+        terms=who.terms,
     )
     submission.chain = (submission.tool,)
     if hooks_in_force.current.hooks and request.method == TOOLS_CALL and not request.only_lists:
-        submission.hooks = hooks_in_force.passage(call, request.client.who)
+        submission.hooks = hooks_in_force.passage(call, who)
     current_call.set(call)
     given = [request.arguments, request.meta, request.given.get("uri")]
     current_secrets.set(Secrets(given, lambda: call.sensitive))

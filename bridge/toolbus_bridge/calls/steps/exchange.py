@@ -8,7 +8,7 @@ gone by then. A fallback without a token fails only if its turn comes.
 import contextlib
 from collections.abc import Iterable
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.credentials import Lack, Need, Way
 from toolbus.model.errors import Kind
 from toolbus.model.policy import CONFIRMED_ONCE
@@ -41,7 +41,7 @@ def _fallbacks(catalog: LocalCatalog, tool: CatalogEntry, who: Caller) -> list[C
     return [each for each in found[1:] if who.may_use(each.link)]
 
 
-@only_if(lambda it: it.tool.definition.needs or _may_be_held_with_fallbacks(it))
+@only_for(lambda traits: traits.needs_credentials or (traits.has_fallback and traits.is_risky))
 async def exchange(
     catalog: LocalCatalog, subject_tokens: SubjectTokens, below: Next, submission: Submission
 ) -> Reply:
@@ -59,6 +59,7 @@ async def exchange(
     return await below(submission)
 
 
+@only_for(lambda traits: traits.has_fallback)
 @only_if(lambda submission: len(submission.chain) > 1 or submission.call.hop.failures)
 async def exchange_for_fallbacks(
     subject_tokens: SubjectTokens, below: Next, submission: Submission

@@ -1,7 +1,7 @@
 """Give the call its chain: the fallbacks that this caller may use, with these arguments."""
 
 from toolbus.broker.connection import persist
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.envelopes import Link
 from toolbus_bridge.access.gate import Gate
 from toolbus_bridge.calls import chains
@@ -19,7 +19,8 @@ def _may_fall_back(submission: Submission) -> bool:
     return not (request.only_lists or request.lineage.is_resumed)
 
 
-@only_if(lambda it: it.tool.link.policy.fallback and _may_fall_back(it))
+@only_for(lambda traits: traits.has_fallback)
+@only_if(_may_fall_back)
 async def fallbacks(
     catalog: LocalCatalog,
     gate: Gate,

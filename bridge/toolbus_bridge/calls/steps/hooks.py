@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus.model.envelopes import Call
 from toolbus.model.hook_marks import Did
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
@@ -29,7 +29,7 @@ from toolbus_bridge.model.replies import Answer, Reply
 _NOT_THE_CALLERS = "tell the user, since only an operator can mend that"
 
 
-@only_if(lambda submission: submission.hooks)
+@only_for(lambda traits: traits.has_hooks)
 async def hooks(
     keys: IdempotencyKeys,
     recognition: Recognition,

@@ -1,13 +1,13 @@
 """Put a call on record under its idempotency key, or join the call that has the key."""
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus_bridge.calls.dispatcher import Dispatcher
 from toolbus_bridge.calls.idempotency import IdempotencyKeys
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
 
 
-@only_if(lambda submission: submission.key)
+@only_for(lambda traits: traits.has_key)
 async def idempotency_key(
     keys: IdempotencyKeys, dispatcher: Dispatcher, below: Next, submission: Submission
 ) -> Reply:

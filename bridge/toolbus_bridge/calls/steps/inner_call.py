@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus.model.errors import Kind
 from toolbus_bridge.calls.inner.waits import ToolWaits
 from toolbus_bridge.calls.submission import Next, Submission
@@ -13,7 +13,7 @@ from toolbus_bridge.model.refusal import RefusedError
 from toolbus_bridge.model.replies import Reply
 
 
-@only_if(lambda submission: submission.request.parent)
+@only_for(lambda traits: traits.is_inner)
 def parentage(below: Next, submission: Submission) -> Awaitable[Reply]:
     call, parent = submission.call, submission.request.parent
     assert parent
@@ -24,7 +24,7 @@ def parentage(below: Next, submission: Submission) -> Awaitable[Reply]:
     return below(submission)
 
 
-@only_if(lambda submission: submission.request.parent)
+@only_for(lambda traits: traits.is_inner)
 def reach(below: Next, submission: Submission) -> Awaitable[Reply]:
     assert submission.request.parent
     if refusal := submission.request.parent.refusal_of(submission.tool.definition):
@@ -32,7 +32,7 @@ def reach(below: Next, submission: Submission) -> Awaitable[Reply]:
     return below(submission)
 
 
-@only_if(lambda submission: submission.request.parent)
+@only_for(lambda traits: traits.is_inner)
 def deadlock(
     lines: Lines, inner_waits: ToolWaits, below: Next, submission: Submission
 ) -> Awaitable[Reply]:

@@ -1,6 +1,6 @@
 """Cut a result that is over its `max_result`, unless no model is going to read it."""
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus_bridge.calls.fitting.cutter import Cutter
 from toolbus_bridge.calls.pickup import Fetch, Pickup
@@ -9,15 +9,14 @@ from toolbus_bridge.hooks.in_force import HooksInForce
 from toolbus_bridge.model.replies import Answer, Reply
 
 
-def _may_have_limit(submission: Submission) -> bool:
-    request, policy = submission.request, submission.tool.link.policy
-    if not (request.client.who.max_result or policy.max_result or policy.fallback):
-        return False
+def _is_for_a_model(submission: Submission) -> bool:
+    request = submission.request
     is_for_program = request.wants_whole_result or request.only_lists
     return request.method == TOOLS_CALL and request.is_for_caller and not is_for_program
 
 
-@only_if(_may_have_limit)
+@only_for(lambda traits: traits.has_max_result or traits.has_fallback)
+@only_if(_is_for_a_model)
 async def max_result(
     cutter: Cutter, hooks_in_force: HooksInForce, below: Next, submission: Submission
 ) -> Reply:

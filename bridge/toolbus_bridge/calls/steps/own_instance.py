@@ -3,7 +3,7 @@
 import operator
 
 from toolbus.broker.connection import persist
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus_bridge.calls.affinity import Affinity
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Reply
@@ -11,6 +11,7 @@ from toolbus_bridge.model.replies import Reply
 _may_keep_state = operator.attrgetter("provider.may_keep_state")
 
 
+@only_for(lambda traits: traits.may_keep_state or traits.has_fallback)
 @only_if(lambda submission: any(map(_may_keep_state, submission.chain)))
 async def own_instance(affinity: Affinity, below: Next, submission: Submission) -> Reply:
     call, chain = submission.call, submission.chain

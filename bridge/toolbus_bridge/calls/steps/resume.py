@@ -2,7 +2,7 @@
 
 import contextlib
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus.model.errors import BrokerError
 from toolbus_bridge.access import approving
 from toolbus_bridge.calls.dispatcher import Dispatcher
@@ -20,7 +20,7 @@ def answers_a_tool(request: Request) -> bool:
     return state is not None and not state.startswith((approving.PREFIX, sign_in_waits.PREFIX))
 
 
-@only_if(lambda submission: submission.request.given.get("requestState") is not None)
+@only_for(lambda traits: traits.is_answer)
 async def resume(
     questions: Questions,
     recognition: Recognition,

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 
 import msgspec
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.bounds import too_deep
 from toolbus.model.sealed_json import SealedJson
 from toolbus.telemetry.masking import Secrets, current_secrets
@@ -14,6 +14,7 @@ from toolbus_bridge.model.replies import Reply
 
 
 # A check's arguments are those of its case, which is used again.
+@only_for(lambda traits: traits.is_sensitive or traits.is_inner or traits.has_fallback)
 @only_if(lambda submission: submission.call.is_sensitive and not submission.request.is_check)
 def sealing(below: Next, submission: Submission) -> Awaitable[Reply]:
     """It comes twice, since the marks of a fallback are known only once the call has its chain."""

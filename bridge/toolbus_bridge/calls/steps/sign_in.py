@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.credentials import NAME, Need, Way
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.model.errors import BrokerError
@@ -32,13 +32,8 @@ _ASKED_BY_A_USER = (TOOLS_CALL, "resources/read", "prompts/get")
 _STATE = re.compile(rf"{PREFIX}({NAME.pattern})/([\d.-]{{1,64}})")
 
 
-def _may_need_it(submission: Submission) -> bool:
-    tool = submission.tool
-    could_lack = tool.definition.needs or tool.link.policy.fallback
-    return bool(could_lack) and submission.request.is_for_caller
-
-
-@only_if(_may_need_it)
+@only_for(lambda traits: traits.needs_credentials or traits.has_fallback)
+@only_if(lambda submission: submission.request.is_for_caller)
 async def sign_in(
     gate: Gate, waits: SignInWaits, stopping: asyncio.Event, below: Next, submission: Submission
 ) -> Reply:

@@ -1,6 +1,6 @@
 """Refuse a version that is outside the caller's range, or has been retired."""
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.catalog.local_catalog import LocalCatalog
 from toolbus_bridge.catalog.version_choice import check_version
@@ -8,7 +8,7 @@ from toolbus_bridge.model.events import Events, RetiringToolCalled
 from toolbus_bridge.model.replies import Reply
 
 
-@only_if(lambda submission: submission.call.link.ranges or submission.tool.link.policy.is_retiring)
+@only_for(lambda traits: traits.has_version_rule)
 async def version(
     catalog: LocalCatalog, events: Events, below: Next, submission: Submission
 ) -> Reply:

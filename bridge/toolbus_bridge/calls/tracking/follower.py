@@ -176,7 +176,7 @@ class Follower:
 
     async def packed(self, is_parked: bool = False) -> Call:
         """The call with its params, which are stored anew if the broker may have lost them."""
-        call, payloads, epoch = self.call, self._parts.payloads, self._parts.connection.epoch
+        call, payloads, epoch = self.state.call, self._parts.payloads, self._parts.connection.epoch
         if self.params is not None and self._packed_in != epoch:
             is_bulk, until = len(self.params) > BULK, call.deadline + 60
             toward = (self._parts.catalog.workers_behind(call.link), call.id) if is_bulk else None
@@ -187,8 +187,8 @@ class Follower:
         if call.link.group:
             copy = payloads.copy_for(call.link.tool, self.call.params, call.deadline + 60)
             self.call.params = await copy
-        self.call.seal()
-        return self.call
+        (call := self.state.call).seal()  # It may have moved on to another link meanwhile.
+        return call
 
     @property
     def _is_spare(self) -> bool:
@@ -240,7 +240,8 @@ class Follower:
                 woken.set_result(None)
 
     def _sleep(self, pause_at: float) -> Awaitable[None]:
-        self._wake_up()  # A request that was cancelled may have left its alarm behind.
+        if self._sleeping:  # A request that was cancelled has left its alarm behind.
+            self._wake_up()
         seconds = min(self.state.look_at, pause_at) - time.time()
         woken: asyncio.Future[None] = asyncio.Future()
         self._sleeping = (woken, self._parts.connection.alarms.after(seconds, self._wake_up))

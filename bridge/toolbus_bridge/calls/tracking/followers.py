@@ -120,15 +120,14 @@ class Followers:
 
     def _has_first_follower(self, call_id: str) -> bool:
         """Whether the request that began the call, or what it left behind, follows it here."""
-        followers = self.of(call_id)
-        return bool(followers) and not followers[0].state.adopted
+        return call_id in self._by_call and not self._by_call[call_id][0].state.adopted
 
     def _drop(self, follower: Follower) -> None:
-        followers = self._by_call[follower.call.id]
+        followers = self._by_call[call_id := follower.call.id]
         followers.remove(follower)
         follower.leave_line()
         if not followers:
-            del self._by_call[follower.call.id]
+            del self._by_call[call_id]
 
     def _ended(self, follower: Follower, outcome: Outcome) -> None:
         call, state = follower.call, follower.state

@@ -89,16 +89,15 @@ def end(kind: str, call: Call, params: Params, outcome: Outcome) -> AuditRecord:
     entry = _entry(kind, call, arguments, call.links[: outcome.link + 1])
     entry.seconds = max(0.0, outcome.ended - call.accepted)
     attempts = outcome.attempts
-    entry.cost = sum(attempt.cost for attempt in attempts)
+    entry.cost = outcome.cost
     if len(attempts) > MAX_ATTEMPTS:
         entry.attempts_left_out = len(attempts) - MAX_ATTEMPTS
         attempts = attempts[: MAX_ATTEMPTS // 2] + attempts[-MAX_ATTEMPTS // 2 :]
     if len(attempts) > 1 or not outcome.answer or (attempts and attempts[0].reason):
         attempts = _with_scrubbed_reasons(attempts, call, arguments)
     entry.attempts = attempts
-    says_more = any(each.stopped or each.evidence or each.is_half_done for each in outcome.failures)
-    if says_more or len(outcome.failures) > (0 if outcome.answer else 1):
-        entry.failures = _with_scrubbed_reasons(outcome.failures, call, arguments)
+    if (failures := outcome.failures) and (outcome.answer or _say_more_than_a_message(failures)):
+        entry.failures = _with_scrubbed_reasons(failures, call, arguments)
     if not outcome.answer:
         entry.outcome, entry.safe = outcome.failure.kind.value, outcome.failure.safe
         entry.message = _scrubbed(results.sentence(outcome), call, arguments, MAX_MESSAGE)
@@ -148,6 +147,10 @@ def _entry(kind: str, call: Call, arguments: Params, reached: tuple[Link, ...]) 
     if call.trace:
         entry.trace_id = tracing.trace_id(call.trace) or ""
     return entry
+
+
+def _say_more_than_a_message(failures: tuple[Failure, ...]) -> bool:
+    return len(failures) > 1 or any(e.stopped or e.evidence or e.is_half_done for e in failures)
 
 
 def _arguments(call: Call, params: Params) -> Params:

@@ -6,8 +6,9 @@ import copy
 from typing import Any
 
 import nats.errors
-from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Client, Srv
+from nats.aio.client import DEFAULT_FLUSH_TIMEOUT, Srv
 
+from toolbus.broker.transport.direct import DirectClient
 from toolbus.broker.transport.pacing import BULK
 
 
@@ -15,7 +16,7 @@ class SubscriptionRefusedError(nats.errors.Error):
     """The connection is at max_subscriptions. The server does not say which one it refused."""
 
 
-class MendedClient(Client):
+class MendedClient(DirectClient):
     _refused_trials: int | None = None
     """Counts while `room_for` runs."""
     confirmed_bytes = 0

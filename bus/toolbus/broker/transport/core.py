@@ -36,7 +36,7 @@ _OPTIONS: dict[str, Any] = {
     # A frozen server keeps its socket open. Only missed pings reveal it.
     "ping_interval": 1.5,
     "max_outstanding_pings": 2,
-    # Below this size, publishing never suspends. Above it, nats-py swallows a cancellation.
+    # Above this size, nats-py waits for its socket, and swallows a cancellation meanwhile.
     "pending_size": 1 << 30,
     "skip_subject_validation": True,
 }
@@ -73,6 +73,7 @@ class CoreConnection:
         self._deaf_in = -1
         """The epoch in which the broker denied us our inbox."""
         self._closing = False
+        self._overhead = _HEADER_ROOM
 
     @property
     def is_up(self) -> bool:
@@ -81,7 +82,7 @@ class CoreConnection:
     @property
     def max_size(self) -> int:
         """The most bytes in one message. With its headers, a larger one closes the connection."""
-        return self.client.max_payload - _HEADER_ROOM
+        return self.client._max_payload - self._overhead
 
     def new_inbox(self) -> str:
         return f"{inbox_prefix(self.group)}.{secrets.token_hex(8)}"
@@ -219,12 +220,12 @@ class CoreConnection:
         if not self._closing:
             self.background.spawn(reopen())
 
-    async def publish(
+    def publish(
         self, subject: str, data: bytes, reply: str = "", headers: dict[str, str] | None = None
     ) -> None:
         """Send without confirmation. Whoever needs the message must be able to do without it."""
         try:
-            await self.client.publish(subject, data, reply, headers)
+            self.client.send(subject, data, reply, headers)
         except nats.errors.Error as error:
             log.warning("Dropped a message to %s (%s).", subject, error)
 
@@ -236,7 +237,7 @@ class CoreConnection:
         timeout: float = REQUEST_TIMEOUT,
         even_if_cut_off: bool = False,
     ) -> Awaitable[Message]:
-        if not (self.is_up or (even_if_cut_off and self.client.is_connected)):
+        if not (self.client.is_connected and (self.is_linked or even_if_cut_off)):
             raise NotStoredError("the broker is away")
         if self._deaf_in == self.epoch:
             raise DeniedError(f"NATS denies us the right to listen on {self._requests.inboxes}")

@@ -13,7 +13,7 @@ import nats.errors
 from toolbus.broker.transport.client import MendedClient
 from toolbus.broker.transport.messages import Message
 from toolbus.concurrency.background import Background
-from toolbus.concurrency.timers import Alarms
+from toolbus.concurrency.timers import Alarm, Alarms
 from toolbus.model.errors import BrokerError, NotStoredError
 
 REQUEST_TIMEOUT = 3.0
@@ -28,40 +28,34 @@ class Requests:
         self._alarms = alarms
         self._background = background
         self._numbers = itertools.count()
-        self._open: dict[str, tuple[str, asyncio.Future[Message]]] = {}
+        self._open: dict[str, tuple[str, asyncio.Future[Message], Alarm]] = {}
+        """By inbox. One that was cancelled stays until it is answered, or its time is up."""
 
-    async def send(
+    def send(
         self,
         client: MendedClient,
         subject: str,
         data: bytes,
         headers: dict[str, str] | None,
         timeout: float,
-    ) -> Message:
+    ) -> asyncio.Future[Message]:
         inbox = f"{self._inbox}.{next(self._numbers)}"
+        client.send(subject, data, inbox, headers)
         response: asyncio.Future[Message] = asyncio.Future()
-        self._open[inbox] = (subject, response)
-        timer = self._alarms.after(timeout, partial(self._expire, client, inbox))
-        try:
-            await client.publish(subject, data, inbox, headers)
-            message: Message = await response
-        finally:
-            timer.cancel()
-            self._open.pop(inbox, None)
-        if message.headers and message.headers.get("Status") == "503":
-            raise NotStoredError("JetStream is not ready")
-        return message
+        alarm = self._alarms.after(timeout, partial(self._expire, client, inbox))
+        self._open[inbox] = (subject, response, alarm)
+        return response
 
-    async def on_response(self, message: Message) -> None:
-        if response := self._awaited(message.subject):
+    def on_response(self, message: Message) -> None:
+        if message.headers and message.headers.get("Status") == "503":
+            self._fail(message.subject, NotStoredError("JetStream is not ready"))
+        elif response := self._close(message.subject):
             response.set_result(message)
 
     def fail_all(self, error: type[BrokerError], reason: str, to: str | None = None) -> bool:
         """Returns whether there were any. `to` picks those to one subject, given in lower case."""
-        failed = [key for key, (subject, _) in self._open.items() if to in (None, subject.lower())]
-        for inbox in failed:
-            self._fail(inbox, error(reason))
-        return bool(failed)
+        failed = [key for key, each in self._open.items() if to in (None, each[0].lower())]
+        return sum(self._fail(inbox, error(reason)) for inbox in failed) > 0
 
     def _expire(self, client: MendedClient, inbox: str) -> None:
         if client.is_carrying_bulk:
@@ -75,10 +69,15 @@ class Requests:
             await client.flush(_LONGEST_BACKLOG)
         self._fail(inbox, BrokerError(NO_ANSWER))
 
-    def _fail(self, inbox: str, error: BrokerError) -> None:
-        if response := self._awaited(inbox):
+    def _fail(self, inbox: str, error: BrokerError) -> bool:
+        if response := self._close(inbox):
             response.set_exception(error)
+        return response is not None
 
-    def _awaited(self, inbox: str) -> asyncio.Future[Message] | None:
-        request = self._open.get(inbox)
-        return request[1] if request and not request[1].done() else None
+    def _close(self, inbox: str) -> asyncio.Future[Message] | None:
+        """The request's future, if anybody still waits for it."""
+        if request := self._open.pop(inbox, None):
+            _, response, alarm = request
+            alarm.cancel()
+            return None if response.done() else response
+        return None

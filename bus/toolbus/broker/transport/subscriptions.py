@@ -29,13 +29,13 @@ class Subscriptions:
     async def renew(self) -> None:
         """Make them all on a new client."""
         for subject, handler in list(self.handlers.items()):
-            self._made[subject] = await self._client().subscribe(subject, cb=handler)
+            self._made[subject] = await self._client().listen(subject, handler)
 
     async def add(self, subject: str, handler: Handler) -> None:
         if subject not in self.handlers:
             self.handlers[subject] = handler
             if not self._client().is_closed:
-                self._made[subject] = await self._client().subscribe(subject, cb=handler)
+                self._made[subject] = await self._client().listen(subject, handler)
 
     async def remove(self, subject: str) -> None:
         """Stop listening, after handling what the server has already sent."""

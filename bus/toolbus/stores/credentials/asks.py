@@ -137,7 +137,7 @@ class Asks:
     async def _send(self, name: str, message: _Asked | _Answer) -> None:
         if not self._messenger.cipher.seals:
             raise NoKeyError
-        await self._messenger.send(self._subject(name), message)
+        self._messenger.send(self._subject(name), message)
 
     def _subject(self, name: str) -> str:
         return self._subjects.signals(credential_scope(name))

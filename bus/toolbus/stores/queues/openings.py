@@ -47,7 +47,7 @@ class Openings:
     async def serve(self) -> None:
         """Every bridge answers, so one that is frozen holds nobody up."""
 
-        async def on_message(message: Message) -> None:
+        def on_message(message: Message) -> None:
             self._background.spawn(self._answer(message))
 
         await self._connection.subscribe(self._subjects.openings("*"), on_message)
@@ -66,4 +66,4 @@ class Openings:
             problem = str(error)
         # Our rights must not carry an answer to a subject of the worker's choosing.
         if message.reply.startswith(("_R_.", "_INBOX.")):
-            await self._connection.publish(message.reply, codec.encode(problem), headers=headers)
+            self._connection.publish(message.reply, codec.encode(problem), headers=headers)

@@ -59,14 +59,14 @@ class Delivery:
         tokens = self.reply.split(".")
         return int(tokens[5 if len(tokens) == 9 else 7])
 
-    async def keep(self) -> None:
-        await self._connection.publish(self.reply, b"+WPI")
+    def keep(self) -> None:
+        self._connection.publish(self.reply, b"+WPI")
 
-    async def ack(self) -> None:
-        await self._connection.publish(self.reply, b"+ACK")
+    def ack(self) -> None:
+        self._connection.publish(self.reply, b"+ACK")
 
-    async def hand_back(self) -> None:
-        await self._connection.publish(self.reply, b"-NAK")
+    def hand_back(self) -> None:
+        self._connection.publish(self.reply, b"-NAK")
 
 
 class Puller:
@@ -142,7 +142,7 @@ class Puller:
                     if self._is_in_doubt or self._is_abandoned:
                         await self._withdraw()
                     if not (self._asked or self._is_held) and (wanted := self._wanted()) > 0:
-                        await self._pull(min(wanted, self._largest_pull))
+                        self._pull(min(wanted, self._largest_pull))
         finally:
             Puller._running -= 1
             if self._timer:
@@ -177,7 +177,7 @@ class Puller:
             self._timer.cancel()
         self._timer = self._loop.call_later(seconds, action)
 
-    async def _pull(self, calls: int) -> None:
+    def _pull(self, calls: int) -> None:
         self._pulled_at = time.monotonic()
         is_idle = self._was_answered and self._pulled_at > self._called_at + _IDLE_EXPIRES
         longest = min(_IDLE_EXPIRES, Puller._running / _RENEWALS_A_SECOND) if is_idle else 0
@@ -188,7 +188,7 @@ class Puller:
         self._asked = calls
         self._pulls += 1
         pull = b'{"batch":%d,"expires":%d}' % (calls, expires * NANOSECONDS)
-        await self._connection.publish(self._next, pull, self._reply_subject)
+        self._connection.publish(self._next, pull, self._reply_subject)
 
     async def _withdraw(self) -> None:
         """The only way to take a pull back is to stop listening on its inbox."""
@@ -202,7 +202,7 @@ class Puller:
     def _reply_subject(self) -> str:
         return f"{self._inbox}.{self._pulls}"
 
-    async def _on_message(self, message: Message) -> None:
+    def _on_message(self, message: Message) -> None:
         if not message.reply:
             if message.subject == self._reply_subject:
                 headers = message.headers or {}
@@ -223,10 +223,9 @@ class Puller:
             log.warning("Left a call on %s for another worker: %s.", message.subject, error)
         except FormatError as error:
             log.error("Dropped a message on %s that is not a call: %s.", message.subject, error)
-            await delivery.ack()
+            delivery.ack()
         else:
-            if call.seal():
-                message.data = b""  # nats-py keeps a message until the next one comes.
+            call.seal()
             self.free -= 1
             self._on_call(call, delivery)
             self.after_call()

@@ -32,12 +32,12 @@ class Wire:
     def __init__(self, publish):
         self._publish, self.seconds, self.loses = publish, [], False
 
-    async def publish(self, subject, data, reply=""):
+    def publish(self, subject, data, reply=""):
         if ".MSG.NEXT." in subject:
             self.seconds.append(json.loads(data)["expires"] / NANOSECONDS)
             if self.loses and self.is_idle():
                 return
-        await self._publish(subject, data, reply)
+        self._publish(subject, data, reply)
 
     def is_idle(self):
         return self.seconds and self.seconds[-1] > 60

@@ -37,7 +37,9 @@ async def stand_in(
     blockage: Blockage,
 ) -> None:
     bus = new_bus()
-    bus.connection.beside, bus.connection.pads = blocked, blocked.pads
+    bus.connection.beside = blocked
+    if blocked.pads:
+        bus.connection.pad()
     try:
         await bus.connect(None)
         while not blockage.is_over:
@@ -60,7 +62,7 @@ async def stand_in(
         await bus.close()
 
 
-async def _hand_back(
+def _hand_back(
     connection: Connection, blockage: Blockage, puller: Puller, message: Message
 ) -> None:
     """Only its own connection can take a pull back, but another can hear what that is dealt."""
@@ -68,7 +70,7 @@ async def _hand_back(
         delivery = Delivery(connection, message.subject, message.reply)
         if delivery.number <= _MOST_HAND_BACKS:
             puller.abandon()
-            await delivery.hand_back()
+            delivery.hand_back()
 
 
 def _is_held(job: Job) -> bool:
@@ -80,17 +82,17 @@ async def _keep(bus: Bus, job: Job, culprit: str) -> None:
     """A call of another tool that has not begun is left to go to another worker."""
     has_begun = bool(job.attempts) or job.link.tool == culprit
     if has_begun:
-        await _say_held(bus, job)
+        _say_held(bus, job)
     if job.lease:
         # The ledger is asked, since the loop may not have read the answer to its claim.
         claim, revision = await bus.ledger.read(job.call)
         if isinstance(claim, Claim) and claim.token == job.lease.token:
             await bus.ledger.write(job.call, claim, revision)
             if not has_begun:
-                await _say_held(bus, job)
+                _say_held(bus, job)
 
 
-async def _say_held(bus: Bus, job: Job) -> None:
+def _say_held(bus: Bus, job: Job) -> None:
     bus.notices.send(job.call, Held(job.call.hop.link), list(job.caller.bridges))
     for each in list(job.deliveries):
-        await Delivery(bus.connection, each.subject, each.reply).keep()
+        Delivery(bus.connection, each.subject, each.reply).keep()

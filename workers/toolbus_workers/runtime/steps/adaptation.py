@@ -2,13 +2,13 @@
 
 import logging
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus_workers.runtime.job import Job, Next, Verdict
 
 log = logging.getLogger(__name__)
 
 
-@only_if(lambda job: job.link.policy.adapted)
+@only_for(lambda traits: traits.is_adapted)
 async def adaptation(below: Next, job: Job) -> Verdict:
     if lacking := job.definitions.lacking_adaptations:
         log.warning(

@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable
 
 from toolbus.concurrency.background import Background
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus.model.errors import Cause, Kind
 from toolbus.stores.limits.running_calls import RunningCalls
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 
 
-@only_if(lambda job: job.policy.concurrency_per_caller)
+@only_for(lambda traits: traits.has_caller_limit)
 async def caller_concurrency(
     running_calls: RunningCalls, background: Background, below: Next, job: Job
 ) -> Verdict:

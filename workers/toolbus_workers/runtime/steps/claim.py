@@ -3,12 +3,13 @@
 import asyncio
 import time
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for, only_if
 from toolbus.model.errors import FullError
 from toolbus.stores.controls import Controls
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 
 
+@only_for(lambda traits: traits.has_lease)
 @only_if(lambda job: job.waiting.turn_at)
 async def early_claim(controls: Controls, below: Next, job: Job) -> Verdict:
     """A claim that was begun only when the turn had come could take longer than the turn lasts."""
@@ -21,6 +22,7 @@ async def early_claim(controls: Controls, below: Next, job: Job) -> Verdict:
     return await claim(at_its_turn, job)
 
 
+@only_for(lambda traits: traits.has_lease)
 async def claim(below: Next, job: Job) -> Verdict:
     try:
         while job.lease and not job.lease.is_fresh:

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import time
 
+from toolbus.concurrency.steps import only_for
 from toolbus_workers.model.tool import UnusableResultError
 from toolbus_workers.runtime.job import Job, Next, Verdict
 from toolbus_workers.runtime.judging import judge_answer
@@ -14,12 +15,11 @@ from toolbus_workers.runtime.judging import judge_answer
 log = logging.getLogger(__name__)
 
 
+@only_for(lambda traits: traits.is_idempotent_write)
 async def overrun(below: Next, job: Job) -> Verdict:
     before = len(job.attempts)
     verdict = await below(job)
     if len(job.attempts) == before or not (record := job.attempts[-1]).timed_out:
-        return verdict
-    if not (job.policy.idempotent and job.definitions.is_write):
         return verdict
     job.attempts.running = record
     try:

@@ -3,14 +3,14 @@
 Many tools ignore a parameter that they do not know, which is worse than refusing it.
 """
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus.stores.payloads import Payloads
 from toolbus_workers.runtime.job import Job, Next, Verdict
-from toolbus_workers.runtime.misfit import Misfit, is_for_another_definition, misfit_of
+from toolbus_workers.runtime.misfit import Misfit, misfit_of
 from toolbus_workers.runtime.rollout import Rollout
 
 
-@only_if(is_for_another_definition)
+@only_for(lambda traits: traits.is_for_another_definition)
 async def parameters(payloads: Payloads, rollout: Rollout, below: Next, job: Job) -> Verdict:
     if await misfit_of(job, payloads, rollout) is Misfit.LOST_PARAMETER:
         reason = "was given a parameter that it had when the call was checked, and lacks now"

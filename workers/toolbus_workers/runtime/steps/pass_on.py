@@ -4,16 +4,16 @@ In a rolling deploy, old and new workers pull from one queue. Most calls suit bo
 they are, so the first new worker does not get the whole load.
 """
 
-from toolbus.concurrency.steps import only_if
+from toolbus.concurrency.steps import only_for
 from toolbus.stores.payloads import Payloads
 from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
-from toolbus_workers.runtime.misfit import is_for_another_definition, misfit_of
+from toolbus_workers.runtime.misfit import misfit_of
 from toolbus_workers.runtime.peers import Peers
 from toolbus_workers.runtime.relaying import Relays
 from toolbus_workers.runtime.rollout import Rollout
 
 
-@only_if(is_for_another_definition)
+@only_for(lambda traits: traits.is_for_another_definition)
 async def pass_on(
     payloads: Payloads, peers: Peers, relays: Relays, rollout: Rollout, below: Next, job: Job
 ) -> Verdict:

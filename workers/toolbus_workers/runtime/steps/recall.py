@@ -2,6 +2,7 @@
 
 import time
 
+from toolbus.concurrency.steps import only_for
 from toolbus.model.errors import Kind
 from toolbus.model.outcomes import Outcome
 from toolbus.stores.limits.suspects import Suspects
@@ -13,9 +14,9 @@ MAX_LOST_WORKERS = 3
 _CLOCKS_MAY_DIFFER = 1.0
 
 
+@only_for(lambda traits: traits.is_repeat)
 async def recall(suspects: Suspects, below: Next, job: Job) -> Verdict:
-    if not (job.is_repeat and job.lease):
-        return await below(job)
+    assert job.lease
     is_handed_back = job.policy.resumable and await job.lease.was_handed_back()
     if is_suspect := not is_handed_back and _may_have_lost_a_worker(job):
         await suspects.add(job.call)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 import tenacity
 
@@ -13,21 +14,25 @@ from toolbus_workers.runtime.job import Job, Next, Verdict
 
 
 async def retry(below: Next, job: Job) -> Verdict:
-    def is_worth_a_retry(verdict: Verdict) -> bool:
-        # Only an attempt's failure: a call that found no turn has waited all that it may.
-        if verdict is not job.attempts.last_failure or not job.is_awaited:
-            return False
-        # An inner call has had its own retries. Nor is it for the tool to say that one did nothing.
-        if isinstance(verdict, FromInnerCall) or (job.effects and not job.policy.may_run_again):
-            return False
-        if verdict.kind is Kind.TIMEOUT and job.policy.fallback_after and job.call.later_links:
-            return False
-        return verdict.kind in RETRIED and verdict.safe
-
     # tenacity costs as much as the rest of a call, so a first-try success never meets it.
-    pending = [await below(job)]
-    if not is_worth_a_retry(pending[0]):
-        return pending[0]
+    verdict = await below(job)
+    return await _retry_after(verdict, below, job) if _is_worth_a_retry(job, verdict) else verdict
+
+
+def _is_worth_a_retry(job: Job, verdict: Verdict) -> bool:
+    # Only an attempt's failure: a call that found no turn has waited all that it may.
+    if verdict is not job.attempts.last_failure or not job.is_awaited:
+        return False
+    # An inner call has had its own retries. Nor is it for the tool to say that one did nothing.
+    if isinstance(verdict, FromInnerCall) or (job.effects and not job.policy.may_run_again):
+        return False
+    if verdict.kind is Kind.TIMEOUT and job.policy.fallback_after and job.call.later_links:
+        return False
+    return verdict.kind in RETRIED and verdict.safe
+
+
+async def _retry_after(first: Verdict, below: Next, job: Job) -> Verdict:
+    pending = [first]
 
     async def next_verdict() -> Verdict:
         return pending.pop() if pending else await below(job)
@@ -47,7 +52,7 @@ async def retry(below: Next, job: Job) -> Verdict:
         return backoff(state) if asked is None else asked
 
     retrying = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_result(is_worth_a_retry),
+        retry=tenacity.retry_if_result(partial(_is_worth_a_retry, job)),
         wait=pause,
         stop=tenacity.stop_after_attempt(1 + job.policy.retries)
         | tenacity.stop_before_delay(job.call.end_by - time.time()),

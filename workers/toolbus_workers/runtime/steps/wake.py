@@ -1,5 +1,6 @@
 """Start a lazy server before the claim, so that the call can still move if it has changed."""
 
+from toolbus.concurrency.steps import only_for
 from toolbus.model.outcomes import Failure
 from toolbus.model.versions import Version, is_in
 from toolbus_workers.model.evidence import evidence_of
@@ -8,6 +9,7 @@ from toolbus_workers.runtime.job import Job, Next, Pass, Verdict
 from toolbus_workers.runtime.judging import judge_exception
 
 
+@only_for(lambda traits: traits.is_lazy)
 async def wake(below: Next, job: Job) -> Verdict:
     if job.tool.awake is None:
         return await below(job)

@@ -13,7 +13,7 @@ from toolbus_workers.model.tool import InvalidArgumentsError, ToolAnswer, printa
 from toolbus_workers.sources.python.executor import Executor
 from toolbus_workers.sources.python.prompts import Prompt
 from toolbus_workers.sources.python.resources import Resource
-from toolbus_workers.sources.python.results import encode, encoding
+from toolbus_workers.sources.python.results import Encoding, encode
 
 PAGE = 100
 _MAX_MESSAGE = 4000
@@ -86,7 +86,7 @@ class FunctionLibrary(Library):
         except NotFoundError as error:
             why = f" ({printable(error, _MAX_MESSAGE).rstrip('.')})" if str(error) else ""
             return rpc_error(_NO_RESOURCE, f"There is no resource {uri}{why}.", {"uri": uri})
-        with encoding():
+        with Encoding():
             return ToolAnswer(encode(resource.result(uri, value)))
 
     def _find(self, uri: str) -> tuple[Resource, dict[str, Any]]:
@@ -106,7 +106,7 @@ class FunctionLibrary(Library):
         except InvalidArgumentsError as error:
             raise InvalidArgumentsError(f"{prompt.name} got invalid arguments ({error}).") from None
         value = await self.executor.run(prompt.signature, arguments, attempt)
-        with encoding():
+        with Encoding():
             return ToolAnswer(encode(prompt.result(value)))
 
     def _prompt(self, name: str) -> Prompt:
@@ -127,7 +127,7 @@ class FunctionLibrary(Library):
         name, typed = _field(argument, "name", str), _field(argument, "value", str)
         chosen = _field(_field(params, "context", dict | None) or {}, "arguments", dict | None)
         result = await owner.completions.complete(name, typed, chosen or {}, self.executor, attempt)
-        with encoding():
+        with Encoding():
             return ToolAnswer(encode(result))
 
 

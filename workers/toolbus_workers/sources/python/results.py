@@ -1,10 +1,8 @@
 """What a Python function can return, as the content of an MCP result."""
 
 import base64
-import contextlib
 import functools
 import mimetypes
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -85,13 +83,18 @@ def _converter(kind: object) -> str | None:
     return next((method for name, method in _CONVERTERS.items() if is_sdks(kind, name)), None)
 
 
-@contextlib.contextmanager
-def encoding() -> Iterator[None]:
-    """Blames the function's result for what cannot be encoded inside the block."""
-    try:
-        yield
-    except (TypeError, ValueError, RecursionError, NotImplementedError) as error:
-        raise UnusableResultError(f"its result is not JSON ({error})") from None
+_NOT_JSON = (TypeError, ValueError, RecursionError, NotImplementedError)
+
+
+class Encoding:
+    """Blames the function's result for what cannot be encoded inside a `with` block."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, _NOT_JSON):
+            raise UnusableResultError(f"its result is not JSON ({error})") from None
 
 
 def block(item: Any) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from toolbus_workers.sources.python.hints.members import (
     unwrapped,
 )
 from toolbus_workers.sources.python.hints.shapes import described, pydantic_shape
-from toolbus_workers.sources.python.results import block, encode, encoding, is_content, is_result
+from toolbus_workers.sources.python.results import Encoding, block, encode, is_content, is_result
 
 if TYPE_CHECKING:
     from toolbus_workers.sources.python.hints.pydantic_shapes import PydanticShape
@@ -46,7 +46,7 @@ class Returns:
 
     def answer(self, value: object) -> ToolAnswer:
         """What a tool returned, as its MCP result. Raises UnusableResultError."""
-        with encoding():
+        with Encoding():
             fields = self._result(value)
             return ToolAnswer(encode(fields), is_error=fields["isError"])
 
