@@ -40,6 +40,8 @@ class Scenario:
     text_bytes: int = 15
     calls: int | None = None
     """Ends a round after so many calls, however long they take."""
+    answer: str = "%s"
+    """The text of a right answer, around the text that was sent."""
 
 
 class _Result(msgspec.Struct, rename="camel"):
@@ -156,7 +158,8 @@ class Client(asyncio.Protocol):
 
     def _on_answer(self) -> None:
         seconds = time.perf_counter() - self._sent
-        check_echo(self._take_body(), self._id, f"{self._id}{self._padding}")
+        text = self._scenario.answer % f"{self._id}{self._padding}"
+        check_echo(self._take_body(), self._id, text)
         if self._again(seconds):
             self._send_call()
         else:
