@@ -16,8 +16,9 @@ import uvloop
 async def serve(port: str, document: str, url: str) -> None:
     fastmcp.settings.check_for_updates = "off"
     fastmcp.settings.telemetry_mode = "off"
-    # By default only 20 idle connections are kept, and the others are made anew.
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+    # The pool scans its connections for each request, and this API answers at once, so few are
+    # faster than the default or than no limit.
+    limits = httpx2.Limits(max_connections=4)
     async with httpx2.AsyncClient(
         base_url=url, limits=limits, timeout=None, trust_env=False
     ) as api:
