@@ -46,13 +46,31 @@ class Request:
     content: bytes | None = None
 
 
+class _UrlPart:
+    """A segment of an operation's path, or its query, with the names of the variables in it."""
+
+    def __init__(self, written: str) -> None:
+        parts = VARIABLE.split(written)
+        self._texts, self.names = [quote(each, _AS_WRITTEN) for each in parts[::2]], parts[1::2]
+
+    def filled(self, variables: dict[str, str]) -> str:
+        filled = self._texts[0]
+        for name, text in zip(self.names, self._texts[1:], strict=True):
+            filled += variables[name] + text
+        return filled
+
+
 class RequestTemplate:
     def __init__(self, operation: Operation, base: httpx2.URL, shapes: Shapes, taken: set[Slot]):
         """`taken` are the places of credentials. Raises UnservableError."""
         self._method, self._base = operation.method, base
         # To tell operations on one path apart, documents add a query or a fragment to it.
-        self.path, _, self._query = operation.path.partition("#")[0].partition("?")
-        fixed = parse_qsl(f"{base.query.decode()}&{self._query}", keep_blank_values=True)
+        self.path, _, query = operation.path.partition("#")[0].partition("?")
+        self._segments = [_UrlPart(each) for each in self.path.removeprefix("/").split("/")]
+        self._query = _UrlPart(query)
+        base_path, _, self._base_query = base.raw_path.decode().partition("?")
+        self._base_path = base_path.rstrip("/")
+        fixed = parse_qsl(f"{self._base_query}&{query}", keep_blank_values=True)
         taken = taken | {Slot("query", name) for name, _ in fixed}
         parameters = parameters_of(operation, shapes, taken)
         self._names = {where: _names_in(where, parameters, taken) for where in ("query", "cookie")}
@@ -112,19 +130,15 @@ class RequestTemplate:
         return [pair for _, pair in self._names[where].checked(spelled)]
 
     def _url(self, variables: dict[str, str], query: list[Pair]) -> httpx2.URL:
-        def filled(template: str) -> str:
-            parts = enumerate(VARIABLE.split(template))
-            return "".join(variables[e] if n % 2 else quote(e, _AS_WRITTEN) for n, e in parts)
-
-        segments = []
-        for template in self.path.removeprefix("/").split("/"):
-            segments.append(filled(template))
-            names = VARIABLE.findall(template)
+        segments = [self._base_path]
+        for each in self._segments:
+            segments.append(each.filled(variables))
+            names = each.names
             if names and (_CLIMBS.search(segments[-1]) or not all(map(variables.get, names))):
                 raise InvalidArgumentsError(f'{names[0]}: it cannot be empty, "." or have ".."')
-        base, _, given = self._base.raw_path.decode().partition("?")
-        queries = "&".join(filter(None, (given, filled(self._query), query_of(query))))
-        target = "/".join((base.rstrip("/"), *segments)) + (f"?{queries}" if queries else "")
+        parts = (self._base_query, self._query.filled(variables), query_of(query))
+        queries = "&".join(filter(None, parts))
+        target = "/".join(segments) + (f"?{queries}" if queries else "")
         if len(target) > _MAX_URL:
             raise InvalidArgumentsError(f"they make a URL of over {_MAX_URL:,} characters")
         return self._base.copy_with(raw_path=target.encode(), fragment=None)
