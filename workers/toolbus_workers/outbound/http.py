@@ -19,6 +19,9 @@ from toolbus_workers.outbound.faults import (
 )
 
 MAX_REDIRECTS = 5
+# A request on a connection that the server is just closing has an unknown outcome, so idle ones
+# are dropped after fewer seconds than any common server allows them.
+KEEP_ALIVE = 1.0
 
 
 def new_client(
@@ -30,9 +33,7 @@ def new_client(
         verify=verify,
         # Only the tool's policy limits a call.
         timeout=httpx2.Timeout(None, connect=10),
-        # A request on a connection that the server is just closing has an unknown outcome, so
-        # idle ones are dropped sooner than any common server drops them.
-        limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
+        limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE),
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class OpenApiSource:
 
     async def run(self, outlet: Outlet) -> None:
         client, given = ServiceClient(self._service), self._service.document
-        async with client.http, ServedCallers(self._entry, outlet.keyring) as sign_ins:
+        async with aclosing(client), ServedCallers(self._entry, outlet.keyring) as sign_ins:
             made = partial(describe, self._entry, client=client, sign_ins=sign_ins)
             if isinstance(given, str):
                 is_personal = self._entry.personal is not None

@@ -10,6 +10,7 @@ import httpx2
 from toolbus_workers.config.entry import OpenApiService
 from toolbus_workers.outbound import http
 from toolbus_workers.outbound.callers import Caller, for_nobody, refusal_of
+from toolbus_workers.outbound.client_stack import ClientStack
 from toolbus_workers.outbound.tokens import Tokens
 from toolbus_workers.sources.openapi.wire import media
 from toolbus_workers.sources.openapi.wire.request import Request, cookie_header
@@ -22,9 +23,12 @@ class ServiceClient:
     def __init__(self, service: OpenApiService) -> None:
         """Raises SetupError."""
         self._service = service
-        self.http = http.new_client(verify=http.tls_context(service.tls))
-        # A cookie from the answer to one caller must not go with the request of the next.
-        self.http.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        # All clients share one context, since each would otherwise load the authorities anew.
+        self._tls = httpx2.create_ssl_context(http.tls_context(service.tls))
+        self.http = self._new_client()
+        """For tokens, and for a document that is fetched without credentials."""
+        self._clients = ClientStack(self._new_client)
+        self._usual_headers = dict(self.http.headers)
         self._headers = {name.lower(): value for name, value in service.headers.items()}
         self._shared_headers = for_nobody(self._headers)
         self._tokens: dict[str, Tokens] = {}
@@ -40,10 +44,8 @@ class ServiceClient:
             for hops in range(http.MAX_REDIRECTS + 1):
                 token = await tokens.get(str(request.url)) if tokens else ""
                 headers = caller.headers(self._headers) if caller else self._shared_headers
-                response = await self.http.send(
-                    self._signed(request, headers, credentials, token), stream=True
-                )
-                async with contextlib.aclosing(response):
+                signed = self._signed(request, headers, credentials, token)
+                async with self._clients.send(signed) as response:
                     is_last = hops == http.MAX_REDIRECTS
                     if tokens and response.status_code == 401 and may_renew and not is_last:
                         tokens.forget(token)
@@ -59,6 +61,16 @@ class ServiceClient:
                         yield response, Secrets(self._service, credentials, token, caller)
                         return
 
+    async def aclose(self) -> None:
+        await self._clients.aclose()
+        await self.http.aclose()
+
+    def _new_client(self) -> httpx2.AsyncClient:
+        client = http.new_client(verify=self._tls)
+        # A cookie from the answer to one caller must not go with the request of the next.
+        client.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        return client
+
     def _tokens_for(self, credentials: Credentials) -> Tokens | None:
         if (url := credentials.token_url) is None or not (oauth := self._service.oauth):
             return None
@@ -68,7 +80,7 @@ class ServiceClient:
         self, request: Request, given: dict[str, str], credentials: Credentials, token: str
     ) -> httpx2.Request:
         url, cookies = request.url, [given.get("cookie"), cookie_header(request.cookies)]
-        headers = request.headers | given
+        headers = self._usual_headers | request.headers | given
         own_type = request.headers.get("content-type", "")
         if media.form_of(own_type) in (media.Form.URLENCODED, media.Form.MULTIPART):
             headers["content-type"] = own_type  # The entry's is meant for the other operations.
@@ -84,7 +96,7 @@ class ServiceClient:
         if any(cookies):
             headers["cookie"] = "; ".join(filter(None, cookies))
         raw = {name.encode(): value.encode() for name, value in headers.items()}
-        return self.http.build_request(request.method, url, headers=raw, content=request.content)
+        return httpx2.Request(request.method, url, headers=raw, content=request.content)
 
 
 def _with_field(url: httpx2.URL, name: str, value: str) -> httpx2.URL:
