@@ -70,20 +70,28 @@ class _Copy:
     trusted_until: float = -math.inf
     known_to_all_at: float = -math.inf
     """When no bridge can still go by an earlier worker, or by none."""
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    turn_ended: asyncio.Event | None = None
+    """None while nobody has the turn."""
 
     @contextlib.asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """One read serves all calls that wait for it. A silent broker does not line them up."""
+        """One read serves all calls that wait for it. A silent broker does not line them up.
+
+        They wake together, and so share their writes to the broker. A lock would let out only one
+        in each turn of the loop.
+        """
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT):
-                await self.lock.acquire()
+                while self.turn_ended:
+                    await self.turn_ended.wait()
         except TimeoutError:
             raise BrokerError("the broker did not say where a caller's state is") from None
+        ended = self.turn_ended = asyncio.Event()
         try:
             yield
         finally:
-            self.lock.release()
+            self.turn_ended = None
+            ended.set()
 
     def take(self, placement: Placement, revision: int, asked_at: float) -> None:
         if placement.worker != self.placement.worker:
