@@ -11,6 +11,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
+from typing import Any
 
 from toolbus.config.config_file import ANONYMOUS
 from toolbus.model.envelopes import SELF_TEST, Call
@@ -105,8 +106,13 @@ class InstancePicker:
             self._ask_for_common()
 
     @contextlib.asynccontextmanager
-    async def use(self, attempt: RunningAttempt) -> AsyncIterator[Instance]:
-        """The running instance for an attempt, which counts as started only once it has one."""
+    async def use(
+        self, attempt: RunningAttempt, as_given: Callable[[str], dict[str, Any] | None]
+    ) -> AsyncIterator[Upstream]:
+        """The running instance for an attempt, which counts as started only once it has one.
+
+        `as_given` finds a tool as its server gave it for the catalog, which a wait can change.
+        """
         if not (instance := self._pick(attempt)):
             with attempt.not_started():
                 instance = await self._wait_for_pick(attempt)
@@ -129,7 +135,9 @@ class InstancePicker:
                 await chosen.update_roots(
                     attempt, attempt.call.caller in (instance.owner, chosen.caller)
                 )
-                yield chosen
+                chosen.check(attempt, as_given(attempt.call.link.tool))
+                assert chosen.upstream
+                yield chosen.upstream
             if attempt.definitions.is_write and instance.upstream.session.is_modern:
                 self._relist_after_write(chosen)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 
 from toolbus.model.envelopes import Call
 from toolbus_workers.model.attempt import RunningAttempt
@@ -48,15 +49,18 @@ class LazyStart:
             yield self.versions.get(call.link.tool)
 
     @contextlib.asynccontextmanager
-    async def use(self, attempt: RunningAttempt) -> AsyncIterator[None]:
-        """The same within an attempt, which counts as started only once the server has."""
+    async def around(
+        self, use: AbstractAsyncContextManager[Upstream], attempt: RunningAttempt
+    ) -> AsyncIterator[Upstream]:
+        """The same around an attempt's `use`. It counts as started only once the server has."""
         with self._usage:
             with attempt.not_started():
                 await self._until_running(attempt.call)
             # The worker's steps may have checked the definition of an earlier process.
             if attempt.definitions.breaks_pin or attempt.definitions.now() is None:
                 raise UnavailableError("no longer has the definition that was listed")
-            yield
+            async with use as upstream:
+                yield upstream
 
     async def _until_running(self, call: Call) -> None:
         self.wake()

@@ -6,7 +6,9 @@ import logging
 import random
 import time
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from enum import Enum
+from typing import Any
 
 from toolbus.broker.signals import ResourceUpdated
 from toolbus.concurrency.background import Background
@@ -186,14 +188,13 @@ class Mount:
             with self._twins.allowing(twin or instance, upstream):
                 yield upstream
 
-    @contextlib.asynccontextmanager
-    async def _use(self, attempt: RunningAttempt) -> AsyncIterator[Upstream]:
+    def _use(self, attempt: RunningAttempt) -> AbstractAsyncContextManager[Upstream]:
+        use = self._picker.use(attempt, self._as_given)
         # A lazy server's primary instance runs for any call: its lists show a changed definition.
-        awake = self._lazy.use(attempt) if self._lazy else contextlib.nullcontext()
-        async with awake, self._picker.use(attempt) as instance:
-            assert instance.upstream
-            instance.check(attempt, self._offering.as_given.get(attempt.call.link.tool))
-            yield instance.upstream
+        return self._lazy.around(use, attempt) if self._lazy else use
+
+    def _as_given(self, tool: str) -> dict[str, Any] | None:
+        return self._offering.as_given.get(tool)
 
     def _own_and_twins(self) -> list[Instance]:
         return [*self._instances, *self._twins]

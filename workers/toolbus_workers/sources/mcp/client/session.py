@@ -173,7 +173,8 @@ class UpstreamSession:
 
     async def call(self, method: str, params: dict[str, Any], attempt: RunningAttempt) -> bytes:
         """Make a request for a caller, through all its rounds of questions."""
-        async with self._turn(attempt):
+        lock = self._one_at_a_time
+        async with self._turn(lock, attempt) if lock else contextlib.nullcontext():
             json, rounds = await self._round(method, params, attempt), 0
             while b'"input_required"' in json:
                 if (result := as_object(json)).get("resultType") != "input_required":
@@ -237,13 +238,10 @@ class UpstreamSession:
         return execution.get("taskSupport") == "required"
 
     @contextlib.asynccontextmanager
-    async def _turn(self, attempt: RunningAttempt) -> AsyncIterator[None]:
-        if self._one_at_a_time is None:
-            yield
-            return
+    async def _turn(self, lock: asyncio.Lock, attempt: RunningAttempt) -> AsyncIterator[None]:
         with attempt.not_started():
             try:
-                await asyncio.wait_for(self._one_at_a_time.acquire(), attempt.policy.max_wait)
+                await asyncio.wait_for(lock.acquire(), attempt.policy.max_wait)
             except TimeoutError:
                 raise UnavailableError("takes one call at a time, and had no turn free") from None
         try:
@@ -252,4 +250,4 @@ class UpstreamSession:
             if self.router.has_abandoned_calls and self.router.owner is None:
                 # Only a new process is sure to have finished with an abandoned call.
                 self.peer.close("it was restarted after an abandoned call")
-            self._one_at_a_time.release()
+            lock.release()

@@ -62,11 +62,21 @@ class _Child:
         self._name = name
         self._process = process
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
+        self._unwritten = bytearray()
         self.peer = Peer(name, self._send)
 
     def _send(self, message: dict[str, Any]) -> None:
-        if not self._stdin.is_closing():
-            self._stdin.write(msgspec.json.encode(message) + b"\n")
+        """The messages of one turn of the loop share a write, and so wake the server once."""
+        line = msgspec.json.encode(message)
+        if not self._unwritten:
+            asyncio.get_running_loop().call_soon(self._write)
+        self._unwritten += line
+        self._unwritten += b"\n"
+
+    def _write(self) -> None:
+        lines, self._unwritten = self._unwritten, bytearray()
+        if lines and not self._stdin.is_closing():
+            self._stdin.write(lines)
 
     async def read_messages(self) -> None:
         begun: list[bytes] = []
@@ -111,6 +121,7 @@ class _Child:
     async def end_input(self) -> None:
         """Ask the server to end, as the specification says, before any signal."""
         self.peer.close("it was stopped")
+        self._write()
         self._stdin.close()
         await self._exit(1)
 
