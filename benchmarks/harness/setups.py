@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,8 @@ import psutil
 PROGRAMS = Path(__file__).resolve().parents[1] / "programs"
 TOOLBUS = Path(sys.executable).with_name("toolbus")
 START_SECONDS = 60
-STDIO_SERVER = [sys.executable, str(PROGRAMS / "direct_server.py"), "stdio"]
+SDK_SERVER = [str(PROGRAMS / "direct_server.py"), "stdio"]
+QUICK_SERVER = [str(PROGRAMS / "quick_server.py")]
 
 
 @dataclass
@@ -95,14 +97,14 @@ class Setup:
         return sum(map(_cpu_seconds, self.processes))
 
     def cpu_seconds_by_role(self) -> dict[str, float]:
-        """A child process counts with its parent, unless it is the stdio server."""
+        """A child process counts with its parent, unless it is a stdio server."""
         spent: dict[str, float] = defaultdict(float)
         for parent in self.processes:
             role = self.roles[parent.pid]
             spent[role] += _cpu_seconds(parent)
             for child in parent.children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
-                    is_mounted = child.cmdline()[1:] == STDIO_SERVER[1:]
+                    is_mounted = child.cmdline()[1:] in (SDK_SERVER, QUICK_SERVER)
                     spent["server" if is_mounted else role] += _cpu_seconds(child)
         return spent
 
@@ -123,8 +125,8 @@ def _start_direct(setup: Setup) -> None:
     setup.start_script("server", sys.executable, "direct_server.py")
 
 
-def _start_proxy(setup: Setup) -> None:
-    setup.start_script("proxy", fastmcp_python(), "fastmcp_proxy.py", *STDIO_SERVER)
+def _start_proxy(server: list[str], setup: Setup) -> None:
+    setup.start_script("proxy", fastmcp_python(), "fastmcp_proxy.py", sys.executable, *server)
 
 
 def _start_sink(setup: Setup) -> None:
@@ -141,9 +143,8 @@ def _start_bus(setup: Setup) -> None:
     setup.start_worker(PROGRAMS / "echo_tools.py")
 
 
-def _start_mount(setup: Setup) -> None:
-    command, *args = STDIO_SERVER
-    servers = {"echo": {"command": command, "args": args, "prefix": ""}}
+def _start_mount(server: list[str], setup: Setup) -> None:
+    servers = {"echo": {"command": sys.executable, "args": server, "prefix": ""}}
     (setup.folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
     _start_bridge(setup)
     setup.start_worker("mcp.json")
@@ -151,9 +152,11 @@ def _start_mount(setup: Setup) -> None:
 
 SETUPS = {
     "direct": _start_direct,
-    "proxy": _start_proxy,
+    "proxy": partial(_start_proxy, SDK_SERVER),
+    "quick proxy": partial(_start_proxy, QUICK_SERVER),
     "sink": _start_sink,
-    "mount": _start_mount,
+    "mount": partial(_start_mount, SDK_SERVER),
+    "quick mount": partial(_start_mount, QUICK_SERVER),
     "bridge": _start_bridge,
     "bus": _start_bus,
     "nothing": lambda _: None,

@@ -14,7 +14,8 @@ class Row:
     case: str
     target: str
     measured: str
-    is_met: bool
+    is_met: bool | None
+    """None if the row has no target."""
     sides: dict[str, Figures] = field(default_factory=dict)
     """What is judged comes first, and its baseline last."""
     note: str = ""
@@ -32,13 +33,14 @@ def print_targets(coming: Iterable[Row]) -> list[Row]:
             row.case,
             row.target,
             row.measured,
-            "yes" if row.is_met else "**no**",
+            {True: "yes", False: "**no**", None: ""}[row.is_met],
             " / ".join(row.sides),
             " / ".join(f"{each.calls_per_second:,.0f}" for each in sides),
             " / ".join(f"{each.cpu_us_per_call:,.0f}" for each in sides),
             " / ".join(f"{each.p99_ms:,.1f}" for each in sides),
         )
-    print(f"\n{sum(row.is_met for row in rows)} of {len(rows)} targets are met.")
+    verdicts = [row.is_met for row in rows if row.is_met is not None]
+    print(f"\n{sum(verdicts)} of {len(verdicts)} targets are met.")
     print("Every answer was checked: an error or a wrong answer ends the run.")
     for row in rows:
         if row.note:
@@ -49,7 +51,7 @@ def print_targets(coming: Iterable[Row]) -> list[Row]:
 
 
 def _print_cpu_by_process(rows: list[Row]) -> None:
-    print("\nCPU µs per call, by process. The server is the SDK's, called directly or mounted.")
+    print("\nCPU µs per call, by process. The server is the one called directly, or mounted.")
     print_head(["Case", "Side"], [*map(str.capitalize, ROLES), "Load client"])
     for row in rows:
         for side, figures in row.sides.items():

@@ -1,10 +1,12 @@
 """The benchmarks' instruments: what they count, and what they refuse to count."""
 
 import json
+import sys
 from xml.etree import ElementTree
 
 import httpx2
 import pytest
+from mcp import Client, StdioServerParameters
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -14,7 +16,7 @@ from benchmarks.footprint import installed_with
 from benchmarks.harness import chart
 from benchmarks.harness.client import LEGACY, MODERN, Scenario, WrongReplyError, check_echo
 from benchmarks.harness.rounds import Figures, measure, wait_for_answer
-from benchmarks.harness.setups import running
+from benchmarks.harness.setups import QUICK_SERVER, running
 from benchmarks.harness.targets import Row
 
 
@@ -41,9 +43,17 @@ def test_only_the_echo_of_the_call_counts(body):
         check_echo(body, 7, "hello")
 
 
-@pytest.fixture(scope="module")
-def mount():
-    with running("mount") as setup:
+async def test_the_quick_server_suits_the_official_client():
+    async with Client(StdioServerParameters(command=sys.executable, args=QUICK_SERVER)) as client:
+        (tool,) = (await client.list_tools()).tools
+        assert tool.annotations.read_only_hint
+        assert (await client.call_tool(tool.name, {"text": "a\nb"})).content[0].text == "a\nb"
+        assert (await client.call_tool(tool.name, {"text": 1})).is_error
+
+
+@pytest.fixture(scope="module", params=["mount", "quick mount"])
+def mount(request):
+    with running(request.param) as setup:
         wait_for_answer(setup, Scenario("Ready"))
         yield setup
 
