@@ -22,7 +22,7 @@ import uvloop
 from tests.chaos import footprint, report
 from tests.chaos.callers import Callers, plan_calls
 from tests.chaos.checker import check
-from tests.chaos.faults import Faults
+from tests.chaos.faults import Faults, disk_for
 from tests.chaos.fleet import BROKERS, Fleet
 from tests.chaos.history import MIXED, SETTLING, Call, Finding, History, runs_in
 from tests.chaos.schedule import EVERY, KINDS, plan_faults
@@ -36,8 +36,7 @@ async def run(setup, folder, options):
     """Returns whether every promise held."""
     print(f"{setup}: {options.calls} calls, {options.faults} faults, seed {options.seed}")
     began, history = time.monotonic(), History([], [], [])
-    # What a hoard leaves of the ledger's budget has room for the outcomes of the ordinary calls.
-    with Fleet(disk=100_000_000 + 16_000 * options.calls) as fleet:
+    with Fleet(disk=disk_for(options.calls)) as fleet:
         await fleet.start(folder, setup, options)
         idle = await footprint.measure(fleet)
         try:

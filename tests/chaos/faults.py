@@ -9,13 +9,28 @@ from tests.chaos.ambush import Ambush
 from tests.chaos.foreign import foreign_stream
 from tests.chaos.history import CROWDED_TOOLS, ORDER, Call, Fault
 from tests.chaos.links import SLOW
-from tests.chaos.schedule import AIMING, CALM
+from tests.chaos.schedule import AIMING, CALM, NEED_A_BUS
+from toolbus.stores.budgets import SHARES
 
 BULKY = 400_000
 _FLOOD, _FLOODS_WITHIN = 600, 3.0
 """Far more calls than the workers can hold, but not faster than two cores can take them in."""
 _QUIET_EVERY = 0.5
 _HOARDERS = 4
+_LEFT_BY_A_HOARD = SHARES["ledger"].budget / 100 / 7
+"""Of the disk. A hoard through several bridges overshoots its three quarters of the ledger's
+budget, and then only the seventh that no tool can take is left."""
+_KEPT_BY_FAULTS = 2_000_000 + 6 * BULKY
+"""The endings of floods and ambushes, and bulky results that a bridge was kept from dropping."""
+_ENDING = 700
+_UNSWEPT = 20_000
+"""How many calls a run makes in the 11 minutes for which an ending without a key stays."""
+
+
+def disk_for(calls):
+    """A size at which the other calls fit into the ledger, however early results are hoarded."""
+    endings = (calls + min(calls, _UNSWEPT)) / 2  # Half the calls have a key.
+    return int((_KEPT_BY_FAULTS + _ENDING * endings) / _LEFT_BY_A_HOARD)
 
 
 class Faults:
@@ -26,6 +41,7 @@ class Faults:
         self._numbers = itertools.count()
         self._crowded = itertools.cycle(CROWDED_TOOLS)
         self._hoards_left = 0
+        self._are_results_hoarded = False
         self._history = history
         self._filling = asyncio.Lock()
 
@@ -34,6 +50,10 @@ class Faults:
         self._hoards_left = sum(each.action == "hoard" for each in planned)
         for at, action, *details in planned:
             await asyncio.sleep(began + at - time.monotonic())
+            if action in NEED_A_BUS and self._filling.locked():
+                # The disk is full for longer than was planned, so the rest of the plan waits.
+                async with self._filling:
+                    began = time.monotonic() - at
             is_aimed = action == "aimed-kill"
             self._group.create_task(
                 self.aim_kill(*details) if is_aimed else self.inflict(action, *details)
@@ -97,8 +117,10 @@ class Faults:
         """Ordinary calls would fit through the link, so bulky ones come with it."""
         self._fleet.links.harm(fault.target, "slow")
         is_bridge = fault.target.startswith("bridge")
+        # As writes, their results would be a second hoard, and take what the first has left.
+        tool = "bulky_read" if self._are_results_hoarded else "write"
         for _ in range(16 if is_bridge else 40):
-            call = self._call("bulky", "write", padding=BULKY)
+            call = self._call("bulky", tool, padding=BULKY)
             self._group.create_task(self._callers.send(call, fault.target if is_bridge else None))
         yield
         fault.bit = self._fleet.links.mend(fault.target) >= SLOW
@@ -122,7 +144,8 @@ class Faults:
         tool, part, details = "hoard_results", 0.5, {"swell": BULKY, "keyed": True}
         self._hoards_left -= 1
         # Results stay for a day, in the store that the ordinary calls fill too. So they come last.
-        if self._hoards_left > 0:
+        self._are_results_hoarded = self._hoards_left <= 0
+        if not self._are_results_hoarded:
             tool, part, details = "hoard_letters", 0.08, {"padding": BULKY, "refusals": 1}
         offers = iter(range(int(part * self._fleet.disk / BULKY)))
 

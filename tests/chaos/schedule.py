@@ -10,6 +10,8 @@ CALM = 7.0
 """For how long a flood is the only fault, so that its unfairness has no excuse."""
 AIMING = 5.0
 """For how long an aimed kill may wait for orders to reach their points."""
+NEED_A_BUS = ("aimed-kill", "slow-link", "hoard", "full-disk", "partition")
+"""These faults bite only a working bus, so they do not begin while a broker is ill."""
 _FLOOD_LASTS = 35.0
 
 
@@ -78,11 +80,13 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS, every=EVERY, filling
     # A flood waits until all is well, which takes least time at the start.
     cards = first[:1] + chance.sample(first[1:], len(first[1:]))
     well_at, calm_at = dict.fromkeys(names, 0.0), SETTLING
+    restarted_at = dict.fromkeys(names, 0.0)
 
     def targets(role, action):
-        # A fault that needs a working bus to bite does not begin while a broker is ill.
-        needs_a_bus = action in ("aimed-kill", "slow-link", "hoard", "full-disk", "partition")
-        if needs_a_bus and any(well_at[name] > now for name in brokers):
+        if action in NEED_A_BUS and any(well_at[name] > now for name in brokers):
+            return []
+        # With no broker to be connected to, a process sends nothing that could be swallowed.
+        if action == "black-hole" and all(restarted_at[name] > now for name in brokers):
             return []
         if role in ("bus", "brokers"):
             return [role]
@@ -110,6 +114,8 @@ def plan_faults(seed, count, names, survivors, kinds=KINDS, every=EVERY, filling
             ended += AIMING * (card.action == "aimed-kill")
             for name in brokers if card.role == "brokers" else [fault.target]:
                 well_at[name] = ended + RECOVERY
+            if card.action == "kill":
+                restarted_at[fault.target] = ended + RECOVERY
             calm_at = max(calm_at, ended + SETTLING)
             if card.action == "flood":
                 now, calm_at = now + CALM, now + _FLOOD_LASTS

@@ -312,6 +312,15 @@ def test_a_short_run_meets_every_kind_and_only_those_that_are_chosen():
     assert "partition" not in {fault.action for fault in plan_faults(1, 99, NAMES[2:], set())}
 
 
+@pytest.mark.parametrize("seed", range(1, 11))
+def test_no_link_is_cut_while_the_only_broker_is_dead(seed):
+    planned = plan_faults(seed, 100, NAMES[2:], set())
+    kills = [f for f in planned if f.action == "kill" and f.target.startswith("broker")]
+    cuts = [fault.at for fault in planned if fault.action == "black-hole"]
+    assert kills and cuts
+    assert not any(kill.at < at < kill.at + kill.seconds for kill in kills for at in cuts)
+
+
 def flooded(overtaken, faults=(), last=SUCCESS, every=1):
     """200 calls arrive at once, and one starts every so often. Five quiet ones come among them.
 
