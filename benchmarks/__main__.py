@@ -16,8 +16,10 @@ from pathlib import Path
 import click
 
 from benchmarks import (
+    broker_limits,
     catalog,
     compression,
+    durability,
     fairness,
     footprint,
     large_calls,
@@ -30,7 +32,6 @@ from benchmarks import (
     search,
     slow_link,
     speed,
-    syncing,
     workers,
 )
 from benchmarks.harness import chart
@@ -58,7 +59,8 @@ REPORTS = {
     "repeats": repeats.report,
     "safeguards": safeguards.report,
     "slow-link": slow_link.report,
-    "syncing": syncing.report,
+    "durability": durability.report,
+    "broker-limits": broker_limits.report,
     "preloading": preloading.report,
     "search": search.report,
     "catalog": catalog.report,

@@ -10,9 +10,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace import StatusCode
 
+from benchmarks import broker_limits
 from benchmarks.footprint import installed_with
 from benchmarks.harness import chart
+from benchmarks.harness.brokers import DEFAULT, DURABLE, bus_on
 from benchmarks.harness.client import LEGACY, MODERN, Scenario, WrongReplyError, check_echo
+from benchmarks.harness.replay import LEDGER
 from benchmarks.harness.rounds import Figures, measure, wait_for_answer
 from benchmarks.harness.setups import running
 from benchmarks.harness.targets import Row
@@ -79,6 +82,33 @@ def test_the_sink_counts_the_spans_that_did_not_fail():
             failed.set_status(StatusCode.ERROR)
         provider.shutdown()
         assert httpx2.get(url, trust_env=False).json() == {"send": 2, "process": 1}
+
+
+def test_a_cluster_whose_streams_lack_their_replicas_is_refused():
+    with pytest.raises(ValueError, match="is on 2 of the nodes"), bus_on(DURABLE[-1]) as bus:
+        wait_for_answer(bus, Scenario("Ready"))
+        config = broker_limits.ask(bus, f"STREAM.INFO.{LEDGER}")["config"]
+        config |= {"name": "fewer", "subjects": ["fewer"], "num_replicas": 2}
+        broker_limits.ask(bus, "STREAM.CREATE.fewer", config)
+
+
+def test_replayed_calls_are_counted_as_the_broker_stores_them():
+    with broker_limits.streams_of_a_bus(DEFAULT) as (bus, replay):
+
+        def added(stream, case):
+            before = broker_limits.state_of(bus, stream)
+            broker_limits.measure(bus, case, seconds=60, most=100 * case.calls_at_a_time)
+            after = broker_limits.state_of(bus, stream)
+            return [after[key] - before[key] for key in ("last_seq", "messages")]
+
+        case, pulled = broker_limits.Case, replay.calls_of_a_pull
+        assert added(LEDGER, case("", replay.ledger)) == [200, 100]
+        assert added(LEDGER, case("", replay.ledger_with_removal)) == [200, 0]
+        queue = case("", replay.queue, (), pulled, replay.queue_stream)
+        assert added(replay.queue_stream, queue) == [100 * pulled, 0]
+        replay.endings.appendleft(10**9)
+        with pytest.raises(ValueError, match="no message found"):
+            added(LEDGER, case("", replay.ledger_with_removal))
 
 
 def test_the_base_install_has_indirect_packages_and_no_extras():
