@@ -4,6 +4,7 @@ Callers and mounted servers speak the formats that `OTEL_PROPAGATORS` names. A c
 W3C's fields, so that the bus's processes understand each other however each is set up.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +16,13 @@ from opentelemetry.propagators.textmap import Getter, TextMapPropagator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from toolbus.telemetry import variables
+from toolbus.telemetry.light_span import Ids, ids_in
 
-W3C = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
+_BAGGAGE = W3CBaggagePropagator()
+W3C = CompositePropagator([TraceContextTextMapPropagator(), _BAGGAGE])
+_EMPTY = Context()
+[_BAGGAGE_KEY] = baggage.set_baggage("any", "", _EMPTY)
+_USUAL_PARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-(0[0-3])")
 _W3C_KEYS = ("traceparent", "tracestate", "baggage")
 KEY_PATTERNS = (*_W3C_KEYS, "uberctx-.*", "ot-baggage-.*")
 """Of a caller's `_meta`, what no tool is sent as it came: W3C's keys, and baggage in any format."""
@@ -50,6 +56,29 @@ def incoming(meta: Mapping[str, Any], headers: Mapping[str, str]) -> dict[str, s
     return fields_of(found)
 
 
+def read(carried: Mapping[str, str]) -> tuple[Context, Ids | None]:
+    """The context that a call carries, and the ids of its span. The context may lack that span."""
+    if not carried:
+        return _EMPTY, None
+    if len(carried) == 1 and (usual := _USUAL_PARENT.fullmatch(carried.get("traceparent", ""))):
+        trace_id, span_id, flags = usual.groups()
+        return _EMPTY, Ids(bytes.fromhex(trace_id), bytes.fromhex(span_id), int(flags), None, True)
+    context = W3C.extract(carried, _EMPTY)
+    return context, ids_in(context)
+
+
+def written(context: Context, ids: Ids | None) -> dict[str, str]:
+    """What a call carries: the baggage of `context`, under the span that has these ids."""
+    fields = {}
+    if ids is not None:
+        fields["traceparent"] = f"00-{ids.trace.hex()}-{ids.span.hex()}-{ids.flags:02x}"
+        if ids.state is not None:
+            fields["tracestate"] = ids.state.to_header()
+    if _BAGGAGE_KEY in context:
+        _BAGGAGE.inject(fields, context)
+    return fields
+
+
 def outgoing(context: Context) -> dict[str, str]:
     """For a third party, and so without baggage, in which callers put users' and tenants' ids."""
     return fields_of(baggage.clear(context), propagate.get_global_textmap())
@@ -62,7 +91,7 @@ def passed_on(carried: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in carried.items() if key != "baggage"}
 
 
-def fields_of(context: Context | None, propagator: TextMapPropagator = W3C) -> dict[str, str]:
+def fields_of(context: Context, propagator: TextMapPropagator = W3C) -> dict[str, str]:
     fields: dict[str, str] = {}
     propagator.inject(fields, context)
     return fields

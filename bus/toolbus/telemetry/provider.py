@@ -4,27 +4,35 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from toolbus.model.errors import SetupError
-from toolbus.telemetry import exporters, variables
+from toolbus.telemetry import variables
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.sampling import Sampler
 
+    from toolbus.telemetry.light_provider import LightProvider
 
-def tracer_provider(service: str, exporter_names: Sequence[str]) -> "TracerProvider":
+# Four times the SDK's defaults. Each system call of a request makes the exporter's thread wait for
+# a busy loop to give up the GIL, so only large requests keep up with that loop.
+_QUEUE, _BATCH = 8192, 2048
+_SDK_BATCH = 512
+
+
+def tracer_provider(service: str, exporter_names: Sequence[str]) -> "LightProvider":
     with variables.for_sdk():
-        from opentelemetry.sdk.trace import TracerProvider
-
+        from toolbus.telemetry.light_export import LightExporter
+        from toolbus.telemetry.light_provider import LightProvider
         from toolbus.telemetry.span_masking import MaskingProcessor
 
-        provider = TracerProvider(_foreign_sampler(), resource(service), shutdown_on_exit=False)
+        provider = LightProvider(_foreign_sampler(), resource(service))
+        given_queue = int(variables.given("OTEL_BSP_MAX_QUEUE_SIZE") or 0)
+        given_batch = int(variables.given("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or 0)
+        queue = given_queue or _QUEUE
         # The SDK refuses a queue that is smaller than a batch, even than its own default batch.
-        queue = int(variables.given("OTEL_BSP_MAX_QUEUE_SIZE") or 2048)
-        batch = min(queue, int(variables.given("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or 512))
+        batch = min(queue, given_batch or (_SDK_BATCH if given_queue else _BATCH))
         for name in exporter_names:
-            exporter = exporters.build("traces", name)
-            provider.add_span_processor(MaskingProcessor(exporter, max_export_batch_size=batch))
+            exporter = LightExporter(name, provider, given_batch or _SDK_BATCH)
+            provider.export_through(MaskingProcessor(exporter, queue, max_export_batch_size=batch))
     return provider
 
 

@@ -9,30 +9,33 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
-from toolbus import __version__
 from toolbus.model.envelopes import Call
 from toolbus.telemetry import exporters, propagation, variables
+from toolbus.telemetry.light_span import SPAN_KEY, LightSpan, Noted, ids_in
 from toolbus.telemetry.provider import tracer_provider
+
+if TYPE_CHECKING:
+    from toolbus.telemetry.light_provider import LightProvider
 
 log = logging.getLogger(__name__)
 
 CALLER = "enduser.id"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 NO_SPAN = contextlib.nullcontext(trace.INVALID_SPAN)
-_tracer: trace.Tracer | None = None
+_provider: "LightProvider | None" = None
 
 
 @contextlib.contextmanager
 def exporting(service: str) -> Iterator[None]:
     """Export this process's spans from a background thread, if the environment says where to."""
-    global _tracer
+    global _provider
     variables.warn_of_ignored()
     if not (names := exporters.chosen("traces")):
         yield
@@ -45,7 +48,7 @@ def exporting(service: str) -> Iterator[None]:
             "Something else, such as auto-instrumentation, has set up OpenTelemetry. "
             "Secrets are masked in toolbus's spans, but not in those of tools and libraries."
         )
-    _tracer = provider.get_tracer("toolbus", __version__)
+    _provider = provider
     try:
         yield
     finally:
@@ -56,7 +59,7 @@ def exporting(service: str) -> Iterator[None]:
 
 
 def is_on() -> bool:
-    return _tracer is not None
+    return _provider is not None
 
 
 def span(
@@ -66,18 +69,21 @@ def span(
     parent: Mapping[str, str] | None = None,
 ) -> AbstractContextManager[Span]:
     """A span under the current one, or under the `parent` that came with a message."""
-    if _tracer is None:
+    if _provider is None:
         return NO_SPAN
-    within = None if parent is None else propagation.W3C.extract(parent, Context())
-    return _Current(_tracer.start_span(name, within, kind, attributes), within)
+    if parent is None:
+        parent_ids = ids_in(within := context.get_current())
+    else:
+        within, parent_ids = propagation.read(parent)
+    return _Current(_provider.start(name, attributes, kind, within, parent_ids), within)
 
 
 class _Current:
-    """`start_as_current_span`, whose three nested generators cost half as much as the span."""
+    """`start_as_current_span`, whose three nested generators cost several times the span."""
 
-    def __init__(self, started: Span, within: Context | None) -> None:
+    def __init__(self, started: LightSpan, within: Context) -> None:
         self._span = started
-        self._context = trace.set_span_in_context(started, within)
+        self._context = Context({**within, SPAN_KEY: started})
 
     def __enter__(self) -> Span:
         self._restore = context.attach(self._context)
@@ -88,6 +94,12 @@ class _Current:
         if isinstance(error, Exception):
             mark_raised(self._span, error)
         self._span.end()
+
+
+def note(span: Span, attributes: Noted) -> None:
+    """Add attributes to a span of ours, which stays light. `set_attribute` would end that."""
+    if type(span) is LightSpan:
+        span.note(attributes)
 
 
 def mark_raised(span: Span, error: Exception) -> None:
@@ -102,12 +114,15 @@ def mark_failed(span: Span, error_type: str, description: str | None = None) -> 
 
 def carrier(received: dict[str, str]) -> dict[str, str]:
     """The context to send on: the current span's, or what was `received` if we make no spans."""
-    return received if _tracer is None else propagation.fields_of(None)
+    if _provider is None:
+        return received
+    current = context.get_current()
+    return propagation.written(current, ids_in(current))
 
 
 def without_baggage(received: dict[str, str]) -> dict[str, str]:
     """The `carrier` for a third party."""
-    if _tracer is None:
+    if _provider is None:
         return propagation.passed_on(received)
     return propagation.outgoing(context.get_current())
 
@@ -130,17 +145,30 @@ def _messaging(operation: str, subject: str, call: Call) -> dict[str, str]:
 
 def sending(subject: str, call: Call) -> AbstractContextManager[Call]:
     """The span of a publish. Gives the call with that span as its trace context."""
-    return contextlib.nullcontext(call) if _tracer is None else _sending(subject, call)
+    return contextlib.nullcontext(call) if _provider is None else _Sending(_provider, subject, call)
 
 
-@contextlib.contextmanager
-def _sending(subject: str, call: Call) -> Iterator[Call]:
-    with span(f"send {subject}", _messaging("send", subject, call), SpanKind.PRODUCER):
-        yield replace(call, trace=carrier(call.trace))
+class _Sending:
+    """Its span is never the current one, since a publish makes no others."""
+
+    def __init__(self, provider: "LightProvider", subject: str, call: Call) -> None:
+        within, attributes = context.get_current(), _messaging("send", subject, call)
+        self._span = provider.start(
+            f"send {subject}", attributes, SpanKind.PRODUCER, within, ids_in(within)
+        )
+        self._call = replace(call, trace=propagation.written(within, self._span.ids))
+
+    def __enter__(self) -> Call:
+        return self._call
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception):
+            mark_raised(self._span, error)
+        self._span.end()
 
 
 def processing(subject: str, call: Call) -> AbstractContextManager[Span]:
-    if _tracer is None:
+    if _provider is None:
         return NO_SPAN
     attributes = _messaging("process", subject, call)
     return span(f"process {subject}", attributes, SpanKind.CONSUMER, call.trace)

@@ -34,18 +34,20 @@ async def trace(below: Next, submission: Submission) -> Reply:
 
 def _describe(span: Span, answer: Answer) -> None:
     outcome = answer.outcome
-    span.set_attributes(
+    tracing.note(
+        span,
         {
             "gen_ai.tool.call.id": answer.call.id,
             "toolbus.served_by": outcome.tool,
             "toolbus.attempts": len(outcome.attempts),
-        }
+        },
     )
     if outcome.cache_age is not None:
-        span.set_attribute("toolbus.cached", True)
+        tracing.note(span, {"toolbus.cached": True})
     if answer.json is None:
         tracing.mark_failed(span, outcome.failure.kind, sentence(outcome))
     elif outcome.is_error:
         tracing.mark_failed(span, "tool_error")
-    if error := rpc_error(replace(answer, link=None)):  # A link is for its caller alone.
+    # A link is for its caller alone.
+    if error := rpc_error(replace(answer, link=None) if answer.link else answer):
         tracing.mark_raised(span, error)

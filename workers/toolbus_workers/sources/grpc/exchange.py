@@ -73,7 +73,7 @@ class Exchange:
 
     async def _one(self, call: Any) -> ToolAnswer:
         data = await call
-        self._span.set_attribute("rpc.status_code", "OK")
+        tracing.note(self._span, {"rpc.status_code": "OK"})
         json = await self._json(data)
         is_bare = needs_an_object(self._method.output_type)
         return json_answer(b'{"value":%b}' % json if is_bare else json)
@@ -108,7 +108,7 @@ class Exchange:
             if transcript.full_because and not self._must_finish:
                 return transcript.full_because
             self._attempt.progress(transcript.count, None, f"Received message {transcript.count}.")
-        self._span.set_attribute("rpc.status_code", "OK")
+        tracing.note(self._span, {"rpc.status_code": "OK"})
         return ""
 
     async def _broken(self, transcript: Transcript, status: Status) -> ToolAnswer:

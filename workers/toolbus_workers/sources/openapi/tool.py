@@ -102,7 +102,7 @@ class OperationTool(RemoteTool):
             sending = self._api.client.send(request, self._credentials, caller)
             try:
                 async with sending as (response, secrets):
-                    span.set_attribute("http.response.status_code", response.status_code)
+                    tracing.note(span, {"http.response.status_code": response.status_code})
                     if response.is_error:
                         tracing.mark_failed(span, str(response.status_code))
                     limit = self._api.service.max_response
