@@ -6,17 +6,18 @@ theirs in common, so protobuf encodes each of those once, and a span is joined f
 
 import struct
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from itertools import starmap
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, SpanFlags, Status
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import INVALID_SPAN_CONTEXT, SpanKind
+from opentelemetry.trace import INVALID_SPAN_CONTEXT
 
 from toolbus.telemetry.light_provider import SCOPE, LightProvider
-from toolbus.telemetry.light_span import LightSpan
+from toolbus.telemetry.light_span import LightSpan, Shape
 
 # A field starts with its number times 8, plus 1 for eight bytes or 2 for a length and that many.
 _TRACE_ID = bytes([1 * 8 + 2, 16])
@@ -30,21 +31,25 @@ _RESOURCE_SPANS, _SCOPE_SPANS, _SPANS = 1, 2, 2
 def encode(spans: Iterable[LightSpan], provider: LightProvider) -> tuple[bytes, list[LightSpan]]:
     """The request, or nothing if it would be empty, and the spans that are left to the SDK."""
     most, longest = provider.limits.max_span_attributes, provider.limits.max_span_attribute_length
-    # These last for one batch, which bounds them.
-    heading, description, before_text = cache(_heading), cache(_description), cache(_before_text)
+    # The caches last for one batch, which bounds them.
+    heading, before_text = cache(_heading), cache(_before_text)
 
-    @cache
+    @lru_cache(None, typed=True)  # True is equal to 1.
     def attribute(key: str, value: object) -> bytes:
-        """Each of our keys has values of one type, so the cache cannot take True for 1."""
         if not isinstance(value, str):
             return _attribute(key, _number(value))
         text = value[:longest].encode()
         return before_text(key, len(text)) + text
 
+    @cache
+    def common(shape: Shape, state: str, has_remote_parent: bool) -> bytes:
+        attributes = starmap(attribute, shape.attributes.items())
+        return b"".join([_description(shape, state, has_remote_parent), *attributes])
+
     pieces, left = list[bytes](), list[LightSpan]()
     for span in spans:
         ids, parent = span.ids, span.parent_ids
-        if most is not None and len(span.noted) > most:
+        if most is not None and len(span.shape.attributes) + len(span.noted) > most:
             left.append(span)
             continue
         state = "" if ids.state is None else ids.state.to_header()
@@ -55,7 +60,7 @@ def encode(spans: Iterable[LightSpan], provider: LightProvider) -> tuple[bytes, 
                 _SPAN_ID,
                 ids.span,
                 _times(_START, span.start_time, _END, span.end_time),
-                description(span.name, span.kind, state, parent is not None and parent.is_remote),
+                common(span.shape, state, parent is not None and parent.is_remote),
                 *starmap(attribute, span.noted.items()),
             ]
         except (TypeError, ValueError):  # Such as half a surrogate pair.
@@ -65,27 +70,30 @@ def encode(spans: Iterable[LightSpan], provider: LightProvider) -> tuple[bytes, 
             fields += _PARENT_ID, parent.span
         encoded = b"".join(fields)
         pieces += heading(_SPANS, len(encoded)), encoded
-    return _request(b"".join(pieces), provider) if pieces else b"", left
+    if pieces:
+        pieces.insert(0, _before_spans(sum(map(len, pieces)), provider.resource))
+    return b"".join(pieces), left
 
 
-def _request(spans: bytes, provider: LightProvider) -> bytes:
-    # The SDK's request for a blank span has the resource and the scope.
-    blank = ReadableSpan(
-        "", INVALID_SPAN_CONTEXT, None, provider.resource, instrumentation_scope=SCOPE
-    )
+def _before_spans(length: int, resource: Resource) -> bytes:
+    """The start of a request whose spans take `length` bytes. Wrapping them would copy them."""
+    blank = ReadableSpan("", INVALID_SPAN_CONTEXT, None, resource, instrumentation_scope=SCOPE)
     outer = encode_spans([blank]).resource_spans[0]
     inner = outer.scope_spans.pop()
     inner.ClearField("spans")
-    scope_spans = _field(_SCOPE_SPANS, inner.SerializeToString() + spans)
-    return _field(_RESOURCE_SPANS, outer.SerializeToString() + scope_spans)
+    start = b""
+    for number, message in (_SCOPE_SPANS, inner), (_RESOURCE_SPANS, outer):
+        start = message.SerializeToString() + start
+        start = _heading(number, len(start) + length) + start
+    return start
 
 
-def _description(name: str, kind: SpanKind, state: str, has_remote_parent: bool) -> bytes:
+def _description(shape: Shape, state: str, has_remote_parent: bool) -> bytes:
     flags: int = SpanFlags.SPAN_FLAGS_CONTEXT_HAS_IS_REMOTE_MASK
     if has_remote_parent:
         flags |= SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
-    kind_name = f"SPAN_KIND_{kind.name}"
-    span = Span(name=name, kind=kind_name, trace_state=state, flags=flags, status=Status())
+    kind = Span.SpanKind.Value(f"SPAN_KIND_{shape.kind.name}")
+    span = Span(name=shape.name, kind=kind, trace_state=state, flags=flags, status=Status())
     return span.SerializeToString()
 
 
@@ -108,10 +116,6 @@ def _number(value: object) -> AnyValue:
         case float():
             return AnyValue(double_value=value)
     raise TypeError(type(value))
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return _heading(number, len(content)) + content
 
 
 def _heading(number: int, length: int) -> bytes:

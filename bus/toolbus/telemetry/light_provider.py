@@ -19,10 +19,10 @@ from opentelemetry.sdk.trace import (
 )
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import NonRecordingSpan, SpanKind
+from opentelemetry.trace import NonRecordingSpan
 
 from toolbus import __version__
-from toolbus.telemetry.light_span import SPAN_KEY, Ids, LightSpan, Noted
+from toolbus.telemetry.light_span import SPAN_KEY, Ids, LightSpan, Noted, Shape
 
 SCOPE = InstrumentationScope("toolbus", __version__)
 # W3C's trace flags. The second says that the trace's id is random.
@@ -37,7 +37,7 @@ class LightProvider(TracerProvider):
     def __init__(self, sampler: sampling.Sampler | None, resource: Resource) -> None:
         self.limits = SpanLimits()
         self.queues: list[Callable[[Any], None]] = []
-        self._processors = SynchronousMultiSpanProcessor()
+        self._processors = SynchronousMultiSpanProcessor()  # type: ignore[no-untyped-call]
         self._has_other_processors = False
         super().__init__(sampler, resource, False, self._processors, span_limits=self.limits)
         # Asking a sampler costs as much as a span, and what these would answer is known.
@@ -60,33 +60,35 @@ class LightProvider(TracerProvider):
         self._has_other_processors = True
         super().add_span_processor(span_processor)
 
-    def start(
-        self, name: str, noted: Noted, kind: SpanKind, within: Context, parent: Ids | None
-    ) -> LightSpan:
-        """The span keeps `noted`. `within` need not hold the `parent`."""
+    def start(self, shape: Shape, noted: Noted, within: Context, parent: Ids | None) -> LightSpan:
+        """`within` need not hold the `parent`."""
         span_id = (getrandbits(64) or 1).to_bytes(8)
         if parent is None:
             ids = Ids((getrandbits(128) or 1).to_bytes(16), span_id, _RANDOM)
         else:
             ids = Ids(parent.trace, span_id, parent.flags & _RANDOM, parent.state)
-        is_plain = not self._has_other_processors
+        span = LightSpan(self, shape, noted, ids, parent)
         if parent is not None and self._follows_parent:
-            is_recording = is_sampled = parent.flags & _SAMPLED != 0
+            ids.flags |= parent.flags & _SAMPLED
+            span.is_open = ids.flags & _SAMPLED != 0
         elif self._takes_all:
-            is_recording = is_sampled = True
-        else:
-            within, trace_id = _with_parent(within, parent), int.from_bytes(ids.trace)
-            said = self.sampler.should_sample(within, trace_id, name, kind, noted, ())
-            is_recording, is_sampled = said.decision.is_recording(), said.decision.is_sampled()
-            ids.state = said.trace_state or None
-            if said.attributes:
-                noted, is_plain = dict[str, Any](noted, **said.attributes), False
-        if is_sampled:
             ids.flags |= _SAMPLED
-        span = LightSpan(self, name, noted, kind, ids, parent, is_recording)
-        if not is_plain:
+        else:
+            self._ask_sampler(span, _with_parent(within, parent))
+        if self._has_other_processors:
             span.in_full(_with_parent(within, parent))
         return span
+
+    def _ask_sampler(self, span: LightSpan, within: Context) -> None:
+        ids, shape = span.ids, span.shape
+        trace_id, attributes = int.from_bytes(ids.trace), {**shape.attributes, **span.noted}
+        said = self.sampler.should_sample(within, trace_id, shape.name, shape.kind, attributes, ())
+        span.is_open = said.decision is not sampling.Decision.DROP
+        if said.decision is sampling.Decision.RECORD_AND_SAMPLE:
+            ids.flags |= _SAMPLED
+        ids.state = said.trace_state or None
+        if said.attributes:
+            span.in_full(within).set_attributes(said.attributes)
 
     def start_sdk_span(self, span: LightSpan, within: Context | None) -> Span:
         started = self._sdk_span(span, self._processors)
@@ -102,12 +104,12 @@ class LightProvider(TracerProvider):
 
     def _sdk_span(self, span: LightSpan, processor: SpanProcessor) -> Span:
         return _SdkSpan(
-            span.name,
+            span.shape.name,
             span.ids.span_context(),
             span.parent_ids.span_context() if span.parent_ids else None,
             resource=self.resource,
-            attributes=span.noted,
-            kind=span.kind,
+            attributes={**span.shape.attributes, **span.noted},
+            kind=span.shape.kind,
             span_processor=processor,
             limits=self.limits,
             instrumentation_scope=SCOPE,

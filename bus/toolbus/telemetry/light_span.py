@@ -18,8 +18,17 @@ from opentelemetry.util.types import Attributes
 
 Noted = Mapping[str, str | int | float]
 
+# The key under which a context holds its span, which has no public name.
 [SPAN_KEY] = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 _lock = threading.RLock()
+
+
+class Shape(Struct, eq=False):
+    """What many spans have in common. It is encoded once for a batch, so use it again."""
+
+    name: str
+    kind: SpanKind = SpanKind.INTERNAL
+    attributes: Noted = {}
 
 
 class Ids(Struct, gc=False):
@@ -59,34 +68,33 @@ class LightSpan(Span):
     def __init__(
         self,
         provider: Provider,
-        name: str,
+        shape: Shape,
         noted: Noted,
-        kind: SpanKind,
         ids: Ids,
         parent_ids: Ids | None,
-        is_recording: bool,
     ) -> None:
-        self.name = name
+        self.shape = shape
         self.noted = noted
-        self.kind = kind
+        """The attributes that its shape lacks."""
         self.ids = ids
         self.parent_ids = parent_ids
         self.start_time = self.end_time = time_ns()
+        self.is_open = True
+        """False once it has ended, or if the sampler drops it."""
         self._provider = provider
-        self._is_recording = is_recording
         self._sdk_span: Span | None = None
 
     def note(self, attributes: Noted) -> None:
         """`set_attributes` for toolbus itself, whose attributes are new, few and simple."""
         if self._sdk_span:
             self._sdk_span.set_attributes(attributes)
-        elif self._is_recording:
+        elif self.is_open:
             self.noted = {**self.noted, **attributes}
 
     def end(self, end_time: int | None = None) -> None:
-        if not self._is_recording:
+        if not self.is_open:
             return
-        self._is_recording = False
+        self.is_open = False
         if self._sdk_span:
             self._sdk_span.end(end_time)
         elif self.ids.flags & TraceFlags.SAMPLED:
@@ -97,17 +105,22 @@ class LightSpan(Span):
     def in_full(self, within: Context | None = None) -> Span:
         """The SDK's span that stands for this one from now on."""
         with _lock:  # A tool may get here from several threads.
-            if self._is_recording and not self._sdk_span:
+            if self.is_open and not self._sdk_span:
                 self._sdk_span = self._provider.start_sdk_span(self, within)
         return self._sdk_span or trace.INVALID_SPAN
 
     def is_recording(self) -> bool:
-        return self._is_recording
+        return self.is_open
 
     def get_span_context(self) -> SpanContext:
         return self.ids.span_context()
 
+    # Libraries read these two as if every span were the SDK's.
     context = property(get_span_context)
+
+    @property
+    def name(self) -> str:
+        return getattr(self._sdk_span, "name", self.shape.name)
 
     def set_attribute(self, key: str, value: Any) -> None:
         self.in_full().set_attribute(key, value)

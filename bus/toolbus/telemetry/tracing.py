@@ -4,6 +4,7 @@ Until `OTEL_*` names a destination no span is made, and a caller's context only 
 """
 
 import contextlib
+import functools
 import logging
 import re
 import threading
@@ -18,7 +19,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from toolbus.model.envelopes import Call
 from toolbus.telemetry import exporters, propagation, variables
-from toolbus.telemetry.light_span import SPAN_KEY, LightSpan, Noted, ids_in
+from toolbus.telemetry.light_span import SPAN_KEY, LightSpan, Noted, Shape, ids_in
 from toolbus.telemetry.provider import tracer_provider
 
 if TYPE_CHECKING:
@@ -27,8 +28,14 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CALLER = "enduser.id"
+MAX_NAME = 512
+"""No tool has a name as long. But a caller may ask for any, and spans wait in memory."""
+_MESSAGE_ID = "messaging.message.id"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 NO_SPAN = contextlib.nullcontext(trace.INVALID_SPAN)
+kept = functools.lru_cache(4096)
+"""Decorates a function that makes a `Shape`, and must not be given text of unbounded length."""
+_bare_shape = kept(Shape)
 _provider: "LightProvider | None" = None
 
 
@@ -71,11 +78,20 @@ def span(
     """A span under the current one, or under the `parent` that came with a message."""
     if _provider is None:
         return NO_SPAN
+    return shaped(_bare_shape(name[:MAX_NAME], kind), attributes, parent)
+
+
+def shaped(
+    shape: Shape, attributes: Noted, parent: Mapping[str, str] | None = None
+) -> AbstractContextManager[Span]:
+    """The `span` of a step that every call takes, with only the attributes that vary."""
+    if _provider is None:
+        return NO_SPAN
     if parent is None:
         parent_ids = ids_in(within := context.get_current())
     else:
         within, parent_ids = propagation.read(parent)
-    return _Current(_provider.start(name, attributes, kind, within, parent_ids), within)
+    return _Current(_provider.start(shape, attributes, within, parent_ids), within)
 
 
 class _Current:
@@ -132,15 +148,17 @@ def trace_id(carrier: Mapping[str, str]) -> str | None:
     return match[1] if match else None
 
 
-def _messaging(operation: str, subject: str, call: Call) -> dict[str, str]:
-    return {
+@kept
+def _messaging(operation: str, subject: str, caller: str) -> Shape:
+    attributes = {
         "messaging.system": "nats",
         "messaging.operation.name": operation,
         "messaging.operation.type": operation,
         "messaging.destination.name": subject,
-        "messaging.message.id": call.id,
-        CALLER: call.caller,
+        CALLER: caller,
     }
+    kind = SpanKind.PRODUCER if operation == "send" else SpanKind.CONSUMER
+    return Shape(f"{operation} {subject}", kind, attributes)
 
 
 def sending(subject: str, call: Call) -> AbstractContextManager[Call]:
@@ -152,10 +170,8 @@ class _Sending:
     """Its span is never the current one, since a publish makes no others."""
 
     def __init__(self, provider: "LightProvider", subject: str, call: Call) -> None:
-        within, attributes = context.get_current(), _messaging("send", subject, call)
-        self._span = provider.start(
-            f"send {subject}", attributes, SpanKind.PRODUCER, within, ids_in(within)
-        )
+        within, shape = context.get_current(), _messaging("send", subject, call.caller)
+        self._span = provider.start(shape, {_MESSAGE_ID: call.id}, within, ids_in(within))
         self._call = replace(call, trace=propagation.written(within, self._span.ids))
 
     def __enter__(self) -> Call:
@@ -170,5 +186,4 @@ class _Sending:
 def processing(subject: str, call: Call) -> AbstractContextManager[Span]:
     if _provider is None:
         return NO_SPAN
-    attributes = _messaging("process", subject, call)
-    return span(f"process {subject}", attributes, SpanKind.CONSUMER, call.trace)
+    return shaped(_messaging("process", subject, call.caller), {_MESSAGE_ID: call.id}, call.trace)

@@ -6,6 +6,7 @@ from opentelemetry.trace import Span, SpanKind
 from toolbus.concurrency.steps import only_if
 from toolbus.model.envelopes import TOOLS_CALL
 from toolbus.telemetry import tracing
+from toolbus.telemetry.light_span import Shape
 from toolbus_bridge.calls.submission import Next, Submission
 from toolbus_bridge.model.replies import Answer, Reply
 from toolbus_bridge.model.results import rpc_error, sentence
@@ -14,22 +15,24 @@ from toolbus_bridge.model.results import rpc_error, sentence
 @only_if(lambda _: tracing.is_on())
 async def trace(below: Next, submission: Submission) -> Reply:
     request = submission.request
-    name = request.given.get("name")
-    attributes = {
-        "mcp.method.name": request.method,
-        "jsonrpc.request.id": str(request.id)[:128],
-        tracing.CALLER: request.client.caller,
-    }
-    if request.client.protocol:
-        attributes["mcp.protocol.version"] = request.client.protocol
-    if request.method == TOOLS_CALL:
-        attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": str(name)}
-    title = f"{request.method} {name}" if name else request.method
-    with tracing.span(title, attributes, SpanKind.SERVER, request.trace) as span:
+    name = str(request.given.get("name") or "")[: tracing.MAX_NAME]
+    shape = _shape(request.method, name, request.client.caller, request.client.protocol)
+    attributes = {"jsonrpc.request.id": str(request.id)[:128]}
+    with tracing.shaped(shape, attributes, request.trace) as span:
         reply = await below(submission)
         if span.is_recording() and isinstance(reply, Answer) and not reply.is_still_running:
             _describe(span, reply)
         return reply
+
+
+@tracing.kept
+def _shape(method: str, name: str, caller: str, protocol: str) -> Shape:
+    attributes = {"mcp.method.name": method, tracing.CALLER: caller}
+    if protocol:
+        attributes["mcp.protocol.version"] = protocol
+    if method == TOOLS_CALL:
+        attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+    return Shape(f"{method} {name}" if name else method, SpanKind.SERVER, attributes)
 
 
 def _describe(span: Span, answer: Answer) -> None:

@@ -12,6 +12,7 @@ from toolbus.model.errors import CallError, Kind
 from toolbus.model.outcomes import Attempt, Failure
 from toolbus.stores.limits.limiter import Limiter
 from toolbus.telemetry import tracing
+from toolbus.telemetry.light_span import Noted, Shape
 from toolbus_workers.model.evidence import evidence_of, traced, where_it_waited
 from toolbus_workers.model.tool import ToolAnswer, UnusableResultError
 from toolbus_workers.runtime.evidence_room import EvidenceRoom
@@ -61,15 +62,19 @@ async def attempt(
 
 
 def _span(job: Job) -> AbstractContextManager[Span]:
+    attributes: Noted = {"gen_ai.tool.call.id": job.call.id, "toolbus.attempt": len(job.history)}
+    return tracing.shaped(_shape(job.link.tool, job.link.version, job.call.caller), attributes)
+
+
+@tracing.kept
+def _shape(tool: str, version: str, caller: str) -> Shape:
     attributes = {
         "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": job.link.tool,
-        "gen_ai.tool.call.id": job.call.id,
-        "toolbus.tool.version": job.link.version,
-        "toolbus.attempt": len(job.history),
-        tracing.CALLER: job.call.caller,
+        "gen_ai.tool.name": tool,
+        "toolbus.tool.version": version,
+        tracing.CALLER: caller,
     }
-    return tracing.span(f"execute_tool {job.link.tool}", attributes)
+    return Shape(f"execute_tool {tool}", attributes=attributes)
 
 
 async def _run(job: Job, running: JobAttempt, timeout: Timeout, span: Span) -> ToolAnswer | Failure:
