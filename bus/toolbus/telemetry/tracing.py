@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 from opentelemetry import context, trace
 from opentelemetry.context import Context
@@ -91,25 +92,26 @@ def shaped(
         parent_ids = ids_in(within := context.get_current())
     else:
         within, parent_ids = propagation.read(parent)
-    return _Current(_provider.start(shape, attributes, within, parent_ids), within)
+    started = _provider.start(shape, attributes, within, parent_ids)
+    return _Current(started, Context({**within, SPAN_KEY: started}))
 
 
-class _Current:
+class _Current(Struct):
     """`start_as_current_span`, whose three nested generators cost several times the span."""
 
-    def __init__(self, started: LightSpan, within: Context) -> None:
-        self._span = started
-        self._context = Context({**within, SPAN_KEY: started})
+    span: LightSpan
+    within: Context
+    restore: Any = None
 
     def __enter__(self) -> Span:
-        self._restore = context.attach(self._context)
-        return self._span
+        self.restore = context.attach(self.within)
+        return self.span
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        context.detach(self._restore)
+        context.detach(self.restore)
         if isinstance(error, Exception):
-            mark_raised(self._span, error)
-        self._span.end()
+            mark_raised(self.span, error)
+        self.span.end()
 
 
 def note(span: Span, attributes: Noted) -> None:
@@ -163,24 +165,27 @@ def _messaging(operation: str, subject: str, caller: str) -> Shape:
 
 def sending(subject: str, call: Call) -> AbstractContextManager[Call]:
     """The span of a publish. Gives the call with that span as its trace context."""
-    return contextlib.nullcontext(call) if _provider is None else _Sending(_provider, subject, call)
+    if _provider is None:
+        return _Sending(call)
+    within, shape = context.get_current(), _messaging("send", subject, call.caller)
+    started = _provider.start(shape, {_MESSAGE_ID: call.id}, within, ids_in(within))
+    return _Sending(replace(call, trace=propagation.written(within, started.ids)), started)
 
 
-class _Sending:
+class _Sending(Struct):
     """Its span is never the current one, since a publish makes no others."""
 
-    def __init__(self, provider: "LightProvider", subject: str, call: Call) -> None:
-        within, shape = context.get_current(), _messaging("send", subject, call.caller)
-        self._span = provider.start(shape, {_MESSAGE_ID: call.id}, within, ids_in(within))
-        self._call = replace(call, trace=propagation.written(within, self._span.ids))
+    call: Call
+    span: LightSpan | None = None
 
     def __enter__(self) -> Call:
-        return self._call
+        return self.call
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, Exception):
-            mark_raised(self._span, error)
-        self._span.end()
+        if self.span is not None:
+            if isinstance(error, Exception):
+                mark_raised(self.span, error)
+            self.span.end()
 
 
 def processing(subject: str, call: Call) -> AbstractContextManager[Span]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import json
 import os
 import random
 import threading
@@ -186,6 +187,15 @@ def test_what_is_sent_is_what_the_sdk_would_send(plan, sampler, limits, seed):
     assert parts(encode_spans([*full, *map(light.readable, noted)])) == wanted
 
 
+def test_equal_values_of_different_types_stay_apart():
+    provider, shape = LightProvider(sampling.ALWAYS_ON, RESOURCE), Shape("ours")
+    spans = [provider.start(shape, {"a": value}, Context(), None) for value in (1, True, 1.0)]
+    encoded, _ = light_encoding.encode(spans, provider)
+    assert ExportTraceServiceRequest.FromString(encoded) == encode_spans(
+        [*map(provider.readable, spans)]
+    )
+
+
 @pytest.fixture
 def export_with(monkeypatch):
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
@@ -218,6 +228,19 @@ def test_otlp_takes_light_spans_without_the_sdks_form(export_with, receiver, exp
     spans = {span.name: span for span in collector.spans}
     assert spans["ours"].attributes == values
     assert spans["theirs"].parent_id == spans["ours"].id
+
+
+def test_zipkin_gets_light_spans_in_its_own_form(export_with):
+    with Collector() as collector:
+        collector.take_spans = collector.bodies.append
+        url = f"{collector.env['OTEL_EXPORTER_OTLP_ENDPOINT']}/v1/traces"
+        provider = export_with({"OTEL_EXPORTER_ZIPKIN_ENDPOINT": url}, "zipkin_json")
+        with tracing.span("ours", {"a": 1}, SpanKind.CLIENT) as span:
+            pass
+        provider.force_flush()
+    [sent] = json.loads(*collector.bodies)
+    assert (sent["id"], sent["name"], sent["kind"]) == (span.ids.span.hex(), "ours", "CLIENT")
+    assert sent["tags"]["a"] == "1"
 
 
 def test_light_spans_go_straight_into_the_sdks_queue(export_with):
