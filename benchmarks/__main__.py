@@ -23,15 +23,18 @@ from benchmarks import (
     fairness,
     footprint,
     large_calls,
+    mounts,
     neighbours,
     overload,
     preloading,
     repeats,
+    rest_api,
     safeguards,
     scale,
     search,
     slow_link,
     speed,
+    traced,
     workers,
 )
 from benchmarks.harness import chart
@@ -41,8 +44,9 @@ from benchmarks.harness.targets import print_targets
 OPEN_FILES = 10_240
 TARGETS = {
     "untraced": [speed.untraced],
-    "traced": [speed.traced],
-    "mounted": [speed.mounted],
+    "traced": [traced.traced],
+    "mounted": [mounts.mounted],
+    "rest": [rest_api.get],
     "latency": [speed.one_connection],
     "workers": [workers.linearity],
     "scale": [scale.flatness],
@@ -90,7 +94,7 @@ def allow_many_connections() -> None:
 def report_targets(parts: set[str], rounds: int, seconds: float, picture: Path | None) -> None:
     measures = [each for part in TARGETS if part in parts for each in TARGETS[part]]
     rows = print_targets(row for measure in measures for row in measure(rounds, seconds))
-    if picture and parts >= {"untraced", "traced", "mounted"}:
+    if picture and parts >= {"untraced", "traced", "mounted", "rest"}:
         caption = (
             f"{Scenario.connections} connections, all on {os.cpu_count()} cores; "
             f"medians of {rounds} rounds of {seconds:g} s"
@@ -107,7 +111,7 @@ def report_targets(parts: set[str], rounds: int, seconds: float, picture: Path |
     "--chart",
     "picture",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Draw this SVG file, if `untraced`, `traced` and `mounted` all run.",
+    help="Draw this SVG file, if `untraced`, `traced`, `mounted` and `rest` all run.",
 )
 def main(parts: tuple[str, ...], rounds: int, seconds: float, picture: Path | None) -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that no server is left behind.

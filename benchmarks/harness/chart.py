@@ -4,7 +4,7 @@ from html import escape
 
 from benchmarks.harness.targets import Row
 
-WIDTH, LEFT, LONGEST_BAR = 720, 240, 330
+WIDTH, LEFT, LONGEST_BAR = 780, 310, 330
 TOP, ROW_HEIGHT, BAR_HEIGHT = 32, 48, 17
 # The background is the reader's, so these are mid-tones that stand out on white and on black.
 INK, BUS, BASELINE = "#747d88", "#2f81f7", "#9aa3ad"
