@@ -207,7 +207,9 @@ class Admission:
 
     def _note_result(self, tool: str, size: int) -> None:
         """It takes two large results in a row to expect another."""
-        before, large = self._results.get(tool, 0), self._payloads.inline_limit
+        if size <= (before := self._results.get(tool, 0)) <= _RECORD and before:
+            return  # So little is not worth fading.
+        large = self._payloads.inline_limit
         size = min(size, large) if 0 < before < large else size
         self._results.put(tool, max(size, int(_FADING * before)))
 

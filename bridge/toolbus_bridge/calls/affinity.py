@@ -157,6 +157,9 @@ class Affinity:
 
     async def _record(self, copy: _Copy, link: Link, mark: InstanceMark, told_with: str) -> bool:
         async with copy.turn():
+            # Of the calls that end together on a new instance, only the first has to ask.
+            if not _is_news(copy.placement, mark):
+                return False
             while True:
                 placement = await self._read(copy)
                 if not _is_news(placement, mark) or self._is_from_former(placement, link, mark):

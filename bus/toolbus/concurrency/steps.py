@@ -32,12 +32,9 @@ def chain(
     parts: Mapping[str, object],
 ) -> Run[Work, Result]:
     """Each step takes the `parts` that it names, then the steps below it, then the work."""
-    below = last
-    for step in reversed(steps):
-        *names, _below, _work = inspect.signature(step).parameters
-        bound = functools.partial(step, *(parts[name] for name in names), below)
-        below = _either(_for_work[step], bound, below) if step in _for_work else bound
-    return below
+    if marked := [step.__name__ for step in steps if step in _for_traits]:
+        raise TypeError(f"This chain knows no traits, so {marked[0]} cannot use only_for.")
+    return _joined(steps, last, parts)
 
 
 def chain_by_traits(
@@ -56,9 +53,21 @@ def chain_by_traits(
     def chain_for(traits: Hashable) -> Run[Work, Result]:
         rest = steps[len(for_all) :]
         needed = [step for step in rest if step not in _for_traits or _for_traits[step](traits)]
-        return chain(needed, last, parts)
+        return _joined(needed, last, parts)
 
-    return chain(for_all, lambda work: chain_for(traits_of(work))(work), parts)
+    return _joined(for_all, lambda work: chain_for(traits_of(work))(work), parts)
+
+
+def _joined(
+    steps: Sequence[Callable[..., Awaitable[Result]]],
+    below: Run[Work, Result],
+    parts: Mapping[str, object],
+) -> Run[Work, Result]:
+    for step in reversed(steps):
+        *names, _below, _work = inspect.signature(step).parameters
+        bound = functools.partial(step, *(parts[name] for name in names), below)
+        below = _either(_for_work[step], bound, below) if step in _for_work else bound
+    return below
 
 
 def _mark(marks: dict[Callable[..., Any], Condition], condition: Condition, step: Step) -> Step:

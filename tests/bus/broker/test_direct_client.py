@@ -33,12 +33,13 @@ async def test_what_we_send_arrives_as_nats_py_would_send_it(bus, other):
         assert (message.data, message.reply, message.headers) == (data, "back", headers)
 
 
-async def test_messages_are_heard_in_order_though_their_handler_fails(bus, other, caplog):
+@pytest.mark.parametrize("error", [ValueError, asyncio.CancelledError])
+async def test_messages_are_heard_in_order_though_their_handler_fails(bus, other, caplog, error):
     heard = []
 
     def hear(message):
         heard.append((message.data, message.headers))
-        raise ValueError("the handler broke")
+        raise error("the handler broke")
 
     await bus.connection.subscribe(inbox := bus.connection.new_inbox(), hear)
     await bus.connection.client.flush()
@@ -61,6 +62,12 @@ async def test_a_handler_is_let_go_with_its_subscription(bus):
 async def test_a_header_cannot_bring_another(bus, headers):
     with pytest.raises(nats.errors.BadHeaderError):
         bus.connection.client.send("anywhere", b"", "", headers)
+
+
+async def test_an_answer_to_nobody_is_dropped_and_the_connection_stays(bus, caplog):
+    bus.connection.publish("", b"lost")
+    await bus.connection.client.flush()
+    assert "Dropped a message" in caplog.text and bus.connection.epoch == 0
 
 
 async def test_the_requests_of_one_turn_share_a_write(bus, monkeypatch):

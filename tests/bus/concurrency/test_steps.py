@@ -1,6 +1,8 @@
 from types import SimpleNamespace
 
-from toolbus.concurrency.steps import chain_by_traits, only_for, only_if
+import pytest
+
+from toolbus.concurrency.steps import chain, chain_by_traits, only_for, only_if
 
 
 def step(name, **changes):
@@ -41,3 +43,8 @@ async def test_work_meets_the_steps_of_its_kind_as_it_was_at_the_first_that_asks
     assert await met("large") == ["shrink", "always"]
     assert await met("growing", is_odd=True) == ["grow", "shrink", "always", "odd"]
     assert asked == ["small", "large"]
+
+
+def test_a_chain_without_traits_refuses_a_step_that_asks_for_some():
+    with pytest.raises(TypeError, match="cannot use only_for"):
+        chain([only_for(bool)(step("some"))], last, {"log": []})

@@ -1,7 +1,7 @@
 """nats-py's client, with a plain function call for each message in and out.
 
-Its own way takes three coroutines to publish, and a queue and a task to deliver. That cost a fifth
-of a worker's time. The socket, the protocol, reconnecting and flushing all remain nats-py's.
+Its own way takes three coroutines to publish, and a queue and a task to deliver. The socket, the
+protocol, reconnecting and flushing all remain nats-py's.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ class DirectClient(Client):
     def send(self, subject: str, data: bytes, reply: str, headers: dict[str, str] | None) -> None:
         """Like `publish`. All that is sent in one turn of the event loop shares one write."""
         size, status = len(data), self._status
+        if not subject:
+            raise nats.errors.BadSubjectError
         if size > self._max_payload:
             raise nats.errors.MaxPayloadError
         if status == Client.CLOSED:
@@ -62,4 +64,7 @@ class DirectClient(Client):
             handler(Message(subject.decode(), reply.decode(), data, fields))
         except Exception as error:
             await self._error_cb(error)
+        except asyncio.CancelledError as error:
+            # A handler does not wait, so this is not the reader's own, and must not end it.
+            await self._error_cb(RuntimeError(f"a handler raised {error!r}"))
         return None

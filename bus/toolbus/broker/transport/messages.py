@@ -13,4 +13,7 @@ class Message(Struct, gc=False):
 
 
 Handler = Callable[[Message], object]
-"""It is called as its message is read from the socket, so it leaves any waiting to a task."""
+"""It is called as its message is read from the socket, so it leaves any waiting to a task.
+
+All handlers share the reader's context, so none may set a context variable.
+"""
