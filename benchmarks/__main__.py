@@ -39,6 +39,7 @@ from benchmarks import (
 )
 from benchmarks.harness import chart
 from benchmarks.harness.client import Scenario
+from benchmarks.harness.rounds import PIECES
 from benchmarks.harness.targets import print_targets
 
 OPEN_FILES = 10_240
@@ -79,7 +80,8 @@ def print_heading(rounds: int, seconds: float) -> None:
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"Python {platform.python_version()}, mcp {version('mcp')}, nats-server {broker}.\n"
         f"Medians of {rounds} rounds of {seconds:g} s, {Scenario.connections} connections unless "
-        "stated. CPU counts every server process, not the client."
+        "stated. CPU counts every server process, not the client.\n"
+        f"The parts that compare quick calls closely cut each round into {PIECES}."
     )
 
 
@@ -97,7 +99,7 @@ def report_targets(parts: set[str], rounds: int, seconds: float, picture: Path |
     if picture and parts >= {"untraced", "traced", "mounted", "rest"}:
         caption = (
             f"{Scenario.connections} connections, all on {os.cpu_count()} cores; "
-            f"medians of {rounds} rounds of {seconds:g} s"
+            f"medians of {rounds * PIECES} rounds of {seconds / PIECES:g} s"
         )
         picture.write_text(chart.draw([row for row in rows if row.is_charted], caption), "utf-8")
         print(f"\nThe chart is in {picture}.")

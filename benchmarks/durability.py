@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from benchmarks.harness.brokers import DEFAULT, DURABLE, bus_on, describe_disk
 from benchmarks.harness.client import Scenario
-from benchmarks.harness.rounds import compare
+from benchmarks.harness.rounds import compare_closely
 from benchmarks.harness.table import FIGURES, cells, print_head, print_row
 
 SCENARIOS = [
@@ -20,7 +20,7 @@ def report(rounds: int, seconds: float) -> None:
     with ExitStack() as stack:
         buses = {each.name: stack.enter_context(bus_on(each)) for each in (DEFAULT, *DURABLE)}
         for scenario in SCENARIOS:
-            results = compare(
+            results = compare_closely(
                 {name: (bus, scenario) for name, bus in buses.items()}, rounds, seconds
             )
             for name, figures in results.items():

@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Iterator
 
 from benchmarks.harness.client import Scenario
-from benchmarks.harness.rounds import Figures, compare
+from benchmarks.harness.rounds import Figures, compare_closely
 from benchmarks.harness.setups import fastmcp_python, running
 from benchmarks.harness.targets import Row
 
@@ -27,7 +27,9 @@ def _compare(
     ours: str, theirs: str, rounds: int, seconds: float
 ) -> tuple[float, dict[str, Figures]]:
     with running(theirs) as proxy, running(ours) as bus:
-        sides = compare({"bus": (bus, READ_ONLY), "FastMCP": (proxy, READ_ONLY)}, rounds, seconds)
+        sides = compare_closely(
+            {"bus": (bus, READ_ONLY), "FastMCP": (proxy, READ_ONLY)}, rounds, seconds
+        )
     return sides["bus"].calls_per_second / sides["FastMCP"].calls_per_second, sides
 
 

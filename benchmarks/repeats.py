@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from benchmarks.harness.rounds import compare
+from benchmarks.harness.rounds import compare_closely
 from benchmarks.harness.setups import running
 from benchmarks.harness.table import FIGURES, cells, print_head, print_row
 from benchmarks.speed import NOT_IDEMPOTENT
@@ -15,6 +15,8 @@ def report(rounds: int, seconds: float) -> None:
     with running("bus", OFF) as off, running("bus") as on:
         for connections in (NOT_IDEMPOTENT.connections, 1):
             scenario = replace(NOT_IDEMPOTENT, connections=connections)
-            results = compare({"off": (off, scenario), "on": (on, scenario)}, rounds, seconds)
+            results = compare_closely(
+                {"off": (off, scenario), "on": (on, scenario)}, rounds, seconds
+            )
             for name, figures in results.items():
                 print_row(str(connections), name, *cells(figures, results["off"]))

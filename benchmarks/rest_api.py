@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from benchmarks.harness.client import Scenario
-from benchmarks.harness.rounds import compare
+from benchmarks.harness.rounds import compare_closely
 from benchmarks.harness.setups import PROGRAMS, Setup, fastmcp_python, running
 from benchmarks.harness.targets import Row
 
@@ -37,7 +37,7 @@ def get(rounds: int, seconds: float) -> Iterator[Row]:
     with running("nothing") as proxy, running("nothing") as bus:
         start_fastmcp(proxy)
         start_bus(bus)
-        sides = compare({"bus": (bus, GET), "FastMCP": (proxy, GET)}, rounds, seconds)
+        sides = compare_closely({"bus": (bus, GET), "FastMCP": (proxy, GET)}, rounds, seconds)
     ratio = sides["bus"].calls_per_second / sides["FastMCP"].calls_per_second
     wanted = f"at least {TARGET}× the calls/s"
     note = "For the GET, the CPU of both sides includes that of the API, which is their server."

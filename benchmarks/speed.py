@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from benchmarks.harness.client import LEGACY, MODERN, Scenario
-from benchmarks.harness.rounds import Figures, compare
+from benchmarks.harness.rounds import Figures, compare_closely
 from benchmarks.harness.setups import running
 from benchmarks.harness.targets import Row
 
@@ -23,13 +23,13 @@ def untraced(rounds: int, seconds: float) -> Iterator[Row]:
     with running("direct") as direct, running("bus") as bus:
         for scenario, target in {READ_ONLY: 2, OLDER_CLIENT: 2, NOT_IDEMPOTENT: 1.5}.items():
             entrants = {"bus": (bus, scenario), "direct": (direct, scenario)}
-            yield _faster(scenario.name, target, compare(entrants, rounds, seconds))
+            yield _faster(scenario.name, target, compare_closely(entrants, rounds, seconds))
 
 
 def one_connection(rounds: int, seconds: float) -> Iterator[Row]:
     alone, target = Scenario("One connection", connections=1), 1.5
     with running("direct") as direct, running("bus") as bus:
-        sides = compare({"bus": (bus, alone), "direct": (direct, alone)}, rounds, seconds)
+        sides = compare_closely({"bus": (bus, alone), "direct": (direct, alone)}, rounds, seconds)
     ours, theirs = (each.p50_ms for each in sides.values())
     measured = f"{ours / theirs:.2f}× ({ours:.2f} / {theirs:.2f} ms)"
     wanted = f"at most {target:g}× the median latency"

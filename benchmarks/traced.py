@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import httpx2
 
 from benchmarks.harness.client import Scenario
-from benchmarks.harness.rounds import compare
+from benchmarks.harness.rounds import compare_closely
 from benchmarks.harness.setups import running
 from benchmarks.harness.targets import Row
 
@@ -20,7 +20,7 @@ def traced(rounds: int, seconds: float) -> Iterator[Row]:
         spent = sink.cpu_seconds()
         with running("bus", OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=url) as bus:
             entrants = {"traced": (bus, READ_ONLY), "untraced": (untraced, READ_ONLY)}
-            sides = compare(entrants, rounds, seconds)
+            sides = compare_closely(entrants, rounds, seconds)
         # The bridge and the worker have sent their last spans as they stopped.
         counts = httpx2.get(url, trust_env=False).json()
         sink_us = (sink.cpu_seconds() - spent) / bus.answered * 1e6

@@ -12,6 +12,7 @@ from benchmarks.harness.load import apply_load
 from benchmarks.harness.setups import START_SECONDS, Setup
 
 WARM_UP_SECONDS = 0.5
+PIECES = 4
 
 
 class Figures(NamedTuple):
@@ -69,6 +70,13 @@ def compare(
         for name, (setup, scenario) in entrants.items():
             measured[name].append(measure(setup, scenario, seconds))
     return {name: _medians(each) for name, each in measured.items()}
+
+
+def compare_closely(
+    entrants: dict[str, tuple[Setup, Scenario]], rounds: int, seconds: float
+) -> dict[str, Figures]:
+    """For quick calls, each round is cut into PIECES. A shared machine drifts within seconds."""
+    return compare(entrants, rounds * PIECES, seconds / PIECES)
 
 
 def _medians(rounds: list[Figures]) -> Figures:
